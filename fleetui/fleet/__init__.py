@@ -1,0 +1,1 @@
+"""The running engine: watch, judge, publish and alert, as one stream of changes."""

@@ -1,0 +1,1 @@
+"""The spawner: the only code that starts a harness."""

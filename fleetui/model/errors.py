@@ -1,0 +1,19 @@
+"""Failures that are told to the user in one line, each with its exit code."""
+
+
+class FleetuiError(Exception):
+    """An action failed. The message names the cause and, where there is one, the fix."""
+
+    exit_code = 1
+
+
+class UsageError(FleetuiError):
+    """Bad arguments or settings."""
+
+    exit_code = 2
+
+
+class Refused(FleetuiError):
+    """A precondition does not hold, so nothing was done."""
+
+    exit_code = 3

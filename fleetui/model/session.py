@@ -1,0 +1,143 @@
+"""A session, as the dashboard, the command line and other hosts see it."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+State = Literal["working", "waiting", "idle", "stalled", "limited", "stopped", "unknown"]
+Authority = Literal["local", "store", "both", "diverged", "unknown"]
+Mirror = Literal["synced", "pending", "behind", "dropped", "lost", "sole", "off", "unreachable"]
+
+ALARMS: tuple[Mirror, ...] = ("lost", "dropped", "unreachable")
+_STATES_BY_URGENCY: tuple[State, ...] = (
+    "waiting",
+    "stalled",
+    "limited",
+    "working",
+    "idle",
+    "unknown",
+    "stopped",
+)
+
+
+class SessionRef(NamedTuple):
+    """A session's identity. An id alone means nothing: ids never cross harnesses."""
+
+    harness: str
+    id: str
+
+
+class Tokens(Struct, frozen=True, gc=False):
+    """Token counts. `input` leaves out cached tokens."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+class Session(Struct, kw_only=True, gc=False):
+    """One row of the fleet, and the object that `--json` prints. None means "not known".
+
+    Times are Unix seconds. Text fields hold what the session holds: pass them through
+    `model.text` before they reach a terminal.
+    """
+
+    harness: str
+    id: str
+    host: str
+    cwd: str | None = None
+    title: str | None = None
+    ticket: str | None = None
+
+    state: State = "unknown"
+    state_detail: str | None = None
+    pid: int | None = None
+    tty: str | None = None
+    tmux_pane: str | None = None
+    run: str | None = None
+    """The latest run that fleetui started for this session, live or ended."""
+    exit_code: int | None = None
+    resets_at: float | None = None
+    """When the rate or usage limit that ended the last turn lifts."""
+
+    authority: Authority = "unknown"
+    mirror: Mirror = "off"
+    missing_in_store: int | None = None
+    missing_locally: int | None = None
+    at_risk: bool = False
+    acknowledged: bool = False
+    """A person has accepted this session's loss, so it is no longer an alarm."""
+    evidence: tuple[str, ...] = ()
+    next_step: str | None = None
+    true_host: str | None = None
+    """With copies on several hosts, the one that holds the true copy."""
+
+    entries: int | None = None
+    store_entries: int | None = None
+    digest: int | None = None
+    """A checksum of the local entries' identities, for comparing copies across hosts."""
+    path: str | None = None
+    home: str | None = None
+    temporary: bool = False
+    rescued: bool = False
+    expires_at: float | None = None
+    problems: tuple[str, ...] = ()
+    """Damage, a broken chain, a missing worktree: what is wrong besides the verdict."""
+
+    repo: str | None = None
+    """The main checkout that the worktree belongs to."""
+    worktree: str | None = None
+    branch: str | None = None
+    model: str | None = None
+    sdk: bool = False
+    """An SDK service wrote the latest turn."""
+    subagents: int = 0
+    switched_from: SessionRef | None = None
+    switched_to: SessionRef | None = None
+    created_at: float | None = None
+    updated_at: float | None = None
+
+    tokens: Tokens | None = None
+    context_tokens: int | None = None
+    context_window: int | None = None
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+
+    @property
+    def ref(self) -> SessionRef:
+        return SessionRef(self.harness, self.id)
+
+    @property
+    def alarm(self) -> str | None:
+        """The name of this session's worst alarm."""
+        if self.mirror in ALARMS and not (self.mirror == "lost" and self.acknowledged):
+            return self.mirror
+        return "at_risk" if self.at_risk else None
+
+    @property
+    def needs_person(self) -> bool:
+        return self.alarm is not None or self.state in ("waiting", "stalled", "limited")
+
+
+def urgency(session: Session) -> tuple[int, int, float]:
+    """Sort key: data in danger first, then agents that need a person, then the latest write."""
+    # One outage makes every stored session unreachable, which must not bury a waiting agent.
+    in_danger = session.at_risk or session.alarm not in (None, "unreachable")
+    return (
+        0 if in_danger else 1,
+        _STATES_BY_URGENCY.index(session.state),
+        -(session.updated_at or 0),
+    )

@@ -1,0 +1,48 @@
+"""Every setting, with its default. docs/settings.md describes them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(ge=0)]
+
+
+class Service(Struct, frozen=True, forbid_unknown_fields=True):
+    """A command that starts the sessions under `cwd` in place of the harness's own CLI."""
+
+    cwd: str
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    store: str | None = None
+    """None is the embedded SQLite store."""
+    expect: tuple[str, ...] = ()
+    grace: Seconds = 10
+    mirror_all: bool = False
+    auto_repair: bool = False
+    rescue: bool = True
+
+    homes: tuple[str, ...] = ()
+    path_map: dict[str, str] = {}
+    """Path prefixes as a container sees them, to the same folders on this host."""
+    logs: tuple[str, ...] = ()
+    log_commands: tuple[str, ...] = ()
+    stall_after: Seconds = 600
+
+    services: tuple[Service, ...] = ()
+    detach_key: str = "ctrl+]"
+    read_only: bool = False
+
+    fleet: str | None = None
+    host: str = ""
+    ssh_hosts: dict[str, str] = {}
+    """A host's name in the fleet, to its ssh destination where the two differ."""
+    remote_command: str = "fleetui"
+    alerts: tuple[str, ...] = ()
+    alert_waiting_after: Seconds = 300
+    metrics: str | None = None
+
+    theme: str = "dark"
+    keys: dict[str, str] = {}
+    state_dir: str = ""

@@ -1,0 +1,1 @@
+"""What is on this machine now: transcripts, live processes and failure logs."""

@@ -1,0 +1,1 @@
+"""What fleetui must remember, and the settings that say where."""

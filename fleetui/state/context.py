@@ -1,0 +1,89 @@
+"""Everything that an operation needs to know about where it runs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+
+from msgspec import Struct
+
+from fleetui.model.errors import Refused
+from fleetui.model.session import SessionRef
+from fleetui.model.settings import Settings
+from fleetui.state.config import load_settings
+from fleetui.state.database import Database
+from fleetui.state.events import EventLog
+from fleetui.stores.backend import Backend
+
+
+class Audit(Struct):
+    """What an action's audit event will say. The action fills in what it learns."""
+
+    ref: SessionRef | None
+    result: str = "done"
+
+
+class Context:
+    """The settings, the environment, and the state and store that they name, opened on first use.
+
+    Data that cannot be rebuilt is in `database` and in folders under `path`. Whatever is under
+    `path("cache")` may be deleted at any time.
+    """
+
+    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.env = env
+
+    @classmethod
+    def load(
+        cls, flags: Mapping[str, object] | None = None, env: Mapping[str, str] | None = None
+    ) -> "Context":
+        env = dict(os.environ) if env is None else env
+        return cls(load_settings(env, flags).settings, env)
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.settings.state_dir, *names)
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(self.path("state.db"))
+
+    @cached_property
+    def events(self) -> EventLog:
+        return EventLog(self.database, self.settings.host)
+
+    @property
+    def store_url(self) -> str:
+        return self.settings.store or f"sqlite:///{self.path('store.db')}"
+
+    @cached_property
+    def store(self) -> Backend:
+        from fleetui.stores.urls import open_backend
+
+        return open_backend(self.store_url)
+
+    def require_writable(self) -> None:
+        if self.settings.read_only:
+            raise Refused("fleetui is read-only here; drop --read-only or the read_only setting")
+
+    @contextmanager
+    def action(self, command: str, ref: SessionRef | None = None) -> Iterator[Audit]:
+        """Wrap whatever changes something: `read_only` stops it, and it leaves an audit event.
+
+        `command` is recorded, so it must hold no prompt or other conversation text.
+        """
+        self.require_writable()
+        audit = Audit(ref)
+        try:
+            yield audit
+        except BaseException as error:
+            outcome = "refused" if isinstance(error, Refused) else "failed"
+            audit.result = f"{outcome}: {str(error) or type(error).__name__}"
+            raise
+        finally:
+            self.events.record("audit", audit.ref, f"{self._actor()}: {command}: {audit.result}")
+
+    def _actor(self) -> str:
+        user = self.env.get("SUDO_USER") or self.env.get("USER") or f"uid {os.getuid()}"
+        origin = self.env.get("SSH_CONNECTION", "").partition(" ")[0]
+        return f"{user}@{self.settings.host}" + (f" (ssh from {origin})" if origin else "")

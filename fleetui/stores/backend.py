@@ -1,0 +1,85 @@
+"""What a kind of store must do. Everything else about stores is written once, above this."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from fleetui.model.errors import FleetuiError
+
+
+class Key(NamedTuple):
+    """One stream of entries: a session's main transcript, or with a subpath, a part of it."""
+
+    project: str
+    session: str
+    subpath: str = ""
+
+
+class Stamp(Struct, frozen=True, gc=False):
+    """What can be known of a stream without loading its entries."""
+
+    version: str
+    """Opaque. It differs after any append, rewrite or partial delete, by whichever adapter."""
+    modified: float | None
+    """Unix seconds on the store's clock."""
+
+
+class Page(Struct):
+    """Entries of one stream in order, each one line of JSON (unless the row is damaged)."""
+
+    entries: list[bytes]
+    version: str
+    """The stream's `Stamp.version` as of these entries; ABSENT when there is no such stream."""
+    continued: bool = False
+    """These entries follow the version asked for, rather than being the whole stream."""
+
+
+ABSENT = ""
+
+
+class StoreError(FleetuiError):
+    """The store did not answer or did not accept. The message holds no password."""
+
+
+class Conflict(StoreError):
+    """The stream changed since it was read."""
+
+
+class Unsupported(StoreError):
+    """This store cannot do that safely. The message says why."""
+
+
+class Backend(Protocol):
+    """A store, as blocking calls that time out and raise only `StoreError`.
+
+    Opening one does no I/O, it reconnects by itself, and threads may share it. `survey` and
+    `read` create and change nothing in the store; one that does not exist yet is empty.
+    """
+
+    label: str
+    """The kind of store, for the screen: `redis`."""
+    identity: str
+    """Where the data is, without credentials. Equal for two URLs that name the same store."""
+    enumerable: bool
+    """Whether `survey()` finds every session, or only those in the projects that it is told of."""
+
+    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+        """Every stream. `projects` matters only to a store that is not enumerable."""
+
+    def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
+        """Every stream of these sessions, each given by its main key."""
+
+    def read(self, key: Key, after: str = ABSENT) -> Page:
+        """The stream; or only what follows the version `after`, if all before is unchanged."""
+
+    def append(self, key: Key, entries: Sequence[bytes]) -> None:
+        """Add entries at the end. A `uuid` that the stream already holds is not added again."""
+
+    def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
+        """Rewrite the stream in one step. Raises `Conflict` unless it is still at `version`."""
+
+    def delete(self, key: Key) -> None:
+        """Remove a subpath, or with a main key, the session and all that belongs to it."""
+
+    def close(self) -> None: ...

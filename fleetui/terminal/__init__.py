@@ -1,0 +1,1 @@
+"""A PTY, its emulated screen, and attaching to it."""
