@@ -1,0 +1,89 @@
+"""The fields of a transcript entry that fleetui reads."""
+
+from msgspec import Raw, Struct, field
+
+from fleetui.harnesses.jsonl import LineDecoder
+
+_NOT_TYPED = (
+    "<command-name>",
+    "<command-message>",
+    "<local-command-",
+    "<bash-",
+    "<task-notification>",
+    "<system-reminder>",
+    "<ide_",
+    "[Request interrupted",
+)
+
+
+class Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Usage | None = None
+    content: Raw = Raw()
+    """Left undecoded: it is most of the file, and is seldom needed."""
+
+
+class Entry(Struct, gc=False, rename="camel"):
+    type: str | None = None
+    subtype: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    timestamp: str | None = None
+    cwd: str | None = None
+    git_branch: str | None = None
+    entrypoint: str | None = None
+    message: Message | None = None
+    is_meta: bool | None = None
+    is_sidechain: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    interrupted_message_id: str | None = None
+    error: Raw = Raw()
+    permission_mode: str | None = None
+    request_session_id: str | None = None
+    """On a reply that `--fork-session` copied: the session that paid for it."""
+    forked_from: Raw = Raw()
+    custom_title: str | None = None
+    ai_title: str | None = None
+    total_cost: float | None = field(default=None, name="totalCostUSD")
+    has_unknown_model_cost: bool | None = None
+
+
+class _Block(Struct):
+    type: str | None = None
+    text: str | None = None
+
+
+ENTRIES = LineDecoder(Entry)
+_TEXT = LineDecoder(str)
+_BLOCKS = LineDecoder(list[_Block])
+
+
+def texts(entry: Entry) -> list[str] | None:
+    """The text blocks of a message; None if it carries a tool's result."""
+    content = entry.message.content if entry.message else None
+    if not content:
+        return []
+    if memoryview(content)[:1] == b'"':
+        return [_TEXT.decode(content) or ""]
+    blocks = _BLOCKS.decode(content) or []
+    if any(block.type == "tool_result" for block in blocks):
+        return None
+    return [block.text for block in blocks if block.type == "text" and block.text]
+
+
+def prompt(entry: Entry) -> str | None:
+    """What a person or a service asked, if this entry is such a request."""
+    if entry.type != "user" or entry.is_meta or entry.is_compact_summary:
+        return None
+    typed = [text for text in texts(entry) or () if not text.lstrip().startswith(_NOT_TYPED)]
+    return "\n".join(typed).strip() or None

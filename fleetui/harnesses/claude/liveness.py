@@ -1,0 +1,74 @@
+"""Claude holds no file open. Each process describes itself in `sessions/<pid>.json`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from fleetui.harnesses.jsonl import read_document
+from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
+
+CONTINUE_FLAGS = frozenset({"--continue", "-c"})
+FORK_FLAGS = frozenset({"--fork-session"})
+
+_NO_SESSION = frozenset({"mcp", "auth", "doctor", "update", "install", "plugin", "--version"})
+_STATUSES: dict[str | None, Literal["working", "waiting", "idle"]] = {
+    "busy": "working",
+    "waiting": "waiting",
+    "idle": "idle",
+}
+_CLOCK_SLACK = 2
+
+
+class _Registration(Struct, rename="camel"):
+    pid: int = 0
+    session_id: str = ""
+    status: str | None = None
+    waiting_for: str | None = None
+    proc_start: str = ""
+    pid_domain: str = ""
+    started_at: float | None = None
+    updated_at: float | None = None
+    tmux: str | None = None
+
+
+def is_agent(argv: Sequence[str]) -> bool:
+    arguments = arguments_of("claude", argv)
+    if arguments is None:
+        return any("/claude/versions/" in word or "/claude-code/cli." in word for word in argv[:2])
+    return _NO_SESSION.isdisjoint(arguments[:1])
+
+
+def claims(home: str, processes: Processes) -> Iterator[Claim]:
+    registry = os.path.join(home, "sessions")
+    try:
+        names = os.listdir(registry)
+    except OSError:
+        return
+    for name in names:
+        path = os.path.join(registry, name)
+        record = read_document(path, _Registration) if name.endswith(".json") else None
+        if record is None or not record.session_id:
+            continue
+        namespace = record.pid_domain[record.pid_domain.find("pid:[") :]
+        elsewhere = namespace.startswith("pid:[") and not processes.in_namespace(namespace)
+        candidates = processes.agents if elsewhere else [processes.get(record.pid)]
+        process = next((one for one in candidates if one and _wrote(one, record)), None)
+        if process or elsewhere:
+            _, mark, pane = (record.tmux or "").rpartition("%")
+            yield Claim(
+                record.session_id,
+                process,
+                _STATUSES.get(record.status),
+                record.waiting_for,
+                since=(record.updated_at or record.started_at or 0) / 1000,
+                tmux_pane=mark + pane if mark else None,
+            )
+
+
+def _wrote(process: Process, record: _Registration) -> bool:
+    """The file outlives a killed process, whose pid may since have gone to another."""
+    if record.proc_start.isdigit():
+        return process.start_ticks == int(record.proc_start)
+    return record.started_at is None or process.started <= record.started_at / 1000 + _CLOCK_SLACK

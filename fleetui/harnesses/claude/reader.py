@@ -1,0 +1,187 @@
+"""Folding a Claude transcript. Entries are identified by `uuid` and chained by `parentUuid`."""
+
+import re
+
+import msgspec
+from msgspec import Struct
+
+from fleetui.harnesses.claude.entries import ENTRIES, Entry, Usage, prompt, texts
+from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, Turn, seconds
+from fleetui.model.session import Tokens
+
+REPLACED: frozenset[str] = frozenset()
+
+_PLAIN_ENTRYPOINTS = frozenset({None, "cli", "sdk-cli", "claude-vscode", "claude-desktop"})
+_TURN_GOES_ON = frozenset({None, "tool_use", "pause_turn"})
+_LOCAL_COMMAND = ("<command-", "<local-command-", "<bash-")
+
+
+class _Carry(Struct, array_like=True):
+    last_id: str | None = None
+    reply_id: str | None = None
+    reply_model: str | None = None
+    reply_usage: Usage | None = None
+
+
+def fold(reading: Reading, kind: str, chunk: bytes) -> None:
+    facts = reading.facts
+    carry = msgspec.msgpack.decode(facts.carry, type=_Carry) if facts.carry else _Carry()
+    chain = _follow_chain(reading, carry, ENTRIES.entries(chunk, reading.note_damage))
+    _count_replies(facts, carry, chain)
+    _read_beginning(facts, chain)
+    _read_end(facts, chain)
+    facts.carry = msgspec.msgpack.encode(carry)
+
+
+def _follow_chain(reading: Reading, carry: _Carry, entries: list[Entry]) -> list[Entry]:
+    """Put the entries in the ledger, and return those that are new links of the conversation."""
+    facts, chain = reading.facts, []
+    add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
+    for entry in entries:
+        uuid = entry.uuid
+        if not uuid:
+            _read_bookkeeping(facts, entry)
+            continue
+        # Nearly every entry follows the one before, which proves it new without a look-up.
+        if (entry.parent_uuid != last_id or facts.gaps) and not _link(reading, entry, position):
+            continue
+        add_id(uuid)
+        chain.append(entry)
+        last_id = uuid
+        position += 1
+        if entry.entrypoint not in _PLAIN_ENTRYPOINTS:
+            facts.sdk_entries = position
+        if entry.type == "assistant":
+            facts.cost = None  # The CLI's figure is from its last exit.
+            if entry.message and entry.message.stop_reason not in _TURN_GOES_ON:
+                reading.end_turn(position, entry.timestamp)
+        elif entry.interrupted_message_id:
+            reading.end_turn(position, entry.timestamp)
+    facts.entries, carry.last_id = position, last_id
+    return chain
+
+
+def _link(reading: Reading, entry: Entry, position: int) -> bool:
+    """Note what an entry out of line does to the chain. False if it is a duplicate."""
+    facts, uuid, parent = reading.facts, entry.uuid or "", entry.parent_uuid
+    if reading.knows(uuid):
+        return False
+    gaps = facts.gaps or {}
+    if gaps.pop(uuid, None) is not None:
+        facts.disordered = True
+    links_to_another_file = position == 0 and (entry.forked_from or entry.is_sidechain)
+    if parent and not links_to_another_file and not reading.knows(parent):
+        gaps.setdefault(parent, position)
+    facts.gaps = gaps or None
+    return True
+
+
+def _read_bookkeeping(facts: Facts, entry: Entry) -> None:
+    if entry.custom_title:
+        facts.given_title = entry.custom_title[:TITLE_LIMIT]
+    elif entry.ai_title:
+        facts.generated_title = entry.ai_title[:TITLE_LIMIT]
+    elif entry.type == "cost-state":
+        facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
+
+
+def _count_replies(facts: Facts, carry: _Carry, chain: list[Entry]) -> None:
+    """Each part of a reply repeats its usage, so a part replaces the one before it."""
+    replies: list[tuple[str | None, Usage]] = []
+    reply_id = carry.reply_id
+    for entry in chain:
+        message = entry.message
+        if message is None or message.usage is None or message.model == "<synthetic>":
+            continue
+        facts.model = message.model or facts.model
+        if entry.request_session_id or entry.forked_from:
+            facts.forked_from = entry.request_session_id or facts.forked_from or ""
+        elif message.id is None or message.id != reply_id:
+            reply_id = message.id
+            replies.append((message.model, message.usage))
+        elif replies:
+            replies[-1] = (message.model, message.usage)
+        elif carry.reply_usage:
+            facts.spend(carry.reply_model, _total([carry.reply_usage], sign=-1))
+            replies.append((message.model, message.usage))
+    if not replies:
+        return
+    for model in dict.fromkeys(model for model, _ in replies):
+        facts.spend(model, _total([usage for by, usage in replies if by == model]))
+    carry.reply_id = reply_id
+    carry.reply_model, carry.reply_usage = replies[-1]
+    facts.context_tokens = _total([carry.reply_usage]).total
+
+
+def _total(usages: list[Usage], sign: int = 1) -> Tokens:
+    fresh = output = cache_read = cache_write = 0
+    for usage in usages:
+        fresh += usage.input_tokens or 0
+        output += usage.output_tokens or 0
+        cache_read += usage.cache_read_input_tokens or 0
+        cache_write += usage.cache_creation_input_tokens or 0
+    return Tokens(sign * fresh, sign * output, sign * cache_read, sign * cache_write)
+
+
+def _read_beginning(facts: Facts, chain: list[Entry]) -> None:
+    for entry in chain:
+        if facts.first_prompt and facts.cwd and facts.created_at:
+            return
+        facts.cwd = facts.cwd or entry.cwd
+        facts.created_at = facts.created_at or seconds(entry.timestamp)
+        facts.has_conversation |= entry.type in ("user", "assistant")
+        if not facts.first_prompt and (text := prompt(entry)):
+            facts.first_prompt = text[:TITLE_LIMIT]
+
+
+def _read_end(facts: Facts, chain: list[Entry]) -> None:
+    """Facts of which only the latest value counts are looked for from the end."""
+    if not chain:
+        return
+    latest = chain[::-1]
+    facts.sdk = facts.sdk_entries == facts.entries
+    facts.later_cwd = next((entry.cwd for entry in latest if entry.cwd), facts.later_cwd)
+    facts.branch = next((entry.git_branch for entry in latest if entry.git_branch), facts.branch)
+    modes = (entry.permission_mode for entry in latest if entry.permission_mode)
+    facts.permissions = next(modes, facts.permissions)
+    for entry in latest:
+        if turn := _turn_after(entry):
+            facts.turn = turn
+            facts.resets_at = _reset_time(entry) if turn == "limited" else None
+            return
+
+
+def _turn_after(entry: Entry) -> Turn | None:
+    if entry.type == "assistant":
+        if entry.is_api_error_message:
+            return "limited" if bytes(entry.error) == b'"rate_limit"' else "closed"
+        goes_on = entry.message is None or entry.message.stop_reason in _TURN_GOES_ON
+        return "open" if goes_on else "closed"
+    if entry.type != "user" or entry.is_meta or entry.is_compact_summary:
+        return None
+    text = "".join(texts(entry) or ()).lstrip()
+    if entry.interrupted_message_id or text.startswith("[Request interrupted"):
+        return "closed"
+    return None if text.startswith(_LOCAL_COMMAND) else "open"
+
+
+def _reset_time(entry: Entry) -> float | None:
+    """The time in `… resets 3:30pm (Europe/Paris)`: the entry has it nowhere else."""
+    from datetime import datetime, timedelta
+    from zoneinfo import ZoneInfo
+
+    pattern = r"resets (?:(\w{3} \d+),? (?:at )?)?(\d+)(:\d\d)?([ap]m) \(([\w/+-]+)\)"
+    found = re.search(pattern, " ".join(texts(entry) or ()))
+    said_at = seconds(entry.timestamp)
+    if not found or not said_at:
+        return None
+    day, hour, minutes, half, zone = found.groups()
+    try:
+        now = datetime.fromtimestamp(said_at, ZoneInfo(zone))
+        words = f"{now.year} {day or format(now, '%b %d')} {hour}{minutes or ':00'}{half}"
+        reset = datetime.strptime(words, "%Y %b %d %I:%M%p").replace(tzinfo=now.tzinfo)
+        if reset < now:
+            reset = reset.replace(year=now.year + 1) if day else reset + timedelta(days=1)
+    except (ValueError, LookupError, OSError):
+        return None
+    return reset.timestamp()

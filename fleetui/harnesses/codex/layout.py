@@ -1,0 +1,54 @@
+"""`sessions/YYYY/MM/DD/rollout-<time>-<id>.jsonl`. A subagent has a file and an id of its own."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from fleetui.harnesses.layout import SNAPSHOTS, TRANSCRIPT, UUID, Place
+
+HOME_VARIABLE = "CODEX_HOME"
+HOME_FOLDER = ".codex"
+TEMPORARY_HOMES: tuple[str, ...] = ()
+FOLDERS: tuple[str, ...] = ("sessions", "archived_sessions")
+LOCKS = "thread-writer-locks"
+REGISTRIES: tuple[str, ...] = (LOCKS,)
+_PROJECT = "fleetui.codex"
+STORE_PROJECT: str | None = _PROJECT
+
+TITLES = "titles"
+TITLES_FILE = "session_index.jsonl"
+REVERTS = "reverts/"
+"""A revert starts another file under the same id. Parts sort in the order they were made."""
+
+_rollout = re.compile(rf"rollout-([\dT-]+)-({UUID})(_[\w-]+)?\.jsonl(?:\.zst)?").fullmatch
+
+
+def is_home(folder: str) -> bool:
+    if os.path.isdir(os.path.join(folder, "archived_sessions")):
+        return True
+    sessions = os.path.join(folder, "sessions")
+    return os.access(sessions, os.R_OK) and any(map(str.isdigit, os.listdir(sessions)))
+
+
+def descends(names: Sequence[str]) -> bool:
+    return len(names) <= 4
+
+
+def place(names: Sequence[str]) -> Place | None:
+    if len(names) == 1:
+        return Place(_PROJECT, "", SNAPSHOTS + TITLES, TITLES) if names[0] == TITLES_FILE else None
+    found = _rollout(names[-1]) if names[0] in FOLDERS else None
+    if not found:
+        return None
+    started, session_id, revert = found.groups()
+    return Place(_PROJECT, session_id, f"{REVERTS}{started}{revert}" if revert else "")
+
+
+def stored_kind(part: str) -> str | None:
+    if part == SNAPSHOTS + TITLES_FILE:
+        return TITLES
+    return TRANSCRIPT if not part or part.startswith(REVERTS) else None
+
+
+def retention(home: str) -> float | None:
+    return None

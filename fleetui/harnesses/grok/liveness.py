@@ -1,0 +1,40 @@
+"""The writer of a Grok session holds its `events.jsonl` open. Its registry lists TUIs only."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from fleetui.harnesses.grok.layout import ACTIVE_SESSIONS
+from fleetui.harnesses.jsonl import read_document
+from fleetui.harnesses.liveness import Claim, Processes, arguments_of
+from fleetui.harnesses.reading import seconds
+
+CONTINUE_FLAGS = frozenset({"--continue", "-c"})
+FORK_FLAGS = frozenset({"--fork-session"})
+
+_NO_SESSION = frozenset({"login", "sessions", "export", "usage", "trace", "update", "--version"})
+_CLOCK_SLACK = 2
+
+
+class _Active(Struct):
+    session_id: str = ""
+    pid: int = 0
+    opened_at: str | None = None
+
+
+def is_agent(argv: Sequence[str]) -> bool:
+    arguments = arguments_of("grok", argv)
+    return arguments is not None and _NO_SESSION.isdisjoint(arguments[:1])
+
+
+def claims(home: str, processes: Processes) -> Iterator[Claim]:
+    for active in read_document(os.path.join(home, ACTIVE_SESSIONS), list[_Active]) or ():
+        process, opened = processes.get(active.pid), seconds(active.opened_at)
+        if process and opened and process.started <= opened + _CLOCK_SLACK:
+            yield Claim(active.session_id, process)
+    sessions = os.path.join(home, "sessions", "")
+    for process in processes.agents:
+        for path in process.open_files:
+            if path.startswith(sessions) and path.endswith("/events.jsonl"):
+                yield Claim(path.split("/")[-2], process)

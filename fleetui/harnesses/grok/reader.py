@@ -1,0 +1,163 @@
+"""Folding the files of a Grok session folder."""
+
+import os
+
+from msgspec import Raw, Struct, field
+
+from fleetui.harnesses.grok.layout import EVENTS, SIGNALS, SUBAGENT, SUMMARY, group_cwd
+from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
+from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, seconds
+from fleetui.model.session import Tokens
+
+REPLACED = frozenset({SUMMARY, SIGNALS, SUBAGENT})
+
+_TICKS_PER_DOLLAR = 1e10
+_UNPRICED = b"unpriced"
+
+
+class _Usage(Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_read_tokens: int = 0
+    cache_creation_tokens: int = 0
+    cost_usd_ticks: int | None = None
+    model_usage: "dict[str, _Usage]" = {}
+
+    def tokens(self) -> Tokens:
+        read, written = self.cached_read_tokens, self.cache_creation_tokens
+        return Tokens(max(0, self.input_tokens - read - written), self.output_tokens, read, written)
+
+
+class _Update(Struct, gc=False):
+    kind: str | None = field(default=None, name="sessionUpdate")
+    content: Raw = Raw()
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+class _Meta(Struct, gc=False, rename="camel"):
+    event_id: str | None = None
+
+
+class _Params(Struct, gc=False):
+    update: _Update | None = None
+    meta: _Meta | None = field(default=None, name="_meta")
+
+
+class _Line(Struct, gc=False):
+    timestamp: float | None = None
+    params: _Params | None = None
+
+
+class _Text(Struct):
+    text: str = ""
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    tool_name: str | None = None
+    yolo_mode: bool | None = None
+
+
+class _Info(Struct):
+    cwd: str | None = None
+
+
+class _Summary(Struct):
+    info: _Info | None = None
+    created_at: str | None = None
+    current_model_id: str | None = None
+    head_branch: str | None = None
+    generated_title: str | None = None
+    parent_session_id: str | None = None
+
+
+class _Signals(Struct, rename="camel"):
+    context_tokens_used: int | None = None
+    context_window_tokens: int | None = None
+
+
+_LINES = LineDecoder(_Line)
+_TEXT = LineDecoder(_Text)
+_EVENTS = LineDecoder(_Event)
+_SUMMARY = LineDecoder(_Summary)
+_SIGNALS = LineDecoder(_Signals)
+
+
+def fold(reading: Reading, kind: str, chunk: bytes) -> None:
+    facts = reading.facts
+    if kind == SUMMARY:
+        _read_summary(reading, chunk)
+    elif kind == EVENTS:
+        for event in _EVENTS.entries(chunk):
+            _read_event(facts, event)
+    elif kind == SIGNALS:
+        signals = _SIGNALS.decode(chunk) or _Signals()
+        facts.context_tokens = signals.context_tokens_used
+        facts.context_window = signals.context_window_tokens
+    elif kind == SUBAGENT:
+        facts.child = reading.path.split("/")[-2]
+    else:
+        _read_updates(reading, chunk)
+
+
+def _group_cwd(reading: Reading) -> str | None:
+    return group_cwd(os.path.dirname(os.path.dirname(reading.path)))
+
+
+def _read_summary(reading: Reading, document: bytes) -> None:
+    facts, summary = reading.facts, _SUMMARY.decode(document)
+    if summary is None:
+        reading.note_damage(0)
+        summary = _Summary()
+    facts.cwd = _group_cwd(reading) or (summary.info.cwd if summary.info else None)
+    facts.created_at = seconds(summary.created_at)
+    facts.model = summary.current_model_id
+    facts.branch = summary.head_branch
+    facts.generated_title = (summary.generated_title or "")[:TITLE_LIMIT] or None
+    facts.forked_from = summary.parent_session_id
+
+
+def _read_event(facts: Facts, event: _Event) -> None:
+    """Only waiting is taken from the events: the transcript knows better how a turn ended."""
+    asks = event.tool_name == "ask_user_question"
+    if event.type == "permission_requested":
+        facts.turn, facts.waiting_for = "waiting", "approval"
+    elif asks and event.type != "tool_completed":
+        facts.turn, facts.waiting_for = "waiting", "question"
+    elif asks or event.type in ("permission_resolved", "turn_ended", "turn_started"):
+        facts.turn = facts.waiting_for = None
+    if event.type == "turn_started":
+        facts.permissions = "always-approve" if event.yolo_mode else None
+
+
+def _read_updates(reading: Reading, chunk: bytes) -> None:
+    facts = reading.facts
+    facts.cwd = facts.cwd or _group_cwd(reading)
+    lines, ids = numbered_lines(chunk, facts.entries)
+    for index, line in _LINES.by_line(lines, chunk, reading.note_damage):
+        if line.params is None or (update := line.params.update) is None:
+            continue
+        if update.kind == "user_message_chunk":
+            facts.turn, facts.has_conversation = "open", True
+            if not facts.first_prompt and (prompt := _TEXT.decode(update.content)):
+                facts.first_prompt = prompt.text.strip()[:TITLE_LIMIT] or None
+        elif update.kind == "turn_completed":
+            facts.turn = "limited" if update.stop_reason == "rate_limit" else "closed"
+            reading.end_turn(facts.entries + index + 1, line.timestamp)
+            # A fork's copied history keeps the event ids of the session that paid for it.
+            event_id = line.params.meta.event_id if line.params.meta else None
+            if update.usage and (not event_id or event_id.startswith(reading.session_id)):
+                _spend(facts, update.usage)
+    facts.entries += len(ids)
+    reading.added.ids += ids
+
+
+def _spend(facts: Facts, usage: _Usage) -> None:
+    facts.counts_subagents = True
+    for model, share in (usage.model_usage or {"": usage}).items():
+        facts.spend(model, share.tokens())
+    if usage.cost_usd_ticks is None:
+        facts.cost, facts.carry = None, _UNPRICED
+    elif facts.carry != _UNPRICED:
+        facts.cost = (facts.cost or 0) + usage.cost_usd_ticks / _TICKS_PER_DOLLAR

@@ -1,0 +1,74 @@
+"""The `liveness` facet: which process is writing which session."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+
+class Process(Protocol):
+    """A live process. What it may not be asked, as another user's, is None or empty."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def started(self) -> float: ...
+    @property
+    def start_ticks(self) -> int:
+        """Clock ticks from boot to its start: the same in every pid namespace."""
+
+    @property
+    def argv(self) -> Sequence[str]: ...
+    @property
+    def open_files(self) -> Sequence[str]: ...
+
+
+class Processes(Protocol):
+    @property
+    def agents(self) -> Sequence[Process]:
+        """This harness's processes that use this home, or whose home cannot be told."""
+
+    def get(self, pid: int) -> Process | None: ...
+
+    def lock_holder(self, path: str) -> Process | None:
+        """Who holds a lock on this file, found without touching the lock."""
+
+    def in_namespace(self, namespace: str) -> bool:
+        """Whether fleetui runs in the pid namespace of this name: `pid:[4026531836]`."""
+
+
+class Claim(Struct, frozen=True):
+    """Evidence that a process has a session open."""
+
+    session_id: str
+    process: Process | None
+    """None when a registry names a process that cannot be seen from here."""
+    status: Literal["working", "waiting", "idle"] | None = None
+    """The harness's own word, where it gives one."""
+    waiting_for: str | None = None
+    since: float | None = None
+    """When the harness last confirmed the claim. None if it is true by construction."""
+    tmux_pane: str | None = None
+
+
+class Liveness(Protocol):
+    CONTINUE_FLAGS: frozenset[str]
+    """Arguments with which a process takes the latest session of its folder."""
+    FORK_FLAGS: frozenset[str]
+    """Arguments with which a process only reads the session that it names."""
+
+    def is_agent(self, argv: Sequence[str]) -> bool:
+        """Whether this command line is the harness, in a mode that can write a session."""
+
+    def claims(self, home: str, processes: Processes) -> Iterable[Claim]: ...
+
+
+def arguments_of(program: str, argv: Sequence[str]) -> Sequence[str] | None:
+    """What follows the program's name, if it is the command or the script that is being run."""
+    for index, word in enumerate(argv[:2]):
+        name = word.rpartition("/")[2]
+        if name.removesuffix(".js").removesuffix(".exe") == program:
+            return argv[index + 1 :]
+        if not name.lower().startswith(("node", "bun", "python")):
+            break
+    return None

@@ -1,0 +1,139 @@
+"""The `reader` facet: folding a file, a chunk at a time, into a few facts."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from fleetui.model.session import Tokens
+
+Turn = Literal["open", "waiting", "closed", "limited"]
+TITLE_LIMIT = 400
+
+
+class Facts(Struct, omit_defaults=True, gc=False):
+    """What one file says so far. It stays small however long the file is."""
+
+    entries: int = 0
+    digest: int = 0
+    """A running checksum of the entries' identities."""
+    gaps: dict[str, int] | None = None
+    """Each parent that an entry names and the file lacks, with that entry's position."""
+    disordered: bool = False
+    """An entry came before its parent."""
+    damaged: int = 0
+    damaged_at: int | None = None
+    """The byte offset of the first line that could not be read."""
+    error: str | None = None
+    """Why the file could not be read to its end."""
+
+    cwd: str | None = None
+    later_cwd: str | None = None
+    """Where the latest turn ran, for a harness that does not take that as a move."""
+    branch: str | None = None
+    model: str | None = None
+    given_title: str | None = None
+    generated_title: str | None = None
+    first_prompt: str | None = None
+    titles: dict[str, str] | None = None
+    """Titles by session id, in a file that describes many sessions."""
+    created_at: float | None = None
+    parent: str | None = None
+    """The session that this one is a subagent of."""
+    child: str | None = None
+    """A session that is a subagent of this one, where only the parent's files say so."""
+    forked_from: str | None = None
+    has_conversation: bool = False
+
+    turn: Turn | None = None
+    waiting_for: str | None = None
+    resets_at: float | None = None
+    sdk: bool = False
+    """An SDK, which may have been mirroring, wrote the latest entry."""
+    sdk_entries: int = 0
+    """The entries from this position on were written by a plain CLI."""
+    permissions: str | None = None
+    """The approval mode or policy of the latest turn, in the harness's words."""
+
+    usage: dict[str, Tokens] | None = None
+    """By model. It leaves out history that was copied from another session."""
+    counts_subagents: bool = False
+    """`usage` already includes what the subagents used."""
+    cost: float | None = None
+    """The harness's own figure, when that covers all of `usage`."""
+    context_tokens: int | None = None
+    context_window: int | None = None
+
+    carry: bytes = b""
+    """Whatever else the harness's reader needs in order to go on with the next chunk."""
+
+    def spend(self, model: str | None, tokens: Tokens) -> None:
+        if self.usage is None:
+            self.usage = {}
+        earlier = self.usage.get(model or "")
+        self.usage[model or ""] = earlier + tokens if earlier else tokens
+
+
+class Ledger(Struct, array_like=True):
+    """A transcript's entries by identity, in order, without duplicates."""
+
+    ids: list[str] = []
+    turn_ends: list[tuple[int, float]] = []
+    """For each finished turn, how many entries the transcript had by then, and the time."""
+
+
+class Reading:
+    """A file being read: its facts so far, and the ledger entries that this reading adds."""
+
+    def __init__(
+        self,
+        path: str,
+        session_id: str,
+        facts: Facts,
+        earlier_ids: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        self.path = path
+        self.session_id = session_id
+        self.facts = facts
+        self.added = Ledger()
+        self.offset = 0
+        """Where in the file the current chunk starts."""
+        self._earlier_ids = earlier_ids
+        self._known: set[str] | None = None
+        self._known_count = 0
+
+    def knows(self, entry_id: str) -> bool:
+        """Whether the file has had this entry. The first call loads the earlier identities."""
+        if self._known is None:
+            self._known = set(self._earlier_ids())
+        self._known.update(self.added.ids[self._known_count :])
+        self._known_count = len(self.added.ids)
+        return entry_id in self._known
+
+    def end_turn(self, position: int, timestamp: str | float | None) -> None:
+        self.added.turn_ends.append((position, seconds(timestamp) or 0))
+
+    def note_damage(self, offset_in_chunk: int) -> None:
+        self.facts.damaged += 1
+        if self.facts.damaged_at is None:
+            self.facts.damaged_at = self.offset + offset_in_chunk
+
+
+class Reader(Protocol):
+    REPLACED: frozenset[str]
+    """The kinds of file that are one JSON document, replaced whole. Others are JSON lines."""
+
+    def fold(self, reading: Reading, kind: str, chunk: bytes) -> None:
+        """Take in whole lines. How a file is cut into chunks must make no difference."""
+
+
+def seconds(timestamp: str | float | None) -> float | None:
+    """Unix time from a number or an ISO 8601 string."""
+    if not isinstance(timestamp, str):
+        return timestamp
+    from datetime import datetime
+
+    try:
+        return datetime.fromisoformat(timestamp).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,66 @@
+"""Every test runs in a scratch home with a clean environment."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fleetui.state.context import Context
+
+pytest_plugins = [
+    f"tests.support.{path.stem}"
+    for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))
+]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+KEPT_VARIABLES = (
+    "PATH",
+    "CI",
+    "PYTEST_CURRENT_TEST",
+    "PYTEST_XDIST_WORKER",
+    "GROK_BIN",
+    "WEED_BIN",
+)
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """A scratch $HOME, with TMPDIR beside it. The path is short, since sockets live under it."""
+    root = Path(tempfile.mkdtemp(prefix="fui", dir="/tmp")).resolve()
+    for name in os.environ.keys() - set(KEPT_VARIABLES):
+        monkeypatch.delenv(name)
+    for variable, folder in (("HOME", root / "home"), ("TMPDIR", root / "tmp")):
+        folder.mkdir()
+        monkeypatch.setenv(variable, str(folder))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("FLEETUI_HOST", "testhost")
+    yield root / "home"
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def context(home):
+    return Context.load()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI everything can be installed, so a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report
