@@ -1,1 +1,39 @@
-"""The command line."""
+"""The command line. Only the module of the command being run is imported."""
+
+import gc
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+
+from fleetui.model.errors import FleetuiError
+from fleetui.model.text import printable, redact
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Imports and a first read make many objects and no garbage.
+    gc.set_threshold(200_000)
+    from fleetui.cli.parser import parse
+    from fleetui.state.context import Context
+
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else list(argv))
+        code: int = arguments.run(Context.load(arguments.settings), arguments)
+        sys.stdout.flush()
+    except FleetuiError as error:
+        return _fail(error, error.exit_code)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (OSError, sqlite3.Error) as error:
+        return _fail(error, 1)
+    return code
+
+
+def _fail(error: Exception, code: int) -> int:
+    print(f"fleetui: {printable(redact(str(error)))}", file=sys.stderr)
+    return code

@@ -6,6 +6,8 @@ from typing import Protocol
 from msgspec import Struct
 
 TRANSCRIPT = "transcript"
+SUBAGENTS = "subagents/"
+"""Starts the `part` of a subagent that has no id of its own."""
 SNAPSHOTS = "files/"
 """Starts the `part` of every file that is not a transcript."""
 UUID = r"[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}"

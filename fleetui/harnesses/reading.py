@@ -47,6 +47,7 @@ class Facts(Struct, omit_defaults=True, gc=False):
 
     turn: Turn | None = None
     waiting_for: str | None = None
+    exited_cleanly: bool = False
     resets_at: float | None = None
     sdk: bool = False
     """An SDK, which may have been mirroring, wrote the latest entry."""

@@ -61,6 +61,8 @@ class Session(Struct, kw_only=True, gc=False):
     cwd: str | None = None
     title: str | None = None
     ticket: str | None = None
+    ticket_current: bool = False
+    """This is the session that its ticket stands for now."""
 
     state: State = "unknown"
     state_detail: str | None = None
@@ -70,6 +72,8 @@ class Session(Struct, kw_only=True, gc=False):
     run: str | None = None
     """The latest run that fleetui started for this session, live or ended."""
     exit_code: int | None = None
+    exited_cleanly: bool = False
+    """The transcript ends with the record that its harness writes on the way out."""
     resets_at: float | None = None
     """When the rate or usage limit that ended the last turn lifts."""
 
@@ -78,10 +82,15 @@ class Session(Struct, kw_only=True, gc=False):
     missing_in_store: int | None = None
     missing_locally: int | None = None
     at_risk: bool = False
+    losses: int = 0
+    """Entries and failed batches that are known to be in no copy."""
     acknowledged: bool = False
     """A person has accepted this session's loss, so it is no longer an alarm."""
     evidence: tuple[str, ...] = ()
     next_step: str | None = None
+    last_verdict: tuple[Authority, Mirror] | None = None
+    """While the store is unreachable, the verdict from before, and its time."""
+    last_verdict_at: float | None = None
     true_host: str | None = None
     """With copies on several hosts, the one that holds the true copy."""
 

@@ -100,5 +100,6 @@ def _example(key: str) -> str:
         return 'write [[services]] with cwd = "glob" and command = ["program", "{id}"]'
     if isinstance(default, bool | int | float):
         return f"write it like {key} = {str(default).lower()}"
-    shape = {tuple: '["one", "two"]', dict: '{ name = "value" }'}.get(type(default), '"text"')
+    shapes: dict[type, str] = {tuple: '["one", "two"]', dict: '{ name = "value" }'}
+    shape = shapes.get(type(default), '"text"')
     return f"write it like {key} = {shape}"

@@ -10,7 +10,8 @@ from fleetui.state.database import Database
 _MIGRATIONS = (
     """CREATE TABLE events (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL,
-        harness TEXT, id TEXT, detail TEXT NOT NULL, once TEXT UNIQUE);
+        harness TEXT, id TEXT, detail TEXT NOT NULL);
+    CREATE TABLE events_once (key TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE INDEX events_by_session ON events (id, seq)""",
 )
 _COLUMNS = "seq, time, kind, harness, id, detail"
@@ -29,12 +30,18 @@ class EventLog:
         """Add an event. Of all that share a `once` key, from any process, only the first counts."""
         harness, session_id = ref or (None, None)
         detail = one_line(redact(detail[: DETAIL_LIMIT * 4]), DETAIL_LIMIT)
-        return bool(
+        with self._database.transaction():
+            if once and not self.first_time(once):
+                return False
             self._database.execute(
-                "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                *(time.time(), kind, harness, session_id, detail, once),
+                "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
+                *(time.time(), kind, harness, session_id, detail),
             )
-        )
+            return True
+
+    def first_time(self, key: str) -> bool:
+        """True once for each key, among all processes and across restarts."""
+        return bool(self._database.execute("INSERT OR IGNORE INTO events_once VALUES (?)", key))
 
     def after(self, seq: int = 0, limit: int = -1) -> list[Event]:
         """The events that follow `seq`, oldest first."""

@@ -73,7 +73,7 @@ def texts(entry: Entry) -> list[str] | None:
     content = entry.message.content if entry.message else None
     if not content:
         return []
-    if memoryview(content)[:1] == b'"':
+    if memoryview(content)[0] == ord('"'):
         return [_TEXT.decode(content) or ""]
     blocks = _BLOCKS.decode(content) or []
     if any(block.type == "tool_result" for block in blocks):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.layout import TRANSCRIPT, UUID, Place
+from fleetui.harnesses.layout import SUBAGENTS, TRANSCRIPT, UUID, Place
 
 HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
 HOME_FOLDER = ".claude"
@@ -51,7 +51,7 @@ def place(names: Sequence[str]) -> Place | None:
 
 
 def stored_kind(part: str) -> str | None:
-    is_subagent = part.startswith("subagents/") and part.rpartition("/")[2].startswith("agent-")
+    is_subagent = part.startswith(SUBAGENTS) and part.rpartition("/")[2].startswith("agent-")
     return TRANSCRIPT if is_subagent or not part else None
 
 

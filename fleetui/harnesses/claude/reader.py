@@ -49,6 +49,7 @@ def _follow_chain(reading: Reading, carry: _Carry, entries: list[Entry]) -> list
         chain.append(entry)
         last_id = uuid
         position += 1
+        facts.exited_cleanly = False
         if entry.entrypoint not in _PLAIN_ENTRYPOINTS:
             facts.sdk_entries = position
         if entry.type == "assistant":
@@ -82,6 +83,7 @@ def _read_bookkeeping(facts: Facts, entry: Entry) -> None:
     elif entry.ai_title:
         facts.generated_title = entry.ai_title[:TITLE_LIMIT]
     elif entry.type == "cost-state":
+        facts.exited_cleanly = True
         facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
 
 

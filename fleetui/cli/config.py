@@ -1,0 +1,45 @@
+"""`config`: the settings in force, and where each came from."""
+
+from argparse import ArgumentParser, Namespace
+
+import msgspec
+
+from fleetui.cli.output import print_json, print_table, say
+from fleetui.cli.parser import add_json
+from fleetui.model.text import redact
+from fleetui.state.config import config_path, load_settings
+from fleetui.state.context import Context
+
+
+def config(parser: ArgumentParser) -> None:
+    add_json(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    settings, sources = load_settings(context.env, arguments.settings)
+    values = msgspec.to_builtins(settings) | {"store": context.store_url}
+    # The whole of a notification URL is its secret.
+    values["alerts"] = [url.partition("://")[0] + "://***" for url in settings.alerts]
+    shown = {
+        key: {"value": _redacted(value), "source": sources.get(key, "default")}
+        for key, value in values.items()
+    }
+    if arguments.json:
+        print_json(shown)
+        return 0
+    rows = [
+        (key, msgspec.json.encode(one["value"]).decode(), str(one["source"]))
+        for key, one in shown.items()
+    ]
+    print_table(("SETTING", "VALUE", "FROM"), rows, shrink=("VALUE", "FROM"))
+    say(f"\nSettings file: {config_path(context.env)}")
+    return 0
+
+
+def _redacted(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_redacted(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,132 @@
+"""Parsing the command line, and the arguments that commands share."""
+
+import argparse
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from fleetui import __version__
+from fleetui.cli.commands import COMMANDS, DASHBOARD
+from fleetui.harnesses import HARNESSES
+
+_DEFINITIONS = {name: command for group in COMMANDS.values() for name, command in group.items()}
+_SETTINGS = (
+    ("--store", "URL", "the session store to compare with"),
+    ("--expect", "GLOB", "folders whose sessions must be in the store"),
+    ("--logs", "GLOB", "logs in which to follow mirror failures"),
+    ("--log-commands", "COMMAND", "a command whose output is followed likewise"),
+    ("--homes", "GLOB", "further harness homes"),
+    ("--grace", "SECONDS", "how long a finished turn may be absent from the store"),
+    ("--fleet", "URL", "the Postgres or Redis through which hosts share state"),
+    ("--host", "NAME", "this host's name in the fleet"),
+    ("--theme", "NAME", "the dashboard's colours"),
+    ("--read-only", None, "refuse every action that changes something"),
+)
+_REPEATABLE = ("expect", "logs", "log_commands", "homes")
+_EXAMPLES = """\
+examples:
+  fleetui                        open the dashboard
+  fleetui demo                   try it on simulated agents
+  fleetui ls mirror:dropped      sessions whose stored copy has holes
+  fleetui resume 3f2a --detach   resume by a prefix of the id, in the background
+
+exit codes: 0 fine, 1 a problem found or an action failed, 2 bad usage or settings, 3 refused"""
+
+
+class Parser(ArgumentParser):
+    """Every level of the command line accepts the settings' flags."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
+        group = self.add_argument_group("settings (`fleetui config` shows them all)")
+        for flag, metavar, summary in _SETTINGS:
+            key = flag[2:].replace("-", "_")
+            how: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
+            if key in _REPEATABLE:
+                how["action"] = "append"
+            group.add_argument(
+                flag, dest=f"setting_{key}", default=argparse.SUPPRESS, help=summary, **how
+            )
+
+    def format_usage(self) -> str:
+        return f"see `{self.prog} --help`\n"
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=28, width=100)
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        own = [action for action in actions if not action.dest.startswith("setting_")]
+        super().add_usage(usage, own, groups, prefix)
+
+
+def build(commands: Sequence[str] = tuple(_DEFINITIONS)) -> Parser:
+    """The parser, with the arguments of these commands only."""
+    listing = [
+        f"{title}:\n" + "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in group.items())
+        for title, group in COMMANDS.items()
+    ]
+    parser = Parser(
+        prog="fleetui",
+        usage="fleetui [COMMAND] [ARGUMENTS]",
+        description="\n\n".join(["The on-call console for a fleet of coding agents.", *listing]),
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("--version", action="version", version=f"fleetui {__version__}")
+    chooser = parser.add_subparsers(dest="command", help=argparse.SUPPRESS, prog="fleetui")
+    for name in commands:
+        target, summary = _DEFINITIONS[name]
+        _define(target, chooser.add_parser(name, description=summary, help=summary))
+    return parser
+
+
+def _define(target: str, parser: ArgumentParser) -> None:
+    module, function = target.split(":")
+    getattr(import_module(f"fleetui.cli.{module}"), function)(parser)
+
+
+def parse(argv: list[str]) -> Namespace:
+    """For a launch, what follows `--` is the harness's, and is left unparsed in `extra`."""
+    word = _command_word(argv)
+    if word is not None and word not in _DEFINITIONS:
+        from difflib import get_close_matches
+
+        hint = "".join(f"; did you mean {one}?" for one in get_close_matches(word, _DEFINITIONS, 1))
+        build(()).error(f"there is no command {word!r}{hint}")
+    parser = build([word] if word else ())
+    if word is None and {"-h", "--help", "--version"}.isdisjoint(argv):
+        _define(DASHBOARD, parser)
+    split = argv.index("--") if word in COMMANDS["launch"] and "--" in argv else len(argv)
+    arguments = parser.parse_args(argv[:split])
+    arguments.extra = argv[split + 1 :]
+    given = vars(arguments).items()
+    arguments.settings = {key[8:]: value for key, value in given if key.startswith("setting_")}
+    return arguments
+
+
+def _command_word(argv: list[str]) -> str | None:
+    takes_value = {flag for flag, metavar, _ in _SETTINGS if metavar}
+    for before, word in zip(["", *argv], argv, strict=False):
+        if not word.startswith("-") and before not in takes_value:
+            return word
+    return None
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_session(parser: ArgumentParser, *, optional: bool = False) -> None:
+    parser.add_argument(
+        "session",
+        metavar="S",
+        nargs="?" if optional else None,
+        help="a session's id, a unique prefix of it, or a ticket",
+    )
+    parser.add_argument("--harness", choices=HARNESSES, help="the harness that S belongs to")
+
+
+def add_examples(parser: ArgumentParser, *examples: str) -> None:
+    parser.epilog = "examples:\n" + "\n".join(f"  fleetui {example}" for example in examples)

@@ -1,0 +1,38 @@
+"""What the watch cannot see. A blind spot is said, never shown as health."""
+
+from collections.abc import Iterable
+
+from fleetui.mirror.survey import Survey
+from fleetui.model.update import Health
+from fleetui.observe.homes import temporary_folder
+
+
+def health(
+    survey: Survey, trouble: Iterable[str] = (), progress: tuple[int, int] | None = None
+) -> Health:
+    context, store = survey.context, survey.store
+    notices = [f"{path} {problem}" for path, problem in survey.inventory.problems.items()]
+    watched = [home.path for home in survey.inventory.homes if home.kind in ("default", "extra")]
+    return Health(
+        store=context.store.label,
+        store_error=store.error if store.has_answered else None,
+        store_answered=store.has_answered,
+        looked_in=(*watched, temporary_folder(context)),
+        notices=(*trouble, *notices, *_blind_spots(survey)),
+        progress=progress,
+    )
+
+
+def _blind_spots(survey: Survey) -> list[str]:
+    settings = survey.context.settings
+    spots = []
+    if not survey.context.store.enumerable:
+        spots.append("This store cannot list its projects: some store-only sessions are not seen.")
+    has_log = settings.logs or settings.log_commands
+    if (settings.store and has_log) or not any(row.sdk for row in survey.sessions.values()):
+        return spots
+    if not settings.store:
+        spots.append("SDK runs found, but no `store` is set: their mirror is not being checked.")
+    if not has_log:
+        spots.append("No failure log (`logs`, `log_commands`): drops are found only by comparing.")
+    return spots

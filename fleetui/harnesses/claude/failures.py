@@ -1,0 +1,75 @@
+"""How the SDKs report a batch that they dropped, and finding such reports in a line of a log."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from fleetui.harnesses.claude import layout
+from fleetui.harnesses.jsonl import UNREADABLE
+from fleetui.model.session import SessionRef
+
+HARNESS = "claude"
+MARKS = (b"mirror_error", b"flush failed for ")
+"""A line without either of these is no report."""
+
+_CONVERSATION = ("user", "assistant", "result", "stream_event")
+_FLUSH_FAILED = r"\[TranscriptMirrorBatcher\] flush failed for (.+?\.jsonl):? ?(.*)"
+_OBJECTS_TRIED = 20
+
+
+class Report(NamedTuple):
+    ref: SessionRef | None
+    part: str
+    error: str
+    path: str | None = None
+    """The local transcript. Only the "flush failed" line names it."""
+    uuid: str | None = None
+
+
+def parse(line: str) -> Report | None:
+    """The report in a line, which may have a prefix or be wrapped in JSON by a log collector."""
+    for start in [found.start() for found in re.finditer(r'\{\s*"', line)][:_OBJECTS_TRIED]:
+        try:
+            value, end = json.JSONDecoder().raw_decode(line, start)
+        except UNREADABLE:
+            continue
+        if any(mark.decode() in line[start:end] for mark in MARKS):
+            return _within(value)
+    return _flush_failed(line) or _printed_message(line)
+
+
+def _within(value: Any) -> Report | None:
+    if isinstance(value, str):
+        return parse(value) if any(mark.decode() in value for mark in MARKS) else None
+    # An agent that reads or talks about mirror errors has not had one.
+    if not isinstance(value, dict) or value.get("type") in _CONVERSATION:
+        return None
+    if value.get("subtype") != "mirror_error":
+        return next(filter(None, map(_within, value.values())), None)
+    if isinstance(value.get("data"), dict):
+        value = value | value["data"]
+    key = value["key"] if isinstance(value.get("key"), dict) else {}
+    return _message({name: text for name, text in (value | key).items() if isinstance(text, str)})
+
+
+def _message(fields: dict[str, str]) -> Report:
+    session_id = fields.get("sessionId") or fields.get("session_id")
+    ref = SessionRef(HARNESS, session_id) if session_id else None
+    return Report(ref, fields.get("subpath", ""), fields.get("error", ""), None, fields.get("uuid"))
+
+
+def _flush_failed(line: str) -> Report | None:
+    if not (found := re.search(_FLUSH_FAILED, line)):
+        return None
+    path, error = found.groups()
+    place = layout.place(["projects", *path.rpartition("/projects/")[2].split("/")])
+    ref = SessionRef(HARNESS, place.id) if place else None
+    return Report(ref, place.part if place else "", error.strip(), path)
+
+
+def _printed_message(line: str) -> Report | None:
+    """The message as Python prints it."""
+    if not re.search(r"MirrorErrorMessage\(|\{'type': 'system', 'subtype': 'mirror_error'", line):
+        return None
+    pairs = re.findall(r"""'(\w+)': (['"])(.*?)(?<!\\)\2""", line)
+    return _message({name: text for name, _, text in reversed(pairs)})

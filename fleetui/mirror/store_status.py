@@ -1,0 +1,57 @@
+"""When the store last answered, and what it said if it did not."""
+
+from fleetui.model.session import SessionRef
+from fleetui.model.text import one_line, redact
+from fleetui.observe.index import Index
+from fleetui.observe.stored import Answer, harness_of
+from fleetui.state.context import Context
+from fleetui.state.records import Records
+
+NOT_ASKED = "it has not answered yet"
+_REMEMBER_EVERY = 30
+
+
+class StoreStatus:
+    def __init__(self, context: Context, index: Index) -> None:
+        self.error: str | None = NOT_ASKED
+        self._context = context
+        self._index = index
+        self._memo = f"surveyed-{context.store.identity}"
+        self.surveyed_at = self._remembered = index.memo(self._memo, float) or 0
+        """When the store last listed all that it holds."""
+        self._asked_at: dict[SessionRef, float] = {}
+
+    @property
+    def has_answered(self) -> bool:
+        return self.error is not NOT_ASKED
+
+    def as_of(self, ref: SessionRef) -> float:
+        """The time at which what is known of this session in the store was true."""
+        return max(self.surveyed_at, self._asked_at.get(ref, 0))
+
+    def take(self, answer: Answer) -> bool:
+        """Note an answer, and say whether the store's health has changed."""
+        before, self.error = self.error, answer.error and one_line(redact(answer.error))
+        if answer.error is None and answer.sessions is None:
+            self.surveyed_at, self._asked_at = answer.asked_at, {}
+            if before is NOT_ASKED or self.surveyed_at > self._remembered + _REMEMBER_EVERY:
+                self._remembered = self.surveyed_at
+                self._index.remember(self._memo, self.surveyed_at)
+        elif answer.error is None:
+            for key in answer.sessions or ():
+                self._asked_at[SessionRef(harness_of(key.project), key.session)] = answer.asked_at
+        if before is NOT_ASKED or (before is None) != (self.error is None):
+            self._announce()
+        return before != self.error
+
+    def _announce(self) -> None:
+        """Log the start and the end of an outage once, however many processes see it."""
+        store, down = self._context.store, self.error is not None
+        outages = Records(self._context.database, "store_outages", bool)
+        if bool(outages.get(store.identity)) == down:
+            return
+        with outages.database.transaction():
+            if bool(outages.get(store.identity)) != down:
+                outages.put(store.identity, down)
+                detail = f"{store.label}: {self.error or 'answers again'}"
+                self._context.events.record("store.down" if down else "store.up", None, detail)

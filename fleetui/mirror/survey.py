@@ -1,0 +1,207 @@
+"""Every session on this host with its state and verdict, redone only where something changed.
+
+A command makes a `Survey`, calls `refresh` and reads `sessions`. The live engine keeps one, and
+feeds it each change as it hears of it. It belongs to one thread.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterable
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.mirror.copies import Copies
+from fleetui.mirror.judging import EXPIRY_WARNING, Judging
+from fleetui.mirror.rows import Describer
+from fleetui.mirror.store_status import StoreStatus
+from fleetui.mirror.suspects import doubts
+from fleetui.mirror.vanished import note_vanished
+from fleetui.model.session import Session, SessionRef
+from fleetui.observe.catalog import Catalog
+from fleetui.observe.index import Index
+from fleetui.observe.inventory import Inventory, Progress
+from fleetui.observe.source import Source
+from fleetui.observe.status import status
+from fleetui.observe.stored import Answer, StoreReader
+from fleetui.observe.writers import Writer, Writers
+from fleetui.state.context import Context
+from fleetui.state.memory import Memory
+from fleetui.stores.backend import Key, StoreError
+
+_NO_FACTS = Facts()
+_NO_TIME = float("inf")
+
+
+class Survey:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.sessions: dict[SessionRef, Session] = {}
+        self.reviews: dict[SessionRef, float] = {}
+        """When a session's state or verdict will change by the mere passing of time."""
+        self.index = Index(context.path("cache"))
+        self.catalog = Catalog()
+        self.memory = Memory(context.database)
+        self.inventory = Inventory(context, self.index, self.catalog, self._on_vanished)
+        self.store_reader = StoreReader(context.store, self.index)
+        self.store = StoreStatus(context, self.index)
+        self.writers = Writers(context.settings.path_map)
+        self.describer = Describer(context, self.index)
+        self._judging = Judging(context, self.store, self.ledger)
+        self._doubts: dict[SessionRef, Writer] = {}
+        for source in self.store_reader.last_known():
+            self.catalog.add(source)
+
+    def refresh(
+        self,
+        only: Collection[SessionRef] | None = None,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> "Survey":
+        """Bring every session up to date now. With `only`, ask the store about just those."""
+        if self.context.settings.logs:
+            from fleetui.observe.logs import LogFiles
+
+            LogFiles(self.context).follow()
+        self.take_memory()
+        for step in self.inventory.take_stock():
+            if progress:
+                progress(step)
+        keys = None if only is None else self.store_keys(only)
+        if only and not all(self.catalog.family(ref) for ref in only):
+            keys = None  # Without a copy to tell its project, a session has to be searched for.
+        unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
+        self.take_answer(self.store_reader.ask(keys, unlisted))
+        self.writers.table.refresh()
+        self.take_writers()
+        self.describer.review()
+        self.touch(self.sessions)
+        self.update()
+        return self
+
+    def copies(self, ref: SessionRef) -> Copies:
+        return Copies.of(ref, self.catalog.family(ref))
+
+    def ledger(self, source: Source) -> Ledger:
+        return (self.inventory if source.home else self.store_reader).ledger(source)
+
+    def writer(self, ref: SessionRef) -> Writer | None:
+        """The process that has this session open, or may have."""
+        return self.writers.by_session.get(ref) or self._doubts.get(ref)
+
+    def store_keys(self, refs: Iterable[SessionRef]) -> set[Key]:
+        """The main keys under which the store may hold these sessions and their subagents."""
+        sources = (source for ref in refs for source in self.catalog.family(ref))
+        return {Key(source.place.project, source.place.id) for source in sources}
+
+    def touch(self, refs: Iterable[SessionRef]) -> None:
+        """Have the next `update` look at these sessions again."""
+        self.catalog.touched.update(refs)
+
+    def review_folders(self) -> None:
+        """Catch worktrees that have gone and transcripts near clean-up, which no file announces."""
+        moved, soon = self.describer.review(), time.time() + EXPIRY_WARNING
+        self.touch(
+            ref
+            for ref, row in self.sessions.items()
+            if row.cwd in moved or (not row.at_risk and (row.expires_at or _NO_TIME) < soon)
+        )
+
+    def take_memory(self) -> set[SessionRef]:
+        touched = {ref for ref in self.memory.refresh() if ref.harness in HARNESSES}
+        self.touch(touched)
+        self._reread(
+            ref for ref in touched if (note := self.memory.notes.get(ref)) and note.failures
+        )
+        return touched
+
+    def take_writers(self) -> None:
+        self.writers.table.forget_what_is_open()
+        self.touch(self.writers.refresh(self.inventory.homes, self.memory.runs.values()))
+
+    def take_answer(self, answer: Answer) -> None:
+        for source in answer.changed:
+            self.catalog.add(source)
+        for source in answer.removed:
+            self.catalog.remove(source)
+        if self.store.take(answer):
+            self.touch(self.sessions)
+        # The store must not look ahead of a file that has merely grown since it was read.
+        self._reread({self.catalog.root(source.owner) for source in answer.changed})
+
+    def _reread(self, refs: Iterable[SessionRef]) -> None:
+        sources = (source for ref in refs for source in self.catalog.family(ref))
+        self.inventory.notice([source.path for source in sources if source.home])
+
+    def _on_vanished(self, source: Source, ledger: Ledger) -> None:
+        remaining = self.copies(self.catalog.root(source.owner))
+        note_vanished(self.memory.note_table, source, ledger.ids, remaining, self._last_ledger)
+        self.touch(self.memory.refresh())
+
+    def _last_ledger(self, source: Source) -> Ledger:
+        return self.ledger(source) if source.home else self.index.ledger(source) or Ledger()
+
+    def update(self) -> tuple[list[Session], list[SessionRef]]:
+        """Redo the rows of the sessions that were touched. Returns those changed and those gone."""
+        changed: dict[SessionRef, Session | None] = {}
+        if self._redo(changed):
+            before = self._doubts
+            self._doubts = doubts(self.writers.suspects, self.sessions, self.writers.by_session)
+            self.touch(
+                ref for ref in {*before, *self._doubts} if before.get(ref) != self._doubts.get(ref)
+            )
+            self._redo(changed)
+        self._judging.save()
+        gone = [ref for ref, row in changed.items() if row is None]
+        return [row for row in changed.values() if row], gone
+
+    def _redo(self, changed: dict[SessionRef, Session | None]) -> bool:
+        touched, self.catalog.touched = self.catalog.touched, set()
+        now = time.time()
+        for ref in touched | set(map(self.catalog.root, touched)):
+            row = self._row(ref, now) if self.catalog.root(ref) == ref else None
+            if row != self.sessions.get(ref):
+                changed[ref] = row
+                if row:
+                    self.sessions[ref] = row
+                else:
+                    del self.sessions[ref]
+        return bool(touched) or bool(self.writers.suspects or self._doubts)
+
+    def _row(self, ref: SessionRef, now: float) -> Session | None:
+        copies, memory = self.copies(ref), self.memory
+        writer, note, run = self.writer(ref), memory.notes.get(ref), memory.latest_run.get(ref)
+        lead = copies.fullest
+        self.reviews.pop(ref, None)
+        has_loss = note is not None and bool(note.vanished or note.failures)
+        if not (lead or copies.stored or has_loss or (writer and writer.pid)):
+            return None
+        facts = lead.facts if lead else _NO_FACTS
+        title = self.catalog.titles.get(ref)
+        cwd = run.cwd if run and run.opened else None
+        if not (cwd or facts.cwd):
+            cwd = (writer and writer.cwd) or (note.cwd if note else None)
+        row = self.describer.describe(copies, lead, facts, title, cwd)
+        if ticket := memory.ticket_of.get(ref):
+            row.ticket, row.ticket_current = ticket, memory.tickets[ticket].current == ref
+        row.switched_from, row.switched_to = (
+            memory.switched_from.get(ref),
+            memory.switched_to.get(ref),
+        )
+        if run:
+            row.run, row.exit_code = run.id, run.exit_code
+        if writer:
+            row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
+            row.updated_at = row.updated_at or writer.started
+        stall_after = self.context.settings.stall_after
+        row.state, row.state_detail, review_at = status(
+            facts, row.updated_at, writer, now, stall_after
+        )
+        try:
+            overdue_at = self._judging.verdict(row, copies, note).review_at
+        except StoreError as error:
+            row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
+            overdue_at = now + 1
+        if review_at or overdue_at:
+            self.reviews[ref] = min(review_at or _NO_TIME, overdue_at or _NO_TIME)
+        return row
+
+    def close(self) -> None:
+        self.index.close()

@@ -1,0 +1,94 @@
+"""Filters, as typed in the dashboard and after `ls`: `state:waiting repo:shop age:<2h words`."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import get_args
+
+from fleetui.model.errors import UsageError
+from fleetui.model.session import Authority, Mirror, Session, State
+
+Test = Callable[[Session], bool]
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_CHOICES: dict[str, tuple[tuple[str, ...], Callable[[Session], tuple[object, ...]]]] = {
+    "state": (get_args(State), lambda one: (one.state,)),
+    "authority": (get_args(Authority), lambda one: (one.authority,)),
+    "mirror": (
+        (*get_args(Mirror), "at_risk", "alarm"),
+        lambda one: (one.mirror, one.at_risk and "at_risk", one.alarm and "alarm"),
+    ),
+}
+_TEXTS: dict[str, Callable[[Session], str | None]] = {
+    "harness": lambda one: one.harness,
+    "host": lambda one: one.host,
+    "repo": lambda one: (one.repo or one.cwd or "").rpartition("/")[2],
+    "ticket": lambda one: one.ticket,
+    "branch": lambda one: one.branch,
+    "model": lambda one: one.model,
+}
+
+
+def duration(text: str) -> float:
+    """Seconds from `90d`, `2h`, `1.5m`."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower())):
+        raise UsageError(f"{text!r} is not a duration; write it like 30m, 2h or 90d")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+class Filter:
+    """All terms must hold. In a term, `a,b` means either, and `key:!a` means not."""
+
+    def __init__(self, tests: list[Test], words: list[str]) -> None:
+        self.words = words
+        """The terms that are not `key:value`."""
+        self._tests = tests
+        self._folded = [word.casefold() for word in words]
+
+    @classmethod
+    def parse(cls, texts: Iterable[str]) -> "Filter":
+        tests, words = [], []
+        for term in " ".join(texts).split():
+            key, colon, value = term.partition(":")
+            if not colon or key.lower() not in (*_CHOICES, *_TEXTS, "age"):
+                words.append(term)
+            elif value.lstrip("!"):
+                test = _test(key.lower(), value.lstrip("!").casefold())
+                tests.append(_negated(test) if value.startswith("!") else test)
+        return cls(tests, words)
+
+    def admits(self, session: Session) -> bool:
+        """Whether the `key:value` terms hold."""
+        return all(test(session) for test in self._tests)
+
+    def matches(self, session: Session) -> bool:
+        """Whether they hold, and the row itself has each of the words."""
+        if not self.admits(session):
+            return False
+        fields = (session.title, session.id, session.cwd, session.ticket, session.branch)
+        text = " ".join(filter(None, fields)).casefold() if self._folded else ""
+        return all(word in text for word in self._folded)
+
+
+def _negated(test: Test) -> Test:
+    return lambda session: not test(session)
+
+
+def _test(key: str, value: str) -> Test:
+    wanted = [one for one in value.split(",") if one]
+    if key == "age":
+        limit, older = duration(value.lstrip("<>")), value.startswith(">")
+        return lambda one: bool(one.updated_at and (time.time() - one.updated_at > limit) == older)
+    if key in _TEXTS:
+        text_of = _TEXTS[key]
+        return lambda one: any(_is_named(text_of(one), name) for name in wanted)
+    choices, values_of = _CHOICES[key]
+    chosen = {choice for choice in choices if choice.startswith(tuple(wanted))}
+    if unknown := [one for one in wanted if not any(c.startswith(one) for c in choices)]:
+        raise UsageError(f"there is no {key}:{unknown[0]}; choose from {', '.join(choices)}")
+    return lambda one: not chosen.isdisjoint(values_of(one))
+
+
+def _is_named(text: str | None, name: str) -> bool:
+    """The whole name, so that `ticket:T-1` is not also T-10; `*` stands for any text."""
+    return text is not None and fnmatchcase(text.casefold(), name.replace("[", "[[]"))

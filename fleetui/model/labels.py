@@ -1,0 +1,68 @@
+"""The short words for a session's columns, the same in the dashboard and in `ls`."""
+
+import os
+import time
+
+from fleetui.model.session import Session
+from fleetui.model.text import age
+
+
+def state_label(session: Session) -> str:
+    if session.state == "limited" and session.resets_at:
+        return f"limited {clock(session.resets_at)}"
+    if session.state == "stopped" and session.exit_code:
+        return f"stopped ({session.exit_code})"
+    return session.state
+
+
+def authority_label(session: Session) -> str:
+    is_temporary = session.temporary and session.authority == "local"
+    return "local (temp)" if is_temporary else session.authority
+
+
+def mirror_label(session: Session) -> str:
+    if session.mirror in ("dropped", "behind", "pending") and session.missing_in_store:
+        return f"{session.mirror} {session.missing_in_store}"
+    if session.at_risk and session.mirror == "off":
+        return "at risk"
+    return "lost (ack)" if session.acknowledged else session.mirror
+
+
+def place_label(session: Session) -> str:
+    """`repository/worktree`, or the folder's name outside git."""
+    folder = os.path.basename(session.worktree or session.cwd or "")
+    if session.repo and session.repo != session.worktree:
+        return f"{os.path.basename(session.repo)}/{folder}"
+    return folder
+
+
+def age_label(session: Session, now: float) -> str:
+    return age(now - session.updated_at) if session.updated_at else ""
+
+
+def mark(session: Session) -> str:
+    """One character that says a row needs attention, for screens without colour."""
+    return "!" if session.alarm else "?" if session.needs_person else " "
+
+
+def clock(when: float) -> str:
+    """A time of day, with the date unless it is within a day of now."""
+    pattern = "%H:%M" if abs(when - time.time()) < 86_400 else "%b %d"
+    try:
+        return time.strftime(pattern, time.localtime(when))
+    except (OverflowError, OSError, ValueError):
+        return "?"
+
+
+def cost_label(session: Session) -> str:
+    """`$1.20` from the harness, `~$1.20` for an estimate."""
+    if session.cost_usd is None:
+        return "unknown"
+    return f"{'~' * session.cost_estimated}${session.cost_usd:,.2f}"
+
+
+def context_label(session: Session) -> str:
+    used, window = session.context_tokens, session.context_window
+    if used is None:
+        return ""
+    return f"{used:,} of {window:,} tokens ({used / window:.0%})" if window else f"{used:,} tokens"

@@ -1,0 +1,69 @@
+"""Turning reports of dropped batches into events, and into notes on their sessions."""
+
+import time
+
+from fleetui.harnesses.claude.failures import MARKS, Report, parse
+from fleetui.model.session import SessionRef
+from fleetui.model.text import one_line, redact
+from fleetui.state.context import Context
+from fleetui.state.notes import Failure, Notes
+from fleetui.state.records import Records
+
+_FAILURES_KEPT = 20
+_TWINS_WITHIN = 60
+
+
+def reports_in(chunk: bytes) -> list[tuple[bytes, Report]]:
+    """Each line of a log that reports a failure."""
+    if not any(mark in chunk for mark in MARKS):
+        return []
+    lines = [line for line in chunk.split(b"\n") if any(mark in line for mark in MARKS)]
+    parsed = ((line, parse(line.decode("utf-8-sig", "replace"))) for line in lines)
+    return [(line, report) for line, report in parsed if report]
+
+
+def record_failure(context: Context, ref: SessionRef | None, failure: Failure) -> None:
+    """Log a `mirror.error`, and hold it against the session until the store has made it good."""
+    failure.error = one_line(redact(failure.error)) or "the writer gave no reason"
+    detail = f"{failure.part}: {failure.error}" if failure.part else failure.error
+    with context.database.transaction():
+        context.events.record("mirror.error", ref, detail)
+        if ref:
+            with Notes(context.database).editing(ref) as note:
+                note.failures = [*note.failures, failure][-_FAILURES_KEPT:]
+
+
+def record_report(context: Context, report: Report, once: str | None = None) -> None:
+    """The Python SDK reports one failure twice, as a log line and as a message: keep one."""
+    ref = report.ref and SessionRef(report.ref.harness, one_line(report.ref.id))
+    failure = Failure(time.time(), report.error, one_line(report.part))
+    failure.path = report.path and one_line(report.path, 4096)
+    once = f"message:{one_line(report.uuid)}:{ref}" if report.uuid else once
+    with context.database.transaction():
+        if once and not context.events.first_time(once):
+            return
+        if ref and _is_twin(context, ref, failure):
+            _name_the_copy(context, ref, failure)
+        else:
+            record_failure(context, ref, failure)
+
+
+def _is_twin(context: Context, ref: SessionRef, failure: Failure) -> bool:
+    """Pair the report with one of the other kind, or leave it waiting for one."""
+    unpaired = Records(context.database, "unpaired_reports", list[tuple[float, str, bool]])
+    subject = one_line(redact(f"{failure.part}:{failure.error}"), 60)
+    recent = unpaired.get(Notes.key(ref)) or []
+    recent = [one for one in recent if failure.time - one[0] < _TWINS_WITHIN][-_FAILURES_KEPT:]
+    twin = next((one for one in recent if one[1:] == (subject, failure.path is None)), None)
+    if twin:
+        recent.remove(twin)
+    else:
+        recent.append((failure.time, subject, failure.path is not None))
+    unpaired.put(Notes.key(ref), recent or None)
+    return twin is not None
+
+
+def _name_the_copy(context: Context, ref: SessionRef, failure: Failure) -> None:
+    with Notes(context.database).editing(ref) as note:
+        for earlier in note.failures[-1:]:
+            earlier.path = earlier.path or failure.path

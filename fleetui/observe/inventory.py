@@ -1,0 +1,149 @@
+"""The local session files, kept up to date in a catalog."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.reading import Ledger
+from fleetui.observe import scan
+from fleetui.observe.catalog import Catalog
+from fleetui.observe.homes import Home, find_homes
+from fleetui.observe.index import LOCAL, Index
+from fleetui.observe.parallel import read_all
+from fleetui.observe.source import Read, Source
+from fleetui.state.context import Context
+
+Progress = tuple[int, int]
+"""Files read, and files to read."""
+
+
+class Inventory:
+    def __init__(
+        self,
+        context: Context,
+        index: Index,
+        catalog: Catalog,
+        on_vanished: Callable[[Source, Ledger], None],
+    ) -> None:
+        self.homes: list[Home] = []
+        self.sources: dict[str, Source] = {}
+        self.problems: dict[str, str] = {}
+        """What is wrong with a folder, by its path."""
+        self._context = context
+        self._index = index
+        self._catalog = catalog
+        self._on_vanished = on_vanished
+        self._indexed: dict[str, Source] | None = None
+
+    def take_stock(self) -> Iterator[Progress]:
+        """Look at every home. Files never read before come newest first, a batch at each step."""
+        first_time = self._indexed is None
+        self._indexed = self._index.sources(LOCAL) if first_time else {}
+        self.homes, self.problems = find_homes(self._context), {}
+        found = {one.path: one for home in self.homes for one in scan.walk(home, self.problems)}
+        yield from self._take(found.values())
+        self._drop([path for path in (*self.sources, *self._indexed) if path not in found])
+        self._indexed = {}
+
+    def find_new_homes(self) -> bool:
+        """Follow homes that have come or gone, and say whether any has."""
+        before, self.homes = self.homes, find_homes(self._context)
+        differing = set(before).symmetric_difference(self.homes)
+        self.notice(home.path for home in differing)
+        return bool(differing)
+
+    def notice(self, paths: Iterable[str]) -> None:
+        """Look again at files or folders that may have changed."""
+        found: dict[str, scan.Found] = {}
+        missing: list[str] = []
+        for path in paths:
+            home, names = self._locate(path)
+            if home and names and (file := scan.examine(home, path, names)):
+                found[path] = file
+            elif path in self.sources:
+                missing.append(path)
+            elif not home or self._may_hold_sessions(home, names, path):
+                self.problems.pop(path, None)
+                inside = scan.walk(home, self.problems, names) if home else ()
+                found.update((file.path, file) for file in inside)
+                missing += (known for known in self.sources if known.startswith(path + "/"))
+        for _ in self._take(found.values()):
+            pass
+        self._drop([path for path in missing if path not in found])
+
+    def _locate(self, path: str) -> tuple[Home | None, tuple[str, ...]]:
+        holders = [home for home in self.homes if (path + "/").startswith(home.path + "/")]
+        home = max(holders, key=lambda home: len(home.path), default=None)
+        within = path[len(home.path) + 1 :] if home else ""
+        return home, tuple(within.split("/")) if within else ()
+
+    def _may_hold_sessions(self, home: Home, names: tuple[str, ...], path: str) -> bool:
+        layout = HARNESSES[home.harness].layout
+        in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
+        return in_folders and not os.path.isfile(path)
+
+    def _take(self, files: Iterable[scan.Found]) -> Iterator[Progress]:
+        indexed = self._indexed or {}
+        unread, grown = [], []
+        for found in files:
+            current = self.sources.get(found.path)
+            before = current or indexed.get(found.path)
+            if before is None:
+                unread.append(found)
+            elif (before.version, before.home, before.facts.error) != (
+                found.version,
+                found.home,
+                None,
+            ):
+                grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
+            elif current is None:
+                self._add(before)
+        self._keep(grown)
+        unread.sort(key=lambda found: -found.version[2])
+        done = 0
+        for reads in read_all(unread):
+            self._keep(reads)
+            done += len(reads)
+            yield done, len(unread)
+
+    def _keep(self, reads: list[Read]) -> None:
+        self._index.save(LOCAL, reads)
+        for read in reads:
+            self._add(read.source)
+
+    def _add(self, source: Source) -> None:
+        self.sources[source.path] = source
+        self._catalog.add(source)
+
+    def _drop(self, paths: list[str]) -> None:
+        dropped = []
+        for path in dict.fromkeys(paths):
+            source = self.sources.pop(path, None) or (self._indexed or {})[path]
+            self._catalog.remove(source)
+            # A file may merely be in a home that these settings do not name, or be out of reach.
+            if _is_gone(path):
+                dropped.append(source)
+        for source in dropped:
+            if source.is_transcript and (ledger := self._index.ledger(source)):
+                self._on_vanished(source, ledger)
+        self._index.save(LOCAL, [], [source.path for source in dropped])
+
+    def ledger(self, source: Source) -> Ledger:
+        """A local transcript's entries, as far as `source` has read."""
+        if (ledger := self._index.ledger(source)) is not None:
+            return ledger
+        assert source.home is not None and isinstance(source.version, tuple)
+        again = scan.read(scan.Found(source.path, source.home, source.place, source.version))
+        self._index.save(LOCAL, [again])
+        ledger, count = again.ledger, source.facts.entries
+        return Ledger(ledger.ids[:count], [end for end in ledger.turn_ends if end[0] <= count])
+
+
+def _is_gone(path: str) -> bool:
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:
+        pass
+    return False

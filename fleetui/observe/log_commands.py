@@ -1,0 +1,75 @@
+"""Following the output of commands such as `journalctl -f` for mirror failures."""
+
+import os
+import signal
+import subprocess
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from threading import Event, Lock, Thread
+
+from fleetui.model.text import one_line, redact
+from fleetui.observe.failures import record_report, reports_in
+from fleetui.state.context import Context
+
+_LINE_LIMIT = 1 << 20
+_FIRST_RETRY, _LAST_RETRY = 1, 30
+
+
+class LogCommand(Thread):
+    """Runs one command from the user's settings, and runs it again whenever it ends."""
+
+    def __init__(self, context: Context, command: str, on_change: Callable[[], None]) -> None:
+        super().__init__(name="log-command", daemon=True)
+        self.label = one_line(redact(command), 60)
+        self.problem: str | None = None
+        self._context = context
+        self._command = command
+        self._on_change = on_change
+        self._stopping = Event()
+        self._starting = Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self) -> None:
+        pause = _FIRST_RETRY
+        while True:
+            self.problem = self._follow()
+            self._on_change()
+            if self._stopping.wait(pause):
+                return
+            pause = min(pause * 2, _LAST_RETRY)
+
+    def _follow(self) -> str | None:
+        with self._starting:
+            if self._stopping.is_set():
+                return None
+            self._process = process = subprocess.Popen(
+                self._command,
+                shell=True,
+                env=self._context.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.problem, last = None, b""
+        repeats: Counter[str] = Counter()
+        with process:
+            assert process.stdout is not None
+            while output := process.stdout.readline(_LINE_LIMIT):
+                last = output
+                for line, report in reports_in(output):
+                    # Such commands replay old lines when they start, and have no offsets.
+                    digest = sha256(line.strip()).hexdigest()[:32]
+                    repeats[digest] += 1
+                    record_report(self._context, report, f"line:{digest}:{repeats[digest]}")
+                    self._on_change()
+        said = one_line(redact(last.decode(errors="replace")), 120)
+        return f"exited with code {process.returncode}: {said}" if process.returncode else None
+
+    def stop(self) -> None:
+        with self._starting, suppress(ProcessLookupError):
+            self._stopping.set()
+            if self._process and self._process.returncode is None:
+                os.killpg(self._process.pid, signal.SIGTERM)

@@ -1,0 +1,51 @@
+"""What a session's recorded cwd is on this host: a real path, a worktree and a repository."""
+
+import os
+from typing import NamedTuple
+
+
+class Folder(NamedTuple):
+    path: str
+    exists: bool
+    worktree: str | None = None
+    repo: str | None = None
+    """The main checkout, or the bare repository. None for a worktree whose link is broken."""
+
+
+def on_host(path: str, path_map: dict[str, str]) -> str:
+    """Translate a path that was recorded in a container."""
+    for inside in sorted(path_map, key=len, reverse=True):
+        prefix = inside.rstrip("/")
+        if (path + "/").startswith(prefix + "/"):
+            return path_map[inside].rstrip("/") + path[len(prefix) :]
+    return path
+
+
+def describe_folder(path: str) -> Folder:
+    if not (os.path.isabs(path) and os.path.isdir(path)):
+        return Folder(path, exists=False)
+    real = top = os.path.realpath(path)
+    while not os.path.lexists(marker := os.path.join(top, ".git")):
+        if top == "/":
+            return Folder(real, exists=True)
+        top = os.path.dirname(top)
+    return Folder(real, True, top, top if os.path.isdir(marker) else _linked_repository(marker))
+
+
+def _linked_repository(marker: str) -> str | None:
+    worktree = os.path.dirname(marker)
+    link = _first_line(marker).removeprefix("gitdir: ")
+    git_folder = os.path.join(worktree, link)
+    if not link or not os.path.isdir(git_folder):
+        return None
+    common = _first_line(os.path.join(git_folder, "commondir"))
+    if not common:
+        return worktree  # A submodule.
+    return os.path.realpath(os.path.join(git_folder, common)).removesuffix("/.git")
+
+
+def _first_line(path: str) -> str:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.readline(4096).strip()

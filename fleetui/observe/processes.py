@@ -1,0 +1,153 @@
+"""The process table. A process is asked costly questions only once it looks like an agent."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TypeVar
+
+import psutil
+
+from fleetui.harnesses import HARNESSES
+
+T = TypeVar("T")
+_MAY_STILL_EXEC = 3
+"""Seconds for which a new process is looked at again: a wrapper may turn into an agent."""
+
+
+class Process:
+    """One process, which is a pid and a start time: pids are reused."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._process = psutil.Process(pid)
+        self.started: float = self._process.create_time()
+        self.argv: Sequence[str] = self._ask(self._process.cmdline) or ()
+
+    def _ask(self, question: Callable[[], T]) -> T | None:
+        try:
+            return question()
+        except (psutil.Error, OSError):
+            return None
+
+    @cached_property
+    def harness(self) -> str | None:
+        agents = (name for name, one in HARNESSES.items() if one.liveness.is_agent(self.argv))
+        return next(agents, None) if self.argv else None
+
+    @cached_property
+    def home(self) -> str | None:
+        env = self._ask(self._process.environ)
+        return HARNESSES[self.harness].home(env) if env and self.harness else None
+
+    @cached_property
+    def start_ticks(self) -> int:
+        return round((self.started - psutil.boot_time()) * os.sysconf("SC_CLK_TCK"))
+
+    @cached_property
+    def cwd(self) -> str | None:
+        return self._ask(self._process.cwd)
+
+    @cached_property
+    def tty(self) -> str | None:
+        if psutil.LINUX:  # psutil remembers the terminals that existed when it was first asked.
+            stdin = self._ask(lambda: os.readlink(f"/proc/{self.pid}/fd/0")) or ""
+            return stdin if stdin.startswith(("/dev/pts/", "/dev/tty")) else None
+        return self._ask(self._process.terminal)
+
+    @cached_property
+    def parent(self) -> int | None:
+        return self._ask(self._process.ppid)
+
+    @cached_property
+    def open_files(self) -> Sequence[str]:
+        files = self._ask(self._process.open_files) or ()
+        return [file.path for file in files if getattr(file, "mode", "w") != "r"]
+
+    def forget_open_files(self) -> None:
+        self.__dict__.pop("open_files", None)
+
+    def started_at(self, when: float | None) -> bool:
+        # A start time is counted from boot, which moves a little when the clock is set.
+        return when is None or abs(self.started - when) < 2
+
+    def is_alive(self) -> bool:
+        status = self._ask(self._process.status)
+        return status not in (None, psutil.STATUS_ZOMBIE) and self._process.is_running()
+
+
+def find_process(pid: int | None, started: float | None = None) -> Process | None:
+    """The live process with this pid and, if one is given, this start time."""
+    with suppress(psutil.Error, OSError, ValueError, OverflowError):
+        process = Process(pid) if pid else None
+        if process and process.started_at(started) and process.is_alive():
+            return process
+    return None
+
+
+class ProcessTable:
+    def __init__(self) -> None:
+        self._known: dict[int, Process] = {}
+        self._locks: dict[int, int] | None = None
+        self.agents: list[Process] = []
+
+    def refresh(self) -> bool:
+        """Follow processes that began or ended, and say whether an agent is among them."""
+        now, known = time.time(), {}
+        for pid in psutil.pids():
+            process = self._known.get(pid)
+            if process is None or (not process.harness and now - process.started < _MAY_STILL_EXEC):
+                try:
+                    process = Process(pid)
+                except (psutil.Error, OSError):
+                    continue
+            known[pid] = process
+        before, self._known = self.agents, known
+        self.agents = [process for process in known.values() if process.harness]
+        return self.agents != before
+
+    def has(self, process: Process) -> bool:
+        return self._known.get(process.pid) is process
+
+    def forget_what_is_open(self) -> None:
+        self._locks = None
+        for process in self.agents:
+            process.forget_open_files()
+
+    def get(self, pid: int) -> Process | None:
+        process = self._known.get(pid)
+        if process is None or not process.is_alive():
+            self._known.pop(pid, None)
+            if process := find_process(pid):
+                self._known[pid] = process
+        return process
+
+    def lock_holder(self, path: str) -> Process | None:
+        if not psutil.LINUX:
+            return next((one for one in self.agents if path in one.open_files), None)
+        if self._locks is None:
+            with open("/proc/locks") as table:
+                rows = [row.split() for row in table if "->" not in row]
+            self._locks = {_lock_key(row[5]): int(row[4]) for row in rows if row[1] == "FLOCK"}
+        with suppress(OSError, KeyError):
+            return self.get(self._locks[os.stat(path).st_ino])
+        return None
+
+
+def _lock_key(device_and_inode: str) -> int:
+    # The device is left out: on overlay and btrfs mounts it differs from what stat reports.
+    inode = device_and_inode.rpartition(":")[2]
+    return int(inode) if inode.isdigit() else 0
+
+
+class HomeProcesses:
+    """The process table as one harness's `liveness` facet sees it for one home."""
+
+    def __init__(self, table: ProcessTable, agents: Sequence[Process]) -> None:
+        self.agents = agents
+        self.get = table.get
+        self.lock_holder = table.lock_holder
+
+    def in_namespace(self, namespace: str) -> bool:
+        return psutil.LINUX and os.readlink("/proc/self/ns/pid") == namespace

@@ -1,0 +1,66 @@
+"""A source is one file, or one stream in the store, with what has been read from it."""
+
+from zlib import crc32
+
+from msgspec import Struct
+
+from fleetui.harnesses.layout import TRANSCRIPT, Place
+from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.session import SessionRef
+from fleetui.observe.homes import Home
+
+
+class Source(Struct, gc=False, array_like=True):
+    path: str
+    """The file; or for a stream, a name made from the store's identity and the key."""
+    harness: str
+    home: Home | None
+    """None for a stream in the store."""
+    place: Place
+    facts: Facts
+    version: str | tuple[int, int, int]
+    """The store's version of a stream; a file's inode, size and mtime in nanoseconds."""
+    modified: float | None
+    offset: int = 0
+    """How much of a file has been read."""
+    anchor: int = 0
+    """A checksum by which to tell that what has been read is still there."""
+
+    @property
+    def owner(self) -> SessionRef:
+        """The session, or the subagent with an id of its own, that it belongs to."""
+        return SessionRef(self.harness, self.place.id)
+
+    @property
+    def is_transcript(self) -> bool:
+        return self.place.kind == TRANSCRIPT
+
+
+class Read(Struct, array_like=True):
+    """The result of reading a source: from its start, or onward from an earlier read."""
+
+    source: Source
+    continued: bool
+    ids: bytes
+    """The new identities, packed."""
+    turn_ends: list[tuple[int, float]]
+
+    @classmethod
+    def of(cls, source: Source, added: Ledger, continued: bool) -> "Read":
+        """Finish a reading, which brings the source's digest up to date."""
+        ids = pack_ids(added.ids)
+        source.facts.digest = crc32(ids, source.facts.digest)
+        return cls(source, continued, ids, added.turn_ends)
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(unpack_ids(self.ids), self.turn_ends)
+
+
+# Each identity is followed by a character that JSON text cannot hold unescaped.
+def pack_ids(ids: list[str]) -> bytes:
+    return ("\x1e".join(ids) + "\x1e").encode() if ids else b""
+
+
+def unpack_ids(packed: bytes) -> list[str]:
+    return packed.decode().split("\x1e")[:-1]

@@ -1,0 +1,52 @@
+"""A table of small documents by key, whose changes other processes can follow."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fleetui.state.database import Database
+
+T = TypeVar("T")
+
+
+class Records(Generic[T]):
+    """Documents are JSON. A change that older releases would misread needs a `migrations` step."""
+
+    def __init__(
+        self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()
+    ) -> None:
+        create = f"""CREATE TABLE {name} (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB)"""
+        database.require(name, (create, *migrations))
+        self.database = database
+        self._name = name
+        self._decode = msgspec.json.Decoder(record_type).decode
+
+    def get(self, key: str) -> T | None:
+        rows = self.database.query(f"SELECT document FROM {self._name} WHERE key = ?", key)
+        return self._decode(rows[0][0]) if rows and rows[0][0] else None
+
+    def all(self) -> dict[str, T]:
+        """Every record, the least recently changed first."""
+        return {key: record for key, record in self.changes(0)[0].items() if record is not None}
+
+    def changes(self, after: int) -> tuple[dict[str, T | None], int]:
+        """What was put or deleted (None) after a revision, and the revision now."""
+        rows = self.database.query(
+            f"SELECT revision, key, document FROM {self._name} WHERE revision > ? ORDER BY 1", after
+        )
+        changed = {key: self._decode(document) if document else None for _, key, document in rows}
+        return changed, rows[-1][0] if rows else after
+
+    def put(self, key: str, record: T | None) -> None:
+        """Store a record, or with None delete it."""
+        document = None if record is None else msgspec.json.encode(record)
+        self.database.execute(f"REPLACE INTO {self._name} VALUES (NULL, ?, ?)", key, document)
+
+    def update(self, key: str, change: Callable[[T | None], T | None]) -> T | None:
+        """Read, change and write a record, with no other writer in between."""
+        with self.database.transaction():
+            record = change(self.get(key))
+            self.put(key, record)
+            return record
