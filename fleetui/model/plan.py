@@ -1,0 +1,104 @@
+"""A launch: what was asked for, and what would be done about it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.session import SessionRef
+
+Action = Literal["new", "resume", "continue", "fork", "restart", "switch"]
+Option = Literal["cwd", "trust", "side", "take_over", "no_lease"]
+
+
+class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    action: Action
+    session: str | None = None
+    """An id, a unique prefix of one, or a ticket."""
+    harness: str | None = None
+    """For `new`, the harness to start. Otherwise the one that the session belongs to."""
+    to: str | None = None
+    """For `switch`, the harness that takes over."""
+    cwd: str | None = None
+    """For `new` and `continue`, the folder. Otherwise where to run in place of the session's."""
+    prompt: str | None = None
+    extra: tuple[str, ...] = ()
+    """Further arguments for the harness."""
+    ticket: str | None = None
+    id: str | None = None
+    """The id that a new session is to have."""
+    side: Literal["local", "store"] | None = None
+    """Which copy to go on from, where the verdict cannot say."""
+    worktree: bool = False
+    """Make a git worktree for the ticket."""
+    isolate: bool = False
+    """Give the run a harness home of its own."""
+    trust: bool = False
+    """Record that the folder is trusted, if the harness would ask."""
+    back: bool = False
+    """For `switch`, resume the session that the work had in that harness before."""
+    no_service: bool = False
+    """Use the harness's own CLI, though a service is configured for the folder."""
+    take_over: bool = False
+    """Take the session's lease from a host that has gone silent."""
+    no_lease: bool = False
+    """Start although the fleet cannot be asked whether another host is writing the session."""
+
+
+class Check(Struct, frozen=True):
+    name: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+    warning: bool = False
+    """It passed, but with something that a person should know first."""
+    option: Option | None = None
+    """The field of the request with which a person can settle it."""
+
+
+class Plan(Struct, kw_only=True):
+    """What `--json` prints for a launch. `argv` holds the prompt, so it stays out of events."""
+
+    ok: bool
+    action: Action
+    harness: str | None = None
+    id: str | None = None
+    """None while a new session's id is the harness's to choose."""
+    cwd: str | None = None
+    argv: list[str] = []
+    checks: list[Check] = []
+    steps: list[str] = []
+    """What is done before the harness starts, in order."""
+    host: str | None = None
+    home: str | None = None
+    ticket: str | None = None
+    source: SessionRef | None = None
+    """The session that is forked, or switched from."""
+    run: str | None = None
+    pid: int | None = None
+    error: str | None = None
+    """Why a launch that passed its checks failed."""
+
+    @property
+    def ref(self) -> SessionRef | None:
+        return SessionRef(self.harness, self.id) if self.harness and self.id else None
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.ok]
+
+
+class LaunchRefused(Refused):
+    """A check failed, and no harness was started."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(" ".join(f"{check.detail} {check.fix}" for check in plan.failures))
+        self.plan = plan
+
+
+class LaunchFailed(FleetuiError):
+    """The checks passed, but the harness did not open the session."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.error)
+        self.plan = plan
