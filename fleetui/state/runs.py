@@ -1,10 +1,20 @@
 """The runs that fleetui has started, live or ended."""
 
+import os
+import time
+from typing import Literal
+
 from msgspec import Struct
 
 from fleetui.model.session import SessionRef
+from fleetui.state.context import Context
 from fleetui.state.database import Database
+from fleetui.state.locks import Key, is_locked, sweep_locks
 from fleetui.state.records import Records
+
+Ending = Literal["exited", "crashed", "stopped", "interrupted"]
+KEPT_FOR = 30 * 86_400
+KEPT_AT_MOST = 1_000
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -14,6 +24,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """None until the harness has chosen an id. It follows a process that changes session."""
     cwd: str
     home: str
+    arguments: tuple[str, ...] = ()
+    """The extra arguments that it was given, never a prompt."""
+    ticket: str | None = None
+    switched_from: SessionRef | None = None
     started_at: float
     pid: int | None = None
     pid_started: float | None = None
@@ -24,10 +38,18 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """What the agent's terminal says it is waiting for."""
     ended_at: float | None = None
     exit_code: int | None = None
+    """Negative for death by a signal. None if the keeper did not live to see it."""
+    ending: Ending | None = None
+    """`stopped` is by a person's wish; `interrupted` is by a shutdown or the keeper's death."""
 
     @property
     def ref(self) -> SessionRef | None:
         return SessionRef(self.harness, self.session) if self.session else None
+
+    @property
+    def lock_key(self) -> Key:
+        """Its keeper holds this lock for as long as it lives."""
+        return "run", self.id
 
 
 class Runs(Records[Run]):
@@ -35,3 +57,68 @@ class Runs(Records[Run]):
 
     def __init__(self, database: Database) -> None:
         super().__init__(database, "runs", Run)
+
+
+def new_run_id() -> str:
+    return os.urandom(6).hex()
+
+
+def run_folder(context: Context, run_id: str) -> str:
+    """Holds its keeper's socket while it runs, and its last screen afterwards."""
+    return context.path("runs", run_id)
+
+
+def is_live(context: Context, run: Run) -> bool:
+    return run.ended_at is None and is_locked(context, run.lock_key)
+
+
+def live_run(context: Context, ref: SessionRef) -> Run | None:
+    runs = Runs(context.database).all().values()
+    return next((run for run in runs if run.ref == ref and is_live(context, run)), None)
+
+
+def end_run(context: Context, run_id: str, ending: Ending, exit_code: int | None = None) -> None:
+    """Record a run's end and its `run.exited` event, unless that has been done."""
+    runs, events = Runs(context.database), context.events
+    with context.database.transaction():
+        run = runs.get(run_id)
+        if run is None or run.ended_at is not None:
+            return
+        run.ended_at, run.ending, run.exit_code = time.time(), ending, exit_code
+        run.attention = None
+        runs.put(run_id, run)
+        events.record("run.exited", run.ref, f"{ending}: {describe_exit(exit_code)}")
+
+
+def describe_exit(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "its keeper was killed, or the machine went down"
+    return f"killed by signal {-exit_code}" if exit_code < 0 else f"exit code {exit_code}"
+
+
+def settle_runs(context: Context) -> list[Run]:
+    """End the runs whose keeper is gone. Returns every run, the first started first."""
+    runs = Runs(context.database)
+    for run in runs.all().values():
+        if run.ended_at is None and not is_live(context, run):
+            end_run(context, run.id, "interrupted")
+    return sorted(runs.all().values(), key=lambda run: run.started_at)
+
+
+def interrupted_runs(context: Context) -> list[Run]:
+    """The runs that a crash or a reboot ended, and whose session no later run has opened."""
+    runs = settle_runs(context)
+    latest = {run.ref: run for run in runs if run.opened or run.ending in (None, "interrupted")}
+    return [run for ref, run in latest.items() if ref and run.ending == "interrupted"]
+
+
+def prune_runs(context: Context) -> None:
+    """Forget old ended runs, with their last screens."""
+    from shutil import rmtree
+
+    ended = sorted((run.ended_at, run.id) for run in settle_runs(context) if run.ended_at)
+    for age_rank, (ended_at, run_id) in enumerate(reversed(ended)):
+        if age_rank >= KEPT_AT_MOST or ended_at < time.time() - KEPT_FOR:
+            rmtree(run_folder(context, run_id), ignore_errors=True)
+            Runs(context.database).put(run_id, None)
+    sweep_locks(context)

@@ -1,0 +1,91 @@
+"""Locks that the kernel frees when their last holder dies, so none is ever stale."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
+
+from fleetui.model.session import SessionRef
+from fleetui.state.context import Context
+from fleetui.state.database import private_folder
+
+Key = tuple[str, str]
+
+
+class Lock:
+    """A child process shares it only if it is given the `descriptor`."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self.descriptor = descriptor
+
+    def release(self) -> None:
+        """Give up this process's share."""
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
+
+def lock_session(context: Context, ref: SessionRef) -> Lock | None:
+    """The right to write a session on this host, or None if another process has it."""
+    return take_lock(context, ref)
+
+
+def take_lock(context: Context, key: Key) -> Lock | None:
+    with _turn(context):
+        return _try(_path(context, key))
+
+
+def is_locked(context: Context, key: Key) -> bool:
+    path = _path(context, key)
+    if not os.path.exists(path):
+        return False
+    with _turn(context):
+        return not _remove_if_free(path)
+
+
+def sweep_locks(context: Context) -> None:
+    """Remove the files of locks that nobody holds."""
+    with _turn(context):
+        for entry in list(os.scandir(context.path("locks"))):
+            _remove_if_free(entry.path)
+
+
+def _path(context: Context, key: Key) -> str:
+    return context.path("locks", quote(".".join(key), safe=""))
+
+
+def _try(path: str) -> Lock | None:
+    lock = Lock(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    try:
+        fcntl.flock(lock.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.release()
+        return None
+    return lock
+
+
+def _remove_if_free(path: str) -> bool:
+    if lock := _try(path):
+        with lock:
+            os.unlink(path)
+    return lock is not None
+
+
+@contextmanager
+def _turn(context: Context) -> Iterator[None]:
+    """Testing a lock takes it for a moment. Taking turns keeps that from failing a real start."""
+    with Lock(os.open(private_folder(context.path("locks")), os.O_RDONLY)) as folder:
+        fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing is not enough if another thread has forked meanwhile.
+            fcntl.flock(folder.descriptor, fcntl.LOCK_UN)
