@@ -1,0 +1,127 @@
+"""Grok: its home, its headless turn, and the Chat Completions API."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import tomlkit
+
+from tests.support.lab import script
+from tests.support.lab.programs import edit_toml
+from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, texts
+
+INSTALL = "scripts/test, with npm on PATH (or set GROK_BIN)"
+ROUTE = "/v1/chat/completions"
+APPROVE_KEYS = "\r"
+COST_USD = 0.005
+"""What the server reports for every reply."""
+_MODEL = "lab-model"
+
+
+def program():
+    path = Path(os.environ.get("GROK_BIN") or Path(__file__).parents[3] / ".tools/bin/grok")
+    return path.absolute() if path.exists() else None
+
+
+def environment(url):
+    return {
+        "XAI_API_KEY": "xai-made-up-for-the-lab",
+        "GROK_MODELS_BASE_URL": f"{url}/v1",
+        "GROK_CLI_CHAT_PROXY_BASE_URL": f"{url}/v1",
+        "GROK_DISABLE_AUTOUPDATER": "1",
+        "GROK_TELEMETRY_ENABLED": "0",
+    }
+
+
+def prepare(user_home, url):
+    model = {
+        "model": _MODEL,
+        "base_url": f"{url}/v1",
+        "env_key": "XAI_API_KEY",
+        "context_window": 128_000,
+    }
+    settings = {
+        "cli": {"auto_update": False},
+        "features": {"telemetry": False, "remote_fetch": False},
+        "models": {"default": _MODEL, "session_summary": _MODEL},
+        "model": {_MODEL: model},
+        "permission": {"allow": [f"Bash(touch {script.TOOL_FILE})"]},
+    }
+    (user_home / ".grok").mkdir(exist_ok=True)
+    (user_home / ".grok/config.toml").write_text(tomlkit.dumps(settings))
+
+
+def trust(user_home, folder):
+    with edit_toml(user_home / ".grok/trusted_folders.toml") as trusted:
+        trusted.setdefault("folders", {})[str(folder)] = {"trusted": True}
+
+
+def headless(prompt, resume, fork):
+    chosen = [f"--resume={resume}"] if resume else []
+    return [f"--single={prompt}", "--output-format=json", *chosen, *["--fork-session"] * fork]
+
+
+def session_id(output):
+    return json.loads(output)["sessionId"]
+
+
+def parse(body):
+    prompts, results, context = [], [], []
+    for message in body["messages"]:
+        text = "".join(texts(message.get("content")))
+        context.append(text)
+        if message["role"] == "tool":
+            results.append(text)
+        elif message["role"] == "user":
+            if typed := re.findall(r"(?s)<user_query>\s*(.*?)\s*</user_query>", text):
+                prompts, results = [*prompts, *typed], []
+    tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
+    aside = None
+    if tools == ["session_title"]:
+        aside = "title"
+    elif not tools or "Write an ultra-short dashboard line" in context[-1]:
+        aside = "other"
+    cwd = last_match("Workspace Path: (.+)", context)
+    return Request("grok", prompts, cwd, results, aside, body)
+
+
+def errand(request):
+    if request.aside == "title":
+        return Call("session_title", {"session_title": script.TITLE})
+    return script.TITLE if len(request.body["messages"]) > 2 else "NONE"
+
+
+def shell(command, escalated):
+    return Call("run_terminal_command", {"command": command, "description": "Leave a marker"})
+
+
+def delegate(results):
+    task = {"prompt": script.SUBAGENT_PROMPT, "description": "Look around", "background": False}
+    return None if results else Call("spawn_subagent", task)
+
+
+def rate_limit():
+    return {}, {"error": {"type": "rate_limit", "message": "The lab's limit is reached"}}
+
+
+def stream(request, reply):
+    if isinstance(reply, Call):
+        function = {"name": reply.name, "arguments": json.dumps(reply.arguments)}
+        call = {"index": 0, "id": reply.id, "type": "function", "function": function}
+        delta, finish = {"tool_calls": [call]}, "tool_calls"
+    else:
+        delta, finish = {"content": reply}, "stop"
+    usage = {
+        "prompt_tokens": USAGE.input + USAGE.cache_read,
+        "prompt_tokens_details": {"cached_tokens": USAGE.cache_read},
+        "completion_tokens": USAGE.output,
+        "total_tokens": USAGE.total,
+        "cost_in_usd_ticks": round(COST_USD * 1e10),
+    }
+    chunk = {"id": new_id("chat"), "object": "chat.completion.chunk", "created": 0, "model": _MODEL}
+    return [
+        {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]},
+        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage},
+        "[DONE]",
+    ]

@@ -1,0 +1,87 @@
+"""What the stand-in model does, whichever harness asks. Words in the latest prompt decide.
+
+| Word | The model |
+|---|---|
+| (none) | replies `echo: <prompt>` |
+| TOOL | runs `touch lab-tool-ran`, which needs no approval, then replies |
+| APPROVE | runs `touch lab-approved`, which needs a person's approval, then replies |
+| SUBAGENT | hands `SUBAGENT_PROMPT` to one subagent, waits for it, then replies |
+| SLOW n | replies after n seconds |
+| HANG | replies only after `Model.release()` |
+| RATELIMIT | answers HTTP 429 |
+"""
+
+import re
+import uuid
+from dataclasses import dataclass, field
+
+from fleetui.model.session import Tokens
+
+TOOL_FILE = "lab-tool-ran"
+APPROVED_FILE = "lab-approved"
+SUBAGENT_PROMPT = "List the modules"
+SUMMARY = "Summary of the earlier turns."
+TITLE = "Lab session"
+USAGE = Tokens(input=100, output=20, cache_read=400)
+"""What every reply costs."""
+LIMIT_SECONDS = 3_600
+
+
+@dataclass
+class Request:
+    """One call to the model, in terms that all harnesses share."""
+
+    harness: str
+    prompts: list[str]
+    """What the user typed, oldest first, without the context that the harness adds."""
+    cwd: str | None
+    """The folder that the model was told it works in."""
+    tool_results: list[str]
+    """The results that have come back since the latest prompt."""
+    aside: str | None
+    """Set for a harness's own errand, which is no turn: `title`, `summary` or `other`."""
+    body: dict = field(repr=False)
+
+    @property
+    def prompt(self):
+        return self.prompts[-1] if self.prompts else ""
+
+    def says(self, word):
+        return not self.aside and re.search(rf"\b{word}\b", self.prompt)
+
+
+@dataclass
+class Call:
+    """A reply that uses a tool. Any other reply is a string."""
+
+    name: str
+    arguments: dict
+    namespace: str | None = None
+    id: str = field(default_factory=lambda: new_id("call"))
+
+
+def new_id(kind):
+    return f"{kind}_{uuid.uuid4().hex[:24]}"
+
+
+def reply_to(request, cli):
+    if request.aside:
+        return cli.errand(request)
+    if request.says("SUBAGENT") and (step := cli.delegate(request.tool_results)):
+        return step
+    if request.says("APPROVE") and not request.tool_results:
+        return cli.shell(f"touch {APPROVED_FILE}", escalated=True)
+    if request.says("TOOL") and not request.tool_results:
+        return cli.shell(f"touch {TOOL_FILE}", escalated=False)
+    return f"echo: {request.prompt[:200]}"
+
+
+def texts(content):
+    """The text parts of a message, which every API gives as a string or as a list."""
+    if isinstance(content, str):
+        return [content]
+    return [part["text"] for part in content or () if "text" in part]
+
+
+def last_match(pattern, passages):
+    return (re.findall(pattern, "\n".join(passages)) or [None])[-1]

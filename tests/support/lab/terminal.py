@@ -1,0 +1,79 @@
+"""A CLI in a terminal of its own, as a person would start it, without fleetui."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import re
+import struct
+import subprocess
+import termios
+import threading
+
+import pyte
+
+from tests.support.waiting import until
+
+_ROWS, _COLUMNS = 40, 120
+_MISREAD = re.compile(rb"\x1b\[[<>=?][\d;]*[um]|\x1b[_P].*?\x1b\\")
+
+
+class Terminal:
+    def __init__(self, argv, cwd, env):
+        self._keyboard, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", _ROWS, _COLUMNS, 0, 0))
+        self.process = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+            preexec_fn=lambda: os.login_tty(0),
+        )
+        os.close(theirs)
+        self.pid = self.process.pid
+        self._screen = pyte.Screen(_COLUMNS, _ROWS)
+        self._screen.write_process_input = self.press
+        self._drawing = threading.Lock()
+        self._reader = threading.Thread(target=self._draw, daemon=True)
+        self._reader.start()
+
+    @property
+    def text(self):
+        with self._drawing:
+            return "\n".join(line.rstrip() for line in self._screen.display)
+
+    def wait_for(self, text):
+        try:
+            until(lambda: text in self.text, what=repr(text))
+        except AssertionError as error:
+            error.add_note(self.text)
+            raise
+
+    def wait_for_exit(self):
+        """The exit code, once all that the process printed is on the screen."""
+        until(lambda: self.process.poll() is not None, what="an exit")
+        self._reader.join(5)
+        return self.process.returncode
+
+    def press(self, keys):
+        os.write(self._keyboard, keys.encode())
+
+    def submit(self, line):
+        """Type a line. An Enter in the same burst would be taken as part of a paste."""
+        self.press(f"\x1b[200~{line}\x1b[201~")
+        self.wait_for(line)
+        self.press("\r")
+
+    def close(self):
+        self.process.kill()
+        self.wait_for_exit()
+        os.close(self._keyboard)
+
+    def _draw(self):
+        stream = pyte.ByteStream(self._screen)
+        with contextlib.suppress(OSError):  # Linux ends a PTY with EIO.
+            while output := os.read(self._keyboard, 65_536):
+                with self._drawing:
+                    stream.feed(_MISREAD.sub(b"", output))
