@@ -1,0 +1,1 @@
+"""What hosts share through the `fleet` server: heartbeats, rows, events, leases and alerts."""

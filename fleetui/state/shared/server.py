@@ -1,0 +1,85 @@
+"""What a server must do to hold a fleet's state: keep values by key, in order of change."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from fleetui.model.errors import FleetuiError, UsageError
+from fleetui.model.text import one_line, redact
+
+Topic = Literal["hosts", "sessions", "trails", "events", "leases", "alerts"]
+GONE = b""
+"""A value that tells those who follow a topic that the key is no more."""
+NEW = 0
+"""The revision of a key that does not exist."""
+
+
+class Put(NamedTuple):
+    topic: Topic
+    key: str
+    """Printable ASCII."""
+    value: bytes | None
+    """None erases the key, and leaves no trace among the changes."""
+
+
+class Record(NamedTuple):
+    topic: Topic
+    key: str
+    value: bytes
+    revision: int
+    at: float
+    """When it was written, on the server's clock."""
+
+
+class Page(NamedTuple):
+    now: float
+    """The server's clock, the only one that hosts trust."""
+    revision: int
+    """That of the latest write. Revisions keep rising even if the server loses its data."""
+    records: list[Record]
+
+
+class FleetDown(FleetuiError):
+    """The server did not answer or did not accept."""
+
+    def __init__(self, label: str, cause: object) -> None:
+        self.cause = one_line(redact(str(cause) or type(cause).__name__))
+        super().__init__(f"the fleet's {label} does not answer: {self.cause}")
+
+
+class Server(Protocol):
+    """Each call is one atomic query, which times out and raises only `FleetDown`.
+
+    Opening one does no I/O, it reconnects by itself, even after `close`, and threads may share it.
+    Reading creates nothing.
+    """
+
+    label: str
+
+    def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
+        """What was written after a revision, oldest first; or just the `last` of each topic."""
+
+    def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
+        """The records whose keys start with any of these."""
+
+    def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
+        """Write all, or return None if the first key is not at the revision expected."""
+
+    def close(self) -> None: ...
+
+
+def open_server(url: str) -> Server:
+    scheme = url.partition("://")[0].lower()
+    try:
+        if scheme in ("postgres", "postgresql"):
+            extra = "postgres"
+            from fleetui.state.shared.postgres import PostgresServer
+
+            return PostgresServer(url)
+        if scheme in ("redis", "rediss"):
+            extra = "redis"
+            from fleetui.state.shared.redis import RedisServer
+
+            return RedisServer(url)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"`fleet` needs a driver: pip install 'fleetui[{extra}]'") from error
+    raise UsageError(f"`fleet` must be a postgresql:// or redis:// URL, not {redact(url)!r}")
