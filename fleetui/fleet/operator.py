@@ -1,0 +1,67 @@
+"""What can be done to a session, whichever host it is on.
+
+Every method blocks, and fails with a `FleetuiError` whose message is meant for a person.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from msgspec import Struct
+
+from fleetui.model.plan import Plan, Request
+from fleetui.model.session import Session
+from fleetui.state.context import Context
+
+if TYPE_CHECKING:
+    from fleetui.fleet.engine import Engine
+    from fleetui.terminal.screen import Screen
+
+Chore = Literal["repair", "sync", "restore"]
+Side = Literal["local", "store"]
+
+
+class Report(Struct, frozen=True):
+    """What a chore would do, or did, in sentences."""
+
+    ok: bool
+    text: str
+
+
+class Following(Protocol):
+    def close(self) -> None: ...
+
+
+class Operator(Protocol):
+    def plan(self, request: Request) -> Plan:
+        """A failed check is in the plan, and is not raised."""
+
+    def start(self, request: Request) -> Plan: ...
+
+    def continue_at_reset(self, sessions: list[Session]) -> None: ...
+
+    def follow(self, session: Session, on_screen: Callable[[Screen | None], None]) -> Following:
+        """Returns at once. Another thread passes on the screen, and then each change to it."""
+
+    def attach(self, session: Session) -> str:
+        """Takes over this process's terminal. Returns why that ended."""
+
+    def send(self, session: Session, text: str) -> None: ...
+
+    def stop(self, session: Session) -> None: ...
+
+    def mend(self, chore: Chore, session: Session, side: Side | None, *, dry_run: bool) -> Report: ...
+
+
+class Operators:
+    """One for each host, made when it is first needed."""
+
+    def __init__(self, context: Context, engine: Engine) -> None:
+        self.context = context
+        self.engine = engine
+
+    def on(self, host: str) -> Operator:
+        from fleetui.fleet.local_operator import LocalOperator
+
+        return LocalOperator(self.context, self.engine)
