@@ -19,8 +19,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     from fleetui.state.context import Context
 
     try:
-        arguments = parse(sys.argv[1:] if argv is None else list(argv))
-        code: int = arguments.run(Context.load(arguments.settings), arguments)
+        words = sys.argv[1:] if argv is None else list(argv)
+        arguments = parse(words)
+        context = Context.load(arguments.settings)
+        if context.settings.fleet or hasattr(arguments, "on"):
+            from fleetui.cli.remote import dispatch
+
+            code: int = dispatch(context, arguments, words)
+        else:
+            code = arguments.run(context, arguments)
         sys.stdout.flush()
     except FleetuiError as error:
         return _fail(error, error.exit_code)

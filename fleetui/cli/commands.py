@@ -21,6 +21,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "fork": ("launch:fork", "start a new session with another's history"),
         "restart": ("launch:restart", "stop a session's run, and resume it"),
         "switch": ("launch:switch", "hand a session's work to another harness"),
+        "move": ("move:move", "move a session to another host"),
         "recover": ("recover:recover", "restart the runs that a crash or a reboot ended"),
     },
     "terminal": {
@@ -41,4 +42,5 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "completion": ("completion:completion", "print a shell's completion script"),
     },
 }
+HIDDEN = {"relay": ("remote:relay", "the far end of an action over ssh")}
 DASHBOARD = "dashboard:dashboard"

@@ -28,14 +28,14 @@ def _run(context: Context, arguments: Namespace) -> int:
         tell(event)
     if not arguments.follow:
         return 0
-    printed = {event.host: event.seq for event in past}
+    printed = set(past)
     batches: SimpleQueue[list[Event] | None] = SimpleQueue()
     engine = watch(context, lambda update: batches.put(update.events), on_duty=False)
     engine.finished.add_done_callback(lambda _: batches.put(None))
     try:
         while (batch := batches.get()) is not None:
             for event in batch:
-                if event.seq > printed.get(event.host, 0):
+                if event not in printed:
                     tell(event)
     finally:
         engine.stop()

@@ -35,7 +35,7 @@ def _run_ls(context: Context, arguments: Namespace) -> int:
     if arguments.json:
         print_json(sessions)
     elif sessions:
-        print_sessions(sessions, short_ids(seen.sessions))
+        print_sessions(context, sessions, short_ids(seen.sessions))
     elif seen.sessions:
         warn("No session matches.")
     else:
@@ -60,7 +60,7 @@ def _run_check(context: Context, arguments: Namespace) -> int:
         print_json({"ok": ok, "alarms": alarms, "sessions": len(seen.sessions), "health": health})
         return 0 if ok else 1
     if alarms:
-        print_sessions(alarms, short_ids(seen.sessions))
+        print_sessions(context, alarms, short_ids(seen.sessions))
     for alarm in health.alarms:
         say(f"alarm: {alarm}")
     for notice in health.notices:
@@ -84,7 +84,7 @@ def short_ids(sessions: Sequence[Session]) -> dict[str, str]:
     return short
 
 
-def print_sessions(sessions: Sequence[Session], ids: dict[str, str]) -> None:
+def print_sessions(context: Context, sessions: Sequence[Session], ids: dict[str, str]) -> None:
     now = time.time()
     columns: dict[str, Callable[[Session], str]] = {
         "": labels.mark,
@@ -98,7 +98,7 @@ def print_sessions(sessions: Sequence[Session], ids: dict[str, str]) -> None:
         "AGE": lambda session: labels.age_label(session, now),
         "TITLE": lambda session: (session.title or "")[:100],
     }
-    if len({session.host for session in sessions}) == 1:
+    if not context.settings.fleet:
         del columns["HOST"]
     rows = [[cell(session) for cell in columns.values()] for session in sessions]
     print_table(list(columns), rows, shrink=("WORKTREE", "TITLE"))

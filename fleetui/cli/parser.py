@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import Any
 
 from fleetui import __version__
-from fleetui.cli.commands import COMMANDS, DASHBOARD
+from fleetui.cli.commands import COMMANDS, DASHBOARD, HIDDEN
 from fleetui.harnesses import HARNESSES
 
 _DEFINITIONS = {name: command for group in COMMANDS.values() for name, command in group.items()}
-_SETTINGS = (
+SETTING_FLAGS = (
     ("--store", "URL", "the session store to compare with"),
     ("--expect", "GLOB", "folders whose sessions must be in the store"),
     ("--logs", "GLOB", "logs in which to follow mirror failures"),
@@ -39,8 +39,11 @@ class Parser(ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
+        if _may_run_elsewhere(self.prog):
+            summary = "run it on that host, over ssh"
+            self.add_argument("--on", metavar="HOST", default=argparse.SUPPRESS, help=summary)
         group = self.add_argument_group("settings (`fleetui config` shows them all)")
-        for flag, metavar, summary in _SETTINGS:
+        for flag, metavar, summary in SETTING_FLAGS:
             key = flag[2:].replace("-", "_")
             how: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
             if key in _REPEATABLE:
@@ -51,6 +54,11 @@ class Parser(ArgumentParser):
 
     def format_usage(self) -> str:
         return f"see `{self.prog} --help`\n"
+
+
+def _may_run_elsewhere(prog: str) -> bool:
+    remote = {"show", "log", "mirror", "ack", "doctor", *COMMANDS["launch"], *COMMANDS["terminal"]}
+    return not (remote - {"move"}).isdisjoint(prog.split()[1:2])
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -77,7 +85,7 @@ def build(commands: Sequence[str] = tuple(_DEFINITIONS)) -> Parser:
     parser.add_argument("--version", action="version", version=f"fleetui {__version__}")
     chooser = parser.add_subparsers(dest="command", help=argparse.SUPPRESS, prog="fleetui")
     for name in commands:
-        target, summary = _DEFINITIONS[name]
+        target, summary = (_DEFINITIONS | HIDDEN)[name]
         _define(target, chooser.add_parser(name, description=summary, help=summary))
     return parser
 
@@ -90,7 +98,7 @@ def _define(target: str, parser: ArgumentParser) -> None:
 def parse(argv: list[str]) -> Namespace:
     """For a launch, what follows `--` is the harness's, and is left unparsed in `extra`."""
     word = _command_word(argv)
-    if word is not None and word not in _DEFINITIONS:
+    if word is not None and word not in _DEFINITIONS | HIDDEN:
         from difflib import get_close_matches
 
         hint = "".join(f"; did you mean {one}?" for one in get_close_matches(word, _DEFINITIONS, 1))
@@ -107,7 +115,7 @@ def parse(argv: list[str]) -> Namespace:
 
 
 def _command_word(argv: list[str]) -> str | None:
-    takes_value = {flag for flag, metavar, _ in _SETTINGS if metavar}
+    takes_value = {flag for flag, metavar, _ in SETTING_FLAGS if metavar}
     for before, word in zip(["", *argv], argv, strict=False):
         if not word.startswith("-") and before not in takes_value:
             return word

@@ -55,6 +55,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """The entries from this position on were written by a plain CLI."""
     permissions: str | None = None
     """The approval mode or policy of the latest turn, in the harness's words."""
+    sandbox: str | None = None
+    provider: str | None = None
 
     usage: dict[str, Tokens] | None = None
     """By model. It leaves out history that was copied from another session."""

@@ -15,7 +15,7 @@ from fleetui.observe.source import Source
 
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
-    *("context_tokens", "context_window", "forked_from", "titles"),
+    *("context_tokens", "context_window", "forked_from", "sandbox", "provider"),
 )
 
 

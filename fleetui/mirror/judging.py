@@ -19,6 +19,7 @@ from fleetui.state.notes import Failure, Note, Notes
 
 EXPIRY_WARNING = 3 * 86_400
 _NO_NOTE = Note()
+_QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
 _ALARM_EVENTS = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
 
@@ -84,6 +85,8 @@ class Judging:
     def _fill(self, row: Session, verdict: Verdict, note: Note) -> None:
         row.authority, row.mirror, row.at_risk = verdict.authority, verdict.mirror, verdict.at_risk
         row.evidence, row.next_step = verdict.evidence, verdict.next_step
+        if note.repair_queued and verdict.mirror != "synced":
+            row.repair_queued, row.next_step = True, _QUEUED
         if verdict.mirror == "unreachable":
             row.evidence += (self._last_known(row, note),)
         elif (found := verdict.comparison) and verdict.mirror != "off":
@@ -108,7 +111,10 @@ class Judging:
         wanted = msgspec.structs.replace(note, removed=given.removed)
         if copies.stored:
             wanted.store = self._identity
-        if verdict.mirror != "pending" or (note.verdict and note.verdict[1] in _ALARM_EVENTS):
+        # Every host of a fleet sees the same hole in the store, and another may hold the copy.
+        ours = copies.local or note.failures or note.vanished or not self._context.settings.fleet
+        was_alarm = note.verdict is not None and note.verdict[1] in _ALARM_EVENTS
+        if ours and (verdict.mirror != "pending" or was_alarm):
             wanted.verdict = (verdict.authority, verdict.mirror)
         if given.failure is None or given.removed:
             wanted.failures = []

@@ -54,8 +54,12 @@ class Survey:
         self,
         only: Collection[SessionRef] | None = None,
         progress: Callable[[Progress], None] | None = None,
+        choose: Callable[["Survey"], Collection[SessionRef]] | None = None,
     ) -> "Survey":
-        """Bring every session up to date now. With `only`, ask the store about just those."""
+        """Bring every session up to date now. With `only`, ask the store about just those.
+
+        `choose` picks from the catalog the sessions that need rows; a few more may get one.
+        """
         if self.context.settings.logs:
             from fleetui.observe.logs import LogFiles
 
@@ -73,6 +77,11 @@ class Survey:
         self.take_writers()
         self.describer.review()
         self.touch(self.sessions)
+        # Which session is a folder's latest can only be told from all the rows.
+        if choose and not any(suspect.takes_latest for suspect in self.writers.suspects):
+            self.catalog.touched = {*choose(self), *self.writers.by_session}
+        elif choose:
+            choose(self)
         self.update()
         return self
 
@@ -130,6 +139,12 @@ class Survey:
         sources = (source for ref in refs for source in self.catalog.family(ref))
         self.inventory.notice([source.path for source in sources if source.home])
 
+    def _reread_rescued(self) -> None:
+        """A rescued hard link grows with its original, and no watch on its own folder says so."""
+        if any(home.kind == "rescued" for home in self.inventory.homes):
+            sources = (one for ref in self.catalog.touched for one in self.catalog.family(ref))
+            self.inventory.notice([s.path for s in sources if s.home and s.home.kind == "rescued"])
+
     def _on_vanished(self, source: Source, ledger: Ledger) -> None:
         remaining = self.copies(self.catalog.root(source.owner))
         note_vanished(self.memory.note_table, source, ledger.ids, remaining, self._last_ledger)
@@ -141,6 +156,7 @@ class Survey:
     def update(self) -> tuple[list[Session], list[SessionRef]]:
         """Redo the rows of the sessions that were touched. Returns those changed and those gone."""
         changed: dict[SessionRef, Session | None] = {}
+        self._reread_rescued()
         if self._redo(changed):
             before = self._doubts
             self._doubts = doubts(self.writers.suspects, self.sessions, self.writers.by_session)
@@ -187,6 +203,7 @@ class Survey:
         )
         if run:
             row.run, row.exit_code = run.id, run.exit_code
+            row.crashed = writer is None and run.ending in ("crashed", "interrupted")
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started

@@ -21,6 +21,8 @@ def authority_label(session: Session) -> str:
 
 
 def mirror_label(session: Session) -> str:
+    if session.repair_queued:
+        return "repair queued"
     if session.mirror in ("dropped", "behind", "pending") and session.missing_in_store:
         return f"{session.mirror} {session.missing_in_store}"
     if session.at_risk and session.mirror == "off":

@@ -72,6 +72,8 @@ class Session(Struct, kw_only=True, gc=False):
     run: str | None = None
     """The latest run that fleetui started for this session, live or ended."""
     exit_code: int | None = None
+    crashed: bool = False
+    """That run ended without being asked to, and nothing has taken its place."""
     exited_cleanly: bool = False
     """The transcript ends with the record that its harness writes on the way out."""
     resets_at: float | None = None
@@ -86,6 +88,7 @@ class Session(Struct, kw_only=True, gc=False):
     """Entries and failed batches that are known to be in no copy."""
     acknowledged: bool = False
     """A person has accepted this session's loss, so it is no longer an alarm."""
+    repair_queued: bool = False
     evidence: tuple[str, ...] = ()
     next_step: str | None = None
     last_verdict: tuple[Authority, Mirror] | None = None
@@ -93,6 +96,8 @@ class Session(Struct, kw_only=True, gc=False):
     last_verdict_at: float | None = None
     true_host: str | None = None
     """With copies on several hosts, the one that holds the true copy."""
+    other_hosts: tuple[str, ...] = ()
+    """The further hosts that have a copy."""
 
     entries: int | None = None
     store_entries: int | None = None

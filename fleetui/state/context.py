@@ -48,7 +48,7 @@ class Context:
     def database(self) -> Database:
         return Database(self.path("state.db"))
 
-    @cached_property
+    @property
     def events(self) -> EventLog:
         return EventLog(self.database, self.settings.host)
 

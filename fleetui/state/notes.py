@@ -35,6 +35,7 @@ class Note(Struct, omit_defaults=True):
     vanished: dict[str, list[str]] = {}
     """By stream, entries seen only in a local copy that is now gone."""
     cwd: str | None = None
+    repair_queued: bool = False
     acknowledged: int = 0
     """How many losses a person has accepted. A further one is an alarm again."""
 

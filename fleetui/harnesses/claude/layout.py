@@ -11,12 +11,8 @@ from fleetui.harnesses.layout import SUBAGENTS, TRANSCRIPT, UUID, Place
 
 HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
 HOME_FOLDER = ".claude"
-TEMPORARY_HOMES: tuple[str, ...] = (
-    "claude-resume-*",
-    "claude-resume-*/.claude",
-    "claude-resume-*/.claude/claude-resume-*",
-    ".claude/claude-resume-*",
-)
+TEMPORARY_HOMES: tuple[str, ...] = ("claude-resume-*", "claude-resume-*/.claude/claude-resume-*")
+"""The Python SDK's, and the TypeScript SDK's."""
 FOLDERS: tuple[str, ...] = ("projects",)
 REGISTRIES: tuple[str, ...] = ("sessions",)
 STORE_PROJECT: str | None = None

@@ -59,6 +59,8 @@ class _Payload(Struct, gc=False):
     cwd: str | None = None
     model: str | None = None
     approval_policy: Raw = Raw()
+    sandbox_policy: _Item | None = None
+    model_provider: str | None = None
     git: _Git | None = None
     parent_thread_id: str | None = None
     forked_from_id: str | None = None
@@ -123,6 +125,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
             facts.cwd = payload.cwd or facts.cwd
             facts.model = payload.model or facts.model
             facts.permissions = _TEXT.decode(payload.approval_policy)
+            facts.sandbox = payload.sandbox_policy.type if payload.sandbox_policy else None
         elif line.type == "session_meta" and facts.created_at is None:
             _read_meta(facts, carry, payload, line.timestamp)
     facts.entries += len(ids)
@@ -132,7 +135,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
 
 def _read_meta(facts: Facts, carry: _Carry, meta: _Payload, timestamp: str | None) -> None:
     facts.created_at = seconds(timestamp) or 0
-    facts.cwd = meta.cwd
+    facts.cwd, facts.provider = meta.cwd, meta.model_provider
     facts.branch = meta.git.branch if meta.git else None
     facts.parent = meta.parent_thread_id
     facts.forked_from = meta.forked_from_id
