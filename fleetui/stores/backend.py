@@ -63,6 +63,8 @@ class Backend(Protocol):
     """Where the data is, without credentials. Equal for two URLs that name the same store."""
     enumerable: bool
     """Whether `survey()` finds every session, or only those in the projects that it is told of."""
+    missing: frozenset[str]
+    """The SDK's optional methods that a user's adapter lacks. `methods.COSTS` says what follows."""
 
     def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """Every stream. `projects` matters only to a store that is not enumerable."""
@@ -73,8 +75,16 @@ class Backend(Protocol):
     def read(self, key: Key, after: str = ABSENT) -> Page:
         """The stream; or only what follows the version `after`, if all before is unchanged."""
 
-    def append(self, key: Key, entries: Sequence[bytes]) -> None:
-        """Add entries at the end. A `uuid` that the stream already holds is not added again."""
+    def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:
+        """Add entries at the end, and return the new version.
+
+        A `uuid` that the stream already holds is not added again. With `version`, raises
+        `Conflict` unless the stream is still at it. (S3 and a user's adapter can only check just
+        before they write.)
+        """
+
+    def why_not_replace(self, *, only_inserts: bool) -> str | None:
+        """What `replace` would refuse with. `only_inserts`: no `uuid` is removed or reordered."""
 
     def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
         """Rewrite the stream in one step. Raises `Conflict` unless it is still at `version`."""

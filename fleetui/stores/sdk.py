@@ -1,0 +1,86 @@
+"""Any store as the Claude Agent SDK's `session_store`. Nothing here imports the SDK."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+import anyio.to_thread
+
+from fleetui.stores.backend import Key, Stamp
+from fleetui.stores.store import Store
+
+T = TypeVar("T")
+SessionKey = Mapping[str, Any]
+
+
+def key_from_sdk(key: SessionKey) -> Key:
+    return Key(key["project_key"], key["session_id"], key.get("subpath") or "")
+
+
+def key_to_sdk(key: Key) -> dict[str, str]:
+    main = {"project_key": key.project, "session_id": key.session}
+    return main | {"subpath": key.subpath} if key.subpath else main
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+
+
+class Turns:
+    """A first-come, first-served lock for each stream, in whichever event loop asks."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[tuple[int, Key], anyio.Lock] = WeakValueDictionary()
+
+    def at(self, key: Key) -> anyio.Lock:
+        return self._locks.setdefault((threading.get_ident(), key), anyio.Lock(fast_acquire=True))
+
+
+class SessionStore:
+    """All six methods, except any that a user's adapter gives no way to provide."""
+
+    def __init__(self, backend: Store) -> None:
+        self.backend = backend
+        self._turns = Turns()
+        for name in backend.missing:
+            if name != "list_session_summaries" or "list_sessions" in backend.missing:
+                setattr(self, name, None)
+
+    async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
+        if entries:
+            stream = key_from_sdk(key)
+            async with self._turns.at(stream):
+                await in_thread(self.backend.append_entries, stream, entries)
+
+    async def load(self, key: SessionKey) -> list[Any] | None:
+        return await in_thread(self.backend.load, key_from_sdk(key)) or None
+
+    async def list_sessions(self, project_key: str) -> list[Any]:
+        stamps = await in_thread(self.backend.sessions, project_key)
+        return [_listed(key, stamp) for key, stamp in stamps.items()]
+
+    async def list_session_summaries(self, project_key: str) -> list[Any]:
+        summaries = await in_thread(self.backend.summaries, project_key)
+        return [_listed(key, stamp) | {"data": data} for key, stamp, data in summaries]
+
+    async def delete(self, key: SessionKey) -> None:
+        stream = key_from_sdk(key)
+        async with self._turns.at(stream):
+            await in_thread(self.backend.delete, stream)
+
+    async def list_subkeys(self, key: SessionKey) -> list[str]:
+        stamps = await in_thread(self.backend.stamps, [key_from_sdk(key)._replace(subpath="")])
+        return sorted(stream.subpath for stream in stamps if stream.subpath)
+
+    def close(self) -> None:
+        """Let go of idle connections. The next call makes new ones."""
+        self.backend.close()
+
+    def __repr__(self) -> str:
+        return f"<fleetui store {self.backend.identity}>"
+
+
+def _listed(key: Key, stamp: Stamp) -> dict[str, Any]:
+    return {"session_id": key.session, "mtime": round((stamp.modified or 0) * 1000)}

@@ -1,0 +1,219 @@
+"""What is the same for every store: no duplicates, and a summary that keeps step with the entries.
+
+A kind of store supplies a write that fails unless the stream is at a given version. A writer
+remembers the uuids and the summary at the version that it last saw, so an append is one round
+trip. When someone else has written, it reads what it missed and tries again.
+"""
+
+import time
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from threading import Lock
+
+from msgspec import Struct
+
+from fleetui.stores.backend import ABSENT, Backend, Conflict, Key, Stamp, Unsupported
+from fleetui.stores.entries import Entry, decode, encode, uuid_of
+from fleetui.stores.summary import Summary, fold
+
+TIMEOUT = 4.0
+"""Seconds of silence after which a server counts as hung."""
+READERS = 8
+"""How many requests one call may have in flight."""
+_UUIDS_REMEMBERED = 300_000
+_ATTEMPTS = 1_000
+_LOCKS = 64
+
+
+class _Seen(Struct):
+    """A stream as of one version."""
+
+    version: str = ABSENT
+    uuids: set[str] = set()
+    summary: Summary = {}
+
+    def unseen(self, entries: Sequence[Entry | None]) -> tuple[list[int], set[str]]:
+        """The positions of the entries that are no duplicates, and their uuids."""
+        positions, uuids = [], set()
+        for position, uuid in enumerate(map(uuid_of, entries)):
+            if uuid is None:
+                positions.append(position)
+            elif uuid not in uuids and uuid not in self.uuids:
+                positions.append(position)
+                uuids.add(uuid)
+        return positions, uuids
+
+    @property
+    def weight(self) -> int:
+        return len(self.uuids) + 10
+
+
+class _Recent:
+    """The streams last used, up to a total weight. One that is in use is taken out."""
+
+    def __init__(self) -> None:
+        self._streams: OrderedDict[Key, _Seen] = OrderedDict()
+        self._weight = 0
+        self._lock = Lock()
+
+    def take(self, key: Key) -> _Seen:
+        with self._lock:
+            if seen := self._streams.pop(key, None):
+                self._weight -= seen.weight
+        return seen or _Seen()
+
+    def keep(self, key: Key, seen: _Seen) -> None:
+        self.take(key)
+        with self._lock:
+            while self._weight > _UUIDS_REMEMBERED and self._streams:
+                self._weight -= self._streams.popitem(last=False)[1].weight
+            self._streams[key] = seen
+            self._weight += seen.weight
+
+
+class Store(Backend):
+    """A `Backend`, and the calls behind the SDK's methods."""
+
+    enumerable = True
+    missing: frozenset[str] = frozenset()
+
+    def __init__(self, label: str, identity: str) -> None:
+        self.label = label
+        self.identity = identity
+        self._recent = _Recent()
+        self._writing = [Lock() for _ in range(_LOCKS)]
+        self._summaries: dict[Key, tuple[str, Summary]] = {}
+
+    @abstractmethod
+    def sessions(self, project: str) -> dict[Key, Stamp]:
+        """The main transcripts of one project."""
+
+    @abstractmethod
+    def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
+        """Those of these sessions' summaries that were saved at exactly these versions."""
+
+    @abstractmethod
+    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        """Add lines and save the summary in one step, and return the new version.
+
+        Raises `Conflict` if the stream no longer ends as it did at `version`.
+        """
+
+    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
+        """As `_extend`, in place of all that is there, keeping the time of the last write."""
+        raise Unsupported(self.why_not_replace(only_inserts=False))
+
+    def why_not_replace(self, *, only_inserts: bool) -> str | None:
+        return None
+
+    def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:
+        return self._append(key, entries, [decode(line) for line in entries], version)
+
+    def append_entries(self, key: Key, entries: Sequence[Entry]) -> None:
+        self._append(key, [encode(entry) for entry in entries], entries, None)
+
+    def _append(
+        self, key: Key, lines: Sequence[bytes], entries: Sequence[Entry | None], at: str | None
+    ) -> str:
+        with self._writing[hash(key) % _LOCKS]:
+            seen = self._recent.take(key)
+            try:
+                # Nothing is left out on memory alone: the stream may have been deleted since.
+                unsure = at is not None or not seen.uuids.isdisjoint(map(uuid_of, entries))
+                for attempt in range(_ATTEMPTS):
+                    if unsure or attempt:
+                        self._catch_up(key, seen)
+                    if at not in (None, seen.version):
+                        break
+                    try:
+                        return self._add_unseen(key, seen, lines, entries)
+                    except Conflict:
+                        continue
+                raise changed(key)
+            finally:
+                self._recent.keep(key, seen)
+
+    def _add_unseen(
+        self, key: Key, seen: _Seen, lines: Sequence[bytes], entries: Sequence[Entry | None]
+    ) -> str:
+        positions, uuids = seen.unseen(entries)
+        if positions:
+            summary = _folded(key, seen.summary, (entries[at] for at in positions))
+            fresh = [lines[at] for at in positions]
+            seen.version = self._extend(key, fresh, seen.version, encode(summary))
+            seen.uuids |= uuids
+            seen.summary = summary
+        return seen.version
+
+    def _catch_up(self, key: Key, seen: _Seen) -> list[Entry]:
+        """Bring `seen` up to date, and return the entries that were new to it."""
+        page = self.read(key, seen.version)
+        if not page.continued:
+            seen.uuids, seen.summary = set(), {}
+        entries = [entry for entry in map(decode, page.entries) if entry is not None]
+        positions, uuids = seen.unseen(entries)
+        fresh = [entries[at] for at in positions]
+        seen.version, seen.summary = page.version, _folded(key, seen.summary, fresh)
+        seen.uuids |= uuids
+        return fresh
+
+    def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
+        if not entries:
+            raise Unsupported("a stream cannot be replaced by nothing; delete it")
+        summary = _folded(key, {}, map(decode, entries))
+        self._recent.take(key)
+        self._rewrite(key, list(entries), version, encode(summary))
+
+    def load(self, key: Key) -> list[Entry]:
+        """Every whole entry, without the duplicates that another adapter may have let in."""
+        seen = _Seen()
+        entries = self._catch_up(key, seen)
+        self._recent.keep(key, seen)
+        return entries
+
+    def summaries(self, project: str) -> list[tuple[Key, Stamp, Summary]]:
+        """Always current: where another adapter wrote last, it is folded from the entries."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        stamps = self.sessions(project)
+        known = {key: self._summaries.get(key, (ABSENT, {})) for key in stamps}
+        stale = {key: stamp for key, stamp in stamps.items() if known[key][0] != stamp.version}
+        for key, saved in (self._saved_summaries(project, stale) if stale else {}).items():
+            if (summary := decode(saved)) is not None:
+                known[key] = stale.pop(key).version, summary
+        with ThreadPoolExecutor(READERS) as pool:
+            known.update(zip(stale, pool.map(self._summarise, stale), strict=True))
+        if len(self._summaries) > _UUIDS_REMEMBERED // 10:
+            self._summaries = {}
+        self._summaries.update(known)
+        return [(key, stamp, dict(known[key][1])) for key, stamp in stamps.items()]
+
+    def _summarise(self, key: Key) -> tuple[str, Summary]:
+        seen = _Seen()
+        self._catch_up(key, seen)
+        return seen.version, seen.summary
+
+
+def _folded(key: Key, summary: Summary, entries: Iterable[Entry | None]) -> Summary:
+    return {} if key.subpath else fold(summary, (one for one in entries if one is not None))
+
+
+def changed(key: Key) -> Conflict:
+    return Conflict(f"{'/'.join(filter(None, key))} changed in the store since it was read")
+
+
+def next_mtime(last: int) -> int:
+    """Milliseconds for a write: now, unless this clock is behind the last writer's."""
+    return max(time.time_ns() // 1_000_000, last + 1)
+
+
+def current(
+    project: str, stamps: Mapping[Key, Stamp], saved: Iterable[tuple[str, str, bytes]]
+) -> dict[Key, bytes]:
+    """Of summaries by session and version, those that the stamps show to be current."""
+    return {
+        key: summary
+        for session, version, summary in saved
+        if (stamp := stamps.get(key := Key(project, session))) and stamp.version == version
+    }
