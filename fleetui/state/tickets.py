@@ -5,13 +5,14 @@ from msgspec import Struct
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import Records
+from fleetui.state.runs import Run
 
 
 class Ticket(Struct, kw_only=True, omit_defaults=True):
     name: str
     cwd: str
     history: list[SessionRef] = []
-    """Its sessions, oldest first."""
+    """Its sessions, oldest first. One that it went back to is there twice."""
 
     @property
     def current(self) -> SessionRef | None:
@@ -19,7 +20,7 @@ class Ticket(Struct, kw_only=True, omit_defaults=True):
 
 
 class Switch(Struct, frozen=True):
-    """Work that moved from one session to a new one in another harness."""
+    """Work that moved from one session to one in another harness."""
 
     source: SessionRef
     target: SessionRef
@@ -31,9 +32,31 @@ class Tickets(Records[Ticket]):
     def __init__(self, database: Database) -> None:
         super().__init__(database, "tickets", Ticket)
 
+    def bind(self, name: str, ref: SessionRef, cwd: str) -> None:
+        """Make this the ticket's current session, and no other ticket's."""
+        with self.database.transaction():
+            for other in self.all().values():
+                if other.name != name and ref in other.history:
+                    other.history = [one for one in other.history if one != ref]
+                    self.put(other.name, other)
+            ticket = self.get(name) or Ticket(name=name, cwd=cwd)
+            history = ticket.history if ticket.current == ref else [*ticket.history, ref]
+            self.put(name, Ticket(name=name, cwd=cwd, history=history))
+
 
 class Switches(Records[Switch]):
-    """By the id of the run that started the target."""
+    """By the id of the run that opened the target."""
 
     def __init__(self, database: Database) -> None:
         super().__init__(database, "switches", Switch)
+
+
+def follow_run(database: Database, run: Run) -> None:
+    """Record what it means that a run has opened a session, at its start or on a `/clear`."""
+    if run.ref is None:
+        return
+    if run.ticket:
+        Tickets(database).bind(run.ticket, run.ref, run.cwd)
+    if run.switched_from:
+        switch = Switch(run.switched_from, run.ref)
+        Switches(database).update(run.id, lambda first: first or switch)

@@ -1,0 +1,113 @@
+"""`claude [--resume ID [--fork-session]] [--session-id ID] -- PROMPT`."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from fleetui.harnesses import launching
+from fleetui.harnesses.claude.account import (
+    accepts_bypass,
+    belongings,
+    login,
+    trust_file,
+    untrusted,
+    with_trust,
+)
+from fleetui.harnesses.claude.layout import HOME_VARIABLE, project_key
+from fleetui.harnesses.launching import Call, Flags, History, Site
+from fleetui.model.plan import Check
+
+__all__ = ["belongings", "login", "trust_file", "untrusted", "with_trust"]
+
+PROGRAM = "claude"
+INSTALL = "npm install -g @anthropic-ai/claude-code"
+TAKES_ID = True
+_BYPASS = "--dangerously-skip-permissions"
+FLAGS = Flags(
+    refused={
+        **dict.fromkeys(("--resume", "-r", "--continue", "-c", "--session-id"), launching.SELECTS),
+        **dict.fromkeys(("--fork-session", "--from-pr", "--teleport"), launching.SELECTS),
+        **dict.fromkeys(("--worktree", "-w", "--tmux"), launching.MOVES),
+        **dict.fromkeys(("--print", "-p"), launching.HEADLESS),
+        **dict.fromkeys(("--bg", "--background", "--desktop"), launching.ELSEWHERE),
+        **dict.fromkeys(("--cloud", "--remote", "--environment"), launching.ELSEWHERE),
+        "--no-session-persistence": launching.UNSAVED,
+        **dict.fromkeys(("--help", "-h", "--version", "-v"), launching.EXITS),
+    },
+    switches=frozenset(
+        {_BYPASS, "--allow-dangerously-skip-permissions", "--bare", "--brief", "--chrome", "--ide"}
+        | {"--no-chrome", "--restricted", "--safe-mode", "--strict-mcp-config", "--verbose"}
+    ),
+    lists=frozenset(
+        {"--add-dir", "--allowedTools", "--allowed-tools", "--betas", "--file", "--tools"}
+        | {"--disallowedTools", "--disallowed-tools", "--mcp-config"}
+    ),
+)
+PARENT_VARIABLES = frozenset(
+    {"AI_AGENT", "CLAUDECODE", "CLAUDE_AGENT_SDK_VERSION", "CLAUDE_ENV_FILE", "CLAUDE_JOB_DIR"}
+    | {"CLAUDE_PID", "CLAUDE_PROJECT_DIR"}
+    | {
+        f"CLAUDE_CODE_{name}"
+        for name in (
+            *("CHILD_SESSION", "ENTRYPOINT", "EXECPATH", "SSE_PORT", "SKIP_PROMPT_HISTORY"),
+            *("SESSION_ID", "SESSION_KIND", "SESSION_ATTENDED", "SESSION_ACCESS_TOKEN"),
+            *("BRIDGE_SESSION_ID", "REMOTE_SESSION_ID", "MESSAGING_SOCKET", "MESSAGING_TOKEN"),
+        )
+    }
+)
+_PIN = "CLAUDE_CODE_PROJECT_DIR_NAME"
+
+
+def arguments(site: Site, call: Call) -> list[str]:
+    words = []
+    if history := call.history:
+        # By id it may find a namesake in another project, or give up between the two.
+        its_project = environment(site, call).get(_PIN) or project_key(site.cwd)
+        path = f"{site.home}/projects/{history.project}/{history.id}.jsonl"
+        words += ["--resume", history.id if history.project == its_project else path]
+    if call.forks:
+        words.append("--fork-session")
+    if call.id and (call.forks or not history):
+        words += ["--session-id", call.id]
+    words += site.extra
+    if call.prompt:
+        # Even after `--`, a lone word such as `update` would run that subcommand.
+        words += ["--", call.prompt + " " * bool(re.fullmatch(r"[a-z][a-z-]*", call.prompt))]
+    return words
+
+
+def environment(site: Site, call: Call) -> Mapping[str, str]:
+    """A session that was kept under a pinned project key stays under it, as do its forks."""
+    history, can_pin = call.history, bool(site.env.get(HOME_VARIABLE))
+    if history is None and can_pin:
+        return site.env
+    env = {name: value for name, value in site.env.items() if name != _PIN}
+    # A key that was made from a path starts with the dash that stands for its first slash.
+    if history and can_pin and re.fullmatch(r"\w[\w-]{0,63}", history.project, re.ASCII):
+        env[_PIN] = history.project
+    return env
+
+
+def mention(path: str) -> str | None:
+    return None if re.search(r'["#\n]', path) else f'@"{path}"'
+
+
+def obstacles(site: Site, call: Call) -> Iterator[Check]:
+    if _BYPASS not in site.extra and "bypassPermissions" not in site.values("--permission-mode"):
+        return
+    if os.geteuid() == 0 and site.env.get("IS_SANDBOX") != "1":
+        detail = "Claude Code will not bypass permissions as root."
+        yield Check("permissions", False, detail, "Run it as another user, or drop that argument.")
+    elif not accepts_bypass(site):
+        detail = "Claude Code would stop to ask whether you accept bypassing permissions."
+        yield Check("permissions", False, detail, f"Run `claude {_BYPASS}` once, and accept.")
+    else:
+        yield Check("permissions", True, "It will run with no approvals.", warning=True)
+
+
+def needs(history: History) -> str | None:
+    return None
+
+
+def place(site: Site, call: Call) -> None:
+    """Claude Code runs where it is started, wherever the transcript is."""

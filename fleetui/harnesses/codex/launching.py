@@ -1,0 +1,176 @@
+"""`codex [resume | fork] --no-daemon -C DIR -- [ID] PROMPT`.
+
+With the daemon, the session would belong to a shared process that outlives its terminal, and
+that gives every session the environment of the first.
+"""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from fleetui.harnesses import launching
+from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
+from fleetui.harnesses.reading import Facts
+from fleetui.model.plan import Check
+
+PROGRAM = "codex"
+INSTALL = "npm install -g @openai/codex"
+TAKES_ID = False
+_BYPASS = frozenset({"--dangerously-bypass-approvals-and-sandbox", "--yolo"})
+_NO_DAEMON = "--no-daemon"
+FLAGS = Flags(
+    refused={
+        **dict.fromkeys(("--last", "--all", "--session-id"), launching.SELECTS),
+        **dict.fromkeys(("--cd", "-C", "--worktree"), launching.MOVES),
+        "--remote": launching.ELSEWHERE,
+        "--ephemeral": launching.UNSAVED,
+        **dict.fromkeys(("--help", "-h", "--version", "-V"), launching.EXITS),
+    },
+    switches=_BYPASS
+    | {_NO_DAEMON, "--approve-for-me", "--dangerously-bypass-hook-trust", "--no-alt-screen"}
+    | {"--oss", "--search", "--strict-config"},
+    lists=frozenset({"--image", "-i"}),
+)
+PARENT_VARIABLES = frozenset(
+    f"CODEX_{name}"
+    for name in (
+        *("THREAD_ID", "SESSION_ID", "TOOL_CALL_ID", "CI", "INTERNAL_ORIGINATOR_OVERRIDE"),
+        *("SANDBOX", "SANDBOX_NETWORK_DISABLED", "PERMISSION_PROFILE"),
+    )
+)
+_CONFIG, _AUTH = "config.toml", "auth.json"
+_BELONGINGS = (_CONFIG, _AUTH, ".env", "AGENTS.md", "hooks.json", "prompts", "rules", "skills")
+_OPENAI = "openai"
+_BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
+
+
+class _Base(Struct):
+    thread_id: str | None = None
+
+
+class _Meta(Struct):
+    history_base: _Base | None = None
+
+
+class _FirstLine(Struct):
+    payload: _Meta | None = None
+
+
+def arguments(site: Site, call: Call) -> list[str]:
+    verb = ["fork" if call.forks else "resume"] if call.history else []
+    last = [word for word in (call.history and call.history.id, call.prompt) if word]
+    extra = [word for word in site.extra if word != _NO_DAEMON]
+    return [*verb, _NO_DAEMON, "-C", site.cwd, *extra, *(["--", *last] if last else [])]
+
+
+def environment(site: Site, call: Call) -> Mapping[str, str]:
+    return site.env
+
+
+def mention(path: str) -> str | None:
+    return None
+
+
+def _layers(site: Site) -> list[dict[str, Any]]:
+    """Its settings, the weakest first."""
+    profiles = [f"{name}.{_CONFIG}" for name in site.values("--profile", "-p")]
+    paths = [f"/etc/codex/{_CONFIG}", *(f"{site.home}/{name}" for name in (_CONFIG, *profiles))]
+    layers = [launching.read_toml(path) for path in paths]
+    for override in site.values("--config", "-c"):
+        try:
+            layers.append(tomllib.loads(override))
+        except tomllib.TOMLDecodeError:  # Codex then takes the value as text.
+            layers.append(dict([override.partition("=")[::2]]))
+    return layers
+
+
+def _setting(layers: list[dict[str, Any]], *keys: str) -> Any:
+    found = (lookup(layer, *keys) for layer in reversed(layers))
+    return next((value for value in found if value is not None), None)
+
+
+def login(site: Site) -> Check:
+    layers = _layers(site)
+    provider = "ollama" if "--oss" in site.extra else _setting(layers, "model_provider") or _OPENAI
+    table = ("model_providers", str(provider))
+    if variable := _setting(layers, *table, "env_key"):
+        if site.env.get(variable) or os.path.isfile(f"{site.home}/.env"):
+            return logged_in(variable)
+        return logged_out(site, f"Set {variable}, which its provider {provider} needs.")
+    if provider != _OPENAI and not _setting(layers, *table, "requires_openai_auth"):
+        return logged_in(f"its provider {provider}")
+    if os.path.isfile(f"{site.home}/{_AUTH}") or site.env.get("CODEX_ACCESS_TOKEN"):
+        return logged_in("a saved login")
+    if _setting(layers, "cli_auth_credentials_store") in ("keyring", "auto"):
+        return logged_in("the keyring, as far as can be seen")
+    return logged_out(site, "Run `codex login`. A key in the environment is not enough for it.")
+
+
+def obstacles(site: Site, call: Call) -> Iterator[Check]:
+    history = call.history
+    if history and history.path and history.path.startswith(f"{site.home}/archived_sessions/"):
+        detail = "The session is archived, and Codex would stop to ask."
+        yield Check("archive", False, detail, f"Run `codex unarchive {history.id}`.")
+    provider = history.facts.provider if history else None
+    overridden = any(one.startswith("model_provider=") for one in site.values("--config", "-c"))
+    needs_table = provider and not overridden and provider not in _BUILT_IN_PROVIDERS
+    if provider and needs_table and _setting(_layers(site), "model_providers", provider) is None:
+        detail = f"The session's model provider, {provider}, is no longer configured."
+        fix = f"Add it to {trust_file(site)}, or end the command with `-- -c model_provider=NAME`."
+        yield Check("provider", False, detail, fix)
+    yield from _permissions(site, history.facts if history else Facts())
+
+
+def _permissions(site: Site, inherited: Facts) -> Iterator[Check]:
+    if not _BYPASS.isdisjoint(site.extra):
+        yield Check("permissions", True, "It will run with no approvals or sandbox.", warning=True)
+        return
+    lacks = {
+        what: f"{flags[1]} {safe}"
+        for word, what, flags, safe in (
+            ("never", "no approvals", ("--ask-for-approval", "-a"), "on-request"),
+            ("danger-full-access", "no sandbox", ("--sandbox", "-s"), "workspace-write"),
+        )
+        if word in (inherited.permissions, inherited.sandbox) and not site.values(*flags)
+    }
+    if lacks:
+        detail = f"It inherits the session's permissions: {' and '.join(lacks)}."
+        fix = f"To change that, end the command with `-- {' '.join(lacks.values())}`."
+        yield Check("permissions", True, detail, fix, warning=True)
+
+
+def needs(history: History) -> str | None:
+    """A fork refers to its parent's file. A revert refers to an earlier file of its own."""
+    line = LineDecoder(_FirstLine).decode(history.head)
+    base = line and line.payload and line.payload.history_base
+    return base.thread_id if base and base.thread_id != history.id else None
+
+
+def place(site: Site, call: Call) -> None:
+    """`-C` moves the session."""
+
+
+def untrusted(site: Site) -> str | None:
+    layers = _layers(site)
+    for folder in filter(None, (site.cwd, site.worktree, site.repo)):
+        if level := _setting(layers, "projects", folder, "trust_level"):
+            return None if level == "trusted" else folder
+    has_settings = site.cwd != os.path.dirname(site.home) and os.path.isdir(f"{site.cwd}/.codex")
+    return site.repo or site.worktree or (site.cwd if has_settings else None)
+
+
+def trust_file(site: Site) -> str:
+    return os.path.join(site.home, _CONFIG)
+
+
+def with_trust(text: str, folder: str) -> str:
+    return launching.with_toml_value(text, "projects", folder, "trust_level", "trusted")
+
+
+def belongings(site: Site) -> dict[str, str]:
+    profiles = [name for name in os.listdir(site.home) if name.endswith(f".{_CONFIG}")]
+    return {name: os.path.join(site.home, name) for name in (*_BELONGINGS, *profiles)}

@@ -1,0 +1,116 @@
+"""`grok --no-leader [--resume=ID [--fork-session]] [--session-id=ID] -- PROMPT`.
+
+With a leader, the session would belong to a shared process that outlives its terminal.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from glob import escape, glob
+from urllib.parse import quote
+
+from fleetui.harnesses import launching
+from fleetui.harnesses.grok.layout import group_cwd
+from fleetui.harnesses.grok.trust import trust_file, untrusted, with_trust
+from fleetui.harnesses.jsonl import read_document
+from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
+from fleetui.model.plan import Check
+
+__all__ = ["trust_file", "untrusted", "with_trust"]
+
+PROGRAM = "grok"
+INSTALL = "npm install -g @xai-official/grok"
+TAKES_ID = True
+_UNASKED = frozenset({"--always-approve", "--yolo"})
+_NO_LEADER = "--no-leader"
+FLAGS = Flags(
+    refused={
+        **dict.fromkeys(("--resume", "-r", "--continue", "-c"), launching.SELECTS),
+        **dict.fromkeys(("--session-id", "-s", "--fork-session"), launching.SELECTS),
+        **dict.fromkeys(("--cwd", "--worktree", "-w"), launching.MOVES),
+        **dict.fromkeys(("--single", "-p", "--prompt-file", "--prompt-json"), launching.HEADLESS),
+        "--leader": launching.ELSEWHERE,
+        **dict.fromkeys(("--help", "-h", "--version", "-v"), launching.EXITS),
+    },
+    switches=_UNASKED
+    | {_NO_LEADER, "--debug", "--disable-web-search", "--fullscreen", "--minimal", "--trust"}
+    | {"--no-alt-screen", "--no-plan", "--no-subagents", "--verbatim"},
+)
+PARENT_VARIABLES = frozenset({"GROK_SESSION_ID", "GROK_HOOK_EVENT", "GROK_HOOK_NAME"})
+_CONFIG, _AUTH = "config.toml", "auth.json"
+_BELONGINGS = (
+    *(_CONFIG, _AUTH, "trusted_folders.toml", "managed_config.toml", "AGENTS.md"),
+    *("agents", "hooks", "plugins", "rules", "skills"),
+)
+_LOGIN_VARIABLES = (
+    *("XAI_API_KEY", "GROK_CODE_XAI_API_KEY"),
+    *("GROK_AUTH", "GROK_AUTH_PATH", "GROK_AUTH_PROVIDER_COMMAND"),
+)
+
+
+def arguments(site: Site, call: Call) -> list[str]:
+    words = [_NO_LEADER]
+    if call.history:
+        words.append(f"--resume={call.history.id}")
+    if call.forks:
+        words.append("--fork-session")
+    if call.forks or not call.history:
+        words.append(f"--session-id={call.id}")
+    words += (word for word in site.extra if word != _NO_LEADER)
+    return [*words, "--", call.prompt] if call.prompt else words
+
+
+def environment(site: Site, call: Call) -> Mapping[str, str]:
+    return site.env
+
+
+def mention(path: str) -> str | None:
+    return None if re.search(r"[\s@]", path) else f"@{path}"
+
+
+def login(site: Site) -> Check:
+    config = launching.read_toml(f"{site.home}/{_CONFIG}")
+    models = list(table.values()) if isinstance(table := config.get("model"), dict) else []
+    named = [lookup(model, "env_key") or [] for model in models]
+    names = [name for one in named for name in (one if isinstance(one, list) else [one])]
+    if os.path.isfile(f"{site.home}/{_AUTH}"):
+        return logged_in("a saved login")
+    if how := next((name for name in (*_LOGIN_VARIABLES, *names) if site.env.get(name)), None):
+        return logged_in(how)
+    if any(lookup(model, "api_key") for model in models) or lookup(config, "auth"):
+        return logged_in("its settings")
+    return logged_out(site, "Run `grok login`, or set XAI_API_KEY.")
+
+
+def obstacles(site: Site, call: Call) -> Iterator[Check]:
+    if history := call.history:
+        folder = history.path and os.path.dirname(history.path)
+        if folder and not read_document(f"{folder}/summary.json", dict[str, object]):
+            detail = f"{folder}/summary.json is missing or damaged, so Grok cannot load it."
+            fix = "Restore that file, or go on in another harness with `fleetui switch`."
+            yield Check("summary", False, detail, fix)
+        if call.forks and history.facts.cwd not in (None, site.cwd):
+            detail = f"Grok runs a fork in its parent's folder, {history.facts.cwd}."
+            fix = "Fork it there, then move the fork with `fleetui restart --cwd`."
+            yield Check("folder", False, detail, fix)
+    if _UNASKED.intersection(site.extra) or "bypassPermissions" in site.values("--permission-mode"):
+        yield Check("permissions", True, "It will run with no approvals.", warning=True)
+
+
+def needs(history: History) -> str | None:
+    return None
+
+
+def place(site: Site, call: Call) -> None:
+    """A session runs in the folder that its group is named for, wherever Grok is started."""
+    if not (call.history and call.history.path):
+        return
+    folder = os.path.dirname(call.history.path)
+    if group_cwd(os.path.dirname(folder)) != site.cwd:
+        group = os.path.join(site.home, "sessions"(site.cwd))
+        os.makedirs(group, 0o700, exist_ok=True)
+        os.rename(folder, os.path.join(group, call.history.id))
+
+
+def belongings(site: Site) -> dict[str, str]:
+    return {name: os.path.join(site.home, name) for name in _BELONGINGS}

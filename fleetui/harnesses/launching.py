@@ -1,0 +1,163 @@
+"""The `launching` facet: how a harness is started, and what would stop it from starting."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from fleetui.harnesses.reading import Facts
+from fleetui.model.errors import FleetuiError
+from fleetui.model.plan import Check
+
+SELECTS = "selects a session, which fleetui has already done"
+MOVES = "runs the session in another folder; use fleetui's own --cwd or --worktree"
+HEADLESS = "makes the harness answer once and exit; use fleetui's own --prompt"
+ELSEWHERE = "hands the session to a process that fleetui cannot watch or mirror"
+UNSAVED = "turns off the transcript, so nothing could be mirrored or resumed"
+EXITS = "makes the harness print something and exit"
+
+
+class Site(Struct, frozen=True):
+    """Where and how a harness is about to run. Every path is real."""
+
+    home: str
+    env: Mapping[str, str]
+    cwd: str
+    worktree: str | None = None
+    repo: str | None = None
+    extra: Sequence[str] = ()
+
+    def ancestry(self) -> Iterator[str]:
+        """The cwd and the folders above it, as far as the top of its worktree."""
+        folder = self.cwd
+        yield folder
+        while folder not in (self.worktree, "/"):
+            yield (folder := os.path.dirname(folder))
+
+    def values(self, *flags: str) -> list[str]:
+        """What the extra arguments give for these flags."""
+        words = [*self.extra, ""]
+        return [
+            word.partition("=")[2] if "=" in word else words[at + 1]
+            for at, word in enumerate(self.extra)
+            if word.partition("=")[0] in flags
+        ]
+
+
+class History(Struct, frozen=True):
+    """The session that a launch resumes or forks."""
+
+    id: str
+    project: str
+    facts: Facts
+    path: str | None = None
+    """Its transcript in the site's home. None while it has yet to be written out there."""
+    head: bytes = b""
+    """That transcript's first line."""
+
+
+class Call(Struct, frozen=True):
+    id: str | None
+    """The session to open. It is a fork if that is not the history's own."""
+    history: History | None = None
+    prompt: str | None = None
+
+    @property
+    def forks(self) -> bool:
+        return self.history is not None and self.history.id != self.id
+
+
+class Flags(Struct, frozen=True):
+    """What must be known of a harness's flags in order to judge a person's extra arguments."""
+
+    refused: Mapping[str, str]
+    """Each with what it does."""
+    switches: frozenset[str]
+    """Those that take no value."""
+    lists: frozenset[str] = frozenset()
+    """Those that take several."""
+
+
+class BadSettings(FleetuiError):
+    """One of the harness's own files cannot be read, so it would not start."""
+
+
+class Launching(Protocol):
+    PROGRAM: str
+    INSTALL: str
+    TAKES_ID: bool
+    """Whether a new session's id can be chosen."""
+    FLAGS: Flags
+    PARENT_VARIABLES: frozenset[str]
+    """What a running agent tells its children about its own session."""
+
+    def arguments(self, site: Site, call: Call) -> list[str]:
+        """What follows the program's name."""
+
+    def environment(self, site: Site, call: Call) -> Mapping[str, str]:
+        """The site's environment, with what this call needs."""
+
+    def mention(self, path: str) -> str | None:
+        """Words in a prompt that show the model this file, without a request for permission."""
+
+    def login(self, site: Site) -> Check: ...
+
+    def obstacles(self, site: Site, call: Call) -> Iterable[Check]:
+        """Whatever else would end, block or surprise this call."""
+
+    def needs(self, history: History) -> str | None:
+        """Another session that must be in the same home for this one to open."""
+
+    def place(self, site: Site, call: Call) -> None:
+        """Put the history where the harness will run it in the site's cwd."""
+
+    def untrusted(self, site: Site) -> str | None:
+        """The folder that the harness would stop to ask about."""
+
+    def trust_file(self, site: Site) -> str: ...
+
+    def with_trust(self, text: str, folder: str) -> str:
+        """The trust file's text with this folder trusted, and the rest as it was."""
+
+    def belongings(self, site: Site) -> dict[str, str]:
+        """The login and settings that another home would need: by name there, the path here."""
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        return {}
+    try:
+        with open(path, "rb") as file:
+            return tomllib.load(file)
+    except (OSError, ValueError) as error:
+        raise BadSettings(f"{path} cannot be read: {error}.") from error
+
+
+def lookup(document: object, *keys: str) -> Any:
+    """A nested value, or None where the document has another shape."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def with_toml_value(text: str, table: str, entry: str, key: str, value: object) -> str:
+    """A TOML document with `[table."entry"] key` set, keeping its comments and layout."""
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    entries = document.setdefault(table, tomlkit.table(is_super_table=True))
+    if entry in entries:
+        entries[entry][key] = value
+    else:
+        entries[entry] = {key: value}
+    return tomlkit.dumps(document)
+
+
+def logged_in(how: str) -> Check:
+    return Check("login", True, f"It is logged in by {how}.")
+
+
+def logged_out(site: Site, fix: str) -> Check:
+    return Check("login", False, f"{site.home} is not logged in.", fix)
