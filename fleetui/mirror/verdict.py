@@ -151,6 +151,8 @@ def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
     evidence = [lacks] if found.missing_in_store else []
     if found.disordered:
         evidence.append("The store holds entries in the wrong order.")
+    if found.missing_locally:
+        evidence.append(f"It also has {entries(found.missing_locally)} that a repair will keep.")
     evidence.append("A resume from the store would forget part of the conversation.")
     return Verdict("local", "dropped", tuple(evidence), _REPAIR)
 

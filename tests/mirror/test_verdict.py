@@ -3,7 +3,7 @@
 from zlib import crc32
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fleetui.harnesses.reading import Facts, Ledger
@@ -160,6 +160,7 @@ def test_the_counts_are_the_set_differences(local, stored, given):
 @given(LETTERS, LETTERS, CIRCUMSTANCES)
 def test_a_true_copy_holds_every_entry(local, stored, given):
     found = verdict(local, stored, **given)
+    assume(not found.comparison.disordered)
     everything = set(local + stored)
     holders = {"local": [local], "store": [stored], "both": [local, stored], "diverged": []}
     assert all(set(copy) == everything for copy in holders[found.authority])

@@ -1,0 +1,125 @@
+"""The live engine hears of each change by itself."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from fleetui.fleet import watch
+from fleetui.fleet.engine import Engine
+from fleetui.state.context import Context
+from fleetui.stores.backend import Key
+from tests.support.waiting import until
+
+
+class Screen:
+    """What a view would be showing."""
+
+    def __init__(self, **settings):
+        self.rows, self.events, self.activity, self.health = {}, [], {}, None
+        self.engine = Engine(Context.load(settings), self.take).start()
+        until(lambda: self.health)
+
+    def take(self, update):
+        self.rows |= {row.id: row for row in update.changed}
+        for ref in update.removed:
+            del self.rows[ref.id]
+        self.events += update.events
+        self.activity |= update.activity
+        self.health = update.health
+
+    def shows(self, author, **fields):
+        def does():
+            assert not self.engine.finished.done(), self.engine.finished.result()
+            row = self.rows.get(author.id)
+            return row and all(getattr(row, name) == value for name, value in fields.items())
+
+        # Less than the time between sweeps, which would find the change anyway.
+        until(does, timeout=30, what=fields)
+
+
+@pytest.fixture
+def open_screen():
+    screens = []
+    yield lambda **settings: screens.append(Screen(**settings)) or screens[-1]
+    for screen in screens:
+        screen.engine.stop()
+        screen.engine.finished.result()
+
+
+def test_a_home_that_appears_is_followed_through_a_sessions_life(open_screen, write, each_harness):
+    screen = open_screen()
+    author = write(each_harness).turn("a")
+    screen.shows(author, title="a", state="stopped")
+    with author.alive():
+        author.prompt("b")
+        screen.shows(author, state="working")
+        call = author.call("run", "ls", needs_approval=True)
+        screen.shows(author, state="waiting")
+        author.result(call, "")
+        author.reply("done")
+        screen.shows(author, state="idle", tokens=author.spent)
+    screen.shows(author, state="stopped")
+    author.title("renamed")
+    screen.shows(author, title="renamed")
+    shutil.rmtree(author.home)
+    until(lambda: not screen.rows)
+
+
+def test_a_temporary_home_comes_and_goes(open_screen, write):
+    screen = open_screen()
+    nested = Path(os.environ["TMPDIR"], "claude-resume-1/.claude/claude-resume-2")
+    author = write("claude", harness_home=nested).turn("a")
+    screen.shows(author, temporary=True)
+    screen.shows(author.turn("b"), tokens=author.spent)
+    shutil.rmtree(nested.parent.parent)
+    until(lambda: not screen.rows)
+
+
+def test_time_alone_turns_pending_into_dropped_and_the_store_heals_it(open_screen, write, context):
+    author = write("claude", sdk=True).turn("a")
+    screen = open_screen(expect="*", grace=0.5)
+    screen.shows(author, mirror="dropped")
+    key = Key(author.path.parent.name, author.id)
+    context.store.append(key, author.path.read_bytes().splitlines())
+    screen.shows(author, mirror="synced")
+    until(lambda: [event.kind for event in screen.events] == ["mirror.dropped", "mirror.healed"])
+
+
+def test_a_logged_failure_reaches_its_session_and_survives_a_restart(open_screen, write, home):
+    author = write("claude", sdk=True).turn("a")
+    screen = open_screen(logs=str(home / "logs" / "*.log"), grace=9_999)
+    (home / "logs").mkdir()
+    report = {"subtype": "mirror_error", "error": "boom", "key": {"sessionId": author.id}}
+    (home / "logs" / "a.log").write_text(json.dumps(report) + "\n")
+    screen.shows(author, mirror="dropped")
+    for one in (screen, open_screen(logs=str(home / "logs" / "*.log"))):
+        until(lambda one=one: [e.kind for e in one.events] == ["mirror.error", "mirror.dropped"])
+
+
+def test_an_open_turn_stalls_by_itself(open_screen, write):
+    author, screen = write("codex"), open_screen(stall_after=0.5)
+    with author.alive():
+        author.prompt("a")
+        screen.shows(author, state="stalled")
+        until(lambda: screen.activity)
+
+
+def test_at_the_kernels_watch_limit_it_polls_and_says_so(open_screen, write, monkeypatch):
+    real = watch.RustNotify
+
+    def limited(paths, debug, polling, *rest):
+        if not polling:
+            raise OSError("OS file watch limit reached")
+        return real(paths, debug, polling, *rest)
+
+    monkeypatch.setattr(watch, "RustNotify", limited)
+    author = write("claude").turn("a")
+    screen = open_screen()
+    until(lambda: any("Polling" in notice for notice in screen.health.notices))
+    author.turn("b")
+    os.utime(author.path, (time.time() + 2,) * 2)
+    screen.shows(author, tokens=author.spent)
