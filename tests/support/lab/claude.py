@@ -33,8 +33,16 @@ def prepare(user_home, url):
     (user_home / ".claude").mkdir(exist_ok=True)
     permissions = {"defaultMode": "default", "allow": ALLOWED_TOOLS}
     (user_home / ".claude/settings.json").write_text(json.dumps({"permissions": permissions}))
-    state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [_KEY[-20:]]}}
+    state = {
+        "hasCompletedOnboarding": True,
+        "hasSeenAutoDefaultNudge": True,
+        "customApiKeyResponses": {"approved": [_KEY[-20:]]},
+    }
     (user_home / ".claude.json").write_text(json.dumps(state))
+
+
+def log_out(user_home, env):
+    del env["ANTHROPIC_API_KEY"]
 
 
 def trust(user_home, folder):
@@ -49,8 +57,8 @@ def headless(prompt, resume, fork):
     return ["-p", "--output-format=json", *chosen, *["--fork-session"] * fork, "--", prompt]
 
 
-def session_id(output):
-    return json.loads(output)["session_id"]
+def session_id(done):
+    return json.loads(done.stdout)["session_id"]
 
 
 def parse(body):

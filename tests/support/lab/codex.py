@@ -43,6 +43,11 @@ def prepare(user_home, url):
     (user_home / ".codex/config.toml").write_text(tomlkit.dumps(settings))
 
 
+def log_out(user_home, env):
+    with edit_toml(user_home / ".codex/config.toml") as settings:
+        del settings["model_provider"]
+
+
 def trust(user_home, folder):
     with edit_toml(user_home / ".codex/config.toml") as settings:
         settings.setdefault("projects", {})[str(folder)] = {"trust_level": "trusted"}
@@ -53,8 +58,8 @@ def headless(prompt, resume, fork):
     return ["exec", *action, "--json", "--skip-git-repo-check", "--", *chosen, prompt]
 
 
-def session_id(output):
-    return json.loads(output.partition("\n")[0])["thread_id"]
+def session_id(done):
+    return json.loads(done.stdout.partition("\n")[0])["thread_id"]
 
 
 def parse(body):
@@ -89,7 +94,9 @@ def delegate(results):
     if not results:
         return Call("spawn_agent", {"message": script.SUBAGENT_PROMPT}, "multi_agent_v1")
     if len(results) == 1:
-        return Call("wait_agent", {"targets": [json.loads(results[0])["agent_id"]]}, "multi_agent_v1")
+        return Call(
+            "wait_agent", {"targets": [json.loads(results[0])["agent_id"]]}, "multi_agent_v1"
+        )
     return None
 
 

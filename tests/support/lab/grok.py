@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import uuid
 from pathlib import Path
 
 import tomlkit
@@ -13,7 +14,7 @@ from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, t
 
 INSTALL = "scripts/test, with npm on PATH (or set GROK_BIN)"
 ROUTE = "/v1/chat/completions"
-APPROVE_KEYS = "\r"
+APPROVE_KEYS = "3"
 COST_USD = 0.005
 """What the server reports for every reply."""
 _MODEL = "lab-model"
@@ -46,10 +47,14 @@ def prepare(user_home, url):
         "features": {"telemetry": False, "remote_fetch": False},
         "models": {"default": _MODEL, "session_summary": _MODEL},
         "model": {_MODEL: model},
-        "permission": {"allow": [f"Bash(touch {script.TOOL_FILE})"]},
+        "permission": {"allow": ["Task"], "ask": [f"Bash(touch {script.APPROVED_FILE})"]},
     }
     (user_home / ".grok").mkdir(exist_ok=True)
     (user_home / ".grok/config.toml").write_text(tomlkit.dumps(settings))
+
+
+def log_out(user_home, env):
+    del env["XAI_API_KEY"]
 
 
 def trust(user_home, folder):
@@ -59,11 +64,14 @@ def trust(user_home, folder):
 
 def headless(prompt, resume, fork):
     chosen = [f"--resume={resume}"] if resume else []
-    return [f"--single={prompt}", "--output-format=json", *chosen, *["--fork-session"] * fork]
+    if fork or not resume:
+        chosen += [*["--fork-session"] * fork, f"--session-id={uuid.uuid4()}"]
+    return [f"--single={prompt}", "--always-approve", *chosen]
 
 
-def session_id(output):
-    return json.loads(output)["sessionId"]
+def session_id(done):
+    """From the last argument, since a turn that fails prints no id."""
+    return done.args[-1].partition("=")[2]
 
 
 def parse(body):
@@ -74,12 +82,15 @@ def parse(body):
         if message["role"] == "tool":
             results.append(text)
         elif message["role"] == "user":
-            if typed := re.findall(r"(?s)<user_query>\s*(.*?)\s*</user_query>", text):
-                prompts, results = [*prompts, *typed], []
+            typed = re.findall(r"(?s)<user_query>\s*(.*?)\s*</user_query>", text)
+            if typed or not text.startswith("<"):  # A subagent's task is not wrapped.
+                prompts, results = [*prompts, *(typed or [text])], []
     tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
     aside = None
     if tools == ["session_title"]:
         aside = "title"
+    elif "summary of the conversation so far" in context[-1]:
+        aside = "summary"
     elif not tools or "Write an ultra-short dashboard line" in context[-1]:
         aside = "other"
     cwd = last_match("Workspace Path: (.+)", context)
@@ -89,6 +100,8 @@ def parse(body):
 def errand(request):
     if request.aside == "title":
         return Call("session_title", {"session_title": script.TITLE})
+    if request.aside == "summary":  # Grok asks again if a summary is short.
+        return f"<summary>{script.SUMMARY * 30}</summary>"
     return script.TITLE if len(request.body["messages"]) > 2 else "NONE"
 
 

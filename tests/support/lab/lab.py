@@ -67,11 +67,17 @@ class Lab:
         return folder
 
     def git(self, folder, *arguments):
-        subprocess.run([*_GIT, *arguments], cwd=folder, env=self.env, check=True, capture_output=True)
+        subprocess.run(
+            [*_GIT, *arguments], cwd=folder, env=self.env, check=True, capture_output=True
+        )
 
     def trust(self, folder, *harnesses):
         for name in harnesses or self.harnesses:
             CLIS[name].trust(self.home, Path(folder).resolve())
+
+    def log_out(self, harness):
+        """Take away the login, from the lab's home and `env`."""
+        CLIS[harness].log_out(self.home, self.env)
 
     def run(self, harness, cwd, *arguments, env=None):
         """Run the CLI to its end, with no terminal."""
@@ -87,14 +93,11 @@ class Lab:
 
     def turn(self, harness, cwd, prompt, *, resume=None, fork=False, env=None):
         """One headless turn. Returns the session's id."""
-        cli, seen = CLIS[harness], len(self.model.requests)
+        cli = CLIS[harness]
         done = self.run(harness, cwd, *cli.headless(prompt, resume, fork), env=env)
         limited = "RATELIMIT" in prompt or harness in self.model.limited
         assert done.returncode == 0 or limited, done.stderr or done.stdout
-        if harness == "grok" and done.returncode:  # It prints no id with an error.
-            assert self.model.requests[seen:], done.stderr
-            return resume or max(self.home.glob(".grok/sessions/*/*/"), key=lambda p: p.name).name
-        return cli.session_id(done.stdout)
+        return cli.session_id(done)
 
     def terminal(self, harness, cwd, *arguments, env=None):
         """Start the CLI in a PTY, as an agent that fleetui did not start."""

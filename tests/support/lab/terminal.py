@@ -45,11 +45,7 @@ class Terminal:
             return "\n".join(line.rstrip() for line in self._screen.display)
 
     def wait_for(self, text):
-        try:
-            until(lambda: text in self.text, what=repr(text))
-        except AssertionError as error:
-            error.add_note(self.text)
-            raise
+        until(lambda: text in self.text, what=repr(text))
 
     def wait_for_exit(self):
         """The exit code, once all that the process printed is on the screen."""
@@ -67,6 +63,7 @@ class Terminal:
         self.press("\r")
 
     def close(self):
+        print(self.text.strip())  # pytest shows it beside a failure.
         self.process.kill()
         self.wait_for_exit()
         os.close(self._keyboard)

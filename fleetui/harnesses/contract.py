@@ -1,0 +1,81 @@
+"""What each CLI was measured to do when it is launched. docs/contracts.md explains the format."""
+
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from fleetui.harnesses.measured import read_contract
+
+Given = Literal[
+    "session",  # The folder has one session, `{id}`, with one turn, made in a terminal.
+    "headless",  # That session was made without a terminal.
+    "emptied",  # Its transcript has no entries.
+    "running",  # Another process has it open.
+    "deleted",  # Its folder is gone.
+    "elsewhere",  # The CLI is started in another folder.
+    "worktree",  # The folder is a linked worktree, and only the main checkout is trusted.
+    "untrusted",  # Nothing is trusted.
+    "parent trusted",  # Only the folder above the repository is trusted.
+    "instructions",  # The folder has an AGENTS.md.
+    "logged out",
+]
+Outcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Row(_Strict):
+    case: str
+    given: frozenset[Given] = frozenset()
+    arguments: tuple[str, ...]
+    """With `{id}`, `{new}` (an unused id), `{cwd}` (the session's folder) and `{prompt}`."""
+    terminal: bool = True
+    outcome: Outcome
+    exit_code: int | None = None
+    says: str = ""
+    """Text that the CLI prints as it exits or blocks."""
+    runs_in: Literal["session", "caller"] = "session"
+    """Whose folder the agent's tools work in."""
+    online: bool = False
+    """The CLI tries its vendor's servers first."""
+    spawner: str
+    """What fleetui does about it."""
+
+    @model_validator(mode="after")
+    def _is_measurable(self) -> Self:
+        if (self.outcome == "exits") != (self.exit_code is not None):
+            raise ValueError("`exit_code` goes with the outcome `exits`, and only with that")
+        if (self.outcome in ("exits", "blocks")) != bool(self.says):
+            raise ValueError("`says` goes with the outcomes `exits` and `blocks`")
+        return self
+
+    @property
+    def can_be_probed(self) -> bool:
+        """An exit code tells it, with no model and no network."""
+        offline = self.given <= {"session", "emptied"} and not self.online
+        return self.outcome == "exits" and offline
+
+    def argv(self, values: Mapping[str, str]) -> list[str]:
+        return [argument.format_map(values) for argument in self.arguments]
+
+
+class Scratch(_Strict):
+    """What makes an empty HOME start without dialogs, on a made-up login."""
+
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}
+    """By path under HOME. `$cwd` stands for the working folder, as a quoted string."""
+
+
+class Contract(_Strict):
+    version: str = Field(pattern=r"^\d+(\.\d+)+$")
+    system: str
+    scratch: Scratch
+    rows: tuple[Row, ...] = Field(min_length=1)
+
+
+def load_contract(harness: str) -> Contract:
+    return Contract.model_validate(read_contract(harness))
