@@ -11,12 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleetui import launch
     from fleetui.mirror.guard import guard
+    from fleetui.mirror.opening import open_store
     from fleetui.mirror.preflight import preflight
-    from fleetui.stores.sdk import open_store
 
 _EXPORTS = {
     "guard": "fleetui.mirror.guard",
-    "open_store": "fleetui.stores.sdk",
+    "open_store": "fleetui.mirror.opening",
     "preflight": "fleetui.mirror.preflight",
 }
 

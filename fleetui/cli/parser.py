@@ -23,6 +23,7 @@ SETTING_FLAGS = (
     ("--theme", "NAME", "the dashboard's colours"),
     ("--read-only", None, "refuse every action that changes something"),
 )
+_FREE_TEXT_FLAGS = ("--prompt", "--ticket", "--cwd")
 _REPEATABLE = ("expect", "logs", "log_commands", "homes")
 _EXAMPLES = """\
 examples:
@@ -106,12 +107,24 @@ def parse(argv: list[str]) -> Namespace:
     parser = build([word] if word else ())
     if word is None and {"-h", "--help", "--version"}.isdisjoint(argv):
         _define(DASHBOARD, parser)
+    argv = _bind_values(argv)
     split = argv.index("--") if word in COMMANDS["launch"] and "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split])
     arguments.extra = argv[split + 1 :]
     given = vars(arguments).items()
     arguments.settings = {key[8:]: value for key, value in given if key.startswith("setting_")}
     return arguments
+
+
+def _bind_values(argv: list[str]) -> list[str]:
+    """Join free text to its flag, so that a prompt or a path that starts with `-` stays text."""
+    bound, words = list[str](), iter(argv)
+    for word in words:
+        if word == "--":
+            return [*bound, word, *words]
+        value = next(words, None) if word in _FREE_TEXT_FLAGS else None
+        bound.append(word if value is None else f"{word}={value}")
+    return bound
 
 
 def _command_word(argv: list[str]) -> str | None:

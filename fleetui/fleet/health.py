@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fleetui.mirror.survey import Survey
 from fleetui.model.update import Health
 from fleetui.observe.homes import temporary_folder
+from fleetui.stores.methods import COSTS
 
 
 def health(
@@ -25,8 +26,9 @@ def health(
 
 def _blind_spots(survey: Survey) -> list[str]:
     settings = survey.context.settings
-    spots = []
-    if not survey.context.store.enumerable:
+    store = survey.context.store
+    spots = [f"The store has no `{name}`: {COSTS[name]}" for name in store.missing]
+    if not store.enumerable:
         spots.append("This store cannot list its projects: some store-only sessions are not seen.")
     has_log = settings.logs or settings.log_commands
     if (settings.store and has_log) or not any(row.sdk for row in survey.sessions.values()):

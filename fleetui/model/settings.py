@@ -12,6 +12,7 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
 
     cwd: str
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    harness: str | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -101,7 +101,7 @@ class Inventory:
         self._keep(grown)
         unread.sort(key=lambda found: -found.version[2])
         done = 0
-        for reads in read_all(unread):
+        for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
             self._keep(reads)
             done += len(reads)
             yield done, len(unread)

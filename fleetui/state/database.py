@@ -8,18 +8,11 @@ from threading import RLock
 from typing import Any
 
 from fleetui.model.errors import FleetuiError
+from fleetui.stores.folders import private_folder
 
 
 class NewerFormat(FleetuiError):
     """The data was written by a later release, and is left untouched."""
-
-
-def private_folder(path: str) -> str:
-    """Make a folder, and any missing parent, that only this user can enter."""
-    if not os.path.isdir(path):
-        private_folder(os.path.dirname(path))
-        os.makedirs(path, 0o700, exist_ok=True)
-    return path
 
 
 class Database:
