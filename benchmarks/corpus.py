@@ -136,7 +136,7 @@ class _Maker:
     def _converse(self, author: Author, size: int, marked: bool) -> tuple[str, int]:
         """Write whole turns up to `size`. Returns the first prompt, and how many subagents ran."""
         random, prose = self._random, self._prose
-        prompts, subagents = [], 0
+        prompts, subagents = list[str](), 0
         while not prompts or author.written < size or marked:
             prompts.append(prose.words(25))
             author.prompt(prompts[-1])

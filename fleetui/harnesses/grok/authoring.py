@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import blake2b
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -22,6 +23,7 @@ _TOOLS = {
 _STANDARD = ("user_message_chunk", "agent_message_chunk", "tool_call", "tool_call_update")
 """The updates of the Agent Client Protocol. The rest are Grok's own."""
 _TICKS_PER_TOKEN = 10_000
+_NAME_LIMIT = 255
 _WINDOW = 256_000
 _LINES = LineDecoder(Json)
 
@@ -32,8 +34,13 @@ class Author(authoring.Author):
     _awaiting: str | None = None
 
     def _open(self) -> None:
-        group = quote(os.path.realpath(self.cwd), safe="")
-        self._folder = self.home / "sessions" / group / self.id
+        cwd = os.path.realpath(self.cwd)
+        group = self.home / "sessions" / quote(cwd, safe="")
+        if len(group.name) > _NAME_LIMIT:
+            group = group.with_name(f"long-{blake2b(cwd.encode(), digest_size=8).hexdigest()}")
+            group.mkdir(parents=True, exist_ok=True)
+            (group / ".cwd").write_text(cwd, encoding="utf-8")
+        self._folder = group / self.id
         self.path = self._folder / "updates.jsonl"
         earlier = self.path.read_bytes() if self.path.exists() else b""
         self._updates = earlier.count(b"\n")

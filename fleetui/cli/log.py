@@ -1,0 +1,136 @@
+"""`log`: print a conversation, and follow it."""
+
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from queue import SimpleQueue
+from typing import get_args
+
+from msgspec import to_builtins
+
+from fleetui.cli.output import print_json, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json, add_session
+from fleetui.fleet.view import snapshot, watch
+from fleetui.mirror.book import Book
+from fleetui.mirror.names import find_session
+from fleetui.mirror.narration import Narration, Told
+from fleetui.mirror.shelf import NoTranscript, Shelf, Side
+from fleetui.model.message import View
+from fleetui.model.session import SessionRef
+from fleetui.model.text import count, printable
+from fleetui.model.update import Update
+from fleetui.state.context import Context
+from fleetui.stores.backend import StoreError
+
+
+def log(parser: ArgumentParser) -> None:
+    add_session(parser)
+    parser.add_argument("--follow", "-f", action="store_true", help="keep printing what is added")
+    parser.add_argument("--last", type=_count, metavar="N", help="begin N messages from the end")
+    parser.add_argument("--full", action="store_true", help="unfold tool calls and their output")
+    parser.add_argument(
+        "--view",
+        choices=get_args(View),
+        default="all",
+        help="all that was said (the default), what a resume would show the model, or raw entries",
+    )
+    parser.add_argument(
+        "--from",
+        dest="side",
+        choices=get_args(Side),
+        help="the copy to read (default: the fullest)",
+    )
+    add_json(parser)
+    add_examples(
+        parser,
+        "log 3f2a",
+        "log TICKET-101 --follow --last 20",
+        "log 3f2a --from store --view resume",
+    )
+    parser.set_defaults(run=_run)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a count")
+    return int(text)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    seen = snapshot(context, show_progress)
+    ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
+    tell = _tell_json if arguments.json else _Printer(arguments.full).tell
+    book = Book(context, Shelf.of(seen.survey, ref), arguments.view, arguments.side)
+    with closing(book):
+        for note in book.transcript().notes:
+            warn(f"note: {note}")
+        narration = Narration(book, arguments.last)
+        _tell_all(narration.news(), tell)
+        for shelf in _changes(context, ref) if arguments.follow else ():
+            try:
+                _tell_all(narration.news(shelf), tell)
+            except (NoTranscript, StoreError, FileNotFoundError) as error:
+                warn(f"note: {error}; still following")
+    return 0
+
+
+def _tell_all(news: Iterable[Told], tell: Callable[[Told], None]) -> None:
+    for told in news:
+        tell(told)
+    sys.stdout.flush()
+
+
+def _changes(context: Context, ref: SessionRef) -> Iterator[Shelf]:
+    """The session's shelf, each time its row changes."""
+    changed: SimpleQueue[bool] = SimpleQueue()
+
+    def listen(update: Update) -> None:
+        if changed.empty() and any(row.ref == ref for row in update.changed):
+            changed.put(True)
+
+    engine = watch(context, listen, on_duty=False)
+    engine.finished.add_done_callback(lambda _: changed.put(False))
+    try:
+        while changed.get():
+            yield engine.ask(lambda survey: Shelf.of(survey, ref)).result()
+    finally:
+        engine.stop()
+    engine.finished.result()
+
+
+def _tell_json(told: Told) -> None:
+    print_json(to_builtins(told.message) | ({"within": told.within} if told.within else {}))
+
+
+class _Printer:
+    def __init__(self, full: bool) -> None:
+        self._full = full
+        self._day = ""
+
+    def tell(self, told: Told) -> None:
+        message = told.message
+        text = message.text
+        if message.cut:
+            text += f"\n[{count(message.cut, 'more character')}]"
+        if message.kind == "entry":
+            print(printable(text))
+            return
+        if message.is_folded:
+            unfolds = self._full and text and message.kind != "subagent"
+            text = f"{message.tool or ''}\n{text}".strip() if unfolds else message.headline[:120]
+        clock = self._clock(message.time)
+        label = f"{'│ ' * len(told.within)}{'failed' if message.failed else message.kind:<10}"
+        margin = " " * (len(clock) + 1) + "│ " * len(told.within) + " " * 11
+        print(f"{clock} {label} " + printable(text).rstrip().replace("\n", "\n" + margin))
+
+    def _clock(self, when: float | None) -> str:
+        """The time of day, after a line with the date if that has changed."""
+        if when is None:
+            return " " * 8
+        day, clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when)).split()
+        if day != self._day:
+            self._day = day
+            print(day)
+        return clock

@@ -1,0 +1,82 @@
+"""`search`: find sessions by what was said in them."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from functools import partial
+
+from msgspec.structs import asdict
+
+from fleetui.cli.listing import short_ids
+from fleetui.cli.output import print_json, print_table, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json
+from fleetui.fleet.view import snapshot
+from fleetui.mirror.search import Search, searchable
+from fleetui.mirror.survey import Survey
+from fleetui.model import labels
+from fleetui.model.errors import UsageError
+from fleetui.model.filters import Filter
+from fleetui.model.message import Match
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import one_line
+from fleetui.state.context import Context
+
+_TITLE_WIDTH = 30
+
+
+def search(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="WORD",
+        help="a word or part of one from a prompt, reply or title; or a filter, as for `ls`",
+    )
+    add_json(parser)
+    add_examples(
+        parser,
+        "search checkout totals",
+        "search cartTotal harness:codex 'age:<7d'",
+        "search -- --force",
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    wanted = Filter.parse(arguments.words)
+    if not (words := wanted.words):
+        raise UsageError("give a word to search for; with filters alone, use `fleetui ls`")
+    with closing(Search(context)) as texts:
+
+        def choose(survey: Survey) -> list[SessionRef]:
+            texts.catch_up(searchable(survey), partial(show_progress, what="indexing"))
+            return texts.candidates(words, survey)
+
+        seen = snapshot(context, show_progress, choose)
+        found = texts.rank(words, filter(wanted.admits, seen.sessions))
+        hits = [(session, texts.match(session, words)) for session in found]
+    if arguments.json:
+        print_json([asdict(session) | {"match": match} for session, match in hits])
+    elif hits:
+        _print(hits, short_ids([*seen.survey.catalog.owners(), *seen.sessions]))
+    else:
+        warn("No session matches.")
+    if error := texts.store_error or seen.health.store_error:
+        warn(f"note: what is only in the store may be left out: {error}")
+    return 0
+
+
+def _print(hits: list[tuple[Session, Match]], ids: dict[str, str]) -> None:
+    now = time.time()
+    rows = [
+        [
+            ids[session.id],
+            session.harness,
+            labels.place_label(session),
+            labels.age_label(session, now),
+            one_line(session.title or "", _TITLE_WIDTH),
+            match.snippet,
+        ]
+        for session, match in hits
+    ]
+    header = ["ID", "HARNESS", "WORKTREE", "AGE", "TITLE", "MATCH"]
+    print_table(header, rows, shrink=("WORKTREE", "TITLE", "MATCH"))

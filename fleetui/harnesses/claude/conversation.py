@@ -1,0 +1,166 @@
+"""What Claude's entries say, and the chain of parents that a resume follows."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Raw, Struct
+
+from fleetui.harnesses.claude.entries import Entry, prompt, texts
+from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
+from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.reading import seconds
+from fleetui.model.message import Message
+
+_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+_SPAWNERS = ("Agent", "Task")
+_NOTICE_TAGS = "command-name|command-args|local-command-stdout|bash-input|bash-stdout|summary"
+
+
+class _Preserved(Struct):
+    uuids: list[str] = []
+
+
+class _Compaction(Struct, rename="camel"):
+    preserved_messages: _Preserved | None = None
+
+
+class _Attachment(Struct, gc=False):
+    type: str | None = None
+    prompt: Raw = Raw()
+
+
+class _Entry(Entry, gc=False, rename="camel"):
+    leaf_uuid: str | None = None
+    compact_metadata: _Compaction | None = None
+    attachment: _Attachment | None = None
+
+
+class _Block(Struct, gc=False):
+    type: str | None = None
+    thinking: str = ""
+    id: str | None = None
+    name: str = ""
+    input: Raw = Raw()
+    tool_use_id: str | None = None
+    content: Raw = Raw()
+    is_error: bool | None = None
+
+
+class _Failure(Struct):
+    formatted: str = "The request failed"
+
+
+ENTRIES = LineDecoder(_Entry)
+_BLOCKS = LineDecoder(list[_Block])
+_FAILURE = LineDecoder(_Failure)
+
+
+def speech(entry: _Entry) -> Message | None:
+    if entry.type == "assistant":
+        text = "" if entry.is_api_error_message else "\n\n".join(texts(entry) or ())
+        return Message("reply", text) if text.strip() else None
+    # What is typed while a turn runs is recorded as an attachment.
+    if entry.attachment and entry.attachment.type == "queued_command":
+        text = text_of(entry.attachment.prompt)
+        return Message("prompt", text) if text and not text.startswith("<") else None
+    return Message("prompt", asked) if (asked := prompt(entry)) else None
+
+
+def activity(entry: _Entry) -> Iterator[Message]:
+    if entry.is_api_error_message:
+        yield Message("error", "\n".join(texts(entry) or ()))
+    elif entry.is_compact_summary:
+        yield Message("compaction", "\n".join(texts(entry) or ()))
+    elif entry.subtype == "api_error":
+        failure = _FAILURE.decode(entry.error) or _Failure()
+        yield Message("error", f"{failure.formatted}; retrying")
+    elif entry.type == "user" and not entry.is_meta and (notice := _notice(entry)):
+        yield Message("notice", notice)
+    for block in _blocks(entry):
+        if block.type == "thinking" and block.thinking:
+            yield Message("thinking", block.thinking)
+        elif block.type == "tool_use":
+            yield _call(block)
+        elif block.type == "tool_result":
+            output = text_of(block.content)
+            yield Message("result", output, call=block.tool_use_id, failed=bool(block.is_error))
+
+
+def _blocks(entry: _Entry) -> list[_Block]:
+    content = entry.message.content if entry.message and entry.uuid else None
+    return _BLOCKS.decode(content) or [] if content and memoryview(content)[0] == ord("[") else []
+
+
+def _call(block: _Block) -> Message:
+    arguments = arguments_of(block.input)
+    if block.name not in _SPAWNERS:
+        return tool_call(block.name, block.id, arguments, block.name in _EDITORS)
+    task, title = (str(arguments.get(name, "")) for name in ("prompt", "description"))
+    return Message("subagent", task, title=title or task, call=block.id)
+
+
+def _notice(entry: _Entry) -> str:
+    """A local command, its output, an interrupt, or word from a background task."""
+    text = "\n".join(texts(entry) or ())
+    if text.startswith("[Request interrupted"):
+        return "Interrupted"
+    if prompt(entry):
+        return ""
+    return " ".join(said for _, said in re.findall(rf"(?s)<({_NOTICE_TAGS})>(.+?)</\1>", text))
+
+
+def time_of(entry: _Entry) -> float | None:
+    return seconds(entry.timestamp)
+
+
+def base(first: _Entry) -> Base | None:
+    return None
+
+
+def identities(chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
+    lines = chunk.split(b"\n")
+    named = {index: entry.uuid for index, entry in ENTRIES.by_line(lines, chunk) if entry.uuid}
+    return [lines[index] for index in named], list(named.values())
+
+
+def recalled(backwards: Backwards) -> Iterator[int]:
+    """A process that exits names its last entry, which with two writers may not be the file's."""
+    last = next((entry for _, entry in backwards() if entry.uuid or entry.leaf_uuid), None)
+    leaf = last.leaf_uuid if last else None
+    if leaf and not any(entry.uuid == leaf for _, entry in backwards()):
+        leaf = None
+    yield from _chain(((at, entry) for at, entry in backwards() if entry.uuid), leaf)
+
+
+def _chain(entries: Iterable[tuple[int, _Entry]], leaf: str | None) -> Iterator[int]:
+    wanted = {leaf} if leaf else None
+    compacted = False
+    turn: list[tuple[int, _Entry, bool]] = []
+    for at, entry in entries:
+        linked = wanted is None or entry.uuid in wanted
+        turn.append((at, entry, linked))
+        if not linked:
+            continue
+        wanted = (wanted or set()) - {entry.uuid or ""}
+        if entry.compact_metadata and entry.compact_metadata.preserved_messages:
+            wanted.update(() if compacted else entry.compact_metadata.preserved_messages.uuids)
+            compacted = True
+        elif entry.parent_uuid and not compacted:
+            wanted.add(entry.parent_uuid)
+        if not wanted:
+            break
+        if prompt(entry):
+            yield from _with_siblings(turn)
+            turn = []
+    yield from _with_siblings(turn)
+
+
+def _with_siblings(turn: list[tuple[int, _Entry, bool]]) -> list[int]:
+    """Tools that ran side by side branch off the chain, yet the model is shown them all."""
+    replies = {entry.message.id for _, entry, linked in turn if linked and entry.message} - {None}
+    kept: dict[str | None, int] = {}
+    for at, entry, linked in reversed(turn):
+        same_reply = entry.message is not None and entry.message.id in replies
+        if linked or same_reply or (entry.parent_uuid in kept and texts(entry) is None):
+            kept[entry.uuid] = at
+    return sorted(kept.values(), reverse=True)

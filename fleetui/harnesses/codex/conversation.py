@@ -1,0 +1,136 @@
+"""What a rollout's lines say. Events hold what was said, and response items the tool calls."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Raw, Struct, field
+
+from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
+from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
+from fleetui.harnesses.reading import seconds
+from fleetui.model.message import Kind, Message
+
+_SPEAKERS: dict[str | None, Kind] = {
+    "UserMessage": "prompt",
+    "AgentMessage": "reply",
+    "user_message": "prompt",
+    "agent_message": "reply",
+}
+_PATCHED = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$"
+_FAILED = r"(?m)^(?:Process exited with code|Exit code:) -?[1-9]"
+_OUTPUT_HEADER = 300
+
+
+class _Item(Struct, gc=False):
+    type: str | None = None
+    content: Raw = Raw()
+    id: str | None = None
+    tool: str | None = None
+    prompt: str | None = None
+    receiver_thread_ids: list[str] = []
+
+
+class _Error(Struct):
+    message: str = ""
+
+
+class _Base(Struct):
+    thread_id: str = ""
+    end_byte_offset: int = 0
+
+
+class _Payload(Struct, gc=False):
+    type: str | None = None
+    item: _Item | None = None
+    message: Raw = Raw()
+    name: str = ""
+    call_id: str | None = None
+    arguments: Raw = Raw()
+    input: Raw = Raw()
+    output: Raw = Raw()
+    summary: Raw = Raw()
+    error: _Error | None = None
+    history_base: _Base | None = None
+    replacement_history: Raw = Raw()
+    num_turns: int = 0
+
+
+class _Line(Struct, gc=False):
+    type: str | None = None
+    timestamp: str | None = None
+    payload: _Payload = field(default_factory=_Payload)
+
+
+ENTRIES = LineDecoder(_Line)
+identities = numbered_lines
+
+
+def speech(line: _Line) -> Message | None:
+    if line.type != "event_msg":
+        return None
+    event, item = line.payload, line.payload.item
+    kind = _SPEAKERS.get(item.type if item else event.type)
+    text = text_of(item.content if item else event.message).strip() if kind else ""
+    return Message(kind, text) if kind and text else None
+
+
+def activity(line: _Line) -> Iterator[Message]:
+    payload, item = line.payload, line.payload.item
+    if line.type == "compacted":
+        yield Message(
+            "compaction", text_of(payload.replacement_history) or text_of(payload.message)
+        )
+    elif payload.type in ("function_call", "custom_tool_call"):
+        if payload.name != "spawn_agent":
+            yield _call(payload)
+    elif payload.type in ("function_call_output", "custom_tool_call_output"):
+        output = text_of(payload.output)
+        failed = re.search(_FAILED, output[:_OUTPUT_HEADER]) is not None
+        title = output[: 2 * _OUTPUT_HEADER].partition("\nOutput:\n")[2]
+        yield Message("result", output, title=title, call=payload.call_id, failed=failed)
+    elif payload.type == "reasoning" and (thought := text_of(payload.summary)):
+        yield Message("thinking", thought)
+    elif item and item.tool == "spawn_agent":
+        task = item.prompt or ""
+        for child in item.receiver_thread_ids:
+            yield Message("subagent", task, title=task, call=item.id, subagent=child)
+    elif payload.type == "turn_aborted":
+        yield Message("notice", "Interrupted")
+    elif payload.type == "thread_rolled_back":
+        yield Message("notice", "Rewound")
+    elif payload.type == "task_complete" and payload.error:
+        yield Message("error", payload.error.message)
+
+
+def _call(call: _Payload) -> Message:
+    if call.arguments:
+        arguments = arguments_of(text_of(call.arguments).encode())
+        return tool_call(call.name, call.call_id, arguments, edits=False)
+    text = text_of(call.input)
+    files = tuple(re.findall(_PATCHED, text))
+    title = ", ".join(files) or text
+    return Message("call", text, title=title, tool=call.name, call=call.call_id, files=files)
+
+
+def time_of(line: _Line) -> float | None:
+    return seconds(line.timestamp)
+
+
+def base(first: _Line) -> Base | None:
+    found = first.payload.history_base
+    return Base(found.thread_id, found.end_byte_offset) if found else None
+
+
+def recalled(backwards: Backwards) -> Iterator[int]:
+    """Older releases record a revert as a number of turns to drop, not as a new file."""
+    dropping = 0
+    for at, line in backwards():
+        if line.payload.type == "thread_rolled_back":
+            dropping += line.payload.num_turns
+        elif dropping:
+            said = speech(line)
+            dropping -= bool(said and said.kind == "prompt")
+        else:
+            yield at
+            if line.type == "compacted":
+                return

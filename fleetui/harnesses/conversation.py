@@ -1,0 +1,85 @@
+"""The `conversation` facet: what a transcript's entries say.
+
+An entry is understood by itself, so that a transcript can be read from any point, either way.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Raw
+
+from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.model.message import Message
+
+Backwards = Callable[[], Iterable[tuple[int, Any]]]
+"""Goes through a transcript's entries, each with its position, from the last to the first."""
+
+_TELLING = (
+    *("command", "cmd", "file_path", "target_file", "notebook_path"),
+    *("pattern", "query", "url", "path", "description"),
+)
+_ARGUMENTS = LineDecoder(dict[str, Any])
+_ANYTHING: LineDecoder[Any] = LineDecoder(object)
+
+
+class Base(NamedTuple):
+    """History that a transcript refers to instead of copying it."""
+
+    id: str
+    """Ends the `part` of the file that holds it, or is that file's session."""
+    end: int
+    """How many of that file's bytes count."""
+
+
+class Conversation(Protocol):
+    ENTRIES: LineDecoder[Any]
+
+    def speech(self, entry: Any) -> Message | None:
+        """The prompt or the reply in this entry. It is all that search reads."""
+
+    def activity(self, entry: Any) -> Iterable[Message]:
+        """All else that is worth showing. A subagent goes by its id, or if not known, its task."""
+
+    def time_of(self, entry: Any) -> float | None: ...
+
+    def recalled(self, backwards: Backwards) -> Iterator[int]:
+        """The positions of the entries that a resume would show the model, from the last."""
+
+    def base(self, first: Any) -> Base | None:
+        """What the transcript that starts with this entry goes on from."""
+
+    def identities(self, chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
+        """The lines of a chunk that starts at this line number, and the reader's name for each."""
+
+
+def arguments_of(raw: Raw | bytes) -> dict[str, Any]:
+    return _ARGUMENTS.decode(raw) or {}
+
+
+def tool_call(tool: str, call: str | None, arguments: dict[str, Any], edits: bool) -> Message:
+    """A call, titled by its most telling argument. That of a tool which `edits` is a path."""
+    values = {name: _as_text(value) for name, value in arguments.items()}
+    title = next((values[name] for name in _TELLING if name in values), "")
+    text = "\n".join(f"{name}: {value}" for name, value in values.items())
+    files = (title,) if edits and title else ()
+    return Message("call", text, title=title or text, tool=tool, call=call, files=files)
+
+
+def text_of(content: Raw) -> str:
+    """The text of content that is a string, or blocks at any depth."""
+    return _block_text(_ANYTHING.decode(content)) if content else ""
+
+
+def _block_text(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_block_text, content)))
+    if not isinstance(content, dict):
+        return content if isinstance(content, str) else ""
+    if "text" in content or "content" in content:
+        return _block_text(content.get("text") or content.get("content"))
+    return f"[{content['type']}]" if "type" in content else ""
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,78 @@
+"""A conversation, the same for every harness."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fleetui.model.text import one_line
+
+Kind = Literal[
+    "prompt",
+    "reply",
+    "thinking",
+    "call",
+    "result",
+    "subagent",
+    "compaction",
+    "notice",
+    "error",
+    "entry",
+]
+View = Literal["all", "resume", "raw"]
+"""All that was said; only what a resume would show the model; or every entry as it is written."""
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    """Its text is the session's: pass it through `model.text` before it reaches a terminal."""
+
+    kind: Kind
+    text: str = ""
+    time: float | None = None
+    title: str = ""
+    """One line that stands for the text while that is folded away."""
+    tool: str | None = None
+    call: str | None = None
+    """Pairs a result with its call."""
+    failed: bool = False
+    files: tuple[str, ...] = ()
+    """What a call changes."""
+    subagent: str | None = None
+    """Names the subagent's transcript, if there is one to be had."""
+    at: int | None = None
+    """Where its entry starts in the transcript."""
+    cut: int = 0
+    """How many characters of a very long text are left out."""
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether one line stands for it until it is asked for."""
+        return self.kind not in ("prompt", "reply", "notice", "error")
+
+    @property
+    def headline(self) -> str:
+        return one_line(f"{self.tool or ''} {self.title or self.text[:2_000]}", 400)
+
+
+class Page(Struct):
+    """The messages of the entries from `start` up to `end`, oldest first."""
+
+    messages: list[Message]
+    start: int
+    end: int
+
+
+class Match(Struct, frozen=True):
+    """Where a search found its words."""
+
+    kind: str
+    """`title`, `prompt` or `reply`."""
+    snippet: str
+    """One printable line."""
+    spans: tuple[tuple[int, int], ...]
+    """The words' places in the snippet."""
+    words: tuple[str, ...]
+    source: str | None = None
+    """The file, or the stream in the store."""
+    offset: int | None = None
+    """The entry's place in the source, in bytes."""
+    subagent: str | None = None
