@@ -40,7 +40,7 @@ class Row(_Strict):
     runs_in: Literal["session", "caller"] = "session"
     """Whose folder the agent's tools work in."""
     online: bool = False
-    """The CLI tries its vendor's servers first."""
+    """The CLI turns to its vendor's servers."""
     spawner: str
     """What fleetui does about it."""
 

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import termios
 import threading
+import time
 
 import pyte
 
@@ -61,6 +62,15 @@ class Terminal:
         self.press(f"\x1b[200~{line}\x1b[201~")
         self.wait_for(line)
         self.press("\r")
+
+    def approve(self, keys, proof):
+        """Press keys until a file exists: a dialog ignores keys for its first moments."""
+        deadline = time.monotonic() + 60
+        while not proof.exists():
+            assert time.monotonic() < deadline, "the approval had no effect"
+            self.press(keys)
+            with contextlib.suppress(AssertionError):
+                until(proof.exists, timeout=3)
 
     def close(self):
         print(self.text.strip())  # pytest shows it beside a failure.

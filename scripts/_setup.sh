@@ -1,0 +1,46 @@
+# Sourced by the scripts beside it, once they have set $root.
+
+venv=$root/.venv
+
+note() { echo "$*" >&2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+find_python() {
+    for name in python3 python3.14 python3.13 python3.12 python3.11 python; do
+        if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$name"
+            return
+        fi
+    done
+    note "fleetui needs Python 3.11 or newer on PATH."
+    return 1
+}
+
+# Install the checkout into .venv with one extra, unless that was done since pyproject.toml changed.
+set_up() {
+    stamp=$venv/.installed-$1
+    if [ "$stamp" -nt "$root/pyproject.toml" ] && [ -x "$venv/bin/python" ]; then
+        return
+    fi
+    note "Setting up $venv. This happens once."
+    if [ ! -x "$venv/bin/python" ]; then
+        python=$(find_python)
+        "$python" -m venv --clear --without-pip "$venv"
+    fi
+    if have uv; then
+        installer="uv pip install --python"
+    elif "$venv/bin/python" -m ensurepip >/dev/null 2>&1; then
+        installer=pip_install
+    else
+        note "This Python cannot install packages. On Debian or Ubuntu: sudo apt install python3-venv"
+        return 1
+    fi
+    $installer "$venv/bin/python" --quiet --editable "$root[$1]" >&2
+    touch "$venv/.installed-all" "$stamp"
+}
+
+pip_install() {
+    interpreter=$1
+    shift
+    "$interpreter" -m pip install --disable-pip-version-check "$@"
+}

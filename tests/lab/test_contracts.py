@@ -1,0 +1,120 @@
+"""Every row of every contract, measured again on the real CLI."""
+
+import shutil
+import uuid
+
+import pytest
+from pydantic import ValidationError
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.contract import Row, load_contract
+from tests.support.lab import CLIS, TOOL_FILE
+from tests.support.offline import require_no_network
+from tests.support.waiting import until
+
+EARLIER, PROMPT = "the earlier turn", "-now TOOL"
+ROWS = [
+    pytest.param(name, row, id=f"{name}: {row.case}")
+    for name in HARNESSES
+    for row in load_contract(name).rows
+]
+
+
+def files_of(lab, session):
+    return [path for path in lab.home.rglob("*.jsonl") if session in str(path)]
+
+
+def sessions_saying(lab, harness, text):
+    """The ids of the transcripts that hold this text."""
+    layout, home = HARNESSES[harness].layout, lab.home / HARNESSES[harness].layout.HOME_FOLDER
+    places = {path: layout.place(path.relative_to(home).parts) for path in home.rglob("*.jsonl")}
+    return {
+        place.id
+        for path, place in places.items()
+        if place and place.id and not place.part and text in path.read_text()
+    }
+
+
+def arrange(lab, harness, given):
+    """Bring about what a row is given. Returns the session's id, its folder and the caller's."""
+    cwd = repo = lab.repo(trusted=given.isdisjoint({"untrusted", "parent trusted"}))
+    session = None
+    if "parent trusted" in given:
+        lab.trust(repo.parent)
+    if "worktree" in given:
+        cwd = lab.worktree(repo, "ticket-1")
+    if "instructions" in given:
+        (cwd / "AGENTS.md").write_text("Keep it short.\n")
+    if "logged out" in given:
+        lab.log_out(harness)
+    if "headless" in given:
+        session = lab.turn(harness, cwd, EARLIER)
+    elif "session" in given:
+        writer = lab.terminal(harness, cwd, "--", EARLIER)
+        (session,) = until(lambda: sessions_saying(lab, harness, f"echo: {EARLIER}"))
+        if "running" not in given:
+            writer.process.terminate()
+            writer.wait_for_exit()
+    if "emptied" in given:
+        for path in files_of(lab, session):
+            path.write_text("")
+    if "deleted" in given:
+        shutil.rmtree(cwd)
+    return session, cwd, lab.repo("other") if "elsewhere" in given else cwd
+
+
+@pytest.mark.parametrize(("harness", "row"), ROWS)
+def test_the_cli_does_what_its_contract_says(lab, harness, row):
+    if row.online:
+        require_no_network()
+    session, cwd, caller = arrange(lab, harness, row.given)
+    new = str(uuid.uuid4())
+    argv = row.argv({"id": session, "new": new, "cwd": cwd, "prompt": PROMPT})
+    if row.terminal:
+        terminal = lab.terminal(harness, caller, *argv)
+    else:
+        done = lab.run(harness, caller, *argv)
+
+    if row.outcome == "exits":
+        code = terminal.wait_for_exit() if row.terminal else done.returncode
+        assert code == row.exit_code
+        assert row.says in (terminal.text if row.terminal else done.stdout + done.stderr)
+    elif row.outcome == "blocks":
+        terminal.wait_for(row.says)
+        assert terminal.process.poll() is None
+    if row.says:
+        assert not [request for request in lab.requests() if PROMPT in request.prompts]
+        return
+
+    (opened,) = until(lambda: sessions_saying(lab, harness, f"echo: {PROMPT}"))
+    history = [] if row.outcome == "starts blank" else [EARLIER]
+    assert lab.shown(PROMPT).prompts == [*history, PROMPT]
+    if any(new in argument for argument in argv):
+        assert opened == new
+    elif row.outcome != "starts blank":
+        assert (opened == session) == (row.outcome == "resumes")
+    folder = caller if row.runs_in == "caller" else cwd
+    assert list(lab.root.glob(f"work/**/{TOOL_FILE}")) == [folder / TOOL_FILE] * folder.exists()
+
+
+def test_the_contract_is_stamped_with_the_version_under_test(lab, harness):
+    assert load_contract(harness).version in lab.run(harness, lab.home, "--version").stdout
+
+
+def test_the_lab_has_every_harness():
+    assert CLIS.keys() == HARNESSES.keys()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"outcome": "exits", "says": "no"},
+        {"outcome": "blocks"},
+        {"outcome": "resumes", "exit_code": 0},
+        {"outcome": "resumes", "given": ["a full moon"]},
+        {"outcome": "resumes", "termnial": False},
+    ],
+)
+def test_a_row_that_cannot_be_measured_is_rejected(fields):
+    with pytest.raises(ValidationError):
+        Row(case="case", arguments=[], spawner="nothing", **fields)
