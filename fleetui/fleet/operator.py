@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from msgspec import Struct
-
+from fleetui.model.change import Change, Keep
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
 from fleetui.state.context import Context
@@ -19,14 +18,6 @@ if TYPE_CHECKING:
     from fleetui.terminal.screen import Screen
 
 Chore = Literal["repair", "sync", "restore"]
-Side = Literal["local", "store"]
-
-
-class Report(Struct, frozen=True):
-    """What a chore would do, or did, in sentences."""
-
-    ok: bool
-    text: str
 
 
 class Following(Protocol):
@@ -51,11 +42,14 @@ class Operator(Protocol):
 
     def stop(self, session: Session) -> None: ...
 
-    def mend(self, chore: Chore, session: Session, side: Side | None, *, dry_run: bool) -> Report: ...
+    def accept_loss(self, session: Session) -> None: ...
+
+    def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
+        """`keep` chooses between the branches of a conversation that has diverged."""
 
 
 class Operators:
-    """One for each host, made when it is first needed."""
+    """The way to each host, and to this one's live engine."""
 
     def __init__(self, context: Context, engine: Engine) -> None:
         self.context = context

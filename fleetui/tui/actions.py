@@ -1,0 +1,114 @@
+"""Everything that a key can do. The keys, the footer, the palette and the help all read this."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from fleetui.model.session import Session
+from fleetui.tui import obstacles as no
+
+
+class Action(NamedTuple):
+    keys: str
+    """The default keys, between spaces."""
+    summary: str
+    handler: str
+    """`module:function [argument]` in `flows`. The function takes the board and the argument."""
+    obstacle: Callable[[Session], str | None] | None = None
+    """None for an action that is not about a session."""
+    changes: bool = False
+    """`--read-only` disables it."""
+    many: bool = False
+    """It acts on all the marked sessions."""
+
+
+def _on_one(
+    keys: str, summary: str, handler: str, obstacle: Callable[[Session], str | None] = no.none
+) -> Action:
+    return Action(keys, summary, handler, obstacle, changes=True)
+
+
+def _on_marked(
+    keys: str, summary: str, handler: str, obstacle: Callable[[Session], str | None] = no.none
+) -> Action:
+    return Action(keys, summary, handler, obstacle, changes=True, many=True)
+
+
+SECTIONS: dict[str, dict[str, Action]] = {
+    "Agents": {
+        "resume": _on_marked("r", "resume the session", "launching:relaunch resume"),
+        "attach": _on_one("a", "take over its terminal", "terminal:attach", no.attach),
+        "reply": _on_marked("i", "type a reply", "terminal:reply", no.send),
+        "stop": _on_marked("x", "end its run", "terminal:stop", no.stop),
+        "restart": _on_marked("R", "stop it, then resume it", "launching:relaunch restart"),
+        "switch": _on_marked("s", "hand it to another harness", "launching:switch"),
+        "at_reset": _on_marked(
+            "L", "go on when the limit lifts", "launching:at_reset", no.at_reset
+        ),
+        "fork": _on_marked("f", "branch off a new session", "launching:relaunch fork"),
+        "continue": _on_one("c", "resume its folder's latest", "launching:continue_", no.folder),
+        "new": Action("n", "start a new session", "launching:new", changes=True),
+        "recover": Action("U", "restart what a crash ended", "launching:recover", changes=True),
+        "move": _on_one("m", "move it to another host", "fleet:move"),
+    },
+    "Copies and alerts": {
+        "repair": _on_marked("p", "fill the store's holes", "mirror:mend repair", no.repair),
+        "settle": _on_one("d", "choose a side of a divergence", "mirror:settle", no.settle),
+        "sync": _on_marked("S", "copy it to the store", "mirror:mend sync", no.sync),
+        "restore": _on_marked("w", "write out the store's copy", "mirror:mend restore", no.restore),
+        "acknowledge": _on_marked("A", "accept a loss or an alert", "fleet:ack", no.acknowledge),
+        "snooze": _on_marked("z", "silence its alerts a while", "fleet:snooze"),
+    },
+    "Find": {
+        "next": Action("] !", "next one that needs you", "moving:next_needing 1"),
+        "previous": Action("[", "previous one that needs you", "moving:next_needing -1"),
+        "filter": Action("/", "filter, and search what was said", "viewing:filter_"),
+        "group": Action("b", "group by repository, host…", "viewing:group"),
+        "sort": Action("o", "change the order", "viewing:sort"),
+        "mark": Action("space", "mark, to act on several", "moving:mark", no.none),
+        "mark_all": Action("ctrl+a", "mark all that are shown", "moving:mark_all"),
+        "copy_id": Action("y", "copy the id", "viewing:copy id", no.none, many=True),
+        "copy_command": Action("Y", "copy a command to resume it", "viewing:copy command", no.none),
+    },
+    "Look": {
+        "copies": Action("1", "pane: each copy and its holes", "moving:pane Copies"),
+        "terminal": Action("2", "pane: the live terminal", "moving:pane Terminal"),
+        "transcript": Action("3", "pane: the conversation", "moving:pane Transcript"),
+        "usage": Action("4", "pane: tokens, cost and details", "moving:pane Usage"),
+        "events": Action("5", "pane: what has happened", "moving:pane Events"),
+        "next_pane": Action("tab", "the next pane", "moving:next_pane"),
+        "zoom": Action("enter", "open the pane in full", "moving:zoom"),
+        "hosts": Action("H", "the hosts of the fleet", "fleet:hosts"),
+        "notices": Action("B", "blind spots and outages", "fleet:notices"),
+        "theme": Action("T", "change the colours", "viewing:theme"),
+    },
+    "Move": {
+        "down": Action("j down", "down", "moving:line 1"),
+        "up": Action("k up", "up", "moving:line -1"),
+        "page_down": Action("pagedown ctrl+d", "a page down", "moving:page 1"),
+        "page_up": Action("pageup ctrl+u", "a page up", "moving:page -1"),
+        "top": Action("g home", "to the top", "moving:end -1"),
+        "bottom": Action("G end", "to the bottom", "moving:end 1"),
+        "back": Action("escape", "back; clear marks or filter", "moving:back"),
+        "commands": Action(": ctrl+p", "every action, by name", "viewing:commands"),
+        "help": Action("? f1", "these keys", "viewing:help_"),
+        "quit": Action("q ctrl+c", "quit; agents run on", "moving:quit_"),
+    },
+}
+ACTIONS = {name: action for section in SECTIONS.values() for name, action in section.items()}
+
+
+def label(name: str) -> str:
+    return {"at_reset": "continue at reset", "zoom": "open"}.get(name, name.replace("_", " "))
+
+
+def why_not(action: Action, sessions: Iterable[Session], read_only: bool) -> str | None:
+    """Why the action can be done to none of these sessions."""
+    if action.changes and read_only:
+        return "fleetui is read-only here"
+    if action.obstacle is None:
+        return None
+    reason: str | None = "no session is selected"
+    for session in sessions:
+        if not (reason := action.obstacle(session)):
+            break
+    return reason

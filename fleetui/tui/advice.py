@@ -1,0 +1,64 @@
+"""What to tell a person about a session, and which actions to offer first."""
+
+from typing import NamedTuple
+
+from fleetui.model import labels
+from fleetui.model.session import Session
+from fleetui.tui.ink import ERROR, MUTED, WARNING
+
+
+class Advice(NamedTuple):
+    text: str
+    tone: str
+    actions: tuple[str, ...]
+    """The likeliest first."""
+    pane: str
+    """The pane that shows most about it."""
+
+
+def advise(session: Session) -> Advice:
+    # An outage is said once, in the header. It must not hide that an agent is waiting.
+    if session.at_risk or session.alarm not in (None, "unreachable"):
+        return Advice(_evidence(session), ERROR, _remedies(session), "Copies")
+    if advice := _about_the_agent(session):
+        return advice
+    live = session.pid is not None
+    actions = ("attach", "reply", "stop", "switch") if live else ("resume", "fork", "switch")
+    if session.mirror == "behind":
+        return Advice(_evidence(session), WARNING, ("sync", *actions), "Copies")
+    if session.alarm:
+        return Advice(_evidence(session), ERROR, actions, "Terminal" if live else "Copies")
+    if session.problems:
+        return Advice(session.problems[0], WARNING, actions, "Terminal" if live else "Copies")
+    detail = f": {session.state_detail}" if session.state_detail else ""
+    text = f"{session.state.capitalize()}{detail}. {_evidence(session)}"
+    return Advice(text, MUTED, (*actions, "restore"), "Terminal" if live else "Transcript")
+
+
+def _evidence(session: Session) -> str:
+    return session.evidence[0] if session.evidence else ""
+
+
+def _remedies(session: Session) -> tuple[str, ...]:
+    if session.authority == "diverged":
+        return ("settle",)
+    if session.alarm == "lost":
+        return ("acknowledge", "repair", "resume")
+    return ("repair", "attach" if session.pid else "resume", "snooze")
+
+
+def _about_the_agent(session: Session) -> Advice | None:
+    detail = f": {session.state_detail}" if session.state_detail else ""
+    pane = "Terminal" if session.pid or session.run else "Transcript"
+    if session.state == "waiting":
+        return Advice(f"Waiting for you{detail}.", WARNING, ("reply", "attach", "stop"), pane)
+    if session.state == "stalled":
+        return Advice(f"Stalled{detail}.", WARNING, ("restart", "attach", "stop"), pane)
+    if session.state == "limited":
+        until = f" until {labels.clock(session.resets_at)}" if session.resets_at else ""
+        text = f"At a rate or usage limit{until}."
+        return Advice(text, WARNING, ("switch", "at_reset", "attach"), pane)
+    if session.state == "stopped" and session.exit_code:
+        text = f"Its last run exited with code {session.exit_code}."
+        return Advice(text, WARNING, ("resume", "switch", "acknowledge"), pane)
+    return None

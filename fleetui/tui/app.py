@@ -1,0 +1,120 @@
+"""The Textual application: its theme, its keys, and the one place where actions are run."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Sequence
+from importlib import import_module
+from inspect import isawaitable
+from pathlib import Path
+from typing import TypeVar
+
+from textual import events
+from textual.app import App
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+
+from fleetui.fleet.operator import Operators
+from fleetui.fleet.watch import Watch
+from fleetui.model.errors import UsageError
+from fleetui.model.text import one_line, printable
+from fleetui.model.update import Alert
+from fleetui.tui.actions import ACTIONS, label
+from fleetui.tui.board import Board
+from fleetui.tui.failures import FAILURES, explain
+from fleetui.tui.feed import Feed
+from fleetui.tui.themes import load_theme, theme_files, user_folder
+
+T = TypeVar("T")
+
+
+class Dashboard(App[None], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, feed: Feed, operators: Operators, label: str = "") -> None:
+        super().__init__(ansi_color=bool(os.environ.get("NO_COLOR")) or None)
+        self.animation_level = "none"
+        self.board = Board(feed, operators, label)
+        self.opening: Awaitable[None] | None = None
+        """What the last key opened. The next key waits for it, so that typing ahead is safe."""
+        for key, name in self.board.keymap.actions.items():
+            self.bind(key, f"do({name!r})")
+        self.register_theme(theme := load_theme(operators.context.settings.theme))
+        self.theme = theme.name
+        self._theme_watch = Watch(lambda _: self.call_later(self._reload_theme), recursive=False)
+
+    def get_default_screen(self) -> Board:
+        return self.board
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._watch_theme_file)
+
+    def on_unmount(self) -> None:
+        self._theme_watch.close()
+
+    def use_theme(self, name: str) -> None:
+        """A bad theme is reported, and the last good one stays."""
+        try:
+            theme = load_theme(name)
+        except UsageError as error:
+            self.tell(str(error), "Theme not loaded", "error")
+            return
+        if theme != self.current_theme:
+            self.register_theme(theme)
+            self.theme = name
+            self.mutate_reactive(App.theme)
+        self._watch_theme_file()
+
+    def _reload_theme(self) -> None:
+        self.use_theme(self.theme)
+
+    def _watch_theme_file(self) -> None:
+        target = theme_files().get(self.theme, Path())
+        linked = [target.resolve().parent] if target.is_symlink() else []
+        self._theme_watch.aim(map(str, (user_folder(), *linked)))
+
+    def tell(self, message: str, title: str = "", severity: SeverityLevel = "information") -> None:
+        seconds = 3 if severity == "information" else 8
+        message, title = printable(message), one_line(title)
+        self.notify(message, title=title, severity=severity, timeout=seconds, markup=False)
+
+    def alert(self, alerts: Sequence[Alert]) -> None:
+        """Ring the bell, and have the terminal raise a desktop notification (OSC 9)."""
+        self.bell()
+        more = f", and {len(alerts) - 1} more" * (len(alerts) > 1)
+        if self._driver:
+            self._driver.write(f"\x1b]9;fleetui: {one_line(alerts[0].summary)}{more}\x1b\\")
+
+    async def ask(self, dialog: Screen[T | None]) -> T | None:
+        answer: asyncio.Future[T | None] = asyncio.Future()
+        self.opening = self.push_screen(dialog, answer.set_result)
+        return await answer
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            if opening := self.opening:
+                self.opening = None
+                await opening
+            name = self.board.keymap.actions.get(event.key)
+            # The list binds no keys of its own, so there is no need to offer them to it first.
+            if name and self.screen is self.board and self.focused in (self.board.list, None):
+                await self.action_do(name)
+                return
+        await super().on_event(event)
+
+    async def action_do(self, name: str) -> None:
+        if reason := self.board.why_not(name):
+            self.tell(f"Cannot {label(name)}: {reason}.", severity="warning")
+            return
+        target, *arguments = ACTIONS[name].handler.split()
+        module, function = target.split(":")
+        handler = getattr(import_module(f"fleetui.tui.flows.{module}"), function)
+        if isawaitable(flow := handler(self.board, *arguments)):
+            self.run_worker(self._see_through(name, flow), group="actions")
+            await asyncio.sleep(0)  # It gets as far as opening its dialog.
+
+    async def _see_through(self, name: str, flow: Awaitable[None]) -> None:
+        try:
+            await flow
+        except FAILURES as error:
+            self.tell(explain(error), f"Could not {label(name)}", "error")

@@ -1,0 +1,146 @@
+"""The list's columns: what each says, and how they share the width."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from fleetui.model import labels
+from fleetui.model.session import Session
+from fleetui.model.update import Activity
+from fleetui.tui.ink import ERROR, MUTED, STATE_TONES, SUCCESS, Span, compact, mirror_tone
+
+GUTTER = 3
+BARS = {"pty": "▁▂▃▄▅▆▇", "appends": "⣀⣤⣶⣿"}
+_ROOMY = 100
+"""Below this width, columns keep only their first word."""
+_PLACE_SHARE = 0.4
+
+
+class Row(NamedTuple):
+    """All that a line is drawn from, so that an equal row needs no repainting."""
+
+    session: Session
+    age: str
+    activity: Activity | None
+    snippet: str | None
+    marked: bool
+    is_cursor: bool
+
+
+class Column(NamedTuple):
+    title: str
+    cell: Callable[[Row], Span]
+    widest: int
+    shown: range = range(10_000)
+    """The widths of list that have this column."""
+    right: bool = False
+
+
+def sparkline(activity: Activity, width: int) -> str:
+    bars, samples = BARS[activity.kind], activity.samples[-width:]
+    top = max(activity.samples) or 1
+    return "".join(bars[-(-sample * (len(bars) - 1) // top)] for sample in samples)
+
+
+def _activity(row: Row, width: int) -> Span:
+    if not row.activity:
+        return "", ""
+    return sparkline(row.activity, width), SUCCESS if any(row.activity.samples) else MUTED
+
+
+def _activity_or_reset(row: Row) -> Span:
+    if row.session.state == "limited" and row.session.resets_at:
+        return labels.clock(row.session.resets_at), STATE_TONES["limited"]
+    return _activity(row, 5)
+
+
+def _state(row: Row, label: str) -> Span:
+    failed = row.session.state == "stopped" and row.session.exit_code
+    return label, ERROR if failed else STATE_TONES.get(row.session.state, "")
+
+
+def _authority(row: Row, label: str) -> Span:
+    is_unsettled = row.session.authority in ("diverged", "unknown")
+    return label, ERROR if is_unsettled else MUTED if row.session.mirror == "off" else ""
+
+
+def _title(row: Row) -> Span:
+    title = row.session.title or row.session.id
+    if row.snippet:
+        return f"{title[:24]}{'…' * (len(title) > 24)} › {row.snippet}", ""
+    return title, "" if row.session.title else MUTED
+
+
+def _fill(row: Row) -> Span:
+    used, window = row.session.context_tokens, row.session.context_window
+    if used is None:
+        return "", ""
+    return (f"{used / window:.0%}" if window else compact(used)), MUTED
+
+
+def _muted(text: Callable[[Session], str | None]) -> Callable[[Row], Span]:
+    return lambda row: (text(row.session) or "", MUTED)
+
+
+def _from(width: int) -> range:
+    return range(width, 10_000)
+
+
+_NARROW, _WIDE = range(_ROOMY), _from(_ROOMY)
+HOST = Column("HOST", lambda row: (row.session.host, ""), 16)
+PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40, _from(70))
+TITLE = Column("TITLE", _title, 100)
+COLUMNS = (
+    Column("STATE", lambda row: _state(row, row.session.state), 7, _NARROW),
+    Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 14, _WIDE),
+    Column("TRUE COPY", lambda row: _authority(row, row.session.authority), 9, range(60, _ROOMY)),
+    Column(
+        "TRUE COPY", lambda row: _authority(row, labels.authority_label(row.session)), 12, _WIDE
+    ),
+    Column("MIRROR", lambda row: (labels.mirror_label(row.session), mirror_tone(row.session)), 14),
+    Column("HARNESS", lambda row: (row.session.harness, ""), 10, _from(60)),
+    HOST,
+    PLACE,
+    Column("TICKET", _muted(lambda one: one.ticket), 16, _from(170)),
+    TITLE,
+    Column("BRANCH", _muted(lambda one: one.branch), 24, _from(210)),
+    Column("MODEL", _muted(lambda one: one.model), 24, _from(190)),
+    Column("CONTEXT", _fill, 7, _from(150), right=True),
+    Column("COST", _muted(lambda one: one.tokens and labels.cost_label(one)), 10, _from(135), True),
+    Column("ID", _muted(lambda one: one.id[:8]), 8, _from(230)),
+    Column("PTY", _activity_or_reset, 6, range(70, _ROOMY)),
+    Column("ACTIVITY", lambda row: _activity(row, 8), 8, range(_ROOMY, 150)),
+    Column("ACTIVITY", lambda row: _activity(row, 12), 12, _from(150)),
+    Column("AGE", lambda row: (row.age, MUTED), 5, right=True),
+)
+
+
+class Layout:
+    """Columns grow to fit the rows that have been seen, and never shrink, so they hold still."""
+
+    def __init__(self) -> None:
+        self.widths: dict[Column, int] = {}
+        self.gap = 1
+        self._needs = {column: len(column.title) for column in COLUMNS}
+
+    def update(self, width: int, many_hosts: bool, new_rows: Iterable[Row]) -> bool:
+        """Returns whether any column has moved."""
+        columns = [one for one in COLUMNS if width in one.shown and (many_hosts or one is not HOST)]
+        for row in new_rows:
+            for column in columns:
+                need = min(cell_len(column.cell(row)[0]), column.widest)
+                self._needs[column] = max(self._needs[column], need)
+        widths = {column: self._needs[column] for column in columns}
+        self.gap = 2 if width >= _ROOMY + 15 else 1
+        if width < _ROOMY and HOST in widths:
+            widths[HOST] = min(widths[HOST], 7)
+        fixed = sum(size for column, size in widths.items() if column not in (PLACE, TITLE))
+        room = max(width - GUTTER - self.gap * len(widths) - fixed, 0)
+        if PLACE in widths:
+            widths[PLACE] = min(
+                widths[PLACE], max(round(room * _PLACE_SHARE), room - widths[TITLE])
+            )
+        widths[TITLE] = min(room - widths.get(PLACE, 0), TITLE.widest)
+        before, self.widths = self.widths, widths
+        return before != widths

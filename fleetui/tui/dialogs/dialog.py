@@ -1,0 +1,138 @@
+"""A box with a title, a body and a row of choices, each with its key."""
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import HorizontalGroup, Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Static
+
+from fleetui.model.text import one_line
+from fleetui.tui.ink import KEY, ink
+
+T = TypeVar("T")
+
+
+class Choice(NamedTuple):
+    key: str
+    label: str
+
+
+CANCEL = Choice("esc", "Cancel")
+CLOSE = Choice("esc", "Close")
+
+
+class ChoiceButton(Static, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS = [Binding("enter,space", "press")]
+
+    def __init__(self, choice: Choice) -> None:
+        super().__init__()
+        self.choice = choice
+
+    def render(self) -> Content:
+        key, label = self.choice
+        return ink(f"{key} {label}") if self.has_focus else ink((key, KEY), f" {label}")
+
+    def action_press(self) -> None:
+        assert isinstance(self.screen, Dialog)
+        self.screen.press(self.choice)
+
+    on_click = action_press
+
+
+class Dialog(ModalScreen[T | None], Generic[T]):
+    """Its result is None if it was cancelled."""
+
+    AUTO_FOCUS = ""
+    BINDINGS = [
+        Binding("escape,ctrl+c", "dismiss"),
+        Binding("left", "app.focus_previous"),
+        Binding("right", "app.focus_next"),
+        Binding("down,j", "scroll(1)"),
+        Binding("up,k", "scroll(-1)"),
+        Binding("pagedown", "scroll(10)"),
+        Binding("pageup", "scroll(-10)"),
+    ]
+
+    def __init__(self, title: str, *, classes: str = "") -> None:
+        super().__init__(classes=classes)
+        self.heading = title
+        self.scroller = VerticalScroll(can_focus=False)
+        self._buttons = HorizontalGroup(id="choices")
+        self._choices: Sequence[Choice] = ()
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="box") as box:
+            box.border_title = ink(one_line(self.heading))
+            with self.scroller:
+                yield from self.body()
+            with Vertical(id="controls"):
+                yield from self.fields()
+                yield self._buttons
+
+    def body(self) -> Sequence[Widget]:
+        return ()
+
+    def fields(self) -> Sequence[Widget]:
+        """What stays in view however long the body is."""
+        return ()
+
+    def chosen(self, choice: Choice) -> None:
+        """Called for any choice but the one that Esc makes."""
+
+    async def offer(self, choices: Sequence[Choice], focus: Choice | None = None) -> None:
+        if choices != self._choices:
+            self._choices = choices
+            await self._buttons.remove_children()
+            await self._buttons.mount_all(map(ChoiceButton, choices))
+        for button in self.query(ChoiceButton):
+            if button.choice == focus:
+                self.set_focus(button)
+
+    def press(self, choice: Choice) -> None:
+        if choice.key == CANCEL.key:
+            self.dismiss(None)
+        else:
+            self.chosen(choice)
+
+    def on_key(self, event: events.Key) -> None:
+        for choice in self._choices:
+            if choice.key == event.character:
+                event.stop()
+                self.press(choice)
+
+    def action_scroll(self, lines: int) -> None:
+        self.scroller.scroll_relative(y=lines, animate=False)
+
+
+class Ask(Dialog[Choice]):
+    """Cancel has the focus, unless the first choice is `harmless`."""
+
+    def __init__(
+        self,
+        title: str,
+        body: Content | Widget,
+        choices: Sequence[Choice] = (),
+        *,
+        harmless: bool = False,
+        classes: str = "",
+    ) -> None:
+        super().__init__(title, classes=classes)
+        self._body = body if isinstance(body, Widget) else Static(body)
+        self._offered = [*choices, CANCEL if choices else CLOSE]
+        self._harmless = harmless
+
+    def body(self) -> Sequence[Widget]:
+        return [self._body]
+
+    async def on_mount(self) -> None:
+        await self.offer(self._offered, self._offered[0 if self._harmless else -1])
+
+    def chosen(self, choice: Choice) -> None:
+        self.dismiss(choice)

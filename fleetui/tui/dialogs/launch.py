@@ -1,0 +1,135 @@
+"""A launch's plan: each check, the exact command, and a key for whatever a person can settle."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import Input, Static
+
+from fleetui.fleet.operator import Operator
+from fleetui.model.plan import Check, Option, Plan, Request
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
+from fleetui.tui.dialogs.field import Field
+from fleetui.tui.failures import FAILURES, explain
+from fleetui.tui.hanging import Hanging
+from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink
+
+_REMEDIES: dict[Option, dict[Choice, dict[str, Any]]] = {
+    "trust": {Choice("t", "Trust the folder"): {"trust": True}},
+    "side": {
+        Choice("l", "Use the local copy"): {"side": "local"},
+        Choice("s", "Use the store's"): {"side": "store"},
+    },
+    "take_over": {Choice("T", "Take it over"): {"take_over": True}},
+    "no_lease": {Choice("N", "Go without a lease"): {"no_lease": True}},
+}
+_SWITCHES = {"worktree": ("w", "New worktree"), "isolate": ("i", "Own home")}
+_COPY = Choice("c", "Copy command")
+_TYPING_PAUSE = 0.1
+
+
+class LaunchDialog(Dialog[Request]):
+    """Its result is the request as the person has amended it. Its checks have passed."""
+
+    def __init__(self, title: str, request: Request, operator: Operator) -> None:
+        super().__init__(title)
+        self.request = request
+        self.plan: Plan | None = None
+        self._operator = operator
+        self._go = Choice("y", "Start" if request.action == "new" else request.action.capitalize())
+        self._changes: dict[Choice, dict[str, Any]] = {}
+        self._report = Hanging()
+        self._command = Static(ink(("Checking…", MUTED)), id="command")
+        self._fields = {
+            "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
+            "ticket": Field("Ticket", "optional"),
+            "prompt": Field("Prompt", "optional; tab to type one"),
+        }
+        self._fields["cwd"].display = request.action in ("new", "continue")
+        self._fields["ticket"].display = request.action == "new"
+
+    def body(self) -> Sequence[Widget]:
+        return [self._report, self._command]
+
+    def fields(self) -> Sequence[Widget]:
+        return list(self._fields.values())
+
+    async def on_mount(self) -> None:
+        await self.offer([CANCEL], CANCEL)
+        self._amend({})
+
+    def on_input_changed(self) -> None:
+        typed = {name: field.text for name, field in self._fields.items()}
+        if replace(self.request, **typed) != self.request:
+            self._amend(typed, _TYPING_PAUSE)
+
+    async def on_input_submitted(self) -> None:
+        await self._planning.wait()
+        self.chosen(self._go)
+
+    def chosen(self, choice: Choice) -> None:
+        if choice in self._changes:
+            self._amend(self._changes[choice])
+        elif self.plan and choice == _COPY:
+            self.app.copy_to_clipboard(command_line(self.plan))
+            self.notify("The command is on the clipboard.")
+        elif self.plan and self.plan.ok:
+            self.dismiss(self.request)
+
+    def _amend(self, changes: dict[str, Any], pause: float = 0) -> None:
+        self.request, self.plan = replace(self.request, **changes), None
+        self._planning = self.run_worker(self._check(pause), exclusive=True)
+
+    async def _check(self, pause: float) -> None:
+        await asyncio.sleep(pause)
+        try:
+            plan = await asyncio.to_thread(self._operator.plan, self.request)
+        except FAILURES as error:
+            failed = Check("request", False, explain(error))
+            plan = Plan(ok=False, action=self.request.action, checks=[failed])
+        self._report.update(describe(plan))
+        refusal = ink(("Refused. Nothing has been started.", f"bold {ERROR}"))
+        self._command.update(
+            ink(("$ ", MUTED), (command_line(plan), ACCENT)) if plan.ok else refusal
+        )
+        self._fields["cwd"].display |= any(check.option == "cwd" for check in plan.failures)
+        await self._offer_for(plan)
+        self.plan = plan
+
+    async def _offer_for(self, plan: Plan) -> None:
+        self._changes = {}
+        for option in filter(None, (check.option for check in plan.failures)):
+            self._changes |= _REMEDIES.get(option, {})
+        if self.request.action == "new":
+            for name, (key, label) in _SWITCHES.items():
+                is_on = getattr(self.request, name)
+                self._changes[Choice(key, f"{'☑' if is_on else '☐'} {label}")] = {name: not is_on}
+        choices = [self._go, *self._changes, _COPY] if plan.ok else list(self._changes)
+        # A restart or a switch stops a run, and a take-over may cut one off.
+        is_harmless = (
+            self.request.action not in ("restart", "switch") and not self.request.take_over
+        )
+        focus = self._go if plan.ok and is_harmless else CANCEL
+        await self.offer([*choices, CANCEL], None if isinstance(self.focused, Input) else focus)
+
+
+def command_line(plan: Plan) -> str:
+    return f"cd {shlex.quote(plan.cwd or '.')} && {shlex.join(plan.argv)}"
+
+
+def describe(plan: Plan) -> list[tuple[Content, Content]]:
+    """Failures first, then warnings, so that a short screen shows what matters."""
+    lines = []
+    for check in sorted(plan.checks, key=lambda check: (check.ok, not check.warning)):
+        sign, tone = (
+            ("✗", ERROR) if not check.ok else ("△", WARNING) if check.warning else ("✓", SUCCESS)
+        )
+        text = ink((check.detail, MUTED if tone == SUCCESS else tone))
+        if check.fix and tone != SUCCESS:
+            text += ink(("\nFix: ", "bold"), check.fix)
+        lines.append((ink((sign, tone), f" {check.name}"), text))
+    return lines + [(ink(("→", ACCENT), " first"), ink(step)) for step in plan.steps]

@@ -1,0 +1,40 @@
+"""Confirming a move to another host, where the folder may have another path."""
+
+from collections.abc import Sequence
+
+from textual.widget import Widget
+from textual.widgets import Static
+
+from fleetui.model.session import Session
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
+from fleetui.tui.dialogs.field import Field
+from fleetui.tui.ink import ink, short_name
+
+_MOVE = Choice("y", "Move")
+
+
+class Move(Dialog[str]):
+    """Its result is the folder on the other host."""
+
+    def __init__(self, session: Session, host: str) -> None:
+        super().__init__(f"Move {short_name(session)} to {host}")
+        self._said = (
+            f"It is stopped on {session.host} and flushed to the store. Once the store is seen to "
+            f"hold all of it, it is resumed on {host}. The worktree's files do not travel.\n"
+        )
+        self._folder = Field("Folder", value=session.cwd or "")
+
+    def body(self) -> Sequence[Widget]:
+        return [Static(ink(self._said))]
+
+    def fields(self) -> Sequence[Widget]:
+        return [self._folder]
+
+    async def on_mount(self) -> None:
+        await self.offer([_MOVE, CANCEL], CANCEL)
+
+    def chosen(self, choice: Choice) -> None:
+        self.dismiss(self._folder.text)
+
+    def on_input_submitted(self) -> None:
+        self.chosen(_MOVE)

@@ -1,0 +1,54 @@
+"""Typing to an agent, with its question in view."""
+
+from collections.abc import Sequence
+
+from textual.widget import Widget
+
+from fleetui.fleet.operator import Following, Operator
+from fleetui.model.session import Session
+from fleetui.terminal.screen import Screen
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
+from fleetui.tui.dialogs.field import Field
+from fleetui.tui.screen_view import ScreenView, visible_lines
+
+_SEND = Choice("enter", "Send")
+_LINES_AROUND = 7
+"""The frame, the field and the choices."""
+
+
+class Reply(Dialog[str]):
+    def __init__(
+        self, title: str, session: Session | None = None, operator: Operator | None = None
+    ) -> None:
+        super().__init__(title, classes="wide" if session else "")
+        self._session, self._operator = session, operator
+        self._following: Following | None = None
+        self._view = ScreenView()
+        self._field = Field("Reply", "typed into the terminal, and then Enter")
+
+    def body(self) -> Sequence[Widget]:
+        return [self._view]
+
+    def fields(self) -> Sequence[Widget]:
+        return [self._field]
+
+    async def on_mount(self) -> None:
+        self.set_focus(self._field.input)
+        await self.offer([_SEND, CANCEL])
+        if self._session and self._operator:
+            self._following = self._operator.follow(self._session, self._pass_on)
+
+    def on_unmount(self) -> None:
+        if self._following:
+            self._following.close()
+
+    def _pass_on(self, screen: Screen | None) -> None:
+        if screen:
+            room = max(self.app.size.height - _LINES_AROUND, 1)
+            self.call_later(self._view.draw, visible_lines(screen, room)[-room:])
+
+    def chosen(self, choice: Choice) -> None:
+        self.dismiss(self._field.input.value)
+
+    def on_input_submitted(self) -> None:
+        self.chosen(_SEND)

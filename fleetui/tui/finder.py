@@ -1,0 +1,61 @@
+"""The text search, on a thread of its own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from fleetui.fleet.operator import Operators
+from fleetui.mirror.search import Search, searchable
+from fleetui.model.errors import FleetuiError
+from fleetui.model.filters import Filter
+from fleetui.model.message import Match
+from fleetui.model.session import Session, SessionRef
+
+
+class Finder:
+    def __init__(self, operators: Operators, progress: Callable[[tuple[int, int]], object]) -> None:
+        self._operators, self._progress = operators, progress
+        self._thread = ThreadPoolExecutor(1, "search")
+        self._revision: int | None = None
+        self._is_behind, self._is_closed = True, False
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self._operators.context)
+
+    def note_changes(self, revision: int) -> bool:
+        """Whether any session has changed since the last call."""
+        before, self._revision = self._revision, revision
+        self._is_behind |= before != revision
+        return before != revision
+
+    async def rank(self, wanted: Filter, sessions: list[Session]) -> list[SessionRef]:
+        def run() -> list[SessionRef]:
+            if self._is_behind:
+                self._is_behind = False
+                self._search.catch_up(self._operators.engine.ask(searchable).result(), self._step)
+            return [
+                one.ref for one in self._search.rank(wanted.words, filter(wanted.admits, sessions))
+            ]
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    async def matches(self, wanted: Filter, sessions: list[Session]) -> dict[SessionRef, Match]:
+        """Where in the conversation, for those that do not match by their title alone."""
+
+        def run() -> dict[SessionRef, Match]:
+            found = {one.ref: self._search.match(one, wanted.words) for one in sessions}
+            return {ref: match for ref, match in found.items() if match.kind != "title"}
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    def _step(self, step: tuple[int, int]) -> None:
+        if self._is_closed:
+            raise FleetuiError("the search was closed")  # What has been indexed is kept.
+        self._progress(step)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._thread.submit(lambda: self._search.close())
+        self._thread.shutdown(wait=False)

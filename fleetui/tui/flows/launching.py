@@ -1,0 +1,121 @@
+"""Starting agents. Each of these ends in the spawner, and none judges a launch for itself."""
+
+import asyncio
+import os
+from functools import partial
+from typing import cast
+
+from fleetui import launch
+from fleetui.harnesses import HARNESSES
+from fleetui.model import labels
+from fleetui.model.plan import Action, Request
+from fleetui.model.session import Session
+from fleetui.model.text import count
+from fleetui.tui.board import Board
+from fleetui.tui.dialogs.chooser import Chooser, Item
+from fleetui.tui.dialogs.launch import LaunchDialog
+from fleetui.tui.flows.several import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
+from fleetui.tui.ink import short_name
+
+
+async def relaunch(board: Board, action: str, to: str | None = None, back: bool = False) -> None:
+    def request(session: Session) -> Request:
+        return Request(
+            action=cast(Action, action),
+            session=session.id,
+            harness=session.harness,
+            to=to,
+            back=back,
+        )
+
+    first, *others = board.targets()
+    if others:
+        jobs = await prepare(
+            board, action, lambda one: _job(board, short_name(one), one.host, request(one))
+        )
+        await confirm(board, action.capitalize(), jobs)
+    else:
+        name = short_name(first) + (f" to {to}" if to else "")
+        await _launch(board, name, first.host, request(first))
+
+
+async def switch(board: Board) -> None:
+    first, *others = sessions = board.targets()
+    limited = {one.harness for one in board.roster.sessions.values() if one.state == "limited"}
+    targets = [
+        Item(name, f"a new {harness.title} session" + " (it is limited too)" * (name in limited))
+        for name, harness in sorted(HARNESSES.items(), key=lambda pair: pair[0] in limited)
+        if any(session.harness != name for session in sessions)
+    ]
+    if first.switched_from and not others:
+        targets.append(Item(f"back to {first.switched_from.harness}", "its earlier session"))
+    if name := await board.app.ask(Chooser("Switch to", targets)):
+        await relaunch(board, "switch", name.split()[-1], back=name not in HARNESSES)
+
+
+async def continue_(board: Board) -> None:
+    session = board.selected
+    request = Request(action="continue", harness=session.harness, cwd=session.cwd)
+    await _launch(board, f"in {labels.place_label(session)}", session.host, request)
+
+
+async def new(board: Board) -> None:
+    near = board.list.session
+    host, cwd = (near.host, near.cwd) if near else (board.context.settings.host, os.getcwd())
+    items = [Item(name, harness.title) for name, harness in HARNESSES.items()]
+    if name := await board.app.ask(Chooser("New session", items, near.harness if near else None)):
+        await _launch(board, f"{name} session", host, Request(action="new", harness=name, cwd=cwd))
+
+
+async def recover(board: Board) -> None:
+    requests = await asyncio.wrap_future(board.operators.engine.ask(launch.interrupted))
+    if not requests:
+        board.app.tell("No run on this host was ended by a crash or a reboot.")
+        return
+    names = {session.id: short_name(session) for session in board.roster.sessions.values()}
+    host = board.context.settings.host
+    jobs = await a_few_at_a_time(
+        lambda request: _job(board, names.get(request.session or "", "?"), host, request), requests
+    )
+    await confirm(board, "Recover", jobs)
+
+
+async def at_reset(board: Board) -> None:
+    by_host: dict[str, list[Session]] = {}
+
+    def schedule(host: str) -> str:
+        board.operators.on(host).continue_at_reset(by_host[host])
+        return "It goes on at the reset, whether or not this dashboard is open."
+
+    def job(session: Session) -> Job:
+        by_host.setdefault(session.host, []).append(session)
+        preview = f"It will be told to go on after {labels.clock(session.resets_at or 0)}, in turn."
+        return Job(short_name(session), preview, partial(schedule, session.host))
+
+    if await agreed(board, "Schedule", await prepare(board, "at_reset", job)):
+        # One job for each host, since a host staggers its own sessions.
+        jobs = [Job(f"on {host}", "", partial(schedule, host)) for host in by_host]
+        await carry_out(board, "Schedule", jobs)
+
+
+async def _launch(board: Board, name: str, host: str, request: Request) -> None:
+    verb = request.action.capitalize()
+    title = f"{verb} {name}" + f" on {host}" * (host != board.context.settings.host)
+    if amended := await board.app.ask(LaunchDialog(title, request, board.operators.on(host))):
+        await carry_out(board, verb, [Job(name, "", partial(_start, board, host, amended, True))])
+
+
+def _job(board: Board, name: str, host: str, request: Request) -> Job:
+    plan = board.operators.on(host).plan(request)
+    if not plan.ok:
+        return Job(name, "\n".join(f"{one.detail} {one.fix or ''}" for one in plan.failures))
+    notes = [check.detail for check in plan.checks if check.warning]
+    preview = "\n".join([f"{count(len(plan.checks), 'check')} passed.", *notes, *plan.steps])
+    return Job(name, preview, partial(_start, board, host, request, False))
+
+
+def _start(board: Board, host: str, request: Request, go_to_it: bool) -> str:
+    plan = board.operators.on(host).start(request)
+    if go_to_it and plan.ref:
+        board.call_later(board.go_to, plan.ref)
+    return f"{plan.harness} has opened the session."

@@ -1,0 +1,68 @@
+"""Moving about: the cursor, the marks and the panes."""
+
+from fleetui.tui.board import Board
+from fleetui.tui.panes.deck import PANES
+
+
+def line(board: Board, direction: str) -> None:
+    board.list.move(int(direction))
+
+
+def page(board: Board, direction: str) -> None:
+    board.list.move(int(direction) * board.list.page)
+
+
+def end(board: Board, direction: str) -> None:
+    board.list.move(int(direction) * len(board.roster.lines))
+
+
+def next_needing(board: Board, direction: str) -> None:
+    for position, session in board.list.around(int(direction)):
+        if session.needs_person:
+            board.deck.pick(None)
+            board.list.move_to(position)
+            return
+    board.app.tell("Nothing in the list needs you.")
+
+
+def mark(board: Board) -> None:
+    board.list.marked ^= {session.ref for session in filter(None, [board.list.session])}
+    board.list.move(1)
+
+
+def mark_all(board: Board) -> None:
+    shown = {session.ref for session in board.roster.shown}
+    board.set_marks(set() if shown == board.list.marked else shown)
+
+
+def pane(board: Board, name: str) -> None:
+    board.deck.pick(name)
+
+
+def next_pane(board: Board) -> None:
+    board.deck.pick(PANES[(PANES.index(board.deck.current) + 1) % len(PANES)])
+
+
+def zoom(board: Board) -> None:
+    if board.deck.pane and not board.has_class("empty"):
+        board.add_class("zoomed")
+        board.deck.pane.enter()
+        board.sync()
+
+
+def back(board: Board) -> None:
+    """Undo one thing, the latest kind first."""
+    if board.has_class("zoomed"):
+        board.remove_class("zoomed")
+        board.set_focus(board.list)
+    elif board.filter_bar and (board.filter_bar.has_focus_within or not board.list.marked):
+        board.filter_bar.close()
+    elif board.list.marked:
+        board.set_marks(set())
+    else:
+        board.deck.pick(None)
+    board.sync()
+
+
+def quit_(board: Board) -> None:
+    board.app.exit()

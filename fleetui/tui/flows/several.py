@@ -1,0 +1,102 @@
+"""Doing one thing to one session or to many: a single preview, a confirmation, then the work."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from fleetui.model.session import Session
+from fleetui.model.text import count
+from fleetui.tui.actions import ACTIONS
+from fleetui.tui.board import Board
+from fleetui.tui.dialogs.dialog import Ask, Choice
+from fleetui.tui.failures import FAILURES, explain
+from fleetui.tui.hanging import Hanging
+from fleetui.tui.ink import ERROR, MUTED, SUCCESS, fit, ink, short_name
+
+T = TypeVar("T")
+R = TypeVar("R")
+_AT_ONCE = 3
+_LISTED = 200
+_NAME_CELLS = 24
+
+
+class Job(NamedTuple):
+    name: str
+    preview: str
+    run: Callable[[], str] | None = None
+    """It blocks, and says what it did. None if it cannot be done: `preview` says why."""
+
+
+class Outcome(NamedTuple):
+    name: str
+    text: str
+    ok: bool
+
+
+async def prepare(board: Board, action: str, job: Callable[[Session], Job]) -> list[Job]:
+    """A job for each session that the action is aimed at. `job` may block."""
+    obstacle = ACTIONS[action].obstacle
+
+    def attempt(session: Session) -> Job:
+        try:
+            reason = obstacle(session) if obstacle else None
+            return Job(short_name(session), f"Skipped: {reason}.") if reason else job(session)
+        except FAILURES as error:
+            return Job(short_name(session), explain(error))
+
+    return await a_few_at_a_time(attempt, board.targets())
+
+
+async def a_few_at_a_time(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(item: T) -> R:
+        async with turns:
+            return await asyncio.to_thread(work, item)
+
+    return await asyncio.gather(*map(one, items))
+
+
+async def confirm(board: Board, verb: str, jobs: Sequence[Job]) -> None:
+    if await agreed(board, verb, jobs):
+        await carry_out(board, verb, [job for job in jobs if job.run])
+
+
+async def agreed(board: Board, verb: str, jobs: Sequence[Job]) -> bool:
+    """Show what would be done, with Cancel focused."""
+    possible = [job for job in jobs if job.run]
+    about = jobs[0].name if len(jobs) == 1 else f"{len(possible)} of {count(len(jobs), 'session')}"
+    body = _table([Outcome(job.name, job.preview, bool(job.run)) for job in jobs])
+    choices = [Choice("y", verb)] if possible else []
+    return bool(await board.app.ask(Ask(f"{verb} {about}", body, choices)))
+
+
+async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
+    board.set_marks(set())
+    about = jobs[0].name if len(jobs) == 1 else count(len(jobs), "session")
+    with board.busy(f"{verb} {about}"):
+        outcomes = await a_few_at_a_time(_attempt, jobs)
+    if failed := sum(not outcome.ok for outcome in outcomes):
+        title = f"{verb}: {failed} of {len(jobs)} failed" if len(jobs) > 1 else f"{verb} failed"
+        await board.app.ask(Ask(title, _table(outcomes)))
+    else:
+        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"{verb} {about}")
+
+
+def _attempt(job: Job) -> Outcome:
+    try:
+        return (
+            Outcome(job.name, job.run(), True) if job.run else Outcome(job.name, job.preview, False)
+        )
+    except FAILURES as error:
+        return Outcome(job.name, explain(error), False)
+
+
+def _table(outcomes: Sequence[Outcome]) -> Hanging:
+    rows = []
+    for name, text, ok in sorted(outcomes, key=lambda outcome: outcome.ok)[:_LISTED]:
+        label = f" {fit(name, _NAME_CELLS).rstrip()}" if len(outcomes) > 1 else ""
+        rows.append((ink(("✓", SUCCESS) if ok else ("✗", ERROR), label), ink(text)))
+    if len(outcomes) > _LISTED:
+        rows.append((ink(), ink((f"and {len(outcomes) - _LISTED:,} more", MUTED))))
+    return Hanging(rows)

@@ -1,0 +1,60 @@
+"""An agent's terminal: taking it over, typing into it, and ending its run."""
+
+from functools import partial
+
+from fleetui.model.session import Session
+from fleetui.model.text import count
+from fleetui.tui.board import Board
+from fleetui.tui.dialogs.reply import Reply
+from fleetui.tui.failures import FAILURES, explain
+from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
+from fleetui.tui.ink import short_name
+
+
+async def attach(board: Board) -> None:
+    session = board.selected
+    operator = board.operators.on(session.host)
+    # Textual takes the terminal back only if the block ends without an exception.
+    with board.app.suspend():
+        try:
+            said, failed = operator.attach(session), False
+        except FAILURES as error:
+            said, failed = explain(error), True
+    board.app.refresh(layout=True)
+    board.app.tell(said, short_name(session), "error" if failed else "information")
+
+
+async def reply(board: Board) -> None:
+    first, *others = board.targets()
+    if others:
+        dialog = Reply(f"Reply to {count(len(others) + 1, 'session')}")
+    else:
+        dialog = Reply(f"Reply to {short_name(first)}", first, board.operators.on(first.host))
+    if (text := await board.app.ask(dialog)) is None:
+        return
+
+    def send(session: Session) -> str:
+        board.operators.on(session.host).send(session, text)
+        return "Sent."
+
+    def job(session: Session) -> Job:
+        return Job(short_name(session), f"It is {session.state}.", partial(send, session))
+
+    if others:
+        await confirm(board, "Reply to", await prepare(board, "reply", job))
+    else:
+        await carry_out(board, "Reply to", [job(first)])
+
+
+async def stop(board: Board) -> None:
+    def end(session: Session) -> str:
+        board.operators.on(session.host).stop(session)
+        return "It has stopped, and can be resumed."
+
+    def job(session: Session) -> Job:
+        preview = f"It is {session.state} (pid {session.pid}). It is asked to exit, then made to."
+        if not session.run:
+            preview += " fleetui did not start it."
+        return Job(short_name(session), preview, partial(end, session))
+
+    await confirm(board, "Stop", await prepare(board, "stop", job))

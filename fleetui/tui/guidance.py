@@ -1,0 +1,67 @@
+"""The two lines that say what to do next: the advice under the list, and the footer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from textual.content import Content
+
+from fleetui.model import labels
+from fleetui.model.text import one_line
+from fleetui.tui.actions import ACTIONS, label
+from fleetui.tui.advice import advise
+from fleetui.tui.bars import Bar
+from fleetui.tui.ink import ACCENT, MUTED, hints, ink
+
+if TYPE_CHECKING:
+    from fleetui.tui.board import Board
+
+_ON_MARKED = [name for name, action in ACTIONS.items() if action.many and action.changes]
+
+
+class Guidance:
+    def __init__(self, board: Board) -> None:
+        self.advice, self.footer = Bar(id="advice"), Bar(id="footer")
+        self.under_way: list[str] = []
+        """Actions that have been confirmed and have not ended."""
+        self._board = board
+
+    def sync(self) -> None:
+        board = self._board
+        said, remedies, offered = self._about_the_selection()
+        if self.under_way:
+            said, remedies = ink((f"… {one_line(', '.join(self.under_way))}", ACCENT)), []
+        self.advice.show([said], self._hints(remedies))
+        offered = [name for name in offered if not board.why_not(name)]
+        session = board.list.session
+        if board.has_class("zoomed"):
+            offered = ["back", *offered]
+        elif board.roster.totals.needing > bool(session and session.needs_person):
+            offered.insert(1, "next")
+        offered += ["zoom"] * bool(session and not board.has_class("zoomed"))
+        items = [self._hints([name]) for name in dict.fromkeys(offered)]
+        self.footer.show(items, self._hints(("filter", "commands", "help")))
+
+    def _about_the_selection(self) -> tuple[Content, list[str], list[str]]:
+        """A sentence, the action that it calls for if any, and the actions to offer."""
+        board = self._board
+        session, marked = board.list.session, board.list.marked
+        if marked:
+            first = advise(board.roster.sessions[min(marked)]).actions[0]
+            return (
+                ink((f"● {len(marked):,} marked", f"bold {ACCENT}")),
+                ["back"],
+                [first, *_ON_MARKED],
+            )
+        if session:
+            advice = advise(session)
+            possible = [name for name in advice.actions if not board.why_not(name)]
+            said = ink((f"{labels.mark(session)} {one_line(advice.text, 500)}", advice.tone))
+            return said, possible[:1] if advice.tone != MUTED else [], possible
+        if board.roster.filter:
+            return ink(("  No session matches.", MUTED)), ["back"], []
+        return ink(), [], ["new", "quit"]
+
+    def _hints(self, names: Iterable[str]) -> Content:
+        return hints((self._board.keymap.shown(name), label(name)) for name in names)

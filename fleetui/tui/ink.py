@@ -1,0 +1,66 @@
+"""Styled text. What a session wrote only ever reaches the screen through here, as plain text."""
+
+from collections.abc import Iterable
+
+from rich.cells import cell_len, set_cell_size
+from textual.content import Content
+
+from fleetui.model.session import Session
+from fleetui.model.text import one_line, printable
+
+MUTED, ACCENT, ERROR, WARNING, SUCCESS = "$text-muted", "$primary", "$error", "$warning", "$success"
+TONES = (MUTED, ACCENT, ERROR, WARNING, SUCCESS)
+KEY = f"bold {ACCENT}"
+STATE_TONES = {
+    "working": SUCCESS,
+    "waiting": WARNING,
+    "stalled": WARNING,
+    "limited": WARNING,
+    "stopped": MUTED,
+    "unknown": MUTED,
+}
+
+Span = tuple[str, str]
+"""Text and its style."""
+
+
+def ink(*parts: str | Span) -> Content:
+    spans = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Content.assemble(*((printable(text), style) for text, style in spans))
+
+
+def stack(lines: Iterable[Content]) -> Content:
+    return Content("\n").join(lines)
+
+
+def hints(pairs: Iterable[tuple[str, str]]) -> Content:
+    """`r resume   a attach`, from keys and what they do."""
+    return Content("   ").join(ink((key, KEY), f" {label}") for key, label in pairs)
+
+
+def fit(text: str, width: int, *, right: bool = False) -> str:
+    """One printable line of exactly `width` cells."""
+    text = one_line(text, width * 2 + 2)
+    spare = width - cell_len(text)
+    if spare < 0:
+        return set_cell_size(text, width - 1) + "…" if width else ""
+    return " " * spare + text if right else text + " " * spare
+
+
+def compact(number: int) -> str:
+    """`950`, `12k`, `3.4M`."""
+    for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if number >= size:
+            return f"{number / size:.1f}{unit}" if number < 10 * size else f"{number // size}{unit}"
+    return str(number)
+
+
+def short_name(session: Session) -> str:
+    """What a person calls a session where there is no room for its row."""
+    return one_line(session.ticket or session.title or session.id[:8], 40)
+
+
+def mirror_tone(session: Session) -> str:
+    if session.alarm:
+        return ERROR
+    return {"synced": SUCCESS, "behind": WARNING, "off": MUTED}.get(session.mirror, "")

@@ -1,0 +1,93 @@
+"""The top of the board: the fleet in one line, and under it whatever the watch cannot see."""
+
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup
+from textual.content import Content
+
+from fleetui.model.text import count, one_line
+from fleetui.model.update import Health
+from fleetui.tui.bars import Bar
+from fleetui.tui.ink import ACCENT, ERROR, KEY, MUTED, STATE_TONES, SUCCESS, WARNING, hints, ink
+from fleetui.tui.keymap import Keymap
+from fleetui.tui.roster import Roster
+
+_ALARMS = ("lost", "diverged", "dropped", "at_risk", "unreachable")
+_STATES = ("waiting", "stalled", "limited", "working")
+_PROGRESS_CELLS = 30
+_MOST_NOTICES = 3
+_ROWS_PER_NOTICE = 15
+
+
+class Masthead(VerticalGroup):
+    def __init__(self, keymap: Keymap, label: str, read_only: bool) -> None:
+        super().__init__()
+        self._keymap = keymap
+        self._mode = ink(
+            *((f"{tag}  ", WARNING) for tag in (label, "read-only" * read_only) if tag)
+        )
+        self._header = Bar(id="header")
+        self._notices = [Bar() for _ in range(_MOST_NOTICES)]
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, *self._notices)
+
+    def show(self, roster: Roster, health: Health) -> None:
+        self._header.show(_summary(roster, health), self._mode + _store(health))
+        lines = notices_of(roster, health, self._keymap)
+        room = min(max(self.app.size.height // _ROWS_PER_NOTICE, 1), _MOST_NOTICES)
+        for at, bar in enumerate(self._notices):
+            bar.display = at < min(room, len(lines))
+            hidden = len(lines) - room if at == room - 1 else 0
+            more = [(self._keymap.shown("notices"), f"{hidden} more")] * (hidden > 0)
+            bar.show(lines[at : at + 1], hints(more))
+
+
+def _summary(roster: Roster, health: Health) -> list[Content]:
+    totals, conditions = roster.totals, roster.totals.conditions
+    items = [ink(("fleetui", KEY))]
+    for name in (*_ALARMS, *_STATES):
+        if conditions[name]:
+            tone = STATE_TONES.get(name, ERROR)
+            style = tone if tone == SUCCESS else f"bold {tone}"
+            items.append(ink((f"{conditions[name]:,} {name.replace('_', ' ')}", style)))
+    items.append(ink(count(totals.sessions, "session")))
+    if health.hosts:
+        items.append(ink(count(len(health.hosts), "host")))
+    if totals.tokens:
+        items.append(ink((totals.cost, MUTED)))
+    if roster.order != "urgency":
+        items.append(ink((f"by {roster.order}", MUTED)))
+    return items
+
+
+def _store(health: Health) -> Content:
+    if health.store_error:
+        return ink((f"{health.store} DOWN", f"bold {ERROR}"))
+    return ink((f"{health.store} ", MUTED), ("ok", SUCCESS) if health.store_answered else "…")
+
+
+def notices_of(roster: Roster, health: Health, keymap: Keymap) -> list[Content]:
+    """The most pressing first."""
+    lines = [_progress(*health.progress)] if health.progress else []
+    lines += (ink((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
+    return lines + [ink(("△ ", WARNING), (one_line(one, 500), MUTED)) for one in health.notices]
+
+
+def _progress(done: int, total: int) -> Content:
+    filled = _PROGRESS_CELLS * done // max(total, 1)
+    bar = ("━" * filled, ACCENT), ("─" * (_PROGRESS_CELLS - filled), MUTED)
+    return ink("Reading sessions ", *bar, f" {done:,} of {total:,}")
+
+
+def empty_state(health: Health, keymap: Keymap) -> Content:
+    places = [*(one_line(place, 300) for place in health.looked_in), f"the {health.store} store"]
+    return ink(
+        ("No sessions yet.\n\n", "bold"),
+        "fleetui is watching:",
+        *((f"\n  {place}", MUTED) for place in places),
+        "\n\nA session appears here as soon as an agent writes to it.\nPress ",
+        (keymap.shown("new"), KEY),
+        " to start one, or run ",
+        ("fleetui demo", KEY),
+        " to see simulated agents.",
+    )

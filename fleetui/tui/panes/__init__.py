@@ -1,0 +1,1 @@
+"""The panes under the list, each about the session at the cursor."""

@@ -1,0 +1,143 @@
+"""The panes, with their tabs, and the latest events beside them."""
+
+from importlib import import_module
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Container, Horizontal
+from textual.content import Content
+
+from fleetui.fleet.operator import Operators
+from fleetui.model.session import Session, SessionRef
+from fleetui.tui.advice import advise
+from fleetui.tui.ink import KEY, MUTED, ink
+from fleetui.tui.keymap import Keymap
+from fleetui.tui.panes.events import EventList
+from fleetui.tui.panes.pane import Pane
+from fleetui.tui.roster import Roster
+
+PANES = ("Copies", "Terminal", "Transcript", "Usage", "Events")
+"""Each is the class `<Name>Pane` in the module of its name, imported when it is first shown."""
+_ROOM_FOR_BOTH = 150
+"""In a narrower deck, a terminal or a transcript gets the whole width."""
+_BREATH = 0.05
+"""While a key repeats, or a session is written to, the pane is redone no more often than this."""
+
+
+class Deck(Horizontal):
+    """Until a person picks a pane, it shows the one that says most about the session."""
+
+    def __init__(self, roster: Roster, operators: Operators, keymap: Keymap) -> None:
+        super().__init__()
+        self.picked: str | None = None
+        self.current = PANES[0]
+        self._roster, self._operators, self._keymap = roster, operators, keymap
+        self._frame = Container(id="frame")
+        self._latest = EventList(roster, brief=True)
+        self._panes: dict[str, Pane] = {}
+        self._session: Session | None = None
+        self._preferred: tuple[SessionRef, str] | None = None
+        self._resting, self._is_stale = True, True
+
+    @property
+    def pane(self) -> Pane | None:
+        return self._panes.get(self.current)
+
+    def compose(self) -> ComposeResult:
+        self._latest.border_title = "Events"
+        yield self._frame
+        yield self._latest
+
+    def on_mount(self) -> None:
+        self._draw_frame()
+        self.call_after_refresh(self._wake)  # The rows are painted first.
+
+    def show_events(self) -> None:
+        for shown in self.query(EventList):
+            shown.refresh(layout=shown is not self._latest)
+
+    def show(self, session: Session | None) -> None:
+        if session is not self._session:
+            self._session = session
+            self._redo_soon()
+
+    def show_match(self) -> None:
+        """A search has said where its words are, which the transcript can jump to."""
+        if self.pane:
+            self.pane.changed(self._session, self._session)
+        self._redo_soon()
+
+    def pick(self, name: str | None) -> None:
+        self.picked = name
+        self._redo_soon()
+
+    def prefer(self, ref: SessionRef, name: str) -> None:
+        """Show this pane for as long as the cursor is on this session."""
+        self._preferred = ref, name
+        self.pick(None)
+
+    def _redo_soon(self) -> None:
+        self._is_stale = True
+        if not self._resting:
+            self._resting = True
+            self.call_later(self._wake)
+
+    async def _wake(self) -> None:
+        self._resting = self._is_stale
+        if self._is_stale:
+            self._is_stale = False
+            await self._redo()
+            self.set_timer(_BREATH, self._wake)
+
+    async def _redo(self) -> None:
+        before, name = self.pane, self._wanted()
+        if name not in self._panes:
+            module = import_module(f"fleetui.tui.panes.{name.lower()}")
+            self._panes[name] = getattr(module, f"{name}Pane")(self._roster, self._operators)
+            await self._frame.mount(self._panes[name])
+        pane = self._panes[name]
+        if pane is not before:
+            self.current = name
+            if before:
+                before.show(None)
+            self._draw_frame()
+        for one in self._panes.values():
+            one.display = one is pane and (self._session is not None or name == "Events")
+        pane.show(self._session)
+        if pane is not before and self.screen.has_class("zoomed"):
+            pane.enter()
+
+    def _wanted(self) -> str:
+        session = self._session
+        if self.picked or not session:
+            return self.picked or self.current
+        if session.ref in self._roster.matches:
+            return "Transcript"
+        if not self._preferred or self._preferred[0] != session.ref:
+            self._preferred = session.ref, advise(session).pane
+        return self._preferred[1]
+
+    def _tabs(self) -> list[Content]:
+        return [
+            ink((f" {self._keymap.shown(name.lower())} {name} ", f"{KEY} reverse"))
+            if name == self.current
+            else ink((f" {self._keymap.shown(name.lower())} {name} ", MUTED))
+            for name in PANES
+        ]
+
+    def _draw_frame(self) -> None:
+        caption = self.pane.caption if self.pane else ""
+        self._frame.border_title = Content().join(self._tabs())
+        self._frame.border_subtitle = ink((caption, MUTED)) if caption else None
+        is_roomy = self.screen.size.width >= _ROOM_FOR_BOTH and self.current != "Events"
+        self._latest.set_class(not is_roomy and self.current != "Copies", "hidden")
+
+    on_pane_captioned = on_resize = _draw_frame
+
+    def on_click(self, event: events.Click) -> None:
+        x, y = event.screen_offset - self._frame.region.offset
+        edge = 3  # The frame's corner and padding.
+        for name, tab in zip(PANES, self._tabs(), strict=True):
+            if y == 0 and edge <= x < edge + tab.cell_length:
+                self.pick(name)
+            edge += tab.cell_length

@@ -1,0 +1,31 @@
+"""The conversation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fleetui.model.session import Session
+from fleetui.tui.panes.pane import Pane
+
+if TYPE_CHECKING:
+    from fleetui.tui import reading
+
+
+class TranscriptPane(Pane):
+    reader: reading.TranscriptPane | None = None
+
+    def changed(self, session: Session | None, before: Session | None) -> None:
+        self.read(session)
+
+    def read(self, session: Session | None) -> None:
+        if session and not self.reader:
+            from fleetui.tui import reading
+
+            self.reader = reading.TranscriptPane(self.operators.context, self.operators.engine.ask)
+            self.mount(self.reader)
+        if self.reader:
+            self.reader.display = session is not None
+            self.reader.show(session, self.roster.matches.get(session.ref) if session else None)
+
+    def enter(self) -> None:
+        (self.reader if self.reader and self.reader.display else self).focus()

@@ -1,0 +1,90 @@
+"""Tokens, context and cost, and where a session lives."""
+
+import time
+
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Static
+
+from fleetui.model import labels
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import count, one_line
+from fleetui.tui.ink import ACCENT, MUTED, WARNING, compact, ink, stack
+from fleetui.tui.panes.pane import Pane
+from fleetui.tui.totals import Totals
+
+_GAUGE_CELLS = 16
+_NEARLY_FULL = 0.8
+
+
+class UsagePane(Pane):
+    def compose(self) -> ComposeResult:
+        self._text = Static()
+        yield self._text
+
+    def changed(self, session: Session | None, before: Session | None) -> None:
+        if not session:
+            return
+        fields = _usage(session)
+        if (group := self.roster.group_of(session.ref)) is not None:
+            fields["its group"] = _sum(group)
+        fields["the fleet"] = _sum(self.roster.totals)
+        fields |= {
+            name: ink(one_line(text, 500)) for name, text in _details(session).items() if text
+        }
+        self._text.update(stack(ink((f"{name:<11}", MUTED)) + one for name, one in fields.items()))
+
+
+def _usage(session: Session) -> dict[str, Content]:
+    if not (tokens := session.tokens):
+        return {"tokens": ink("unknown")}
+    counts = {
+        "in": tokens.input,
+        "out": tokens.output,
+        "cache read": tokens.cache_read,
+        "cache write": tokens.cache_write,
+    }
+    source = "an estimate from list prices" if session.cost_estimated else "as the harness reports"
+    if session.cost_usd is None:
+        source = "its model has no known price"
+    return {
+        "tokens": ink(" · ".join(f"{compact(number)} {name}" for name, number in counts.items())),
+        "context": _gauge(session) + ink(labels.context_label(session) or "unknown"),
+        "cost": ink(labels.cost_label(session), (f"  {source}", MUTED)),
+    }
+
+
+def _gauge(session: Session) -> Content:
+    if not (session.context_tokens and session.context_window):
+        return ink()
+    share = min(session.context_tokens / session.context_window, 1)
+    filled = round(share * _GAUGE_CELLS)
+    tone = WARNING if share >= _NEARLY_FULL else ACCENT
+    return ink(("█" * filled, tone), ("░" * (_GAUGE_CELLS - filled) + " ", MUTED))
+
+
+def _sum(totals: Totals) -> Content:
+    sessions = count(totals.sessions, "session")
+    return ink(f"{totals.cost} · {compact(totals.tokens)} tokens · {sessions}")
+
+
+def _details(session: Session) -> dict[str, str | None]:
+    expires = session.expires_at and time.strftime("%Y-%m-%d", time.localtime(session.expires_at))
+    return {
+        "title": session.title,
+        "session": f"{session.harness} {session.id}",
+        "running": f"pid {session.pid} on {session.host}" if session.pid else None,
+        "model": session.model,
+        "subagents": str(session.subagents or ""),
+        "folder": session.cwd,
+        "branch": session.branch,
+        "ticket": session.ticket,
+        "took over": _link(session.switched_from),
+        "handed to": _link(session.switched_to),
+        "file": session.path,
+        "expires": expires or None,
+    }
+
+
+def _link(ref: SessionRef | None) -> str | None:
+    return " ".join(ref) if ref else None

@@ -1,0 +1,51 @@
+"""What a theme's file may hold."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from fleetui.model.errors import UsageError
+from fleetui.state.config import read_toml
+
+Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class ThemeFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    dark: bool
+    background: Colour
+    surface: Colour
+    cursor: Colour
+    border: Colour
+    text: Colour
+    muted: Colour
+    accent: Colour
+    error: Colour
+    warning: Colour
+    success: Colour
+
+
+def read_theme(path: Path, bundled: Path) -> ThemeFile:
+    """What the file leaves out comes from the bundled theme that it `extends`."""
+    given = read_toml(str(path))
+    bases = sorted(one.stem for one in bundled.glob("*.toml"))
+    base = given.pop("extends", "light" if given.get("dark") is False else "dark")
+    if base not in bases:
+        raise UsageError(f"{path}: `extends`: choose from {', '.join(bases)}")
+    try:
+        return ThemeFile.model_validate(read_toml(str(bundled / f"{base}.toml")) | given)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        raise UsageError(f"{path}: `{key}`: {_fix(key)}") from error
+
+
+def _fix(key: str) -> str:
+    keys = [*ThemeFile.model_fields, "extends"]
+    if key not in keys:
+        close = get_close_matches(key.lower(), keys, n=1)
+        hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(keys)}"
+        return f"a theme has no such key; {hint}"
+    return "write true or false" if key == "dark" else f'write a colour like {key} = "#7fb4ff"'
