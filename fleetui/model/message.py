@@ -38,7 +38,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     """What a call changes."""
     subagent: str | None = None
     """Names the subagent's transcript, if there is one to be had."""
-    at: int | None = None
+    at: int = 0
     """Where its entry starts in the transcript."""
     cut: int = 0
     """How many characters of a very long text are left out."""

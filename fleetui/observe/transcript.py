@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.message import Message, Page, View
-from fleetui.model.words import fold
 from fleetui.observe.messages import clipped, messages_in, raw_entry
 from fleetui.observe.tape import Tape
 
@@ -85,18 +84,6 @@ class Transcript:
         for at, line in self._lines_after(start):
             yield from map(clipped, self._messages(at, line))
 
-    def find(
-        self, text: str, at: int, *, backwards: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> int | None:
-        """The nearest entry before or after `at` that has the text, for as long as it is wanted."""
-        needle = fold(text)
-        for found, line in self._lines_before(at) if backwards else self._lines_after(max(0, at)):
-            if not wanted():
-                break
-            if found != at and any(has_text(one, needle) for one in self._messages(found, line)):
-                return found
-        return None
-
     def position(self, source: str, offset: int) -> int | None:
         """Where this offset of one of its files is."""
         spans = (span for span in self._spans if span[0].source.path == source)
@@ -138,10 +125,6 @@ class Transcript:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def has_text(message: Message, folded: str) -> bool:
-    return any(folded in fold(text) for text in (message.text, message.title, message.tool or ""))
 
 
 class _Recall:

@@ -1,0 +1,127 @@
+"""From a message to its lines on the screen."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from rich.console import Console, RenderableType
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from rich.theme import Theme
+from textual.strip import Strip
+
+from fleetui.harnesses.jsonl import UNREADABLE
+from fleetui.model.message import Message
+from fleetui.model.text import count, one_line, printable
+from fleetui.model.words import spans
+from fleetui.tui.ink import ACCENT, ERROR, MUTED, TONES, WARNING
+from fleetui.tui.reading.markdown import Markdown, markdown_styles
+
+_MARKDOWN_LIMIT = 20_000
+"""A longer reply is shown as it is written, since laying it out would be felt."""
+_NARROWEST = 8
+_NESTING = "  │ "
+
+
+class _Look(NamedTuple):
+    mark: str = ""
+    """Empty for a message that folds, which gets an arrow."""
+    label: str = ""
+    tone: str = MUTED
+
+
+_LOOKS = {
+    "prompt": _Look("❯", tone=ACCENT),
+    "reply": _Look("●", tone=""),
+    "notice": _Look("·"),
+    "error": _Look("✗", tone=ERROR),
+    "result": _Look("  └"),
+    "failure": _Look("  ✗", tone=ERROR),
+    "call": _Look(),
+    "thinking": _Look(label="thinking"),
+    "subagent": _Look(label="subagent", tone=ACCENT),
+    "compaction": _Look(label="══ compacted ══", tone=WARNING),
+    "entry": _Look(tone=""),
+}
+
+
+class Typesetter:
+    def __init__(self, variables: dict[str, str], no_color: bool, width: int) -> None:
+        self.width = width
+        self._plain = Style(color=variables["text"], bgcolor=variables["background"])
+        self._tones = {"": Style()} | {tone: Style(color=variables[tone[1:]]) for tone in TONES}
+        self._found = Style(color=variables["warning"], bold=True, reverse=True)
+        self._cursor = Style(bgcolor=variables["block-cursor-background"], underline=no_color)
+        theme = Theme(markdown_styles(variables))
+        self._console = Console(theme=theme, markup=False, emoji=False, highlight=False)
+
+    def lines(self, message: Message, depth: int, is_open: bool) -> list[Strip]:
+        look = _LOOKS["failure" if message.failed else message.kind]
+        tone, gutter = self._tones[look.tone], Segment(_NESTING * depth, self._tones[ACCENT])
+        mark = (look.mark or ("▾" if is_open else "▸")) + " "
+        room = max(_NARROWEST, self.width - len(gutter.text) - len(mark))
+        body = [
+            line
+            for part in self._parts(message, look, is_open)
+            for line in self._console.render_lines(
+                part, self._console.options.update(width=room, height=None), pad=False
+            )
+        ]
+        lines = [
+            [gutter, Segment(" " * len(mark) if number else mark, tone), *line]
+            for number, line in enumerate(body or [[]])
+        ]
+        if message.kind == "prompt" and not depth:
+            lines.insert(0, [Segment(_rule(message.time, self.width), self._tones[MUTED])])
+        # Markdown's character references can spell what `printable` had taken out.
+        safe = ([Segment(printable(text), style) for text, style, _ in line] for line in lines)
+        return [Strip(line).apply_style(self._plain) for line in safe]
+
+    def _parts(self, message: Message, look: _Look, is_open: bool) -> list[RenderableType]:
+        tone = self._tones[look.tone]
+        if message.is_folded and not is_open:
+            return [self._headline(message, look)]
+        if message.kind == "subagent" and message.subagent:
+            return [self._headline(message, look)]
+        text = printable(_indented(message.text) if message.kind == "entry" else message.text)
+        parts: list[RenderableType] = []
+        if name := look.label or message.tool:
+            parts.append(Text(one_line(name), tone + Style(bold=True)))
+        if message.kind == "reply" and len(text) <= _MARKDOWN_LIMIT:
+            parts.append(Markdown(text))
+        elif text := text.rstrip():
+            parts.append(Text(text, "bold" if message.kind == "prompt" else tone))
+        if message.cut:
+            parts.append(Text(f"… {count(message.cut, 'more character')}", self._tones[WARNING]))
+        return parts
+
+    def _headline(self, message: Message, look: _Look) -> Text:
+        line = Text(style=self._tones[look.tone], no_wrap=True, overflow="ellipsis")
+        if name := look.label or message.tool:
+            line.append(f"{one_line(name)}  ", "bold")
+        summary = one_line(message.title or message.text, max(_NARROWEST, self.width))
+        return line.append(summary or ("(no output)" if message.kind == "result" else ""))
+
+    def finish(self, line: Strip, words: Sequence[str], is_cursor: bool) -> Strip:
+        """The line as it is drawn: of full width, with the words marked."""
+        if found := list(spans(line.text, words)):
+            text = Text.assemble(*((part.text, part.style or "") for part in line))
+            for start, end in found:
+                text.stylize(self._found, start, end)
+            line = Strip(text.render(self._console))
+        line = line.adjust_cell_length(self.width, self._plain)
+        return Strip(Segment.apply_style(line, post_style=self._cursor)) if is_cursor else line
+
+
+def _rule(when: float | None, width: int) -> str:
+    stamp = time.strftime(" %a %d %b %H:%M ", time.localtime(when)) if when else ""
+    return f"{stamp}──".rjust(width, "─")
+
+
+def _indented(entry: str) -> str:
+    with suppress(*UNREADABLE):
+        return msgspec.json.format(entry, indent=2)
+    return entry
