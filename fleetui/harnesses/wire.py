@@ -1,6 +1,12 @@
-"""How files that the SDK does not mirror are held in a store. docs/stores.md has the format."""
+"""How files that the SDK does not mirror are held in a store. docs/repair.md has the format."""
 
+from collections.abc import Mapping, Sequence
+
+import msgspec
 from msgspec import Struct
+
+from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
+from fleetui.harnesses.mirroring import Entry, File, Transcripts, only_in
 
 LINE = "fleetui.line.v1"
 SNAPSHOT = "fleetui.file.v1"
@@ -21,3 +27,61 @@ class Wrapped(Struct, omit_defaults=True):
     @property
     def content(self) -> bytes:
         return self.text.encode() if self.text is not None else self.base64 or b""
+
+
+_WRAPPED = LineDecoder(Wrapped)
+
+
+def pack(file: File, content: bytes, position: int) -> list[Entry]:
+    if file.replaced:
+        return [_wrap(Wrapped(SNAPSHOT, path=file.path), content)]
+    entries, start = [], 0
+    for line, line_id in zip(*numbered_lines(content, position), strict=True):
+        end = content.find(b"\n", content.find(line, start) + len(line)) + 1 or len(content)
+        wrapped = Wrapped(LINE, line_id, None if position or entries else file.path)
+        entries.append(_wrap(wrapped, content[start:end].removesuffix(b"\n") + b"\n"))
+        start = end
+    return entries
+
+
+def _wrap(wrapped: Wrapped, content: bytes) -> Entry:
+    try:
+        wrapped.text = content.decode()
+    except UnicodeDecodeError:
+        wrapped.base64 = content
+    return Entry(msgspec.json.encode(wrapped), wrapped.uuid)
+
+
+def parse(text: bytes) -> Entry | None:
+    wrapped = _WRAPPED.decode(text)
+    return Entry(text, wrapped.uuid) if wrapped and wrapped.type in (LINE, SNAPSHOT) else None
+
+
+def unwrap(entries: Sequence[Entry]) -> tuple[str, bytes]:
+    """The path and the bytes of the file that these entries make up. Neither is to be trusted."""
+    pieces = _WRAPPED.entries(b"\n".join(entry.text for entry in entries))
+    pieces = [piece for piece in pieces if piece.type == SNAPSHOT][-1:] or pieces
+    return (pieces[0].path if pieces else None) or "", b"".join(piece.content for piece in pieces)
+
+
+def one_chain(one: Transcripts, other: Transcripts) -> bool:
+    """Lines of one file agree unless two share a position. Two files went separate ways."""
+    ours, theirs = _positions(one, other), _positions(other, one)
+    in_one_file = len({part for part, _ in ours | theirs}) == 1
+    return not (ours and theirs) or (in_one_file and ours.isdisjoint(theirs))
+
+
+def _positions(one: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
+    return {
+        (part, line_id.partition("-")[0])
+        for part, lines in one.items()
+        for line_id in only_in(lines, other.get(part, ()))
+    }
+
+
+def fork(files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
+    """Ids are of one length, so the byte offsets by which files refer to each other still hold."""
+    return {
+        path.replace(old_id, new_id): content.replace(old_id.encode(), new_id.encode())
+        for path, content in files.items()
+    }

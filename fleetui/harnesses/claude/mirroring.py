@@ -1,0 +1,147 @@
+"""Transcripts are stored as the SDK stores them. Large tool results go beside them, wrapped."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from glob import escape, glob
+from uuid import UUID as Uuid
+from uuid import uuid5
+
+from msgspec import Struct
+
+from fleetui.harnesses import wire
+from fleetui.harnesses.claude import layout
+from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
+from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
+from fleetui.harnesses.mirroring import Entry, File, Transcripts, only_in, regular_files
+
+FORK_NEEDS_PARENT = False
+SHARED_FILES: frozenset[str] = frozenset()
+
+_LOCAL_ONLY = "api-request"
+_METADATA = "agent_metadata"
+_METADATA_SUFFIX = ".meta.json"
+_SIDECARS = ("tool-results/", "custom-title.json")
+
+
+class _Link(Struct, gc=False, rename="camel"):
+    type: str = ""
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    logical_parent_uuid: str | None = None
+
+    def entry(self, text: bytes) -> Entry:
+        return Entry(text, self.uuid or None, self.parent_uuid or self.logical_parent_uuid)
+
+
+_LINKS = LineDecoder(_Link)
+
+
+def transcripts(home: str, session_id: str) -> list[str]:
+    found = glob(f"projects/*/{escape(session_id)}.jsonl", root_dir=home)
+    return sorted(found, key=lambda path: os.path.getmtime(os.path.join(home, path)))[-1:]
+
+
+def files(home: str, transcript: str) -> list[File]:
+    beside = transcript.removesuffix(".jsonl")
+    _, project, session_id = beside.split("/")
+    found = [File(transcript, Place(project, session_id))]
+    for name in regular_files(home, beside):
+        path = f"{beside}/{name}"
+        if name.startswith(_SIDECARS):
+            found.append(File(path, Place(project, session_id, SNAPSHOTS + name), replaced=True))
+        elif name.startswith(SUBAGENTS) and name.endswith((".jsonl", _METADATA_SUFFIX)):
+            part = name.removesuffix(".jsonl").removesuffix(_METADATA_SUFFIX)
+            found.append(File(path, Place(project, session_id, part), name.endswith(".json")))
+    return found
+
+
+def pack(file: File, content: bytes, position: int) -> list[Entry]:
+    if file.place.part.startswith(SNAPSHOTS):
+        return wire.pack(file, content, position)
+    if not content.isascii():
+        content = content.decode("utf-8-sig", "replace").encode()
+    if file.replaced:
+        metadata = [json.loads(content) | {"type": _METADATA}] if is_object(content) else []
+        return [Entry(json.dumps(fields).encode()) for fields in metadata]
+    entries = []
+    for line in filter(None, map(bytes.strip, content.split(b"\n"))):
+        whole = _LINKS.decode(line)
+        for text in [line] if whole else salvage(line):
+            link = whole or _LINKS.decode(text)
+            if link and (link.uuid or not link.type.startswith(_LOCAL_ONLY)):
+                entries.append(link.entry(text))
+    return entries
+
+
+def parse(text: bytes) -> Entry | None:
+    link = _LINKS.decode(text)
+    return link.entry(text) if link else None
+
+
+def folder(project: str, main: Sequence[Entry]) -> str:
+    return project
+
+
+def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+    beside, part = f"projects/{folder}/{place.id}", place.part
+    if layout.place(f"{beside}.jsonl".split("/")) != Place(folder, place.id):
+        return {}
+    if not part:
+        return {f"{beside}.jsonl": _lines(entries)}
+    if part.startswith(SNAPSHOTS) and (name := part.removeprefix(SNAPSHOTS)).startswith(_SIDECARS):
+        return {f"{beside}/{name}": wire.unwrap(entries)[1]}
+    if not part.startswith(SUBAGENTS):
+        return {}
+    unpacked, lines = {}, []
+    for entry in entries:
+        if not entry.id and (_LINKS.decode(entry.text) or _Link()).type == _METADATA:
+            fields = {key: value for key, value in json.loads(entry.text).items() if key != "type"}
+            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = json.dumps(fields).encode()
+        else:
+            lines.append(entry)
+    return unpacked | {f"{beside}/{part}.jsonl": _lines(lines)}
+
+
+def _lines(entries: Sequence[Entry]) -> bytes:
+    return b"".join(entry.text + b"\n" for entry in entries)
+
+
+def one_chain(one: Transcripts, other: Transcripts) -> bool:
+    return all(_one_chain(one[part], other[part]) for part in one.keys() & other.keys())
+
+
+def _one_chain(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
+    """Of the last entries that each copy alone has, one must descend from the other."""
+    ours, theirs = only_in(one, other), only_in(other, one)
+    if not (ours and theirs):
+        return True
+    parents = {entry.id: entry.parent for entry in (*one, *other) if entry.id}
+    our_line, their_line = _longest_line(ours, parents), _longest_line(theirs, parents)
+    return our_line <= their_line or their_line <= our_line
+
+
+def _longest_line(ids: list[str], parents: Mapping[str | None, str | None]) -> set[str]:
+    """The last entry that is no other's parent, and its ancestors. A late batch may follow it."""
+    have_children = {parents[entry_id] for entry_id in ids}
+    at: str | None = next((one for one in reversed(ids) if one not in have_children), ids[-1])
+    line: set[str] = set()
+    while at and at not in line:
+        line.add(at)
+        at = parents.get(at)
+    return line
+
+
+def fork(files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
+    links = (_LINKS.entries(content) for path, content in files.items() if path.endswith(".jsonl"))
+    renamed = {
+        link.uuid.encode(): str(uuid5(Uuid(new_id), link.uuid)).encode()
+        for transcript in links
+        for link in transcript
+        if link.uuid
+    }
+    return {
+        path: re.sub(UUID.encode(), lambda found: renamed.get(found[0], found[0]), content)
+        for path, content in wire.fork(files, old_id, new_id).items()
+    }

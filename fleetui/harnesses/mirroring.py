@@ -1,0 +1,77 @@
+"""The `mirroring` facet: which of a session's files travel to a store, and how they come back."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from fleetui.harnesses.layout import Place
+
+
+class Entry(Struct, gc=False):
+    """One entry as a store holds it. Bookkeeping and snapshots of files have no identity."""
+
+    text: bytes
+    id: str | None = None
+    parent: str | None = None
+
+
+class File(Struct, frozen=True):
+    path: str
+    """Within its home."""
+    place: Place
+    replaced: bool = False
+    """It is rewritten rather than appended to, so it travels whole."""
+
+
+Transcripts = Mapping[str, Sequence[Entry]]
+"""One copy's transcripts of one id, by part."""
+
+
+class Mirroring(Protocol):
+    FORK_NEEDS_PARENT: bool
+    SHARED_FILES: frozenset[str]
+    """Files that describe many sessions: what is unpacked for one is added at their end."""
+
+    def transcripts(self, home: str, session_id: str) -> list[str]:
+        """Find a session's own transcripts, and those of subagents with ids of their own."""
+
+    def files(self, home: str, transcript: str) -> list[File]:
+        """One such transcript and all that goes with it. Never a link, nor a login."""
+
+    def pack(self, file: File, content: bytes, position: int) -> list[Entry]:
+        """The entries for a replaced file, or for whole lines that follow `position` others."""
+
+    def parse(self, text: bytes) -> Entry | None:
+        """An entry from a store; None if it is damaged."""
+
+    def folder(self, project: str, main: Sequence[Entry]) -> str:
+        """The folder, named after its cwd, in which a home keeps the session with these entries."""
+
+    def unpack(self, place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+        """A stream's files by their paths in a home. Nothing, if they are not that session's."""
+
+    def one_chain(self, one: Transcripts, other: Transcripts) -> bool:
+        """Whether two copies are parts of one conversation, rather than two branches of it."""
+
+    def fork(self, files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
+        """A session's files as those of a new session."""
+
+
+def regular_files(home: str, folder: str) -> Iterator[str]:
+    """The files anywhere in a folder of a home, by their paths in that folder."""
+    top = os.path.join(home, folder)
+    if os.path.islink(top):
+        return
+    for parent, _, names in os.walk(top):
+        for name in sorted(names):
+            path = os.path.join(parent, name)
+            if name.isprintable() and os.path.isfile(path) and not os.path.islink(path):
+                yield path[len(top) + 1 :]
+
+
+def only_in(one: Sequence[Entry], other: Sequence[Entry]) -> list[str]:
+    """The identities that one sequence has and another lacks, in order."""
+    held = {entry.id for entry in other}
+    return list(dict.fromkeys(entry.id for entry in one if entry.id and entry.id not in held))

@@ -1,0 +1,219 @@
+"""Mirroring one session as it is written. A flush costs only what is new."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import TRANSCRIPT
+from fleetui.harnesses.mirroring import Entry, File
+from fleetui.harnesses.reading import Facts, Reading
+from fleetui.mirror.backups import Backup
+from fleetui.mirror.filling import Filler, in_sending_order, needed_writes, put_snapshot
+from fleetui.mirror.holdings import (
+    Holding,
+    Mark,
+    Name,
+    Rewritten,
+    list_files,
+    read_local,
+    read_onward,
+    read_stored,
+)
+from fleetui.mirror.merging import adds_to, branches, merge
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.session import SessionRef
+from fleetui.model.text import entries
+from fleetui.observe.chunks import chunks, open_file
+from fleetui.observe.failures import record_failure
+from fleetui.observe.homes import Home
+from fleetui.observe.index import Index
+from fleetui.state.context import Context
+from fleetui.state.notes import Failure, Notes
+from fleetui.stores.backend import ABSENT, Conflict, Key
+
+_SEARCH_EVERY = 5.0
+_Version = tuple[int, int, int]
+
+
+class Follower:
+    """For the one process that answers for a session's writer. It belongs to one thread.
+
+    `allowed` is asked before each write to the store. The local files are the only backlog: after
+    any failure the next flush sends whatever the store lacks, in order.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        ref: SessionRef,
+        home: str,
+        allowed: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.error: str | None = None
+        """Why the last flush failed."""
+        self._context = context
+        self._ref = ref
+        self._home = Home(ref.harness, os.path.realpath(home), "extra")
+        self._facet = HARNESSES[ref.harness].mirroring
+        self._allowed = allowed
+        self._transcripts: list[str] = []
+        self._search_at = 0.0
+        self._sent: dict[File, _Version] = {}
+        self._project: str | None = None
+        self._marks: dict[File, Mark] | None = None
+        """None until the store is known to end exactly where these files' marks do."""
+        self._versions: dict[Name, str] = {}
+        self._snapshots: dict[Name, tuple[int, int]] = {}
+        """How many of each the store has, and a hash of the last."""
+        self._undertaken = False
+
+    def flush(self) -> bool:
+        """Send what is new, and say whether the store now has it all."""
+        try:
+            self._undertake()
+            self.send()
+        except (FleetuiError, OSError, sqlite3.Error) as error:
+            self.error = str(error)
+            return False
+        self.error = None
+        return True
+
+    def finish(self) -> bool:
+        """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
+        self._search_at = 0
+        done = self.flush()
+        with suppress(OSError, sqlite3.Error), self._context.database.transaction():
+            with Notes(self._context.database).editing(self._ref) as note:
+                note.mirroring = not done
+            if not done and self._transcripts:
+                path = os.path.join(self._home.path, self._transcripts[0])
+                failure = Failure(time.time(), f"the last flush failed: {self.error}", path=path)
+                record_failure(self._context, self._ref, failure)
+        return done
+
+    def _undertake(self) -> None:
+        if not self._undertaken:
+            with Notes(self._context.database).editing(self._ref) as note:
+                note.mirrored_to, note.mirroring = self._context.store.identity, True
+            self._undertaken = True
+
+    def send(self) -> None:
+        """As `flush`, but it raises, and leaves the session's note alone."""
+        files = self._files()
+        if files == self._sent:
+            return
+        if not self._sent:
+            self._send_parent()
+        if self._project is None:
+            self._begin(list(files))
+        try:
+            if self._marks is None:
+                raise Rewritten
+            changed = [file for file in files if files[file] != self._sent.get(file)]
+            for file in sorted(changed, key=lambda file: in_sending_order(Name.of(file))):
+                with suppress(FileNotFoundError):
+                    self._send_onward(file, self._marks)
+        except (Rewritten, Conflict):
+            self._marks = None
+            self._reconcile(list(files))
+        self._sent = files
+
+    def _files(self) -> dict[File, _Version]:
+        """Looking for new transcripts costs more, so an idle session is searched less often."""
+        files = self._stat()
+        if files != self._sent or time.monotonic() >= self._search_at or not files:
+            self._transcripts = self._facet.transcripts(self._home.path, self._ref.id)
+            self._search_at = time.monotonic() + _SEARCH_EVERY
+            files = self._stat()
+        return files
+
+    def _stat(self) -> dict[File, _Version]:
+        versions = {}
+        for file in list_files(self._facet, self._home, self._transcripts):
+            with suppress(FileNotFoundError):
+                status = os.stat(os.path.join(self._home.path, file.path))
+                versions[file] = status.st_ino, status.st_size, status.st_mtime_ns
+        return versions
+
+    def _begin(self, files: list[File]) -> None:
+        """A session stays under the project that the store has it in, wherever its folder went."""
+        store, own = self._context.store, files[0].place.project
+        with closing(Index(self._context.path("cache"))) as index:
+            places = [source.place for source in index.sources(store.identity).values()]
+        projects = {own, *(place.project for place in places if place.id == self._ref.id)}
+        found = store.stamps({Key(one, file.place.id) for one in projects for file in files})
+        holders = {key.project for key in found}
+        self._project = own if own in holders else min(holders, default=own)
+        self._marks = None if found else {}
+
+    def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
+        name, store = Name.of(file), self._context.store
+        key = Key(self._project or "", *name)
+        for batch, mark in read_onward(self._facet, self._home, file, marks.get(file, Mark())):
+            version = self._versions.get(name, ABSENT)
+            if batch and name.is_snapshot:
+                self._send_snapshot(key, batch[-1])
+            elif batch:
+                self._require_allowed()
+                self._versions[name] = store.append(key, [one.text for one in batch], version)
+            marks[file] = mark
+
+    def _send_snapshot(self, key: Key, snapshot: Entry) -> None:
+        name, store = Name(key.session, key.subpath), self._context.store
+        held, last = self._snapshots.get(name, (0, None))
+        if last != hash(snapshot.text):
+            self._require_allowed()
+            version = store.read(key).version if held else ABSENT
+            held = put_snapshot(store, key, snapshot, version, held)
+            self._snapshots[name] = held, hash(snapshot.text)
+
+    def _reconcile(self, files: list[File]) -> None:
+        """Read both copies whole, and repair or extend the store's."""
+        facet, store = self._facet, self._context.store
+        stored = read_stored(facet, store, self._project or "", set(map(Name.of, files)))
+        local = read_local(facet, self._home, files)
+        if len(branches(facet, [local, stored])) > 1:
+            raise Refused("the store holds another branch of this session")
+        wanted = merge([local, stored])
+        filler = Filler(facet, store, stored, Backup(self._context, self._ref))
+        for write in needed_writes(stored, wanted):
+            self._require_allowed()
+            if write.rewrite and not filler.obstacle(write):
+                filler.rewrite(write)
+                said = f"{entries(write.missing)} added to the store"
+                self._context.events.record("mirror.repaired", self._ref, said)
+            elif write.tail:
+                filler.append(write)
+        self._go_on_from(local, stored)
+
+    def _go_on_from(self, local: Holding, stored: Holding) -> None:
+        """Where the store is ahead, a new local entry may start a branch, so each is checked."""
+        shared = {name: one for name, one in stored.streams.items() if name in local.streams}
+        if not adds_to(Holding(project="", streams=shared), local.streams):
+            self._marks, self._versions = local.marks, stored.versions
+            self._snapshots = {
+                name: (len(held), hash(local.streams.get(name, held)[-1].text))
+                for name, held in stored.streams.items()
+                if name.is_snapshot
+            }
+
+    def _send_parent(self) -> None:
+        if not self._facet.FORK_NEEDS_PARENT:
+            return
+        path = os.path.join(self._home.path, self._transcripts[0])
+        reading = Reading(path, self._ref.id, Facts())
+        with open_file(path) as file:
+            _, start = next(chunks(file, path), (0, b""))
+        HARNESSES[self._ref.harness].reader.fold(reading, TRANSCRIPT, start)
+        if parent := reading.facts.forked_from:
+            ref = SessionRef(self._ref.harness, parent)
+            # If the store has another branch of the parent, that is the parent's alarm.
+            with suppress(Refused, RecursionError):
+                Follower(self._context, ref, self._home.path, self._allowed).send()
+
+    def _require_allowed(self) -> None:
+        if not self._allowed():
+            raise Refused("this host does not hold the session's lease")

@@ -1,0 +1,137 @@
+"""A copy of a session with its entries in hand, read from a home or from the store."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from fleetui.harnesses.layout import SNAPSHOTS
+from fleetui.harnesses.mirroring import Entry, File, Mirroring
+from fleetui.observe.chunks import anchor, chunks, is_compressed, open_file
+from fleetui.observe.homes import Home
+from fleetui.stores.backend import Backend, Key
+
+
+class Name(NamedTuple):
+    """A stream, whichever project it is in. A subagent may have an id of its own."""
+
+    id: str
+    part: str = ""
+
+    @classmethod
+    def of(cls, file: File) -> "Name":
+        return cls(file.place.id, file.place.part)
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.part.startswith(SNAPSHOTS)
+
+
+Streams = dict[Name, list[Entry]]
+
+
+class Mark(Struct, frozen=True):
+    """How far a file has been read."""
+
+    offset: int = 0
+    position: int = 0
+    anchor: int = 0
+
+
+class Rewritten(Exception):
+    """A file no longer begins with what was read from it."""
+
+
+class Holding(Struct, kw_only=True, eq=False):
+    """What one project of a home holds of a session, or of the store when `home` is None."""
+
+    project: str
+    home: Home | None = None
+    streams: Streams = {}
+    marks: dict[File, Mark] = {}
+    versions: dict[Name, str] = {}
+    damaged: set[Name] = set()
+
+    def key(self, name: Name) -> Key:
+        return Key(self.project, *name)
+
+    def transcripts(self, owner: str) -> dict[str, list[Entry]]:
+        return {
+            name.part: entries
+            for name, entries in self.streams.items()
+            if name.id == owner and not name.is_snapshot
+        }
+
+
+def ids_of(entries: Iterable[Entry]) -> list[str]:
+    """Each identity once, in order."""
+    return list(dict.fromkeys(entry.id for entry in entries if entry.id))
+
+
+def identities(streams: Streams) -> set[tuple[Name, str]]:
+    return {(name, one.id) for name, entries in streams.items() for one in entries if one.id}
+
+
+def list_files(facet: Mirroring, home: Home, transcripts: Iterable[str]) -> list[File]:
+    return [file for transcript in transcripts for file in facet.files(home.path, transcript)]
+
+
+def read_onward(
+    facet: Mirroring, home: Home, file: File, mark: Mark
+) -> Iterator[tuple[list[Entry], Mark]]:
+    """A file's entries past a mark, in batches, each with the mark that follows it."""
+    path = os.path.join(home.path, file.path)
+    with open_file(path) as opened:
+        if file.replaced:
+            yield facet.pack(file, opened.read(), 0), Mark()
+            return
+        if mark.offset and (is_compressed(path) or anchor(opened, mark.offset) != mark.anchor):
+            raise Rewritten
+        blank = b""
+        for _, chunk in chunks(opened, path, mark.offset):
+            # Blank lines travel with the line that follows them.
+            chunk = blank + chunk
+            if not (written := len(chunk.rstrip())):
+                blank = chunk
+                continue
+            end = chunk.find(b"\n", written) + 1 or len(chunk)
+            entries, blank = facet.pack(file, chunk[:end], mark.position), chunk[end:]
+            # A last line that lacks its newline gives no place to go on from.
+            checksum = anchor(opened, mark.offset + end) if chunk.endswith(b"\n") else -1
+            mark = Mark(mark.offset + end, mark.position + len(entries), checksum)
+            yield entries, mark
+
+
+def read_local(facet: Mirroring, home: Home, files: list[File]) -> Holding:
+    """Transcripts are read first, so that no file beside one is older than it."""
+    holding = Holding(project=files[0].place.project if files else "", home=home)
+    for file in sorted(files, key=lambda file: file.replaced):
+        with suppress(FileNotFoundError):
+            for entries, holding.marks[file] in read_onward(facet, home, file, Mark()):
+                if entries:
+                    holding.streams.setdefault(Name.of(file), []).extend(entries)
+    return holding
+
+
+def read_stored(facet: Mirroring, store: Backend, project: str, known: Collection[Name]) -> Holding:
+    """Every stream of the ids among `known`. A store that cannot list them is asked for each."""
+    holding = Holding(project=project)
+    stamps = store.stamps({Key(project, name.id) for name in known})
+    names = {Name(key.session, key.subpath) for key in stamps}
+    for name in sorted(names.union(known if "list_subkeys" in store.missing else ())):
+        reread(facet, store, holding, name)
+    return holding
+
+
+def reread(facet: Mirroring, store: Backend, holding: Holding, name: Name) -> None:
+    page = store.read(holding.key(name))
+    entries = [entry for entry in map(facet.parse, page.entries) if entry]
+    holding.versions[name] = page.version
+    holding.streams.pop(name, None)
+    holding.damaged.discard(name)
+    if entries:
+        holding.streams[name] = entries
+    if len(entries) < len(page.entries):
+        holding.damaged.add(name)

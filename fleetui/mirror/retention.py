@@ -1,0 +1,93 @@
+"""`rm` and `prune`: the only code that deletes a session from a store."""
+
+import os
+import shutil
+from contextlib import ExitStack
+
+from fleetui.mirror.backups import backups_of
+from fleetui.mirror.holdings import identities
+from fleetui.mirror.rescue import discard
+from fleetui.mirror.subject import Subject, needed_parent
+from fleetui.mirror.survey import Survey
+from fleetui.model.change import Change
+from fleetui.model.errors import Refused
+from fleetui.model.session import SessionRef
+from fleetui.model.text import count, entries
+from fleetui.observe.search_index import purge
+from fleetui.state.context import Context
+from fleetui.state.locks import lock_session
+from fleetui.state.notes import Note, Notes
+from fleetui.stores.backend import Key
+
+
+def older_than(survey: Survey, cutoff: float) -> list[SessionRef]:
+    """Sessions that the store or a rescue keeps, of which no copy was written since `cutoff`."""
+    old = []
+    for ref, row in survey.sessions.items():
+        copies = survey.copies(ref)
+        written = [copy.modified for copy in (*copies.local, *copies.stored)]
+        if (copies.stored or row.rescued) and 0 < max(written) < cutoff:
+            old.append(ref)
+    return old
+
+
+def forks_needing(survey: Survey) -> dict[SessionRef, set[SessionRef]]:
+    """For each session, the stored forks that cannot be resumed without it."""
+    forks: dict[SessionRef, set[SessionRef]] = {}
+    for ref in survey.sessions:
+        copies = survey.copies(ref)
+        if copies.stored and (parent := needed_parent(copies)):
+            forks.setdefault(parent, set()).add(ref)
+    return forks
+
+
+def remove(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
+    """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(context.action("mirror rm", subject.ref))
+        subject.require_no_writer(context)
+        if not dry_run:
+            if (lock := lock_session(context, subject.ref)) is None:
+                raise Refused("this session is being started or changed; try again")
+            stack.enter_context(lock)
+        return _remove(context, subject, dry_run)
+
+
+def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
+    change, store, ref = subject.change("rm"), context.store, subject.ref
+    holdings = subject.read(context)
+    stored = [one for one in holdings if not one.home and one.versions]
+    rescued = [one for one in holdings if one.home and one.home.kind == "rescued"]
+    if stored and "delete" in store.missing:
+        raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
+    doomed = {entry for one in (*stored, *rescued) for entry in identities(one.streams)}
+    lasting = [one for one in holdings if one.home and one.home.lasts]
+    unique = doomed.difference(*(identities(one.streams) for one in lasting))
+    change.entries, change.only_copy = len(doomed), bool(unique)
+    backups = backups_of(context, ref)
+    if stored:
+        change.steps.append(f"Delete it from the {store.label} store.")
+    if rescued:
+        change.steps.append(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
+    if os.path.isdir(backups):
+        change.steps.append(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
+    if unique:
+        change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
+    if change.steps:
+        change.outcome = "planned" if dry_run else "done"
+    if dry_run or not change.steps:
+        return change
+    for holding in stored:
+        # The session's own key goes last, so that a second try still finds its subagents.
+        for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):
+            store.delete(Key(holding.project, owner))
+    was_stored = store.identity if stored else None
+    Notes(context.database).put(Notes.key(ref), Note(store=was_stored, removed=True))
+    for holding in rescued:
+        assert holding.home is not None
+        discard(holding.home, holding.marks)
+    if os.path.isdir(backups):
+        shutil.rmtree(backups)
+    purge(context, ref)
+    return change

@@ -1,0 +1,35 @@
+"""Writing files that must survive a crash."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fleetui.stores.folders import private_folder
+
+
+def draft_of(path: str) -> str:
+    """An unused name beside a path, which nothing takes for a session's file."""
+    return os.path.join(private_folder(os.path.dirname(path)), f".{os.urandom(6).hex()}.tmp")
+
+
+def write_atomically(path: str, pieces: Iterable[bytes]) -> None:
+    """Afterwards, however this ends, the file is the old one or the whole new one."""
+    draft = draft_of(path)
+    try:
+        with open(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    sync_folder(os.path.dirname(path))
+
+
+def sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
