@@ -2,14 +2,14 @@
 
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from fleetui.cli.output import print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.view import snapshot
 from fleetui.model import labels
 from fleetui.model.filters import Filter
-from fleetui.model.session import Session
+from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count
 from fleetui.state.context import Context
 
@@ -69,7 +69,7 @@ def _run_check(context: Context, arguments: Namespace) -> int:
     return 0 if ok else 1
 
 
-def short_ids(sessions: Sequence[Session]) -> dict[str, str]:
+def short_ids(sessions: Iterable[Session | SessionRef]) -> dict[str, str]:
     """For each id, a prefix that names it alone. Time-ordered ids need longer ones."""
     ids = sorted({session.id for session in sessions})
     short = {}

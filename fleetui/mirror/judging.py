@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -13,6 +12,7 @@ from fleetui.mirror.verdict import Circumstances, Verdict, judge
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
+from fleetui.observe.paths import matches
 from fleetui.observe.source import Source
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure, Note, Notes
@@ -52,7 +52,7 @@ class Judging:
         mirrored = note.mirrored_to == self._identity
         expected = bool(copies.stored or was_stored or mirrored or note.failures)
         if settings.expect and row.cwd and not expected:
-            expected = any(_matches(row.cwd, pattern) for pattern in settings.expect)
+            expected = any(matches(row.cwd, pattern) for pattern in settings.expect)
         written_at = copies.local[-1].modified if copies.local else 0
         return Circumstances(
             now=as_of,
@@ -153,9 +153,3 @@ def _news(before: Note, after: Note) -> str | None:
     if was == now:
         return None
     return _ALARM_EVENTS.get(now) or ("mirror.healed" if was in _ALARM_EVENTS else None)
-
-
-def _matches(cwd: str, pattern: str) -> bool:
-    """A glob covers the folders that it matches, and everything inside them."""
-    pattern = pattern.removesuffix("/**").rstrip("/")
-    return fnmatchcase(cwd, pattern) or fnmatchcase(cwd, pattern + "/*")

@@ -96,6 +96,8 @@ class Session(Struct, kw_only=True, gc=False):
     last_verdict_at: float | None = None
     true_host: str | None = None
     """With copies on several hosts, the one that holds the true copy."""
+    judged_on: str | None = None
+    """The host whose copy the verdict is about, where that is not `host`."""
     other_hosts: tuple[str, ...] = ()
     """The further hosts that have a copy."""
 

@@ -1,6 +1,7 @@
 """What a session's recorded cwd is on this host: a real path, a worktree and a repository."""
 
 import os
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 
@@ -19,6 +20,12 @@ def on_host(path: str, path_map: dict[str, str]) -> str:
         if (path + "/").startswith(prefix + "/"):
             return path_map[inside].rstrip("/") + path[len(prefix) :]
     return path
+
+
+def matches(cwd: str, pattern: str) -> bool:
+    """A glob covers the folders that it matches, and everything inside them."""
+    pattern = pattern.removesuffix("/**").rstrip("/")
+    return fnmatchcase(cwd, pattern) or fnmatchcase(cwd, pattern + "/*")
 
 
 def describe_folder(path: str) -> Folder:
