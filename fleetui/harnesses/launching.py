@@ -54,8 +54,6 @@ class History(Struct, frozen=True):
     facts: Facts
     path: str | None = None
     """Its transcript in the site's home. None while it has yet to be written out there."""
-    head: bytes = b""
-    """That transcript's first line."""
 
 
 class Call(Struct, frozen=True):
@@ -106,9 +104,6 @@ class Launching(Protocol):
 
     def obstacles(self, site: Site, call: Call) -> Iterable[Check]:
         """Whatever else would end, block or surprise this call."""
-
-    def needs(self, history: History) -> str | None:
-        """Another session that must be in the same home for this one to open."""
 
     def place(self, site: Site, call: Call) -> None:
         """Put the history where the harness will run it in the site's cwd."""

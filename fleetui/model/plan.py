@@ -8,7 +8,7 @@ from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import SessionRef
 
 Action = Literal["new", "resume", "continue", "fork", "restart", "switch"]
-Option = Literal["cwd", "trust", "side", "take_over", "no_lease"]
+Option = Literal["cwd", "home", "trust", "side", "take_over", "no_lease"]
 
 
 class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -29,6 +29,8 @@ class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """The id that a new session is to have."""
     side: Literal["local", "store"] | None = None
     """Which copy to go on from, where the verdict cannot say."""
+    home: str | None = None
+    """The harness home to run in, where it is not the one that fleetui would choose."""
     worktree: bool = False
     """Make a git worktree for the ticket."""
     isolate: bool = False
@@ -78,6 +80,8 @@ class Plan(Struct, kw_only=True):
     pid: int | None = None
     error: str | None = None
     """Why a launch that passed its checks failed."""
+    screen: str | None = None
+    """What the harness's terminal showed then."""
 
     @property
     def ref(self) -> SessionRef | None:

@@ -14,7 +14,7 @@ from fleetui.harnesses.claude.account import (
     with_trust,
 )
 from fleetui.harnesses.claude.layout import HOME_VARIABLE, project_key
-from fleetui.harnesses.launching import Call, Flags, History, Site
+from fleetui.harnesses.launching import Call, Flags, Site
 from fleetui.model.plan import Check
 
 __all__ = ["belongings", "login", "trust_file", "untrusted", "with_trust"]
@@ -103,10 +103,6 @@ def obstacles(site: Site, call: Call) -> Iterator[Check]:
         yield Check("permissions", False, detail, f"Run `claude {_BYPASS}` once, and accept.")
     else:
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
-
-
-def needs(history: History) -> str | None:
-    return None
 
 
 def place(site: Site, call: Call) -> None:

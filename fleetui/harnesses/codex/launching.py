@@ -9,11 +9,8 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec import Struct
-
 from fleetui.harnesses import launching
-from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
+from fleetui.harnesses.launching import Call, Flags, Site, logged_in, logged_out, lookup
 from fleetui.harnesses.reading import Facts
 from fleetui.model.plan import Check
 
@@ -46,18 +43,6 @@ _CONFIG, _AUTH = "config.toml", "auth.json"
 _BELONGINGS = (_CONFIG, _AUTH, ".env", "AGENTS.md", "hooks.json", "prompts", "rules", "skills")
 _OPENAI = "openai"
 _BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
-
-
-class _Base(Struct):
-    thread_id: str | None = None
-
-
-class _Meta(Struct):
-    history_base: _Base | None = None
-
-
-class _FirstLine(Struct):
-    payload: _Meta | None = None
 
 
 def arguments(site: Site, call: Call) -> list[str]:
@@ -141,13 +126,6 @@ def _permissions(site: Site, inherited: Facts) -> Iterator[Check]:
         detail = f"It inherits the session's permissions: {' and '.join(lacks)}."
         fix = f"To change that, end the command with `-- {' '.join(lacks.values())}`."
         yield Check("permissions", True, detail, fix, warning=True)
-
-
-def needs(history: History) -> str | None:
-    """A fork refers to its parent's file. A revert refers to an earlier file of its own."""
-    line = LineDecoder(_FirstLine).decode(history.head)
-    base = line and line.payload and line.payload.history_base
-    return base.thread_id if base and base.thread_id != history.id else None
 
 
 def place(site: Site, call: Call) -> None:

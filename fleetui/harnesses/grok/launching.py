@@ -42,6 +42,7 @@ _BELONGINGS = (
     *(_CONFIG, _AUTH, "trusted_folders.toml", "managed_config.toml", "AGENTS.md"),
     *("agents", "hooks", "plugins", "rules", "skills"),
 )
+_LONGEST_NAME = 255
 _LOGIN_VARIABLES = (
     *("XAI_API_KEY", "GROK_CODE_XAI_API_KEY"),
     *("GROK_AUTH", "GROK_AUTH_PATH", "GROK_AUTH_PROVIDER_COMMAND"),
@@ -89,16 +90,15 @@ def obstacles(site: Site, call: Call) -> Iterator[Check]:
             detail = f"{folder}/summary.json is missing or damaged, so Grok cannot load it."
             fix = "Restore that file, or go on in another harness with `fleetui switch`."
             yield Check("summary", False, detail, fix)
-        if call.forks and history.facts.cwd not in (None, site.cwd):
+        if call.forks and _moves(site, history):
             detail = f"Grok runs a fork in its parent's folder, {history.facts.cwd}."
             fix = "Fork it there, then move the fork with `fleetui restart --cwd`."
-            yield Check("folder", False, detail, fix)
+            yield Check("move", False, detail, fix)
+        elif _moves(site, history) and _group(site) is None:
+            detail = "Grok has never run in that folder, and its path is too long to move into."
+            yield Check("move", False, detail, "Start `grok` there once, and quit.")
     if _UNASKED.intersection(site.extra) or "bypassPermissions" in site.values("--permission-mode"):
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
-
-
-def needs(history: History) -> str | None:
-    return None
 
 
 def place(site: Site, call: Call) -> None:
@@ -106,10 +106,23 @@ def place(site: Site, call: Call) -> None:
     if not (call.history and call.history.path):
         return
     folder = os.path.dirname(call.history.path)
-    if group_cwd(os.path.dirname(folder)) != site.cwd:
-        group = os.path.join(site.home, "sessions"(site.cwd))
+    if _moves(site, call.history) and (group := _group(site)):
         os.makedirs(group, 0o700, exist_ok=True)
         os.rename(folder, os.path.join(group, call.history.id))
+
+
+def _moves(site: Site, history: History) -> bool:
+    group = history.path and os.path.dirname(os.path.dirname(history.path))
+    cwd = group_cwd(group) if group else history.facts.cwd
+    return cwd is not None and os.path.realpath(cwd) != site.cwd
+
+
+def _group(site: Site) -> str | None:
+    """Past the longest file name, a group is named by a hash, so Grok must have made it."""
+    if len(name := quote(site.cwd, safe="")) <= _LONGEST_NAME:
+        return os.path.join(site.home, "sessions", name)
+    groups = map(os.path.dirname, glob(f"{escape(site.home)}/sessions/*/.cwd"))
+    return next((group for group in groups if group_cwd(group) == site.cwd), None)
 
 
 def belongings(site: Site) -> dict[str, str]:

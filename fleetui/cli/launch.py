@@ -1,0 +1,132 @@
+"""`new`, `resume`, `continue`, `fork`, `restart` and `switch`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from msgspec.structs import replace
+
+from fleetui import launch
+from fleetui.cli.output import print_json, say, warn
+from fleetui.cli.parser import add_examples, add_json, add_session
+from fleetui.cli.plans import exit_code, print_plan
+from fleetui.harnesses import HARNESSES
+from fleetui.model.errors import Refused
+from fleetui.model.plan import Action, LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.state.context import Context
+
+
+def new(parser: ArgumentParser) -> None:
+    parser.add_argument("harness", metavar="HARNESS", choices=HARNESSES, help=", ".join(HARNESSES))
+    _add_options(parser, "new")
+    parser.add_argument(
+        "--worktree", action="store_true", help="make a git worktree for the ticket"
+    )
+    add_examples(
+        parser,
+        "new claude",
+        "new codex --ticket SHOP-101 --worktree --prompt 'Fix the totals' --detach",
+        "new claude --isolate -- --model opus",
+    )
+
+
+def resume(parser: ArgumentParser) -> None:
+    add_session(parser, optional=True)
+    _add_options(parser, "resume")
+    add_examples(parser, "resume 3f2a", "resume SHOP-101 --dry-run", "resume 3f2a --from store")
+
+
+def continue_(parser: ArgumentParser) -> None:
+    parser.add_argument("--harness", choices=HARNESSES, help="take only this harness's sessions")
+    _add_options(parser, "continue")
+    add_examples(parser, "continue", "continue --cwd ~/shop --harness codex --detach")
+
+
+def fork(parser: ArgumentParser) -> None:
+    add_session(parser)
+    _add_options(parser, "fork")
+    add_examples(parser, "fork 3f2a --prompt 'Try it with a queue instead'")
+
+
+def restart(parser: ArgumentParser) -> None:
+    add_session(parser, optional=True)
+    _add_options(parser, "restart")
+    add_examples(parser, "restart SHOP-101 --detach", "restart 3f2a -- --model opus")
+
+
+def switch(parser: ArgumentParser) -> None:
+    add_session(parser, optional=True)
+    parser.add_argument("--to", choices=HARNESSES, help="the harness that takes over")
+    parser.add_argument("--back", action="store_true", help="go back to the work's earlier session")
+    _add_options(parser, "switch")
+    add_examples(parser, "switch SHOP-101 --to codex", "switch SHOP-101 --back")
+
+
+def _add_options(parser: ArgumentParser, action: Action) -> None:
+    def flag(name: str, summary: str) -> None:
+        parser.add_argument(name, action="store_true", help=summary)
+
+    parser.description = f"{parser.description}. What follows `--` is given to the harness."
+    flag("--dry-run", "show the checks and the command, and start nothing")
+    flag("--detach", "leave it in the background")
+    add_json(parser)
+    parser.add_argument("--prompt", metavar="TEXT", help="the first thing to say to it")
+    parser.add_argument("--cwd", metavar="DIR", help="the folder to run in")
+    parser.add_argument("--ticket", metavar="T", help="the ticket that this is the work of")
+    flag("--trust", "record that the folder is trusted, if the harness would ask")
+    flag("--isolate", "give it a harness home of its own")
+    parser.add_argument("--home", metavar="DIR", help="the harness home to run in")
+    if action in ("new", "fork", "switch"):
+        parser.add_argument("--id", "--session-id", metavar="UUID", help="the new session's id")
+    if action != "new":
+        sides = ("local", "store")
+        parser.add_argument("--from", dest="side", choices=sides, help="the copy to go on from")
+        flag("--take-over", "start although a silent host or an unseen process may be writing it")
+    flag("--no-lease", "start although the fleet does not answer")
+    if action in ("resume", "continue", "restart"):
+        flag("--no-service", "use the harness's CLI, not the folder's configured service")
+    parser.set_defaults(run=_run, action=action)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    given = {name: getattr(arguments, name, None) for name in Request.__struct_fields__}
+    given["extra"] = tuple(arguments.extra)
+    request = Request(**{name: value for name, value in given.items() if value is not None})
+    has_person = sys.stdin.isatty() and sys.stdout.isatty() and not arguments.json
+    if arguments.dry_run:
+        plan = launch.plan(request, context)
+    else:
+        plan = _start(_confirmed(context, request) if has_person else request, context)
+    if arguments.json:
+        print_json(plan)
+    else:
+        print_plan(plan, in_full=arguments.dry_run)
+    # One that is still in a dialog is attached too, so that the person can answer.
+    if plan.run and plan.pid and has_person and not arguments.detach:
+        from fleetui.terminal.attach import attach
+
+        say(attach(context, plan.run))
+    return exit_code(plan)
+
+
+def _start(request: Request, context: Context) -> Plan:
+    try:
+        return launch.start(request, context)
+    except (LaunchRefused, LaunchFailed) as error:
+        return error.plan
+
+
+def _confirmed(context: Context, request: Request) -> Request:
+    """Offer to trust the folder if nothing else is in the way, and ask before taking over."""
+    context.require_writable()
+    plan = launch.plan(request, context)
+    if [check.option for check in plan.failures] == ["trust"]:
+        return replace(request, trust=_agrees(f"{plan.failures[0].detail} Trust it?"))
+    for check in plan.checks if plan.ok else ():
+        if check.option == "take_over" and not _agrees(f"{check.detail} Take it over?"):
+            raise Refused("it was not taken over")
+    return request
+
+
+def _agrees(question: str) -> bool:
+    warn(f"{question} [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,98 @@
+"""`recover`: restart what a crash or a reboot ended, or continue what a limit stopped."""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from msgspec.structs import replace
+
+from fleetui import launch
+from fleetui.cli.output import print_json, print_table, say, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json
+from fleetui.cli.plans import exit_code
+from fleetui.launch.recovery import AT_ONCE
+from fleetui.launch.resets import GAP, schedule
+from fleetui.mirror.names import find_session
+from fleetui.mirror.survey import Survey
+from fleetui.model.errors import UsageError
+from fleetui.model.plan import Plan
+from fleetui.state.context import Context
+
+
+def recover(parser: ArgumentParser) -> None:
+    parser.add_argument("sessions", metavar="S", nargs="*", help="only these sessions")
+    parser.add_argument("--dry-run", action="store_true", help="list them, and start nothing")
+    parser.add_argument("--prompt", metavar="TEXT", help="the first thing to say to each")
+    parser.add_argument(
+        "--at-once", type=int, default=AT_ONCE, metavar="N", help=f"starts at a time ({AT_ONCE})"
+    )
+    parser.add_argument(
+        "--limited", action="store_true", help="continue limited sessions at their reset instead"
+    )
+    parser.add_argument(
+        "--gap", type=float, default=GAP, metavar="SECONDS", help=f"between those ({GAP:.0f})"
+    )
+    add_json(parser)
+    add_examples(parser, "recover --dry-run", "recover", "recover --limited SHOP-101 SHOP-102")
+    parser.set_defaults(run=_run)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    if arguments.at_once < 1 or not 0 <= arguments.gap < float("inf") or arguments.extra:
+        raise UsageError("--at-once is at least 1, --gap is at least 0, and nothing follows `--`")
+    survey = Survey(context).refresh(progress=show_progress)
+    return (_continue_limited if arguments.limited else _restart)(survey, arguments)
+
+
+def _restart(survey: Survey, arguments: Namespace) -> int:
+    named = {find_session(name, survey.sessions.values()).ref for name in arguments.sessions}
+    requests = [
+        replace(request, prompt=arguments.prompt)
+        for request in launch.interrupted(survey)
+        if not named or (request.harness, request.session) in named
+    ]
+    plans = []
+    for plan in (
+        (launch.plan(request, survey=survey) for request in requests)
+        if arguments.dry_run
+        else launch.start_all(requests, survey.context, arguments.at_once)
+    ):
+        plans.append(plan)
+        show_progress((len(plans), len(requests)), "recovering")
+    if arguments.json:
+        print_json(plans)
+    elif plans:
+        rows = [[one.harness or "", one.id or "", one.cwd or "", _outcome(one)] for one in plans]
+        print_table(["HARNESS", "ID", "FOLDER", "OUTCOME"], rows, shrink=["FOLDER"])
+    else:
+        say("No run was ended by a crash or a reboot.")
+    return max(map(exit_code, plans), default=0)
+
+
+def _outcome(plan: Plan) -> str:
+    if plan.ok:
+        return "restarted" if plan.run else "can be restarted"
+    return plan.error or "refused: " + " ".join(f"{one.detail} {one.fix}" for one in plan.failures)
+
+
+def _continue_limited(survey: Survey, arguments: Namespace) -> int:
+    rows = survey.sessions.values()
+    sessions = [find_session(name, rows) for name in arguments.sessions]
+    sessions = sessions or [one for one in rows if one.state == "limited" and not one.switched_to]
+    for session in sessions:
+        if not session.resets_at:
+            warn(f"note: {session.harness} {session.id} gives no reset time, and is left out")
+    if arguments.dry_run or not sessions:
+        wakeups = schedule(sessions, arguments.gap)
+    else:
+        wakeups = launch.continue_at_reset(
+            survey.context, sessions, arguments.prompt, arguments.gap
+        )
+    if arguments.json:
+        print_json(wakeups)
+    elif wakeups:
+        times = [[one.harness, one.id, time.ctime(one.at)] for one in wakeups]
+        print_table(["HARNESS", "ID", "CONTINUES AT"], times)
+        say("The wait outlives this terminal and the dashboard, but not a reboot.")
+    else:
+        say("No session is waiting for a limit to reset.")
+    return 0

@@ -1,0 +1,44 @@
+"""The two changes that a launch can make to harness homes: trust a folder, or make a new home."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.launching import Site
+from fleetui.observe.homes import OWN_HOMES
+from fleetui.state.context import Context
+from fleetui.state.files import write_atomically
+from fleetui.state.locks import Lock
+from fleetui.stores.folders import private_folder
+
+
+def record_trust(harness: Harness, site: Site, folder: str) -> None:
+    """A file that is a link, as into someone's dotfiles, stays one, and it keeps its mode."""
+    path = Path(harness.launching.trust_file(site)).resolve()
+    with Lock(os.open(private_folder(site.home), os.O_RDONLY)) as turn:
+        fcntl.flock(turn.descriptor, fcntl.LOCK_EX)
+        before, mode = (path.read_bytes(), path.stat().st_mode) if path.exists() else (b"", 0o600)
+        after = harness.launching.with_trust(before.decode(), folder)
+        write_atomically(str(path), [after.encode(errors="backslashreplace")])
+        path.chmod(mode)
+
+
+def isolated_home(context: Context, harness: Harness, name: str) -> str:
+    return os.path.realpath(context.path(OWN_HOMES["isolated"], harness.name, name))
+
+
+def make_isolated(harness: Harness, source: Site, home: str) -> None:
+    """Files are copied, and folders of skills and the like are linked. It appears whole or not."""
+    draft = tempfile.mkdtemp(prefix=".", dir=private_folder(os.path.dirname(home)))
+    try:
+        for name, path in harness.launching.belongings(source).items():
+            if os.path.isdir(path):
+                os.symlink(path, os.path.join(draft, name))
+            elif os.path.isfile(path):
+                write_atomically(os.path.join(draft, name), [Path(path).read_bytes()])
+        os.rename(draft, home)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,55 @@
+"""Starting many sessions, as after a crash or a reboot."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from fleetui.launch.starting import start
+from fleetui.mirror.survey import Survey
+from fleetui.model.errors import FleetuiError
+from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.model.session import Session
+from fleetui.state.context import Context
+from fleetui.state.runs import interrupted_runs
+
+AT_ONCE = 3
+
+
+def interrupted(survey: Survey) -> list[Request]:
+    """A restart for each run that a crash or a reboot ended, unless its session has gone on."""
+    requests = []
+    for run in interrupted_runs(survey.context):
+        session = survey.sessions.get(run.ref) if run.ref else None
+        if session and not (session.pid or _has_been_handed_on(survey, session)):
+            requests.append(Request(action="restart", session=session.id, harness=session.harness))
+    return requests
+
+
+def _has_been_handed_on(survey: Survey, session: Session) -> bool:
+    runs = survey.memory.latest_run
+    successor = runs.get(session.switched_to) if session.switched_to else None
+    own = runs.get(session.ref)
+    return bool(successor and own and successor.started_at > own.started_at)
+
+
+def start_all(
+    requests: Iterable[Request], context: Context | None = None, at_once: int = AT_ONCE
+) -> Iterator[Plan]:
+    """Each one's plan as it is started or refused. One's failure does not hold up the rest."""
+    context = context or Context.load()
+    context.require_writable()
+    pool = ThreadPoolExecutor(at_once, "launch")
+    try:
+        for done in as_completed([pool.submit(attempt, one, context) for one in requests]):
+            yield done.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def attempt(request: Request, context: Context) -> Plan:
+    """As `start`, but a refusal or a failure is in the plan."""
+    try:
+        return start(request, context)
+    except (LaunchRefused, LaunchFailed) as error:
+        return error.plan
+    except FleetuiError as error:
+        return Plan(ok=False, action=request.action, harness=request.harness, error=str(error))

@@ -1,0 +1,56 @@
+"""Requests that contradict themselves are bad usage, whatever the state of the fleet."""
+
+import os
+
+from msgspec.structs import replace
+
+from fleetui.harnesses import HARNESSES
+from fleetui.model.errors import UsageError
+from fleetui.model.plan import Request
+
+_TICKET_LIMIT = 200
+_ONLY_FOR = {
+    "to": ("switch",),
+    "back": ("switch",),
+    "worktree": ("new",),
+    "id": ("new", "fork", "switch"),
+}
+
+
+def validated(request: Request) -> Request:
+    """The request with its paths made real and its names trimmed."""
+    action, ticket = request.action, request.ticket
+    for name in (request.harness, request.to):
+        if name is not None and name not in HARNESSES:
+            raise UsageError(f"there is no harness {name!r}; choose from {', '.join(HARNESSES)}")
+    for field, actions in _ONLY_FOR.items():
+        if getattr(request, field) and action not in actions:
+            raise UsageError(f"`{field}` is for {' and '.join(actions)}, not for {action}")
+    if action == "new" and not request.harness:
+        raise UsageError("say which harness to start")
+    if action not in ("new", "continue") and request.session is None and not ticket:
+        raise UsageError(f"say which session to {action}: an id, a prefix of one, or a ticket")
+    if action == "switch" and not (request.to or request.back):
+        raise UsageError("say where to switch: --to HARNESS, or --back")
+    if request.worktree and not ticket:
+        raise UsageError("a worktree is named after its ticket: add --ticket")
+    if request.isolate and request.home:
+        raise UsageError("--isolate makes a home, so it cannot go with --home")
+    if ticket is not None and not (
+        ticket.isprintable() and 0 < len(ticket.strip()) <= _TICKET_LIMIT
+    ):
+        raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
+    if any("\0" in (text or "") for text in (request.prompt, request.cwd, *request.extra)):
+        raise UsageError("a prompt, path or argument cannot hold a NUL character")
+    return replace(
+        request,
+        cwd=_real(request.cwd),
+        home=_real(request.home),
+        ticket=ticket and ticket.strip(),
+        id=request.id and request.id.lower(),
+        prompt=request.prompt if request.prompt and request.prompt.strip() else None,
+    )
+
+
+def _real(path: str | None) -> str | None:
+    return os.path.realpath(os.path.expanduser(path)) if path else None

@@ -1,0 +1,48 @@
+"""The home, folder and environment that a harness is given."""
+
+import re
+from collections.abc import Sequence
+from zlib import crc32
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.launching import Site
+from fleetui.observe.homes import is_temporary
+from fleetui.observe.paths import Folder
+from fleetui.state.context import Context
+
+_OTHER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES")
+_SLUG_LIMIT = 60
+
+
+def own_environment(context: Context) -> dict[str, str]:
+    """fleetui's environment, less whatever belongs to an agent or a terminal that started it."""
+    dropped = set(_OTHER_TERMINAL)
+    for name, harness in HARNESSES.items():
+        dropped |= harness.launching.PARENT_VARIABLES
+        if is_temporary(name, harness.home(context.env)):
+            dropped.add(harness.layout.HOME_VARIABLE)
+    return {name: value for name, value in context.env.items() if name not in dropped}
+
+
+def site_for(
+    context: Context,
+    harness: Harness,
+    folder: Folder,
+    home: str | None = None,
+    extra: Sequence[str] = (),
+) -> Site:
+    """Without `home`, it is the one that the harness would find for itself."""
+    env = own_environment(context) | {"PWD": folder.path}
+    # Naming the usual home is not the same as leaving the variable unset: settings move with it.
+    if home and home != harness.home(env):
+        env.pop(harness.layout.HOME_VARIABLE, None)
+    if home and home != harness.home(env):
+        env[harness.layout.HOME_VARIABLE] = home
+    return Site(harness.home(env), env, folder.path, folder.worktree, folder.repo, extra)
+
+
+def slug(ticket: str) -> str:
+    """A name that is safe for a folder and a branch, and that no other ticket has."""
+    safe = re.sub(r"[^\w-]+", "-", ticket).strip("-")[:_SLUG_LIMIT]
+    return safe if safe == ticket else f"{safe or 'ticket'}-{crc32(ticket.encode()):08x}"

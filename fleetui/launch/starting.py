@@ -1,0 +1,120 @@
+"""Starting a plan, and seeing that the harness has opened the right session."""
+
+import time
+
+from fleetui.launch.claiming import Claim, claim, command_of
+from fleetui.launch.draft import Draft
+from fleetui.launch.handoff import handoff, invitation
+from fleetui.launch.keeper import start_keeper, wait_until_opened
+from fleetui.launch.steps import steps
+from fleetui.launch.writer_checks import own_run
+from fleetui.model.errors import FleetuiError
+from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.state.context import Context
+from fleetui.state.files import write_atomically
+from fleetui.state.runs import Run, describe_exit
+from fleetui.terminal.client import peek, send
+from fleetui.terminal.stop import stop
+
+OPENS_WITHIN = 60
+
+
+def start(request: Request, context: Context | None = None) -> Plan:
+    """Returns once the harness has opened the session. Raises `LaunchRefused` or `LaunchFailed`."""
+    context = context or Context.load()
+    with context.action(command_of(request)) as audit, claim(request, context) as claimed:
+        look = claimed.draft.look
+        audit.ref, planned = claimed.plan.source or claimed.plan.ref, claimed.plan
+        try:
+            if look.outgoing and (old := own_run(look, look.outgoing)):
+                stop(context, old.id)
+            claimed.secure()
+            typed = _launch(claimed)
+            claimed.plan.checks, claimed.plan.steps = planned.checks, planned.steps
+            _see_it_open(context, claimed.plan, claimed.draft)
+            if typed:
+                send(context, claimed.draft.ids.run, typed)
+        except LaunchRefused:
+            raise
+        except (FleetuiError, OSError) as error:
+            plan = claimed.plan
+            plan.ok, plan.error = False, str(error)
+            context.events.record("run.failed", audit.ref, plan.error)
+            raise LaunchFailed(plan) from error
+        plan = claimed.plan
+        audit.ref = plan.ref
+        context.events.record(
+            "run.started", plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
+        )
+        return plan
+
+
+def _launch(claimed: Claim) -> str | None:
+    """Returns what is to be typed once the session is open."""
+    try:
+        _prepare(claimed)
+        typed = _write_handoff(claimed.draft)
+        _start_keeper(claimed)
+    except BaseException:
+        if claimed.lease:
+            claimed.lease.release()
+        raise
+    return typed
+
+
+def _prepare(claimed: Claim) -> None:
+    """The checks run again after the steps, since those change what there is to see."""
+    done: set[str] = set()
+    while due := {text: do for text, do in steps(claimed.draft) if do and text not in done}:
+        for do in due.values():
+            do()
+        done.update(due)
+        claimed.check_again()
+
+
+def _write_handoff(draft: Draft) -> str | None:
+    look, typed = draft.look, draft.look.request.prompt
+    if look.outgoing and look.request.action == "switch":
+        document = handoff(look.context, look.outgoing, draft.site.cwd)
+        write_atomically(draft.handoff_path, [document.encode()])
+        typed = f"{invitation(look.request.prompt)}\n\n{document}"
+    return None if draft.call.prompt else typed
+
+
+def _start_keeper(claimed: Claim) -> None:
+    draft, plan = claimed.draft, claimed.plan
+    site, launching = draft.site, draft.harness.launching
+    if draft.uses_cli:
+        launching.place(site, draft.call)
+    run = Run(
+        id=draft.ids.run,
+        harness=draft.harness.name,
+        session=plan.id,
+        cwd=site.cwd,
+        home=site.home,
+        extra=draft.extra,
+        service=not draft.uses_cli,
+        ticket=plan.ticket,
+        switched_from=plan.source if plan.action == "switch" else None,
+        started_at=time.time(),
+    )
+    env = launching.environment(site, draft.call)
+    start_keeper(claimed.context, run, plan.argv, env, lock=claimed.lock, mirror=draft.uses_cli)
+    plan.run = run.id
+
+
+def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
+    run, name = wait_until_opened(context, draft.ids.run, OPENS_WITHIN), plan.argv[0]
+    expected, plan.id, plan.pid = plan.id, plan.id or run.session, run.pid
+    if run.opened and run.ended_at is None and run.session == plan.id:
+        return
+    screen = peek(context, run.id)
+    plan.screen = screen.text.strip() if screen else None
+    if run.ended_at is not None:
+        plan.pid = None
+        raise FleetuiError(f"{name} ended as it started: {describe_exit(run.exit_code)}")
+    if run.opened:
+        stop(context, run.id)
+        plan.pid = None
+        raise FleetuiError(f"{name} opened {run.session} in place of {expected}, and was stopped")
+    raise FleetuiError(f"{name} is running, but has not opened the session; it may be in a dialog")
