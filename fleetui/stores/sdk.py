@@ -1,7 +1,7 @@
 """Any store as the Claude Agent SDK's `session_store`. Nothing here imports the SDK."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -9,19 +9,10 @@ import anyio
 import anyio.to_thread
 
 from fleetui.stores.backend import Key, Stamp
+from fleetui.stores.keys import SessionKey, key_from_sdk
 from fleetui.stores.store import Store
 
 T = TypeVar("T")
-SessionKey = Mapping[str, Any]
-
-
-def key_from_sdk(key: SessionKey) -> Key:
-    return Key(key["project_key"], key["session_id"], key.get("subpath") or "")
-
-
-def key_to_sdk(key: Key) -> dict[str, str]:
-    main = {"project_key": key.project, "session_id": key.session}
-    return main | {"subpath": key.subpath} if key.subpath else main
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
@@ -44,6 +35,7 @@ class SessionStore:
     def __init__(self, backend: Store) -> None:
         self.backend = backend
         self._turns = Turns()
+        backend.prepare()
         for name in backend.missing:
             if name != "list_session_summaries" or "list_sessions" in backend.missing:
                 setattr(self, name, None)
@@ -71,8 +63,7 @@ class SessionStore:
             await in_thread(self.backend.delete, stream)
 
     async def list_subkeys(self, key: SessionKey) -> list[str]:
-        stamps = await in_thread(self.backend.stamps, [key_from_sdk(key)._replace(subpath="")])
-        return sorted(stream.subpath for stream in stamps if stream.subpath)
+        return await in_thread(self.backend.subpaths, key_from_sdk(key)._replace(subpath=""))
 
     def close(self) -> None:
         """Let go of idle connections. The next call makes new ones."""

@@ -22,6 +22,7 @@ TIMEOUT = 4.0
 READERS = 8
 """How many requests one call may have in flight."""
 _UUIDS_REMEMBERED = 300_000
+_SUMMARIES_REMEMBERED = 30_000
 _ATTEMPTS = 1_000
 _LOCKS = 64
 
@@ -107,6 +108,12 @@ class Store(Backend):
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None
 
+    def prepare(self) -> None:
+        """Do whatever it takes to know what is `missing`."""
+
+    def subpaths(self, key: Key) -> list[str]:
+        return sorted(stream.subpath for stream in self.stamps([key]) if stream.subpath)
+
     def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:
         return self._append(key, entries, [decode(line) for line in entries], version)
 
@@ -184,7 +191,7 @@ class Store(Backend):
                 known[key] = stale.pop(key).version, summary
         with ThreadPoolExecutor(READERS) as pool:
             known.update(zip(stale, pool.map(self._summarise, stale), strict=True))
-        if len(self._summaries) > _UUIDS_REMEMBERED // 10:
+        if len(self._summaries) > _SUMMARIES_REMEMBERED:
             self._summaries = {}
         self._summaries.update(known)
         return [(key, stamp, dict(known[key][1])) for key, stamp in stamps.items()]

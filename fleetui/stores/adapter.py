@@ -1,0 +1,174 @@
+"""A user's own SDK adapter, from `python:module:factory`, run on an event loop of its own.
+
+An adapter has no versions. A main transcript's is the `mtime` that `list_sessions` gives, once
+that is too old for another write to share; any other stream's is a digest, for which it is loaded.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from hashlib import blake2b
+from pkgutil import resolve_name
+from threading import Lock, Thread
+from typing import Any
+
+from fleetui.model.text import redact
+from fleetui.stores.backend import ABSENT, Key, Page, Stamp, StoreError, Unsupported
+from fleetui.stores.entries import decode, encode
+from fleetui.stores.keys import key_to_sdk
+from fleetui.stores.methods import COSTS, missing_methods
+from fleetui.stores.store import READERS, TIMEOUT, Store, changed
+
+_SETTLED_AFTER = 2.0
+_WRITTEN = "written"
+"""Equal to no version, so that whoever needs to be sure reads the stream again."""
+
+
+def from_url(url: str, discover: bool) -> "AdapterStore":
+    name = url.removeprefix("python:")
+    if name.count(":") != 1:
+        raise ValueError("use python:module:factory, as in python:myapp.sessions:make_store")
+    try:
+        factory = resolve_name(name)
+    except Exception as error:
+        raise ValueError(
+            f"{type(error).__name__}: {redact(str(error))}; install the module where fleetui is "
+            "installed, or name its folder in PYTHONPATH"
+        ) from None
+    return AdapterStore(url, factory)
+
+
+class AdapterStore(Store):
+    enumerable = False
+
+    def __init__(self, url: str, factory: Any) -> None:
+        super().__init__("python", url)
+        self._factory = factory
+        self.adapter: Any = None
+        self._making = Lock()
+        self._listed: dict[Key, float | None] = {}
+        """What the last listing said, each good for one read."""
+
+    def prepare(self) -> None:
+        """Call the factory. One that fails is called again next time."""
+        with self._making:
+            if self.adapter is None:
+                factory = self._factory
+                is_store = hasattr(factory, "load") and not isinstance(factory, type)
+                made = factory if is_store else self._run("the factory", factory)
+                if not (hasattr(made, "append") and hasattr(made, "load")):
+                    raise StoreError(f"{self.identity} must give an object with append and load")
+                self.adapter, self.missing = made, missing_methods(made)
+
+    def why_not_replace(self, *, only_inserts: bool) -> str | None:
+        return "an SDK adapter can only append, and has no way to rewrite a session in one step"
+
+    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+        listed = self._list(projects)
+        return self._stamps(listed, [*listed, *self._subkeys(listed)])
+
+    def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
+        listed = self._list({key.project for key in sessions})
+        mains = [key for key in sessions if key in listed or "list_sessions" in self.missing]
+        return self._stamps(listed, [*mains, *self._subkeys(sessions)])
+
+    def sessions(self, project: str) -> dict[Key, Stamp]:
+        listed = self._list([project])
+        self._listed = dict(listed)
+        fleeting = f"listed {time.monotonic_ns()}"
+        return {key: Stamp(_by_time(mtime) or fleeting, mtime) for key, mtime in listed.items()}
+
+    def subpaths(self, key: Key) -> list[str]:
+        return list(self._optional("list_subkeys", key_to_sdk(key)))
+
+    def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
+        return {
+            key: encode(saved["data"])
+            for saved in self._optional("list_session_summaries", project)
+            if (stamp := stamps.get(key := Key(project, saved["session_id"])))
+            and saved["mtime"] / 1000 >= (stamp.modified or 0)
+        }
+
+    def read(self, key: Key, after: str = ABSENT) -> Page:
+        mtime = None
+        if not key.subpath:
+            mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
+        return self._load(key, _by_time(mtime))
+
+    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        self._listed.pop(key, None)
+        if version == ABSENT and self._load(key).entries:
+            raise changed(key)
+        entries = [entry for entry in map(decode, lines) if entry is not None]
+        self._call("append", key_to_sdk(key), entries)
+        return _WRITTEN
+
+    def delete(self, key: Key) -> None:
+        self.prepare()
+        if "delete" in self.missing:
+            raise Unsupported(f"the adapter has no delete method, so {COSTS['delete']}")
+        self._call("delete", key_to_sdk(key))
+
+    def close(self) -> None:
+        """The SDK gives an adapter no way to be closed."""
+
+    def _list(self, projects: Collection[str]) -> dict[Key, float | None]:
+        self.prepare()
+        return {
+            Key(project, listed["session_id"]): listed["mtime"] / 1000
+            for project in projects
+            for listed in self._optional("list_sessions", project)
+        }
+
+    def _subkeys(self, sessions: Collection[Key]) -> list[Key]:
+        with ThreadPoolExecutor(READERS) as pool:
+            found = zip(sessions, pool.map(self.subpaths, sessions), strict=True)
+            return [key._replace(subpath=one) for key, subpaths in found for one in subpaths]
+
+    def _stamps(self, listed: Mapping[Key, float | None], keys: list[Key]) -> dict[Key, Stamp]:
+        versions = {key: _by_time(listed.get(key)) for key in keys}
+        unknown = [key for key, version in versions.items() if not version]
+        with ThreadPoolExecutor(READERS) as pool:
+            digests = pool.map(lambda key: self._load(key).version, unknown)
+            versions.update(zip(unknown, digests, strict=True))
+        self._listed = dict(listed)
+        return {key: Stamp(at, listed.get(key)) for key, at in versions.items() if at}
+
+    def _load(self, key: Key, version: str = "") -> Page:
+        lines = [encode(entry) for entry in self._call("load", key_to_sdk(key)) or ()]
+        if not lines:
+            return Page([], ABSENT)
+        return Page(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
+
+    def _optional(self, method: str, argument: object) -> Any:
+        self.prepare()
+        return () if method in self.missing else self._call(method, argument)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        self.prepare()
+        return self._run(method, getattr(self.adapter, method), *arguments)
+
+    def _run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
+        async def call() -> Any:
+            result = function(*arguments)
+            return await result if inspect.isawaitable(result) else result
+
+        future = asyncio.run_coroutine_threadsafe(call(), self._loop)
+        try:
+            return future.result(2 * TIMEOUT)
+        except Exception as error:
+            cause = "it timed out" if future.cancel() else f"{type(error).__name__}: {error}"
+            raise StoreError(f"{name} failed: {redact(cause)}") from error
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.new_event_loop()
+        Thread(target=loop.run_forever, name="adapter", daemon=True).start()
+        return loop
+
+
+def _by_time(mtime: float | None) -> str:
+    return f"at {mtime}" if mtime and abs(time.time() - mtime) > _SETTLED_AFTER else ABSENT

@@ -1,0 +1,174 @@
+"""Connections to Postgres that notice a hung server, which psycopg's own calls would wait on.
+
+Statements go out together and run as one transaction, so a call is one round trip.
+"""
+
+import os
+import select
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha1
+from itertools import compress
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq.abc import PGresult
+
+from fleetui.stores.address import host_name, take_options
+from fleetui.stores.backend import StoreError
+from fleetui.stores.store import READERS, TIMEOUT
+
+Statement = tuple[str, Sequence[str | bytes | int | None]]
+"""SQL with $1, $2..., and their values, which are sent as text."""
+Rows = list[tuple[bytes, ...]]
+"""As text. NULL is empty."""
+
+_PATIENCE = TIMEOUT / 2
+_IS_WORKING = """SELECT 1 FROM pg_stat_activity
+    WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Lock'
+    AND wait_event_type IS DISTINCT FROM 'Client'"""
+
+
+class Rejected(StoreError):
+    """The server answered with an error."""
+
+    def __init__(self, result: PGresult) -> None:
+        message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        super().__init__(message.decode(errors="replace"))
+        self.sqlstate = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
+
+
+class Link:
+    """Making one does no I/O, and raises `ValueError` for a bad URL. Threads may share it."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(take_options(url, "table")[0])
+        except psycopg.Error as error:
+            cause = str(error).partition(":")[0]  # The rest quotes the URL.
+            raise ValueError(f"{cause}; the options are ?table= and those of libpq") from None
+        defaults = {"connect_timeout": int(_PATIENCE), "fallback_application_name": "fleetui"}
+        self._options = defaults | given | {"client_encoding": "UTF8"}
+        self._idle: list[_Connection] = []
+
+    @property
+    def location(self) -> str:
+        """The server and database, without credentials."""
+        from getpass import getuser
+
+        def option(name: str, variable: str) -> str:
+            return str(self._options.get(name) or os.environ.get(variable, ""))
+
+        host = host_name(option("host", "PGHOST") or option("service", "PGSERVICE"))
+        database = option("dbname", "PGDATABASE") or option("user", "PGUSER") or getuser()
+        place = f"postgresql://{host}:{option('port', 'PGPORT') or 5432}/{database}"
+        return f"{place} {option('options', 'PGOPTIONS')}".strip()
+
+    def run(self, *statements: Statement) -> list[Rows]:
+        """All or none. Raises `StoreError`."""
+        try:
+            connection = self._take()
+            try:
+                results = connection.run(statements, self._is_working)
+            except BaseException:
+                connection.close()
+                raise
+        except (psycopg.Error, OSError, UnicodeError) as error:
+            raise StoreError(str(error)) from error
+        if len(self._idle) < 2 * READERS:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        return [_rows(result) for result in results]
+
+    def query(self, sql: str, *values: str | bytes | int | None) -> Rows:
+        return self.run((sql, values))[0]
+
+    def _take(self) -> "_Connection":
+        with suppress(IndexError):
+            while not (connection := self._idle.pop()).is_usable():
+                connection.close()
+            return connection
+        return _Connection(self._options)
+
+    def _is_working(self, pid: int) -> bool:
+        """Tell a long statement from a hung server or a lost link."""
+        probe = _Connection(self._options)
+        try:
+            return probe.run([(_IS_WORKING, [pid])], lambda pid: False)[0].ntuples > 0
+        finally:
+            probe.close()
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+
+class _Connection:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._process = 0
+        self._owner = psycopg.connect(autocommit=True, **options)
+        self._process = os.getpid()
+        self._prepared: set[bytes] = set()
+        self._wire = self._owner.pgconn
+        self._wire.enter_pipeline_mode()
+
+    def is_usable(self) -> bool:
+        """A server says nothing to an idle client but goodbye."""
+        return self._process == os.getpid() and not self._wait(select.POLLIN, 0)
+
+    def run(
+        self, statements: Sequence[Statement], is_working: Callable[[int], bool]
+    ) -> list[PGresult]:
+        wire, wanted = self._wire, []
+        for sql, values in statements:
+            if (name := sha1(sql.encode()).hexdigest().encode()) not in self._prepared:
+                wire.send_prepare(name, sql.encode())
+                self._prepared.add(name)
+                wanted.append(False)
+            wire.send_query_prepared(name, [_as_text(value) for value in values])
+            wanted.append(True)
+        wire.pipeline_sync()
+        results: list[PGresult] = []
+        while True:
+            while (sending := wire.flush()) or wire.is_busy():
+                if self._wait(select.POLLIN | (select.POLLOUT if sending else 0), _PATIENCE):
+                    wire.consume_input()
+                elif not is_working(wire.backend_pid) and not self._wait(select.POLLIN, 0):
+                    raise TimeoutError("timed out waiting for the server, or for a lock")
+            if (result := wire.get_result()) is None:
+                if wire.status != pq.ConnStatus.OK:
+                    raise ConnectionError("the server closed the connection")
+            elif result.status == pq.ExecStatus.FATAL_ERROR:
+                raise Rejected(result)
+            elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+                return list(compress(results, wanted))
+            else:
+                results.append(result)
+
+    def _wait(self, events: int, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._wire.socket, events)
+        return bool(poll.poll(seconds * 1000))
+
+    def close(self) -> None:
+        if self._process == os.getpid():  # A forked child must not end its parent's session.
+            self._owner.close()
+
+    __del__ = close
+
+
+def _as_text(value: str | bytes | int | None) -> bytes | None:
+    text = value if value is None or isinstance(value, bytes) else str(value).encode()
+    if text and b"\0" in text:  # libpq would cut it short.
+        raise StoreError("Postgres cannot hold a NUL character in a key")
+    return text
+
+
+def _rows(result: PGresult) -> Rows:
+    value, rows = result.get_value, range(result.ntuples)
+    columns = [[value(row, column) or b"" for row in rows] for column in range(result.nfields)]
+    return list(zip(*columns, strict=True))

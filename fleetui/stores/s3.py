@@ -1,0 +1,166 @@
+"""S3, in the layout of the SDKs' example adapters: one object, or part, for each batch.
+
+A part carries the session's summary as metadata, with the version that it followed. So fleetui
+adds no object of its own, and an append is two requests: a look at the last part, and a put.
+"""
+
+import os
+import re
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import blake2b
+
+from fleetui.stores.backend import ABSENT, Conflict, Key, Page, Stamp, StoreError, Unsupported
+from fleetui.stores.insertions import with_insertions
+from fleetui.stores.s3_bucket import Bucket, Object
+from fleetui.stores.store import READERS, Store, changed, next_mtime
+
+_PART = re.compile(r"([^/]+)/([^/]+)/(?:(.+)/)?(part-\d{13}-[0-9a-f]{6}\.jsonl)").fullmatch
+_METADATA_LIMIT = 1_800
+"""S3 allows 2 KB in all. A longer summary is folded again by whoever lists."""
+_NOTHING = "0 0"
+"""The count and digest of no parts."""
+_READ_ATTEMPTS = 3
+_ONLY_INSERTS = (
+    "S3 cannot swap several objects in one step, so entries can be put into a stream but not "
+    "removed or reordered"
+)
+
+
+def from_url(url: str, discover: bool) -> "S3Store":
+    return S3Store(Bucket(url))
+
+
+class S3Store(Store):
+    def __init__(self, bucket: Bucket) -> None:
+        super().__init__("s3", bucket.location)
+        self._bucket = bucket
+
+    def why_not_replace(self, *, only_inserts: bool) -> str | None:
+        return None if only_inserts else _ONLY_INSERTS
+
+    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+        return _stamps(self._bucket.list(""))
+
+    def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
+        with ThreadPoolExecutor(READERS) as pool:
+            found = pool.map(lambda key: _stamps(self._bucket.list(_folder(key))), sessions)
+            return {key: stamp for stamps in found for key, stamp in stamps.items()}
+
+    def sessions(self, project: str) -> dict[Key, Stamp]:
+        stamps = _stamps(self._bucket.list(f"{project}/"))
+        return {key: stamp for key, stamp in stamps.items() if not key.subpath}
+
+    def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
+        def saved(key: Key) -> bytes | None:
+            version = stamps[key].version
+            _, _, name, etag = version.split(" ")
+            with suppress(Conflict, KeyError, ValueError, zlib.error):
+                metadata = self._bucket.metadata(_folder(key) + name)
+                if _version([Object(name, etag)], metadata["follows"]) == version:
+                    return zlib.decompress(b64decode(metadata["summary"]))
+            return None
+
+        with ThreadPoolExecutor(READERS) as pool:
+            found = zip(stamps, pool.map(saved, stamps), strict=True)
+            return {key: summary for key, summary in found if summary}
+
+    def read(self, key: Key, after: str = ABSENT) -> Page:
+        for _ in range(_READ_ATTEMPTS):
+            parts = self._parts(key)
+            known = int(after.partition(" ")[0] or 0)
+            start = known if _version(parts[:known]) == after else 0
+            with suppress(Conflict):
+                lines = [line for part in self._lines(parts[start:]) for line in part]
+                return Page(lines, _version(parts), continued=start > 0)
+        raise changed(key)
+
+    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        end = version.split(" ")[2:]
+        # The last part is listed too, to see that it is still there.
+        found = self._parts(key, after=end[0][:-1] if end else "")
+        if [field for part in found for field in (_file(part), part.etag)] != end:
+            raise changed(key)
+        mtime = next_mtime(_mtime(found[-1]) if found else 0)
+        name = f"{_folder(key)}part-{mtime:013d}-{os.urandom(3).hex()}.jsonl"
+        packed = b64encode(zlib.compress(summary)).decode()
+        saving = not key.subpath and len(packed) < _METADATA_LIMIT
+        metadata = {"follows": version or _NOTHING, "summary": packed} if saving else {}
+        return _version([self._bucket.put(name, _body(lines), metadata)], version)
+
+    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
+        """Each hole is filled by rewriting one part, which no other adapter ever does, to hold
+        more. Whenever this stops, and whoever appends meanwhile, all that was there is there.
+        """
+        parts = self._parts(key)
+        if _version(parts) != version:
+            raise changed(key)
+        if not parts:
+            self._extend(key, lines, version, summary)
+            return
+        before = self._lines(parts)
+        if (filled := with_insertions(before, lines)) is None:
+            raise Unsupported(_ONLY_INSERTS)
+        if self._parts(key) != parts:
+            raise changed(key)
+        for part, old, new in zip(parts, before, filled, strict=True):
+            if new != old:
+                self._bucket.put(part.name, _body(new), {}, part.etag)
+
+    def delete(self, key: Key) -> None:
+        objects = self._bucket.list(_folder(key), deep=not key.subpath)
+        # Main parts go last, so that a delete that fails halfway leaves the session listed.
+        self._bucket.delete(sorted(objects, key=lambda one: -one.name.count("/")))
+
+    def close(self) -> None:
+        self._bucket.close()
+
+    def _parts(self, key: Key, after: str = "") -> list[Object]:
+        folder = _folder(key)
+        objects = self._bucket.list(folder, deep=False, after=after and folder + after)
+        return sorted(one for one in objects if _PART(one.name))
+
+    def _lines(self, parts: Sequence[Object]) -> list[list[bytes]]:
+        with ThreadPoolExecutor(READERS) as pool:
+            bodies = (pool.map if len(parts) > 1 else map)(self._bucket.get, parts)
+            return [[line for line in body.split(b"\n") if line.strip()] for body in bodies]
+
+
+def _folder(key: Key) -> str:
+    folder = "/".join(key if key.subpath else key[:2])
+    if "/" in key.project + key.session or {"", ".", ".."} & set(folder.split("/")):
+        raise StoreError(f"{folder!r} cannot be a folder in S3")
+    return f"{folder}/"
+
+
+def _file(part: Object) -> str:
+    return part.name.rpartition("/")[2]
+
+
+def _mtime(part: Object) -> int:
+    return int(_file(part).split("-")[1])
+
+
+def _body(lines: Iterable[bytes]) -> bytes:
+    return b"\n".join(lines) + b"\n"
+
+
+def _version(parts: Sequence[Object], earlier: str = ABSENT) -> str:
+    """How many parts there are, a running digest of them, and the name and ETag of the last."""
+    if not parts:
+        return earlier
+    count, digest = (earlier or _NOTHING).split(" ")[:2]
+    for part in parts:
+        digest = blake2b(f"{digest}{_file(part)}{part.etag}".encode(), digest_size=8).hexdigest()
+    return f"{int(count) + len(parts)} {digest} {_file(parts[-1])} {parts[-1].etag}"
+
+
+def _stamps(objects: Iterable[Object]) -> dict[Key, Stamp]:
+    streams: dict[Key, list[Object]] = {}
+    for one in sorted(objects):
+        if (match := _PART(one.name)) and not {"", ".", ".."} & set(one.name.split("/")):
+            streams.setdefault(Key(match[1], match[2], match[3] or ""), []).append(one)
+    return {key: Stamp(_version(parts), _mtime(parts[-1]) / 1000) for key, parts in streams.items()}
