@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from fleetui.state.context import Context
 from fleetui.state.database import private_folder
 
 Key = tuple[str, str]
+_LONGEST_FAREWELL = 15
 
 
 class Lock:
@@ -19,6 +21,10 @@ class Lock:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self.descriptor = descriptor
+
+    def announce_release(self) -> None:
+        """Only tidying up is left. The lock now counts as free, and a taker waits for it."""
+        os.ftruncate(self.descriptor, 1)
 
     def release(self) -> None:
         """Give up this process's share."""
@@ -39,8 +45,15 @@ def lock_session(context: Context, ref: SessionRef) -> Lock | None:
 
 
 def take_lock(context: Context, key: Key) -> Lock | None:
-    with _turn(context):
-        return _try(_path(context, key))
+    path, deadline = _path(context, key), time.monotonic() + _LONGEST_FAREWELL
+    while True:
+        with _turn(context):
+            if lock := _try(path):
+                os.ftruncate(lock.descriptor, 0)
+                return lock
+            if not _is_announced(path) or time.monotonic() > deadline:
+                return None
+        time.sleep(0.02)
 
 
 def is_locked(context: Context, key: Key) -> bool:
@@ -48,7 +61,7 @@ def is_locked(context: Context, key: Key) -> bool:
     if not os.path.exists(path):
         return False
     with _turn(context):
-        return not _remove_if_free(path)
+        return not (_remove_if_free(path) or _is_announced(path))
 
 
 def sweep_locks(context: Context) -> None:
@@ -60,6 +73,10 @@ def sweep_locks(context: Context) -> None:
 
 def _path(context: Context, key: Key) -> str:
     return context.path("locks", quote(".".join(key), safe=""))
+
+
+def _is_announced(path: str) -> bool:
+    return os.path.getsize(path) > 0
 
 
 def _try(path: str) -> Lock | None:

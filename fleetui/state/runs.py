@@ -24,8 +24,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """None until the harness has chosen an id. It follows a process that changes session."""
     cwd: str
     home: str
-    arguments: tuple[str, ...] = ()
-    """The extra arguments that it was given, never a prompt."""
+    extra: tuple[str, ...] = ()
+    """The arguments that were passed through to the harness, never a prompt."""
+    pinned: str | None = None
+    """The project key that it was told to use."""
+    service: bool = False
+    """A configured command was started in place of the harness's own CLI."""
     ticket: str | None = None
     switched_from: SessionRef | None = None
     started_at: float
@@ -36,6 +40,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """The harness has opened the session."""
     attention: str | None = None
     """What the agent's terminal says it is waiting for."""
+    stopping: bool = False
+    """A person has asked for its end."""
     ended_at: float | None = None
     exit_code: int | None = None
     """Negative for death by a signal. None if the keeper did not live to see it."""
@@ -84,10 +90,10 @@ def end_run(context: Context, run_id: str, ending: Ending, exit_code: int | None
         run = runs.get(run_id)
         if run is None or run.ended_at is not None:
             return
-        run.ended_at, run.ending, run.exit_code = time.time(), ending, exit_code
-        run.attention = None
+        run.ended_at, run.exit_code, run.attention = time.time(), exit_code, None
+        run.ending = "stopped" if run.stopping else ending
         runs.put(run_id, run)
-        events.record("run.exited", run.ref, f"{ending}: {describe_exit(exit_code)}")
+        events.record("run.exited", run.ref, f"{run.ending}: {describe_exit(exit_code)}")
 
 
 def describe_exit(exit_code: int | None) -> str:

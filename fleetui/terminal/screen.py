@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+Size = tuple[int, int]
+"""Columns and rows."""
 Colour = int | str | None
 """An index into the 256-colour palette, `#rrggbb`, or None for the terminal's own."""
 

@@ -1,0 +1,153 @@
+"""`attach`, `peek`, `send` and `stop`: an agent's terminal from the command line."""
+
+import argparse
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from fleetui.cli.output import print_json, say, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json, add_session
+from fleetui.fleet.view import snapshot
+from fleetui.mirror.names import NoSuchSession, find_session
+from fleetui.model.errors import FleetuiError, UsageError
+from fleetui.model.session import Session
+from fleetui.state.context import Context
+from fleetui.state.runs import Runs, describe_exit
+from fleetui.terminal import client
+from fleetui.terminal.connection import Target
+from fleetui.terminal.screen import coloured
+
+
+def attach(parser: ArgumentParser) -> None:
+    add_session(parser)
+    add_examples(parser, "attach 3f2a          ctrl+] detaches", "attach TICKET-101")
+    parser.set_defaults(run=_attach)
+
+
+def peek(parser: ArgumentParser) -> None:
+    add_session(parser)
+    add_json(parser)
+    parser.add_argument("--colour", action="store_true", help="keep the screen's colours")
+    add_examples(parser, "peek 3f2a", "peek TICKET-101 --colour", "peek 3f2a --json")
+    parser.set_defaults(run=_peek)
+
+
+def send(parser: ArgumentParser) -> None:
+    parser.usage = "fleetui send S TEXT [--no-enter] [--keys] [--harness H] [--on HOST] [--json]"
+    add_session(parser)
+    summary = "what to type, even if it starts with -"
+    parser.add_argument(
+        "text", metavar="TEXT", nargs=argparse.REMAINDER, action=_Text, help=summary
+    )
+    parser.add_argument("--no-enter", action="store_true", help="type it, but do not submit it")
+    parser.add_argument("--keys", action="store_true", help="TEXT names keys: escape, down, ctrl+c")
+    add_json(parser)
+    add_examples(
+        parser,
+        'send 3f2a "run the tests again"',
+        "send 3f2a 1                      answer a dialog",
+        'send 3f2a "down enter" --keys',
+    )
+    parser.set_defaults(run=_send)
+
+
+def stop(parser: ArgumentParser) -> None:
+    add_session(parser)
+    summary = "how long it is given to end by itself before it is killed (5)"
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, default=5, help=summary)
+    add_json(parser)
+    add_examples(parser, "stop 3f2a", "stop TICKET-101 --timeout 30")
+    parser.set_defaults(run=_stop)
+
+
+class _Text(argparse.Action):
+    """Picks the text out of the words after S, whatever it looks like, and parses the others."""
+
+    def __call__(self, parser: ArgumentParser, into: Namespace, words: Any, _: Any = None) -> None:
+        if not words:
+            return
+        if "--" in words[:-1]:
+            words.pop(position := words.index("--"))
+        else:
+            position = -1 if words[0].startswith("--") and " " not in words[0] else 0
+        into.text = words.pop(position)
+        if any(word.startswith("-") for word in words[:1]):
+            parser.parse_args([*words, "--", into.session], into)
+        elif words:
+            parser.error("TEXT is one argument; put it in quotes")
+
+
+def _find(context: Context, arguments: Namespace) -> Target:
+    """A run that has written nothing yet may have no row, but it has a terminal."""
+    sessions = snapshot(context, show_progress).sessions
+    try:
+        return find_session(arguments.session, sessions, arguments.harness)
+    except NoSuchSession:
+        runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
+        for run in reversed(runs):
+            if arguments.session in (run.id, run.session, run.ticket):
+                return run.id
+        raise
+
+
+def _attach(context: Context, arguments: Namespace) -> int:
+    from fleetui.terminal.attach import attach
+
+    warn(f"fleetui: {attach(context, _find(context, arguments))}")
+    return 0
+
+
+def _peek(context: Context, arguments: Namespace) -> int:
+    screen = client.peek(context, _find(context, arguments))
+    if screen is None:
+        raise FleetuiError(
+            "there is no screen: fleetui keeps those of the runs that it starts, and sees those in "
+            "tmux; `fleetui log` prints the conversation"
+        )
+    if arguments.json:
+        print_json(
+            {
+                "text": screen.text,
+                **{name: getattr(screen, name) for name in screen.__struct_fields__},
+            }
+        )
+        return 0
+    if arguments.colour:
+        print("\n".join(map(coloured, screen.lines)))
+    else:
+        say(screen.text)
+    if screen.source == "ended":
+        sys.stdout.flush()
+        warn(f"fleetui: this run has ended: {describe_exit(screen.exit_code)}")
+    return 0
+
+
+def _send(context: Context, arguments: Namespace) -> int:
+    if arguments.text is None:
+        raise UsageError('send needs the TEXT to type; "" just presses Enter')
+    target = _find(context, arguments)
+    if arguments.keys:
+        client.press(context, target, arguments.text.split())
+    else:
+        client.send(context, target, arguments.text, submit=not arguments.no_enter)
+    if arguments.json:
+        print_json({"ok": True, **_identity(target)})
+    return 0
+
+
+def _stop(context: Context, arguments: Namespace) -> int:
+    from fleetui.terminal.stop import stop
+
+    target = _find(context, arguments)
+    stopped = stop(context, target, arguments.timeout)
+    if arguments.json:
+        print_json({"ok": True, **_identity(target), "stopped": stopped})
+    else:
+        say("stopped" if stopped else "it was not running")
+    return 0
+
+
+def _identity(target: Target) -> dict[str, str | None]:
+    if isinstance(target, Session):
+        return {"harness": target.harness, "id": target.id, "run": target.run}
+    return {"harness": None, "id": None, "run": target}

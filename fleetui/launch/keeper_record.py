@@ -1,0 +1,114 @@
+"""Keeping a run's record true, on a thread, since the database may make a writer wait."""
+
+import re
+import sqlite3
+import time
+import traceback
+from collections.abc import Callable
+from threading import Event, Thread
+
+from msgspec.structs import replace
+
+from fleetui.launch.keeper_session import SessionFinder
+from fleetui.model.errors import FleetuiError
+from fleetui.model.session import SessionRef
+from fleetui.observe.processes import find_process
+from fleetui.state.context import Context
+from fleetui.state.locks import Lock, lock_session
+from fleetui.state.runs import Ending, Run, Runs, end_run
+from fleetui.state.tickets import follow_run
+
+_ASKS_FOR_ACTION = re.compile(r"(?:\[ . \]|⚠\ufe0f?) Action Required")
+"""A session's own title may follow, so the words count only at the start, after their mark."""
+_ATTENTION = "an approval or an answer"
+_WHILE_OPENING, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
+"""Seconds between looks at which session is open. It seldom changes unless something was typed."""
+_ALERT_FOR = 5.0
+
+
+class Recorder:
+    def __init__(
+        self,
+        context: Context,
+        run: Run,
+        pid: int,
+        lock: Lock | None,
+        on_session: Callable[[Run], None],
+    ) -> None:
+        process = find_process(pid)
+        self.run = replace(run, pid=pid, pid_started=process.started if process else None)
+        self._context, self._lock, self._on_session = context, lock, on_session
+        self._runs = Runs(context.database)
+        self._runs.put(run.id, self.run)
+        self._finder = SessionFinder(run, pid)
+        self._attention: str | None = None
+        self._looked_at = 0.0
+        self._alert_until = time.monotonic() + _ALERT_FOR
+        self._woken, self._stopped = Event(), Event()
+        self._thread = Thread(target=self._work, name="recorder", daemon=True)
+        self._thread.start()
+        on_session(self.run)
+
+    def notice_input(self) -> None:
+        self._alert_until = time.monotonic() + _ALERT_FOR
+        self._woken.set()
+
+    def notice_output(self, title: str) -> None:
+        self._attention = _ATTENTION if _ASKS_FOR_ACTION.match(title) else None
+        if not self.run.opened:
+            self.notice_input()
+        if (
+            self._attention != self.run.attention
+            or time.monotonic() > self._looked_at + _AFTER_OUTPUT
+        ):
+            self._woken.set()
+
+    def _work(self) -> None:
+        while not self._stopped.is_set():
+            self._woken.clear()
+            self._looked_at = time.monotonic()
+            try:
+                self._update()
+            except (OSError, sqlite3.Error, FleetuiError):
+                self._alert_until = time.monotonic() + _ALERT_FOR
+            eager = not self.run.opened and time.time() < self.run.started_at + _ALERT_FOR
+            self._stopped.wait(_WHILE_OPENING if eager else _AFTER_INPUT)
+            if time.monotonic() > self._alert_until and not self._stopped.is_set():
+                self._woken.wait()
+
+    def _update(self) -> None:
+        before, found = self.run, self._finder.current()
+        now = replace(before, attention=self._attention)
+        if found:
+            now.session, now.opened = found, True
+        if now.ref and (now.ref != before.ref or not self._lock):
+            self._move_lock(now.ref)
+        if now == before:
+            return
+        is_news = (now.ref, now.opened) != (before.ref, before.opened)
+        with self._context.database.transaction():
+            self._runs.update(now.id, lambda kept: replace(now, stopping=(kept or now).stopping))
+            if is_news:
+                follow_run(self._context.database, now)
+        self.run = now
+        if is_news:
+            self._on_session(now)
+
+    def _move_lock(self, ref: SessionRef) -> None:
+        if self._lock:
+            self._lock.release()
+        self._lock = lock_session(self._context, ref)
+
+    def stop(self) -> None:
+        """The agent has gone. Its session is as good as free."""
+        self._stopped.set()
+        self._woken.set()
+        self._thread.join()
+        if self._lock:
+            self._lock.announce_release()
+
+    def record_end(self, ending: Ending, exit_code: int) -> None:
+        try:
+            end_run(self._context, self.run.id, ending, exit_code)
+        except sqlite3.Error:
+            traceback.print_exc()  # The disk is full. The last flush may still work.

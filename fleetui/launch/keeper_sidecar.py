@@ -1,0 +1,104 @@
+"""A keeper's sidecar mirrors one session and keeps its lease, in a process of its own.
+
+A store's driver is large and may hang. This way neither touches the keeper, and an idle run has no
+sidecar at all unless it has a lease to renew.
+"""
+
+import pickle
+import socket
+import time
+from typing import NamedTuple
+
+from fleetui.launch.keeper import start_module
+from fleetui.model.settings import Settings
+from fleetui.state.context import Context
+from fleetui.state.runs import Run
+from fleetui.terminal.loop import Channel, Loop
+
+NUDGE, FINISH = b".", b"!"
+LINGER = 20.0
+"""A sidecar leaves this many seconds after its last nudge, if the store has everything."""
+_NUDGE_GAP = 0.5
+_RESTART_GAP = 2.0
+_LAST_FLUSH = 8.0
+
+
+class Errand(NamedTuple):
+    settings: Settings
+    env: dict[str, str]
+    run: Run
+    mirror: bool
+    stays: bool
+
+
+class Sidecars:
+    def __init__(self, loop: Loop, context: Context, mirror: bool) -> None:
+        self._loop, self._context, self._mirror = loop, context, mirror
+        self._run: Run | None = None
+        self._current: Channel | None = None
+        self._alive: set[Channel] = set()
+        self._nudged_at = 0.0
+
+    def follow(self, run: Run) -> None:
+        """The run has a session, or another one."""
+        if self._run and self._run.ref != run.ref:
+            self._dismiss()
+        self._run = run
+        self._nudged_at = 0
+        self.nudge()
+
+    def nudge(self) -> None:
+        """The agent has shown something, so it may have written something."""
+        if time.monotonic() > self._nudged_at + _NUDGE_GAP:
+            self._nudged_at = time.monotonic()
+            if channel := self._ensure():
+                channel.write(NUDGE)
+
+    def finish(self, run: Run) -> None:
+        """Wait for the last flush. A slower one goes on alone."""
+        self.follow(run)
+        self._dismiss()
+        deadline = time.monotonic() + _LAST_FLUSH
+        while self._alive and (left := deadline - time.monotonic()) > 0:
+            self._loop.turn(left)
+
+    def _dismiss(self) -> None:
+        if channel := self._ensure():
+            channel.write(FINISH)
+        self._run = self._current = None
+
+    @property
+    def _stays(self) -> bool:
+        """A lease must be renewed, and a service may work without a word."""
+        return bool(self._context.settings.fleet or (self._run and self._run.service))
+
+    def _ensure(self) -> Channel | None:
+        run, context = self._run, self._context
+        if self._current or not run or not run.ref:
+            return self._current
+        if context.settings.fleet or (self._mirror and run.opened):
+            errand = Errand(context.settings, dict(context.env), run, self._mirror, self._stays)
+            try:
+                self._current = self._start(errand)
+            except OSError:
+                self._loop.later(_RESTART_GAP, self._ensure)
+        return self._current
+
+    def _start(self, errand: Errand) -> Channel:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = start_module("fleetui.launch.keeper_mirror", stdin=theirs)
+
+        def ended(_: bytes) -> None:
+            ours.close()
+            self._alive.discard(channel)
+            failed = process.wait() != 0
+            if channel is self._current:
+                self._current = None
+                if failed or time.monotonic() < self._nudged_at + LINGER / 2:
+                    self._loop.later(_RESTART_GAP, self._ensure)
+
+        channel = Channel(self._loop, ours.fileno(), ended)
+        channel.write(pickle.dumps(errand))
+        self._alive.add(channel)
+        return channel

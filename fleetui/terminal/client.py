@@ -1,0 +1,154 @@
+"""Looking at an agent's terminal, and typing in it."""
+
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+import msgspec
+
+from fleetui.model.errors import FleetuiError
+from fleetui.model.session import Session
+from fleetui.state.context import Context
+from fleetui.state.runs import run_folder
+from fleetui.terminal.connection import Connection, Target, connect, no_keeper, ref_of, run_of
+from fleetui.terminal.keys import key_bytes
+from fleetui.terminal.protocol import LAST_SCREEN, Data, Look, Picture
+from fleetui.terminal.screen import Screen
+
+_TMUX_POLL = 0.5
+_ECHO_WAIT, _SETTLE = 5.0, 0.15
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SAMPLE = 16
+
+
+def peek(context: Context, target: Target) -> Screen | None:
+    """A run's live or last screen, or a preview of an agent in tmux."""
+    run = run_of(context, target)
+    if connection := connect(context, run):
+        with connection:
+            if picture := connection.look():
+                return picture.screen
+    if run:
+        path = os.path.join(run_folder(context, run.id), LAST_SCREEN)
+        with suppress(FileNotFoundError, msgspec.DecodeError), open(path, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Screen)
+    elif isinstance(target, Session):
+        from fleetui.terminal.tmux import find_pane
+
+        return pane.preview() if (pane := find_pane(target)) else None
+    return None
+
+
+class Follower:
+    """Passes on the screen and then each change to it, from a thread of its own."""
+
+    def __init__(
+        self, context: Context, target: Target, on_screen: Callable[[Screen | None], None]
+    ) -> None:
+        self._closed = Event()
+        self._connection: Connection | None = None
+
+        def work() -> None:
+            for screen in self._screens(context, target):
+                if self._closed.is_set():
+                    return
+                on_screen(screen)
+
+        Thread(target=work, name="screen", daemon=True).start()
+
+    def _screens(self, context: Context, target: Target) -> Iterator[Screen | None]:
+        try:
+            if connection := connect(context, run_of(context, target)):
+                with connection:
+                    self._connection = connection
+                    connection.socket.settimeout(None)
+                    yield from (one.screen for one in connection.pictures(Look(follow=True)))
+            if self._closed.is_set():
+                return
+            yield (screen := peek(context, target))
+            while screen and screen.source == "tmux" and not self._closed.wait(_TMUX_POLL):
+                if (latest := peek(context, target)) != screen:
+                    yield (screen := latest)
+        except (FleetuiError, OSError):
+            yield None
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._connection:
+            with suppress(OSError):
+                self._connection.socket.shutdown(socket.SHUT_RDWR)
+
+
+def send(context: Context, target: Target, text: str, submit: bool = True) -> None:
+    """Type a reply, and press Enter.
+
+    At a dialog, Enter accepts whatever is selected. So it is pressed only once the text has been
+    seen on the screen, and for a waiting agent one character is a key, which needs none.
+    """
+    waiting = isinstance(target, Session) and target.state == "waiting"
+    text = _NOT_TEXT.sub("", re.sub(r"\r\n?", "\n", text)).rstrip("\n")
+    with _typing(context, target) as (connection, before):
+        typed = text.encode(errors="replace")
+        if not before.bracketed_paste or not text:
+            connection.tell(Data(typed + b"\r" * submit))
+        elif waiting and len(text) == 1:
+            connection.tell(Data(typed))
+        else:
+            connection.tell(Data(b"\x1b[200~%b\x1b[201~" % typed))
+            if not _appears(connection, text, before.screen):
+                raise FleetuiError(
+                    "the text did not appear, so Enter was not pressed; the agent may be showing "
+                    "a dialog: answer it with one of its keys (`send --keys`), or attach"
+                )
+            connection.tell(Data(b"\r" * submit))
+
+
+def press(context: Context, target: Target, keys: Sequence[str]) -> None:
+    """Press keys by name: `escape`, `down`, `ctrl+c`, `y`."""
+    with _typing(context, target) as (connection, picture):
+        for key in [key_bytes(name, picture.application_arrows) for name in keys]:
+            connection.tell(Data(key))
+            time.sleep(_SETTLE)  # Escape and a letter together would be Alt and that letter.
+
+
+@contextmanager
+def _typing(context: Context, target: Target) -> Iterator[tuple[Connection, Picture]]:
+    run = run_of(context, target)
+    with context.action("send", ref_of(target, run)):
+        if not (connection := connect(context, run)):
+            raise no_keeper(target, run)
+        with connection:
+            if not (picture := connection.look()):
+                raise no_keeper(target, run)
+            yield connection, picture
+
+
+def _appears(connection: Connection, text: str, before: Screen) -> bool:
+    """Wait until it is shown, and still is a moment later: too quick an Enter joins the paste."""
+    now = time.monotonic()
+    deadline, absent_at = now + _ECHO_WAIT, now
+    while (picture := connection.look()) and absent_at < deadline:
+        if not _shows(picture.screen, text, before):
+            absent_at = time.monotonic()
+        elif time.monotonic() > absent_at + _SETTLE:
+            return True
+        time.sleep(0.02)
+    return False
+
+
+def _shows(screen: Screen, text: str, before: Screen) -> bool:
+    """An input box may show only the end of a text, or a note in place of it."""
+    if screen.cursor and before.cursor and screen.cursor != before.cursor:
+        return True
+    shown, known = _squeezed(screen.text), _squeezed(before.text)
+    signs = _squeezed(text)[-_SAMPLE:], "[Pasted"
+    return any(shown.count(sign) > known.count(sign) for sign in signs)
+
+
+def _squeezed(text: str) -> str:
+    """Less what wrapping in a box adds: blanks and borders."""
+    return re.sub(r"[\s\u2500-\u259f]+", "", text)

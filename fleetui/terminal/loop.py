@@ -1,0 +1,97 @@
+"""A small event loop. asyncio would add a fifth to the memory of every keeper."""
+
+import os
+import sched
+import selectors
+from collections.abc import Callable
+from contextlib import suppress
+
+_READ_SIZE = 65_536
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.selector = selectors.DefaultSelector()
+        self._timers = sched.scheduler(delayfunc=lambda _: None)
+        ringing, self.doorbell = os.pipe()
+        os.set_blocking(self.doorbell, False)
+        self.when_readable(ringing, lambda: os.read(ringing, _READ_SIZE))
+
+    def from_thread(self, action: Callable[[], object]) -> None:
+        self.later(0, action)
+        with suppress(BlockingIOError):
+            os.write(self.doorbell, b"!")
+
+    def later(self, seconds: float, action: Callable[[], object]) -> None:
+        self._timers.enter(seconds, 0, action)
+
+    def when_readable(self, descriptor: int, action: Callable[[], object]) -> None:
+        self.selector.register(descriptor, selectors.EVENT_READ, lambda _: action())
+
+    def turn(self, longest: float | None = None) -> None:
+        """Run what is due, and wait until something happens. With nothing to do, that is free."""
+        due = self._timers.run(blocking=False)
+        waits = [wait for wait in (due, longest) if wait is not None]
+        for key, events in self.selector.select(min(waits, default=None)):
+            key.data(events)
+
+
+class Channel:
+    """A descriptor that never blocks: what cannot be written at once waits in `unsent`."""
+
+    def __init__(self, loop: Loop, descriptor: int, receive: Callable[[bytes], None]) -> None:
+        """`receive` is given what is read, and at the end, once, nothing."""
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.unsent = bytearray()
+        self.open = True
+        self.when_drained: Callable[[], None] | None = None
+        self._selector, self._receive = loop.selector, receive
+        self._selector.register(descriptor, selectors.EVENT_READ, self._ready)
+
+    def write(self, data: bytes) -> None:
+        if self.open:
+            waiting = bool(self.unsent)
+            self.unsent += data
+            if not waiting and not self._flush():
+                self._watch(selectors.EVENT_READ | selectors.EVENT_WRITE)
+
+    def read(self) -> bool:
+        """Take what has arrived, and say whether anything had."""
+        try:
+            data = os.read(self.descriptor, _READ_SIZE)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self.stop()
+        self._receive(data)
+        return bool(data)
+
+    def stop(self) -> None:
+        """Use the descriptor no more. Closing it is left to its owner."""
+        if self.open:
+            self.open = False
+            self.unsent.clear()
+            self._selector.unregister(self.descriptor)
+
+    def _ready(self, events: int) -> None:
+        if self.open and events & selectors.EVENT_WRITE and self._flush():
+            self._watch(selectors.EVENT_READ)
+            action, self.when_drained = self.when_drained, None
+            if action:
+                action()
+        if self.open and events & selectors.EVENT_READ:
+            self.read()
+
+    def _flush(self) -> bool:
+        try:
+            with suppress(BlockingIOError):
+                del self.unsent[: os.write(self.descriptor, self.unsent)]
+        except OSError:
+            self.unsent.clear()  # The other end is gone, which the next read will tell.
+        return not self.unsent
+
+    def _watch(self, events: int) -> None:
+        self._selector.modify(self.descriptor, events, self._ready)

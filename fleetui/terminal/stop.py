@@ -1,0 +1,106 @@
+"""Ending an agent: asked first, then killed."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+from msgspec.structs import replace
+
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.session import Session
+from fleetui.observe.homes import find_homes
+from fleetui.observe.processes import Process, find_process
+from fleetui.observe.writers import Writers
+from fleetui.state.context import Context
+from fleetui.state.locks import is_locked
+from fleetui.state.runs import Run, Runs, end_run, is_live
+from fleetui.terminal.connection import Target, ref_of, run_of
+
+GRACE = 5.0
+_DYING, _TIDYING = 5.0, 15.0
+
+
+def stop(context: Context, target: Target, grace: float = GRACE) -> bool:
+    """Returns once the session is free to be resumed: False if nothing was running."""
+    run = run_of(context, target)
+    with context.action("stop", ref_of(target, run)) as audit:
+        if run and run.ended_at is None and run.pid:
+            stopped = _stop_run(context, run, grace)
+        elif isinstance(target, Session) and (process := _writer_of(context, target)):
+            _end(process, grace)
+            stopped = True
+        else:
+            stopped = False
+        audit.result = "done" if stopped else "it was not running"
+        return stopped
+
+
+def _stop_run(context: Context, run: Run, grace: float) -> bool:
+    Runs(context.database).update(run.id, lambda kept: kept and replace(kept, stopping=True))
+    process = find_process(run.pid, run.pid_started) if run.pid_started else None
+    if process:
+        _end(process, grace)
+    elif is_live(context, run) and not _wait(lambda: not is_live(context, run), _DYING):
+        raise FleetuiError("its process cannot be seen from here; stop it where it was started")
+    _wait(lambda: not is_locked(context, run.lock_key), _TIDYING)
+    end_run(context, run.id, "stopped")
+    return process is not None
+
+
+def _writer_of(context: Context, session: Session) -> Process | None:
+    """Looked for anew: a row may be minutes old, and its pid another program's by now."""
+    writers = Writers(context.settings.path_map)
+    writers.table.refresh()
+    writers.refresh(find_homes(context), ())
+    writer = writers.by_session.get(session.ref)
+    if writer is None:
+        if session.state == "unknown":
+            raise Refused(
+                "no process is known for certain to have this session, so none is stopped"
+            )
+        return None
+    if writer.doubt:
+        raise Refused(f"it cannot be stopped from here: {writer.doubt}")
+    served = sum(other.pid == writer.pid for other in writers.by_session.values())
+    if served > 1 and not writer.tty:
+        raise Refused(
+            f"pid {writer.pid} is a server with {served} sessions open, and stopping it would end "
+            "them all; end this one in its own terminal"
+        )
+    return find_process(writer.pid, writer.started)
+
+
+def _end(process: Process, grace: float) -> None:
+    """A wrapper may not pass a signal on, so the children in its group are signalled as well."""
+    family = [process, *_children_in_group(process.pid)]
+    for send, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, _DYING)):
+        for member in filter(Process.is_alive, family):
+            try:
+                send(psutil.Process(member.pid))
+            except psutil.AccessDenied as error:
+                raise Refused(f"pid {member.pid} belongs to another user") from error
+            except psutil.NoSuchProcess:
+                continue
+        if _wait(lambda: not any(map(Process.is_alive, family)), patience):
+            return
+    raise FleetuiError(f"pid {process.pid} was killed, but the kernel has not let it go yet")
+
+
+def _children_in_group(pid: int) -> list[Process]:
+    """This command is left out: an agent may be running it."""
+    found = []
+    with suppress(psutil.Error, OSError):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error, OSError):
+                if child.pid != os.getpid() and os.getpgid(child.pid) == os.getpgid(pid):
+                    found.append(Process(child.pid))
+    return found
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return met
