@@ -41,7 +41,7 @@ def megabytes_in(folder):
     return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file()) / 1e6
 
 
-def soak(home, minutes, url, link):
+def soak(home, minutes, link):
     log = home / "service.log"
     os.environ.update(FLEETUI_STORE=link.url, FLEETUI_LOGS=str(log))
     mirror = Mirror(link.url, log)
@@ -79,8 +79,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     minutes = parser.parse_args().minutes
-    with scratch_home() as home, RedisServer() as server, Proxy(url := server.fresh_url()) as link:
-        rows = list(soak(home, minutes, url, link))
+    with scratch_home() as home, RedisServer() as server, Proxy(server.fresh_url()) as link:
+        rows = list(soak(home, minutes, link))
     header = (
         "Minute",
         "Memory",

@@ -37,9 +37,18 @@ class Process:
         return next(agents, None) if self.argv else None
 
     @cached_property
+    def _environment(self) -> dict[str, str]:
+        return self._ask(self._process.environ) or {}
+
+    @cached_property
     def home(self) -> str | None:
-        env = self._ask(self._process.environ)
-        return HARNESSES[self.harness].home(env) if env and self.harness else None
+        if self.harness is None or not self._environment:
+            return None
+        return HARNESSES[self.harness].home(self._environment)
+
+    @property
+    def tmux_pane(self) -> str | None:
+        return self._environment.get("TMUX_PANE") if self.tty else None
 
     @cached_property
     def start_ticks(self) -> int:

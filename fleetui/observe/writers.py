@@ -159,5 +159,5 @@ class Writers:
             waiting_for,
             cwd=self._cwd_of(process),
             tty=process.tty,
-            tmux_pane=tmux_pane,
+            tmux_pane=tmux_pane or process.tmux_pane,
         )
