@@ -35,7 +35,7 @@ _WRAPPED = LineDecoder(Wrapped)
 def pack(file: File, content: bytes, position: int) -> list[Entry]:
     if file.replaced:
         return [_wrap(Wrapped(SNAPSHOT, path=file.path), content)]
-    entries, start = [], 0
+    entries, start = list[Entry](), 0
     for line, line_id in zip(*numbered_lines(content, position), strict=True):
         end = content.find(b"\n", content.find(line, start) + len(line)) + 1 or len(content)
         wrapped = Wrapped(LINE, line_id, None if position or entries else file.path)

@@ -84,7 +84,7 @@ class Follower:
     def finish(self) -> bool:
         """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
         self._search_at = 0
-        done = self.flush()
+        done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
         with suppress(OSError, sqlite3.Error), self._context.database.transaction():
             with Notes(self._context.database).editing(self._ref) as note:
                 note.mirroring = not done

@@ -109,7 +109,8 @@ def read_local(facet: Mirroring, home: Home, files: list[File]) -> Holding:
     holding = Holding(project=files[0].place.project if files else "", home=home)
     for file in sorted(files, key=lambda file: file.replaced):
         with suppress(FileNotFoundError):
-            for entries, holding.marks[file] in read_onward(facet, home, file, Mark()):
+            for entries, mark in read_onward(facet, home, file, Mark()):
+                holding.marks[file] = mark
                 if entries:
                     holding.streams.setdefault(Name.of(file), []).extend(entries)
     return holding

@@ -74,7 +74,7 @@ def content(entry: Entry) -> str:
 def branches(facet: Mirroring, holdings: Sequence[Holding]) -> list[list[Holding]]:
     """For each branch of the conversation, the copies that are part of it. The store's is first."""
     found: list[list[Holding]] = []
-    by_priority = sorted(reversed(holdings), key=lambda holding: holding.home is not None)
+    by_priority = sorted(holdings, key=lambda holding: holding.home is None)[::-1]
     for lead in by_priority:
         if any(lead in branch for branch in found):
             continue

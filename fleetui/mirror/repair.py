@@ -1,7 +1,5 @@
 """`sync` and `repair`: making the store hold all of a session, in order."""
 
-from contextlib import nullcontext
-
 from fleetui.mirror.backups import Backup
 from fleetui.mirror.choosing import Choice, describe_sides, lasting_home
 from fleetui.mirror.filling import Filler, Write, needed_writes
@@ -9,11 +7,9 @@ from fleetui.mirror.holdings import Holding
 from fleetui.mirror.merging import branches, merge
 from fleetui.mirror.subject import Subject
 from fleetui.model.change import Action, Change, Keep
-from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries, one_line
-from fleetui.state.context import Audit, Context
-from fleetui.state.locks import lock_session
+from fleetui.state.context import Context
 from fleetui.state.notes import Note, Notes
 
 _BRANCHED = (
@@ -52,8 +48,7 @@ def _run(
     context: Context, subject: Subject, action: Action, keep: Keep | None, dry_run: bool
 ) -> Change:
     change, backup = subject.change(action), Backup(context, subject.ref)
-    audited = context.action(f"mirror {action}", subject.ref)
-    with nullcontext(Audit(None)) if dry_run else audited as audit:
+    with subject.audited(context, action, dry_run) as audit:
         holdings = subject.read(context)
         found = branches(subject.facet, holdings)
         if len(found) > 1:
@@ -142,11 +137,7 @@ def _describe(change: Change, write: Write, rewrites: bool) -> None:
 
 def _choose(choice: Choice, change: Change, backup: Backup, dry_run: bool) -> None:
     context, subject = choice.context, choice.subject
-    subject.require_no_writer(context)
-    lock = nullcontext() if dry_run else lock_session(context, subject.ref)
-    if lock is None:
-        raise Refused("this session is being started or changed; try again")
-    with lock:
+    with subject.alone(context, dry_run):
         choice.make(change, backup, lasting_home(context, subject), dry_run)
         if not dry_run:
             _fill(context, subject, subject.read(context), change, backup, dry_run)

@@ -7,7 +7,7 @@ even its last bytes can be read after it is deleted. Any number of processes may
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
@@ -20,6 +20,8 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import File
+from fleetui.mirror.merging import adds_to
+from fleetui.mirror.subject import Subject
 from fleetui.model.session import SessionRef
 from fleetui.observe import scan
 from fleetui.observe.chunks import CHUNK, anchor, open_file
@@ -57,6 +59,16 @@ def discard(rescued: Home, files: Iterable[File]) -> None:
             os.unlink(os.path.join(rescued.path, file.path))
     if not any(scan.walk(rescued, {})):
         shutil.rmtree(rescued.path, ignore_errors=True)
+
+
+def release(context: Context, subject: Subject, homes: Collection[Home]) -> None:
+    """Let these rescued copies go, each if a fresh read of the store holds all of it."""
+    holdings = subject.read(context)
+    stored = [one.streams for one in holdings if not one.home]
+    for holding in holdings:
+        if holding.home in homes and any(not adds_to(holding, streams) for streams in stored):
+            assert holding.home is not None
+            discard(holding.home, holding.marks)
 
 
 class Rescue:

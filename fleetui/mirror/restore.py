@@ -1,7 +1,7 @@
 """`restore`: writing the true copy of a session to a home that lasts."""
 
 import os
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 from fleetui.mirror.backups import Backup
 from fleetui.mirror.choosing import Choice, describe_sides, lasting_home
@@ -14,7 +14,6 @@ from fleetui.model.errors import Refused
 from fleetui.model.text import count, entries, one_line
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
-from fleetui.state.locks import lock_session
 from fleetui.stores.backend import StoreError
 
 
@@ -37,16 +36,10 @@ def restore(
     target = lasting_home(context, subject)
     if home:
         target = Home(ref.harness, os.path.realpath(home), "extra")
-    with ExitStack() as stack:
-        if not dry_run:
-            stack.enter_context(context.action("mirror restore", ref))
-        if not locked:
-            subject.require_no_writer(context)
-        if not (locked or dry_run):
-            if (lock := lock_session(context, ref)) is None:
-                raise Refused("this session is being started or changed; try again")
-            stack.enter_context(lock)
+    alone = nullcontext() if locked else subject.alone(context, dry_run)
+    with subject.audited(context, "restore", dry_run) as audit, alone:
         change = _restore(context, subject, source, target, folder, dry_run)
+        audit.result = change.outcome
         if change.outcome == "done":
             said = f"{entries(change.entries)} written to {target.path}"
             context.events.record("mirror.restored", ref, said)

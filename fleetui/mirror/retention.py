@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
 
 from fleetui.mirror.backups import backups_of
 from fleetui.mirror.holdings import identities
@@ -15,7 +15,6 @@ from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.search_index import purge
 from fleetui.state.context import Context
-from fleetui.state.locks import lock_session
 from fleetui.state.notes import Note, Notes
 from fleetui.stores.backend import Key
 
@@ -31,26 +30,26 @@ def older_than(survey: Survey, cutoff: float) -> list[SessionRef]:
     return old
 
 
-def forks_needing(survey: Survey) -> dict[SessionRef, set[SessionRef]]:
-    """For each session, the stored forks that cannot be resumed without it."""
-    forks: dict[SessionRef, set[SessionRef]] = {}
-    for ref in survey.sessions:
+def remover(survey: Survey, refs: Collection[SessionRef]) -> Callable[..., Change]:
+    """`remove` for these sessions, sparing those that a stored fork cannot be resumed without."""
+    going = {ref for ref in refs if not survey.writer(ref)}
+    forks: dict[SessionRef, SessionRef] = {}
+    for ref in survey.sessions.keys() - going:
         copies = survey.copies(ref)
-        if copies.stored and (parent := needed_parent(copies)):
-            forks.setdefault(parent, set()).add(ref)
-    return forks
+        while copies.stored and (parent := needed_parent(copies)) and parent not in forks:
+            forks[parent], copies = ref, survey.copies(parent)
+
+    def remove_unless_needed(context: Context, subject: Subject, *, dry_run: bool) -> Change:
+        if fork := forks.get(subject.ref):
+            raise Refused(f"its fork {fork.id} needs it for its history; remove that first")
+        return remove(context, subject, dry_run=dry_run)
+
+    return remove_unless_needed
 
 
 def remove(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
     """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
-    with ExitStack() as stack:
-        if not dry_run:
-            stack.enter_context(context.action("mirror rm", subject.ref))
-        subject.require_no_writer(context)
-        if not dry_run:
-            if (lock := lock_session(context, subject.ref)) is None:
-                raise Refused("this session is being started or changed; try again")
-            stack.enter_context(lock)
+    with subject.audited(context, "rm", dry_run), subject.alone(context, dry_run):
         return _remove(context, subject, dry_run)
 
 

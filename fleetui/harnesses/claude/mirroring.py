@@ -122,7 +122,7 @@ def _one_chain(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
     return our_line <= their_line or their_line <= our_line
 
 
-def _longest_line(ids: list[str], parents: Mapping[str | None, str | None]) -> set[str]:
+def _longest_line(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
     """The last entry that is no other's parent, and its ancestors. A late batch may follow it."""
     have_children = {parents[entry_id] for entry_id in ids}
     at: str | None = next((one for one in reversed(ids) if one not in have_children), ids[-1])

@@ -1,0 +1,214 @@
+"""`mirror sync`, `repair`, `restore`, `rm` and `prune`."""
+
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from fleetui.cli.output import print_json, say, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json, add_session
+from fleetui.mirror import retention
+from fleetui.mirror.names import find_session
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
+from fleetui.mirror.restore import restore
+from fleetui.mirror.subject import Subject
+from fleetui.mirror.survey import Survey
+from fleetui.model.change import Action, Change
+from fleetui.model.errors import FleetuiError, Refused, UsageError
+from fleetui.model.filters import duration
+from fleetui.model.session import SessionRef
+from fleetui.model.text import count, entries, one_line
+from fleetui.state.context import Context
+from fleetui.stores.backend import StoreError
+
+Operation = Callable[..., Change]
+_SIDES = ("local", "store")
+
+
+def mirror(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True, prog=parser.prog)
+    add_examples(parser, "mirror repair --dry-run", "mirror sync 3f2a", "mirror restore SHOP-101")
+
+    def add(name: str, summary: str, run: Callable[..., int], *examples: str) -> ArgumentParser:
+        action: ArgumentParser = actions.add_parser(name, help=summary, description=summary)
+        if name != "prune":
+            add_session(action, optional=name in ("sync", "repair"))
+        action.add_argument("--dry-run", action="store_true", help="show it, and change nothing")
+        action.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+        add_json(action)
+        add_examples(action, *(f"mirror {name} {example}" for example in examples))
+        action.set_defaults(run=run)
+        return action
+
+    add("sync", "store a session, or every local one", _sync, "3f2a", "--dry-run", "--yes")
+    add(
+        "repair", "fill the holes in the store's copy", _repair, "--dry-run", "3f2a --keep local"
+    ).add_argument(
+        "--keep", "--from", choices=_SIDES, help="the branch to go on with; the other is forked"
+    )
+    restoring = add("restore", "write the true copy to a lasting home", _restore, "3f2a")
+    restoring.add_argument(
+        "--from", dest="source", choices=_SIDES, help="take that side alone; the other is forked"
+    )
+    restoring.add_argument("--home", metavar="DIR", help="the harness home to write to")
+    add("rm", "delete a session from the store", _rm, "3f2a --dry-run", "3f2a --yes")
+    add(
+        "prune", "delete old sessions from the store", _prune, "--older-than 90d --dry-run"
+    ).add_argument("--older-than", metavar="AGE", required=True, help="such as 90d or 12h")
+
+
+def _sync(context: Context, arguments: Namespace) -> int:
+    survey = _survey(context, arguments)
+    if arguments.session is not None:
+        return _one(survey, arguments, "sync", sync)
+    notes = survey.memory.notes
+    refs = [ref for ref, row in survey.sessions.items() if needs_sync(row, notes.get(ref))]
+    return _many(survey, arguments, refs, "sync", sync)
+
+
+def _repair(context: Context, arguments: Namespace) -> int:
+    if arguments.keep and arguments.session is None:
+        raise UsageError("a branch is never chosen in bulk: name the session that --keep is for")
+    survey = _survey(context, arguments)
+    if arguments.session is not None:
+        return _one(survey, arguments, "repair", partial(repair, keep=arguments.keep))
+    refs = [ref for ref, row in survey.sessions.items() if needs_repair(row)]
+    return _many(survey, arguments, refs, "repair", repair)
+
+
+def _restore(context: Context, arguments: Namespace) -> int:
+    operation = partial(restore, source=arguments.source, home=arguments.home)
+    return _one(_survey(context, arguments), arguments, "restore", operation)
+
+
+def _rm(context: Context, arguments: Namespace) -> int:
+    survey = _survey(context, arguments)
+    ref = _named(survey, arguments)
+    return _one(survey, arguments, "rm", retention.remover(survey, [ref]))
+
+
+def _prune(context: Context, arguments: Namespace) -> int:
+    cutoff = time.time() - duration(arguments.older_than)
+    survey = _survey(context, arguments)
+    refs = retention.older_than(survey, cutoff)
+    return _many(survey, arguments, refs, "rm", retention.remover(survey, refs))
+
+
+def _survey(context: Context, arguments: Namespace) -> Survey:
+    if not arguments.dry_run:
+        context.require_writable()
+    return Survey(context).refresh(progress=show_progress)
+
+
+def _require_store(survey: Survey) -> None:
+    if error := survey.store.error:
+        raise StoreError(f"the {survey.context.store.label} store does not answer: {error}")
+
+
+def _named(survey: Survey, arguments: Namespace) -> SessionRef:
+    try:
+        return find_session(arguments.session, survey.sessions.values(), arguments.harness).ref
+    except Refused:
+        _require_store(survey)  # It may well be there.
+        raise
+
+
+def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operation) -> int:
+    """Naming a session is consent enough, except to delete it."""
+    ref = _named(survey, arguments)
+    asks = action == "rm" and not (arguments.yes or arguments.dry_run)
+    change = _attempt(survey, ref, action, operation, arguments.dry_run or asks)
+    if asks and change.outcome == "planned":
+        _confirm([change])
+        change = _attempt(survey, ref, action, operation, dry_run=False)
+    if arguments.json:
+        print_json(change)
+    elif change.outcome in ("refused", "failed") and not (change.steps or change.sides):
+        warn(f"fleetui: {change.reason}")
+    else:
+        _print(change, say)
+    return {"refused": 3, "failed": 1}.get(change.outcome, 0)
+
+
+def _many(
+    survey: Survey,
+    arguments: Namespace,
+    refs: Sequence[SessionRef],
+    action: Action,
+    operation: Operation,
+) -> int:
+    def each(refs: Sequence[SessionRef], dry_run: bool) -> dict[SessionRef, Change]:
+        changes = {}
+        for done, ref in enumerate(refs, 1):
+            changes[ref] = _attempt(survey, ref, action, operation, dry_run)
+            show_progress((done, len(refs)), "comparing" if dry_run else action)
+        return changes
+
+    _require_store(survey)
+    changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
+    due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
+    if due and not (arguments.dry_run or arguments.yes):
+        _confirm(list(changes.values()))
+        changes |= each(due, dry_run=False)
+    listed = [change for change in changes.values() if change.outcome != "unchanged"]
+    if arguments.json:
+        print_json(listed)
+    else:
+        for change in listed:
+            _print(change, say)
+        say(_summary(listed))
+    # Passing over a live session is what pruning is meant to do.
+    problems = ("failed",) if action == "rm" else ("failed", "refused")
+    return int(any(change.outcome in problems for change in listed))
+
+
+def _attempt(
+    survey: Survey, ref: SessionRef, action: Action, operation: Operation, dry_run: bool
+) -> Change:
+    subject = Subject.of(survey, ref)
+    try:
+        return operation(survey.context, subject, dry_run=dry_run)
+    except (FleetuiError, OSError) as error:
+        change = subject.change(action)
+        change.outcome = "refused" if isinstance(error, Refused) else "failed"
+        change.reason = one_line(str(error), 1_000)
+        return change
+
+
+def _confirm(changes: list[Change]) -> None:
+    for change in changes:
+        if change.outcome != "unchanged":
+            _print(change, warn)
+    warn(_summary(changes))
+    if not sys.stdin.isatty():
+        raise Refused("nothing was changed: there is no terminal to ask on, so add --yes")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("nothing was changed")
+
+
+def _print(change: Change, out: Callable[[str], None]) -> None:
+    outcome = "nothing to do" if change.outcome == "unchanged" else change.outcome
+    title = f"  {one_line(change.title, 60)}" if change.title else ""
+    out(f"{change.harness} {one_line(change.id)}{title}: {outcome}")
+    sides = [
+        f"{side.name}: {entries(side.entries)}, {len(side.own):,} of its own, in "
+        + ", ".join(side.where)
+        for side in change.sides
+    ]
+    reason = f"{change.reason[:1].upper()}{change.reason[1:]}." if change.reason else None
+    backup = f"What was replaced is in {change.backup}" if change.backup else None
+    for line in filter(
+        None, (*sides, *change.steps, reason, *change.warnings, change.path, backup)
+    ):
+        out(f"  {line}")
+
+
+def _summary(changes: list[Change]) -> str:
+    outcomes = Counter(change.outcome for change in changes if change.outcome != "unchanged")
+    parts = [f"{count(number, 'session')} {outcome}" for outcome, number in outcomes.items()]
+    if only := sum(change.only_copy for change in changes):
+        parts.append(f"{only:,} of them with no other copy")
+    return ", ".join(parts) + "." if parts else "Nothing to do."

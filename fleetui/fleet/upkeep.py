@@ -1,0 +1,176 @@
+"""What a dashboard or node does for copies by itself: rescue, queued repairs, and the settings
+`auto_repair` and `mirror_all`."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+
+from fleetui.fleet.rescuer import Rescuer
+from fleetui.mirror.follow import Follower
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
+from fleetui.mirror.rescue import origin_of, release
+from fleetui.mirror.subject import Subject
+from fleetui.mirror.survey import Survey
+from fleetui.model.change import Change
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.update import Update
+from fleetui.observe.homes import Home
+from fleetui.observe.paths import on_host
+from fleetui.state.context import Context
+from fleetui.state.locks import is_locked, take_lock
+from fleetui.state.notes import Note
+
+Job = Callable[[], object]
+_REST = 1.0
+"""Between two jobs for one session."""
+_RETRY_AFTER = 10.0
+_LAST_BYTES = 1.0
+"""How long another process may take to copy the end of a transcript whose home has gone."""
+_JOBS_QUEUED = 64
+_NO_NOTE = Note()
+
+
+class Upkeep:
+    """A `Duty`. It chooses jobs on the engine's thread, and does them on its own."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._due: dict[SessionRef, float] = {}
+        """Sessions to look at, each no sooner than this."""
+        self._busy: set[SessionRef] = set()
+        self._gone_since: dict[Home, float] = {}
+        self._followers: dict[SessionRef, Follower] = {}
+        self._jobs: SimpleQueue[tuple[SessionRef, Job] | None] = SimpleQueue()
+        self._results: SimpleQueue[tuple[SessionRef, float | None]] = SimpleQueue()
+        self._closing = False
+        self._rescuer = Rescuer(context) if context.settings.rescue else None
+        if self._rescuer:
+            self._rescuer.start()
+        Thread(target=self._work, name="upkeep", daemon=True).start()
+
+    def step(self, survey: Survey, update: Update) -> None:
+        now = time.monotonic()
+        while not self._results.empty():
+            ref, again_in = self._results.get()
+            self._busy.remove(ref)
+            if again_in is not None or ref in self._due:
+                self._due[ref] = now + (again_in or _REST)
+        for changed in update.changed:
+            self._due.setdefault(changed.ref, now)
+        if update.health.progress or survey.store.error:
+            return
+        for ref in [ref for ref, at in self._due.items() if at <= now and ref not in self._busy]:
+            if len(self._busy) >= _JOBS_QUEUED:
+                break
+            del self._due[ref]
+            if (row := survey.sessions.get(ref)) and (job := self._job(survey, row)):
+                self._busy.add(ref)
+                self._jobs.put((ref, job))
+
+    def close(self) -> None:
+        """A job that is cut off leaves the old state or the new, so none is waited for."""
+        self._closing = True
+        self._jobs.put(None)
+        if self._rescuer:
+            self._rescuer.stop()
+
+    def _job(self, survey: Survey, row: Session) -> Job | None:
+        note = survey.memory.notes.get(row.ref, _NO_NOTE)
+        may_write = not (self._context.settings.read_only or note.removed)
+        job = self._mirroring(survey, row, note) if may_write else None
+        return job or (self._releasing(survey, row, note) if row.rescued else None)
+
+    def _mirroring(self, survey: Survey, row: Session, note: Note) -> Job | None:
+        context, settings, ref = self._context, self._context.settings, row.ref
+        live = survey.writer(ref) is not None
+        was_followed = not live and self._followers.pop(ref, None) is not None
+        if note.mirrored_to == context.store.identity:
+            if live and note.mirroring:
+                return None
+            if not live and (note.repair_queued or note.mirroring):
+                if is_locked(context, ref):  # Its keeper is making the last flush.
+                    return self._later(ref)
+                return partial(sync, context, Subject.of(survey, ref))
+        if settings.mirror_all and live and not row.sdk and len(survey.copies(ref).local) == 1:
+            return self._follower(Subject.of(survey, ref), row).send
+        if settings.mirror_all and (was_followed or needs_sync(row, note)):
+            # A service may have a first batch of its own on the way.
+            quiet_for = time.time() - (row.updated_at or 0)
+            if live and (row.state == "working" or quiet_for < settings.grace):
+                return self._later(ref)
+            return partial(self._if_needed, sync, Subject.of(survey, ref))
+        if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
+            return partial(self._if_needed, repair, Subject.of(survey, ref))
+        return None
+
+    def _later(self, ref: SessionRef) -> Job | None:
+        self._due[ref] = time.monotonic() + _REST
+        return None
+
+    def _follower(self, subject: Subject, row: Session) -> Follower:
+        context = self._context
+        if row.ref not in self._followers:
+            self._followers[row.ref] = Follower(
+                context, row.ref, row.home or "", lambda: not subject.writer_elsewhere(context)
+            )
+        return self._followers[row.ref]
+
+    def _if_needed(self, action: Callable[..., Change], subject: Subject) -> Change:
+        """A preview first, so that only what changes something leaves an audit event."""
+        preview = action(self._context, subject, dry_run=True)
+        is_queued = subject.row is not None and subject.row.repair_queued
+        if preview.outcome == "planned" or (preview.outcome == "queued" and not is_queued):
+            return action(self._context, subject)
+        return preview
+
+    def _releasing(self, survey: Survey, row: Session, note: Note) -> Job | None:
+        if row.mirror not in ("synced", "lost") or row.missing_in_store or survey.writer(row.ref):
+            return None
+        homes = (copy.home for copy in survey.copies(row.ref).local)
+        free = [
+            one for one in homes if one and one.kind == "rescued" and self._is_free(survey, one)
+        ]
+        if note.failures or not free:
+            return self._later(row.ref)
+        for home in free:
+            del self._gone_since[home]
+        return partial(release, self._context, Subject.of(survey, row.ref), free)
+
+    def _is_free(self, survey: Survey, rescued: Home) -> bool:
+        """Its home is gone, and so is every process that used it."""
+        try:
+            origin = origin_of(rescued.path)
+        except FleetuiError:
+            return False
+        path_map, now = self._context.settings.path_map, time.monotonic()
+        in_use = [on_host(one.home, path_map) for one in survey.writers.table.agents if one.home]
+        in_use += (home.path for home in list(self._rescuer.holds if self._rescuer else ()))
+        if origin is None or origin in in_use or os.path.lexists(origin):
+            self._gone_since.pop(rescued, None)
+            return False
+        # A report of a failed batch may still be on its way, and needs its copy to be made good.
+        patience = max(_LAST_BYTES, self._context.settings.grace)
+        return now >= self._gone_since.setdefault(rescued, now) + patience
+
+    def _work(self) -> None:
+        while (item := self._jobs.get()) and not self._closing:
+            ref, job = item
+            self._results.put((ref, self._attempt(ref, job)))
+
+    def _attempt(self, ref: SessionRef, job: Job) -> float | None:
+        """Returns the seconds after which to look at the session again, if it is not settled."""
+        try:
+            if (lock := take_lock(self._context, ("turn", "upkeep"))) is None:
+                return _REST
+            with lock:
+                result = job()
+        except Refused:
+            return None
+        except (FleetuiError, OSError, sqlite3.Error):
+            return _RETRY_AFTER
+        return _RETRY_AFTER if isinstance(result, Change) and result.outcome == "queued" else None
