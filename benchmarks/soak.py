@@ -11,7 +11,8 @@ from benchmarks.bench import FLEETUI, Run, Screen, ms, scratch_home, table
 from benchmarks.dashboard import latency, report_failure
 from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.urls import open_backend
-from tests.support.servers import Proxy, RedisServer
+from tests.support.proxy import Proxy
+from tests.support.servers import RedisServer
 
 OUTAGE = 4
 STEP_EVERY = 4

@@ -4,7 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from queue import SimpleQueue
 
-from fleetui.cli.output import print_json, say, show_progress
+from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.view import past_events, snapshot, watch
 from fleetui.model.event import Event
@@ -22,7 +22,9 @@ def events(parser: ArgumentParser) -> None:
 
 def _run(context: Context, arguments: Namespace) -> int:
     tell = print_json if arguments.json else _print_event
-    snapshot(context, show_progress)  # Comparing is what finds some events.
+    health = snapshot(context, show_progress).health  # Comparing is what finds some events.
+    if health.fleet_error:
+        warn(f"note: only this host's events are shown: {health.fleet_error}")
     past = past_events(context)
     for event in past if arguments.last is None else past[max(0, len(past) - arguments.last) :]:
         tell(event)

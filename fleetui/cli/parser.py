@@ -107,7 +107,7 @@ def parse(argv: list[str]) -> Namespace:
     parser = build([word] if word else ())
     if word is None and {"-h", "--help", "--version"}.isdisjoint(argv):
         _define(DASHBOARD, parser)
-    argv = _bind_values(argv)
+    argv = bind_values(argv)
     split = argv.index("--") if word in COMMANDS["launch"] and "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split])
     arguments.extra = argv[split + 1 :]
@@ -116,7 +116,7 @@ def parse(argv: list[str]) -> Namespace:
     return arguments
 
 
-def _bind_values(argv: list[str]) -> list[str]:
+def bind_values(argv: list[str]) -> list[str]:
     """Join free text to its flag, so that a prompt or a path that starts with `-` stays text."""
     bound, words = list[str](), iter(argv)
     for word in words:

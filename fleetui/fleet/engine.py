@@ -24,6 +24,7 @@ from fleetui.observe.log_commands import LogCommand
 from fleetui.observe.logs import LogFiles
 from fleetui.observe.stored import Answer
 from fleetui.state.context import Context
+from fleetui.state.runs import settle_runs
 
 T = TypeVar("T")
 EVENT_BACKLOG = 200
@@ -189,7 +190,9 @@ class Engine:
         """Look for what no file announces: processes, the passing of time, missed changes."""
         survey, now = self._survey, time.time()
         self._ticks += 1
-        self._writers_are_stale |= survey.writers.may_have_changed()
+        if survey.writers.may_have_changed():
+            self._writers_are_stale = True
+            settle_runs(self._context)
         if self._ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
             self._writers_are_stale = self._homes_are_stale = True
             if not self._context.store.enumerable:

@@ -43,6 +43,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     child: str | None = None
     """A session that is a subagent of this one, where only the parent's files say so."""
     forked_from: str | None = None
+    borrows_history: bool = False
+    """Its earlier turns are in another file, which a resume needs."""
     has_conversation: bool = False
 
     turn: Turn | None = None

@@ -15,6 +15,9 @@ from fleetui.state.database import Database
 from fleetui.state.events import EventLog
 from fleetui.stores.backend import Backend
 
+ASKED_BY = "FLEETUI_ASKED_BY"
+"""The variable that names who, on another host, asked for what this process does."""
+
 
 class Audit(Struct):
     """What an action's audit event will say. The action fills in what it learns."""
@@ -81,9 +84,12 @@ class Context:
             audit.result = f"{outcome}: {str(error) or type(error).__name__}"
             raise
         finally:
-            self.events.record("audit", audit.ref, f"{self._actor()}: {command}: {audit.result}")
+            self.events.record("audit", audit.ref, f"{self.actor}: {command}: {audit.result}")
 
-    def _actor(self) -> str:
+    @property
+    def actor(self) -> str:
         user = self.env.get("SUDO_USER") or self.env.get("USER") or f"uid {os.getuid()}"
         origin = self.env.get("SSH_CONNECTION", "").partition(" ")[0]
-        return f"{user}@{self.settings.host}" + (f" (ssh from {origin})" if origin else "")
+        asker = self.env.get(ASKED_BY)
+        behalf = f" for {asker}" if asker else ""
+        return f"{user}@{self.settings.host}{behalf}" + (f" (ssh from {origin})" if origin else "")

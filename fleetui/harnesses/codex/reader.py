@@ -91,7 +91,6 @@ class _Carry(Struct, array_like=True):
     itemised: bool = False
     """The file has a usage record for each response, so its running totals are not needed."""
     total: _Usage | None = None
-    inherits_total: bool = False
 
 
 _NO_USAGE = _Usage()
@@ -127,20 +126,19 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
             facts.permissions = _TEXT.decode(payload.approval_policy)
             facts.sandbox = payload.sandbox_policy.type if payload.sandbox_policy else None
         elif line.type == "session_meta" and facts.created_at is None:
-            _read_meta(facts, carry, payload, line.timestamp)
+            _read_meta(facts, payload, line.timestamp)
     facts.entries += len(ids)
     reading.added.ids += ids
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _read_meta(facts: Facts, carry: _Carry, meta: _Payload, timestamp: str | None) -> None:
+def _read_meta(facts: Facts, meta: _Payload, timestamp: str | None) -> None:
     facts.created_at = seconds(timestamp) or 0
     facts.cwd, facts.provider = meta.cwd, meta.model_provider
     facts.branch = meta.git.branch if meta.git else None
     facts.parent = meta.parent_thread_id
     facts.forked_from = meta.forked_from_id
-    carry.inherits_total = bytes(meta.history_base).startswith(b"{")
-    facts.has_conversation = carry.inherits_total
+    facts.has_conversation = facts.borrows_history = bytes(meta.history_base).startswith(b"{")
 
 
 def _read_response(facts: Facts, item: _Payload) -> None:
@@ -194,5 +192,5 @@ def _read_token_count(facts: Facts, carry: _Carry, event: _Payload) -> None:
     if carry.itemised or total is None or total == before:
         return
     carry.total = total
-    restarted = total.input_tokens < before.input_tokens if before else carry.inherits_total
+    restarted = total.input_tokens < before.input_tokens if before else facts.borrows_history
     facts.spend(facts.model, (last or _NO_USAGE).tokens() if restarted else total.tokens(before))
