@@ -9,7 +9,7 @@ from fleetui import launch
 from fleetui.cli.output import print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.cli.plans import exit_code
-from fleetui.launch.recovery import AT_ONCE
+from fleetui.launch.recovery import AT_ONCE, is_handed_on
 from fleetui.launch.resets import GAP, schedule
 from fleetui.mirror.names import find_session
 from fleetui.mirror.survey import Survey
@@ -77,7 +77,9 @@ def _outcome(plan: Plan) -> str:
 def _continue_limited(survey: Survey, arguments: Namespace) -> int:
     rows = survey.sessions.values()
     sessions = [find_session(name, rows) for name in arguments.sessions]
-    sessions = sessions or [one for one in rows if one.state == "limited" and not one.switched_to]
+    sessions = sessions or [
+        one for one in rows if one.state == "limited" and not is_handed_on(survey, one)
+    ]
     for session in sessions:
         if not session.resets_at:
             warn(f"note: {session.harness} {session.id} gives no reset time, and is left out")

@@ -53,7 +53,7 @@ class History(Struct, frozen=True):
     project: str
     facts: Facts
     path: str | None = None
-    """Its transcript in the site's home. None while it has yet to be written out there."""
+    """Its transcript, or else a file beside that. None until it is in the site's home."""
 
 
 class Call(Struct, frozen=True):
@@ -100,10 +100,14 @@ class Launching(Protocol):
     def mention(self, path: str) -> str | None:
         """Words in a prompt that show the model this file, without a request for permission."""
 
-    def login(self, site: Site) -> Check: ...
+    def login(self, site: Site) -> Check:
+        """It is a warning if the login is in a keychain, where it cannot be seen or copied."""
 
     def obstacles(self, site: Site, call: Call) -> Iterable[Check]:
         """Whatever else would end, block or surprise this call."""
+
+    def remembers(self, history: History) -> bool:
+        """Whether the harness would show the model any conversation."""
 
     def place(self, site: Site, call: Call) -> None:
         """Put the history where the harness will run it in the site's cwd."""
@@ -152,6 +156,10 @@ def with_toml_value(text: str, table: str, entry: str, key: str, value: object) 
 
 def logged_in(how: str) -> Check:
     return Check("login", True, f"It is logged in by {how}.")
+
+
+def in_keychain() -> Check:
+    return Check("login", True, "Its login is in the keychain, and cannot be seen.", warning=True)
 
 
 def logged_out(site: Site, fix: str) -> Check:

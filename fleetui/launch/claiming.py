@@ -53,8 +53,7 @@ class Claim:
         if ref:
             self.lock = self._lock(ref)
         self.check_again()
-        # Nobody else can be writing to an id that was made up just now.
-        if ref and self.context.settings.fleet and (look.resumed or look.request.id):
+        if ref and self.context.settings.fleet:
             self._take_lease(ref)
 
     def check_again(self) -> None:
@@ -86,7 +85,8 @@ class Claim:
         except Held as error:
             self._refuse(writer_checks.held_by(error.holder, take_over=False))
         except FleetDown as error:
-            if not self._request.no_lease:
+            # Nobody else can be writing to an id that was made up just now.
+            if not (self._request.no_lease or ref.id == self._ids.session):
                 self._refuse(writer_checks.fleet_is_down(error, overridden=False))
         self.lease = lease
 

@@ -98,7 +98,7 @@ class Draft:
         copy = found.copy if is_here else found.fullest
         if copy is None:
             return None
-        path = copy.main.path if is_here and copy.main else None
+        path = (copy.main or copy.sources[0]).path if is_here else None
         return History(found.ref.id, copy.project, copy.facts, path)
 
     @property

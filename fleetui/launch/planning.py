@@ -62,7 +62,7 @@ def consider(look: Look, ids: Ids, *, lent: bool = False) -> tuple[Plan, Draft |
 def _check_sessions(draft: Draft) -> Iterator[Check]:
     look, history, outgoing = draft.look, draft.look.history, draft.look.outgoing
     if history:
-        yield session_checks.check_session(history)
+        yield session_checks.check_session(history, draft.call.history)
     if look.request.id:
         yield session_checks.check_chosen_id(look, draft.harness, look.request.id)
     yield session_checks.check_folder(look, draft.origin, outgoing or history)
@@ -98,7 +98,11 @@ def _check_cli(draft: Draft) -> Iterator[Check]:
     launching, history = draft.harness.launching, draft.look.history
     if draft.extra:
         yield check_extra(draft.extra, launching.FLAGS)
-    yield launching.login(draft.lender)
+    login = launching.login(draft.lender)
+    if login.warning and draft.lender is not draft.site:
+        fix = "An isolated home needs one in a file or in the environment."
+        login = Check("login", False, login.detail, fix)
+    yield login
     if draft.origin.exists:
         yield _check_trust(draft)
     yield from launching.obstacles(draft.lender, draft.call)

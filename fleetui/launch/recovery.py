@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from fleetui.launch.starting import start
+from fleetui.mirror.rows import NO_CONVERSATION
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
@@ -19,16 +20,18 @@ def interrupted(survey: Survey) -> list[Request]:
     requests = []
     for run in interrupted_runs(survey.context):
         session = survey.sessions.get(run.ref) if run.ref else None
-        if session and not (session.pid or _has_been_handed_on(survey, session)):
+        has_work = session and NO_CONVERSATION not in session.problems
+        if session and has_work and not (session.pid or is_handed_on(survey, session)):
             requests.append(Request(action="restart", session=session.id, harness=session.harness))
     return requests
 
 
-def _has_been_handed_on(survey: Survey, session: Session) -> bool:
+def is_handed_on(survey: Survey, session: Session) -> bool:
+    """Its work was switched to another harness, and has not come back."""
     runs = survey.memory.latest_run
     successor = runs.get(session.switched_to) if session.switched_to else None
     own = runs.get(session.ref)
-    return bool(successor and own and successor.started_at > own.started_at)
+    return bool(successor and not (own and own.started_at > successor.started_at))
 
 
 def start_all(

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.launch.keeper import start_module
-from fleetui.launch.recovery import attempt
+from fleetui.launch.recovery import attempt, is_handed_on
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import Request
@@ -97,7 +97,7 @@ def _wait_and_wake(orders: _Orders) -> None:
 def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
     with closing(Survey(context)) as survey:
         session = survey.refresh(only=[ref]).sessions.get(ref)
-    if session is None or session.resets_at is None or session.switched_to:
+    if session is None or session.resets_at is None or is_handed_on(survey, session):
         context.events.record("run.skipped", ref, "at its reset, it had already gone on")
     elif session.state == "limited" and (run := live_run(context, ref)):
         send(context, run.id, prompt)

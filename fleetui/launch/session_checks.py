@@ -5,7 +5,9 @@ import re
 import time
 from collections.abc import Iterator
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.launching import History
 from fleetui.harnesses.layout import UUID
 from fleetui.launch.found import Found
 from fleetui.launch.resolving import Look
@@ -16,13 +18,13 @@ from fleetui.observe.paths import Folder
 _USUAL_BRANCHES = (None, "main", "master")
 
 
-def check_session(found: Found) -> Check:
+def check_session(found: Found, history: History | None) -> Check:
     harness, session_id = found.ref
-    facts = found.fullest.facts if found.fullest else None
+    has_conversation = found.fullest and found.fullest.facts.has_conversation
     if not re.fullmatch(UUID, session_id):
         detail = f"Its id is not a UUID, so {harness} would not find it."
         return Check("session", False, detail, "Go on from it with `fleetui switch`.")
-    if facts is None or not (facts.has_conversation or facts.forked_from):
+    if not (has_conversation or (history and HARNESSES[harness].launching.remembers(history))):
         detail = f"{session_id} holds no conversation."
         return Check("session", False, detail, f"Start one with `fleetui new {harness}`.")
     return Check("session", True, f"{session_id} is a {harness} session with a conversation.")

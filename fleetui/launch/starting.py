@@ -1,5 +1,6 @@
 """Starting a plan, and seeing that the harness has opened the right session."""
 
+import re
 import time
 
 from fleetui.launch.claiming import Claim, claim, command_of
@@ -16,7 +17,9 @@ from fleetui.state.runs import Run, describe_exit
 from fleetui.terminal.client import peek, send
 from fleetui.terminal.stop import stop
 
-OPENS_WITHIN = 60
+_OPENS_WITHIN = 60
+_DIALOG_AFTER = 2
+_DIALOG = re.compile(r"(?i)enter to (confirm|continue)|enter continue|\by/n\b|no, (quit|exit)")
 
 
 def start(request: Request, context: Context | None = None) -> Plan:
@@ -104,12 +107,11 @@ def _start_keeper(claimed: Claim) -> None:
 
 
 def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
-    run, name = wait_until_opened(context, draft.ids.run, OPENS_WITHIN), plan.argv[0]
+    run, name = _wait(context, draft.ids.run), plan.argv[0]
     expected, plan.id, plan.pid = plan.id, plan.id or run.session, run.pid
     if run.opened and run.ended_at is None and run.session == plan.id:
         return
-    screen = peek(context, run.id)
-    plan.screen = screen.text.strip() if screen else None
+    plan.screen = _screen(context, run.id)
     if run.ended_at is not None:
         plan.pid = None
         raise FleetuiError(f"{name} ended as it started: {describe_exit(run.exit_code)}")
@@ -117,4 +119,22 @@ def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
         stop(context, run.id)
         plan.pid = None
         raise FleetuiError(f"{name} opened {run.session} in place of {expected}, and was stopped")
-    raise FleetuiError(f"{name} is running, but has not opened the session; it may be in a dialog")
+    unsent = f", then give it {draft.handoff_path}" * (
+        plan.action == "switch" and not draft.call.prompt
+    )
+    raise FleetuiError(f"{name} is running, but has not opened the session; attach to it{unsent}")
+
+
+def _wait(context: Context, run_id: str) -> Run:
+    """A dialog that no check foresaw will not go by itself, so it ends the wait early."""
+    deadline = time.monotonic() + _OPENS_WITHIN
+    while True:
+        run = wait_until_opened(context, run_id, _DIALOG_AFTER)
+        is_settled = run.opened or run.ended_at or time.monotonic() > deadline
+        if is_settled or _DIALOG.search(_screen(context, run_id)):
+            return run
+
+
+def _screen(context: Context, run_id: str) -> str:
+    screen = peek(context, run_id)
+    return screen.text.strip() if screen else ""

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fleetui.harnesses.claude.layout import HOME_VARIABLE
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.launching import BadSettings, Site, logged_in, logged_out
+from fleetui.harnesses.launching import BadSettings, Site, in_keychain, logged_in, logged_out
 from fleetui.model.plan import Check
 
 _STATE, _CREDENTIALS = ".claude.json", ".credentials.json"
@@ -93,7 +93,7 @@ def login(site: Site) -> Check:
     if state.primary_api_key or os.path.isfile(os.path.join(site.home, _CREDENTIALS)):
         return logged_in("a saved login")
     if sys.platform == "darwin" and state.oauth_account:
-        return logged_in("the keychain")
+        return in_keychain()
     return logged_out(site, f"Run `claude auth login`, or set {_API_KEY}.")
 
 

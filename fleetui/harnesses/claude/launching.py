@@ -105,5 +105,9 @@ def obstacles(site: Site, call: Call) -> Iterator[Check]:
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
 
 
+def remembers(history: History) -> bool:
+    return history.facts.has_conversation
+
+
 def place(site: Site, call: Call) -> None:
     """Claude Code runs where it is started, wherever the transcript is."""

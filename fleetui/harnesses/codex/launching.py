@@ -19,6 +19,7 @@ INSTALL = "npm install -g @openai/codex"
 TAKES_ID = False
 _BYPASS = frozenset({"--dangerously-bypass-approvals-and-sandbox", "--yolo"})
 _NO_DAEMON = "--no-daemon"
+_NO_UPDATE_DIALOG = "check_for_update_on_startup=false"
 FLAGS = Flags(
     refused={
         **dict.fromkeys(("--last", "--all", "--session-id"), launching.SELECTS),
@@ -49,7 +50,8 @@ def arguments(site: Site, call: Call) -> list[str]:
     verb = ["fork" if call.forks else "resume"] if call.history else []
     last = [word for word in (call.history and call.history.id, call.prompt) if word]
     extra = [word for word in site.extra if word != _NO_DAEMON]
-    return [*verb, _NO_DAEMON, "-C", site.cwd, *extra, *(["--", *last] if last else [])]
+    own = [_NO_DAEMON, "-c", _NO_UPDATE_DIALOG, "-C", site.cwd]
+    return [*verb, *own, *extra, *(["--", *last] if last else [])]
 
 
 def environment(site: Site, call: Call) -> Mapping[str, str]:
@@ -91,7 +93,7 @@ def login(site: Site) -> Check:
     if os.path.isfile(f"{site.home}/{_AUTH}") or site.env.get("CODEX_ACCESS_TOKEN"):
         return logged_in("a saved login")
     if _setting(layers, "cli_auth_credentials_store") in ("keyring", "auto"):
-        return logged_in("the keyring, as far as can be seen")
+        return launching.in_keychain()
     return logged_out(site, "Run `codex login`. A key in the environment is not enough for it.")
 
 
@@ -126,6 +128,10 @@ def _permissions(site: Site, inherited: Facts) -> Iterator[Check]:
         detail = f"It inherits the session's permissions: {' and '.join(lacks)}."
         fix = f"To change that, end the command with `-- {' '.join(lacks.values())}`."
         yield Check("permissions", True, detail, fix, warning=True)
+
+
+def remembers(history: History) -> bool:
+    return history.facts.has_conversation or history.facts.forked_from is not None
 
 
 def place(site: Site, call: Call) -> None:

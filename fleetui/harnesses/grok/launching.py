@@ -43,6 +43,7 @@ _BELONGINGS = (
     *("agents", "hooks", "plugins", "rules", "skills"),
 )
 _LONGEST_NAME = 255
+_FIRST_TURN_WITHIN = 4 << 20
 _LOGIN_VARIABLES = (
     *("XAI_API_KEY", "GROK_CODE_XAI_API_KEY"),
     *("GROK_AUTH", "GROK_AUTH_PATH", "GROK_AUTH_PROVIDER_COMMAND"),
@@ -99,6 +100,17 @@ def obstacles(site: Site, call: Call) -> Iterator[Check]:
             yield Check("move", False, detail, "Start `grok` there once, and quit.")
     if _UNASKED.intersection(site.extra) or "bypassPermissions" in site.values("--permission-mode"):
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
+
+
+def remembers(history: History) -> bool:
+    """Without a transcript, it still has what it last showed the model."""
+    if history.facts.has_conversation or history.path is None:
+        return history.facts.has_conversation
+    shown = os.path.join(os.path.dirname(history.path), "chat_history.jsonl")
+    if not os.path.isfile(shown):
+        return False
+    with open(shown, "rb") as file:
+        return b"</user_query>" in file.read(_FIRST_TURN_WITHIN)
 
 
 def place(site: Site, call: Call) -> None:

@@ -24,11 +24,7 @@ def untrusted(site: Site) -> str | None:
     key = site.cwd if key in unrecordable else key
     if key in unrecordable or not _asks_at_all(site) or "--trust" in site.extra:
         return None
-    folders = read_toml(trust_file(site))
-    # Outside git, trust in a folder covers those inside it.
-    keys = [key] if site.worktree else [one for one in site.ancestry() if one not in unrecordable]
-    answers = (lookup(folders, "folders", one, "trusted") for one in keys)
-    if next((answer for answer in answers if answer is not None), False):
+    if lookup(read_toml(trust_file(site)), "folders", key, "trusted"):
         return None
     if not os.path.isdir(site.cwd):  # A worktree that is yet to be made will be like its source.
         return key if _instructs(key) else None
