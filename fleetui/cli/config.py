@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 import msgspec
 
 from fleetui.cli.output import print_json, print_table, say
-from fleetui.cli.parser import add_json
+from fleetui.cli.parser import add_examples, add_json
 from fleetui.model.text import redact
 from fleetui.state.config import config_path, load_settings
 from fleetui.state.context import Context
@@ -13,6 +13,7 @@ from fleetui.state.context import Context
 
 def config(parser: ArgumentParser) -> None:
     add_json(parser)
+    add_examples(parser, "config", "config --json")
     parser.set_defaults(run=_run)
 
 
