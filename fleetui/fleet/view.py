@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from fleetui.fleet.health import health
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
-from fleetui.model.session import Session, urgency
+from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Health, Update
 from fleetui.state.context import Context
 
@@ -22,24 +22,72 @@ class Snapshot(Struct):
     survey: Survey
     """This host's part."""
     sessions: list[Session]
-    """Most urgent first."""
+    """Of every host, one row each, most urgent first."""
     health: Health
 
 
 def snapshot(
-    context: Context, progress: Callable[[tuple[int, int]], None] | None = None
+    context: Context,
+    progress: Callable[[tuple[int, int]], None] | None = None,
+    choose: Callable[[Survey], Collection[SessionRef]] | None = None,
 ) -> Snapshot:
-    survey = Survey(context).refresh(progress=progress)
-    return Snapshot(survey, sorted(survey.sessions.values(), key=urgency), health(survey))
+    """`choose` is as for `Survey.refresh`. Other hosts' rows are there whatever it chooses."""
+    survey = Survey(context).refresh(progress=progress, choose=choose)
+    sessions: Collection[Session] = survey.sessions.values()
+    its_health = health(survey)
+    if context.settings.fleet:
+        from fleetui.fleet.glance import fleet_sessions
+
+        sessions, its_health = fleet_sessions(survey, its_health)
+    return Snapshot(survey, sorted(sessions, key=urgency), its_health)
 
 
 def past_events(context: Context) -> list[Event]:
-    """Every event that is kept, oldest first."""
-    return context.events.after()
+    """Every event that is kept, oldest first. Only this host's, if the fleet's server is down."""
+    events = context.events.after()
+    if not context.settings.fleet:
+        return events
+    from fleetui.fleet.glance import fleet_events
+    from fleetui.state.shared.server import FleetDown
+
+    try:
+        return sorted((*events, *fleet_events(context)), key=lambda event: event.time)
+    except FleetDown:
+        return events
 
 
-def watch(context: Context, listener: Callable[[Update], None], *, on_duty: bool = True) -> Engine:
-    """Start a live engine. One that is `on_duty` also rescues, repairs, publishes and alerts."""
+def watch(
+    context: Context,
+    listener: Callable[[Update], None],
+    *,
+    on_duty: bool = True,
+    is_node: bool = False,
+) -> Engine:
+    """Start a live engine. One that is `on_duty` also rescues, repairs, publishes and alerts.
+
+    A node has no screen, so its listener is told of other hosts only while it alerts for them.
+    """
+    from fleetui.fleet.duties import Duty
     from fleetui.fleet.engine import Engine
+    from fleetui.fleet.overview import Overview
+    from fleetui.fleet.upkeep import Upkeep
 
-    return Engine(context, listener).start()
+    settings = context.settings
+    # A read-only dashboard may have no right to write to the fleet's server.
+    speaks = is_node or (on_duty and not settings.read_only)
+    overview = Overview(context, listener, pages=speaks, is_node=is_node)
+    duties: list[Duty] = [overview]
+    if is_node and settings.metrics:
+        from fleetui.fleet.metrics import Metrics
+
+        duties.append(Metrics(settings.metrics, lambda: overview.health))
+    if speaks and settings.fleet:
+        from fleetui.fleet.publisher import Publisher
+
+        duties.append(publisher := Publisher(context, is_node=is_node))
+        overview.notices.append(lambda: publisher.problem)
+    if on_duty:
+        duties += (Upkeep(context),)
+    engine = Engine(context, overview.hear, duties)
+    overview.start(lambda: engine.ask(lambda _: None))
+    return engine.start()

@@ -7,7 +7,6 @@ A lease never lapses by itself. A person may take it from a holder that has been
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from threading import Event, RLock, Thread
 from typing import NamedTuple
 
@@ -72,12 +71,12 @@ class Lease:
         """Call it holding the session's local lock. Raises `Held` or `FleetDown`."""
         if not self._context.settings.fleet:
             return
-        with self._lock, closing(self._server):
+        with self._lock, self._connect() as server:
             while True:
-                other, revision = _inquire(self._context, self._server, self._ref)
+                other, revision = _inquire(self._context, server, self._ref)
                 if other and not (take_over and other.silent):
                     raise Held(other)
-                if self._write(revision):
+                if self._write(server, revision):
                     break
         if other:
             self._context.events.record("lease.seized", self._ref, f"taken over: {other.detail}")
@@ -124,24 +123,23 @@ class Lease:
                 renewer.join()
             self.release()
 
-    @cached_property
-    def _server(self) -> Server:
-        """Closed after each use: a connection for every run would exhaust a Postgres."""
-        return open_server(self._context.settings.fleet or "")
+    def _connect(self) -> "closing[Server]":
+        """For one use: a lasting connection for every run would exhaust a Postgres."""
+        return closing(open_server(self._context.settings.fleet or ""))
 
     def _update(self, released: bool) -> bool:
         if not self._context.settings.fleet:
             return True
-        with self._lock, closing(self._server):
+        with self._lock, self._connect() as server:
             while self.taken_by is None:
-                page = self._server.find([("leases", key(*self._ref))])
+                page = server.find([("leases", key(*self._ref))])
                 record, claim = _lease_in(page)
                 if record and claim and self._lost_to(claim, page.now - record.at):
                     self.taken_by = one_line(claim.host)
                     said = f"{self.taken_by} has the session now: new turns here stay local"
                     once = f"lease.lost:{self._token}:{self._ref.id}"
                     self._context.events.record("lease.lost", self._ref, said, once=once)
-                elif self._write(record.revision if record else NEW, released):
+                elif self._write(server, record.revision if record else NEW, released):
                     return True
         return False
 
@@ -151,13 +149,13 @@ class Lease:
         is_over = claim.released or claim.origin == own_origin(self._context)
         return not is_over or written_ago < time.monotonic() - self._began
 
-    def _write(self, revision: int, released: bool = False) -> bool:
+    def _write(self, server: Server, revision: int, released: bool = False) -> bool:
         context, asked = self._context, (time.monotonic(), time.time())
         claim = Claim(
             host=own_name(context), origin=own_origin(context), token=self._token, released=released
         )
         put = Put("leases", key(*self._ref), msgspec.json.encode(claim))
-        if self._server.write([put], expect=revision) is None:
+        if server.write([put], expect=revision) is None:
             return False
         self._renewed = None if released else asked
         return True

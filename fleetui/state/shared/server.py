@@ -16,7 +16,7 @@ NEW = 0
 class Put(NamedTuple):
     topic: Topic
     key: str
-    """Printable ASCII."""
+    """Printable ASCII, with no space."""
     value: bytes | None
     """None erases the key, and leaves no trace among the changes."""
 
@@ -75,11 +75,13 @@ def open_server(url: str) -> Server:
             from fleetui.state.shared.postgres import PostgresServer
 
             return PostgresServer(url)
-        if scheme in ("redis", "rediss"):
+        if scheme in ("redis", "rediss", "redis+unix"):
             extra = "redis"
             from fleetui.state.shared.redis import RedisServer
 
             return RedisServer(url)
     except ModuleNotFoundError as error:
         raise UsageError(f"`fleet` needs a driver: pip install 'fleetui[{extra}]'") from error
-    raise UsageError(f"`fleet` must be a postgresql:// or redis:// URL, not {redact(url)!r}")
+    except ValueError as error:
+        raise UsageError(f"`fleet`: {error}") from error
+    raise UsageError("`fleet` must be a URL that starts with postgresql:// or redis://")

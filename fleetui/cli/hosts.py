@@ -1,0 +1,71 @@
+"""`hosts`, and `hosts retire`."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+
+from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
+from fleetui.cli.parser import add_examples, add_json
+from fleetui.fleet.census import Census
+from fleetui.fleet.retiring import retire
+from fleetui.fleet.view import snapshot
+from fleetui.model.errors import FleetuiError
+from fleetui.model.text import age, count
+from fleetui.model.update import Host
+from fleetui.state.context import Context
+
+
+def hosts(parser: ArgumentParser) -> None:
+    add_json(parser)
+    add_examples(parser, "hosts", "hosts --json", "hosts retire build-7")
+    parser.set_defaults(run=_list)
+    summary = "forget a host that is gone for good, and free its leases"
+    chooser = parser.add_subparsers(metavar="[retire]", prog=parser.prog)
+    retiring = chooser.add_parser("retire", help=summary, description=summary)
+    retiring.add_argument("name", metavar="HOST")
+    retiring.add_argument("--yes", action="store_true", help="do not ask")
+    retiring.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
+    add_examples(retiring, "hosts retire build-7 --yes")
+    retiring.set_defaults(run=_retire)
+
+
+def _list(context: Context, arguments: Namespace) -> int:
+    seen = snapshot(context, show_progress)
+    health = seen.health
+    if health.fleet_error:
+        raise FleetuiError(f"the fleet's {health.fleet} does not answer: {health.fleet_error}")
+    known = health.hosts or (Census(context.settings.host, seen.sessions).own(health),)
+    if arguments.json:
+        print_json(known)
+        return 0
+    header = ("HOST", "STATUS", "SEEN", "SESSIONS", "LIVE", "ALARMS", "VERSIONS")
+    print_table(header, list(map(_cells, known)), shrink=("VERSIONS",))
+    for host in known:
+        if host.problem:
+            warn(f"note: {host.name}: {host.problem}")
+    return 0
+
+
+def _cells(host: Host) -> list[str]:
+    seen = "here" if host.is_local else "" if host.seen_ago is None else f"{age(host.seen_ago)} ago"
+    versions = {"fleetui": host.version or "?", **host.harnesses}
+    return [
+        *(host.name, host.status, seen),
+        *(f"{number:,}" for number in (host.sessions, host.live, host.alarms)),
+        ", ".join(map(" ".join, versions.items())),
+    ]
+
+
+def _retire(context: Context, arguments: Namespace) -> int:
+    context.require_writable()
+    if not arguments.yes:
+        rows = [one for one in snapshot(context).sessions if one.host == arguments.name]
+        unstored = sum(one.mirror not in ("synced", "sole") for one in rows)
+        warn(
+            f"It has {count(len(rows), 'session')}, of which {unstored:,} not wholly in the store."
+        )
+        confirm(f"Retire {arguments.name}?")
+    retire(context, arguments.name)
+    if arguments.json:
+        print_json({"ok": True, "host": arguments.name})
+    else:
+        say(f"retired {arguments.name}")
+    return 0

@@ -1,0 +1,66 @@
+"""`node`: the watch with no screen."""
+
+import signal
+import time
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from contextlib import suppress
+from threading import Event
+
+from fleetui.cli.output import warn
+from fleetui.cli.parser import add_examples
+from fleetui.fleet.view import watch
+from fleetui.model.text import one_line
+from fleetui.model.update import Update
+from fleetui.state.context import Context
+
+
+def node(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics",
+        dest="setting_metrics",
+        metavar="[ADDRESS:]PORT",
+        default=SUPPRESS,
+        help="serve Prometheus metrics, on loopback unless an address is given",
+    )
+    add_examples(parser, "node", "node --fleet postgresql://db/fleet --metrics 9464")
+    parser.set_defaults(run=_run)
+
+
+def _run(context: Context, arguments: Namespace) -> int:
+    stopping = Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: stopping.set())
+    engine = watch(context, _Journal(context.settings.host).tell, is_node=True)
+    engine.finished.add_done_callback(lambda _: stopping.set())
+    stopping.wait()
+    engine.stop()
+    engine.finished.result()
+    return 0
+
+
+class _Journal:
+    """Says on standard error when the watch is under way, and what goes wrong with it."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._began = time.time()
+        self._is_watching = False
+        self._notices: tuple[str, ...] = ()
+
+    def tell(self, update: Update) -> None:
+        health = update.health
+        lines = [f"note: {notice}" for notice in health.notices if notice not in self._notices]
+        if not self._is_watching and health.progress is None:
+            self._is_watching = True
+            lines.insert(0, f"{self._host} is watching {', '.join(health.looked_in)}")
+        lines += (
+            " ".join(filter(None, (event.kind, event.harness, event.id, event.detail)))
+            for event in update.events
+            if event.time >= self._began
+        )
+        lines += (f"alert: {alert.summary}" for alert in update.raised)
+        self._notices = health.notices
+        with suppress(OSError):  # A log that has closed must not end the watch.
+            for line in lines:
+                warn(one_line(line, 2_000))

@@ -1,0 +1,90 @@
+"""Running a command on another host: with `--on HOST`, or because its session is there."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+import msgspec
+
+from fleetui.cli.output import show_progress
+from fleetui.cli.parser import SETTING_FLAGS, bind_values, parse
+from fleetui.model.errors import FleetuiError
+from fleetui.model.session import Session
+from fleetui.state.context import Context
+
+_FOLLOW_THE_SESSION = ("attach", "peek", "send", "stop", "restart", "switch", "fork", "log")
+"""Not `resume`: where that happens is the user's choice."""
+
+
+def dispatch(context: Context, arguments: Namespace, words: list[str]) -> int:
+    host = getattr(arguments, "on", None)
+    if host is None:
+        host = _host_of_session(context, arguments)
+    if host in (None, context.settings.host):
+        code: int = arguments.run(context, arguments)
+        return code
+    from fleetui.fleet.ssh import run_attended
+
+    terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    return run_attended(context, host, _without_local_flags(words, arguments), terminal=terminal)
+
+
+def _host_of_session(context: Context, arguments: Namespace) -> str | None:
+    name = getattr(arguments, "session", None)
+    if not name or arguments.command not in (*_FOLLOW_THE_SESSION, "mirror"):
+        return None
+    from fleetui.fleet.view import snapshot
+    from fleetui.mirror.names import find_session
+
+    seen = snapshot(context, show_progress)
+    try:
+        session = find_session(name, seen.sessions, arguments.harness)
+    except FleetuiError:
+        return None  # The command has its own way to say so.
+    if arguments.command == "mirror":
+        return session.judged_on or session.host if arguments.chore in ("sync", "repair") else None
+    if arguments.command == "log" and session.ref in seen.survey.sessions and _is_stored(session):
+        return None
+    return session.host
+
+
+def _is_stored(session: Session) -> bool:
+    return session.mirror in ("synced", "sole") and not session.pid
+
+
+def _without_local_flags(words: list[str], arguments: Namespace) -> list[str]:
+    """That host has its own settings, and ours may hold passwords."""
+    given = {"--" + key.replace("_", "-") for key in arguments.settings}
+    local = {flag for flag, metavar, _ in SETTING_FLAGS if metavar and flag in given}
+    local |= {"--on"} if hasattr(arguments, "on") else set()
+    kept, rest = list[str](), iter(bind_values(words))
+    for word in rest:
+        if word == "--":
+            return [*kept, word, *rest]
+        if word in local:
+            next(rest)
+        elif word.partition("=")[0] not in local:
+            kept.append(word)
+    return kept
+
+
+def relay(parser: ArgumentParser) -> None:
+    parser.add_argument("errand", help="what another host's fleetui asks for")
+    parser.set_defaults(run=_relay)
+
+
+def _relay(context: Context, arguments: Namespace) -> int:
+    """The far end of ssh. It acts here, and never passes a command on."""
+    from fleetui.fleet.ssh import Errand
+
+    errand = Errand.unpack(arguments.errand)
+    read_only = context.settings.read_only or errand.read_only
+    context = Context(msgspec.structs.replace(context.settings, read_only=read_only), context.env)
+    context.asked_by = errand.asked_by
+    if errand.call is None:
+        asked = parse(list(errand.argv))
+        code: int = asked.run(context, asked)
+        return code
+    from fleetui.fleet.remote_operator import serve
+
+    serve(context, errand.call)
+    return 0

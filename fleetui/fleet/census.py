@@ -1,0 +1,60 @@
+"""The hosts view: what is known of each host, and how many of the rows are its."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from fleetui import __version__
+from fleetui.model.session import Session
+from fleetui.model.update import Health, Host
+from fleetui.state.shared.documents import Beat
+from fleetui.state.shared.peers import Peers
+
+
+class Census:
+    def __init__(self, own_host: str, rows: Iterable[Session] = ()) -> None:
+        self._own_host = own_host
+        self._counts = Counter[tuple[str, str]]()
+        for row in rows:
+            self.count(row, 1)
+
+    def count(self, row: Session | None, step: int) -> None:
+        if row:
+            self._counts[row.host, "sessions"] += step
+            self._counts[row.host, "live"] += step if row.pid else 0
+            self._counts[row.host, "alarms"] += step if row.alarm else 0
+
+    def own(self, local: Health, beat: Beat | None = None) -> Host:
+        host = Host(
+            name=self._own_host,
+            status="up",
+            is_local=True,
+            version=__version__,
+            harnesses=beat.harnesses if beat else {},
+            store_error=local.store_error,
+        )
+        return self._counted(host)
+
+    def health(
+        self, local: Health, peers: Peers, fleet: str, error: str | None, stale_for: float = 0
+    ) -> Health:
+        """This host's health with the fleet's. `stale_for` is how long the server has been down."""
+        own = self.own(local, peers.own_beat)
+        others = [self._counted(host) for host in peers.hosts()]
+        if error:
+            others = [_last_known(host, stale_for) for host in others]
+        hosts = tuple(sorted((own, *others), key=lambda host: host.name))
+        problems = (f"{host.name}: {host.problem}." for host in hosts if host.problem)
+        return msgspec.structs.replace(
+            local, fleet=fleet, fleet_error=error, hosts=hosts, notices=(*local.notices, *problems)
+        )
+
+    def _counted(self, host: Host) -> Host:
+        counts = {name: self._counts[host.name, name] for name in ("sessions", "live", "alarms")}
+        return msgspec.structs.replace(host, **counts)
+
+
+def _last_known(host: Host, stale_for: float) -> Host:
+    seen_ago = None if host.seen_ago is None else round(host.seen_ago + stale_for)
+    return msgspec.structs.replace(host, status="unknown", seen_ago=seen_ago)

@@ -1,0 +1,76 @@
+"""Wording alerts, and delivering them through apprise."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+
+from fleetui.model.errors import UsageError
+from fleetui.model.text import count
+from fleetui.model.update import Alert
+
+_LINES = 20
+_UNDELIVERED_KEPT = 50
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+    key: str
+    clears: bool
+
+
+def word(alerts: Sequence[Alert], *, clears: bool) -> Message:
+    """One message for however many alerts."""
+    kinds = Counter(alert.kind for alert in alerts)
+    what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
+    key = f"storm:{alerts[0].key}"
+    if len(alerts) == 1:
+        what, key = alerts[0].kind + (f" on {alerts[0].host}" * bool(alerts[0].host)), alerts[0].key
+    # The rarest kinds come first, so that a storm of one kind hides no other.
+    listed = sorted(alerts, key=lambda alert: kinds[alert.kind])[:_LINES]
+    lines = [f"{'No longer: ' * clears}{alert.summary} [{alert.key}]" for alert in listed]
+    if unlisted := len(alerts) - len(listed):
+        lines.append(f"and {count(unlisted, 'other')}")
+    return Message(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), key, clears)
+
+
+class Courier:
+    """A destination that fails is sent its messages later, without repeating them to the rest."""
+
+    def __init__(self, urls: Sequence[str]) -> None:
+        try:
+            from apprise import Apprise
+        except ModuleNotFoundError as error:
+            raise UsageError("`alerts` needs apprise: pip install 'fleetui[alerts]'") from error
+        self._apprise = Apprise
+        for position, url in enumerate(urls, 1):
+            if not Apprise().add(url.replace("{key}", "key")):
+                raise UsageError(f"`alerts`: number {position} is not a URL that apprise knows")
+        self._undelivered = {url: deque[Message](maxlen=_UNDELIVERED_KEPT) for url in urls}
+
+    @property
+    def failing(self) -> list[str]:
+        """The schemes of the destinations that are behind. The rest of a URL is its secret."""
+        return [url.partition(":")[0] for url, queue in self._undelivered.items() if queue]
+
+    def deliver(self, message: Message) -> bool:
+        """False if nobody got it, in which case it is not kept."""
+        for queue in self._undelivered.values():
+            queue.append(message)
+        self.retry()
+        if not all(self._undelivered.values()):
+            return True
+        for queue in self._undelivered.values():
+            queue.pop()
+        return False
+
+    def retry(self) -> None:
+        for url, queue in self._undelivered.items():
+            while queue and self._send(url, queue[0]):
+                queue.popleft()
+
+    def _send(self, url: str, message: Message) -> bool:
+        sender = self._apprise(url.replace("{key}", quote(message.key, safe="")))
+        kind = "success" if message.clears else "failure"
+        return bool(sender.notify(message.body, message.title, kind, body_format="text"))

@@ -1,0 +1,142 @@
+"""What deserves an alert, and for how long it has. No clock but this process's own is used."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import entries, one_line
+from fleetui.model.update import Alert, Health, Update
+
+COPY_KINDS = ("lost", "diverged", "dropped", "at_risk")
+STATE_KINDS = ("waiting", "stalled", "limited", "crashed")
+FLEET_KINDS = ("store.down", "fleet.down", "host.silent")
+_SESSION_PATIENCE = 2.0
+"""What rescue, a late batch or another host's word puts right in this time alerts nobody."""
+_FLEET_PATIENCE = 5.0
+
+
+class Situation(NamedTuple):
+    due: dict[str, Alert]
+    """The incidents that have lasted long enough, by key."""
+    unsettled: set[object]
+    """The subjects of all incidents, and of those that cannot be told to be over."""
+
+    def is_over(self, alert: Alert) -> bool:
+        return subject(alert) not in self.unsettled
+
+
+def subject(alert: Alert) -> object:
+    """Trouble with a session's copies is not over just because it has changed its kind."""
+    return (
+        ("copies", alert.ref) if alert.kind in COPY_KINDS else (alert.kind, alert.ref or alert.key)
+    )
+
+
+class Incidents:
+    def __init__(self, waiting_after: float) -> None:
+        self._waiting_after = waiting_after
+        self._open: dict[SessionRef | None, dict[str, tuple[Alert, float]]] = {}
+        self._unknown_states: set[SessionRef] = set()
+        self._unknown_copies: set[SessionRef] = set()
+        self._fleet_is_down = False
+
+    def take(self, update: Update) -> list[Alert]:
+        """Returns the incidents that this update has ended."""
+        ended = []
+        for ref in update.removed:
+            self._unknown_states.discard(ref)
+            self._unknown_copies.discard(ref)
+            ended += self._replace(ref, [], ())
+        for row in update.changed:
+            kept: tuple[str, ...] = ()
+            for doubts, kinds, is_unknown in (
+                (self._unknown_states, STATE_KINDS, row.state == "unknown"),
+                (self._unknown_copies, COPY_KINDS, row.authority == "unknown"),
+            ):
+                (doubts.add if is_unknown else doubts.discard)(row.ref)
+                kept += kinds if is_unknown else ()
+            ended += self._replace(row.ref, list(session_alerts(row)), kept)
+        self._fleet_is_down = update.health.fleet_error is not None
+        kept = ("host.silent",) if self._fleet_is_down else ()
+        return ended + self._replace(None, list(fleet_alerts(update.health)), kept)
+
+    def situation(self) -> Situation:
+        now, opened = time.monotonic(), [one for of in self._open.values() for one in of.values()]
+        unsettled = {subject(alert) for alert, _ in opened}
+        unsettled.update(("copies", ref) for ref in self._unknown_copies)
+        unsettled.update((kind, ref) for ref in self._unknown_states for kind in STATE_KINDS)
+        return Situation({alert.key: alert for alert, due in opened if due <= now}, unsettled)
+
+    def _replace(
+        self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...]
+    ) -> list[Alert]:
+        before = self._open.pop(ref, {})
+        after = {key: one for key, one in before.items() if one[0].kind in kept}
+        for alert in alerts:
+            due = before[alert.key][1] if alert.key in before else self._due(alert)
+            after[alert.key] = (alert, due)
+        if after:
+            self._open[ref] = after
+        going_on = {subject(alert) for alert, _ in after.values()}
+        return [alert for alert, _ in before.values() if subject(alert) not in going_on]
+
+    def _due(self, alert: Alert) -> float:
+        patience = _SESSION_PATIENCE if alert.ref else _FLEET_PATIENCE
+        return time.monotonic() + (self._waiting_after if alert.kind == "waiting" else patience)
+
+
+def session_alerts(row: Session) -> Iterator[Alert]:
+    """At most one about its copies, and one about its run."""
+    for trouble, host in ((_copy_trouble(row), row.judged_on), (_run_trouble(row), None)):
+        if trouble:
+            kind, what = trouble
+            host = host or row.host
+            yield Alert(
+                key=one_line(f"{kind}:{row.harness}:{row.id}", 400),
+                kind=kind,
+                host=host,
+                ref=row.ref,
+                summary=one_line(f"{row.harness} {row.id} on {host} {what}", 400),
+            )
+
+
+def fleet_alerts(health: Health) -> Iterator[Alert]:
+    if health.fleet_error:
+        # The two may be one server, whose outage is one incident.
+        also = f", nor does the {health.store} store" if health.store_error else ""
+        summary = f"the fleet's {health.fleet} does not answer{also}: {health.fleet_error}"
+        yield Alert(key="fleet.down", kind="fleet.down", summary=summary)
+        return
+    errors = (host.store_error for host in health.hosts if host.status == "up")
+    if error := health.store_error or next(filter(None, errors), None):
+        summary = f"the {health.store} store does not answer: {error}"
+        yield Alert(key="store.down", kind="store.down", summary=summary)
+    for host in health.hosts:
+        if host.status == "silent":
+            key, summary = f"host.silent:{host.name}", f"{host.name} has stopped its heartbeat"
+            yield Alert(key=key, kind="host.silent", host=host.name, summary=summary)
+
+
+def _copy_trouble(row: Session) -> tuple[str, str] | None:
+    if row.alarm == "lost":
+        return "lost", "has lost entries that are in no copy"
+    if row.authority == "diverged":
+        return "diverged", "has copies that have diverged"
+    if row.mirror == "dropped":
+        lacks = (
+            f"lacks {entries(row.missing_in_store)}" if row.missing_in_store else "is disordered"
+        )
+        return "dropped", f"has a dropped batch: the store {lacks}"
+    return ("at_risk", "has entries whose only copy will be deleted") if row.at_risk else None
+
+
+def _run_trouble(row: Session) -> tuple[str, str] | None:
+    if row.crashed:
+        return "crashed", "has crashed" + (f" (exit code {row.exit_code})" if row.exit_code else "")
+    said = {
+        "waiting": "is waiting for a person",
+        "stalled": "has stalled in mid-turn",
+        "limited": "has hit a rate or usage limit",
+    }
+    return (row.state, said[row.state]) if row.state in said else None

@@ -1,0 +1,189 @@
+"""Sending one alert for each incident, and a message when it clears.
+
+One process on each host takes part. One of those, elected through the fleet's server, alerts for
+the whole fleet. While that server is down, or if there is none, each alerts for its own host.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Event as Signal
+from threading import Thread
+from typing import NamedTuple
+
+import msgspec
+
+from fleetui.fleet.alert_book import Book, Entry, puts_for
+from fleetui.fleet.courier import Courier, word
+from fleetui.fleet.follower import Follower
+from fleetui.fleet.incidents import Situation
+from fleetui.fleet.publication import BEAT_EVERY
+from fleetui.fleet.turn import Turn
+from fleetui.model.event import Event
+from fleetui.model.update import Alert
+from fleetui.state.context import Context
+from fleetui.state.shared.documents import SILENT_AFTER, key, own_origin
+from fleetui.state.shared.server import NEW, FleetDown, Put
+
+MESSAGE_GAP = 10.0
+"""Whatever comes up within this time of a message goes into the next one."""
+_SETTLE = 8.0
+"""After an outage, how long hosts are given to say what they have sent themselves."""
+_TICK = 0.5
+
+
+class Briefing(NamedTuple):
+    situation: Situation
+    covers_fleet: bool
+    silences: Mapping[str, Event]
+
+
+class Pager(Thread):
+    """One with nowhere to send still ends acknowledgements, and publishes hosts' silences."""
+
+    def __init__(
+        self, context: Context, book: Book, follower: Follower | None, *, is_node: bool
+    ) -> None:
+        super().__init__(name="pager", daemon=True)
+        self.book = book
+        self.briefing: Briefing | None = None
+        self.ended: SimpleQueue[Alert] = SimpleQueue()
+        self.problem: str | None = None
+        self._context = context
+        self._follower = follower
+        self._courier = Courier(context.settings.alerts) if context.settings.alerts else None
+        self._role = "sending" if self._courier else "quiet"
+        self._turn = Turn(context, f"alert-{self._role}", is_node=is_node)
+        self._ended: set[str] = set()
+        self._silences_published: set[str] = set()
+        self._renewed_at = self._down_at = self._sent_at = float("-inf")
+        self._stopping = Signal()
+
+    def run(self) -> None:
+        while not self._stopping.wait(_TICK):
+            while not self.ended.empty():
+                self._ended.add(self.ended.get().key)
+            with suppress(FleetDown, OSError, sqlite3.Error):  # The engine reports these.
+                self._tick()
+            entries = (*self.book.local.values(), *self.book.shared.values())
+            self._ended &= {entry.alert.key for entry in entries}
+        self._turn.give_up()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _tick(self) -> None:
+        follower, briefing, book = self._follower, self.briefing, self.book
+        if briefing is None or not self._turn.is_mine():
+            if follower:
+                follower.want_rows(False)
+            return
+        book.read_local()
+        due = briefing.situation.due
+        if follower is None:
+            self._settle(briefing.situation, book.local, book.write_local)
+        elif follower.error:
+            self._down_at = time.monotonic()
+            if "fleet.down" in due:
+                own = (None, self._context.settings.host)
+                due = {name: alert for name, alert in due.items() if alert.host in own}
+                self._settle(briefing.situation._replace(due=due), book.local, book.write_local)
+        elif follower.answered_at:
+            if book.local:
+                self._write_shared(book.local)
+                book.write_local(dict.fromkeys(book.local))
+            follower.want_rows(leads := self._leads(follower))
+            if leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE:
+                self._publish_silences(follower, briefing)
+                self._settle(briefing.situation, book.shared, self._write_shared)
+
+    def _leads(self, follower: Follower) -> bool:
+        name, origin = key("pager", self._role), own_origin(self._context).encode()
+        if time.monotonic() < self._renewed_at + BEAT_EVERY:
+            return True
+        record, renewed_at = self.book.pagers.get(name, (None, 0))
+        if record and record.value != origin and time.monotonic() < renewed_at + SILENT_AFTER:
+            return False
+        asked_at = time.monotonic()
+        page = follower.server.find([("alerts", name)])
+        record = next(iter(page.records), None)
+        if record and record.value != origin and page.now - record.at < SILENT_AFTER:
+            return False
+        if follower.server.write([Put("alerts", name, origin)], record.revision if record else NEW):
+            self._renewed_at = asked_at
+        return self._renewed_at == asked_at
+
+    def _publish_silences(self, follower: Follower, briefing: Briefing) -> None:
+        puts = [
+            Put("events", name, msgspec.json.encode(event))
+            for name, event in briefing.silences.items()
+            if name not in self._silences_published
+            and f"host.silent:{event.host}" in briefing.situation.due
+        ]
+        if puts:
+            follower.server.write(puts)
+            self._silences_published.update(put.key for put in puts)
+
+    def _write_shared(self, changes: Mapping[str, Entry | None]) -> None:
+        """What has been sent must be remembered, even if the server fails at that moment."""
+        assert self._follower
+        try:
+            self._follower.server.write(puts_for(changes))
+        except FleetDown:
+            self.book.write_local(changes)
+            raise
+        self.book.note_shared(changes)
+
+    def _settle(
+        self,
+        situation: Situation,
+        entries: Mapping[str, Entry],
+        write: Callable[[Mapping[str, Entry | None]], None],
+    ) -> None:
+        """Send what is new and clear what is over, of the part of the book that `write` changes."""
+        self._ended -= situation.due.keys()
+        over = [
+            entry
+            for entry in entries.values()
+            if entry.alert.key in self._ended or situation.is_over(entry.alert)
+        ]
+        spent = [one for one in over if one.mark == "hushed" and one.until is None]
+        for snooze in (entry for entry in entries.values() if entry.has_lapsed):
+            # If it is still open when its snooze ends, it is news again.
+            again = snooze.alert.key in situation.due and self.book.get("sent", snooze.alert)
+            spent += (snooze, again) if again else (snooze,)
+        if spent:
+            write({entry.key: None for entry in spent})
+        elif self._courier and time.monotonic() > self._sent_at + MESSAGE_GAP:
+            fresh = [
+                Entry("sent", alert)
+                for alert in situation.due.values()
+                if not (self.book.get("sent", alert) or self.book.get("hushed", alert))
+            ]
+            cleared = [entry for entry in over if entry.mark == "sent"]
+            if fresh and self._send(self._courier, fresh, clears=False):
+                write({entry.key: entry for entry in fresh})
+            if cleared and self._send(self._courier, cleared, clears=True):
+                write({entry.key: None for entry in cleared})
+            if not (fresh or cleared) and self._courier.failing:
+                self._courier.retry()
+                self._note(self._courier, delivered=True)
+
+    def _send(self, courier: Courier, entries: list[Entry], *, clears: bool) -> bool:
+        alerts = [entry.alert for entry in entries]
+        delivered = courier.deliver(message := word(alerts, clears=clears))
+        self._note(courier, delivered)
+        if delivered:
+            ref = alerts[0].ref if len(alerts) == 1 else None
+            with suppress(OSError, sqlite3.Error):
+                self._context.events.record("alert.sent", ref, message.title)
+        return delivered
+
+    def _note(self, courier: Courier, delivered: bool) -> None:
+        self._sent_at = time.monotonic()
+        where = ", ".join(courier.failing) if delivered else "any of `alerts`"
+        self.problem = (
+            f"Alerts are not getting through to {where}; trying again." if where else None
+        )

@@ -1,0 +1,164 @@
+"""Bringing the fleet's server up to date with this host, a batch at a time.
+
+Every batch carries the heartbeat, and is written only if the heartbeat before it was ours. So a
+write whose answer was lost, or a server that lost its data, is noticed and made good.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from fleetui import __version__
+from fleetui.mirror.across import is_current, trail
+from fleetui.model.errors import FleetuiError
+from fleetui.model.event import Event
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import redact
+from fleetui.state.context import Context
+from fleetui.state.shared.documents import (
+    FORMAT,
+    SILENT_AFTER,
+    Beat,
+    decode,
+    key,
+    own_name,
+    own_origin,
+    parts,
+)
+from fleetui.state.shared.server import GONE, NEW, Put, Server
+
+BEAT_EVERY = 4.0
+EVENTS_KEPT = 10_000
+"""On the server, for each host. The host itself keeps them all."""
+_BATCH = 500
+_LIVE_TRAIL_EVERY = 30.0
+_RECONCILE_EVERY = 86_400.0
+_TOMBSTONES_KEPT = 7 * 86_400.0
+_SKEW_IGNORED = 2.0
+_TIMES = ("created_at", "updated_at", "expires_at", "last_verdict_at")
+_DEFAULTS = msgspec.structs.asdict(Session(harness="", id="", host=""))
+
+
+class Stake(NamedTuple):
+    row: Session
+    ids: Callable[[], list[str] | None]
+    """The identities of its main transcript's entries."""
+
+
+class Publication:
+    def __init__(self, context: Context, server: Server, *, is_node: bool) -> None:
+        self.beat = Beat(format=FORMAT, version=__version__, node=is_node)
+        self.beat_due = 0.0
+        self._context = context
+        self._server = server
+        self._host = own_name(context)
+        self._revision: int | None = None
+        self._reconciled_at = self._skew = 0.0
+        self._stakes: dict[SessionRef, Stake] = {}
+        self._unsent: set[SessionRef] = set()
+        self._sent: dict[SessionRef, int] = {}
+        self._trails: dict[SessionRef, tuple[bytes, float]] = {}
+        self._erasures: list[Put] = []
+
+    def take(self, changes: Mapping[SessionRef, Stake | None]) -> None:
+        for ref, stake in changes.items():
+            if stake:
+                self._stakes[ref] = stake
+            elif self._stakes.pop(ref, None) is None:
+                continue
+            self._unsent.add(ref)
+
+    def publish(self, *, with_rows: bool) -> bool:
+        """Write one batch, if there is anything to say, and return whether there was."""
+        if self._revision is None or time.monotonic() > self._reconciled_at + _RECONCILE_EVERY:
+            self._reconcile()
+        refs = list(islice(self._unsent, _BATCH)) if with_rows else []
+        events = self._context.events.after(self.beat.events, _BATCH)
+        rows = {ref: self._document(ref) for ref in refs}
+        rows = {
+            ref: row for ref, row in rows.items() if hash(row) != self._sent.get(ref, hash(GONE))
+        }
+        trails = {ref: marks for ref in refs if (marks := self._trail(ref)) is not None}
+        if not (rows or trails or events or time.monotonic() >= self.beat_due):
+            self._unsent.difference_update(refs)
+            return bool(refs)
+
+        self.beat_due = 0  # Until a write succeeds.
+        beat = msgspec.structs.replace(self.beat, events=events[-1].seq) if events else self.beat
+        puts = [Put("hosts", key(self._host), msgspec.json.encode(beat)), *self._erasures]
+        puts += (Put("sessions", key(self._host, *ref), row) for ref, row in rows.items())
+        puts += (Put("trails", key(self._host, *ref), one or None) for ref, one in trails.items())
+        puts += (put for event in events for put in self._event_puts(event))
+        if (page := self._server.write(puts, expect=self._revision)) is None:
+            self._revision = None
+            return True
+        self._revision, self.beat.events, self._erasures = page.revision, beat.events, []
+        self.beat_due = time.monotonic() + BEAT_EVERY
+        self._unsent.difference_update(refs)
+        self._sent |= {ref: hash(row) for ref, row in rows.items()}
+        self._trails |= {ref: (one[-4:], time.monotonic()) for ref, one in trails.items()}
+        for ref in set(refs).difference(self._stakes):
+            self._sent.pop(ref, None)
+            self._trails.pop(ref, None)
+        return True
+
+    def _reconcile(self) -> None:
+        """Learn what the server holds of this host, so that only the difference is sent."""
+        own, origin = key(self._host), own_origin(self._context)
+        page = self._server.find([("hosts", own)])
+        skew = page.now - time.time()
+        record = next(iter(page.records), None)
+        before = record and decode(record.value, Beat)
+        is_ours = before is not None and before.origin == origin
+        if record and before and not is_ours and page.now - record.at <= SILENT_AFTER:
+            raise FleetuiError(f"another host is called {self._host}; set `host` to a new name")
+        self._sent, self._trails, self._erasures = {}, {}, []
+        for held in self._server.find([("sessions", own), ("trails", own)]).records:
+            names = parts(held.key)[1:]
+            if len(names) != 2 or not (held.value or page.now - held.at < _TOMBSTONES_KEPT):
+                self._erasures.append(Put(held.topic, held.key, None))
+            elif held.topic == "trails":
+                self._trails[SessionRef(*names)] = (held.value[-4:], -_LIVE_TRAIL_EVERY)
+            elif held.value:
+                self._sent[SessionRef(*names)] = hash(held.value)
+        self._unsent = {*self._stakes, *self._sent}
+        self._skew = round(skew) if abs(skew) > _SKEW_IGNORED else 0
+        self.beat.origin, self.beat.events = origin, before.events if before and is_ours else 0
+        self.beat.node |= bool(before and before.node)
+        self._revision, self._reconciled_at = record.revision if record else NEW, time.monotonic()
+
+    def _document(self, ref: SessionRef) -> bytes:
+        """A row without its defaults or any password, with its times on the server's clock."""
+        if (stake := self._stakes.get(ref)) is None:
+            return GONE
+        fields = msgspec.structs.asdict(stake.row)
+        fields = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
+        fields |= {name: fields[name] + self._skew for name in _TIMES if name in fields}
+        if "title" in fields:
+            fields["title"] = redact(fields["title"])
+        return msgspec.json.encode(fields)
+
+    def _trail(self, ref: SessionRef) -> bytes | None:
+        """The trail to publish, empty to erase it, or None to leave it."""
+        stake, sent = self._stakes.get(ref), self._trails.get(ref)
+        if stake is None or not stake.row.digest:
+            return b"" if sent and sent[0] else None
+        if sent and is_current(sent[0], stake.row):
+            return None
+        if sent and stake.row.pid and time.monotonic() < sent[1] + _LIVE_TRAIL_EVERY:
+            return None
+        ids = stake.ids()
+        return trail(ids) if ids else None
+
+    def _event_puts(self, event: Event) -> list[Put]:
+        def event_key(seq: int) -> str:
+            return key(self._host, self.beat.origin, str(seq))
+
+        dated = msgspec.structs.replace(event, time=event.time + self._skew)
+        puts = [Put("events", event_key(event.seq), msgspec.json.encode(dated))]
+        if event.seq > EVENTS_KEPT:
+            puts.append(Put("events", event_key(event.seq - EVENTS_KEPT), None))
+        return puts

@@ -1,0 +1,92 @@
+"""This host's sessions joined with those that other hosts have published."""
+
+from collections.abc import Collection
+from contextlib import closing
+
+from fleetui.mirror.across import goes_beyond_store, is_current, merge, trail
+from fleetui.mirror.survey import Survey
+from fleetui.model.session import Session, SessionRef
+from fleetui.observe.source import Source
+from fleetui.state.shared.documents import key
+from fleetui.state.shared.peers import Peers
+from fleetui.state.shared.server import Server, open_server
+
+
+def has_a_stake(survey: Survey, row: Session) -> bool:
+    """Whether this host knows more of a session than every host can read in the store."""
+    if row.home or row.pid or row.run or row.ticket or row.acknowledged:
+        return True
+    note = survey.memory.notes.get(row.ref)
+    return bool(note and (note.failures or note.vanished))
+
+
+def main_source(survey: Survey, ref: SessionRef) -> Source | None:
+    """The transcript that a row's `digest` is of."""
+    copy = survey.copies(ref).fullest_local
+    return copy.main if copy else None
+
+
+class Joiner:
+    def __init__(self, peers: Peers) -> None:
+        self.peers = peers
+        self.wanted: dict[SessionRef, str] = {}
+        """The trails that would have helped, by key."""
+
+    def row(self, survey: Survey, ref: SessionRef) -> Session | None:
+        own = survey.sessions.get(ref)
+        self.wanted.pop(ref, None)
+        if ref not in self.peers.rows:
+            return own
+        rows = self.peers.rows_of(ref)
+        if own and has_a_stake(survey, own):
+            rows.append(own)
+        return merge(rows, lambda row: self._trail(survey, row, row is own))
+
+    def rows(
+        self, survey: Survey, server: Server, refs: Collection[SessionRef]
+    ) -> dict[SessionRef, Session]:
+        """As `row`, but it waits for the trails that it needs."""
+        rows = {ref: self.row(survey, ref) for ref in refs}
+        if self.wanted:
+            self.peers.take(server.find([("trails", one) for one in self.wanted.values()]))
+            rows |= {ref: self.row(survey, ref) for ref in list(self.wanted)}
+        return {ref: row for ref, row in rows.items() if row}
+
+    def _trail(self, survey: Survey, row: Session, is_own: bool) -> bytes:
+        if is_own:
+            source = main_source(survey, row.ref)
+            return trail(survey.ledger(source).ids) if source else b""
+        its_key = key(row.host, *row.ref)
+        marks = self.peers.trails.get(its_key, b"")
+        if not is_current(marks, row):
+            self.wanted[row.ref] = its_key
+        return marks
+
+
+def fuller_copy(survey: Survey, ref: SessionRef) -> str | None:
+    """Why a resume here would forget what another host holds. Raises `FleetDown`."""
+    settings = survey.context.settings
+    if not settings.fleet:
+        return None
+    joiner = Joiner(peers := Peers(settings.host))
+    with closing(open_server(settings.fleet)) as server:
+        peers.take(server.changes(["hosts"]))
+        peers.take(server.find([("sessions", key(host, *ref)) for host in peers.heard]))
+        merged = joiner.rows(survey, server, [ref]).get(ref)
+    own = survey.sessions.get(ref)
+    ahead = [
+        row.host
+        for row in peers.rows_of(ref)
+        if goes_beyond_store(row) and not (own and _is_covered(row, own))
+    ]
+    if merged is None or not ahead or merged.true_host == settings.host:
+        return None
+    return f"{' and '.join(sorted(ahead))} holds turns that are neither in the store nor here"
+
+
+def _is_covered(row: Session, own: Session) -> bool:
+    """It is the same copy; or the store has grown by enough since that host last looked."""
+    if (row.digest, row.entries) == (own.digest, own.entries):
+        return True
+    grown = (own.store_entries or 0) - (row.store_entries or 0)
+    return own.mirror in ("sole", "synced") and grown >= (row.missing_in_store or row.entries or 0)
