@@ -9,15 +9,14 @@ from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import Site
 from fleetui.observe.homes import is_temporary
 from fleetui.observe.paths import Folder
-from fleetui.state.context import Context
+from fleetui.state.context import ASKED_BY, Context
 
-_OTHER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES")
 _SLUG_LIMIT = 60
 
 
 def own_environment(context: Context) -> dict[str, str]:
-    """fleetui's environment, less whatever belongs to an agent or a terminal that started it."""
-    dropped = set(_OTHER_TERMINAL)
+    """fleetui's environment, less whatever belongs to an agent or a request that started it."""
+    dropped = {ASKED_BY}
     for name, harness in HARNESSES.items():
         dropped |= harness.launching.PARENT_VARIABLES
         if is_temporary(name, harness.home(context.env)):

@@ -20,7 +20,8 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
 async def main(session, prompt):
     with fleetui.launch.hold(session) as plan:
-        options = ClaudeAgentOptions(cwd=plan.cwd, resume=plan.id, session_store=fleetui.open_store())
+        store = fleetui.open_store()
+        options = ClaudeAgentOptions(cwd=plan.cwd, resume=plan.id, session_store=store)
         async with ClaudeSDKClient(options) as client:
             await client.query(prompt)
             await asyncio.Event().wait()

@@ -14,7 +14,7 @@ from fleetui.harnesses.claude.account import (
     with_trust,
 )
 from fleetui.harnesses.claude.layout import HOME_VARIABLE, project_key
-from fleetui.harnesses.launching import Call, Flags, Site
+from fleetui.harnesses.launching import Call, Flags, History, Site
 from fleetui.model.plan import Check
 
 __all__ = ["belongings", "login", "trust_file", "untrusted", "with_trust"]

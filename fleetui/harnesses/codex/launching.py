@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fleetui.harnesses import launching
-from fleetui.harnesses.launching import Call, Flags, Site, logged_in, logged_out, lookup
+from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
 from fleetui.harnesses.reading import Facts
 from fleetui.model.plan import Check
 
