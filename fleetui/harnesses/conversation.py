@@ -41,6 +41,9 @@ class Conversation(Protocol):
     def activity(self, entry: Any) -> Iterable[Message]:
         """All else that is worth showing. A subagent goes by its id, or if not known, its task."""
 
+    def started_by(self, path: str) -> str | None:
+        """The call that started the subagent with this local transcript, where a file says."""
+
     def time_of(self, entry: Any) -> float | None: ...
 
     def recalled(self, backwards: Backwards) -> Iterator[int]:

@@ -118,12 +118,16 @@ def subagent_of(copy: Copy, message: Message) -> str | None:
     if message.subagent:
         return next((name for name in streams if message.subagent in name), None)
     task = message.text.strip()[:TITLE_LIMIT]
-    delays = {
-        name: abs((source.facts.created_at or 0) - (message.time or 0))
+    started_by = HARNESSES[copy.ref.harness].conversation.started_by
+    doubts = {
+        name: (
+            not source.home or started_by(source.path) != message.call,
+            abs((source.facts.created_at or 0) - (message.time or 0)),
+        )
         for name, source in streams.items()
         if source.facts.first_prompt == task
     }
-    return min(delays, key=delays.__getitem__, default=None)
+    return min(doubts, key=doubts.__getitem__, default=None)
 
 
 def _base(tape: Tape) -> Base | None:

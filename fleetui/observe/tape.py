@@ -125,9 +125,9 @@ class Tape:
     def before(self, stop: int) -> Iterator[tuple[int, bytes]]:
         """The lines that end by `stop`, from the last."""
         while stop > 0:
-            start = self._line_start(max(0, stop - _BLOCK))
-            if stop - start > 2 * _BLOCK and (rest := self._line_end(start, stop) + 1) < stop:
-                start = rest  # What follows a very long line can be had without reading that.
+            start = self._line_end(stop - _BLOCK, stop) + 1 if stop > _BLOCK else 0
+            if start >= stop:
+                start = self._line_start(stop - _BLOCK)
             yield from reversed(list(self.after(start, stop)))
             stop = start
 

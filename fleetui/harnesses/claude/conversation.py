@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from fleetui.harnesses.claude.entries import Entry, prompt, texts
 from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
-from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.reading import seconds
 from fleetui.model.message import Message
 
@@ -44,6 +44,10 @@ class _Block(Struct, gc=False):
     tool_use_id: str | None = None
     content: Raw = Raw()
     is_error: bool | None = None
+
+
+class _About(Struct, rename="camel"):
+    tool_use_id: str | None = None
 
 
 class _Failure(Struct):
@@ -107,6 +111,11 @@ def _notice(entry: _Entry) -> str:
     if prompt(entry):
         return ""
     return " ".join(said for _, said in re.findall(rf"(?s)<({_NOTICE_TAGS})>(.+?)</\1>", text))
+
+
+def started_by(path: str) -> str | None:
+    about = read_document(path.removesuffix(".jsonl") + ".meta.json", _About)
+    return about.tool_use_id if about else None
 
 
 def time_of(entry: _Entry) -> float | None:

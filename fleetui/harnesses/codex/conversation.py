@@ -112,6 +112,10 @@ def _call(call: _Payload) -> Message:
     return Message("call", text, title=title, tool=call.name, call=call.call_id, files=files)
 
 
+def started_by(path: str) -> str | None:
+    return None
+
+
 def time_of(line: _Line) -> float | None:
     return seconds(line.timestamp)
 

@@ -58,7 +58,7 @@ def activity(line: _Line) -> Iterator[Message]:
     update = line.params.update
     if update.kind == "agent_thought_chunk":
         yield Message("thinking", text_of(update.content))
-    elif update.kind == "tool_call":
+    elif update.kind == "tool_call" and update.title != "spawn_subagent":
         arguments = arguments_of(update.arguments)
         yield tool_call(update.title, update.call, arguments, update.title in _EDITORS)
     elif update.kind == "tool_call_update" and update.status in ("completed", "failed"):
@@ -75,6 +75,10 @@ def activity(line: _Line) -> Iterator[Message]:
         yield Message("notice", "Rewound")
     elif update.stop_reason in _ENDINGS:
         yield Message("notice", "Interrupted")
+
+
+def started_by(path: str) -> str | None:
+    return None
 
 
 def time_of(line: _Line) -> float | None:

@@ -230,7 +230,7 @@ class TranscriptPane(Vertical, can_focus=True):
         self._scroll(-_WHEEL_LINES)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self._lines:
+        if event.screen_offset in self._lines.region:
             row = event.screen_y - self._lines.region.y
             self._do(lambda viewport: viewport.point_at(row))
             self.action_fold()

@@ -1,0 +1,39 @@
+"""Reading conversations back, and putting them in the store."""
+
+import msgspec
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.jsonl import numbered_lines
+from fleetui.harnesses.wire import LINE, Wrapped
+from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.survey import Survey
+from fleetui.stores.backend import Key
+
+
+def shelf_of(context, session_id):
+    survey = Survey(context).refresh()
+    survey.close()
+    return Shelf.of(survey, next(ref for ref in survey.sessions if ref.id == session_id))
+
+
+def said(messages):
+    return [message.text for message in messages if message.kind in ("prompt", "reply")]
+
+
+def read(context, session_id, view="all"):
+    with shelf_of(context, session_id).open(context, view) as transcript:
+        return list(transcript.messages())
+
+
+def store_transcript(context, harness, author):
+    """Append what the store lacks of an author's transcript."""
+    layout = HARNESSES[harness].layout
+    place = layout.place(author.path.relative_to(author.home).parts)
+    lines, ids = numbered_lines(author.path.read_bytes(), 0)
+    if layout.STORE_PROJECT:
+        wrapped = (
+            Wrapped(LINE, id, text=f"{line.decode()}\n")
+            for line, id in zip(lines, ids, strict=True)
+        )
+        lines = list(map(msgspec.json.encode, wrapped))
+    context.store.append(Key(place.project, place.id, place.part), lines)
