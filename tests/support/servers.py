@@ -49,6 +49,7 @@ class Server:
 
     stop_signal = signal.SIGKILL
     account = {}
+    env = {}
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="fuisrv", dir="/tmp"))
@@ -82,7 +83,7 @@ class Server:
             self.process = None
 
     def spawn(self, command, **options):
-        env = {"PATH": os.defpath, "HOME": str(self.folder), "TMPDIR": str(self.folder)}
+        env = {"PATH": os.defpath, "HOME": str(self.folder), "TMPDIR": str(self.folder), **self.env}
         arguments = list(map(str, command))
         return subprocess.Popen(
             arguments, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, **self.account, **options
@@ -173,6 +174,8 @@ class S3Server(Server):
     """SeaweedFS."""
 
     BUCKET = "sessions"
+    # Making a second volume would hold up every write for the server's first 15 seconds.
+    env = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
     def __init__(self):
         self.program = program(
@@ -194,12 +197,18 @@ class S3Server(Server):
         return [
             *(self.program, "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-s3", f"-s3.port={self.port}", "-s3.config=s3.json", "-s3.port.iceberg=0"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64"),
-            *("-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.minFreeSpace=0"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=4096", "-volume.max=64"),
+            "-volume.minFreeSpace=0",
             f"-filer.localSocket={self.folder}/filer.sock",
             f"-s3.localSocket={self.folder}/s3.sock",
             *(f"-{name}={port}" for name, port in self.ports.items()),
         ]
+
+    def stop(self):
+        super().stop()
+        for port in self.ports.values():  # It puts these here whatever it is told.
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                leftover.unlink(missing_ok=True)
 
     def url(self, prefix):
         return f"s3://fleetui:{PASSWORD}@{self.BUCKET}/{prefix}?endpoint={self.endpoint}"

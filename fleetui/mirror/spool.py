@@ -1,0 +1,216 @@
+"""Batches that `guard` has accepted and a store does not hold yet.
+
+`spool/v1/<store>/<stream>/<order>-<entries>-<random>.jsonl` is one batch: a line that names its
+key, then its entries. Whoever holds the lock on a stream's folder may deliver and remove them.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+
+from msgspec import Struct
+
+from fleetui.model.text import age, count, entries
+from fleetui.state.context import Context
+from fleetui.state.files import draft_of, sync_folder, write_atomically
+from fleetui.stores.backend import Key
+from fleetui.stores.entries import Entry, decode, encode
+
+_FORMAT = "v1"
+_ERROR = "error"
+_IN_FLIGHT = 2.0
+"""Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
+_ABANDONED_DRAFT = 3_600
+
+
+class Queue:
+    """The batches of one stream, oldest first."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def batches(self) -> list[str]:
+        return sorted(name for name in _names(self.folder) if name.endswith(".jsonl"))
+
+    def put(self, key: Key, lines: Sequence[bytes]) -> str:
+        """Once this returns, the batch outlives the process. After `sync`, also the machine."""
+        while True:
+            after = [_order(name) + 1 for name in self.batches()[-1:]]
+            order = max([time.time_ns(), *after])
+            name = f"{order:020d}-{len(lines)}-{os.urandom(4).hex()}.jsonl"
+            path, draft = f"{self.folder}/{name}", None
+            try:
+                draft = draft_of(path)
+                with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+                    file.write(b"\n".join([encode(key._asdict()), *lines]))
+                os.rename(draft, path)
+            except FileNotFoundError:
+                continue  # Another process has just tidied the empty folder away.
+            except OSError:
+                if draft:
+                    with suppress(OSError):
+                        os.unlink(draft)
+                raise
+            return name
+
+    def sync(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            path = f"{self.folder}/{name}"
+            for _ in ("batch", "stream", "store", "format", "spool", "state"):
+                sync_folder(path)
+                path = os.path.dirname(path)
+
+    def read(self, name: str) -> list[Entry]:
+        """Nothing, if it has been delivered meanwhile."""
+        with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
+            file.readline()
+            return [entry for entry in map(decode, file) if entry is not None]
+        return []
+
+    def key(self) -> Key | None:
+        """None if there is no batch, or only one that a power cut tore before it was accepted."""
+        for name in self.batches():
+            with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
+                if header := decode(file.readline()):
+                    return Key(**header)
+        return None
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/{name}")
+
+    @property
+    def error(self) -> str | None:
+        """Why the store last did not take a batch."""
+        with suppress(FileNotFoundError), open(f"{self.folder}/{_ERROR}", "rb") as file:
+            return file.read().decode()
+        return None
+
+    def note_error(self, error: str) -> None:
+        write_atomically(f"{self.folder}/{_ERROR}", [error.encode()])
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """False at once if another has the lock. An empty queue's folder goes on release."""
+        try:
+            descriptor = os.open(self.folder, os.O_RDONLY)
+        except FileNotFoundError:
+            yield False
+            return
+        try:
+            if held := self._lock(descriptor):
+                yield held
+                self._tidy()
+            else:
+                yield False
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+            os.close(descriptor)
+
+    def _lock(self, descriptor: int) -> bool:
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return os.path.samestat(os.fstat(descriptor), os.stat(self.folder))
+        return False
+
+    def _tidy(self) -> None:
+        with suppress(OSError):
+            if not self.batches():
+                for name in _names(self.folder):
+                    written = os.path.getmtime(f"{self.folder}/{name}")
+                    if name == _ERROR or written < time.time() - _ABANDONED_DRAFT:
+                        self.remove(name)
+                os.rmdir(self.folder)
+
+
+class Spool:
+    """The queues that are meant for one store."""
+
+    def __init__(self, context: Context, destination: str) -> None:
+        self.folder = context.path("spool", _FORMAT, _digest(destination))
+
+    def queue(self, key: Key) -> Queue:
+        return Queue(f"{self.folder}/{_digest(repr(tuple(key)))}")
+
+    def queues(self) -> list[Queue]:
+        return _queues(self.folder)
+
+
+class Waiting(Struct):
+    """One stream's backlog."""
+
+    queue: Queue
+    key: Key
+    entries: int
+    first: float
+    last: float
+    """When its oldest and its newest batch were accepted."""
+    error: str | None
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.error is not None or abs(time.time() - self.first) > _IN_FLIGHT
+
+
+def waiting(queues: Sequence[Queue]) -> list[Waiting]:
+    found = []
+    for queue in queues:
+        if (names := queue.batches()) and (key := queue.key()):
+            total = sum(int(name.split("-")[1]) for name in names)
+            first, last = _order(names[0]) / 1e9, _order(names[-1]) / 1e9
+            found.append(Waiting(queue, key, total, first, last, queue.error))
+    return found
+
+
+def backlog(context: Context) -> list[Waiting]:
+    """All that waits on this host, for whichever store."""
+    top = context.path("spool", _FORMAT)
+    return waiting([queue for store in _names(top) for queue in _queues(f"{top}/{store}")])
+
+
+def backlog_notices(context: Context) -> list[str]:
+    notices = [
+        f"{context.path('spool', name)} is from a newer fleetui and was left untouched. Upgrade."
+        for name in _names(context.path("spool"))
+        if name != _FORMAT and name.startswith("v")
+    ]
+    if overdue := [one for one in backlog(context) if one.is_overdue]:
+        oldest = min(overdue, key=lambda one: one.first)
+        sessions = count(len({one.key.session for one in overdue}), "session")
+        notices.append(
+            f"Backlog: guard holds {entries(sum(one.entries for one in overdue))} of {sessions} "
+            f"for the store, the oldest for {age(time.time() - oldest.first)}"
+            + (f": {oldest.error}" if oldest.error else ".")
+        )
+    return notices
+
+
+def discard_backlog(context: Context, session_id: str) -> int:
+    """Drop a session's batches, lest they bring it back. Returns how many entries that was."""
+    dropped = [one for one in backlog(context) if one.key.session == session_id]
+    for one in dropped:
+        for name in one.queue.batches():
+            one.queue.remove(name)
+    return sum(one.entries for one in dropped)
+
+
+def _queues(folder: str) -> list[Queue]:
+    return [Queue(f"{folder}/{name}") for name in _names(folder)]
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _order(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
