@@ -5,12 +5,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from msgspec.structs import asdict
+
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.fleet.view import snapshot
 from fleetui.mirror.names import NoSuchSession, find_session
+from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError, UsageError
-from fleetui.model.session import Session
+from fleetui.model.session import Session, SessionRef
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs, describe_exit
 from fleetui.terminal import client
@@ -78,14 +80,22 @@ class _Text(argparse.Action):
 
 
 def _find(context: Context, arguments: Namespace) -> Target:
-    """A run that has written nothing yet may have no row, but it has a terminal."""
-    sessions = snapshot(context, show_progress).sessions
+    """The store is not asked, since these commands must work while it hangs."""
+    name = arguments.session.strip()
+
+    def candidates(survey: Survey) -> list[SessionRef]:
+        ticket = survey.memory.tickets.get(name)
+        named = [ref for ref in survey.catalog.owners() if ref.id.lower().startswith(name.lower())]
+        return named + (ticket.history if ticket else [])
+
+    sessions = Survey(context).refresh((), show_progress, candidates).sessions.values()
     try:
-        return find_session(arguments.session, sessions, arguments.harness)
+        return find_session(name, sessions, arguments.harness)
     except NoSuchSession:
+        # A run that has written nothing has no row once it has ended, but it has a last screen.
         runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
         for run in reversed(runs):
-            if arguments.session in (run.id, run.session, run.ticket):
+            if name in (run.id, run.session, run.ticket):
                 return run.id
         raise
 
@@ -105,12 +115,7 @@ def _peek(context: Context, arguments: Namespace) -> int:
             "tmux; `fleetui log` prints the conversation"
         )
     if arguments.json:
-        print_json(
-            {
-                "text": screen.text,
-                **{name: getattr(screen, name) for name in screen.__struct_fields__},
-            }
-        )
+        print_json({"text": screen.text, **asdict(screen)})
         return 0
     if arguments.colour:
         print("\n".join(map(coloured, screen.lines)))

@@ -62,6 +62,12 @@ class Liveness(Protocol):
 
     def claims(self, home: str, processes: Processes) -> Iterable[Claim]: ...
 
+    def foreground(self, home: str, process: Process) -> str | None:
+        """Of the sessions that a process claims, the one that its user is in, if that can be told.
+
+        The others are subagents', and those that it left with `/new`.
+        """
+
 
 def arguments_of(program: str, argv: Sequence[str]) -> Sequence[str] | None:
     """What follows the program's name, if it is the command or the script that is being run."""

@@ -23,7 +23,7 @@ _ASKS_FOR_ACTION = re.compile(r"(?:\[ . \]|⚠\ufe0f?) Action Required")
 _ATTENTION = "an approval or an answer"
 _WHILE_OPENING, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
 """Seconds between looks at which session is open. It seldom changes unless something was typed."""
-_ALERT_FOR = 5.0
+_ALERT_FOR, _SLOWEST_START = 5.0, 120.0
 
 
 class Recorder:
@@ -55,7 +55,7 @@ class Recorder:
 
     def notice_output(self, title: str) -> None:
         self._attention = _ATTENTION if _ASKS_FOR_ACTION.match(title) else None
-        if not self.run.opened:
+        if not self.run.opened and time.time() < self.run.started_at + _SLOWEST_START:
             self.notice_input()
         if (
             self._attention != self.run.attention

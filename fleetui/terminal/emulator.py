@@ -34,8 +34,8 @@ _MODE_REPORTS = {None: 0, True: 1, False: 2}
 class Emulator:
     def __init__(self, size: Size) -> None:
         self.modes = Modes()
-        self.skipped = False
-        """Some output was never drawn, so the picture may be wrong until the program repaints."""
+        self.skipped_at: float | None = None
+        """When output was last left undrawn, which may spoil the picture until a repaint."""
         self._grid = Grid(*size)
         self._splitter = Splitter()
         self._backlog: deque[str] = deque()
@@ -103,7 +103,7 @@ class Emulator:
     def _take_backlog(self) -> str:
         text = "".join(self._backlog)
         if self._overflowed:
-            self.skipped = True
+            self.skipped_at = time.monotonic()
             self._grid.use_alternate(self.modes.alternate)
             self._grid.cursor.hidden = not self.modes.is_on(CURSOR)
             text = _tail(text, 2 * self._grid.lines)

@@ -15,7 +15,7 @@ _FRAME = 0.05
 _STEP = 0.001
 _REST_IN_A_FLOOD = 0.009
 _QUIET = 0.005
-_REPAINT_GAP = 5
+_FLOOD_IS_OVER, _REPAINT_TAKES = 0.5, 3
 _UNREAD_INPUT_LIMIT = 65_536
 _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "ZELLIJ", "TERM_PROGRAM", "COLUMNS", "LINES")
 
@@ -88,15 +88,20 @@ class Program:
             listener()
         if self.emulator.behind:
             self._draw_soon()
-        elif self.emulator.skipped:
-            self.emulator.skipped = False
+        elif skipped_at := self.emulator.skipped_at:
+            self._after_skipping(skipped_at)
+
+    def _after_skipping(self, skipped_at: float) -> None:
+        if time.monotonic() < skipped_at + _FLOOD_IS_OVER:
+            self._draw_soon()
+            return
+        self.emulator.skipped_at = None
+        if skipped_at > self._asked_at + _REPAINT_TAKES:  # Or the repaint was the flood.
+            self._asked_at = time.monotonic()
             self._ask_for_repaint()
 
     def _ask_for_repaint(self) -> None:
         """A change of size is the one request to repaint that every program understands."""
-        if time.monotonic() - self._asked_at < _REPAINT_GAP:
-            return  # This flood may have been the repaint.
-        self._asked_at = time.monotonic()
         columns, rows = self.emulator.size
         self._tell_size(columns - 1, rows)
         self._loop.later(_FRAME, lambda: self._tell_size(*self.emulator.size))

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
+from fleetui.state.files import write_atomically
 from fleetui.terminal import protocol
 from fleetui.terminal.loop import Channel, Loop
 from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE
@@ -51,10 +52,7 @@ class Server:
     def close(self, last: Screen, reason: str) -> None:
         """Leave the last screen where the socket was, and tell the clients."""
         with suppress(OSError):
-            draft = self._path(protocol.LAST_SCREEN + ".new")
-            with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
-                file.write(msgspec.json.encode(last))
-            os.replace(draft, self._path(protocol.LAST_SCREEN))
+            write_atomically(self._path(protocol.LAST_SCREEN), [msgspec.json.encode(last)])
         for name in (protocol.SOCKET, protocol.OUTPUT_COUNT):
             with suppress(OSError):
                 os.unlink(self._path(name))

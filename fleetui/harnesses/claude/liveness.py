@@ -67,6 +67,11 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
             )
 
 
+def foreground(home: str, process: Process) -> str | None:
+    record = read_document(os.path.join(home, "sessions", f"{process.pid}.json"), _Registration)
+    return record.session_id if record else None
+
+
 def _wrote(process: Process, record: _Registration) -> bool:
     """The file outlives a killed process, whose pid may since have gone to another."""
     if record.proc_start.isdigit():

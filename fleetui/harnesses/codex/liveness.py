@@ -2,14 +2,27 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from fleetui.harnesses.codex.layout import LOCKS
-from fleetui.harnesses.liveness import Claim, Processes, arguments_of
+from msgspec import Struct
+
+from fleetui.harnesses.codex.layout import LOCKS, place
+from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--last"})
 FORK_FLAGS = frozenset({"fork"})
 
 _NO_SESSION = frozenset({"login", "logout", "mcp", "sandbox", "doctor", "update", "--version"})
+_FIRST_LINE_LIMIT = 1 << 20
+
+
+class _Meta(Struct):
+    parent_thread_id: str | None = None
+
+
+class _FirstLine(Struct):
+    payload: _Meta | None = None
 
 
 def is_agent(argv: Sequence[str]) -> bool:
@@ -27,3 +40,15 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
         # The file stays after a kill, and trying the lock could make a real resume fail.
         if holder := processes.lock_holder(os.path.join(folder, name)):
             yield Claim(name.removesuffix(".lock"), holder)
+
+
+def foreground(home: str, process: Process) -> str | None:
+    """The one last written. After `/new` that is the old one, until the new one has a prompt."""
+    written = []
+    for path in process.open_files:
+        if (found := place(os.path.relpath(path, home).split(os.sep))) and found.id:
+            with suppress(OSError), open(path, "rb") as rollout:
+                first = LineDecoder(_FirstLine).decode(rollout.readline(_FIRST_LINE_LIMIT))
+                if first and first.payload and not first.payload.parent_thread_id:
+                    written.append((os.fstat(rollout.fileno()).st_mtime_ns, found.id))
+    return max(written)[1] if written else None

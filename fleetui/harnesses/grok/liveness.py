@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleetui.harnesses.grok.layout import ACTIVE_SESSIONS
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.liveness import Claim, Processes, arguments_of
+from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
 from fleetui.harnesses.reading import seconds
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
@@ -29,7 +29,7 @@ def is_agent(argv: Sequence[str]) -> bool:
 
 
 def claims(home: str, processes: Processes) -> Iterator[Claim]:
-    for active in read_document(os.path.join(home, ACTIVE_SESSIONS), list[_Active]) or ():
+    for active in _registry(home):
         process, opened = processes.get(active.pid), seconds(active.opened_at)
         if process and opened and process.started <= opened + _CLOCK_SLACK:
             yield Claim(active.session_id, process)
@@ -38,3 +38,12 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
         for path in process.open_files:
             if path.startswith(sessions) and path.endswith("/events.jsonl"):
                 yield Claim(path.split("/")[-2], process)
+
+
+def foreground(home: str, process: Process) -> str | None:
+    own = [active for active in _registry(home) if active.pid == process.pid]
+    return max(own, key=lambda active: seconds(active.opened_at) or 0).session_id if own else None
+
+
+def _registry(home: str) -> list[_Active]:
+    return read_document(os.path.join(home, ACTIVE_SESSIONS), list[_Active]) or []

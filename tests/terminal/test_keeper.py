@@ -1,0 +1,278 @@
+import os
+import signal
+import stat
+import time
+from pathlib import Path
+from queue import Queue
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from fleetui.launch.keeper import start_keeper
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.session import Session, SessionRef
+from fleetui.state.locks import is_locked, lock_session
+from fleetui.state.runs import KEPT_FOR, Run, Runs, interrupted_runs, prune_runs, run_folder
+from fleetui.terminal.client import Follower, peek, press, send
+from fleetui.terminal.connection import connect
+from fleetui.terminal.output import output_count
+from fleetui.terminal.protocol import Attach, Look
+from fleetui.terminal.stop import stop
+from tests.support.command import fleetui, fleetui_json
+from tests.support.terminals import is_alive
+from tests.support.waiting import until
+
+REF = SessionRef("claude", "11111111-1111-4111-8111-111111111111")
+
+
+def exits(context):
+    return [event.detail for event in context.events.after() if event.kind == "run.exited"]
+
+
+def row_of(kept, **fields):
+    run = kept.run
+    known = {"harness": "claude", "id": REF.id, "host": "testhost", "run": run.id, "pid": run.pid}
+    return Session(**known | fields)
+
+
+@pytest.mark.parametrize(
+    ("last_act", "code", "event"),
+    [
+        ("sys.exit(0)", 0, "exited: exit code 0"),
+        ("sys.exit(7)", 7, "crashed: exit code 7"),
+        ("os.kill(os.getpid(), 9)", -9, "crashed: killed by signal 9"),
+    ],
+)
+def test_an_ended_run_keeps_its_exit_code_and_last_screen(context, keep, last_act, code, event):
+    kept = keep(f"out('last words'); {last_act}")
+    assert kept.ended().exit_code == code
+    screen = peek(context, kept.id)
+    assert (screen.text, screen.source, screen.exit_code) == ("last words", "ended", code)
+    assert exits(context) == [event]
+
+
+def test_a_program_that_cannot_be_executed_is_an_error_and_frees_the_lock(context, home):
+    run = Run(id="r", harness="claude", cwd=str(home), home=str(home), started_at=0)
+    with pytest.raises(FleetuiError, match=r"nothing could not be started: .*No such file"):
+        start_keeper(context, run, ["nothing"], os.environ, lock=lock_session(context, REF))
+    assert lock_session(context, REF) and interrupted_runs(context) == []
+
+
+def test_the_agent_has_a_terminal_of_its_own_and_nothing_of_the_keepers(context, keep, monkeypatch):
+    monkeypatch.setenv("TMUX_PANE", "%9")
+    monkeypatch.setenv("TERM", "dumb")
+    kept = keep(
+        """
+        print(os.tcgetpgrp(0) == os.getpid(), *os.get_terminal_size(), os.environ["TERM"],
+              os.environ.get("TMUX_PANE"), "a secret prompt")
+        signal.pause()""",
+        session=REF.id,
+        lock=lock_session(context, REF),
+    )
+    assert kept.shows("secret") == "True 80 24 xterm-256color None a secret prompt"
+    assert kept.agent.num_fds() == 3 and is_locked(context, REF)
+    assert "secret" not in str(kept.keeper.cmdline())
+    assert kept.keeper.ppid() != os.getpid() and os.getsid(kept.keeper.pid) != os.getsid(0)
+    files = [path for path in Path(context.path()).rglob("*") if path.is_file()]
+    assert not any(
+        b"secret" in path.read_bytes() for path in files if path.parent.name != "fleetui"
+    )
+
+
+def test_it_is_answered_when_nobody_is_attached(keep):
+    keep("tty.setraw(0); out('abc\\x1b[6n'); print(os.read(0, 99))").shows(r"\x1b[1;4R")
+
+
+def test_a_killed_keeper_leaves_no_lock_and_its_run_can_be_recovered(context, keep):
+    code = "signal.signal(signal.SIGHUP, signal.SIG_IGN); show_keys(); signal.pause()"
+    kept = keep(code, session=REF.id, lock=lock_session(context, REF))
+    kept.shows("ready")
+    assert interrupted_runs(context) == []
+    kept.keeper.kill()
+    until(lambda: not is_locked(context, REF) and interrupted_runs(context))
+    assert [run.id for run in interrupted_runs(context)] == [kept.id]
+    assert exits(context) == ["interrupted: its keeper was killed, or the machine went down"]
+    keep("signal.pause()", session=REF.id)
+    assert interrupted_runs(context) == []
+
+
+def test_a_shutdown_ends_the_agent_and_leaves_it_to_be_recovered(context, keep):
+    kept = keep("show_keys()", session=REF.id)
+    kept.keeper.terminate()
+    assert kept.ended().exit_code == -signal.SIGTERM
+    assert [run.id for run in interrupted_runs(context)] == [kept.id]
+
+
+def test_stop_asks_first(context, keep):
+    code = "signal.signal(15, lambda *_: (out('saved'), sys.exit(1))); show_keys()"
+    kept = keep(code, session=REF.id, lock=lock_session(context, REF))
+    kept.shows("ready")
+    assert stop(context, kept.id, grace=60)
+    assert lock_session(context, REF) and "saved" in kept.text
+    assert exits(context) == ["stopped: exit code 1"]
+    assert not stop(context, kept.id) and interrupted_runs(context) == []
+
+
+def test_stop_kills_an_agent_that_will_not_go_and_its_children(context, keep):
+    deaf = "signal.signal(1, signal.SIG_IGN); signal.signal(15, signal.SIG_IGN)"
+    kept = keep(f"{deaf}; os.fork() or out('ready'); signal.pause()")
+    kept.shows("ready")
+    (child,) = kept.agent.children()
+    stop(context, kept.id, grace=0.1)
+    assert kept.run.exit_code == -9 and not is_alive(child)
+
+
+def test_stop_spares_a_process_that_only_has_the_same_pid(context, keep):
+    kept = keep("signal.pause()")
+    old = replace(kept.run, id="old", pid_started=kept.run.pid_started - 100)
+    Runs(context.database).put(old.id, old)
+    assert not stop(context, old.id)
+    assert not stop(context, row_of(kept, run=None, state="idle"))
+    assert is_alive(kept.agent)
+
+
+def test_a_session_of_another_host_is_refused(context, keep):
+    with pytest.raises(Refused, match="--on elsewhere"):
+        stop(context, row_of(keep("signal.pause()"), host="elsewhere"))
+
+
+def test_attention_follows_the_title(context, keep):
+    kept = keep("while True: out(f'\\x1b]0;{input()}\\x07')")
+    for title, wanted in [
+        ("[ ! ] Action Required | Fix it", True),
+        ("Action Required: a task by that name", False),
+        ("⚠ Action Required - grok", True),
+    ]:
+        send(context, kept.id, title)
+        until(lambda wanted=wanted: bool(kept.run.attention) == wanted)
+    assert "Fix" not in kept.run.attention
+    stop(context, kept.id)
+    assert kept.run.attention is None
+
+
+def test_a_follower_gets_each_change_and_then_the_last_screen(context, keep):
+    kept, screens = keep("out('one'); input(); out('two'); input()"), Queue()
+    follower = Follower(context, kept.id, screens.put)
+    for word in ("one", "two"):
+        until(lambda word=word: word in screens.get(timeout=60).text)
+        send(context, kept.id, "")
+    until(lambda: screens.get(timeout=60).source == "ended")
+    follower.close()
+
+
+def test_clients_that_never_read_or_talk_nonsense_do_not_hold_up_a_flood(context, keep):
+    kept = keep("input(); [out(f'{n} ' * 999 + '\\n') for n in range(3000)]; out('end'); input()")
+    with (
+        connect(context, kept.run) as attached,
+        connect(context, kept.run) as following,
+        connect(context, kept.run) as confused,
+    ):
+        attached.tell(Attach((80, 24)))
+        following.tell(Look(follow=True))
+        confused.socket.sendall(b"\0\0\0\3abc")
+        send(context, kept.id, "")
+        assert "2999" in kept.shows("end")
+    assert kept.keeper.memory_info().rss < 40e6
+
+
+def test_a_program_is_asked_to_repaint_after_a_flood(keep):
+    code = """
+        width = lambda: os.get_terminal_size().columns
+        signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"painted %d " % width()))
+        out("x" * 20_000_000)
+        while True: signal.pause()"""
+    kept = keep(code)
+    kept.shows("painted 80")
+
+
+def test_output_is_counted(context, keep):
+    kept = keep("out('x' * 1000); signal.pause()")
+    until(lambda: output_count(context, row_of(kept, tty="/dev/null")) == 1000)
+    assert output_count(context, row_of(kept, run=None)) is None
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="counts a thread's wake-ups in /proc")
+def test_an_idle_keeper_never_wakes(keep):
+    kept, counts = keep("out('ready'); signal.pause()"), []
+
+    def has_slept_for_a_second():
+        threads = kept.keeper.threads()
+        counts.append([psutil.Process(one.id).num_ctx_switches() for one in threads])
+        return counts[-50:] == [counts[-1]] * 50
+
+    until(has_slept_for_a_second)
+
+
+def test_a_deep_state_folder_works_and_is_private(keep, home, monkeypatch):
+    monkeypatch.setenv("FLEETUI_STATE_DIR", str(home / ("deep" * 50) / "state"))
+    umask = os.umask(0)
+    try:
+        kept = keep("show_keys()", session=REF.id)
+    finally:
+        os.umask(umask)
+    kept.shows("ready")
+    paths = list((home / ("deep" * 50)).rglob("*"))
+    assert any(stat.S_ISSOCK(path.stat().st_mode) for path in paths)
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
+
+
+def test_old_ended_runs_are_pruned(context, keep):
+    old, recent, live = keep(""), keep(""), keep("signal.pause()")
+    recent.ended()
+    Runs(context.database).put(old.id, replace(old.ended(), ended_at=time.time() - KEPT_FOR - 1))
+    prune_runs(context)
+    assert Runs(context.database).all().keys() == {recent.id, live.id}
+    assert not os.path.exists(run_folder(context, old.id))
+
+
+@pytest.mark.parametrize(
+    ("words", "keys"),
+    [
+        (["--help"], r"'--help\r'"),
+        (["-rf $(id) '"], '''"-rf $(id) '\\r"'''),
+        (["--", "--json"], r"'--json\r'"),
+        (["-x", "--no-enter"], "'-x'"),
+        (["--no-enter", "--harness", "claude", "-x"], "'-x'"),
+        (["a\x1b[201~\x03b"], r"'a[201~b\r'"),
+        (["up", "--keys"], r"'\x1b[A'"),
+    ],
+)
+def test_what_send_types(keep, words, keys):
+    kept = keep("show_keys()", session=REF.id)
+    kept.shows("ready")
+    done = fleetui("send", REF.id, *words)
+    assert done.returncode == 0, done.stderr
+    kept.shows(keys)
+
+
+def test_send_does_not_press_enter_at_a_dialog(context, keep, monkeypatch):
+    monkeypatch.setattr("fleetui.terminal.client._ECHO_WAIT", 0.3)
+    code = """
+        tty.setraw(0); out("\\x1b[?2004hAllow?"); keys = b""
+        while b"!" not in keys: keys += os.read(0, 99)
+        print(keys); signal.pause()"""
+    kept = keep(code)
+    kept.shows("Allow?")
+    with pytest.raises(FleetuiError, match="Enter was not pressed"):
+        send(context, kept.id, "no")
+    send(context, row_of(kept, state="waiting"), "2")
+    press(context, kept.id, ["!"])
+    kept.shows(r"'\x1b[200~no\x1b[201~2!'")
+
+
+def test_the_commands(context, keep):
+    kept = keep("out('\\x1b]52;c;aGk=\\x07\\x1b[31mred'); signal.pause()", session=REF.id)
+    kept.shows("red")
+    assert fleetui("peek", REF.id[:4]).stdout == "red\n"
+    assert fleetui("peek", REF.id, "--colour").stdout.startswith("\x1b[0;31mred\x1b[0m\n")
+    assert fleetui_json("peek", REF.id)["lines"][0] == [{"text": "red", "style": {"fg": 1}}]
+    assert fleetui("attach", REF.id).returncode == 2
+    assert fleetui("send", REF.id, "two", "words").returncode == 2
+    assert fleetui("send", REF.id, "nokey", "--keys").returncode == 2
+    for words in (["stop", REF.id], ["send", REF.id, "private"], ["attach", REF.id]):
+        assert fleetui(*words, "--read-only").returncode == 3
+    assert fleetui_json("stop", REF.id)["stopped"]
+    assert "killed by signal 15" in fleetui("peek", REF.id).stderr
+    assert fleetui("send", REF.id, "private").returncode == 3
+    assert "private" not in str(context.events.after())

@@ -1,0 +1,114 @@
+"""The keeper, `send` and `stop` on the real CLIs."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from fleetui.model.errors import FleetuiError
+from fleetui.model.session import SessionRef
+from fleetui.state.context import Context
+from fleetui.state.locks import is_locked
+from fleetui.state.runs import Runs
+from fleetui.state.tickets import Tickets
+from fleetui.terminal.client import peek, send
+from fleetui.terminal.output import output_count
+from tests.support.command import fleetui, fleetui_json
+from tests.support.lab import CLIS
+from tests.support.launching import launched, until_idle
+from tests.support.looking import rows
+from tests.support.terminals import is_alive
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def context(lab):
+    return Context.load()
+
+
+def shows(context, target, text):
+    return until(lambda: (seen := peek(context, target)) and text in seen.text, what=repr(text))
+
+
+def test_send_submits_any_text_and_the_run_is_mirrored_to_its_end(lab, harness, context):
+    plan = launched("new", harness, "--cwd", lab.repo())
+    long = "\n".join(f"line {number} of a long paste" for number in range(600))
+    for text in ("--version", "y", "한글 'quoted' $(id)\nand a second line", long):
+        before = len(lab.requests())
+        done = fleetui("send", plan["id"], text)
+        assert done.returncode == 0, done.stderr + peek(context, plan["run"]).text
+        until(lambda before=before: len(lab.requests()) > before)
+        assert text[-20:] in lab.requests()[-1].prompt
+        until_idle(plan["id"])
+    until(lambda: rows()[plan["id"]].mirror == "synced")
+    assert fleetui_json("stop", plan["id"])["stopped"]
+    row = rows()[plan["id"]]
+    assert (row.state, row.mirror, row.missing_in_store) == ("stopped", "synced", 0)
+    assert "long paste" in fleetui("peek", plan["id"]).stdout
+
+
+def test_a_reply_never_approves_by_accident_and_a_key_does(lab, harness, context, monkeypatch):
+    monkeypatch.setattr("fleetui.terminal.client._ECHO_WAIT", 1)
+    repo = lab.repo()
+    plan = launched("new", harness, "--cwd", repo, "--prompt", "APPROVE")
+    row = until(lambda: (row := rows().get(plan["id"])) and row.state == "waiting" and row)
+    shows(context, row, "Yes")
+    with pytest.raises(FleetuiError, match="Enter was not pressed"):
+        send(context, row, "certainly not")
+    assert rows()[row.id].state == "waiting" and not (repo / "lab-approved").exists()
+    send(context, row, CLIS[harness].APPROVE_KEYS[0])
+    until((repo / "lab-approved").exists)
+    until_idle(row.id)
+    assert Runs(context.database).get(row.run).attention is None
+
+
+def test_the_run_follows_a_new_conversation_but_not_a_subagent(lab, harness, context):
+    plan = launched("new", harness, "--cwd", lab.repo(), "--ticket", "T-1", "--prompt", "SUBAGENT")
+    first = SessionRef(harness, plan["id"])
+    until(lambda: until_idle(first.id).subagents)
+    send(context, plan["run"], "/clear")
+    until(lambda: "SUBAGENT" not in peek(context, plan["run"]).text)
+    send(context, plan["run"], "afresh")
+    assert "SUBAGENT" not in str(lab.shown("afresh").prompts)
+
+    second = until(lambda: (ref := Runs(context.database).get(plan["run"]).ref) != first and ref)
+    assert Tickets(context.database).get("T-1").history == [first, second]
+    assert is_locked(context, second) and not is_locked(context, first)
+    until(lambda: until_idle(second.id).mirror == "synced")
+    assert rows()[second.id].run == plan["run"]
+
+
+@pytest.mark.parametrize("harness", ["codex"])
+def test_runs_that_start_together_each_learn_their_own_id(lab, harness):
+    repo = lab.repo()
+    lab.turn(harness, repo, "set the home up")
+    with ThreadPoolExecutor() as pool:
+        plans = pool.map(lambda n: launched("new", harness, "--cwd", repo, "--prompt", n), "123")
+    for prompt, plan in zip("123", plans, strict=True):
+        with open(until_idle(plan["id"]).path) as rollout:
+            assert f'"text":"echo: {prompt}"' in rollout.read()
+
+
+def test_an_agent_in_tmux_is_previewed_jumped_to_and_stopped(lab, harness, context, tmux):
+    theirs, mine = tmux(), tmux()
+    flags = "--no-daemon" if harness == "codex" else ""
+    theirs.enter(f"cd {lab.repo()}; {harness} {flags} hello")
+    theirs.shows("echo: hello")
+    row = until(lambda: next((row for row in rows().values() if row.pid), None))
+    screen = peek(context, row)
+    assert screen.source == "tmux" and "echo: hello" in screen.text
+    assert len({span.style for line in screen.lines for span in line}) > 1
+    assert fleetui("send", row.id, "hi").returncode == 3
+
+    before = output_count(context, row)
+    theirs("send-keys", "-l", "typing")
+    until(lambda: theirs("send-keys", "x") or output_count(context, row) > before)
+
+    theirs("new-window", "sh")
+    mine.fleetui(f"attach {row.id}")
+    mine.shows("echo: hello")
+    theirs("detach-client")
+    mine.shows("code=0")
+
+    agent = psutil.Process(row.pid)
+    assert fleetui_json("stop", row.id)["stopped"] and not is_alive(agent)
