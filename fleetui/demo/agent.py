@@ -1,0 +1,126 @@
+"""The program that stands in for every harness's CLI. It calls no model and runs no tool."""
+
+import os
+import signal
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections import deque
+from pathlib import Path
+
+from fleetui.demo.console import END_OF_INPUT, ESCAPE, INTERRUPT, Console
+from fleetui.demo.story import Beat, act, story
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.authoring import Author
+from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.measured import measured_version
+
+_ACCENTS = ("38;5;209", "38;5;75", "38;5;141")
+_PAUSES = {"prompt": 0, "reply": 0.4, "call": 1.8, "result": 0.8}
+_QUIT = ("/exit", "/quit")
+
+
+class Agent:
+    def __init__(self, author: Author, console: Console) -> None:
+        self._author, self._console = author, console
+        self._queue: deque[str] = deque()
+
+    def converse(self, prompt: str | None) -> None:
+        self._queue.extend(filter(None, [prompt]))
+        while True:
+            while not self._queue:
+                if self._listen() in (INTERRUPT, END_OF_INPUT):
+                    return
+            if (prompt := self._queue.popleft()) in _QUIT:
+                return
+            self._take_turn(prompt)
+
+    def _listen(self) -> str | None:
+        key = self._console.key()
+        if key and (line := self._console.type(key)):
+            self._queue.append(line)
+        return key
+
+    def _take_turn(self, prompt: str) -> None:
+        console, turn = self._console, story().turn_for(prompt)
+        console.busy_since = time.monotonic()
+        for beat in act(self._author, turn):
+            if beat.kind == "question":
+                goes_on = self._is_approved(beat.text)
+            else:
+                console.show(beat)
+                is_last = beat.kind == "error" or beat == ("reply", turn.reply)
+                goes_on = is_last or self._pause(_PAUSES[beat.kind])
+            if not goes_on:
+                self._author.interrupt()
+                console.show(Beat("error", "Interrupted. What should be done instead?"))
+                break
+        console.busy_since = None
+
+    def _pause(self, seconds: float) -> bool:
+        """False if a person interrupts, or sends another prompt."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            if self._listen() in (ESCAPE, INTERRUPT, END_OF_INPUT) or self._queue:
+                return False
+        return True
+
+    def _is_approved(self, command: str) -> bool:
+        console, answer = self._console, None
+        console.question = command
+        while answer is None:
+            if (key := console.key()) in ("y", "1", "n", "2", ESCAPE, INTERRUPT, END_OF_INPUT):
+                answer = key if not console.draft or not key.isprintable() else console.type(key)
+            elif key:
+                answer = console.type(key)
+        console.question = None
+        return answer[:1].lower() not in ("n", "2", ESCAPE, INTERRUPT, END_OF_INPUT)
+
+
+def main(name: str) -> None:
+    harness, arguments = HARNESSES[name], _parse(name)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda *_: sys.exit())
+    if arguments.serve:
+        from fleetui.demo.sandbox import MARK, Sandbox
+        from fleetui.demo.service import serve
+
+        serve(Sandbox(os.environ[MARK]), story().tale(arguments.serve))
+        return
+    cwd = Path.cwd()
+    branch = cwd.name if cwd.parent.name.endswith("-wt") else "main"
+    opened = arguments.resume or arguments.session_id
+    author = harness.authoring.Author(harness.home(os.environ), cwd, opened, branch=branch)
+    accent = _ACCENTS[list(HARNESSES).index(name) % len(_ACCENTS)]
+    console = Console(harness.title, f"{author.model} · {cwd}", accent)
+    _recall(harness, author, console)
+    if arguments.fork_session:
+        author = author.fork(arguments.session_id)
+    with author.alive(), console.opened():
+        Agent(author, console).converse(arguments.prompt)
+
+
+def _parse(name: str) -> Namespace:
+    """Every form in which the spawner calls a harness: a session is named by a flag or a verb."""
+    parser = ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=measured_version(name))
+    parser.add_argument("--fork-session", action="store_true")
+    for option in ("--resume", "--session-id", "--serve"):
+        parser.add_argument(option)
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    arguments, last = parser.parse_known_args(words[:split])[0], words[split + 1 :]
+    if words[:1] in (["resume"], ["fork"]):
+        arguments.resume, arguments.fork_session = last.pop(0), words[0] == "fork"
+    arguments.resume = arguments.resume and Path(arguments.resume).stem
+    arguments.prompt = last[0] if last else None
+    return arguments
+
+
+def _recall(harness: Harness, author: Author, console: Console) -> None:
+    conversation = harness.conversation
+    for entry in conversation.ENTRIES.entries(
+        author.path.read_bytes() if author.path.exists() else b""
+    ):
+        if said := conversation.speech(entry):
+            console.show(Beat("prompt" if said.kind == "prompt" else "reply", said.text))

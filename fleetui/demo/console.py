@@ -1,0 +1,135 @@
+"""A simulated agent's terminal: a conversation, with a line to type on beneath it."""
+
+import os
+import re
+import select
+import sys
+import termios
+import textwrap
+import time
+import tty
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleetui.demo.story import Beat
+from fleetui.model.text import one_line, printable
+
+ESCAPE, INTERRUPT, END_OF_INPUT = "\x1b", "\x03", "\x04"
+_KEY = re.compile(r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[@-~]|(?!\x1b\[).", re.DOTALL)
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_FRAME = 0.2
+_LINES_OF_A_PROMPT = 6
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "31", "32", "33", "36"
+
+
+class Console:
+    def __init__(self, title: str, subtitle: str, accent: str) -> None:
+        self.draft = ""
+        """What has been typed and not yet sent."""
+        self.busy_since: float | None = None
+        self.question: str | None = None
+        self._title, self._subtitle, self._accent = title, subtitle, accent
+        self._beats: deque[Beat] = deque(maxlen=60)
+        self._drawn: list[str] = []
+        self._size = (0, 0)
+        self._unread = ""
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        before = termios.tcgetattr(0)
+        tty.setraw(0, termios.TCSANOW)
+        print("\x1b[?2004h\x1b[?25l\x1b[?7l", end="")
+        try:
+            yield
+        finally:
+            print(f"\x1b[?2004l\x1b[?25h\x1b[?7h\x1b[{len(self._drawn)}H\r", flush=True)
+            termios.tcsetattr(0, termios.TCSANOW, before)
+
+    def show(self, beat: Beat) -> None:
+        self._beats.append(beat)
+
+    def key(self) -> str | None:
+        """Draw, and wait a moment for a key. Pasted text goes straight into the draft."""
+        self._draw()
+        if not _KEY.match(self._unread) and select.select([0], [], [], _FRAME)[0]:
+            self._unread += os.read(0, 65_536).decode(errors="ignore") or END_OF_INPUT
+        if not (found := _KEY.match(self._unread)):
+            return None
+        self._unread = self._unread[found.end() :]
+        if found[0].startswith("\x1b[200~"):
+            self.draft += found[0][6:-6].replace("\r", "\n")
+            return None
+        return found[0]
+
+    def type(self, key: str) -> str | None:
+        """Edit the draft. Returns it at Enter."""
+        if key in "\r\n":
+            line, self.draft = self.draft.strip(), ""
+            return line
+        if key in "\x7f\b":
+            self.draft = self.draft[:-1]
+        elif key.isprintable():
+            self.draft += key
+        return None
+
+    def _draw(self) -> None:
+        columns, rows = size = os.get_terminal_size()
+        if size != self._size:
+            self._size, self._drawn = size, []
+            sys.stdout.write("\x1b[2J")
+        head = [
+            _styled(f"▌ {self._title} ", _BOLD, self._accent)
+            + _styled(" SIMULATED ", "7", _YELLOW),
+            _styled("▌ ", self._accent) + _styled(self._subtitle, _DIM),
+        ]
+        body = [line for beat in self._beats for line in self._lines(beat, columns - 4)]
+        foot = self._foot(columns)
+        lines = ([*head, *body, *foot])[-rows:]
+        for row, line in enumerate([*lines, *[""] * (len(self._drawn) - len(lines))]):
+            if [line] != self._drawn[row : row + 1]:
+                sys.stdout.write(f"\x1b[{row + 1}H\x1b[K{line}")
+        sys.stdout.flush()
+        self._drawn = lines
+
+    def _lines(self, beat: Beat, width: int) -> Iterator[str]:
+        text = printable(beat.text).replace("**", "")
+        lines = [part for line in text.split("\n") for part in textwrap.wrap(line, max(width, 8))]
+        if beat.kind == "result":
+            colours = {"+": _GREEN, "-": _RED}
+            yield from (
+                f"  {_styled('│', _DIM)} {_styled(one, colours.get(one[0], _DIM))}" for one in lines
+            )
+            return
+        mark, style = {
+            "prompt": (_styled("❯", _BOLD, self._accent), _BOLD),
+            "call": (_styled("●", _GREEN), _CYAN),
+            "error": (_styled("■", _RED), _RED),
+        }.get(beat.kind, (_styled("●", self._accent), "0"))
+        yield ""
+        for number, line in enumerate(
+            lines[: _LINES_OF_A_PROMPT if beat.kind == "prompt" else None]
+        ):
+            yield f"{' ' if number else mark} {_styled(line, style)}"
+
+    def _foot(self, columns: int) -> list[str]:
+        status = ""
+        if self.question:
+            status = _styled(f"? Run `{self.question}`  ", _BOLD, _YELLOW) + "y: yes   n: no"
+        elif self.busy_since is not None:
+            seconds = time.monotonic() - self.busy_since
+            spinner = _SPINNER[int(seconds / _FRAME) % len(_SPINNER)]
+            status = _styled(f"{spinner} Working ", self._accent)
+            status += _styled(f"({seconds:.0f}s, esc to interrupt)", _DIM)
+        typed = one_line(self.draft[-max(columns - 4, 1) :], columns)
+        cursor = " " * self.draft.endswith(" ") + _styled(" ", "7")
+        return [
+            "",
+            status,
+            _styled("─" * columns, _DIM),
+            f"{_styled('❯', self._accent)} {typed}{cursor}",
+        ]
+
+
+def _styled(text: str, *codes: str) -> str:
+    return f"\x1b[{';'.join(codes)}m{text}\x1b[0m"

@@ -1,0 +1,47 @@
+"""The process that starts the demo's agents and services, and then breaks its store now and then."""
+
+import os
+import subprocess
+import sys
+import time
+
+from fleetui import launch
+from fleetui.demo.sandbox import MARK, Sandbox
+from fleetui.demo.store import outage
+from fleetui.demo.story import Tale, story
+
+_FIRST_OUTAGE, _OUTAGE_LASTS, _BETWEEN_OUTAGES = 75, 9, 300
+_TIP = "In another terminal, try `fleetui demo ls`, or any other command after `demo`."
+
+
+def direct(sandbox: Sandbox) -> None:
+    context, tales = sandbox.context(), story().tales
+    for tale in tales:
+        if tale.fate in ("service", "rescued"):
+            argv = [str(sandbox.program(tale.harness)), "--serve", tale.id]
+            subprocess.Popen(argv, cwd=sandbox.worktree(tale.place), env=sandbox.env)
+    requests = [_resume(tale) for tale in tales if tale.fate == "agent"]
+    for plan in launch.start_all(requests, context, at_once=len(requests)):
+        if not plan.ok:
+            print(plan, file=sys.stderr, flush=True)
+    context.events.record("demo", None, _TIP)
+    sandbox.ready.touch()
+    time.sleep(_FIRST_OUTAGE)
+    while not sandbox.calm.exists():
+        with outage(sandbox):
+            time.sleep(_OUTAGE_LASTS)
+        time.sleep(_BETWEEN_OUTAGES)
+
+
+def _resume(tale: Tale) -> launch.Request:
+    return launch.Request(
+        action="resume",
+        session=tale.id,
+        harness=tale.harness,
+        ticket=tale.branch,
+        prompt=tale.live[0].prompt,
+    )
+
+
+if __name__ == "__main__":
+    direct(Sandbox(os.environ[MARK]))

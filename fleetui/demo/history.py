@@ -1,0 +1,69 @@
+"""What happened before the demo opens: each session's earlier turns, and their copies."""
+
+import shutil
+import time
+from pathlib import Path
+
+from fleetui.demo.sandbox import Sandbox
+from fleetui.demo.service import SdkMirror, author_of, home_of
+from fleetui.demo.store import backdate
+from fleetui.demo.story import Tale, Turn, act
+from fleetui.harnesses.authoring import Author, Pen
+from fleetui.state.runs import Run, Runs, new_run_id
+
+_STEP_SECONDS = 2
+
+
+def write_history(sandbox: Sandbox, tale: Tale) -> None:
+    pen = Pen(now=time.time() - tale.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
+    author = author_of(sandbox, tale, home_of(sandbox, tale), pen)
+    mirror = SdkMirror(sandbox, author, tale.harness)
+    for number, turn in enumerate(tale.turns, 1):
+        is_last = number == len(tale.turns)
+        if tale.fate == "diverged" and number == len(tale.turns) - 1:
+            _go_on_elsewhere(sandbox, tale, author, turn)
+            continue
+        _write(author, turn)
+        if number == 1:
+            author.title(tale.title)
+        if tale.fate in ("dropped", "lost") and number == 2:
+            mirror.drop("Connection reset by peer")
+        elif tale.fate != "local" and not (is_last and tale.fate in ("behind", "diverged")):
+            mirror.flush()
+    if tale.fate in ("stored", "lost"):
+        backdate(sandbox, tale.id, pen.tick())
+        shutil.rmtree(author.home)
+    elif tale.fate == "crashed":
+        _leave_a_dead_run(sandbox, tale, author)
+
+
+def _write(author: Author, turn: Turn) -> None:
+    with author.batch():
+        for _ in act(author, turn):
+            pass
+
+
+def _go_on_elsewhere(sandbox: Sandbox, tale: Tale, author: Author, turn: Turn) -> None:
+    """Another machine resumes the session from the store."""
+    away = sandbox.root / "away"
+    copy = Path(away, author.path.relative_to(author.home))
+    copy.parent.mkdir(parents=True)
+    shutil.copy(author.path, copy)
+    rival = author_of(sandbox, tale, away, author.pen)
+    mirror = SdkMirror(sandbox, rival, tale.harness)
+    _write(rival, turn)
+    mirror.flush()
+    shutil.rmtree(away)
+
+
+def _leave_a_dead_run(sandbox: Sandbox, tale: Tale, author: Author) -> None:
+    run = Run(
+        id=new_run_id(),
+        harness=tale.harness,
+        session=tale.id,
+        cwd=author.cwd,
+        home=str(author.home),
+        started_at=author.pen.tick(),
+        opened=True,
+    )
+    Runs(sandbox.context().database).put(run.id, run)

@@ -1,0 +1,125 @@
+"""The demo's sessions, as story.toml tells them, and how one of its turns is acted out."""
+
+from collections.abc import Generator
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+from typing import Literal, NamedTuple
+from uuid import NAMESPACE_URL, uuid5
+
+import msgspec
+from msgspec import Struct
+
+from fleetui.harnesses.authoring import Author, Tool
+from fleetui.model.session import Tokens
+
+Fate = Literal[
+    "local",  # Never mirrored.
+    "synced",
+    "behind",  # Its last turn was written with nothing mirroring it.
+    "dropped",  # The SDK dropped its second turn.
+    "diverged",  # Its last two turns are rivals: one is local, the other in the store.
+    "stored",  # It ran on another machine.
+    "lost",  # Likewise, and its second turn was dropped.
+    "crashed",  # Its run ended with the machine.
+    "agent",  # The spawner resumes it, with its `live` turn.
+    "service",  # An SDK service goes round its `live` turns.
+    "rescued",  # A service in a temporary home drops its `live` turn, and exits.
+]
+_LIMIT_LIFTS_AFTER = 47 * 60
+
+
+class Step(Struct, forbid_unknown_fields=True):
+    tool: Tool | Literal["subagent"]
+    on: str
+    gives: str
+    saying: str = ""
+    asks: bool = False
+
+
+class Turn(Struct, forbid_unknown_fields=True):
+    prompt: str = ""
+    reply: str = ""
+    steps: list[Step] = []
+    ends: Literal["reply", "compaction", "limit", "never"] = "reply"
+
+
+class Tale(Struct, forbid_unknown_fields=True):
+    title: str
+    harness: str
+    place: str
+    fate: Fate
+    hours_ago: float
+    turns: list[Turn]
+    live: list[Turn] = []
+
+    @property
+    def id(self) -> str:
+        return str(uuid5(NAMESPACE_URL, self.title))
+
+    @property
+    def branch(self) -> str:
+        return self.place.partition("/")[2] or "main"
+
+
+class Story(Struct, forbid_unknown_fields=True):
+    tales: list[Tale]
+    improvised: Turn
+    """How any other prompt is answered."""
+
+    def tale(self, session_id: str) -> Tale:
+        return next(tale for tale in self.tales if tale.id == session_id)
+
+    def turn_for(self, prompt: str) -> Turn:
+        scripted = (turn for tale in self.tales for turn in tale.live if turn.prompt == prompt)
+        return next(scripted, None) or msgspec.structs.replace(self.improvised, prompt=prompt)
+
+
+@cache
+def story() -> Story:
+    return msgspec.toml.decode(Path(__file__).with_name("story.toml").read_bytes(), type=Story)
+
+
+class Beat(NamedTuple):
+    """Something that has just been written."""
+
+    kind: Literal["prompt", "reply", "call", "question", "result", "error"]
+    text: str
+
+
+def act(author: Author, turn: Turn) -> Generator[Beat, None, None]:
+    """Write a turn, a step at a time. To go on after a `question` is to approve."""
+    author.prompt(turn.prompt)
+    yield Beat("prompt", turn.prompt)
+    for step in cycle(turn.steps) if turn.ends == "never" else turn.steps:
+        yield from _take(author, step)
+    if turn.ends == "limit":
+        author.limit(author.pen.tick() + _LIMIT_LIFTS_AFTER)
+        yield Beat("error", "You have reached your usage limit. It resets in 47 minutes.")
+        return
+    author.reply(turn.reply, _usage(author, turn.reply))
+    if turn.ends == "compaction":
+        author.compact(f"So far: {turn.reply}")
+    yield Beat("reply", turn.reply)
+
+
+def _take(author: Author, step: Step) -> Generator[Beat, None, None]:
+    if step.tool == "subagent":
+        with author.subagent(step.on) as helper:
+            yield Beat("call", f"Subagent {step.on}")
+            helper.reply(step.gives, _usage(helper, step.gives))
+    else:
+        usage = _usage(author, step.saying + step.on)
+        call = author.call(step.tool, step.on, usage, saying=step.saying, needs_approval=step.asks)
+        if step.saying:
+            yield Beat("reply", step.saying)
+        if step.asks:
+            yield Beat("question", step.on)
+        yield Beat("call", f"{step.tool.title()} {step.on}")
+        author.result(call, step.gives)
+    yield Beat("result", step.gives)
+
+
+def _usage(author: Author, said: str) -> Tokens:
+    context = min(18_000 + author.written * 2, 150_000)
+    return Tokens(input=40 + len(said), output=6 * len(said), cache_read=context, cache_write=900)
