@@ -1,6 +1,9 @@
 """What each CLI was measured to do when it is launched. docs/contracts.md explains the format."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
+from string import Template
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -18,7 +21,9 @@ Given = Literal[
     "untrusted",  # Nothing is trusted.
     "parent trusted",  # Only the folder above the repository is trusted.
     "instructions",  # The folder has an AGENTS.md.
+    "no repository",  # The folder is not in git, and not trusted.
     "logged out",
+    "not set up",  # The CLI has never been run in this HOME.
 ]
 Outcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
 
@@ -68,6 +73,12 @@ class Scratch(_Strict):
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     """By path under HOME. `$cwd` stands for the working folder, as a quoted string."""
+
+    def furnish(self, user_home: Path, cwd: Path) -> None:
+        quoted = json.dumps(str(cwd), ensure_ascii=False)
+        for name, text in self.files.items():
+            (user_home / name).parent.mkdir(parents=True, exist_ok=True)
+            (user_home / name).write_text(Template(text).substitute(cwd=quoted), encoding="utf-8")
 
 
 class Contract(_Strict):

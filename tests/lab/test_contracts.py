@@ -13,6 +13,7 @@ from tests.support.offline import require_no_network
 from tests.support.waiting import until
 
 EARLIER, PROMPT = "the earlier turn", "-now TOOL"
+UNTRUSTED = {"untrusted", "parent trusted", "no repository"}
 ROWS = [
     pytest.param(name, row, id=f"{name}: {row.case}")
     for name in HARNESSES
@@ -37,10 +38,15 @@ def sessions_saying(lab, harness, text):
 
 def arrange(lab, harness, given):
     """Bring about what a row is given. Returns the session's id, its folder and the caller's."""
-    cwd = repo = lab.repo(trusted=given.isdisjoint({"untrusted", "parent trusted"}))
+    cwd = repo = lab.repo(trusted=given.isdisjoint(UNTRUSTED))
     session = None
     if "parent trusted" in given:
         lab.trust(repo.parent)
+    if "no repository" in given:
+        shutil.rmtree(repo / ".git")
+    if "not set up" in given:
+        shutil.rmtree(lab.home)
+        lab.home.mkdir()
     if "worktree" in given:
         cwd = lab.worktree(repo, "ticket-1")
     if "instructions" in given:

@@ -8,6 +8,7 @@ from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, t
 
 INSTALL = "pip install -e '.[dev]'"
 ROUTE = "/v1/messages"
+APPROVAL_QUESTION = "Do you want to proceed?"
 APPROVE_KEYS = "\r"
 ALLOWED_TOOLS = [f"Bash(touch {script.TOOL_FILE})"]
 _KEY = "sk-ant-made-up-for-the-lab-0123456789"

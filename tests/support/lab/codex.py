@@ -11,6 +11,7 @@ from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, t
 
 INSTALL = "pip install -e '.[dev]'"
 ROUTE = "/v1/responses"
+APPROVAL_QUESTION = "Would you like to run"
 APPROVE_KEYS = "y"
 
 

@@ -14,6 +14,7 @@ from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, t
 
 INSTALL = "scripts/test, with npm on PATH (or set GROK_BIN)"
 ROUTE = "/v1/chat/completions"
+APPROVAL_QUESTION = "Yes, proceed"
 APPROVE_KEYS = "3"
 COST_USD = 0.005
 """What the server reports for every reply."""

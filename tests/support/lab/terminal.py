@@ -9,7 +9,6 @@ import struct
 import subprocess
 import termios
 import threading
-import time
 
 import pyte
 
@@ -63,14 +62,13 @@ class Terminal:
         self.wait_for(line)
         self.press("\r")
 
-    def approve(self, keys, proof):
-        """Press keys until a file exists: a dialog ignores keys for its first moments."""
-        deadline = time.monotonic() + 60
-        while not proof.exists():
-            assert time.monotonic() < deadline, "the approval had no effect"
+    def answer(self, question, keys):
+        """Press keys until a question has gone: a dialog ignores those of its first moments."""
+        self.wait_for(question)
+        while question in self.text:
             self.press(keys)
             with contextlib.suppress(AssertionError):
-                until(proof.exists, timeout=3)
+                until(lambda: question not in self.text, timeout=3)
 
     def close(self):
         print(self.text.strip())  # pytest shows it beside a failure.
