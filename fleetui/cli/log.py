@@ -3,8 +3,9 @@
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from queue import SimpleQueue
 from typing import get_args
 
@@ -16,10 +17,11 @@ from fleetui.fleet.view import snapshot, watch
 from fleetui.mirror.book import Book
 from fleetui.mirror.names import find_session
 from fleetui.mirror.narration import Narration, Told
-from fleetui.mirror.shelf import NoTranscript, Shelf, Side
+from fleetui.mirror.shelf import NoTranscript, Shelf
+from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.model.session import SessionRef
-from fleetui.model.text import count, printable
+from fleetui.model.text import count, printable, redact
 from fleetui.model.update import Update
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
@@ -39,7 +41,7 @@ def log(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--from",
         dest="side",
-        choices=get_args(Side),
+        choices=get_args(Keep),
         help="the copy to read (default: the fullest)",
     )
     add_json(parser)
@@ -62,24 +64,23 @@ def _run(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress)
     ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
     tell = _tell_json if arguments.json else _Printer(arguments.full).tell
-    book = Book(context, Shelf.of(seen.survey, ref), arguments.view, arguments.side)
-    with closing(book):
-        for note in book.transcript().notes:
-            warn(f"note: {note}")
-        narration = Narration(book, arguments.last)
-        _tell_all(narration.news(), tell)
-        for shelf in _changes(context, ref) if arguments.follow else ():
+    shelf = Shelf.of(seen.survey, ref)
+    with closing(Book(context, shelf, arguments.view, arguments.side)) as book:
+        narration, noted = Narration(book, arguments.last), set[str]()
+        for news in chain([None], _changes(context, ref) if arguments.follow else ()):
             try:
-                _tell_all(narration.news(shelf), tell)
+                for told in narration.news(news):
+                    tell(told)
+                notes = book.transcript().notes
             except (NoTranscript, StoreError, FileNotFoundError) as error:
-                warn(f"note: {error}; still following")
+                if not arguments.follow:
+                    raise
+                notes = [f"{redact(str(error))}; still following"]
+            sys.stdout.flush()
+            for note in set(notes) - noted:
+                warn(f"note: {note}")
+            noted = set(notes)
     return 0
-
-
-def _tell_all(news: Iterable[Told], tell: Callable[[Told], None]) -> None:
-    for told in news:
-        tell(told)
-    sys.stdout.flush()
 
 
 def _changes(context: Context, ref: SessionRef) -> Iterator[Shelf]:

@@ -3,10 +3,10 @@
 An entry is understood by itself, so that a transcript can be read from any point, either way.
 """
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
 from msgspec import Raw
 
 from fleetui.harnesses.jsonl import LineDecoder
@@ -19,6 +19,7 @@ _TELLING = (
     *("command", "cmd", "file_path", "target_file", "notebook_path"),
     *("pattern", "query", "url", "path", "description"),
 )
+_DEEPEST_BLOCK = 8
 _ARGUMENTS = LineDecoder(dict[str, Any])
 _ANYTHING: LineDecoder[Any] = LineDecoder(object)
 
@@ -43,6 +44,9 @@ class Conversation(Protocol):
 
     def started_by(self, path: str) -> str | None:
         """The call that started the subagent with this local transcript, where a file says."""
+
+    def label(self, entry: Any) -> str:
+        """The entry's type, in the harness's words."""
 
     def time_of(self, entry: Any) -> float | None: ...
 
@@ -70,19 +74,21 @@ def tool_call(tool: str, call: str | None, arguments: dict[str, Any], edits: boo
 
 
 def text_of(content: Raw) -> str:
-    """The text of content that is a string, or blocks at any depth."""
+    """The text of content that is a string, or nested blocks."""
     return _block_text(_ANYTHING.decode(content)) if content else ""
 
 
-def _block_text(content: object) -> str:
+def _block_text(content: object, depth: int = 0) -> str:
+    if depth > _DEEPEST_BLOCK:
+        return ""
     if isinstance(content, list):
-        return "\n".join(filter(None, map(_block_text, content)))
+        return "\n".join(filter(None, (_block_text(block, depth + 1) for block in content)))
     if not isinstance(content, dict):
         return content if isinstance(content, str) else ""
     if "text" in content or "content" in content:
-        return _block_text(content.get("text") or content.get("content"))
+        return _block_text(content.get("text") or content.get("content"), depth + 1)
     return f"[{content['type']}]" if "type" in content else ""
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from fleetui.mirror.shelf import Shelf, Side, subagent_of
+from fleetui.mirror.shelf import Shelf, subagent_of
+from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.observe.transcript import Transcript
 from fleetui.state.context import Context
@@ -16,25 +17,25 @@ class Book:
         context: Context,
         shelf: Shelf,
         view: View = "all",
-        side: Side | None = None,
+        side: Keep | None = None,
         holding: str | None = None,
     ) -> None:
         self._context, self._shelf, self._view = context, shelf, view
         self._side, self._holding = side, holding
-        self._copy = shelf.copy(side, holding)
         self._open: dict[str | None, Transcript] = {}
 
     def transcript(self, subagent: str | None = None) -> Transcript:
         if subagent not in self._open:
-            self._open[subagent] = self._shelf.open(self._context, self._view, self._copy, subagent)
+            copy = self._shelf.copy(self._side, self._holding)
+            self._open[subagent] = self._shelf.open(self._context, self._view, copy, subagent)
         return self._open[subagent]
 
     def catch_up(self, shelf: Shelf) -> bool:
         """Take in what was appended. False if positions from before no longer hold."""
-        self._shelf, self._copy = shelf, shelf.copy(self._side, self._holding)
+        self._shelf, copy = shelf, shelf.copy(self._side, self._holding)
         for subagent, transcript in self._open.items():
-            transcript.find_subagent = partial(subagent_of, self._copy)
-            source = self._copy.streams.get(subagent) if subagent else self._copy.main
+            transcript.find_subagent = partial(subagent_of, copy)
+            source = copy.streams.get(subagent) if subagent else copy.main
             if not source or source.path != transcript.source.path or not transcript.catch_up():
                 self.close()
                 return False

@@ -20,8 +20,8 @@ class Narration:
     """Tells each message once. With `last`, it begins that many from the end."""
 
     def __init__(self, book: Book, last: int | None = None) -> None:
-        self._book = book
-        self._reached: dict[tuple[str, ...], int] = {(): 0 if last is None else self._tail(last)}
+        self._book, self._last = book, last
+        self._reached: dict[tuple[str, ...], int] = {}
         self._latest: list[Message] = []
         """What was told with the latest time, by which to carry on after a rewrite."""
 
@@ -37,7 +37,9 @@ class Narration:
         """What has not been told yet. A fresh `shelf` brings the book up to date first."""
         rewritten = shelf is not None and not self._book.catch_up(shelf)
         before = list(self._latest) if rewritten else []
-        if rewritten:
+        if not self._reached:
+            self._reached = {(): 0 if self._last is None else self._tail(self._last)}
+        elif rewritten:
             self._reached = {(): 0}
             yield Told(Message("notice", _STARTING_OVER), ())
         for within in sorted(self._reached, key=len, reverse=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from fleetui.harnesses.layout import SUBAGENTS
@@ -117,11 +116,14 @@ class Search:
 
     def match(self, session: Session, words: Sequence[str]) -> Match:
         """The first message with the phrase, or else with the most of the words; else the title."""
+        return self._ask(lambda: self._best_match(session, words))
+
+    def _best_match(self, session: Session, words: Sequence[str]) -> Match:
         phrase = " ".join(words)
         wanted = {fold(text) for text in (phrase, *words)}
         best, most = None, 0
         for _, source, subagent in self._sources.get(session.ref, ()):
-            for offset, kind, text in self._ask(partial(self._index.said, source.path)):
+            for offset, kind, text in self._index.said(source.path):
                 folded = fold(text)
                 if most < (count := sum(word in folded for word in wanted)):
                     best, most = (kind, text, source.path, offset, subagent), count

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
-from typing import Literal
 
 from msgspec import Struct
 
@@ -14,6 +13,7 @@ from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.reading import TITLE_LIMIT
 from fleetui.mirror.copies import Copies, Copy
 from fleetui.mirror.survey import Survey
+from fleetui.model.change import Keep
 from fleetui.model.errors import FleetuiError
 from fleetui.model.message import Message, View
 from fleetui.model.session import SessionRef
@@ -24,8 +24,6 @@ from fleetui.observe.stored import key_of
 from fleetui.observe.tape import Tape, stored_lines
 from fleetui.observe.transcript import Piece, Transcript
 from fleetui.state.context import Context
-
-Side = Literal["local", "store"]
 
 
 class NoTranscript(FleetuiError):
@@ -38,6 +36,7 @@ class Shelf(Struct):
     copies: Copies
     ancestors: list[Copies]
     """The sessions that it was forked from, the nearest first."""
+    store_is_down: bool
 
     @classmethod
     def of(cls, survey: Survey, ref: SessionRef) -> "Shelf":
@@ -49,14 +48,15 @@ class Shelf(Struct):
             parents = (source.facts.forked_from for source in sources)
             ref = SessionRef(ref.harness, next(filter(None, parents), ""))
         own, *ancestors = line.values()
-        return cls(own, ancestors)
+        return cls(own, ancestors, survey.store.has_answered and survey.store.error is not None)
 
-    def copy(self, side: Side | None = None, holding: str | None = None) -> Copy:
+    def copy(self, side: Keep | None = None, holding: str | None = None) -> Copy:
         """The copy that has the source `holding`, else the fullest on that side or on either."""
         ref, local, stored = self.copies.ref, self.copies.local, self.copies.stored
         for copy in (*local, *stored):
             if any(source.path == holding for source in copy.sources):
                 return copy
+        side = side or ("local" if local and self.store_is_down else None)
         chosen = Copies(ref, [] if side == "store" else local, [] if side == "local" else stored)
         if fullest := chosen.fullest:
             return fullest
@@ -76,6 +76,8 @@ class Shelf(Struct):
             raise NoTranscript("nothing has been said in this session yet")
         with ExitStack() as opened:
             pieces, notes = [Piece(opened.enter_context(closing(Tape(context, source))))], []
+            if self.store_is_down and any(one.entries > copy.entries for one in self.copies.stored):
+                notes.append("The store holds more of it, but does not answer.")
             while base := _base(pieces[0].tape):
                 earlier = self._holder(base, copy, {piece.tape.source.path for piece in pieces})
                 if earlier is None:

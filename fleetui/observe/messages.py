@@ -26,8 +26,11 @@ def messages_in(conversation: Conversation, line: bytes) -> Iterator[Message]:
 
 def raw_entry(conversation: Conversation, line: bytes) -> Iterator[Message]:
     if text := line.decode("utf-8-sig", "replace").strip():
-        entries = conversation.ENTRIES.entries(line)
-        yield Message("entry", text, _time(conversation, entries[0]) if entries else None)
+        message = Message("entry", text)
+        for entry in conversation.ENTRIES.entries(line)[:1]:
+            message.time = _time(conversation, entry)
+            message.title = f"{conversation.label(entry)} {text[:_TITLE_LIMIT]}"
+        yield message
 
 
 def _time(conversation: Conversation, entry: object) -> float | None:

@@ -33,7 +33,7 @@ _TABLES = """
     CREATE INDEX passages_by_path ON passages (path);
     CREATE TABLE originals (id INTEGER PRIMARY KEY, said BLOB)"""
 _BYTES_KEPT = 48 << 20
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 32
 _decode_mark = msgspec.msgpack.Decoder(Mark).decode
 _decode_said = msgspec.msgpack.Decoder(list[Said]).decode
 
@@ -94,7 +94,7 @@ class SearchIndex:
             try:
                 for passages in self._read(stale):
                     self._save(passages, wanted)
-                    done += len(passages)
+                    done += sum(not passage.unfinished for passage in passages)
                     if progress:
                         progress((done, len(stale)))
             except StoreError as error:
@@ -103,7 +103,12 @@ class SearchIndex:
 
     def _read(self, stale: list[tuple[Source, Mark | None]]) -> Iterator[list[Passage]]:
         files = [(source, mark) for source, mark in stale if source.home]
-        yield from read_all(files, _unread, _read_file, Passage)
+        sources = {source.path: source for source, _ in files}
+        while reading := files:
+            files = []
+            for passages in read_all(reading, _unread, _read_file, Passage):
+                files += ((sources[one.path], one.mark) for one in passages if one.unfinished)
+                yield passages
         for source, mark in stale:
             if source.home is None:
                 yield [read_stored(self._context.store, source, mark)]
@@ -159,10 +164,12 @@ class SearchIndex:
                 self._kept += rows
             yield from rows
 
-    def said(self, path: str) -> list[Said]:
+    def said(self, path: str) -> Iterator[Said]:
         """A source's prompts and replies, as they were written."""
-        query = "SELECT said FROM passages JOIN originals USING (id) WHERE path = ? ORDER BY id"
-        return [one for (said,) in self._database.query(query, path) for one in _decode_said(said)]
+        query = self._database.query
+        for (id,) in query("SELECT id FROM passages WHERE path = ? ORDER BY id", path):
+            for (said,) in query("SELECT said FROM originals WHERE id = ?", id):
+                yield from _decode_said(said)
 
     def purge(self, ref: SessionRef) -> None:
         with self._alone():

@@ -16,6 +16,8 @@ from fleetui.stores.backend import ABSENT, Backend
 
 Said = tuple[int, str, str]
 """An entry's offset, `prompt` or `reply`, and its text."""
+_LONGEST_TEXT = 1_000_000
+_LONGEST_PASSAGE = 2_000_000
 
 
 class Mark(Struct, gc=False, array_like=True):
@@ -32,6 +34,8 @@ class Passage(Struct, gc=False, array_like=True):
     path: str
     mark: Mark
     continued: bool
+    unfinished: bool = False
+    """It stopped short, to keep memory bounded. Another reading goes on from its mark."""
     prompts: bytes = b""
     """Folded, for finding words in."""
     replies: bytes = b""
@@ -42,7 +46,7 @@ class Passage(Struct, gc=False, array_like=True):
 def read_file(source: Source, before: Mark | None) -> Passage:
     """A file that cannot be read holds nothing to find, and its session's row says why."""
     passage = Passage(source.path, Mark(source.version), continued=False)
-    said: list[Said] = []
+    said, length = list[Said](), 0
     try:
         with open_file(source.path) as file:
             status, mark = os.fstat(file.fileno()), passage.mark
@@ -52,7 +56,11 @@ def read_file(source: Source, before: Mark | None) -> Passage:
                 passage.continued = anchor(file, before.offset) == before.anchor
                 mark.offset = before.offset if passage.continued else 0
             for offset, chunk in chunks(file, source.path, mark.offset, lambda _: None):
-                said += _speech(source, chunk, offset)
+                if plain and length > _LONGEST_PASSAGE:
+                    mark.version, passage.unfinished = (status.st_ino, offset, 0), True
+                    break
+                said += (heard := list(_speech(source, chunk, offset)))
+                length += sum(len(text) for _, _, text in heard)
                 mark.offset = offset + len(chunk)
             mark.anchor = anchor(file, mark.offset) if plain else 0
     except OSError:
@@ -79,7 +87,7 @@ def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[Said]:
     lines, offsets = split(chunk, offset)
     for index, entry in conversation.ENTRIES.by_line(lines, chunk):
         if message := conversation.speech(entry):
-            yield offsets[index], message.kind, message.text
+            yield offsets[index], message.kind, message.text[:_LONGEST_TEXT]
 
 
 def _filled(passage: Passage, said: list[Said]) -> Passage:

@@ -1,9 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
 
-from tests.support.command import fleetui
+from tests.support.command import fleetui, fleetui_json
 from tests.support.reading import store_transcript
 from tests.support.waiting import until
 
@@ -68,3 +69,34 @@ def test_follow_prints_each_message_once_through_a_rewrite(write, each_harness, 
         finally:
             follower.terminate()
     assert texts() == ["One", "1", "Two", "Task", "Nested", "2"]
+
+
+def test_a_synced_session_is_the_same_from_the_store_alone(write, each_harness, store_url):
+    env = {"FLEETUI_STORE": store_url}
+    author = write(each_harness, bookkeeping=True)
+    author.prompt("결제 One")
+    with author.subagent("Task") as helper:
+        helper.reply("A wombat")
+    author.reply("1")
+    local = fleetui("log", author.id, env=env).stdout
+    assert fleetui("mirror", "sync", author.id, env=env).returncode == 0
+    shutil.rmtree(author.home)
+
+    assert "A wombat" in local and fleetui("log", author.id, env=env).stdout == local
+    (hit,) = fleetui_json("search", "womb", "제", env=env)
+    assert (hit["id"], hit["authority"]) == (author.id, "store")
+
+
+def test_with_the_store_down_the_local_copy_is_read_and_called_short(write, redis_url, proxy):
+    link = proxy(redis_url)
+    env = {"FLEETUI_STORE": link.url}
+    author = write("claude").turn("One")
+    start = author.path.read_bytes()
+    fleetui("mirror", "sync", author.turn("Two").id, env=env)
+    author.path.write_bytes(start)
+    assert "Two" in fleetui("log", author.id, env=env).stdout
+
+    link.cut()
+    done = fleetui("log", author.id, env=env)
+    assert "One" in done.stdout and "The store holds more" in done.stderr
+    assert "only in the store" in fleetui("search", "two", env=env).stderr

@@ -150,7 +150,7 @@ async def test_the_views(write, desk):
         await app.press("v")
         await app.sees("Summary", "New", but_not="Old")
         await app.press("v")
-        await app.sees('▸ {"parentUuid":null')
+        await app.sees('▸ user {"parentUuid":null')
         await app.press("enter")
         await app.sees('"role": "assistant"')
 

@@ -203,3 +203,11 @@ def test_racing_first_searches_of_the_corpus_agree_with_its_truth(home):
     assert listed == {
         one.id: (one.title, one.cwd, one.tokens, one.subagents) for one in truth.sessions
     }
+
+
+def test_a_talkative_session_is_indexed_in_pieces(write, search):
+    author = write("claude")
+    with author.batch():
+        for number in range(12):
+            author.turn("Go", "padding " * 70_000 + f"<{number}>")
+    assert all(search(f"<{number}>") for number in range(12))

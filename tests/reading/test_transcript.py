@@ -1,17 +1,21 @@
 import json
 import tracemalloc
 from contextlib import closing
+from copy import deepcopy
 
+import msgspec
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fleetui.harnesses import HARNESSES
 from fleetui.mirror.book import Book
 from fleetui.mirror.recap import recap
 from fleetui.mirror.survey import Survey
+from fleetui.model.message import Message
 from fleetui.observe import tape
-from fleetui.observe.messages import TEXT_LIMIT
+from fleetui.observe.messages import TEXT_LIMIT, messages_in, raw_entry
 from tests.support.reading import read, said, shelf_of, store_transcript
 
 
@@ -245,3 +249,26 @@ def test_a_recap(context, write, each_harness):
     assert (brief.goal, brief.summary) == ("Fix the totals", "Totals are fixed.")
     assert said(brief.recent) == ["Ship it", "Shipped.", "Bye", "Bye."]
     assert brief.files == ["caller.py", "cart.py"]
+
+
+def test_any_value_in_any_field_is_survived(write, each_harness):
+    conversation = HARNESSES[each_harness].conversation
+    entries = list(map(json.loads, busy(write(each_harness)).path.read_bytes().splitlines()))
+    values = st.sampled_from([None, 1e300, -1, "", "\ud83d", [], {}, [[{}]], {"text": 1}, "DEEP"])
+
+    @settings(max_examples=400)
+    @given(st.data(), values, st.integers(100, 1_100))
+    def check(data, value, depth):
+        holder = [deepcopy(data.draw(st.sampled_from(entries)))]
+        within, key = holder, 0
+        while (
+            isinstance(inner := within[key], dict | list) and inner and data.draw(st.integers(0, 4))
+        ):
+            keys = list(inner) if isinstance(inner, dict) else range(len(inner))
+            within, key = inner, data.draw(st.sampled_from(keys))
+        within[key] = value
+        line = json.dumps(holder[0]).replace('"DEEP"', "[" * depth + "]" * depth).encode()
+        messages = [*messages_in(conversation, line), *raw_entry(conversation, line)]
+        assert msgspec.json.decode(msgspec.json.encode(messages), type=list[Message]) == messages
+
+    check()

@@ -118,6 +118,11 @@ def started_by(path: str) -> str | None:
     return about.tool_use_id if about else None
 
 
+def label(entry: _Entry) -> str:
+    detail = entry.attachment.type if entry.attachment else entry.subtype
+    return "/".join(filter(None, (entry.type, detail)))
+
+
 def time_of(entry: _Entry) -> float | None:
     return seconds(entry.timestamp)
 

@@ -116,6 +116,10 @@ def started_by(path: str) -> str | None:
     return None
 
 
+def label(line: _Line) -> str:
+    return "/".join(filter(None, (line.type, line.payload.type)))
+
+
 def time_of(line: _Line) -> float | None:
     return seconds(line.timestamp)
 

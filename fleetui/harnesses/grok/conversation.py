@@ -81,6 +81,10 @@ def started_by(path: str) -> str | None:
     return None
 
 
+def label(line: _Line) -> str:
+    return line.params.update.kind or ""
+
+
 def time_of(line: _Line) -> float | None:
     return line.timestamp
 

@@ -230,7 +230,7 @@ class TranscriptPane(Vertical, can_focus=True):
         self._scroll(-_WHEEL_LINES)
 
     def on_click(self, event: events.Click) -> None:
-        if event.screen_offset in self._lines.region:
+        if self._lines.region.contains_point(event.screen_offset):
             row = event.screen_y - self._lines.region.y
             self._do(lambda viewport: viewport.point_at(row))
             self.action_fold()
