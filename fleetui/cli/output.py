@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from fleetui.model.errors import Refused
 from fleetui.model.text import one_line, printable
 
 _GAP = "  "
@@ -32,6 +33,15 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def confirm(question: str) -> None:
+    """Go on only if a person at a terminal says yes."""
+    if not sys.stdin.isatty():
+        raise Refused("nothing was changed: there is no terminal to confirm on; add --yes")
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("nothing was changed")
 
 
 def print_table(

@@ -115,6 +115,7 @@ class Engine:
 
     def _read_everything(self) -> None:
         survey = self._survey
+        self._logs.follow()
         if self._context.store.enumerable:
             self._poller.start()
             self._drain(_FIRST_ANSWER_WAIT)
@@ -133,7 +134,6 @@ class Engine:
             self._poller.start()
         self._tell()
         self._homes_are_stale = True
-        self._logs.follow()
 
     def _serve(self) -> None:
         tick_at = time.monotonic()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fleetui.mirror.spool import backlog_notices
 from fleetui.mirror.survey import Survey
 from fleetui.model.update import Health
 from fleetui.observe.homes import temporary_folder
@@ -19,7 +20,7 @@ def health(
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
         looked_in=(*watched, temporary_folder(context)),
-        notices=(*trouble, *notices, *_blind_spots(survey)),
+        notices=(*trouble, *notices, *backlog_notices(context), *_blind_spots(survey)),
         progress=progress,
     )
 

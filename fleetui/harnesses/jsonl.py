@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from typing import Any, Generic, TypeVar
 from zlib import crc32
 
@@ -54,8 +55,8 @@ def salvage(line: bytes) -> list[bytes]:
 
 def numbered_lines(chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
     """The lines of a format that has no ids, and their identities: position and checksum."""
-    lines = [line for line in map(bytes.strip, chunk.removeprefix(BOM).split(b"\n")) if line]
-    return lines, [f"{at}-{crc32(line):08x}" for at, line in enumerate(lines, position)]
+    lines = list(filter(None, map(bytes.strip, BytesIO(chunk.removeprefix(BOM)))))
+    return lines, list(map("%d-%08x".__mod__, enumerate(map(crc32, lines), position)))
 
 
 class LineDecoder(Generic[T]):

@@ -21,7 +21,7 @@ NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 class Describer:
     def __init__(self, context: Context, index: Index) -> None:
         self._settings = context.settings
-        self._prices = Prices(index)
+        self.prices = Prices(index)
         self._folders: dict[str, Folder] = {}
         self._retention: dict[Home, float | None] = {}
 
@@ -101,7 +101,7 @@ class Describer:
         # A fork's own figure starts from what its parent had spent.
         row.cost_usd = facts.cost if facts.forked_from is None else None
         if row.cost_usd is None:
-            row.cost_usd = self._prices.estimate(usage, row.model)
+            row.cost_usd = self.prices.estimate(usage, row.model)
             row.cost_estimated = row.cost_usd is not None
 
     def _keep(self, row: Session, copies: Copies, local: Copy) -> list[str]:

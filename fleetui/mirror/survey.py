@@ -5,7 +5,7 @@ feeds it each change as it hears of it. It belongs to one thread.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Ledger
@@ -68,6 +68,8 @@ class Survey:
         for step in self.inventory.take_stock():
             if progress:
                 progress(step)
+            if step[0] < step[1] and not choose:
+                self.describer.prices.prepare()
         keys = None if only is None else self.store_keys(only)
         if only and not all(self.catalog.family(ref) for ref in only):
             keys = None  # Without a copy to tell its project, a session has to be searched for.
@@ -172,6 +174,9 @@ class Survey:
         touched, self.catalog.touched = self.catalog.touched, set()
         now = time.time()
         for ref in touched | set(map(self.catalog.root, touched)):
+            if self.inventory.unread is not None and self._must_wait(ref, self.inventory.unread):
+                self.catalog.touched.add(ref)
+                continue
             row = self._row(ref, now) if self.catalog.root(ref) == ref else None
             if row != self.sessions.get(ref):
                 changed[ref] = row
@@ -180,6 +185,11 @@ class Survey:
                 else:
                     del self.sessions[ref]
         return bool(touched) or bool(self.writers.suspects or self._doubts)
+
+    def _must_wait(self, ref: SessionRef, unread: Container[SessionRef]) -> bool:
+        """A verdict on some of a session's files would be a guess, and any file may be one."""
+        stored = any(source.home is None for source in self.catalog.family(ref))
+        return ref in unread or stored or ref in self.memory.notes
 
     def _row(self, ref: SessionRef, now: float) -> Session | None:
         copies, memory = self.copies(ref), self.memory

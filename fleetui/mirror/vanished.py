@@ -21,7 +21,11 @@ def note_vanished(
     note = notes.get(Notes.key(ref)) or Note()
     was_temporary = gone.home is not None and not gone.home.lasts
     expected = remaining.stored or note.mirrored_to or note.failures
-    if note.removed or not (expected or (was_temporary and note.store)):
+    if (
+        note.removed
+        or gone.path in note.set_aside
+        or not (expected or (was_temporary and note.store))
+    ):
         return
     name = stream_name(gone, ref)
     others = (copy.streams.get(name) for copy in (*remaining.local, *remaining.stored))

@@ -38,6 +38,9 @@ def find_homes(context: Context) -> list[Home]:
     temporary = temporary_folder(context)
     for name, harness in HARNESSES.items():
         found: list[tuple[str, HomeKind]] = [(harness.home(context.env), "default")]
+        if is_temporary(name, inherited := found[0][0]):  # fleetui was started by an agent in it.
+            usual = harness.home({**context.env, harness.layout.HOME_VARIABLE: ""})
+            found = [(usual, "default"), (inherited, "temporary")]
         for pattern in harness.layout.TEMPORARY_HOMES:
             matches = glob(os.path.join(escape(temporary), pattern))
             found += ((path, "temporary") for path in matches if _is_ours(path, temporary))

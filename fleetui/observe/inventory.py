@@ -1,10 +1,12 @@
 """The local session files, kept up to date in a catalog."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Ledger
+from fleetui.model.session import SessionRef
 from fleetui.observe import scan
 from fleetui.observe.catalog import Catalog
 from fleetui.observe.homes import Home, find_homes
@@ -29,6 +31,8 @@ class Inventory:
         self.sources: dict[str, Source] = {}
         self.problems: dict[str, str] = {}
         """What is wrong with a folder, by its path."""
+        self.unread: Container[SessionRef] | None = None
+        """While stock is being taken, the owners of files that are still to be read."""
         self._context = context
         self._index = index
         self._catalog = catalog
@@ -41,7 +45,17 @@ class Inventory:
         self._indexed = self._index.sources(LOCAL) if first_time else {}
         self.homes, self.problems = find_homes(self._context), {}
         found = {one.path: one for home in self.homes for one in scan.walk(home, self.problems)}
-        yield from self._take(found.values())
+        unread = self._catch_up(found.values())
+        remaining = Counter(SessionRef(one.home.harness, one.place.id) for one in unread)
+        self.unread, done = remaining, 0
+        for reads in self._read_afresh(unread):
+            for read in reads:
+                remaining[owner := read.source.owner] -= 1
+                if not remaining[owner]:
+                    del remaining[owner]
+            done += len(reads)
+            yield done, len(unread)
+        self.unread = None
         self._drop([path for path in (*self.sources, *self._indexed) if path not in found])
         self._indexed = {}
 
@@ -67,7 +81,7 @@ class Inventory:
                 inside = scan.walk(home, self.problems, names) if home else ()
                 found.update((file.path, file) for file in inside)
                 missing += (known for known in self.sources if known.startswith(path + "/"))
-        for _ in self._take(found.values()):
+        for _ in self._read_afresh(self._catch_up(found.values())):
             pass
         self._drop([path for path in missing if path not in found])
 
@@ -82,7 +96,8 @@ class Inventory:
         in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
         return in_folders and not os.path.isfile(path)
 
-    def _take(self, files: Iterable[scan.Found]) -> Iterator[Progress]:
+    def _catch_up(self, files: Iterable[scan.Found]) -> list[scan.Found]:
+        """Read what is new in the files that are known, and return the others."""
         indexed = self._indexed or {}
         unread, grown = [], []
         for found in files:
@@ -99,12 +114,13 @@ class Inventory:
             elif current is None:
                 self._add(before)
         self._keep(grown)
+        return unread
+
+    def _read_afresh(self, unread: list[scan.Found]) -> Iterator[list[Read]]:
         unread.sort(key=lambda found: -found.version[2])
-        done = 0
         for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
             self._keep(reads)
-            done += len(reads)
-            yield done, len(unread)
+            yield reads
 
     def _keep(self, reads: list[Read]) -> None:
         self._index.save(LOCAL, reads)

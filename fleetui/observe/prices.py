@@ -2,6 +2,7 @@
 to import."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
 
 from fleetui.model.session import Tokens
@@ -18,6 +19,11 @@ class Prices:
         self._memo = f"rates-{installed_at}"
         self._index = index
         self._rates = index.memo(self._memo, dict[str, Rates | None]) or {}
+
+    def prepare(self) -> None:
+        """Import the library now if it will be needed, while other processes are reading."""
+        if not self._rates:
+            import_module("genai_prices")
 
     def estimate(self, usage: dict[str, Tokens], default_model: str | None) -> float | None:
         """The cost at list prices; None if any model's price is not known."""

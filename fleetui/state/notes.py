@@ -34,6 +34,8 @@ class Note(Struct, omit_defaults=True):
     failures: list[Failure] = []
     vanished: dict[str, list[str]] = {}
     """By stream, entries seen only in a local copy that is now gone."""
+    set_aside: list[str] = []
+    """Files that a person's choice of branch moved to a fork, which is no loss."""
     cwd: str | None = None
     repair_queued: bool = False
     acknowledged: int = 0

@@ -182,7 +182,7 @@ def _reset_time(entry: Entry) -> float | None:
         now = datetime.fromtimestamp(said_at, ZoneInfo(zone))
         words = f"{now.year} {day or format(now, '%b %d')} {hour}{minutes or ':00'}{half}"
         reset = datetime.strptime(words, "%Y %b %d %I:%M%p").replace(tzinfo=now.tzinfo)
-        if reset < now:
+        if reset < now - timedelta(minutes=1):
             reset = reset.replace(year=now.year + 1) if day else reset + timedelta(days=1)
     except (ValueError, LookupError, OSError):
         return None
