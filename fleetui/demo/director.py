@@ -11,7 +11,7 @@ from fleetui.demo.store import outage
 from fleetui.demo.story import Tale, story
 
 _FIRST_OUTAGE, _OUTAGE_LASTS, _BETWEEN_OUTAGES = 75, 9, 300
-_TIP = "In another terminal, try `fleetui demo ls`, or any other command after `demo`."
+_TIP = "`fleetui demo ls` runs a command on this demo, from another terminal."
 
 
 def direct(sandbox: Sandbox) -> None:

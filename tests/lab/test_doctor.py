@@ -24,7 +24,7 @@ def only_on_path(home, monkeypatch):
     """Make a shell script the only harness on PATH."""
     folder = home.parent / "programs"
     folder.mkdir()
-    for tool in filter(None, map(shutil.which, ("unshare", "sandbox-exec", "true", "cat"))):
+    for tool in filter(None, map(shutil.which, ("unshare", "sandbox-exec", "true", "readlink"))):
         (folder / os.path.basename(tool)).symlink_to(tool)
     monkeypatch.setenv("PATH", str(folder))
 
@@ -71,12 +71,13 @@ def test_a_newer_cli_is_a_note_until_the_probe_finds_a_difference(only_on_path):
     ]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/net/dev"), reason="this needs Linux")
+@pytest.mark.skipif(not os.path.exists("/proc/self/ns/net"), reason="this needs Linux")
 def test_a_probed_cli_has_no_network_and_none_of_the_users_environment(only_on_path, home):
     seen = home.parent / "seen"
-    only_on_path("grok", f'{{ cat /proc/net/route; echo "$HOME $XAI_API_KEY"; }} > {seen}')
+    only_on_path("grok", f'{{ readlink /proc/self/ns/net; echo "$HOME $XAI_API_KEY"; }} > {seen}')
     fleetui("doctor", "--probe", env={"XAI_API_KEY": "the-users-own"})
-    _heading, environment = seen.read_text().splitlines()
+    network, environment = seen.read_text().splitlines()
+    assert network.startswith("net:") and network != os.readlink("/proc/self/ns/net")
     assert str(home) not in environment and "the-users-own" not in environment
 
 
