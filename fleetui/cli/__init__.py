@@ -1,5 +1,6 @@
 """The command line. Only the module of the command being run is imported."""
 
+import atexit
 import gc
 import os
 import sqlite3
@@ -13,8 +14,9 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Imports and a first read make many objects and no garbage.
-    gc.set_threshold(200_000)
+    # Imports and a first read make many objects and no garbage, and at exit none is worth finding.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     from fleetui.cli.parser import parse
     from fleetui.state.context import Context
 
