@@ -10,8 +10,9 @@ from fleetui.cli.output import print_json, say, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.harnesses import HARNESSES
+from fleetui.launch.starting import attempt
 from fleetui.model.errors import Refused
-from fleetui.model.plan import Action, LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.model.plan import Action, Plan, Request
 from fleetui.state.context import Context
 
 
@@ -95,7 +96,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     if arguments.dry_run:
         plan = launch.plan(request, context)
     else:
-        plan = _start(_confirmed(context, request) if has_person else request, context)
+        plan = (_start_and_ask if has_person else attempt)(request, context)
     if arguments.json:
         print_json(plan)
     else:
@@ -108,25 +109,19 @@ def _run(context: Context, arguments: Namespace) -> int:
     return exit_code(plan)
 
 
-def _start(request: Request, context: Context) -> Plan:
-    try:
-        return launch.start(request, context)
-    except (LaunchRefused, LaunchFailed) as error:
-        return error.plan
-
-
-def _confirmed(context: Context, request: Request) -> Request:
-    """Offer to trust the folder if nothing else is in the way, and ask before taking over."""
-    context.require_writable()
-    plan = launch.plan(request, context)
+def _start_and_ask(request: Request, context: Context) -> Plan:
+    """Ask before taking a session over, and offer to trust the folder if that is all it takes."""
+    for check in launch.plan(request, context).checks if request.take_over else ():
+        if check.option == "take_over":
+            confirm(f"{check.detail} Take it over?")
+    plan = attempt(request, context)
     if [check.option for check in plan.failures] == ["trust"]:
-        return replace(request, trust=_agrees(f"{plan.failures[0].detail} Trust it?"))
-    for check in plan.checks if plan.ok else ():
-        if check.option == "take_over" and not _agrees(f"{check.detail} Take it over?"):
-            raise Refused("it was not taken over")
-    return request
+        confirm(f"{plan.failures[0].detail} Trust it?")
+        return attempt(replace(request, trust=True), context)
+    return plan
 
 
-def _agrees(question: str) -> bool:
+def confirm(question: str) -> None:
     warn(f"{question} [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("nothing was started")

@@ -11,6 +11,8 @@ from fleetui.state.context import Context
 # In bytes. Together they stay under what every harness will take in with a prompt.
 _GOAL, _SUMMARY, _TURNS, _FILES, _STATUS = 2_500, 2_500, 7_000, 1_500, 1_500
 _MESSAGE = 1_500
+_LINE_NUMBER = 8
+"""A harness numbers the lines of a file that it takes in, and that counts too."""
 _CUT = "\n[…]\n"
 
 
@@ -42,7 +44,7 @@ def _turns(messages: list[Message]) -> str:
     room = _TURNS
     for message in reversed(messages):
         text = f"{'User' if message.kind == 'prompt' else 'Agent'}: {_fit(message.text, _MESSAGE)}"
-        room -= len(text.encode()) + 2
+        room -= _size(text + "\n\n")
         if room < 0:
             break
         kept.append(text)
@@ -51,7 +53,12 @@ def _turns(messages: list[Message]) -> str:
 
 def _fit(text: str, size: int) -> str:
     """Both ends of a long text."""
-    data = printable(text).strip().encode()
-    if len(data) > size:
-        data = data[: size // 2] + _CUT.encode() + data[-size // 2 :]
-    return data.decode(errors="ignore")
+    fitted = text = printable(text).strip()
+    end = size // 2
+    while _size(fitted) > size:
+        fitted, end = text[:end] + _CUT + text[max(end, len(text) - end) :], end * 9 // 10
+    return fitted
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + _LINE_NUMBER * text.count("\n")

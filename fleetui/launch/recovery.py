@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from fleetui.launch.starting import start
+from fleetui.launch.starting import attempt
 from fleetui.mirror.rows import NO_CONVERSATION
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError
-from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import interrupted_runs
@@ -42,17 +42,14 @@ def start_all(
     context.require_writable()
     pool = ThreadPoolExecutor(at_once, "launch")
     try:
-        for done in as_completed([pool.submit(attempt, one, context) for one in requests]):
+        for done in as_completed([pool.submit(_outcome, one, context) for one in requests]):
             yield done.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def attempt(request: Request, context: Context) -> Plan:
-    """As `start`, but a refusal or a failure is in the plan."""
+def _outcome(request: Request, context: Context) -> Plan:
     try:
-        return start(request, context)
-    except (LaunchRefused, LaunchFailed) as error:
-        return error.plan
+        return attempt(request, context)
     except FleetuiError as error:
         return Plan(ok=False, action=request.action, harness=request.harness, error=str(error))

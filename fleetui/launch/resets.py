@@ -14,7 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.launch.keeper import start_module
-from fleetui.launch.recovery import attempt, is_handed_on
+from fleetui.launch.recovery import is_handed_on
+from fleetui.launch.starting import attempt
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import Request

@@ -52,6 +52,14 @@ def start(request: Request, context: Context | None = None) -> Plan:
         return plan
 
 
+def attempt(request: Request, context: Context) -> Plan:
+    """As `start`, but a refusal or a failure is in the plan."""
+    try:
+        return start(request, context)
+    except (LaunchRefused, LaunchFailed) as error:
+        return error.plan
+
+
 def _launch(claimed: Claim) -> str | None:
     """Returns what is to be typed once the session is open."""
     try:

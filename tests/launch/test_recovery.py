@@ -47,7 +47,7 @@ def test_resets_are_staggered():
     assert wakeups == [("a", 120), ("b", 140), ("late", 920)]
 
 
-@pytest.mark.parametrize("harness", ["claude"])
+@pytest.mark.parametrize("harness", ["codex"])
 def test_limited_sessions_go_on_after_the_command_has_ended(lab, write, harness):
     repo = lab.repo()
     stopped, running, moved_on = sessions = [write(harness, repo) for _ in range(3)]
