@@ -116,6 +116,7 @@ class Engine:
     def _read_everything(self) -> None:
         survey = self._survey
         self._logs.follow()
+        survey.take_memory()
         if self._context.store.enumerable:
             self._poller.start()
             self._drain(_FIRST_ANSWER_WAIT)
@@ -212,7 +213,7 @@ class Engine:
         survey, database = self._survey, self._context.database
         if (revision := database.revision()) != self._revision:
             runs = dict(survey.memory.runs)
-            self._poller.ask(survey.store_keys(survey.take_memory()) if self._revision else ())
+            self._poller.ask(survey.store_keys(survey.take_memory()))
             self._writers_are_stale |= runs != survey.memory.runs
         if self._writers_are_stale:
             self._writers_are_stale = False

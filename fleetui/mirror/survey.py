@@ -221,6 +221,8 @@ class Survey:
         row.state, row.state_detail, review_at = status(
             facts, row.updated_at, writer, now, stall_after
         )
+        if row.switched_to and writer is None:
+            row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
         try:
             overdue_at = self._judging.verdict(row, copies, note).review_at
         except StoreError as error:

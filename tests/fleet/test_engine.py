@@ -10,7 +10,10 @@ import pytest
 
 from fleetui.fleet import watch
 from fleetui.fleet.engine import Engine
+from fleetui.model.session import SessionRef
+from fleetui.observe import parallel
 from fleetui.state.context import Context
+from fleetui.state.tickets import Ticket, Tickets
 from fleetui.stores.backend import Key
 from tests.support.waiting import until
 
@@ -98,6 +101,25 @@ def test_a_logged_failure_reaches_its_session_and_survives_a_restart(open_screen
     screen.shows(author, mirror="dropped")
     for one in (screen, open_screen(logs=str(home / "logs" / "*.log"))):
         until(lambda one=one: [e.kind for e in one.events] == ["mirror.error", "mirror.dropped"])
+
+
+def test_what_was_remembered_before_the_start_is_in_the_first_row(open_screen, write, context):
+    author = write("grok").turn("a")
+    ticket = Ticket(name="T-1", cwd=author.cwd, history=[SessionRef("grok", author.id)])
+    Tickets(context.database).put("T-1", ticket)
+    screen = open_screen()
+    assert until(lambda: screen.rows)[author.id].ticket == "T-1"
+
+
+def test_a_hole_in_the_store_is_not_lost_while_files_are_unread(open_screen, write, monkeypatch):
+    monkeypatch.setattr(parallel, "_BATCH_BYTES", 1)
+    author = write("claude", sdk=True).turn("a").turn("b").turn("c")
+    lines = [one for one in author.path.read_bytes().splitlines() if b'"content":"b"' not in one]
+    Context.load().store.append(Key(author.path.parent.name, author.id), lines)
+    for _ in range(3):
+        write("codex").turn("newer, so read first")
+    screen = open_screen()
+    assert until(lambda: screen.events)[0].kind == "mirror.dropped"
 
 
 def test_an_open_turn_stalls_by_itself(open_screen, write):
