@@ -1,13 +1,12 @@
 """`mirror sync`, `repair`, `restore`, `rm` and `prune`."""
 
-import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fleetui.cli.output import print_json, say, show_progress, warn
+from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
 from fleetui.mirror.names import find_session
@@ -28,7 +27,7 @@ _SIDES = ("local", "store")
 
 
 def mirror(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(metavar="ACTION", required=True, prog=parser.prog)
+    actions = parser.add_subparsers(dest="chore", metavar="ACTION", required=True, prog=parser.prog)
     add_examples(parser, "mirror repair --dry-run", "mirror sync 3f2a", "mirror restore SHOP-101")
 
     def add(name: str, summary: str, run: Callable[..., int], *examples: str) -> ArgumentParser:
@@ -63,8 +62,7 @@ def _sync(context: Context, arguments: Namespace) -> int:
     survey = _survey(context, arguments)
     if arguments.session is not None:
         return _one(survey, arguments, "sync", sync)
-    notes = survey.memory.notes
-    refs = [ref for ref, row in survey.sessions.items() if needs_sync(row, notes.get(ref))]
+    refs = [ref for ref, row in survey.sessions.items() if needs_sync(survey, row)]
     return _many(survey, arguments, refs, "sync", sync)
 
 
@@ -182,11 +180,7 @@ def _confirm(changes: list[Change]) -> None:
         if change.outcome != "unchanged":
             _print(change, warn)
     warn(_summary(changes))
-    if not sys.stdin.isatty():
-        raise Refused("nothing was changed: there is no terminal to ask on, so add --yes")
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Refused("nothing was changed")
+    confirm("Go ahead?")
 
 
 def _print(change: Change, out: Callable[[str], None]) -> None:

@@ -11,7 +11,7 @@ from threading import Thread
 
 from fleetui.fleet.rescuer import Rescuer
 from fleetui.mirror.follow import Follower
-from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
@@ -81,7 +81,7 @@ class Upkeep:
 
     def _job(self, survey: Survey, row: Session) -> Job | None:
         note = survey.memory.notes.get(row.ref, _NO_NOTE)
-        may_write = not (self._context.settings.read_only or note.removed)
+        may_write = not (self._context.settings.read_only or was_removed(survey, row))
         job = self._mirroring(survey, row, note) if may_write else None
         return job or (self._releasing(survey, row, note) if row.rescued else None)
 
@@ -98,7 +98,7 @@ class Upkeep:
                 return partial(sync, context, Subject.of(survey, ref))
         if settings.mirror_all and live and not row.sdk and len(survey.copies(ref).local) == 1:
             return self._follower(Subject.of(survey, ref), row).send
-        if settings.mirror_all and (was_followed or needs_sync(row, note)):
+        if settings.mirror_all and (was_followed or needs_sync(survey, row)):
             # A service may have a first batch of its own on the way.
             quiet_for = time.time() - (row.updated_at or 0)
             if live and (row.state == "working" or quiet_for < settings.grace):

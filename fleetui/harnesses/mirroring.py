@@ -30,7 +30,6 @@ Transcripts = Mapping[str, Sequence[Entry]]
 
 
 class Mirroring(Protocol):
-    FORK_NEEDS_PARENT: bool
     SHARED_FILES: frozenset[str]
     """Files that describe many sessions: what is unpacked for one is added at their end."""
 

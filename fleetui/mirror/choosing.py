@@ -1,6 +1,7 @@
 """A person's choice between branches. The others are kept as forks, with new ids."""
 
 import hashlib
+import os
 from uuid import UUID
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from fleetui.mirror.backups import Backup
 from fleetui.mirror.filling import Filler, needed_writes
 from fleetui.mirror.follow import Follower
 from fleetui.mirror.holdings import Holding, Name, Streams, identities
-from fleetui.mirror.merging import adds_to, merge
+from fleetui.mirror.merging import adds_to, merge, merge_branch
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.writing_out import Outlay, lay_out, unpack
 from fleetui.model.change import Change, Keep, Side
@@ -21,13 +22,16 @@ from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
+from fleetui.state.notes import Notes
 
 Branch = list[Holding]
 
 
-def describe_sides(context: Context, subject: Subject, found: list[Branch]) -> list[Side]:
+def describe_sides(
+    context: Context, subject: Subject, holdings: list[Holding], found: list[Branch]
+) -> list[Side]:
     """The store's branch, and the latest other one."""
-    merged = [merge(branch) for branch in found[:2]]
+    merged = [merge_branch(branch, holdings) for branch in found[:2]]
     mains = [streams.get(Name(subject.ref.id), []) for streams in merged]
     names: tuple[Keep, Keep] = ("store", "local")
     return [
@@ -58,7 +62,7 @@ class Choice(Struct):
     @property
     def wanted(self) -> Streams:
         """The chosen branch, with the other branches' subagents and files, which do no harm."""
-        kept, session_id = merge(self.kept), self.subject.ref.id
+        kept, session_id = merge_branch(self.kept, self.holdings), self.subject.ref.id
         spare = {
             name: stream
             for name, stream in merge(self.holdings).items()
@@ -79,7 +83,8 @@ class Choice(Struct):
                         "side instead, and the local one lives on as a fork"
                     )
         for branch in self.others:
-            self._fork(merge(branch), branch[0].project, home, change, dry_run)
+            streams = merge_branch(branch, self.holdings)
+            self._fork(streams, branch[0].project, home, change, dry_run)
         for filler in fillers:
             change.steps.append("Back up the store's copy, and replace it with the chosen branch.")
             if not dry_run:
@@ -88,7 +93,13 @@ class Choice(Struct):
             if there.home:
                 change.steps.append(f"Back up the copy in {there.home.path}, and replace it.")
                 if not dry_run:
-                    lay_out(facet, self.subject.ref.id, there, wanted)[0].apply(backup)
+                    self._replace_local(there, wanted, backup)
+
+    def _replace_local(self, there: Holding, wanted: Streams, backup: Backup) -> None:
+        outlay, _ = lay_out(self.subject.facet, self.subject.ref.id, there, wanted)
+        with Notes(self.context.database).editing(self.subject.ref) as note:
+            note.set_aside += (os.path.join(outlay.home, path) for path in outlay.remove)
+        outlay.apply(backup)
 
     def _fork(
         self, streams: Streams, project: str, home: Home, change: Change, dry_run: bool

@@ -103,7 +103,7 @@ class Follower:
     def send(self) -> None:
         """As `flush`, but it raises, and leaves the session's note alone."""
         files = self._files()
-        if files == self._sent:
+        if files == self._sent or not files:
             return
         if not self._sent:
             self._send_parent()
@@ -201,14 +201,12 @@ class Follower:
             }
 
     def _send_parent(self) -> None:
-        if not self._facet.FORK_NEEDS_PARENT:
-            return
         path = os.path.join(self._home.path, self._transcripts[0])
         reading = Reading(path, self._ref.id, Facts())
         with open_file(path) as file:
             _, start = next(chunks(file, path), (0, b""))
         HARNESSES[self._ref.harness].reader.fold(reading, TRANSCRIPT, start)
-        if parent := reading.facts.forked_from:
+        if reading.facts.borrows_history and (parent := reading.facts.forked_from):
             ref = SessionRef(self._ref.harness, parent)
             # If the store has another branch of the parent, that is the parent's alarm.
             with suppress(Refused, RecursionError):

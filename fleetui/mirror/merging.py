@@ -94,5 +94,26 @@ def _fits(facet: Mirroring, holding: Holding, branch: list[Holding]) -> bool:
     return all(facet.one_chain(holding.transcripts(one), joined.transcripts(one)) for one in owners)
 
 
+def merge_branch(branch: Sequence[Holding], holdings: Sequence[Holding]) -> Streams:
+    """One branch, with its holes filled from the copies of the others."""
+    trunks = [Holding(project=one.project, home=one.home) for one in holdings]
+    for name, stream in merge(branch).items():
+        parents = {e.id: e.parent for one in holdings for e in one.streams.get(name, ()) if e.id}
+        known, holes = set(ids_of(stream)), set()
+        for entry in stream:
+            parent = entry.parent
+            while parent and parent not in known:
+                known.add(parent)
+                holes.add(parent)
+                parent = parents.get(parent)
+        for trunk, holding in zip(trunks, holdings, strict=True):
+            theirs = holding.streams.get(name, [])
+            if end := max((at + 1 for at, one in enumerate(theirs) if one.id in holes), default=0):
+                trunk.streams[name] = theirs[:end]
+    return merge(
+        [one if one in branch else trunk for one, trunk in zip(holdings, trunks, strict=True)]
+    )
+
+
 def adds_to(holding: Holding, streams: Streams) -> bool:
     return not identities(holding.streams) <= identities(streams)

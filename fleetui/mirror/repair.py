@@ -6,11 +6,13 @@ from fleetui.mirror.filling import Filler, Write, needed_writes
 from fleetui.mirror.holdings import Holding
 from fleetui.mirror.merging import branches, merge
 from fleetui.mirror.subject import Subject
+from fleetui.mirror.survey import Survey
 from fleetui.model.change import Action, Change, Keep
+from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries, one_line
 from fleetui.state.context import Context
-from fleetui.state.notes import Note, Notes
+from fleetui.state.notes import Notes
 
 _BRANCHED = (
     "its copies are different branches of the conversation; choose one with "
@@ -26,9 +28,14 @@ def needs_repair(row: Session) -> bool:
     )
 
 
-def needs_sync(row: Session, note: Note | None) -> bool:
+def was_removed(survey: Survey, row: Session) -> bool:
     """What the user removed from the store goes back only when they name it."""
-    never_stored = row.mirror == "off" and bool(row.entries) and not (note and note.removed)
+    note = survey.memory.notes.get(row.ref)
+    return row.mirror == "off" and note is not None and note.store == survey.context.store.identity
+
+
+def needs_sync(survey: Survey, row: Session) -> bool:
+    never_stored = row.mirror == "off" and bool(row.entries) and not was_removed(survey, row)
     return never_stored or needs_repair(row)
 
 
@@ -50,9 +57,11 @@ def _run(
     change, backup = subject.change(action), Backup(context, subject.ref)
     with subject.audited(context, action, dry_run) as audit:
         holdings = subject.read(context)
+        if subject.copies.stored and not any(one.versions for one in holdings):
+            raise Refused("it has just been removed from the store; name it again to put it back")
         found = branches(subject.facet, holdings)
         if len(found) > 1:
-            change.sides = describe_sides(context, subject, found)
+            change.sides = describe_sides(context, subject, holdings, found)
         if len(found) <= 1:
             _fill(context, subject, holdings, change, backup, dry_run)
         elif keep:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from fleetui.mirror.backups import Backup
 from fleetui.mirror.choosing import Choice, describe_sides, lasting_home
 from fleetui.mirror.holdings import Holding, Streams, identities
-from fleetui.mirror.merging import adds_to, branches, merge
+from fleetui.mirror.merging import adds_to, branches, merge, merge_branch
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.writing_out import lay_out
 from fleetui.model.change import Change, Keep
@@ -90,7 +90,7 @@ def _choice(
     """What `source` leaves out, if anything. Branches with no `source` refuse the change."""
     found = branches(subject.facet, holdings)
     if len(found) > 1:
-        change.sides = describe_sides(context, subject, found)
+        change.sides = describe_sides(context, subject, holdings, found)
         if source:
             kept = found.pop(0 if source == "store" else 1)
             return Choice(context, subject, holdings, kept, found)
@@ -102,7 +102,7 @@ def _choice(
         kept = [one for one in holdings if (one.home is None) == (source == "store")]
         if not any(one.streams for one in kept):
             raise Refused(f"this session has no {source} copy")
-        chosen = merge(kept)
+        chosen = merge_branch(kept, holdings)
         if any(adds_to(one, chosen) for one in holdings):
             return Choice(context, subject, holdings, kept, [holdings])
     return None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from fleetui.mirror.backups import backups_of
 from fleetui.mirror.holdings import identities
 from fleetui.mirror.rescue import discard
+from fleetui.mirror.spool import discard_backlog
 from fleetui.mirror.subject import Subject, needed_parent
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Change
@@ -75,14 +76,18 @@ def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if change.steps:
         change.outcome = "planned" if dry_run else "done"
-    if dry_run or not change.steps:
+    if dry_run:
+        return change
+    if spooled := discard_backlog(context, ref.id):
+        change.steps.append(f"Drop {entries(spooled)} that a guard had yet to deliver.")
+        change.outcome = "done"
+    if not change.steps:
         return change
     for holding in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):
             store.delete(Key(holding.project, owner))
-    was_stored = store.identity if stored else None
-    Notes(context.database).put(Notes.key(ref), Note(store=was_stored, removed=True))
+    Notes(context.database).put(Notes.key(ref), Note(store=store.identity, removed=True))
     for holding in rescued:
         assert holding.home is not None
         discard(holding.home, holding.marks)

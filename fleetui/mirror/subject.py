@@ -88,9 +88,9 @@ class Subject(Struct, kw_only=True):
 
 
 def needed_parent(copies: Copies) -> SessionRef | None:
-    harness, lead = copies.ref.harness, copies.fullest
-    if lead and HARNESSES[harness].mirroring.FORK_NEEDS_PARENT and lead.facts.forked_from:
-        return SessionRef(harness, lead.facts.forked_from)
+    facts = lead.facts if (lead := copies.fullest) else None
+    if facts and facts.borrows_history and facts.forked_from:
+        return SessionRef(copies.ref.harness, facts.forked_from)
     return None
 
 

@@ -16,7 +16,6 @@ from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
 from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
 from fleetui.harnesses.mirroring import Entry, File, Transcripts, only_in, regular_files
 
-FORK_NEEDS_PARENT = False
 SHARED_FILES: frozenset[str] = frozenset()
 
 _LOCAL_ONLY = "api-request"

@@ -13,7 +13,6 @@ from fleetui.harnesses.jsonl import LineDecoder
 from fleetui.harnesses.layout import SNAPSHOTS, Place
 from fleetui.harnesses.mirroring import Entry, File
 
-FORK_NEEDS_PARENT = True
 SHARED_FILES = frozenset({layout.TITLES_FILE})
 
 parse, one_chain, fork = wire.parse, wire.one_chain, wire.fork

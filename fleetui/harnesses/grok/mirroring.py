@@ -9,7 +9,6 @@ from fleetui.harnesses.grok import layout
 from fleetui.harnesses.layout import SNAPSHOTS, Place
 from fleetui.harnesses.mirroring import Entry, File, regular_files
 
-FORK_NEEDS_PARENT = False
 SHARED_FILES: frozenset[str] = frozenset()
 
 pack, parse, one_chain, fork = wire.pack, wire.parse, wire.one_chain, wire.fork
@@ -59,10 +58,10 @@ def _group(path: str) -> str:
 
 
 def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
-    if "/" in folder + place.id or (place.part and not place.part.startswith(SNAPSHOTS)):
+    name = place.part.removeprefix(SNAPSHOTS) if place.part else _UPDATES
+    if "/" in folder + place.id or name == place.part or (place.part and name == _UPDATES):
         return {}
     path, content = wire.unwrap(entries)
-    name = place.part.removeprefix(SNAPSHOTS) or _UPDATES
     if name == _GROUP_CWD:
         return {f"sessions/{folder}/{name}": content} if _group(path) == folder else {}
     return {f"sessions/{folder}/{place.id}/{name}": content}

@@ -1,0 +1,231 @@
+"""Repair fills the store in order, keeps what it replaces, and never chooses a branch itself."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fleetui.mirror.repair import repair, sync
+from fleetui.mirror.restore import restore
+from fleetui.model.errors import Refused
+from fleetui.state.context import Context
+from fleetui.stores.backend import Conflict
+from tests.support.looking import event_kinds, row, rows
+from tests.support.mirroring import act, claude_key, claude_turns, lines, uuids, verdict
+from tests.support.plain_stores import plain_call
+
+ADAPTER = """
+import json, os, pathlib
+
+class Store:
+    path = pathlib.Path(os.environ["HOME"], "adapter.json")
+
+    async def load(self, key):
+        return json.loads(self.path.read_text()) if self.path.exists() else None
+
+    async def append(self, key, entries):
+        self.path.write_text(json.dumps((await self.load(key) or []) + entries))
+"""
+
+
+@pytest.fixture
+def service(write):
+    """A session that an SDK wrote long ago, and its four turns."""
+    from fleetui.harnesses.authoring import Pen
+
+    author = write("claude", sdk=True, pen=Pen(now=1e9))
+    return author, claude_turns(author, "a", "b", "c", "d")
+
+
+@pytest.fixture(autouse=True)
+def no_grace(home, monkeypatch):
+    monkeypatch.setenv("FLEETUI_GRACE", "0")
+
+
+def deliver(author, turns, order):
+    store = Context.load().store
+    for number in order:
+        store.append(claude_key(author), turns[number])
+
+
+def stored(author):
+    return Context.load().store.read(claude_key(author)).entries
+
+
+@pytest.mark.parametrize("order", [(1, 2, 3), (0, 2, 3), (0, 1), (0, 2, 1, 3), (2, 0)], ids=str)
+def test_each_kind_of_hole_is_filled_in_order_and_only_once(service, order):
+    author, turns = service
+    deliver(author, turns, order)
+    before = stored(author)
+    assert row(author).mirror == "dropped"
+
+    preview = act(repair, author, dry_run=True)
+    assert (preview.outcome, stored(author)) == ("planned", before)
+    change = act(repair, author)
+
+    assert change.entries == preview.entries == len(uuids(lines(author.path))) - len(uuids(before))
+    assert stored(author) == lines(author.path)
+    assert verdict(row(author)) == ("both", "synced")
+    if order != (0, 1):
+        assert [lines(path) for path in Path(change.backup).rglob("*.jsonl")] == [before]
+    stamps = Context.load().store.survey()
+    assert act(repair, author).outcome == "unchanged"
+    assert Context.load().store.survey() == stamps
+    assert event_kinds().count("mirror.repaired") == 1
+
+
+def test_what_an_example_adapter_wrote_is_repaired_for_it(service, server_url, monkeypatch):
+    monkeypatch.setenv("FLEETUI_STORE", server_url)
+    author, turns = service
+    key = {"project_key": claude_key(author).project, "session_id": author.id}
+    for number in (0, 0, 2):
+        plain_call(server_url, "append", key, [json.loads(line) for line in turns[number]])
+
+    assert act(repair, author).outcome == "done"
+
+    loaded = [entry["uuid"] for entry in plain_call(server_url, "load", key) if "uuid" in entry]
+    assert list(dict.fromkeys(loaded)) == uuids(lines(author.path))
+    assert verdict(row(author)) == ("both", "synced")
+
+
+def test_copies_that_make_one_chain_are_merged_and_store_only_entries_stay(service):
+    author, turns = service
+    whole, title = lines(author.path), b'{"type":"custom-title","customTitle":"from elsewhere"}'
+    deliver(author, [*turns, [title]], (0, 2, 3, 4))
+    author.path.write_bytes(b"\n".join([*turns[0], *turns[1], *turns[2], b""]))
+    assert row(author).authority == "diverged"
+    assert act(repair, author).forks == []
+    assert stored(author) == [*whole, title]
+    assert verdict(row(author)) == ("store", "synced")
+
+
+def test_a_row_that_is_not_json_is_replaced_and_kept_in_the_backup(service):
+    author, turns = service
+    deliver(author, [*turns, [b"not json"]], (0, 4, 1, 2, 3))
+    change = act(repair, author)
+    assert stored(author) == lines(author.path)
+    assert b"not json" in next(Path(change.backup).rglob("*.jsonl")).read_bytes()
+
+
+def test_a_rewrite_fails_if_another_host_appends_meanwhile(service, context, monkeypatch):
+    author, turns = service
+    deliver(author, turns, (0, 2, 3))
+    newcomer, replace = b'{"type":"user","uuid":"from-elsewhere"}', context.store.replace
+
+    def overtaken(*arguments):
+        deliver(author, [[newcomer]], [0])
+        replace(*arguments)
+
+    monkeypatch.setattr(context.store, "replace", overtaken)
+    with pytest.raises(Conflict):
+        act(repair, author, context=context)
+    assert stored(author) == [*turns[0], *turns[2], *turns[3], newcomer]
+
+
+def test_under_a_live_writer_the_tail_is_appended_and_the_hole_is_queued(service):
+    author, turns = service
+    deliver(author, turns, (0, 2))
+    with author.alive():
+        change = act(repair, author)
+        assert (change.outcome, row(author).repair_queued) == ("queued", True)
+        assert stored(author) == [*turns[0], *turns[2], *turns[3]]
+    assert act(repair, author).outcome == "done"
+    assert not row(author).repair_queued
+
+
+def test_a_services_open_turn_is_left_to_its_own_mirror(service):
+    author, turns = service
+    deliver(author, turns, range(4))
+    before = stored(author)
+    with author.alive():
+        author.prompt("e")
+        assert act(sync, author).outcome == "unchanged"
+    assert stored(author) == before
+
+
+def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(
+    service, home, monkeypatch
+):
+    (home / "two_methods.py").write_text(ADAPTER)
+    monkeypatch.syspath_prepend(home)
+    monkeypatch.setenv("FLEETUI_STORE", "python:two_methods:Store")
+    author, turns = service
+    deliver(author, turns, (0, 2))
+    change = act(repair, author)
+    assert change.outcome == "refused" and "rewrite" in change.reason
+    assert uuids(stored(author)) == uuids([*turns[0], *turns[2], *turns[3]])
+
+
+@pytest.fixture
+def branched(write, each_harness, home):
+    """A session that went on both here and on another host, whose branch is in the store."""
+    author = write(each_harness).turn("shared")
+    shutil.copytree(author.home, home / "before")
+    author.prompt("on the stored branch")
+    with author.subagent("theirs") as subagent:
+        subagent.reply("seen")
+    author.reply("done")
+    act(sync, author)
+    shutil.rmtree(author.home)
+    (home / "before").rename(author.home)
+    return write(each_harness, id=author.id).turn("on the local branch")
+
+
+def test_branches_are_described_and_left_for_a_person(branched, context):
+    stamps, content = context.store.survey(), branched.path.read_bytes()
+    for operation in (repair, sync, restore):
+        change = act(operation, branched)
+        assert change.outcome == "refused"
+        assert [side.name for side in change.sides if side.own] == ["local", "store"]
+    assert act(repair, branched, "local", dry_run=True).outcome == "planned"
+    assert (context.store.survey(), branched.path.read_bytes()) == (stamps, content)
+
+
+@pytest.mark.parametrize("operation", [repair, restore])
+@pytest.mark.parametrize("keep", ["local", "store"])
+def test_the_branch_that_is_not_chosen_becomes_a_fork(branched, operation, keep):
+    texts = {"local": b"on the local branch", "store": b"on the stored branch"}
+    chosen = texts.pop(keep)
+    [other] = texts.values()
+
+    [fork_id] = act(operation, branched, keep).forks
+
+    found = rows()
+    assert {found[one].mirror for one in (branched.id, fork_id)} == {"synced"}
+    kept, fork = (Path(found[one].path).read_bytes() for one in (branched.id, fork_id))
+    assert chosen in kept and other not in kept
+    assert other in fork and b"shared" in fork and chosen not in fork
+    assert branched.id.encode() not in fork
+    assert not set(uuids(kept.splitlines())) & set(uuids(fork.splitlines()))
+    assert act(operation, branched, keep).forks == []
+    assert "mirror.lost" not in event_kinds()
+
+
+def test_a_branch_is_not_chosen_under_a_live_writer(branched):
+    with branched.alive(), pytest.raises(Refused, match="live"):
+        act(repair, branched, "store")
+
+
+def test_a_reverted_rollout_that_is_not_chosen_is_no_loss(write, home):
+    author = write("codex").turn("shared")
+    shared = author.path.read_bytes()
+    act(sync, author.turn("stored"))
+    author.path.write_bytes(shared)
+    revert = author.path.with_name(f"rollout-2099-01-01T00-00-00-{author.id}_second.jsonl")
+    revert.write_bytes(shared.replace(b"shared", b"edited"))
+
+    [fork] = act(repair, author, "store").forks
+
+    assert not revert.exists()
+    assert b"edited" in Path(rows()[fork].path).read_bytes()
+    assert verdict(row(author)) == ("both", "synced")
+
+
+def test_from_local_resumes_a_stale_copy_and_keeps_the_later_turns_as_a_fork(service):
+    author, turns = service
+    deliver(author, turns, range(4))
+    author.path.write_bytes(b"\n".join([*turns[0], b""]))
+    [fork] = act(restore, author, "local").forks
+    assert stored(author) == lines(author.path) == turns[0]
+    assert rows()[fork].entries == sum(len(uuids(turn)) for turn in turns)
