@@ -100,7 +100,6 @@ class Author(ABC):
     def prompt(self, text: str) -> None:
         """Start a turn."""
 
-    @abstractmethod
     def call(
         self,
         tool: Tool,
@@ -111,6 +110,10 @@ class Author(ABC):
         needs_approval: bool = False,
     ) -> str:
         """Call a tool on a command or a path, and return the call's id."""
+        return self._call(tool, target, tokens, saying, needs_approval)
+
+    @abstractmethod
+    def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str: ...
 
     @abstractmethod
     def result(self, call: str, output: str, *, failed: bool = False) -> None:

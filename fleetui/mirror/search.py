@@ -1,7 +1,6 @@
 """Finding sessions by what was said in them. A session matches when it has every word."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from fleetui.harnesses.layout import SUBAGENTS
@@ -12,6 +11,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.model.words import fold, spans
 from fleetui.observe.search_index import DAMAGE, Searchable, SearchIndex
+from fleetui.observe.source import Source
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 
@@ -33,14 +33,23 @@ def searchable(survey: Survey) -> dict[str, Searchable]:
             continue
         sources = [source for source in catalog.family(ref) if source.is_transcript]
         local = [source for source in sources if source.home]
-        if 0 < len(local) < len(sources):
-            with suppress(StoreError):
-                if not Copies.of(ref, sources).compare(survey.ledger, {}).missing_locally:
-                    sources = local
+        if local and not _store_has_more(survey, ref, sources):
+            sources = local
         for source in sources:
             name = stream_name(source, ref)
-            found[source.path] = Searchable(ref, source, name if SUBAGENTS in name else None)
+            subagent = name if name.startswith(SUBAGENTS) else None
+            found[source.path] = Searchable(ref, source, subagent)
     return found
+
+
+def _store_has_more(survey: Survey, ref: SessionRef, sources: list[Source]) -> bool:
+    held = {source.facts.digest for source in sources if source.home}
+    if all(source.facts.digest in held for source in sources):
+        return False
+    try:
+        return Copies.of(ref, sources).compare(survey.ledger, {}).missing_locally > 0
+    except StoreError:
+        return True
 
 
 class Search:

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.words import fold
-from fleetui.observe.chunks import anchor, chunks, is_compressed, open_file
+from fleetui.observe.abridging import LONG_LINE, abridged
+from fleetui.observe.chunks import CHUNK, anchor, chunks, is_compressed, open_file
 from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
 from fleetui.observe.tape import split, stored_lines
@@ -85,9 +86,15 @@ def read_stored(store: Backend, source: Source, before: Mark | None) -> Passage:
 def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[Said]:
     conversation = HARNESSES[source.harness].conversation
     lines, offsets = split(chunk, offset)
+    if len(chunk) > LONG_LINE:
+        lines = [_shortened(line) if len(line) > LONG_LINE else line for line in lines]
     for index, entry in conversation.ENTRIES.by_line(lines, chunk):
         if message := conversation.speech(entry):
-            yield offsets[index], message.kind, message.text[:_LONGEST_TEXT]
+            yield offsets[index], message.kind, message.text
+
+
+def _shortened(line: bytes) -> bytes:
+    return abridged((line[at : at + CHUNK] for at in range(0, len(line), CHUNK)), _LONGEST_TEXT)
 
 
 def _filled(passage: Passage, said: list[Said]) -> Passage:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
 from fleetui.harnesses.wire import Wrapped
+from fleetui.observe.abridging import LONG_LINE, abridged
 from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
 from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
@@ -16,9 +17,10 @@ from fleetui.state.context import Context
 from fleetui.stores.backend import ABSENT
 from fleetui.stores.folders import private_folder
 
-TOO_LONG = b"a line that is too long to read"
+_TOO_LONG = b"a line that is too long to read"
 """Stands in for one. It is no entry, so it reads as damage."""
 _BLOCK = 128 << 10
+_STRING_LIMIT = 100_000
 _WRAPPED = LineDecoder(Wrapped)
 
 
@@ -146,7 +148,10 @@ class Tape:
         return stop
 
     def _line(self, start: int, end: int) -> bytes:
-        return self._read(start, end) if end - start <= LINE_LIMIT else TOO_LONG
+        if end - start <= LONG_LINE:
+            return self._read(start, end)
+        blocks = (self._read(at, min(end, at + _BLOCK)) for at in range(start, end, _BLOCK))
+        return abridged(blocks, _STRING_LIMIT) if end - start <= LINE_LIMIT else _TOO_LONG
 
     def _read(self, start: int, stop: int) -> bytes:
         return os.pread(self._file.fileno(), stop - start, start)

@@ -71,8 +71,8 @@ def test_follow_prints_each_message_once_through_a_rewrite(write, each_harness, 
     assert texts() == ["One", "1", "Two", "Task", "Nested", "2"]
 
 
-def test_a_synced_session_is_the_same_from_the_store_alone(write, each_harness, store_url):
-    env = {"FLEETUI_STORE": store_url}
+def test_a_synced_session_is_the_same_from_the_store_alone(write, each_harness, postgres_url):
+    env = {"FLEETUI_STORE": postgres_url}
     author = write(each_harness, bookkeeping=True)
     author.prompt("결제 One")
     with author.subagent("Task") as helper:

@@ -50,7 +50,7 @@ class Desk(App):
 @pytest.fixture
 def desk(context):
     @asynccontextmanager
-    async def open_on(author, size=(76, 8)):
+    async def open_on(author, size=(76, 8), context=context):
         app = Desk(context, author.id)
         try:
             async with app.run_test(size=size) as pilot:
@@ -187,9 +187,27 @@ async def test_markdown_is_laid_out_and_nothing_becomes_an_escape(write, desk):
         assert not any(part.style.link or not part.text.isprintable() for part in parts)
 
 
-async def test_a_truncated_or_deleted_file_does_not_stop_it(write, desk):
+async def test_a_truncated_file_is_read_again(write, desk):
     author = long_session(write)
     async with desk(author) as app:
         await app.press("k")
         author.path.write_bytes(b"".join(author.path.read_bytes().splitlines(keepends=True)[:2]))
         await app.sees("answer 0.", but_not="119")
+
+
+async def test_another_hosts_session_is_read_over_ssh(fleet_at, redis_url, sshd, desk):
+    fleet = fleet_at(redis_url)
+    here, there = fleet.host("here"), fleet.host("there")
+    sshd.join(here, there)
+    author = there.write("grok")
+    author.prompt("Go")
+    with author.subagent("Look") as helper:
+        helper.reply("Nested.")
+    author.reply("From afar.")
+    there.watch(is_node=True)
+    async with desk(author, context=here.context) as app:
+        await app.sees("From afar.", but_not="Nested.")
+        author.turn("More", "Still live.")
+        await app.sees("Still live.")
+        await app.press("/", *"nested", "enter")
+        await app.sees("│ ● Nested.")

@@ -15,6 +15,7 @@ from fleetui.mirror.recap import recap
 from fleetui.mirror.survey import Survey
 from fleetui.model.message import Message
 from fleetui.observe import tape
+from fleetui.observe.abridging import abridged
 from fleetui.observe.messages import TEXT_LIMIT, messages_in, raw_entry
 from tests.support.reading import read, said, shelf_of, store_transcript
 
@@ -272,3 +273,34 @@ def test_any_value_in_any_field_is_survived(write, each_harness):
         assert msgspec.json.decode(msgspec.json.encode(messages), type=list[Message]) == messages
 
     check()
+
+
+@given(
+    st.lists(st.text('au0"\\\n\x01é결', max_size=30), max_size=4),
+    st.integers(1, 20),
+    st.integers(1, 20),
+    st.booleans(),
+)
+def test_an_abridged_line_is_json_with_the_start_of_each_string(texts, block, limit, escaped):
+    line = json.dumps([texts, 1], ensure_ascii=escaped).encode()
+    blocks = (line[at : at + block] for at in range(0, len(line), block))
+    short, number = json.loads(abridged(blocks, limit))
+
+    assert number == 1
+    for text, left in zip(texts, short, strict=True):
+        start, is_cut, _ = left.partition(" [and ")
+        assert text.startswith(start) if is_cut else left == text
+        assert bool(is_cut) == (len(json.dumps(text, ensure_ascii=escaped).encode()) - 2 > limit)
+
+
+@pytest.mark.parametrize("view", ["all", "resume", "raw"])
+def test_a_huge_line_is_shown_without_being_held(context, write, view):
+    author = write("claude").turn("One", 'a "line"\n' * 2_000_000)
+    shelf = shelf_of(context, author.id)
+
+    tracemalloc.start()
+    with shelf.open(context, view) as transcript:
+        last = transcript.before(transcript.end).messages[-1]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "more bytes]" in last.text and peak < 4 << 20

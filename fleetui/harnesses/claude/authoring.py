@@ -39,18 +39,10 @@ class Author(authoring.Author):
             self._link("attachment", attachment={"type": kind})
         self._register("busy")
 
-    def call(
-        self,
-        tool: Tool,
-        target: str,
-        tokens: Tokens = USAGE,
-        *,
-        saying: str = "",
-        needs_approval: bool = False,
-    ) -> str:
+    def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
         name, field = _TOOLS[tool]
         call = self._use(name, {field: target}, tokens, saying)
-        if needs_approval:
+        if asks:
             self._register("waiting", waitingFor="permission prompt")
         return call
 

@@ -55,24 +55,16 @@ class Author(authoring.Author):
         self._message("user", text)
         self._item("UserMessage", content=[{"type": "text", "text": text, "text_elements": []}])
 
-    def call(
-        self,
-        tool: Tool,
-        target: str,
-        tokens: Tokens = USAGE,
-        *,
-        saying: str = "",
-        needs_approval: bool = False,
-    ) -> str:
+    def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
         if saying:
             self._say(saying)
-        if tool == "edit" and not needs_approval:
+        if tool == "edit" and not asks:
             patch = f"*** Begin Patch\n*** Update File: {target}\n*** End Patch"
             call = self._use("custom_tool_call", tokens, name="apply_patch", input=patch)
             self._patches.add(call)
             return call
         arguments = {"cmd": {"read": "cat ", "edit": "touch "}.get(tool, "") + target}
-        if needs_approval:
+        if asks:
             arguments["sandbox_permissions"] = "require_escalated"
         return self._use(
             "function_call", tokens, name="exec_command", arguments=json.dumps(arguments)

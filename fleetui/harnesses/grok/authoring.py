@@ -66,19 +66,11 @@ class Author(authoring.Author):
             entry = {"timestamp": self.pen.stamp(), "session_id": self.id, "prompt": text}
             self._append(self._folder.with_name("prompt_history.jsonl"), entry)
 
-    def call(
-        self,
-        tool: Tool,
-        target: str,
-        tokens: Tokens = USAGE,
-        *,
-        saying: str = "",
-        needs_approval: bool = False,
-    ) -> str:
+    def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
         name, field = _TOOLS[tool]
         self._respond(saying, tokens)
         call = self._use(name, {field: target})
-        if needs_approval:
+        if asks:
             self._awaiting = name
             self._event("permission_requested", tool_name=name)
         return call

@@ -171,7 +171,7 @@ class TranscriptPane(Vertical, can_focus=True):
             keys[2:2] = [("n N", "earlier, later")] if self._sought else []
             parts.append(hints([*keys, *([] if frame.following else [("G", "follow")])]))
         elif not frame.following:
-            parts.append(ink(("more below", MUTED)))
+            parts.append(ink(("not following", MUTED)))
         return parts
 
     def _do(self, errand: Errand) -> None:
