@@ -16,6 +16,7 @@ from fleetui.observe.paths import matches
 from fleetui.observe.source import Source
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure, Note, Notes
+from fleetui.state.runs import Run
 
 EXPIRY_WARNING = 3 * 86_400
 _NO_NOTE = Note()
@@ -33,10 +34,12 @@ class Judging:
         self._identity = context.store.identity
         self._settled: list[tuple[SessionRef, Note, Note, str]] = []
 
-    def verdict(self, row: Session, copies: Copies, note: Note | None) -> Verdict:
+    def verdict(self, row: Session, copies: Copies, note: Note | None, run: Run | None) -> Verdict:
         """Judge a session, and write the verdict into its row."""
         note = note or _NO_NOTE
         given = self._circumstances(row, copies, note)
+        if run and run.ended_at is None:
+            given.mirroring_since = run.started_at
         verdict = judge(given, lambda: copies.compare(self._ledger, note.vanished))
         if note.failures and _made_good(given, verdict):
             given.failure = None

@@ -224,7 +224,7 @@ class Survey:
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
         try:
-            overdue_at = self._judging.verdict(row, copies, note).review_at
+            overdue_at = self._judging.verdict(row, copies, note, run).review_at
         except StoreError as error:
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
             overdue_at = now + 1

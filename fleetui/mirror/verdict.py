@@ -31,6 +31,8 @@ class Circumstances(Struct, kw_only=True, gc=False):
     live: bool = False
     written_at: float = 0
     mirrored_by_fleetui: bool = False
+    mirroring_since: float = 0
+    """When fleetui's live run began. The history that it started with gets `grace` from then."""
     expiring: bool = False
     """The harness will soon delete the local copy."""
 
@@ -141,7 +143,8 @@ def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
         if found.overdue_since is None and given.live:
             return Verdict("local", "pending", (lacks, "They belong to the turn in progress."))
         # No entry was finished after its file was last written, whatever its timestamp says.
-        due = min(found.overdue_since or given.written_at, given.written_at) + given.grace
+        finished = min(found.overdue_since or given.written_at, given.written_at)
+        due = max(finished, given.mirroring_since) + given.grace
         if given.now < due:
             said = (lacks, "They were written just now, and may be on their way.")
             return Verdict("local", "pending", said, review_at=due)

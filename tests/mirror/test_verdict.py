@@ -79,6 +79,7 @@ ROWS = {
     "old turn under an open one": (verdict(OPEN_TURN, "a", live=True), "local", "dropped"),
     "young tail": (verdict("abc", "ab", now=111), "local", "pending"),
     "tail past grace": (verdict("abc", "ab", now=112), "local", "dropped"),
+    "history of a new run": (verdict("abc", "", mirroring_since=9_995), "local", "pending"),
     "young hole": (verdict("abc", "ac", now=102), "local", "dropped"),
     "plain tail": (verdict([version("abc", plain_from=2)], "ab"), "local", "behind"),
     "partly plain tail": (verdict([version("abc", plain_from=2)], "a"), "local", "dropped"),
