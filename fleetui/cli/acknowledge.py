@@ -13,7 +13,7 @@ from fleetui.mirror.names import find_session
 from fleetui.model.filters import duration
 from fleetui.model.session import Session
 from fleetui.model.text import count
-from fleetui.state.context import Context
+from fleetui.state.context import ASKED_BY, Context
 
 
 def ack(parser: ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def _run(context: Context, arguments: Namespace) -> int:
 def _accept_loss(context: Context, seen: Snapshot, session: Session) -> None:
     """On the host that knows of it. That is this one when asked with `--on`."""
     host = session.judged_on or session.host
-    if host == context.settings.host or context.asked_by:
+    if host == context.settings.host or ASKED_BY in context.env:
         acknowledge_loss(seen.survey, session.ref)
     else:
         from fleetui.fleet.remote_operator import RemoteOperator

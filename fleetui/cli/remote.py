@@ -9,7 +9,7 @@ from fleetui.cli.output import show_progress
 from fleetui.cli.parser import SETTING_FLAGS, bind_values, parse
 from fleetui.model.errors import FleetuiError
 from fleetui.model.session import Session
-from fleetui.state.context import Context
+from fleetui.state.context import ASKED_BY, Context
 
 _FOLLOW_THE_SESSION = ("attach", "peek", "send", "stop", "restart", "switch", "fork", "log")
 """Not `resume`: where that happens is the user's choice."""
@@ -78,8 +78,8 @@ def _relay(context: Context, arguments: Namespace) -> int:
 
     errand = Errand.unpack(arguments.errand)
     read_only = context.settings.read_only or errand.read_only
-    context = Context(msgspec.structs.replace(context.settings, read_only=read_only), context.env)
-    context.asked_by = errand.asked_by
+    settings = msgspec.structs.replace(context.settings, read_only=read_only)
+    context = Context(settings, {**context.env, ASKED_BY: errand.asked_by})
     if errand.call is None:
         asked = parse(list(errand.argv))
         code: int = asked.run(context, asked)

@@ -39,14 +39,14 @@ class Follower(Thread):
         self.answered_at: float | None = None
         self.wants_rows = for_screen
         self.wanted_trails: Collection[str] = ()
-        self._for_screen = for_screen
+        self.for_screen = for_screen
         self._has_rows: bool | None = None
         self._revision = 0
         self._trails_asked: tuple[Collection[str], float] = ((), 0)
         self._stopping = Event()
 
     def want_rows(self, wanted: bool) -> None:
-        self.wants_rows = wanted or self._for_screen
+        self.wants_rows = wanted or self.for_screen
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -68,7 +68,7 @@ class Follower(Thread):
     def _pause(self) -> float:
         if self.error:
             return _RETRY_AFTER
-        if self._for_screen:
+        if self.for_screen:
             return _SCREEN_EVERY
         return _NODE_EVERY if self.wants_rows else _ALERTS_ONLY_EVERY
 
@@ -79,11 +79,11 @@ class Follower(Thread):
         topics: tuple[Topic, ...] = _STATE if with_rows else ("alerts",)
         if is_first:
             page = self.server.changes(topics)
-            if self._for_screen:
+            if self.for_screen:
                 past = self.server.changes(["events"], last=EVENT_BACKLOG).records
                 page.records.extend(one for one in past if one.revision <= page.revision)
         else:
-            events: tuple[Topic, ...] = ("events",) if self._for_screen else ()
+            events: tuple[Topic, ...] = ("events",) if self.for_screen else ()
             page = self.server.changes(topics + events, self._revision)
         page.records.extend(self._trails().records if self._needs_trails() else ())
         self._revision, self._has_rows = max(self._revision, page.revision), with_rows

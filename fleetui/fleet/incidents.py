@@ -71,8 +71,9 @@ class Incidents:
     def _replace(
         self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...]
     ) -> list[Alert]:
-        before = self._open.pop(ref, {})
-        after = {key: one for key, one in before.items() if one[0].kind in kept}
+        """Those of a `kept` kind that are already due stay, as nothing says that they are over."""
+        before, now = self._open.pop(ref, {}), time.monotonic()
+        after = {key: one for key, one in before.items() if one[0].kind in kept and one[1] <= now}
         for alert in alerts:
             due = before[alert.key][1] if alert.key in before else self._due(alert)
             after[alert.key] = (alert, due)

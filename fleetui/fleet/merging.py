@@ -7,7 +7,7 @@ import msgspec
 
 from fleetui.fleet.census import Census
 from fleetui.fleet.follower import Follower
-from fleetui.mirror.elsewhere import Joiner
+from fleetui.mirror.elsewhere import Joiner, has_a_stake
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
@@ -32,11 +32,11 @@ class Merging:
         self._silences_told: set[Event] = set()
 
     def merge(self, survey: Survey, local: Update) -> Update:
-        touched, events = self._take_news()
+        touched, events = self._take_news(survey)
         touched.update((row.ref for row in local.changed), local.removed)
         update = Update(health=local.health, activity=local.activity)
         for ref in touched:
-            before, row = self._sessions.get(ref), self._joiner.row(survey, ref)
+            before, row = self._sessions.get(ref), self._row(survey, ref)
             if row == before:
                 continue
             self._census.count(before, -1)
@@ -57,12 +57,18 @@ class Merging:
         peers, label = self._joiner.peers, follower.server.label
         return self._census.health(local, peers, label, follower.error, stale_for)
 
-    def _take_news(self) -> tuple[set[SessionRef], list[Event]]:
+    def _row(self, survey: Survey, ref: SessionRef) -> Session | None:
+        row = self._joiner.row(survey, ref)
+        # Without the others' rows, a hole in the store that one of them can fill looks like a loss.
+        may_judge = self.has_rows or self._follower.for_screen
+        return row if may_judge or (row and has_a_stake(survey, row)) else None
+
+    def _take_news(self, survey: Survey) -> tuple[set[SessionRef], list[Event]]:
         touched, events = set[SessionRef](), list[Event]()
         while self._follower.news:
             page, is_first, self.has_rows = self._follower.news.popleft()
             if is_first:
-                touched.update(self._joiner.peers.rows)
+                touched.update(self._joiner.peers.rows, survey.sessions)
                 self._joiner.peers = Peers(self._host)
             refs, heard = self._joiner.peers.take(page)
             self.silences = self._joiner.peers.silences()

@@ -98,6 +98,8 @@ class Pager(Thread):
             if leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE:
                 self._publish_silences(follower, briefing)
                 self._settle(briefing.situation, book.shared, self._write_shared)
+            else:
+                self._ended.clear()  # Rows that are merely no longer followed end nothing.
 
     def _leads(self, follower: Follower) -> bool:
         name, origin = key("pager", self._role), own_origin(self._context).encode()

@@ -63,21 +63,21 @@ class Publisher:
         self._thread.join(_LAST_WORD_WITHIN)
 
     def _run(self) -> None:
-        while True:
-            is_last = self._stopping.is_set()
+        while not self._stopping.is_set():
             self._news.clear()
-            try:
-                self._catch_up()
-            except (FleetuiError, OSError, sqlite3.Error) as error:
-                self._note(error)
-                self._stopping.wait(_RETRY_AFTER)
-            else:
-                self._stopping.wait(_REST)
+            self._try()
+            self._stopping.wait(_RETRY_AFTER if self.problem else _REST)
+            if not (self.problem or self._stopping.is_set()):
                 self._news.wait(_RETRY_AFTER)
-            if is_last:
-                break
+        self._try()
         self._turn.give_up()
         self._server.close()
+
+    def _try(self) -> None:
+        try:
+            self._catch_up()
+        except (FleetuiError, OSError, sqlite3.Error) as error:
+            self._note(error)
 
     def _catch_up(self) -> None:
         publication = self._publication

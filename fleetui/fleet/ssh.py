@@ -34,7 +34,7 @@ class Errand(Struct, omit_defaults=True, forbid_unknown_fields=True):
     argv: Sequence[str] = ()
     call: dict[str, Any] | None = None
     read_only: bool = False
-    asked_by: str | None = None
+    asked_by: str = ""
 
     @classmethod
     def unpack(cls, word: str) -> "Errand":

@@ -67,6 +67,7 @@ def watch(
 
     A node has no screen, so its listener is told of other hosts only while it alerts for them.
     """
+    from fleetui.fleet.backlog import Backlog
     from fleetui.fleet.duties import Duty
     from fleetui.fleet.engine import Engine
     from fleetui.fleet.overview import Overview
@@ -87,7 +88,7 @@ def watch(
         duties.append(publisher := Publisher(context, is_node=is_node))
         overview.notices.append(lambda: publisher.problem)
     if on_duty:
-        duties += (Upkeep(context),)
+        duties += (Upkeep(context), Backlog(context))
     engine = Engine(context, overview.hear, duties)
     overview.start(lambda: engine.ask(lambda _: None))
     return engine.start()

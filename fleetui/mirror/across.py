@@ -59,7 +59,7 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
     rivals = ahead if any(row.missing_in_store for row in ahead) else holders
     best = max(rivals or rows, key=_fullness)
     live = [row for row in rows if row.pid]
-    latest = max(rows, key=lambda row: row.updated_at or 0)
+    latest = max(rows, key=lambda row: (row.updated_at or 0, _fullness(row)))
     base = max(live, key=_fullness) if live else latest if latest.state == "unknown" else best
 
     merged = msgspec.structs.replace(base, at_risk=any(row.at_risk for row in rows))

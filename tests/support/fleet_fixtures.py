@@ -5,6 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.hosts import Fleet, Webhook
+from tests.support.servers import NotInstalled
+from tests.support.sshd import SshServer
 
 
 @pytest.fixture(params=["postgres", "redis"])
@@ -29,6 +31,16 @@ def fleet(fleet_at, fleet_url):
 def webhook():
     with Webhook() as hook:
         yield hook
+
+
+@pytest.fixture
+def sshd():
+    try:
+        server = SshServer()
+    except NotInstalled as install:
+        pytest.skip(f"install with: {install}")
+    with server:
+        yield server
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from fleetui.fleet.view import snapshot, watch
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
 from fleetui.state.shared.server import open_server
+from fleetui.stores.backend import Key
 from tests.support.command import fleetui, fleetui_json
 from tests.support.waiting import until
 
@@ -54,6 +55,7 @@ class Host:
         self.fleet, self.name, self.root = fleet, name, fleet.root / name
         own = {"HOME": str(self.root / "home"), "TMPDIR": str(self.root / "tmp")}
         self.env = {**os.environ, **(env or own), "FLEETUI_HOST": name}
+        settings = {"state_dir": self.root / "state", **settings}
         self.env |= {f"FLEETUI_{key.upper()}": str(value) for key, value in settings.items()}
         for folder in (self.root / "work", self.env["HOME"], self.env["TMPDIR"]):
             os.makedirs(folder, exist_ok=True)
@@ -63,6 +65,20 @@ class Host:
         """An `Author` for a session in this host's home."""
         its = HARNESSES[harness]
         return its.authoring.Author(its.home(self.env), cwd or self.root / "work", id, **options)
+
+    def store(self, author, skip=()):
+        """Mirror a Claude session as the SDK would, but for the lines that hold a text in `skip`."""
+        lines = Path(author.path).read_bytes().splitlines()
+        kept = [line for line in lines if not any(text.encode() in line for text in skip)]
+        self.context.store.append(Key(Path(author.path).parent.name, author.id), kept)
+
+    def copy(self, author):
+        """Copy a Claude session of another host's to this one, and return its `Author` here."""
+        source = Path(author.path)
+        target = Path(self.env["HOME"], ".claude", "projects", source.parent.name, source.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(source.read_bytes())
+        return self.write(id=author.id, cwd=author.cwd)
 
     def run(self, *arguments, **options):
         return fleetui(*arguments, env=self.env, **options)

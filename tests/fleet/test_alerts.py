@@ -1,0 +1,189 @@
+"""One alert for each incident, at a real webhook."""
+
+import time
+
+import pytest
+
+from fleetui.fleet import hushing
+from fleetui.fleet.courier import Courier, Message
+from fleetui.fleet.incidents import session_alerts
+from fleetui.fleet.view import past_events
+from fleetui.model.session import Session
+from fleetui.state.shared import peers
+from tests.support.hosts import Webhook
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("hurry")
+
+
+@pytest.fixture
+def alone(fleet_at, webhook):
+    return fleet_at(None, alerts=webhook.url, grace=0).host("a")
+
+
+def drop_a_batch(host):
+    author = host.write(sdk=True).turn("secret one", "1").turn("secret two", "2").turn("three", "3")
+    host.store(author, skip=["secret two"])
+    return author
+
+
+def flush(host, webhook):
+    """Wait for a later alert, by which time any repeat of an earlier one would have come."""
+    author = drop_a_batch(host)
+    until(lambda: any(author.id in message["message"] for message in webhook.messages))
+    assert webhook.messages.pop()["incident"] == f"dropped:claude:{author.id}"
+
+
+def repair(host, author):
+    assert host.run("mirror", "repair", author.id, "--yes").returncode == 0
+
+
+def test_one_machine_alerts_once_and_says_when_it_clears(alone, webhook):
+    author = drop_a_batch(alone)
+    node, screen = alone.watch(is_node=True), alone.watch()
+    [message] = until(lambda: webhook.messages)
+    assert message["incident"] == f"dropped:claude:{author.id}"
+    assert "the store lacks 1 entry" in message["message"] and "secret" not in str(message)
+    assert [alert.kind for alert in until(lambda: screen.raised)] == ["dropped"]
+
+    until(lambda: "alert.sent" in [event.kind for event in screen.events])
+    node.stop()  # The dashboard takes over, and knows what has been sent.
+    repair(alone, author)
+    until(lambda: len(webhook.messages) > 1)
+    assert webhook.titles == ["dropped on a", "cleared: dropped on a"]
+    assert screen.health.alerts == ()
+
+
+def test_a_storm_is_one_message(alone, webhook):
+    for _ in range(30):
+        drop_a_batch(alone)
+    alone.watch(is_node=True)
+    [message] = until(lambda: webhook.messages)
+    assert message["title"] == "fleetui: 30 dropped"
+    assert message["message"].endswith("and 10 others")
+
+
+def test_an_alert_waits_for_a_webhook_that_is_down(alone, webhook):
+    webhook.refusing = True
+    drop_a_batch(alone)
+    node = alone.watch(is_node=True)
+    until(lambda: any("not getting through" in notice for notice in node.health.notices))
+    webhook.refusing = False
+    until(lambda: webhook.messages)
+    flush(alone, webhook)
+    assert webhook.titles == ["dropped on a"]
+
+
+def test_a_destination_that_was_down_catches_up_and_the_other_hears_it_once(webhook):
+    with Webhook() as flaky:
+        courier, flaky.refusing = Courier([webhook.url, flaky.url]), True
+        assert courier.deliver(Message("one", "body", "key", clears=False))
+        assert courier.failing == ["json"]
+        flaky.refusing = False
+        courier.retry()
+    assert flaky.titles == webhook.titles == ["one"]
+
+
+def test_waiting_is_an_alert_only_after_a_while(fleet_at):
+    fleet = fleet_at(None)
+    patient, hasty = fleet.host("patient"), fleet.host("hasty", alert_waiting_after=0)
+    authors = [host.write("codex") for host in (patient, hasty)]
+    with authors[0].alive(), authors[1].alive():
+        for author in authors:
+            author.prompt("tidy up")
+            author.call("run", "rm -r build", needs_approval=True)
+        screens = patient.watch(), hasty.watch()
+        until(lambda: screens[1].raised and screens[0].rows)
+        assert [row.state for row in screens[0].rows.values()] == ["waiting"]
+        assert [[alert.kind for alert in one.raised] for one in screens] == [[], ["waiting"]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "kinds"),
+    [
+        ({"state": "stalled", "mirror": "lost"}, ["lost", "stalled"]),
+        ({"state": "limited", "mirror": "lost", "acknowledged": True}, ["limited"]),
+        ({"authority": "diverged", "mirror": "dropped", "at_risk": True}, ["diverged"]),
+        ({"at_risk": True, "crashed": True}, ["at_risk", "crashed"]),
+        ({"state": "working", "mirror": "unreachable"}, []),
+    ],
+)
+def test_what_is_an_alert(fields, kinds):
+    row = Session(harness="grok", id="one", host="a", title="secret", **fields)
+    assert [alert.kind for alert in session_alerts(row)] == kinds
+    assert "secret" not in str(list(session_alerts(row)))
+
+
+def test_a_fleet_sends_one_alert_and_an_acknowledgement_reaches_every_screen(fleet, webhook):
+    fleet.settings |= {"alerts": webhook.url, "grace": 0}
+    a, b, c = map(fleet.host, "abc")
+    hushed = drop_a_batch(a)
+    assert a.json("ack", hushed.id)["alerts"] == [f"dropped:claude:{hushed.id}"]
+    a.watch(is_node=True), b.watch(is_node=True)
+    screen = c.watch()
+    until(lambda: hushed.id in screen.rows and screen.rows[hushed.id].host == "a")
+    author = drop_a_batch(a)
+    until(lambda: webhook.messages)
+    until(lambda: [alert.hushed for alert in screen.health.alerts] == ["acknowledged", None])
+    assert [alert.ref.id for alert in screen.raised] == [author.id]
+
+    hushing.snooze(c.context, screen.health.alerts[1:], 2)
+    until(lambda: len(webhook.messages) == len(screen.raised) == 2)
+    flush(b, webhook)
+    assert {message["incident"] for message in webhook.messages} == {f"dropped:claude:{author.id}"}
+    assert len(webhook.messages) == 2
+
+
+def test_a_silent_host_is_one_alert_and_one_event(fleet_at, redis_url, webhook):
+    fleet = fleet_at(redis_url, alerts=webhook.url)
+    a, b, c = fleet.host("a", alerts=""), fleet.host("b"), fleet.host("c")
+    author = a.write().turn("hello", "hi")
+    node = a.watch(is_node=True)
+    b.row(author.id)
+    node.stop()
+    fleet.age(20, "hosts")
+    b.watch(is_node=True)
+    screen = c.watch()
+    until(lambda: webhook.messages)
+    a.watch(is_node=True)
+    until(lambda: len(webhook.messages) > 1)
+    assert webhook.titles == ["host.silent on a", "cleared: host.silent on a"]
+    for events in (screen.events, past_events(c.context)):
+        assert [event.host for event in events if event.kind == "host.silent"] == ["a"]
+
+
+def test_the_outage_of_one_postgres_that_is_both_store_and_fleet(
+    fleet_at, postgres_url, proxy, webhook, monkeypatch
+):
+    monkeypatch.setattr(peers, "SILENT_AFTER", 7)
+    link = proxy(postgres_url)
+    fleet = fleet_at(link.url, store=link.url, alerts=webhook.url, grace=0)
+    a, b = fleet.host("a"), fleet.host("b")
+    dropped = drop_a_batch(a)
+    a.watch(is_node=True), b.watch(is_node=True)
+    screen = fleet.host("viewer", read_only=True).watch()
+    until(lambda: "alert.sent" in [event.kind for event in screen.events])
+    until(lambda: any(one.key.startswith("sent") for one in fleet.server().changes(["alerts"])[2]))
+
+    link.cut()
+    began = time.monotonic()
+    until(lambda: len(webhook.messages) == 3)
+    limited = b.write().turn("hello", "hi")
+    limited.prompt("more")
+    limited.limit(time.time() + 3_600)
+    until(lambda: len(webhook.messages) == 4 and time.monotonic() > began + 8)
+    assert screen.rows[dropped.id].host == "a"
+    link.heal()
+    until(lambda: len(webhook.messages) == 5)
+    flush(a, webhook)
+
+    assert webhook.titles == [
+        *("dropped on a", "fleet.down", "fleet.down", "limited on b", "cleared: fleet.down")
+    ]
+    assert {webhook.messages[at]["incident"] for at in (1, 2, 4)} == {"fleet.down"}
+    assert not any(host.status == "silent" for one in screen.healths for host in one.hosts)
+
+
+def test_a_url_that_apprise_does_not_know_is_a_usage_error(fleet_at):
+    done = fleet_at(None).host("a", alerts="pigeon://hunter2").run("node")
+    assert done.returncode == 2 and "`alerts`" in done.stderr and "hunter2" not in done.stderr
