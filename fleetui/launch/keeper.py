@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from fleetui.model.errors import FleetuiError
 from fleetui.model.settings import Settings
 from fleetui.state.context import Context
-from fleetui.state.database import private_folder
 from fleetui.state.locks import Lock, take_lock
 from fleetui.state.runs import Run, Runs, end_run, is_live, prune_runs, run_folder
+from fleetui.stores.folders import private_folder
 from fleetui.terminal.screen import Size
 
 DEFAULT_SIZE = (120, 40)

@@ -29,13 +29,15 @@ def main() -> None:
         while True:
             mirrors = errand.mirror and not lease.taken_by
             flushed = not mirrors or follower.flush()
-            if flushed and not errand.stays and time.monotonic() > nudged_at + LINGER:
+            is_idle = flushed and time.monotonic() > nudged_at + LINGER
+            if is_idle and not context.settings.fleet:
                 return
-            if select.select([0], [], [], _FLUSH_EVERY if flushed else _RETRY_EVERY)[0]:
+            pause = None if is_idle else _FLUSH_EVERY if flushed else _RETRY_EVERY
+            if select.select([0], [], [], pause)[0]:
                 word, nudged_at = os.read(0, 65_536), time.monotonic()
                 if not word or FINISH in word:
                     break
-        if mirrors:
+        if errand.mirror and not lease.taken_by:
             follower.finish()
 
 

@@ -16,10 +16,10 @@ from fleetui.state.runs import Run
 from fleetui.terminal.loop import Channel, Loop
 
 NUDGE, FINISH = b".", b"!"
-LINGER = 20.0
+LINGER = 10.0
 """A sidecar leaves this many seconds after its last nudge, if the store has everything."""
 _NUDGE_GAP = 0.5
-_RESTART_GAP = 2.0
+_LONGEST_PATIENCE = 300
 _LAST_FLUSH = 8.0
 
 
@@ -28,7 +28,6 @@ class Errand(NamedTuple):
     env: dict[str, str]
     run: Run
     mirror: bool
-    stays: bool
 
 
 class Sidecars:
@@ -37,7 +36,8 @@ class Sidecars:
         self._run: Run | None = None
         self._current: Channel | None = None
         self._alive: set[Channel] = set()
-        self._nudged_at = 0.0
+        self._nudged_at = self._not_before = 0.0
+        self._patience = 1
 
     def follow(self, run: Run) -> None:
         """The run has a session, or another one."""
@@ -63,26 +63,28 @@ class Sidecars:
             self._loop.turn(left)
 
     def _dismiss(self) -> None:
+        self._not_before = 0
         if channel := self._ensure():
             channel.write(FINISH)
         self._run = self._current = None
 
-    @property
-    def _stays(self) -> bool:
-        """A lease must be renewed, and a service may work without a word."""
-        return bool(self._context.settings.fleet or (self._run and self._run.service))
-
     def _ensure(self) -> Channel | None:
         run, context = self._run, self._context
-        if self._current or not run or not run.ref:
+        if self._current or not (run and run.ref) or time.monotonic() < self._not_before:
             return self._current
         if context.settings.fleet or (self._mirror and run.opened):
-            errand = Errand(context.settings, dict(context.env), run, self._mirror, self._stays)
             try:
-                self._current = self._start(errand)
+                self._current = self._start(
+                    Errand(context.settings, dict(context.env), run, self._mirror)
+                )
             except OSError:
-                self._loop.later(_RESTART_GAP, self._ensure)
+                self._retry()
         return self._current
+
+    def _retry(self) -> None:
+        self._not_before = time.monotonic() + self._patience
+        self._loop.later(self._patience, self._ensure)
+        self._patience = min(2 * self._patience, _LONGEST_PATIENCE)
 
     def _start(self, errand: Errand) -> Channel:
         ours, theirs = socket.socketpair()
@@ -95,8 +97,10 @@ class Sidecars:
             failed = process.wait() != 0
             if channel is self._current:
                 self._current = None
-                if failed or time.monotonic() < self._nudged_at + LINGER / 2:
-                    self._loop.later(_RESTART_GAP, self._ensure)
+                if failed:
+                    self._retry()
+                elif time.monotonic() < self._nudged_at + LINGER / 2:
+                    self._ensure()  # It was already leaving when that nudge was sent.
 
         channel = Channel(self._loop, ours.fileno(), ended)
         channel.write(pickle.dumps(errand))

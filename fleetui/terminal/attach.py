@@ -69,11 +69,12 @@ class _Display:
 
 
 def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes]) -> str:
-    connection.tell(Attach(size := terminal_size()))
+    keeper = connection.socket.fileno()
+    connection.tell(Attach(size := _size()))
     while True:
         # Polled, since a signal's handler can only be set from the main thread.
-        ready = select.select([_KEYBOARD, connection.socket], [], [], _SIZE_POLL)[0]
-        if size != (size := terminal_size()):
+        ready = select.select([_KEYBOARD, keeper], [], [], _SIZE_POLL)[0]
+        if size != (size := _size()):
             connection.tell(Resize(size))
         if _KEYBOARD in ready:
             keys = os.read(_KEYBOARD, 65_536)
@@ -81,7 +82,7 @@ def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes])
             connection.tell(Data(before))
             if after or not keys:
                 return DETACHED
-        if connection.socket in ready:
+        if keeper in ready:
             if (messages := connection.receive()) is None:
                 return "the agent's keeper has gone"
             for message in messages:
@@ -95,7 +96,7 @@ def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes])
                         display.show(output)
 
 
-def terminal_size() -> Size:
+def _size() -> Size:
     columns, rows = os.get_terminal_size(_DISPLAY)
     return columns or 80, rows or 24
 

@@ -1,5 +1,6 @@
 """pyte's screen, with what the agents' interfaces need and it lacks or gets wrong."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
@@ -17,6 +18,8 @@ from fleetui.terminal.screen import PLAIN, Screen, Span
 Row = StaticDefaultDict[int, Char]
 Page = dict[int, Row]
 _MARKS_IN_A_CELL = 8
+_is_narrow = re.compile("[ -~\u2500-\u259f]+").fullmatch
+"""ASCII, boxes and blocks: most of what is drawn."""
 
 
 class Grid(pyte.Screen):
@@ -35,8 +38,8 @@ class Grid(pyte.Screen):
     def draw(self, data: str) -> None:
         """pyte drops the rest of the text at a variation selector or a joiner, and is slow."""
         self._last_drawn = data[-1]
-        if data.isascii() and modes.IRM not in self.mode and modes.DECAWM in self.mode:
-            self._draw_ascii(data[-self._visible_length(len(data)) :])
+        if _is_narrow(data) and modes.IRM not in self.mode and modes.DECAWM in self.mode:
+            self._draw_narrow(data)
             return
         for char in data:
             width = wcwidth(char)
@@ -47,11 +50,7 @@ class Grid(pyte.Screen):
             else:
                 self._add_mark(char)
 
-    def _visible_length(self, length: int) -> int:
-        """Whole rows that would only scroll out of sight again need not be drawn."""
-        return min(length, 2 * self.lines * self.columns + length % self.columns)
-
-    def _draw_ascii(self, text: str) -> None:
+    def _draw_narrow(self, text: str) -> None:
         cursor, pen = self.cursor, self.cursor.attrs[1:]
         while text:
             if cursor.x >= self.columns:

@@ -58,15 +58,19 @@ class Channel:
 
     def read(self) -> bool:
         """Take what has arrived, and say whether anything had."""
+        data, ended = b"", False
         try:
-            data = os.read(self.descriptor, _READ_SIZE)
-        except BlockingIOError:
-            return False
-        except OSError:
-            data = b""
-        if not data:
+            # A PTY gives 4 KB at a time, and a flood is cheaper to take in larger pieces.
+            while len(data) < _READ_SIZE and not ended:
+                data += (piece := os.read(self.descriptor, _READ_SIZE))
+                ended = not piece
+        except OSError as error:
+            ended = not isinstance(error, BlockingIOError)
+        if data:
+            self._receive(data)
+        if ended and self.open:
             self.stop()
-        self._receive(data)
+            self._receive(b"")
         return bool(data)
 
     def stop(self) -> None:

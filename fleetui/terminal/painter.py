@@ -13,7 +13,7 @@ from fleetui.terminal.modes import ALTERNATE_SCREENS, CURSOR, WRAP
 from fleetui.terminal.pens import restyled
 from fleetui.terminal.sequences import TOKEN, parameters
 
-_TOKENS_IN_A_STEP = 32
+_STEP = 128
 _LONGEST_STYLE = 256
 _PRIVATE_MODES = {WRAP, CURSOR}
 _PUBLIC_MODES = {4, 20}
@@ -42,7 +42,8 @@ def paint(grid: Grid, text: str) -> None:
 
 def paint_in_steps(grid: Grid, text: str) -> Iterator[None]:
     """Apply some output, pausing often enough for the caller to do other work."""
-    for count, token in enumerate(TOKEN.finditer(text), 1):
+    pause_at = _STEP
+    for token in TOKEN.finditer(text):
         kind = token.lastgroup
         if kind == "text":
             grid.draw(token[0])
@@ -50,7 +51,8 @@ def paint_in_steps(grid: Grid, text: str) -> Iterator[None]:
             _obey(grid, *token.group("private", "numbers", "command"))
         elif kind and (handler := (_ESCAPES if kind == "escape" else _CONTROLS).get(token[kind])):
             handler(grid)
-        if count % _TOKENS_IN_A_STEP == 0:
+        if token.end() > pause_at:
+            pause_at = token.end() + _STEP
             yield
 
 

@@ -6,10 +6,10 @@ import re
 LONGEST = 16_384
 """A longer sequence, such as an image, is skipped."""
 
-CSI = r"\x1b\[(?P<private>[<-?]?)(?P<numbers>[0-?]*+)(?P<command>[ -/]*+[@-~])"
+_CSI = r"\x1b\[(?P<private>[<-?]?)(?P<numbers>[0-?]*+)(?P<command>[ -/]*+[@-~])"
 _STRING = r"\x1b[\]PX^_][^\x07\x18\x1a\x1b]*+"
 TOKEN = re.compile(
-    rf"(?P<text>[^\x00-\x1f\x7f-\x9f]+)|{CSI}|{_STRING}|\x1b\[[0-?]*+[ -/]*+"
+    rf"(?P<text>[^\x00-\x1f\x7f-\x9f]{{1,256}})|{_CSI}|{_STRING}|\x1b\[[0-?]*+[ -/]*+"
     r"|\x1b(?P<escape>[ -/]*+[0-~])|(?P<control>.)",
     re.DOTALL,
 )

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,8 +19,8 @@ from tests.support.waiting import until
 PRELUDE = """
 import os, signal, sys, time, tty
 def out(text): sys.stdout.write(text); sys.stdout.flush()
-def show_keys():
-    tty.setraw(0); out("ready\\r\\n")
+def show_keys(ask=""):
+    tty.setraw(0); out("ready\\r\\n" + ask)
     while keys := os.read(0, 999): out(ascii(keys.decode()) + "\\r\\n")
 """
 
@@ -41,16 +42,10 @@ class Kept:
         argv = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
         start_keeper(context, run, argv, os.environ, **{"size": (80, 24)} | options)
         self._processes = []
-        if self.run.pid_started:
-            self._remember_processes()
-
-    def _remember_processes(self):
-        try:
+        with suppress(psutil.NoSuchProcess):
             self.agent = psutil.Process(self.run.pid)
             self.keeper = self.agent.parent()
             self._processes = [self.agent, self.keeper]
-        except psutil.NoSuchProcess:
-            pass
 
     @property
     def run(self):

@@ -2,7 +2,6 @@ import pytest
 
 from fleetui.model.errors import UsageError
 from fleetui.terminal.keys import detach_pattern
-from tests.support.waiting import until
 
 MODES = "#{alternate_on} #{mouse_any_flag} #{mouse_sgr_flag} #{keypad_cursor_flag} #{cursor_flag}"
 FULL_SCREEN = r"""
@@ -69,16 +68,11 @@ def test_the_agent_outlives_the_terminal(attached):
 
 
 def test_only_the_attached_terminal_answers_questions(keep, tmux):
-    kept, terminal = (
-        keep(
-            "out('asleep'); input(); tty.setraw(0); out('\\x1b[c'); time.sleep(.3); print(os.read(0, 99)); input()"
-        ),
-        tmux(),
-    )
+    kept, terminal = keep("out('asleep'); input(); show_keys(ask='\\x1b[c\\x1b[5n')"), tmux()
     terminal.fleetui(f"attach {kept.id}")
     terminal.shows("asleep")
     terminal("send-keys", "Enter")
-    assert until(lambda: kept.text.count(r"\x1b[?")) == 1 and "62;22c" not in kept.text
+    assert "62;22c" not in kept.shows(r"\x1b[0n") and r"\x1b[?" in kept.text
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import os
 import signal
 import stat
+import subprocess
+import sys
 import time
 from pathlib import Path
 from queue import Queue
@@ -215,6 +217,25 @@ def test_a_deep_state_folder_works_and_is_private(keep, home, monkeypatch):
     paths = list((home / ("deep" * 50)).rglob("*"))
     assert any(stat.S_ISSOCK(path.stat().st_mode) for path in paths)
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
+
+
+def test_another_user_cannot_reach_the_socket(context, keep, home):
+    """Only root can try as somebody else. For others, the modes say it."""
+    kept = keep("show_keys()")
+    folder = run_folder(context, kept.id)
+    assert [os.stat(path).st_mode & 0o777 for path in (folder, f"{folder}/socket")] == [
+        0o700,
+        0o600,
+    ]
+    if os.getuid() == 0:
+        for opened in Path(folder, "socket").parents:
+            if opened.is_relative_to(home.parent):
+                opened.chmod(0o755)
+        code = "import os, socket, sys; os.setuid(65534); socket.socket(1).connect(sys.argv[1])"
+        tried = subprocess.run(
+            [sys.executable, "-c", code, f"{folder}/socket"], capture_output=True
+        )
+        assert b"PermissionError" in tried.stderr
 
 
 def test_old_ended_runs_are_pruned(context, keep):

@@ -1,6 +1,7 @@
 """The keeper, `send` and `stop` on the real CLIs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -14,7 +15,6 @@ from fleetui.state.tickets import Tickets
 from fleetui.terminal.client import peek, send
 from fleetui.terminal.output import output_count
 from tests.support.command import fleetui, fleetui_json
-from tests.support.lab import CLIS
 from tests.support.launching import launched, until_idle
 from tests.support.looking import rows
 from tests.support.terminals import is_alive
@@ -53,10 +53,11 @@ def test_a_reply_never_approves_by_accident_and_a_key_does(lab, harness, context
     plan = launched("new", harness, "--cwd", repo, "--prompt", "APPROVE")
     row = until(lambda: (row := rows().get(plan["id"])) and row.state == "waiting" and row)
     shows(context, row, "Yes")
-    with pytest.raises(FleetuiError, match="Enter was not pressed"):
+    with suppress(FleetuiError):  # Claude takes it as a message for later. The others take none.
         send(context, row, "certainly not")
     assert rows()[row.id].state == "waiting" and not (repo / "lab-approved").exists()
-    send(context, row, CLIS[harness].APPROVE_KEYS[0])
+    until(lambda: "Send or clear your message" not in peek(context, row).text)
+    send(context, row, {"claude": "1", "codex": "y", "grok": "3"}[harness])
     until((repo / "lab-approved").exists)
     until_idle(row.id)
     assert Runs(context.database).get(row.run).attention is None
@@ -87,6 +88,27 @@ def test_runs_that_start_together_each_learn_their_own_id(lab, harness):
     for prompt, plan in zip("123", plans, strict=True):
         with open(until_idle(plan["id"]).path) as rollout:
             assert f'"text":"echo: {prompt}"' in rollout.read()
+
+
+def _rows(text):
+    return [row.rstrip() for row in text.rstrip().split("\n")]
+
+
+def test_a_real_terminal_and_the_emulated_one_show_the_same(lab, harness, context, tmux):
+    plan, terminal = (
+        launched("new", harness, "--cwd", lab.repo(), "--prompt", "한글 before"),
+        tmux(),
+    )
+    shows(context, plan["run"], "echo: 한글 before")
+    terminal.fleetui(f"attach {plan['id']}")
+    terminal.shows("echo: 한글 before")
+    terminal("send-keys", "-l", "TOOL after")
+    terminal.shows("TOOL after")
+    until(lambda: terminal("send-keys", "Enter") or "TOOL after" in lab.requests()[-1].prompt)
+    until_idle(plan["id"])
+    until(lambda: _rows(terminal.text) == _rows(peek(context, plan["run"]).text))
+    terminal("send-keys", "C-]")
+    terminal.shows("code=0")
 
 
 def test_an_agent_in_tmux_is_previewed_jumped_to_and_stopped(lab, harness, context, tmux):
