@@ -6,12 +6,11 @@ from argparse import ArgumentParser, Namespace
 from msgspec.structs import replace
 
 from fleetui import launch
-from fleetui.cli.output import print_json, say, warn
+from fleetui.cli.output import confirm, print_json, say
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.starting import attempt
-from fleetui.model.errors import Refused
 from fleetui.model.plan import Action, Plan, Request
 from fleetui.state.context import Context
 
@@ -119,9 +118,3 @@ def _start_and_ask(request: Request, context: Context) -> Plan:
         confirm(f"{plan.failures[0].detail} Trust it?")
         return attempt(replace(request, trust=True), context)
     return plan
-
-
-def confirm(question: str) -> None:
-    warn(f"{question} [y/N]")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Refused("nothing was started")

@@ -25,7 +25,7 @@ def print_plan(plan: Plan, *, in_full: bool) -> None:
             say(f"{'would run' if plan.ok else 'refused'}: {shlex.join(plan.argv)}")
         return
     if plan.failures:
-        warn(f"fleetui: {plan.action} refused; nothing was started")
+        warn(f"fleetui: {plan.action} was refused, and started nothing")
     for check in plan.checks:
         if check.warning or not check.ok:
             warn(_check(check))

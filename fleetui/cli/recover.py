@@ -16,6 +16,7 @@ from fleetui.mirror.survey import Survey
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
 from fleetui.state.context import Context
+from fleetui.state.runs import live_run
 
 
 def recover(parser: ArgumentParser) -> None:
@@ -83,6 +84,8 @@ def _continue_limited(survey: Survey, arguments: Namespace) -> int:
     for session in sessions:
         if not session.resets_at:
             warn(f"note: {session.harness} {session.id} gives no reset time, and is left out")
+        elif session.pid and not live_run(survey.context, session.ref):
+            warn(f"note: fleetui did not start {session.id}; stop it before the reset")
     if arguments.dry_run or not sessions:
         wakeups = schedule(sessions, arguments.gap)
     else:

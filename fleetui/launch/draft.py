@@ -47,9 +47,8 @@ class Draft:
         if request.worktree and request.ticket:
             self.folder, self.worktree_check = plan_worktree(self.origin, request.ticket)
 
-        self.extra = request.extra
-        if history and history.run and request.action == "restart" and not request.extra:
-            self.extra = history.run.extra
+        last = history.run if history and request.action == "restart" else None
+        self.extra = request.extra or (last.extra if last and last.opened else ())
         home = request.home or (history.home if history else None)
         self.site = self.lender = self._site(home)
         """`lender` has the login and settings while the site's home is yet to be made."""
@@ -59,9 +58,8 @@ class Draft:
             self.lender = self.site if os.path.isdir(self.site.home) else self.lender
 
         may_serve = look.resumed and request.action != "switch" and not (lent or request.no_service)
-        self.service = (
-            service_for(context.settings, harness, self.folder.path) if may_serve else None
-        )
+        service = service_for(context.settings, harness, self.folder.path)
+        self.service = service if may_serve else None
         prompt = self._prompt()
         fits = prompt is not None and len(os.fsencode(prompt)) <= _LONGEST_PROMPT
         self.call = Call(self._id(), self._history(history), prompt if fits else None)
@@ -79,9 +77,8 @@ class Draft:
     def _id(self) -> str | None:
         if resumed := self.look.resumed:
             return resumed.ref.id
-        return (
-            (self.look.request.id or self.ids.session) if self.harness.launching.TAKES_ID else None
-        )
+        chosen = self.look.request.id or self.ids.session
+        return chosen if self.harness.launching.TAKES_ID else None
 
     def _prompt(self) -> str | None:
         """A handoff is named in the prompt where the harness can take in a file, else typed."""

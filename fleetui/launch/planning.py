@@ -65,9 +65,10 @@ def _check_sessions(draft: Draft) -> Iterator[Check]:
         yield session_checks.check_session(history, draft.call.history)
     if look.request.id:
         yield session_checks.check_chosen_id(look, draft.harness, look.request.id)
-    yield session_checks.check_folder(look, draft.origin, outgoing or history)
-    if draft.worktree_check:
-        yield draft.worktree_check
+    if outgoing and look.request.action == "switch":
+        yield session_checks.check_handoff(outgoing, draft.harness)
+    folder = session_checks.check_folder(look, draft.origin, outgoing or history)
+    yield draft.worktree_check if draft.worktree_check and folder.ok else folder
     yield session_checks.check_home(look, draft.harness, draft.site.home, history)
     for found in draft.exclusive:
         yield writer_checks.check_writer(look, found)

@@ -1,6 +1,7 @@
 """Requests that contradict themselves are bad usage, whatever the state of the fleet."""
 
 import os
+import re
 
 from msgspec.structs import replace
 
@@ -40,8 +41,9 @@ def validated(request: Request) -> Request:
         ticket.isprintable() and 0 < len(ticket.strip()) <= _TICKET_LIMIT
     ):
         raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
-    if any("\0" in (text or "") for text in (request.prompt, request.cwd, *request.extra)):
-        raise UsageError("a prompt, path or argument cannot hold a NUL character")
+    texts = (request.session, request.prompt, request.cwd, request.home, request.id, *request.extra)
+    if any(re.search("[\0\ud800-\udfff]", text or "") for text in texts):
+        raise UsageError("a name, prompt, path or argument must be UTF-8 text, with no NUL")
     return replace(
         request,
         cwd=_real(request.cwd),

@@ -91,7 +91,7 @@ def _wait_and_wake(orders: _Orders) -> None:
         with lock:
             try:
                 _wake(context, wakeup.ref, orders.prompt)
-            except FleetuiError as error:
+            except (FleetuiError, OSError) as error:
                 context.events.record("run.failed", wakeup.ref, f"at its reset: {error}")
 
 

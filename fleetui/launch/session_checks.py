@@ -30,6 +30,16 @@ def check_session(found: Found, history: History | None) -> Check:
     return Check("session", True, f"{session_id} is a {harness} session with a conversation.")
 
 
+def check_handoff(source: Found, target: Harness) -> Check:
+    if source.ref.harness == target.name:
+        detail = f"It is a {target.name} session already."
+        return Check("handoff", False, detail, "Use `fleetui restart` or `fleetui fork`.")
+    if source.fullest is None:
+        fix = f"Stop it, and use `fleetui new {target.name}`."
+        return Check("handoff", False, "It has no conversation to hand over.", fix)
+    return Check("handoff", True, f"Its work can be handed to {target.title}.")
+
+
 def check_chosen_id(look: Look, harness: Harness, chosen: str) -> Check:
     fix = "Choose another, or leave out --id."
     if not harness.launching.TAKES_ID:

@@ -33,12 +33,13 @@ def site_for(
 ) -> Site:
     """Without `home`, it is the one that the harness would find for itself."""
     env = own_environment(context) | {"PWD": folder.path}
+    variable, found = harness.layout.HOME_VARIABLE, harness.home(env)
+    home = home or found
     # Naming the usual home is not the same as leaving the variable unset: settings move with it.
-    if home and home != harness.home(env):
-        env.pop(harness.layout.HOME_VARIABLE, None)
-    if home and home != harness.home(env):
-        env[harness.layout.HOME_VARIABLE] = home
-    return Site(harness.home(env), env, folder.path, folder.worktree, folder.repo, extra)
+    was_named = bool(env.pop(variable, None)) and home == found
+    if was_named or home != harness.home(env):
+        env[variable] = home
+    return Site(home, env, folder.path, folder.worktree, folder.repo, extra)
 
 
 def slug(ticket: str) -> str:

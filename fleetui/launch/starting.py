@@ -13,42 +13,36 @@ from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.files import write_atomically
-from fleetui.state.runs import Run, describe_exit
+from fleetui.state.runs import Run, describe_exit, is_live
 from fleetui.terminal.client import peek, send
 from fleetui.terminal.stop import stop
 
 _OPENS_WITHIN = 60
 _DIALOG_AFTER = 2
-_DIALOG = re.compile(r"(?i)enter to (confirm|continue)|enter continue|\by/n\b|no, (quit|exit)")
+_DIALOG = re.compile(r"(?i)enter (to )?(confirm|continue|select)|\by/n\b|no, (quit|exit)")
 
 
 def start(request: Request, context: Context | None = None) -> Plan:
     """Returns once the harness has opened the session. Raises `LaunchRefused` or `LaunchFailed`."""
     context = context or Context.load()
     with context.action(command_of(request)) as audit, claim(request, context) as claimed:
-        look = claimed.draft.look
-        audit.ref, planned = claimed.plan.source or claimed.plan.ref, claimed.plan
+        audit.ref, look = claimed.plan.source or claimed.plan.ref, claimed.draft.look
+        old = own_run(look, look.outgoing) if look.outgoing else None
         try:
-            if look.outgoing and (old := own_run(look, look.outgoing)):
-                stop(context, old.id)
-            claimed.secure()
-            typed = _launch(claimed)
-            claimed.plan.checks, claimed.plan.steps = planned.checks, planned.steps
-            _see_it_open(context, claimed.plan, claimed.draft)
-            if typed:
-                send(context, claimed.draft.ids.run, typed)
-        except LaunchRefused:
-            raise
+            _carry_out(claimed, old)
         except (FleetuiError, OSError) as error:
-            plan = claimed.plan
-            plan.ok, plan.error = False, str(error)
-            context.events.record("run.failed", audit.ref, plan.error)
+            plan, is_refusal = claimed.plan, isinstance(error, LaunchRefused)
+            causes = [] if is_refusal else [str(error)]
+            if old and not (plan.pid or is_live(context, old)):
+                causes.append(f"the old run was stopped: `fleetui resume {old.session}` goes back")
+            plan.ok, plan.error = False, "; ".join(causes) or None
+            if is_refusal:
+                raise
+            context.events.record("run.failed", audit.ref, plan.error or "")
             raise LaunchFailed(plan) from error
         plan = claimed.plan
-        audit.ref = plan.ref
-        context.events.record(
-            "run.started", plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
-        )
+        audit.ref, said = plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
+        context.events.record("run.started", plan.ref, said)
         return plan
 
 
@@ -60,8 +54,11 @@ def attempt(request: Request, context: Context) -> Plan:
         return error.plan
 
 
-def _launch(claimed: Claim) -> str | None:
-    """Returns what is to be typed once the session is open."""
+def _carry_out(claimed: Claim, old: Run | None) -> None:
+    context, first = claimed.context, claimed.plan
+    if old:
+        stop(context, old.id)
+    claimed.secure()
     try:
         _prepare(claimed)
         typed = _write_handoff(claimed.draft)
@@ -70,7 +67,11 @@ def _launch(claimed: Claim) -> str | None:
         if claimed.lease:
             claimed.lease.release()
         raise
-    return typed
+    # The last checks saw the steps already done, and would not tell of them.
+    claimed.plan.checks, claimed.plan.steps = first.checks, first.steps
+    _see_it_open(context, claimed.plan, claimed.draft)
+    if typed:
+        send(context, claimed.draft.ids.run, typed)
 
 
 def _prepare(claimed: Claim) -> None:
@@ -84,6 +85,7 @@ def _prepare(claimed: Claim) -> None:
 
 
 def _write_handoff(draft: Draft) -> str | None:
+    """Returns whatever the command does not carry, to be typed once the session is open."""
     look, typed = draft.look, draft.look.request.prompt
     if look.outgoing and look.request.action == "switch":
         document = handoff(look.context, look.outgoing, draft.site.cwd)
@@ -127,10 +129,10 @@ def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
         stop(context, run.id)
         plan.pid = None
         raise FleetuiError(f"{name} opened {run.session} in place of {expected}, and was stopped")
-    unsent = f", then give it {draft.handoff_path}" * (
-        plan.action == "switch" and not draft.call.prompt
-    )
-    raise FleetuiError(f"{name} is running, but has not opened the session; attach to it{unsent}")
+    fix = "attach to it"
+    if plan.action == "switch" and not draft.call.prompt:
+        fix += f", then give it {draft.handoff_path}"
+    raise FleetuiError(f"{name} is running, but has not opened the session; {fix}")
 
 
 def _wait(context: Context, run_id: str) -> Run:

@@ -29,7 +29,7 @@ def check_writer(look: Look, found: Found) -> Check:
     session_id, writer, run = found.ref.id, found.writer, own_run(look, found)
     if run and not (writer and writer.pid and not is_within(writer.pid, run)):
         if found is look.outgoing:
-            return Check("writer", True, "Its only writer is fleetui's own run, which is stopped.")
+            return Check("writer", True, "Its only writer is fleetui's own run.")
         fix = f"Use `fleetui attach {session_id}`, `fleetui restart` or `fleetui fork`."
         return Check("writer", False, f"It is already running, as process {run.pid}.", fix)
     if writer and writer.pid:

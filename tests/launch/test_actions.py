@@ -15,6 +15,7 @@ import pytest
 from fleetui import launch
 from fleetui.harnesses import HARNESSES
 from fleetui.state.tickets import Tickets
+from fleetui.terminal.client import peek, send
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab.script import TOOL_FILE
 from tests.support.lab.terminal import Terminal
@@ -245,10 +246,14 @@ def test_a_handoff_of_a_huge_session_is_bounded_and_arrives_whole(lab, write, ta
 def test_a_ticket_follows_its_process_to_a_new_session(lab, harness, command, context):
     first = launched("new", harness, "--cwd", lab.repo(), "--ticket", "T", "--prompt", "first")
     until_idle(first["id"])
-    assert fleetui("send", "T", command).returncode == 0
+    send(context, first["run"], command)
+    if harness == "codex":
+        until(lambda: "Use current Git worktree" in peek(context, first["run"]).text)
+        send(context, first["run"], "")
+    until(lambda: "echo: first" not in peek(context, first["run"]).text)
+    send(context, first["run"], "second")
     tickets = Tickets(context.database)
     until(lambda: tickets.get("T").current.id != first["id"], what="the ticket to follow")
-    assert fleetui("send", "T", "second").returncode == 0
     until_idle(tickets.get("T").current.id)
     launched("restart", "T", "--prompt", "third")
     assert lab.shown("third").prompts[-2:] == ["second", "third"]
@@ -263,3 +268,25 @@ def test_a_person_is_asked_about_trust_and_then_attached(lab, harness):
     person.press("y\r")
     person.wait_for("echo: first")
     person.close()
+
+
+def test_a_switch_that_fails_says_how_to_go_back(lab):
+    unused = launched("new", "codex", "--cwd", repo := lab.repo())
+    assert fleetui("switch", unused["id"], "--to", "grok").returncode == 3
+    assert psutil.pid_exists(unused["pid"])
+    old = launched("new", "codex", "--cwd", repo, "--ticket", "T", "--prompt", "first")
+    until_idle(old["id"])
+    done = fleetui("switch", "T", "--to", "grok", "--", "--no-such-flag")
+    assert done.returncode == 1 and f"fleetui resume {old['id']}" in done.stderr
+    assert launched("resume", "T")["id"] == old["id"]
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_a_transcript_that_the_harness_rejects_is_a_failure(lab, harness):
+    session = lab.turn(harness, lab.repo(), "first")
+    wrapper, real = lab.bin / harness, (lab.bin / harness).resolve()
+    wrapper.unlink()
+    empty_it = f'[ "$1" = --version ] || : > {rows()[session].path}'
+    wrapper.write_text(f'#!/bin/sh\n{empty_it}\nexec {real} "$@"\n')
+    wrapper.chmod(0o700)
+    assert "ended as it started" in fleetui_json("resume", session, code=1)["error"]

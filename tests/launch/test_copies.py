@@ -51,7 +51,7 @@ def test_a_turn_that_only_a_temporary_home_has_is_not_forgotten(lab, harness):
     temporary = lab.root / "tmp/claude-resume-x"
     shutil.copytree(lab.home / ".claude/projects", temporary / "projects")
     lab.turn(harness, repo, "second", resume=session, env={"CLAUDE_CONFIG_DIR": str(temporary)})
-    inside_that_agent = {"CLAUDE_CONFIG_DIR": str(temporary), "FLEETUI_HOMES": "~/.claude"}
+    inside_that_agent = {"CLAUDE_CONFIG_DIR": str(temporary)}
     assert fleetui_json("resume", session, "--dry-run", env=inside_that_agent)["home"] == str(
         lab.home / ".claude"
     )

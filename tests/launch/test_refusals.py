@@ -238,6 +238,7 @@ def test_bad_usage_and_read_only(session, write, harness):
         Request(action="new", harness=harness, ticket="two\nlines"),
         Request(action="switch", session=session.id),
         Request(action="resume"),
+        Request(action="resume", session=session.id, prompt="\udcff"),
     ):
         with pytest.raises(UsageError):
             launch.plan(request)
