@@ -16,10 +16,11 @@ find_python() {
     return 1
 }
 
-# Install the checkout into .venv with one extra, unless that was done since pyproject.toml changed.
+# Install the checkout into .venv with an extra: again only if it moved or pyproject.toml changed.
 set_up() {
     stamp=$venv/.installed-$1
-    if [ "$stamp" -nt "$root/pyproject.toml" ] && [ -x "$venv/bin/python" ]; then
+    if [ "$stamp" -nt "$root/pyproject.toml" ] && [ -x "$venv/bin/python" ] &&
+        read -r installed_from <"$stamp" && [ "$installed_from" = "$root" ]; then
         return
     fi
     note "Setting up $venv. This happens once."
@@ -36,7 +37,7 @@ set_up() {
         return 1
     fi
     $installer "$venv/bin/python" --quiet --editable "$root[$1]" >&2
-    touch "$venv/.installed-all" "$stamp"
+    printf '%s\n' "$root" | tee "$venv/.installed-all" >"$stamp"
 }
 
 pip_install() {

@@ -6,7 +6,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from contextlib import nullcontext
 
 from fleetui.cli.parser import add_examples
-from fleetui.demo.opening import LABEL, find_demo, open_demo
+from fleetui.demo.opening import LABEL, find_demo, findable, open_demo
 from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
 
@@ -36,7 +36,7 @@ def _run(context: Context, arguments: Namespace) -> int:
 
     kept = {key: getattr(context.settings, key) for key in _KEPT_SETTINGS}
     kept["read_only"] = arguments.settings.get("read_only", False)
-    with open_demo() as sandbox:
+    with open_demo() as sandbox, findable(sandbox):
         return run_dashboard(sandbox.context(kept), LABEL)
 
 

@@ -16,7 +16,8 @@ from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.measured import measured_version
 
 _ACCENTS = ("38;5;209", "38;5;75", "38;5;141")
-_PAUSES = {"prompt": 0, "reply": 0.4, "call": 1.8, "result": 0.8}
+_PAUSES = {"reply": 0.4, "call": 1.8, "result": 0.8}
+_STOP_KEYS = (ESCAPE, INTERRUPT, END_OF_INPUT)
 _QUIT = ("/exit", "/quit")
 
 
@@ -42,15 +43,14 @@ class Agent:
         return key
 
     def _take_turn(self, prompt: str) -> None:
-        console, turn = self._console, story().turn_for(prompt)
+        console = self._console
         console.busy_since = time.monotonic()
-        for beat in act(self._author, turn):
+        for beat in act(self._author, story().turn_for(prompt)):
             if beat.kind == "question":
                 goes_on = self._is_approved(beat.text)
             else:
                 console.show(beat)
-                is_last = beat.kind == "error" or beat == ("reply", turn.reply)
-                goes_on = is_last or self._pause(_PAUSES[beat.kind])
+                goes_on = self._pause(_PAUSES.get(beat.kind, 0))
             if not goes_on:
                 self._author.interrupt()
                 console.show(Beat("error", "Interrupted. What should be done instead?"))
@@ -61,7 +61,7 @@ class Agent:
         """False if a person interrupts, or sends another prompt."""
         until = time.monotonic() + seconds
         while time.monotonic() < until:
-            if self._listen() in (ESCAPE, INTERRUPT, END_OF_INPUT) or self._queue:
+            if self._listen() in _STOP_KEYS or self._queue:
                 return False
         return True
 
@@ -69,12 +69,15 @@ class Agent:
         console, answer = self._console, None
         console.question = command
         while answer is None:
-            if (key := console.key()) in ("y", "1", "n", "2", ESCAPE, INTERRUPT, END_OF_INPUT):
-                answer = key if not console.draft or not key.isprintable() else console.type(key)
+            key = console.key()
+            if key in _STOP_KEYS:
+                answer = "n"
+            elif key in ("y", "1", "n") and not console.draft:
+                answer = key
             elif key:
                 answer = console.type(key)
         console.question = None
-        return answer[:1].lower() not in ("n", "2", ESCAPE, INTERRUPT, END_OF_INPUT)
+        return answer[:1].lower() in ("", "y", "1")
 
 
 def main(name: str) -> None:
@@ -92,7 +95,7 @@ def main(name: str) -> None:
     opened = arguments.resume or arguments.session_id
     author = harness.authoring.Author(harness.home(os.environ), cwd, opened, branch=branch)
     accent = _ACCENTS[list(HARNESSES).index(name) % len(_ACCENTS)]
-    console = Console(harness.title, f"{author.model} · {cwd}", accent)
+    console = Console(harness.title, f"{author.model} · {cwd.parent.name}/{cwd.name}", accent)
     _recall(harness, author, console)
     if arguments.fork_session:
         author = author.fork(arguments.session_id)
@@ -119,8 +122,7 @@ def _parse(name: str) -> Namespace:
 
 def _recall(harness: Harness, author: Author, console: Console) -> None:
     conversation = harness.conversation
-    for entry in conversation.ENTRIES.entries(
-        author.path.read_bytes() if author.path.exists() else b""
-    ):
+    history = author.path.read_bytes() if author.path.exists() else b""
+    for entry in conversation.ENTRIES.entries(history):
         if said := conversation.speech(entry):
             console.show(Beat("prompt" if said.kind == "prompt" else "reply", said.text))

@@ -19,7 +19,8 @@ ESCAPE, INTERRUPT, END_OF_INPUT = "\x1b", "\x03", "\x04"
 _KEY = re.compile(r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[@-~]|(?!\x1b\[).", re.DOTALL)
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _FRAME = 0.2
-_LINES_OF_A_PROMPT = 6
+_WIDEST = 70
+_LINES_OF_A_BEAT = 8
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "31", "32", "33", "36"
 
 
@@ -83,9 +84,9 @@ class Console:
             + _styled(" SIMULATED ", "7", _YELLOW),
             _styled("▌ ", self._accent) + _styled(self._subtitle, _DIM),
         ]
-        body = [line for beat in self._beats for line in self._lines(beat, columns - 4)]
-        foot = self._foot(columns)
-        lines = ([*head, *body, *foot])[-rows:]
+        width = max(min(columns - 4, _WIDEST), 1)
+        body = [line for beat in self._beats for line in self._lines(beat, width)]
+        lines = [*head, *body, *self._foot(columns)][-rows:]
         for row, line in enumerate([*lines, *[""] * (len(self._drawn) - len(lines))]):
             if [line] != self._drawn[row : row + 1]:
                 sys.stdout.write(f"\x1b[{row + 1}H\x1b[K{line}")
@@ -94,12 +95,11 @@ class Console:
 
     def _lines(self, beat: Beat, width: int) -> Iterator[str]:
         text = printable(beat.text).replace("**", "")
-        lines = [part for line in text.split("\n") for part in textwrap.wrap(line, max(width, 8))]
+        lines = [part for line in text.split("\n") for part in textwrap.wrap(line, width)]
         if beat.kind == "result":
             colours = {"+": _GREEN, "-": _RED}
-            yield from (
-                f"  {_styled('│', _DIM)} {_styled(one, colours.get(one[0], _DIM))}" for one in lines
-            )
+            for line in lines:
+                yield _styled("  │ ", _DIM) + _styled(line, colours.get(line[0], _DIM))
             return
         mark, style = {
             "prompt": (_styled("❯", _BOLD, self._accent), _BOLD),
@@ -107,9 +107,7 @@ class Console:
             "error": (_styled("■", _RED), _RED),
         }.get(beat.kind, (_styled("●", self._accent), "0"))
         yield ""
-        for number, line in enumerate(
-            lines[: _LINES_OF_A_PROMPT if beat.kind == "prompt" else None]
-        ):
+        for number, line in enumerate(lines[:_LINES_OF_A_BEAT]):
             yield f"{' ' if number else mark} {_styled(line, style)}"
 
     def _foot(self, columns: int) -> list[str]:

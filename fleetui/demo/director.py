@@ -1,4 +1,4 @@
-"""The process that starts the demo's agents and services, and then breaks its store now and then."""
+"""The process that starts the demo's agents and services, and breaks its store now and then."""
 
 import os
 import subprocess

@@ -2,10 +2,9 @@
 
 import shutil
 import time
-from pathlib import Path
 
 from fleetui.demo.sandbox import Sandbox
-from fleetui.demo.service import SdkMirror, author_of, home_of
+from fleetui.demo.sdk_mirror import SdkMirror
 from fleetui.demo.store import backdate
 from fleetui.demo.story import Tale, Turn, act
 from fleetui.harnesses.authoring import Author, Pen
@@ -16,7 +15,8 @@ _STEP_SECONDS = 2
 
 def write_history(sandbox: Sandbox, tale: Tale) -> None:
     pen = Pen(now=time.time() - tale.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
-    author = author_of(sandbox, tale, home_of(sandbox, tale), pen)
+    away = tale.fate in ("stored", "lost")
+    author = sandbox.author(tale, pen, away=away)
     mirror = SdkMirror(sandbox, author, tale.harness)
     for number, turn in enumerate(tale.turns, 1):
         is_last = number == len(tale.turns)
@@ -30,7 +30,7 @@ def write_history(sandbox: Sandbox, tale: Tale) -> None:
             mirror.drop("Connection reset by peer")
         elif tale.fate != "local" and not (is_last and tale.fate in ("behind", "diverged")):
             mirror.flush()
-    if tale.fate in ("stored", "lost"):
+    if away:
         backdate(sandbox, tale.id, pen.tick())
         shutil.rmtree(author.home)
     elif tale.fate == "crashed":
@@ -45,15 +45,14 @@ def _write(author: Author, turn: Turn) -> None:
 
 def _go_on_elsewhere(sandbox: Sandbox, tale: Tale, author: Author, turn: Turn) -> None:
     """Another machine resumes the session from the store."""
-    away = sandbox.root / "away"
-    copy = Path(away, author.path.relative_to(author.home))
+    copy = sandbox.away / author.path.relative_to(author.home)
     copy.parent.mkdir(parents=True)
     shutil.copy(author.path, copy)
-    rival = author_of(sandbox, tale, away, author.pen)
+    rival = sandbox.author(tale, author.pen, away=True)
     mirror = SdkMirror(sandbox, rival, tale.harness)
     _write(rival, turn)
     mirror.flush()
-    shutil.rmtree(away)
+    shutil.rmtree(sandbox.away)
 
 
 def _leave_a_dead_run(sandbox: Sandbox, tale: Tale, author: Author) -> None:

@@ -1,5 +1,6 @@
 """Opening a demo, and finding one that is open."""
 
+import fcntl
 import os
 import stat
 import subprocess
@@ -17,6 +18,7 @@ from fleetui.model.errors import FleetuiError
 
 LABEL = "demo: simulated agents"
 _PREFIX = "fleetui-demo-"
+_BEACON = "open"
 
 
 @contextmanager
@@ -54,11 +56,29 @@ def _cleared_away(root: str) -> Iterator[None]:
             del os.environ[MARK]
 
 
+@contextmanager
+def findable(sandbox: Sandbox) -> Iterator[None]:
+    """Let other commands use this demo. The lock tells it from one that a power cut left."""
+    with (sandbox.root / _BEACON).open("w") as beacon:
+        fcntl.flock(beacon, fcntl.LOCK_EX)
+        yield
+
+
 def find_demo() -> Sandbox | None:
-    """This user's latest demo. Anyone can plant a folder in the temporary directory."""
+    """The latest of this user's open demos. Anyone can plant a folder in the temporary one."""
     found = []
-    for ready in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*/ready"):
-        status = ready.parent.lstat()
-        if status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
-            found.append((status.st_mtime, ready.parent))
-    return Sandbox(max(found)[1]) if found else None
+    for beacon in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*/{_BEACON}"):
+        folder = beacon.parent.lstat()
+        is_ours = (folder.st_uid, folder.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700)
+        if is_ours and _is_locked(beacon):
+            found.append(beacon)
+    return Sandbox(max(found, key=os.path.getmtime).parent) if found else None
+
+
+def _is_locked(path: Path) -> bool:
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import tomlkit
 
+from fleetui.demo.story import Tale
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.authoring import Author, Pen
 from fleetui.harnesses.measured import read_contract
 from fleetui.launch.homes import record_trust
 from fleetui.launch.sites import site_for
@@ -37,6 +39,8 @@ class Sandbox:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self.user_home, self.work = self.root / "home", self.root / "work"
+        self.away = self.root / "away"
+        """A home on another machine, which nothing watches."""
         self.store = self.root / "store.db"
         self.log = self.root / "logs/services.log"
         self.ready = self.root / "ready"
@@ -57,8 +61,14 @@ class Sandbox:
     def context(self, flags: Mapping[str, object] | None = None) -> Context:
         return Context.load(flags, self.env)
 
-    def home(self, harness: str) -> str:
-        return HARNESSES[harness].home(self.env)
+    def author(self, tale: Tale, pen: Pen | None = None, *, away: bool = False) -> Author:
+        harness = HARNESSES[tale.harness]
+        home = self.away if away else Path(harness.home(self.env))
+        if tale.fate == "rescued":
+            home = self.root / "tmp" / harness.layout.TEMPORARY_HOMES[0].replace("*", "demo")
+        return harness.authoring.Author(
+            home, self.worktree(tale.place), tale.id, branch=tale.branch, sdk=tale.sdk, pen=pen
+        )
 
     def program(self, harness: str) -> Path:
         return self.root / "bin" / HARNESSES[harness].launching.PROGRAM
@@ -78,6 +88,7 @@ class Sandbox:
             "logs": [str(self.log)],
             "state_dir": str(self.root / "state"),
             "host": "demo",
+            "alert_waiting_after": 20,
         }
         Path(self.env["FLEETUI_CONFIG"]).write_text(tomlkit.dumps(settings), encoding="utf-8")
         for name in HARNESSES:

@@ -61,6 +61,10 @@ class Tale(Struct, forbid_unknown_fields=True):
     def branch(self) -> str:
         return self.place.partition("/")[2] or "main"
 
+    @property
+    def sdk(self) -> bool:
+        return self.fate in ("dropped", "diverged", "lost", "service", "rescued")
+
 
 class Story(Struct, forbid_unknown_fields=True):
     tales: list[Tale]
@@ -83,7 +87,7 @@ def story() -> Story:
 class Beat(NamedTuple):
     """Something that has just been written."""
 
-    kind: Literal["prompt", "reply", "call", "question", "result", "error"]
+    kind: Literal["prompt", "reply", "call", "question", "result", "end", "error"]
     text: str
 
 
@@ -100,7 +104,7 @@ def act(author: Author, turn: Turn) -> Generator[Beat, None, None]:
     author.reply(turn.reply, _usage(author, turn.reply))
     if turn.ends == "compaction":
         author.compact(f"So far: {turn.reply}")
-    yield Beat("reply", turn.reply)
+    yield Beat("end", turn.reply)
 
 
 def _take(author: Author, step: Step) -> Generator[Beat, None, None]:

@@ -22,7 +22,7 @@ _SIZE = (200, 50)
 _OFFLINE = (
     ("unshare", "--net"),
     ("unshare", "--net", "--map-current-user"),
-    ("sandbox-exec", "-p", "(version 1) (allow default) (deny network-outbound (remote ip))"),
+    ("sandbox-exec", "-p", "(version 1) (allow default) (deny network-outbound)"),
 )
 
 

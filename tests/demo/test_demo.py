@@ -1,17 +1,18 @@
-"""The demo shows what it promises, its stories can be played to their end, and it leaves no trace."""
+"""The demo shows what it promises, its stories can be played out, and it leaves no trace."""
 
 import json
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
+from fleetui.demo.opening import findable, open_demo
+from fleetui.demo.sandbox import MARK, Sandbox
 from fleetui.demo.store import outage
-from fleetui.demo.opening import open_demo
-from fleetui.demo.sandbox import MARK
 from fleetui.demo.story import story
 from fleetui.fleet.view import watch
 from fleetui.harnesses import HARNESSES
@@ -23,7 +24,7 @@ from tests.support.waiting import until
 @pytest.fixture
 def demo(home, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", os.environ["TMPDIR"])
-    with open_demo(outages=False, wait=True) as sandbox:
+    with open_demo(outages=False, wait=True) as sandbox, findable(sandbox):
         yield sandbox
 
 
@@ -165,10 +166,19 @@ def test_the_dashboard_ignores_the_users_settings_and_leaves_nothing_behind(home
     assert sorted(home.rglob("*")) == before
 
 
-def test_a_command_makes_its_own_demo_rather_than_trust_a_planted_folder(home):
-    planted = Path(os.environ["TMPDIR"], "fleetui-demo-planted")
-    planted.mkdir()
-    planted.chmod(0o777)
-    (planted / "ready").touch()
-    assert len(fleetui_json("demo", "ls")) == len(story().tales)
-    assert list(planted.parent.iterdir()) == [planted]
+def test_the_users_own_fleetui_does_not_see_the_demo(demo, write):
+    own = write("claude").turn("The user's own session")
+    assert [(row["id"], row["state"]) for row in fleetui_json("ls")] == [(own.id, "stopped")]
+
+
+@pytest.mark.parametrize(("mode", "locked"), [(0o777, True), (0o700, False)])
+def test_a_command_makes_its_own_demo_rather_than_use_a_planted_or_dead_one(home, mode, locked):
+    other = Path(os.environ["TMPDIR"], "fleetui-demo-other")
+    other.mkdir()
+    other.chmod(mode)
+    with ExitStack() as lock:
+        lock.enter_context(findable(Sandbox(other)))
+        if not locked:
+            lock.close()
+        assert len(fleetui_json("demo", "ls")) == len(story().tales)
+    assert list(other.parent.iterdir()) == [other]

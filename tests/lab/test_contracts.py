@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -104,7 +105,9 @@ def test_the_cli_does_what_its_contract_says(lab, harness, row):
 
 
 def test_the_contract_is_stamped_with_the_version_under_test(lab, harness):
-    assert load_contract(harness).version in lab.run(harness, lab.home, "--version").stdout
+    version = load_contract(harness).version
+    assert version in lab.run(harness, lab.home, "--version").stdout
+    assert version in (Path(__file__).parents[2] / "docs/contracts.md").read_text()
 
 
 def test_the_lab_has_every_harness():

@@ -8,6 +8,9 @@ import pytest
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.contract import load_contract
 from tests.support.command import fleetui, fleetui_json
+from tests.support.offline import can_unshare
+
+probes = pytest.mark.skipif(not can_unshare(), reason="allow user namespaces, for `unshare`")
 
 
 def checks(report, name, about=None):
@@ -37,6 +40,7 @@ def only_on_path(home, monkeypatch):
     return install
 
 
+@probes
 def test_the_probe_agrees_with_the_real_clis_and_leaves_their_homes_alone(lab):
     lab.turn("codex", lab.repo(), "first")
     elsewhere = {"FLEETUI_STATE_DIR": str(lab.root / "state")}
@@ -59,6 +63,7 @@ def test_a_missing_cli_is_a_note_with_its_install_line(only_on_path):
     assert all(harness.launching.INSTALL in done.stdout for harness in HARNESSES.values())
 
 
+@probes
 def test_a_newer_cli_is_a_note_until_the_probe_finds_a_difference(only_on_path):
     only_on_path("grok", "echo Hello")
     logged_in = {"XAI_API_KEY": "made-up"}
@@ -71,7 +76,7 @@ def test_a_newer_cli_is_a_note_until_the_probe_finds_a_difference(only_on_path):
     ]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/ns/net"), reason="this needs Linux")
+@probes
 def test_a_probed_cli_has_no_network_and_none_of_the_users_environment(only_on_path, home):
     seen = home.parent / "seen"
     only_on_path("grok", f'{{ readlink /proc/self/ns/net; echo "$HOME $XAI_API_KEY"; }} > {seen}')

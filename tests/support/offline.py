@@ -14,6 +14,8 @@ import psutil
 import pytest
 
 _SET_FLAGS, _UP = 0x8914, 1
+# Postgres and sshd need the user's own uid, so root is not faked.
+_UNSHARE = ["unshare", "--net", *(["--map-current-user", "--keep-caps"] if os.geteuid() else [])]
 
 
 def require_no_network():
@@ -21,12 +23,13 @@ def require_no_network():
         pytest.skip("this would call a vendor's server: run scripts/test where `unshare` works")
 
 
+def can_unshare():
+    return subprocess.run(["env", *_UNSHARE, "true"], capture_output=True).returncode == 0
+
+
 def _enter(command):
-    # Postgres and sshd need the user's own uid, so root is not faked.
-    as_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-    isolated = ["unshare", "--net", *as_user, sys.executable, "-m", __spec__.name, "--inside"]
-    if subprocess.run(["env", *isolated, "true"], capture_output=True).returncode == 0:
-        return [*isolated, *command]
+    if can_unshare():
+        return [*_UNSHARE, sys.executable, "-m", __spec__.name, "--inside", *command]
     print("No network namespace can be made here, so the real CLIs may call home.", file=sys.stderr)
     return command
 
