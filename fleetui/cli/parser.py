@@ -84,7 +84,8 @@ def build(commands: Sequence[str] = tuple(_DEFINITIONS)) -> Parser:
         epilog=_EXAMPLES,
     )
     parser.add_argument("--version", action="version", version=f"fleetui {__version__}")
-    chooser = parser.add_subparsers(dest="command", help=argparse.SUPPRESS, prog="fleetui")
+    shown = "a command" if commands else argparse.SUPPRESS
+    chooser = parser.add_subparsers(dest="command", help=shown, prog="fleetui")
     for name in commands:
         target, summary = (_DEFINITIONS | HIDDEN)[name]
         _define(target, chooser.add_parser(name, description=summary, help=summary))
