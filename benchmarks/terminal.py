@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from itertools import pairwise
 
 from benchmarks.bench import FLEETUI, Screen, ms, p95, scratch_home, table
 from fleetui.state.context import Context
@@ -35,7 +36,7 @@ out("finished"); input()
 """
 KINDS = {
     "scrolling text": r'("compiling a module with a rather long name, " * 2 + "\n") * 200',
-    "true-colour redraws": r'"\x1b[H" + "".join(f"\x1b[38;2;{n % 256};0;9m12345678" for n in range(900))',
+    "true-colour redraws": r'"\x1b[H" + "\x1b[38;2;200;0;9m1234\x1b[38;2;9;0;200m5678" * 900',
 }
 
 
@@ -102,7 +103,7 @@ def flood_kept(context, code):
             until(lambda: pictures and "finished" in pictures[-1][1].text)
         assert "finished" in peek(context, kept.id).text
     times = [at for at, _ in pictures]
-    return took(), max(b - a for a, b in zip(times, times[1:], strict=False))
+    return took(), max(b - a for a, b in pairwise(times))
 
 
 def floods(context):

@@ -49,6 +49,8 @@ class Claim(Struct, frozen=True):
     since: float | None = None
     """When the harness last confirmed the claim. None if it is true by construction."""
     tmux_pane: str | None = None
+    loading: bool = False
+    """The process is starting. It may yet fail to read this session, or settle on another id."""
 
 
 class Liveness(Protocol):

@@ -44,4 +44,5 @@ class SessionFinder:
     def _claimed_by(self, process: Process, home: str) -> set[str]:
         process.forget_open_files()
         claims = self._liveness.claims(home, HomeProcesses(ProcessTable(), [process]))
-        return {one.session_id for one in claims if one.process and one.process.pid == process.pid}
+        own = (one for one in claims if one.process and one.process.pid == process.pid)
+        return {one.session_id for one in own if not one.loading}

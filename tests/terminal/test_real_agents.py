@@ -56,7 +56,7 @@ def test_a_reply_never_approves_by_accident_and_a_key_does(lab, harness, context
     with suppress(FleetuiError):  # Claude takes it as a message for later. The others take none.
         send(context, row, "certainly not")
     assert rows()[row.id].state == "waiting" and not (repo / "lab-approved").exists()
-    until(lambda: "Send or clear your message" not in peek(context, row).text)
+    shows(context, row, "❯ 1. Yes" if harness == "claude" else "Yes")
     send(context, row, {"claude": "1", "codex": "y", "grok": "3"}[harness])
     until((repo / "lab-approved").exists)
     until_idle(row.id)

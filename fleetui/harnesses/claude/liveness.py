@@ -31,6 +31,7 @@ class _Registration(Struct, rename="camel"):
     started_at: float | None = None
     updated_at: float | None = None
     tmux: str | None = None
+    entrypoint: str | None = None
 
 
 def is_agent(argv: Sequence[str]) -> bool:
@@ -64,6 +65,7 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
                 record.waiting_for,
                 since=(record.updated_at or record.started_at or 0) / 1000,
                 tmux_pane=mark + pane if mark else None,
+                loading=record.status is None and record.entrypoint == "cli",
             )
 
 
