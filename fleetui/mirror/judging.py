@@ -45,7 +45,8 @@ class Judging:
             given.failure = None
             verdict = judge(given, lambda: copies.compare(self._ledger, note.vanished))
         self._fill(row, verdict, note)
-        if given.store_error is None and (given.expected or note is not _NO_NOTE):
+        is_current = given.store_error is None and not self._store.is_doubted(copies.ref)
+        if is_current and (given.expected or note is not _NO_NOTE):
             self._settle(row, copies, note, given, verdict)
         return verdict
 

@@ -1,5 +1,8 @@
 """When the store last answered, and what it said if it did not."""
 
+import time
+from collections.abc import Iterable
+
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.observe.index import Index
@@ -20,6 +23,7 @@ class StoreStatus:
         self.surveyed_at = self._remembered = index.memo(self._memo, float) or 0
         """When the store last listed all that it holds."""
         self._asked_at: dict[SessionRef, float] = {}
+        self._doubted_at: dict[SessionRef, float] = {}
 
     @property
     def has_answered(self) -> bool:
@@ -28,6 +32,20 @@ class StoreStatus:
     def as_of(self, ref: SessionRef) -> float:
         """The time at which what is known of this session in the store was true."""
         return max(self.surveyed_at, self._asked_at.get(ref, 0))
+
+    def doubt(self, refs: Iterable[SessionRef]) -> None:
+        """Another process may have seen a later state of these sessions than this one has."""
+        self._doubted_at.update(dict.fromkeys(refs, time.time()))
+
+    def is_doubted(self, ref: SessionRef) -> bool:
+        return ref in self._doubted_at
+
+    def dispel_doubts(self) -> list[SessionRef]:
+        """The doubted sessions that the store has since been asked about."""
+        answered = [ref for ref, since in self._doubted_at.items() if self.as_of(ref) >= since]
+        for ref in answered:
+            del self._doubted_at[ref]
+        return answered
 
     def take(self, answer: Answer) -> bool:
         """Note an answer, and say whether the store's health has changed."""

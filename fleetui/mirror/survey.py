@@ -118,6 +118,7 @@ class Survey:
     def take_memory(self) -> set[SessionRef]:
         touched = {ref for ref in self.memory.refresh() if ref.harness in HARNESSES}
         self.touch(touched)
+        self.store.doubt(touched)
         self._reread(
             ref for ref in touched if (note := self.memory.notes.get(ref)) and note.failures
         )
@@ -134,6 +135,7 @@ class Survey:
             self.catalog.remove(source)
         if self.store.take(answer):
             self.touch(self.sessions)
+        self.touch(self.store.dispel_doubts())
         # The store must not look ahead of a file that has merely grown since it was read.
         self._reread({self.catalog.root(source.owner) for source in answer.changed})
 

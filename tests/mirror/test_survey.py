@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleetui.harnesses.authoring import Pen
+from fleetui.mirror.survey import Survey
 from fleetui.observe.failures import record_failure
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure
@@ -146,6 +147,16 @@ def test_a_session_removed_whole_is_off_with_one_event(service):
     service.store.delete(service.key)
     assert verdict(service) == verdict(service, expect="*") == ("local", "off")
     assert event_kinds() == ["mirror.removed"]
+
+
+def test_a_watcher_behind_another_process_announces_nothing(service, context):
+    late = service.turn("a", mirrored=False)
+    watcher = Survey(context).refresh()
+    service.store.append(service.key, late)
+    rows()
+    watcher.take_memory()
+    watcher.update()
+    assert event_kinds() == []
 
 
 def test_a_store_that_is_down_keeps_the_last_verdict_in_sight(service, write, monkeypatch):
