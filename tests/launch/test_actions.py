@@ -227,7 +227,9 @@ def test_a_dialog_that_no_check_foresaw_is_reported(lab, harness):
 @pytest.mark.parametrize("target", HARNESSES)
 def test_a_handoff_of_a_huge_session_is_bounded_and_arrives_whole(lab, write, target):
     repo = lab.repo()
-    old = write("claude", repo).turn("the goal " + "목표 " * 9_000, "ok")
+    old = write("codex" if target == "claude" else "claude", repo).turn(
+        "the goal " + "목표 " * 9_000, "ok"
+    )
     for number in range(300):
         old.prompt(f"ask {number} @README /quit\n" + "x\n" * 2_000)
         old.result(old.call("edit", f"{repo}/module_{number}.py"), "done")

@@ -4,9 +4,12 @@ import pytest
 
 from fleetui import launch
 from fleetui.launch import Request
+from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
+from fleetui.state.shared.leases import Lease
 from tests.support.command import fleetui, fleetui_json
 from tests.support.launching import launched
+from tests.support.looking import event_kinds
 
 pytestmark = pytest.mark.parametrize("harness", ["claude"])
 
@@ -39,3 +42,13 @@ def test_a_fleet_that_is_down_refuses_only_what_could_have_another_writer(lab, w
     launched("resume", session.id, "--fleet", down, "--no-lease", "--prompt", "second")
     assert lab.shown("second").prompts == ["first", "second"]
     assert fleetui("new", harness, "--cwd", session.cwd, "--fleet", down).returncode == 0
+
+
+def test_taking_over_from_a_silent_host_is_deliberate(lab, write, harness, fleet_at, redis_url):
+    session, fleet = write(harness, lab.repo()).turn("first", "one"), fleet_at(redis_url)
+    Lease(fleet.host("alpha").context, SessionRef(harness, session.id), "its-run").acquire()
+    fleet.age(60, "leases")
+    check = failure(fleetui_json("resume", session.id, "--fleet", redis_url, code=3))
+    assert check["option"] == "take_over" and "alpha" in check["detail"]
+    launched("resume", session.id, "--fleet", redis_url, "--take-over")
+    assert "lease.seized" in event_kinds()

@@ -25,6 +25,12 @@ def inside_a_trusted_plain_folder(lab):
     return instructed(folder)
 
 
+def plain_folder_with_what_a_sandbox_left(lab):
+    for name in (".git", ".codex"):
+        (lab.root / "work/plain" / name).mkdir(parents=True)
+    return lab.root / "work/plain"
+
+
 def plain_repository(lab):
     return lab.repo(trusted=False)
 
@@ -54,6 +60,7 @@ def subfolder_of_a_trusted_checkouts_worktree(lab):
     [
         plain_folder,
         inside_a_trusted_plain_folder,
+        plain_folder_with_what_a_sandbox_left,
         plain_repository,
         repository_in_a_trusted_folder,
         worktree_trusted_alone,
