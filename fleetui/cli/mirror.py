@@ -145,6 +145,8 @@ def _many(
         return changes
 
     _require_store(survey)
+    # An SDK continues the session that the store saw last, so the newest is written last.
+    refs = sorted(refs, key=lambda ref: survey.sessions[ref].updated_at or 0)
     changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
     due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):

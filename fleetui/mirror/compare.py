@@ -86,6 +86,8 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
 def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, list[int]]:
     """Add one stream to the result. Returns its `overdue_since` and `missing_turns`."""
     versions = (*stream.local, *stream.stored)
+    as_written = [version for version in stream.local if version.keeping == "lasting"]
+    result.disordered |= _puts_a_child_first(stream.stored) and not _puts_a_child_first(as_written)
     if _all_alike(versions) and not stream.vanished and (stream.stored or not stream.local):
         count = versions[0].facts.entries if versions else 0
         result.local += count if stream.local else 0
@@ -109,11 +111,23 @@ def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, l
     result.missing_in_store += len(missing)
     result.missing_locally += len(in_store - in_local)
     result.lost += len(named.union(stream.vanished) - in_local - in_store)
-    result.disordered |= shared != [entry for entry in stored if entry in in_local]
+    # A temporary copy was made from the store's, and may have inherited its disorder.
+    if len(stream.local) == 1 and not _puts_a_child_first(stream.local):
+        as_written = list(stream.local)
+    result.disordered |= _in_another_order(union(one.ledger().ids for one in as_written), stored)
     result.has_hole |= shared != local[: len(shared)]
     result.only_temporary += len(missing - lasting - rescued)
     result.only_rescued += len((missing - lasting) & rescued)
     return _date_the_missing(stream, missing, result) if missing else (None, [])
+
+
+def _puts_a_child_first(versions: Sequence[Version]) -> bool:
+    return any(version.facts.disordered for version in versions)
+
+
+def _in_another_order(one: list[str], other: list[str]) -> bool:
+    shared = set(one).intersection(other)
+    return [*filter(shared.__contains__, one)] != [*filter(shared.__contains__, other)]
 
 
 def _all_alike(versions: Sequence[Version]) -> bool:

@@ -15,7 +15,7 @@ from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
 _BATCH_BYTES = 4 << 20
-_SNAPSHOTS_KEPT = 8
+_SNAPSHOTS_KEPT = 4
 
 
 class Write(Struct, kw_only=True):
@@ -126,16 +126,20 @@ class Filler(Struct):
         return self.stored.versions.get(name, ABSENT)
 
 
-def put_snapshot(store: Backend, key: Key, snapshot: Entry, version: str, held: int) -> int:
-    """Make this the last snapshot of a stream that has `held`. Returns how many it has now."""
-    if version != ABSENT and store.why_not_replace(only_inserts=False) is None:
+def put_snapshot(
+    store: Backend, key: Key, snapshot: Entry, version: str, held: int
+) -> tuple[str, int]:
+    """Make this the last of a stream's snapshots. Returns its version, and how many it holds.
+
+    An append is cheap and a rewrite is not, so the older ones are cleared only now and then.
+    """
+    if held >= _SNAPSHOTS_KEPT and store.why_not_replace(only_inserts=False) is None:
         store.replace(key, [snapshot.text], version)
-        return 1
+        return store.read(key).version, 1
     if held >= _SNAPSHOTS_KEPT and "delete" not in store.missing:
         store.delete(key)
         version, held = ABSENT, 0
-    store.append(key, [snapshot.text], version)
-    return held + 1
+    return store.append(key, [snapshot.text], version), held + 1
 
 
 def _batches(entries: Sequence[Entry]) -> Iterator[list[bytes]]:

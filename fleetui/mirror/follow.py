@@ -150,25 +150,27 @@ class Follower:
         self._marks = None if found else {}
 
     def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
-        name, store = Name.of(file), self._context.store
-        key = Key(self._project or "", *name)
+        name = Name.of(file)
+        is_new = not file.replaced and file not in marks
+        if is_new and any(Name.of(one) == name for one in marks if not one.replaced):
+            raise Rewritten  # The transcript has moved.
         for batch, mark in read_onward(self._facet, self._home, file, marks.get(file, Mark())):
-            version = self._versions.get(name, ABSENT)
-            if batch and name.is_snapshot:
-                self._send_snapshot(key, batch[-1])
-            elif batch:
-                self._require_allowed()
-                self._versions[name] = store.append(key, [one.text for one in batch], version)
+            if batch:
+                self._send_batch(name, batch)
             marks[file] = mark
 
-    def _send_snapshot(self, key: Key, snapshot: Entry) -> None:
-        name, store = Name(key.session, key.subpath), self._context.store
+    def _send_batch(self, name: Name, batch: list[Entry]) -> None:
         held, last = self._snapshots.get(name, (0, None))
-        if last != hash(snapshot.text):
-            self._require_allowed()
-            version = store.read(key).version if held else ABSENT
-            held = put_snapshot(store, key, snapshot, version, held)
-            self._snapshots[name] = held, hash(snapshot.text)
+        if name.is_snapshot and last == hash(batch[-1].text):
+            return
+        self._require_allowed()
+        store, key = self._context.store, Key(self._project or "", *name)
+        version = self._versions.get(name, ABSENT)
+        if name.is_snapshot:
+            self._versions[name], held = put_snapshot(store, key, batch[-1], version, held)
+            self._snapshots[name] = held, hash(batch[-1].text)
+        else:
+            self._versions[name] = store.append(key, [entry.text for entry in batch], version)
 
     def _reconcile(self, files: list[File]) -> None:
         """Read both copies whole, and repair or extend the store's."""

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 
+from fleetui.harnesses.jsonl import UNREADABLE
 from fleetui.harnesses.mirroring import Entry, Mirroring
 from fleetui.mirror.compare import union
 from fleetui.mirror.holdings import Holding, Name, Streams, identities, ids_of
 
 
 def merge(holdings: Sequence[Holding]) -> Streams:
-    """Every entry once. Local copies, the least recently written first, decide the order."""
+    """Every entry once. Local copies come first, the least recently written first."""
     merged: Streams = {}
     fullest_first: dict[str, list[Holding]] = {}
     for name in sorted({name for holding in holdings for name in holding.streams}):
@@ -32,13 +33,13 @@ def _fullest_first(holdings: Sequence[Holding], owner: str) -> list[Holding]:
 
 
 def _order(holdings: Sequence[Holding], name: Name) -> list[str]:
-    local = union(ids_of(one.streams.get(name, ())) for one in holdings if one.home)
-    stored = [one.streams.get(name, []) for one in holdings if not one.home]
-    order = union((local, *map(ids_of, stored)))
-    movable = set(order).difference(local)
-    if not movable:
-        return order
-    # A batch that came late is put back before the entries that descend from it.
+    """A batch that came late goes back before the entries that descend from it.
+
+    A temporary copy may have inherited the store's disorder. A lasting one is as it was written.
+    """
+    lasting = [one.streams.get(name, []) for one in holdings if one.home and one.home.lasts]
+    order = union(map(ids_of, (*lasting, *(one.streams.get(name, ()) for one in holdings))))
+    movable = set(order).difference(*(_after_a_child(stream) for stream in lasting))
     parents = {one.id: one.parent for holding in holdings for one in holding.streams.get(name, ())}
     placed: dict[str, None] = {}
     for entry_id in order:
@@ -49,6 +50,16 @@ def _order(holdings: Sequence[Holding], name: Name) -> list[str]:
             line.append(parent)
         placed.update(dict.fromkeys(reversed(line)))
     return list(placed)
+
+
+def _after_a_child(stream: list[Entry]) -> set[str]:
+    named: set[str | None] = set()
+    seen: dict[str, bool] = {}
+    for entry in stream:
+        if entry.id:
+            seen.setdefault(entry.id, entry.id in named)
+            named.add(entry.parent)
+    return {entry_id for entry_id, is_late in seen.items() if is_late}
 
 
 def _arrange(copies: Sequence[list[Entry]], order: list[str]) -> list[Entry]:
@@ -68,7 +79,10 @@ def _arrange(copies: Sequence[list[Entry]], order: list[str]) -> list[Entry]:
 
 def content(entry: Entry) -> str:
     """The same for entries that are deep-equal: a store need not keep their bytes."""
-    return json.dumps(json.loads(entry.text.decode("utf-8-sig", "replace")), sort_keys=True)
+    try:
+        return json.dumps(json.loads(entry.text), sort_keys=True)
+    except UNREADABLE:
+        return repr(entry.text)
 
 
 def branches(facet: Mirroring, holdings: Sequence[Holding]) -> list[list[Holding]]:

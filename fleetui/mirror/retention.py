@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from fleetui.mirror.backups import backups_of
 from fleetui.mirror.holdings import identities
 from fleetui.mirror.rescue import discard
-from fleetui.mirror.spool import discard_backlog
+from fleetui.mirror.spool import backlog, discard_backlog
 from fleetui.mirror.subject import Subject, needed_parent
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Change
@@ -72,17 +72,15 @@ def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
         change.steps.append(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
     if os.path.isdir(backups):
         change.steps.append(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
+    if spooled := sum(one.entries for one in backlog(context) if one.key.session == ref.id):
+        change.steps.append(f"Drop {entries(spooled)} that a guard has yet to deliver.")
     if unique:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if change.steps:
         change.outcome = "planned" if dry_run else "done"
-    if dry_run:
+    if dry_run or not change.steps:
         return change
-    if spooled := discard_backlog(context, ref.id):
-        change.steps.append(f"Drop {entries(spooled)} that a guard had yet to deliver.")
-        change.outcome = "done"
-    if not change.steps:
-        return change
+    discard_backlog(context, ref.id)
     for holding in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):

@@ -127,4 +127,4 @@ def test_snapshots_do_not_pile_up(write, store_url):
         assert follower.flush(), follower.error
     [key] = [key for key in context.store.survey() if key.subpath == "files/usage.json"]
     snapshots = context.store.read(key).entries
-    assert len(snapshots) <= 8 and b"11" in snapshots[-1].partition(b"turns")[2][:8]
+    assert len(snapshots) <= 4 and b"11" in snapshots[-1].partition(b"turns")[2][:8]
