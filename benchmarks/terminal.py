@@ -13,7 +13,7 @@ from itertools import pairwise
 from benchmarks.bench import FLEETUI, Screen, ms, p95, scratch_home, table
 from fleetui.state.context import Context
 from fleetui.terminal.client import Follower, peek, send
-from tests.support.terminals import PRELUDE, Kept
+from tests.support.terminals import AGENT, PRELUDE, Kept
 from tests.support.waiting import until
 
 SIZE = (160, 50)
@@ -64,9 +64,11 @@ def keys(context):
 
 
 def idle(context):
-    with closing(Kept(context, ECHO, size=SIZE)) as kept:
-        send(context, kept.id, "k")
-        time.sleep(6)  # After a key it watches for a change of session for a while.
+    with closing(Kept(context, AGENT, size=SIZE)) as kept:
+        send(context, kept.id, "a turn")
+        kept.shows("answered")
+        time.sleep(2)
+        until(lambda: kept.keeper.children() == [kept.agent], what="the mirroring process to leave")
         before = sum(kept.keeper.cpu_times()[:2])
         time.sleep(IDLE_SECONDS)
         used = sum(kept.keeper.cpu_times()[:2]) - before

@@ -3,8 +3,10 @@
 import os
 import pickle
 import signal
+import sqlite3
 import sys
 import time
+import traceback
 from contextlib import suppress
 
 from fleetui.launch.keeper import STARTED, Assignment
@@ -26,7 +28,6 @@ class Keeper:
         context = Context(assignment.settings, assignment.own_env)
         self._run_lock = Lock(assignment.run_lock)
         self._loop = loop = Loop()
-        self._child_changed = True
         self._told_to_end_at: float | None = None
         self._listen_for_signals()
         self._program = Program(loop, assignment.argv, assignment.env, run.cwd, assignment.size)
@@ -46,7 +47,6 @@ class Keeper:
         """The starter may have passed on ignored signals. Handlers never reach the agent."""
 
         def note(number: int, _: object) -> None:
-            self._child_changed = True
             if number != signal.SIGCHLD:
                 self._told_to_end_at = self._told_to_end_at or time.monotonic()
 
@@ -78,12 +78,12 @@ class Keeper:
 
     def _wait_for_exit(self) -> int:
         process = self._program.process
-        while not self._told_to_end_at:
-            if self._child_changed:
-                self._child_changed = False
-                if process.poll() is not None:
-                    return process.returncode
-            self._loop.turn()
+        while process.poll() is None and not self._told_to_end_at:
+            try:
+                self._loop.turn()
+            except Exception:  # A fault in drawing or serving must not hang up on a working agent.
+                with suppress(OSError):
+                    traceback.print_exc()
         process.terminate()
         while process.poll() is None:
             self._loop.turn(0.1)
@@ -98,7 +98,7 @@ def main() -> None:
         os._exit(0)  # So the starter, which may live for weeks, has no child to wait for.
     try:
         keeper = Keeper(assignment)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, sqlite3.Error) as error:
         os.write(1, str(error).encode(errors="replace"))
         return
     with suppress(BrokenPipeError):

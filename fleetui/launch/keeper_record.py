@@ -3,8 +3,9 @@
 import re
 import sqlite3
 import time
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from math import inf
 from threading import Event, Thread
 
 from msgspec.structs import replace
@@ -18,12 +19,12 @@ from fleetui.state.locks import Lock, lock_session
 from fleetui.state.runs import Ending, Run, Runs, end_run
 from fleetui.state.tickets import follow_run
 
-_ASKS_FOR_ACTION = re.compile(r"(?:\[ . \]|⚠\ufe0f?) Action Required")
+_ASKS = re.compile(r"(?:\[ . \]|⚠\ufe0f?) Action Required").match
 """A session's own title may follow, so the words count only at the start, after their mark."""
 _ATTENTION = "an approval or an answer"
-_WHILE_OPENING, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
+_AT_FIRST, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
 """Seconds between looks at which session is open. It seldom changes unless something was typed."""
-_ALERT_FOR, _SLOWEST_START = 5.0, 120.0
+_ALERT_FOR, _SLOWEST_START = 3.0, 90.0
 
 
 class Recorder:
@@ -54,27 +55,24 @@ class Recorder:
         self._woken.set()
 
     def notice_output(self, title: str) -> None:
-        self._attention = _ATTENTION if _ASKS_FOR_ACTION.match(title) else None
-        if not self.run.opened and time.time() < self.run.started_at + _SLOWEST_START:
-            self.notice_input()
-        if (
-            self._attention != self.run.attention
-            or time.monotonic() > self._looked_at + _AFTER_OUTPUT
-        ):
+        before, self._attention = self._attention, _ATTENTION if _ASKS(title) else None
+        if self._attention != before or time.monotonic() > self._looked_at + _AFTER_OUTPUT:
             self._woken.set()
 
     def _work(self) -> None:
+        was_woken = True
         while not self._stopped.is_set():
-            self._woken.clear()
             self._looked_at = time.monotonic()
             try:
                 self._update()
             except (OSError, sqlite3.Error, FleetuiError):
                 self._alert_until = time.monotonic() + _ALERT_FOR
-            eager = not self.run.opened and time.time() < self.run.started_at + _ALERT_FOR
-            self._stopped.wait(_WHILE_OPENING if eager else _AFTER_INPUT)
-            if time.monotonic() > self._alert_until and not self._stopped.is_set():
-                self._woken.wait()
+            starting_for = inf if self.run.opened else time.time() - self.run.started_at
+            self._stopped.wait(_AT_FIRST if starting_for < _ALERT_FOR else _AFTER_INPUT)
+            if starting_for > _SLOWEST_START and time.monotonic() > self._alert_until:
+                # One more look follows the last output, which may have come too soon to wake this.
+                was_woken = self._woken.wait(_AFTER_OUTPUT if was_woken else None)
+            self._woken.clear()
 
     def _update(self) -> None:
         before, found = self.run, self._finder.current()
@@ -108,7 +106,5 @@ class Recorder:
             self._lock.announce_release()
 
     def record_end(self, ending: Ending, exit_code: int) -> None:
-        try:
+        with suppress(sqlite3.Error):  # On a full disk the last flush may still work.
             end_run(self._context, self.run.id, ending, exit_code)
-        except sqlite3.Error:
-            traceback.print_exc()  # The disk is full. The last flush may still work.

@@ -21,7 +21,6 @@ from fleetui.terminal.screen import Size
 from fleetui.terminal.sequences import Splitter
 from fleetui.terminal.tmux import find_pane
 
-DETACHED = "detached; the agent runs on"
 _KEYBOARD, _DISPLAY = 0, 1
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
 _PLAIN_AGAIN = "\x18\x1b[0m\x1b7\x1b[r\x1b8"
@@ -46,7 +45,8 @@ def attach(context: Context, target: Target) -> str:
         assert pane
         return pane.jump(context.env)
     with connection, _raw_terminal() as display:
-        return _relay(connection, display, detach)
+        hint = f" {context.settings.detach_key} detaches "
+        return _relay(connection, display, detach, hint)
 
 
 class _Display:
@@ -68,9 +68,9 @@ class _Display:
         return self._modes.alternate
 
 
-def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes]) -> str:
+def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes], hint: str) -> str:
     keeper = connection.socket.fileno()
-    connection.tell(Attach(size := _size()))
+    connection.tell(Attach(size := _size(), hint))
     while True:
         # Polled, since a signal's handler can only be set from the main thread.
         ready = select.select([_KEYBOARD, keeper], [], [], _SIZE_POLL)[0]
@@ -81,7 +81,7 @@ def _relay(connection: Connection, display: _Display, detach: re.Pattern[bytes])
             before, *after = detach.split(keys, 1)
             connection.tell(Data(before))
             if after or not keys:
-                return DETACHED
+                return "detached; the agent runs on"
         if keeper in ready:
             if (messages := connection.receive()) is None:
                 return "the agent's keeper has gone"
@@ -114,7 +114,7 @@ def _raw_terminal() -> Iterator[_Display]:
             yield display
         finally:
             with suppress(OSError, termios.error):  # The terminal may be what went away.
-                fresh_line = "" if display.is_alternate else "\r\n"
+                fresh_line = "" if display.is_alternate else "\r\n\x1b[J"
                 display.undo()
                 _write((_RESTORE_TITLE + fresh_line).encode())
                 termios.tcsetattr(_KEYBOARD, termios.TCSAFLUSH, settings)

@@ -130,16 +130,28 @@ class Emulator:
 
     def replay(self) -> bytes:
         """Makes a real terminal of this size look and behave as this one does."""
-        rows = enumerate(self.screen().lines, 1)
-        cursor, margins = self._grid.cursor, self._grid.margins
-        parts = (
+        rows, margins = enumerate(self.screen().lines, 1), self._grid.margins
+        return self._and_back(
             self.modes.replay(),
+            "" if self.modes.alternate else "\n" * self._grid.lines,  # Into the scrollback.
             "\x1b[0m\x1b[r\x1b[2J",
             *(f"\x1b[{y}H{coloured(line)}" for y, line in rows if line),
             f"\x1b[{margins.top + 1};{margins.bottom + 1}r" if margins else "",
-            f"\x1b[{cursor.y + 1};{cursor.x + 1}H{style_of(cursor.attrs[1:]).ansi}",
         )
-        return "".join(parts).encode() + self._splitter.held
+
+    def top_row(self, label: str = "") -> bytes:
+        """Redraws that row in a real terminal that mirrors this one, with a label over its end."""
+        label = label[: self._grid.columns]
+        return self._and_back(
+            f"\x18\x1b[H\x1b[0m\x1b[2K{coloured(self.screen().lines[0])}",
+            f"\x1b[1;{self._grid.columns - len(label) + 1}H\x1b[7m{label}",
+        )
+
+    def _and_back(self, *drawing: str) -> bytes:
+        """The program then finds its cursor, its pen and its half-sent sequence as it left them."""
+        cursor = self._grid.cursor
+        back = f"\x1b[{cursor.y + 1};{cursor.x + 1}H{style_of(cursor.attrs[1:]).ansi}"
+        return "".join((*drawing, back)).encode() + self._splitter.held
 
 
 def _tail(text: str, lines: int) -> str:

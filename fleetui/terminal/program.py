@@ -72,18 +72,18 @@ class Program:
         self.emulator.feed(data, self._pty.write if listening else None)
         self._draw_soon()
 
-    def _draw_soon(self) -> None:
+    def _draw_soon(self, delay: float = _FRAME) -> None:
         if not self._drawing:
             self._drawing = True
-            self._loop.later(_FRAME, self._draw)
+            self._loop.later(delay, self._draw)
 
     def _draw(self) -> None:
         """One short step at a time, with rests while output flows, so that the PTY never fills."""
+        self._drawing = False
         if not self.emulator.draw(_STEP):
             flowing = time.monotonic() - self._output_at < _QUIET
-            self._loop.later(_REST_IN_A_FLOOD if flowing else _STEP / 10, self._draw)
+            self._draw_soon(_REST_IN_A_FLOOD if flowing else _STEP / 10)
             return
-        self._drawing = False
         for listener in self.on_frame:
             listener()
         if self.emulator.behind:

@@ -28,6 +28,8 @@ class Attach(Struct, tag=True):
     """Answered by a `Redraw`, and then by the program's output as `Data`."""
 
     size: Size
+    hint: str = ""
+    """Shown in a corner at first."""
 
 
 class Resize(Struct, tag=True):

@@ -16,6 +16,8 @@ from fleetui.terminal.screen import Screen
 
 _LAG_LIMIT = 256 * 1024
 _PARTING = 1
+_HINT_FROM, _HINT_UNTIL = 0.3, 3.0
+"""It waits for the program to repaint at the new size."""
 
 
 class Server:
@@ -103,12 +105,14 @@ class Client:
                 screen = self._program.emulator.screen()
                 self._followed = screen if follow else None
                 self._show(screen)
-            case Attach(size):
+            case Attach(size, hint):
                 if self._server.attached:
                     self._server.attached.tell(Goodbye("another terminal has attached"))
                 self._server.attach(self)
                 self._program.resize(size)
                 self._start_over()
+                self._server.loop.later(_HINT_FROM, lambda: self._label(hint))
+                self._server.loop.later(_HINT_UNTIL, self._label)
             case Resize(size) if self._server.attached is self:
                 self._program.resize(size)
 
@@ -130,6 +134,10 @@ class Client:
             self.channel.when_drained = self._start_over
         if self.channel.when_drained is None:
             self.tell(Data(output))
+
+    def _label(self, text: str = "") -> None:
+        if self._server.attached is self:
+            self.relay(self._program.emulator.top_row(text))
 
     def _start_over(self) -> None:
         if self._server.attached is self:

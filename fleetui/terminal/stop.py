@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 from msgspec.structs import replace
 
+from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session
 from fleetui.observe.homes import find_homes
@@ -63,13 +64,20 @@ def _writer_of(context: Context, session: Session) -> Process | None:
         return None
     if writer.doubt:
         raise Refused(f"it cannot be stopped from here: {writer.doubt}")
-    served = sum(other.pid == writer.pid for other in writers.by_session.values())
-    if served > 1 and not writer.tty:
-        raise Refused(
-            f"pid {writer.pid} is a server with {served} sessions open, and stopping it would end "
-            "them all; end this one in its own terminal"
-        )
-    return find_process(writer.pid, writer.started)
+    process = find_process(writer.pid, writer.started)
+    if process and sum(other.pid == process.pid for other in writers.by_session.values()) > 1:
+        _require_in_front(process, session)
+    return process
+
+
+def _require_in_front(process: Process, session: Session) -> None:
+    """A process with several sessions open is stopped by naming the one that its user is in."""
+    if not process.tty:
+        raise Refused(f"pid {process.pid} serves other sessions too; end this one in its terminal")
+    liveness = HARNESSES[session.harness].liveness
+    front = liveness.foreground(process.home or session.home or "", process)
+    if front not in (None, session.id):
+        raise Refused(f"pid {process.pid} has moved on to session {front}; stop that one")
 
 
 def _end(process: Process, grace: float) -> None:

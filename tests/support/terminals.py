@@ -23,6 +23,16 @@ def show_keys(ask=""):
     tty.setraw(0); out("ready\\r\\n" + ask)
     while keys := os.read(0, 999): out(ascii(keys.decode()) + "\\r\\n")
 """
+AGENT = """
+from fleetui.harnesses import HARNESSES
+claude = HARNESSES["claude"]
+author = claude.authoring.Author(claude.home(os.environ), os.getcwd())
+signal.signal(signal.SIGTERM, lambda *_: (author.turn("last", "words"), os._exit(0)))
+with author.alive():
+    while True:
+        author.turn(prompt := input(), "done")
+        print("answered", prompt)
+"""
 
 
 class Kept:

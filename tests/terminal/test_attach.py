@@ -2,6 +2,7 @@ import pytest
 
 from fleetui.model.errors import UsageError
 from fleetui.terminal.keys import detach_pattern
+from tests.support.waiting import until
 
 MODES = "#{alternate_on} #{mouse_any_flag} #{mouse_sgr_flag} #{keypad_cursor_flag} #{cursor_flag}"
 FULL_SCREEN = r"""
@@ -50,6 +51,12 @@ def test_the_terminal_comes_back_when_either_dies(attached, who, said):
     assert is_as_before(terminal)
 
 
+def test_the_way_out_is_shown_for_a_moment(attached):
+    kept, terminal = attached
+    terminal.shows("ctrl+] detaches")
+    until(lambda: terminal.text.rstrip() == kept.text)
+
+
 def test_a_second_terminal_takes_over(attached, tmux):
     kept, first = attached
     second = tmux()
@@ -65,6 +72,17 @@ def test_the_agent_outlives_the_terminal(attached):
     terminal("respawn-pane", "-k", "sh")
     terminal.fleetui(f"attach {kept.id}")
     terminal.shows("green")
+
+
+def test_a_program_on_the_main_screen_leaves_what_was_there_in_the_scrollback(keep, tmux):
+    kept, terminal = keep("out('inline\\nbelow\\x1b[A'); signal.pause()"), tmux()
+    terminal.enter("echo was $((1+1)) here")
+    terminal.fleetui(f"attach {kept.id}")
+    terminal.shows("below")
+    terminal("send-keys", "C-]")
+    first, second, *_ = terminal.shows("code=0").split("\n")
+    assert first.startswith("inline") and second.startswith("fleetui: detached")
+    assert "was 2 here" in terminal("capture-pane", "-p", "-S", "-")
 
 
 def test_only_the_attached_terminal_answers_questions(keep, tmux):

@@ -22,7 +22,7 @@ from fleetui.terminal.output import output_count
 from fleetui.terminal.protocol import Attach, Look
 from fleetui.terminal.stop import stop
 from tests.support.command import fleetui, fleetui_json
-from tests.support.terminals import is_alive
+from tests.support.terminals import AGENT, is_alive
 from tests.support.waiting import until
 
 REF = SessionRef("claude", "11111111-1111-4111-8111-111111111111")
@@ -196,7 +196,8 @@ def test_output_is_counted(context, keep):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="counts a thread's wake-ups in /proc")
 def test_an_idle_keeper_never_wakes(keep):
-    kept, counts = keep("out('ready'); signal.pause()"), []
+    kept, counts = keep(AGENT, mirror=False), []
+    until(lambda: kept.run.opened)
 
     def has_slept_for_a_second():
         threads = kept.keeper.threads()

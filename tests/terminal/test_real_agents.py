@@ -77,6 +77,8 @@ def test_the_run_follows_a_new_conversation_but_not_a_subagent(lab, harness, con
     assert is_locked(context, second) and not is_locked(context, first)
     until(lambda: until_idle(second.id).mirror == "synced")
     assert rows()[second.id].run == plan["run"]
+    fleetui("stop", first.id)
+    assert rows()[second.id].state == "idle"
 
 
 @pytest.mark.parametrize("harness", ["codex"])

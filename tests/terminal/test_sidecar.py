@@ -8,18 +8,8 @@ from fleetui.terminal.client import send
 from fleetui.terminal.stop import stop
 from tests.support.command import fleetui
 from tests.support.looking import event_kinds, rows
+from tests.support.terminals import AGENT
 from tests.support.waiting import until
-
-AGENT = """
-from fleetui.harnesses import HARNESSES
-claude = HARNESSES["claude"]
-author = claude.authoring.Author(claude.home(os.environ), os.getcwd())
-signal.signal(signal.SIGTERM, lambda *_: (author.turn("last", "words"), os._exit(0)))
-with author.alive():
-    while True:
-        author.turn(prompt := input(), "done")
-        print("answered", prompt)
-"""
 
 
 def opened(kept):
