@@ -52,7 +52,7 @@ class Run:
     """One command, from its start to its exit."""
 
     def __init__(self, *argv, codes=(0,)):
-        with tempfile.TemporaryFile() as output:
+        with tempfile.TemporaryFile(dir=os.environ["TMPDIR"]) as output:
             began = time.perf_counter()
             done = subprocess.run(
                 argv, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE

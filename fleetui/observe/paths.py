@@ -32,7 +32,8 @@ def describe_folder(path: str) -> Folder:
     if not (os.path.isabs(path) and os.path.isdir(path)):
         return Folder(path, exists=False)
     real = top = os.path.realpath(path)
-    while not os.path.lexists(marker := os.path.join(top, ".git")):
+    # An empty .git folder, as a killed sandbox leaves, is no repository.
+    while not (os.path.isfile(marker := f"{top}/.git") or os.path.exists(f"{marker}/HEAD")):
         if top == "/":
             return Folder(real, exists=True)
         top = os.path.dirname(top)
