@@ -8,9 +8,6 @@ from fleetui import launch
 from fleetui.fleet.engine import Engine
 from fleetui.fleet.operator import Chore, Following
 from fleetui.mirror.acknowledge import acknowledge_loss
-from fleetui.mirror.repair import repair, sync
-from fleetui.mirror.restore import restore
-from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Change, Keep
 from fleetui.model.plan import Plan, Request
@@ -56,6 +53,11 @@ class LocalOperator:
         self._ask(lambda survey: acknowledge_loss(survey, session.ref))
 
     def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
+        # The Terminal pane needs an operator at once, and none of this.
+        from fleetui.mirror.repair import repair, sync
+        from fleetui.mirror.restore import restore
+        from fleetui.mirror.subject import Subject
+
         context, subject = self._context, self._ask(lambda survey: Subject.of(survey, session.ref))
         if chore == "sync":
             return sync(context, subject, dry_run=dry_run)

@@ -56,6 +56,14 @@ class Operators:
         self.engine = engine
 
     def on(self, host: str) -> Operator:
+        if host != self.context.settings.host:
+            from fleetui.fleet.remote_operator import RemoteOperator
+
+            return RemoteOperator(self.context, host)
         from fleetui.fleet.local_operator import LocalOperator
 
         return LocalOperator(self.context, self.engine)
+
+    def of_copies(self, session: Session) -> Operator:
+        """On the host whose copy the verdict is about, which need not be where it runs."""
+        return self.on(session.judged_on or session.host)

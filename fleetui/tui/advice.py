@@ -35,6 +35,11 @@ def advise(session: Session) -> Advice:
     return Advice(text, MUTED, (*actions, "restore"), "Terminal" if live else "Transcript")
 
 
+def was_cut_off(session: Session) -> bool:
+    """Its run ended with its keeper, so there is no exit code."""
+    return session.crashed and session.exit_code is None
+
+
 def _evidence(session: Session) -> str:
     return session.evidence[0] if session.evidence else ""
 
@@ -58,7 +63,10 @@ def _about_the_agent(session: Session) -> Advice | None:
         until = f" until {labels.clock(session.resets_at)}" if session.resets_at else ""
         text = f"At a rate or usage limit{until}."
         return Advice(text, WARNING, ("switch", "at_reset", "attach"), pane)
-    if session.state == "stopped" and session.exit_code:
+    if was_cut_off(session):
+        text = "Its run was cut off, by a crash or a reboot."
+        return Advice(text, WARNING, ("recover", "resume", "acknowledge"), pane)
+    if session.crashed:
         text = f"Its last run exited with code {session.exit_code}."
         return Advice(text, WARNING, ("resume", "switch", "acknowledge"), pane)
     return None

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import traceback
 from collections.abc import Awaitable, Sequence
 from importlib import import_module
 from inspect import isawaitable
 from pathlib import Path
 from typing import TypeVar
 
+from rich.text import Text
 from textual import events
 from textual.app import App
 from textual.notifications import SeverityLevel
@@ -16,7 +18,7 @@ from textual.screen import Screen
 from fleetui.fleet.operator import Operators
 from fleetui.fleet.watch import Watch
 from fleetui.model.errors import UsageError
-from fleetui.model.text import one_line, printable
+from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
 from fleetui.tui.actions import ACTIONS, label
 from fleetui.tui.board import Board
@@ -29,6 +31,7 @@ T = TypeVar("T")
 
 class Dashboard(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
+    TITLE = "fleetui"
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(self, feed: Feed, operators: Operators, label: str = "") -> None:
@@ -51,6 +54,10 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def on_unmount(self) -> None:
         self._theme_watch.close()
+
+    def _fatal_error(self) -> None:
+        """Textual's own report shows every local variable, and some hold passwords."""
+        self.panic(Text(redact(printable(traceback.format_exc()))))
 
     def use_theme(self, name: str) -> None:
         """A bad theme is reported, and the last good one stays."""

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from fleetui.model import labels
+from fleetui.model.message import Match
 from fleetui.model.session import Session
 from fleetui.model.update import Activity
 from fleetui.tui.ink import ERROR, MUTED, STATE_TONES, SUCCESS, Span, compact, mirror_tone
 
 GUTTER = 3
 BARS = {"pty": "▁▂▃▄▅▆▇", "appends": "⣀⣤⣶⣿"}
-_ROOMY = 100
+_ROOMY = 99
 """Below this width, columns keep only their first word."""
 _PLACE_SHARE = 0.4
 
@@ -23,7 +24,7 @@ class Row(NamedTuple):
     session: Session
     age: str
     activity: Activity | None
-    snippet: str | None
+    match: Match | None
     marked: bool
     is_cursor: bool
 
@@ -67,8 +68,8 @@ def _authority(row: Row, label: str) -> Span:
 
 def _title(row: Row) -> Span:
     title = row.session.title or row.session.id
-    if row.snippet:
-        return f"{title[:24]}{'…' * (len(title) > 24)} › {row.snippet}", ""
+    if row.match:
+        return f"{title} › {row.match.snippet}", ""
     return title, "" if row.session.title else MUTED
 
 

@@ -9,11 +9,14 @@ from rich.style import Style
 from textual.strip import Strip
 
 from fleetui.model import labels
+from fleetui.model.message import Match
 from fleetui.model.text import count, one_line
-from fleetui.tui.columns import GUTTER, PLACE, Layout, Row
+from fleetui.tui.columns import GUTTER, PLACE, TITLE, Layout, Row
 from fleetui.tui.ink import ACCENT, ERROR, MUTED, TONES, WARNING, Span, compact, fit
 from fleetui.tui.roster import UNGROUPED
 from fleetui.tui.totals import Totals
+
+_TITLE_BESIDE_FROM = 50
 
 
 class Heading(NamedTuple):
@@ -54,6 +57,9 @@ class Pen:
             (labels.mark(session) + " ", ERROR if session.alarm else WARNING),
         ]
         for column, size in layout.widths.items():
+            if column is TITLE and line.match:
+                spans += (*_found(session.title or "", line.match, size), (gap, ""))
+                continue
             text, tone = column.cell(line)
             if column is PLACE and cell_len(text) > size:
                 text = text.rpartition("/")[2]
@@ -68,3 +74,17 @@ class Pen:
         styles = self._cursor if is_cursor else self._plain
         strip = Strip([Segment(text, styles[tone]) for text, tone in spans])
         return strip.adjust_cell_length(width, styles[""])
+
+
+def _found(title: str, match: Match, width: int) -> list[Span]:
+    """What a search found, with the words picked out, after the title if there is room."""
+    head = fit(title, width // 3) + " › " if width >= _TITLE_BESIDE_FROM else "› "
+    room = max(width - cell_len(head), 0)
+    first = match.spans[0][0] if match.spans else 0
+    start = max(first - room // 4, 0)
+    start = match.snippet.find(" ", start, first) + 1 or start if start else 0
+    text, spans, done = fit(match.snippet[start:], room), [(head, "")], 0
+    for begin, end in match.spans:
+        spans += ((text[done : begin - start], MUTED), (text[begin - start : end - start], WARNING))
+        done = end - start
+    return [*spans, (text[done:], MUTED)]

@@ -58,6 +58,9 @@ class Guidance:
             advice = advise(session)
             possible = [name for name in advice.actions if not board.why_not(name)]
             said = ink((f"{labels.mark(session)} {one_line(advice.text, 500)}", advice.tone))
+            hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
+            if hushed and None not in hushed:
+                said += ink((f"  {', '.join(sorted(filter(None, hushed)))}", MUTED))
             return said, possible[:1] if advice.tone != MUTED else [], possible
         if board.roster.filter:
             return ink(("  No session matches.", MUTED)), ["back"], []

@@ -14,6 +14,7 @@ from fleetui.tui.roster import Roster
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "unreachable")
 _STATES = ("waiting", "stalled", "limited", "working")
 _PROGRESS_CELLS = 30
+_WHOLE_TAGS_FROM = 120
 _MOST_NOTICES = 3
 _ROWS_PER_NOTICE = 15
 
@@ -22,9 +23,7 @@ class Masthead(VerticalGroup):
     def __init__(self, keymap: Keymap, label: str, read_only: bool) -> None:
         super().__init__()
         self._keymap = keymap
-        self._mode = ink(
-            *((f"{tag}  ", WARNING) for tag in (label, "read-only" * read_only) if tag)
-        )
+        self._tags = [tag for tag in (label, "read-only" * read_only) if tag]
         self._header = Bar(id="header")
         self._notices = [Bar() for _ in range(_MOST_NOTICES)]
 
@@ -32,7 +31,10 @@ class Masthead(VerticalGroup):
         yield from (self._header, *self._notices)
 
     def show(self, roster: Roster, health: Health) -> None:
-        self._header.show(_summary(roster, health), self._mode + _store(health))
+        is_roomy = self.app.size.width >= _WHOLE_TAGS_FROM
+        tags = (tag if is_roomy else tag.partition(":")[0] for tag in self._tags)
+        mode = ink(*((f"{tag}  ", WARNING) for tag in tags))
+        self._header.show(_summary(roster, health), mode + _store(health))
         lines = notices_of(roster, health, self._keymap)
         room = min(max(self.app.size.height // _ROWS_PER_NOTICE, 1), _MOST_NOTICES)
         for at, bar in enumerate(self._notices):
@@ -70,6 +72,9 @@ def notices_of(roster: Roster, health: Health, keymap: Keymap) -> list[Content]:
     """The most pressing first."""
     lines = [_progress(*health.progress)] if health.progress else []
     lines += (ink((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
+    if runs := roster.totals.cut_off:
+        said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
+        lines.append(ink(said) + hints([(keymap.shown("recover"), "recover")]))
     return lines + [ink(("△ ", WARNING), (one_line(one, 500), MUTED)) for one in health.notices]
 
 

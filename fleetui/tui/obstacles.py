@@ -65,4 +65,4 @@ def settle(session: Session) -> str | None:
 
 
 def acknowledge(session: Session) -> str | None:
-    return None if session.needs_person or session.exit_code else "it raises no alarm"
+    return None if session.needs_person or session.crashed else "it raises no alarm"

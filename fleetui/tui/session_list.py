@@ -119,8 +119,8 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
             return Heading.of(line.group, roster.grouping, roster.groups[line.group])
         session = roster.sessions[ref]
         age, activity = labels.age_label(session, now), roster.activity.get(ref)
-        snippet = match.snippet if (match := roster.matches.get(ref)) else None
-        return Row(session, age, activity, snippet, ref in self.marked, ref == self.cursor)
+        match = roster.matches.get(ref)
+        return Row(session, age, activity, match, ref in self.marked, ref == self.cursor)
 
     def render_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width

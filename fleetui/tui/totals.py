@@ -3,11 +3,12 @@
 from collections import Counter
 
 from fleetui.model.session import Session
+from fleetui.tui.advice import was_cut_off
 
 
 class Totals:
     def __init__(self) -> None:
-        self.sessions = self.needing = self.tokens = 0
+        self.sessions = self.needing = self.cut_off = self.tokens = 0
         self.conditions: Counter[str] = Counter()
         """How many sessions are in each state, and have each alarm."""
         self._cost = 0.0
@@ -17,6 +18,7 @@ class Totals:
         """Add a session, or with a sign of -1 take it away."""
         self.sessions += sign
         self.conditions[session.state] += sign
+        self.cut_off += sign * was_cut_off(session)
         if session.needs_person:
             self.needing += sign
             if alarm := session.alarm:

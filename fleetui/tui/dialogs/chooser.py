@@ -29,7 +29,7 @@ class Chooser(ModalScreen[str | None]):
     """Its result is the name of the item, or None."""
 
     BINDINGS = [
-        Binding("escape,ctrl+c", "dismiss"),
+        Binding("escape,ctrl+c", "dismiss", priority=True),
         Binding("down,tab,ctrl+n", "step(1)"),
         Binding("up,shift+tab,ctrl+p", "step(-1)"),
     ]

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import HorizontalGroup, Vertical, VerticalScroll
+from textual.containers import HorizontalGroup, Vertical, VerticalGroup, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
@@ -37,7 +37,9 @@ class ChoiceButton(Static, can_focus=True):
 
     def render(self) -> Content:
         key, label = self.choice
-        return ink(f"{key} {label}") if self.has_focus else ink((key, KEY), f" {label}")
+        if self.has_focus:
+            return ink((f" {key} {label} ", f"{KEY} reverse"))
+        return ink((f" {key}", KEY), f" {label} ")
 
     def action_press(self) -> None:
         assert isinstance(self.screen, Dialog)
@@ -51,7 +53,9 @@ class Dialog(ModalScreen[T | None], Generic[T]):
 
     AUTO_FOCUS = ""
     BINDINGS = [
-        Binding("escape,ctrl+c", "dismiss"),
+        Binding("escape,ctrl+c", "dismiss", priority=True),
+        Binding("tab", "app.focus_next", priority=True),
+        Binding("shift+tab", "app.focus_previous", priority=True),
         Binding("left", "app.focus_previous"),
         Binding("right", "app.focus_next"),
         Binding("down,j", "scroll(1)"),
@@ -73,7 +77,8 @@ class Dialog(ModalScreen[T | None], Generic[T]):
             with self.scroller:
                 yield from self.body()
             with Vertical(id="controls"):
-                yield from self.fields()
+                if fields := self.fields():
+                    yield VerticalGroup(*fields, id="fields")
                 yield self._buttons
 
     def body(self) -> Sequence[Widget]:

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from textual.binding import Binding
-from textual.containers import ItemGrid
-from textual.content import Content
+from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widget import Widget
 from textual.widgets import Static
 
 from fleetui.tui.actions import SECTIONS
 from fleetui.tui.columns import BARS
 from fleetui.tui.dialogs.dialog import CLOSE, Dialog
-from fleetui.tui.ink import KEY, MUTED, ink, stack
+from fleetui.tui.hanging import Hanging
+from fleetui.tui.ink import KEY, ink
 from fleetui.tui.keymap import Keymap
+from fleetui.tui.reading import TranscriptPane
 
 _LEGEND = {
     "Mirror": {
@@ -33,14 +34,15 @@ _LEGEND = {
         "~$": "an estimated cost",
     },
     "Filters": {
-        "state:": "waiting, working,idle",
-        "mirror:": "dropped, alarm, !off",
+        "state:": "waiting  or  working,idle",
+        "mirror:": "dropped, alarm  or  !off",
         "harness:": "and host: repo: ticket:",
         "age:": "<2h, >7d",
-        "words": "in titles and conversations",
+        "words": "in titles and in turns",
     },
 }
-_COLUMN = 36
+_COLUMN = 38
+_MOST_COLUMNS = 4
 
 
 class Help(Dialog[None]):
@@ -52,18 +54,26 @@ class Help(Dialog[None]):
 
     def body(self) -> Sequence[Widget]:
         keys = {
-            title: {self._keymap.shown(name, 2): one.summary for name, one in section.items()}
+            title: {
+                self._keymap.shown(name, 1 + (title == "Move")): one.summary
+                for name, one in section.items()
+            }
             for title, section in SECTIONS.items()
         }
-        sections = (Static(_section(title, lines)) for title, lines in (keys | _LEGEND).items())
-        return [ItemGrid(*sections, min_column_width=_COLUMN)]
+        keys["In an open transcript"] = {
+            binding.key.partition(",")[0].replace("slash", "/"): binding.description
+            for binding in TranscriptPane.BINDINGS
+            if isinstance(binding, Binding) and not binding.action.startswith(("move", "page"))
+        }
+        count = max(min(self.app.size.width // _COLUMN, _MOST_COLUMNS), 1)
+        columns, heights = [list[Widget]() for _ in range(count)], [0] * count
+        for title, lines in (keys | _LEGEND).items():
+            shortest = heights.index(min(heights))
+            entries = ((ink((term, KEY)), ink(meaning)) for term, meaning in lines.items())
+            columns[shortest] += (Static(title, classes="title"), Hanging(entries))
+            heights[shortest] += len(lines) + 2
+        return [HorizontalGroup(*(VerticalGroup(*column) for column in columns), id="columns")]
 
     async def on_mount(self) -> None:
-        self.query_one("#box").border_subtitle = "↑↓ scroll"
+        self.query_one("#box").border_subtitle = "↑↓ scroll for more"
         await self.offer([CLOSE], CLOSE)
-
-
-def _section(title: str, lines: dict[str, str]) -> Content:
-    width = max(map(len, lines))
-    entries = (ink((f"{term:>{width}}", KEY), f" {meaning}") for term, meaning in lines.items())
-    return stack([ink((title, f"bold {MUTED}")), *entries])

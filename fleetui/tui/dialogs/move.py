@@ -10,17 +10,17 @@ from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
 from fleetui.tui.dialogs.field import Field
 from fleetui.tui.ink import ink, short_name
 
-_MOVE = Choice("y", "Move")
+_MOVE, _TRUST = Choice("y", "Move"), Choice("t", "Move, and trust the folder there")
 
 
-class Move(Dialog[str]):
-    """Its result is the folder on the other host."""
+class Move(Dialog[tuple[str | None, bool]]):
+    """Its result is the folder on the other host, and whether to trust it."""
 
     def __init__(self, session: Session, host: str) -> None:
         super().__init__(f"Move {short_name(session)} to {host}")
         self._said = (
             f"It is stopped on {session.host} and flushed to the store. Once the store is seen to "
-            f"hold all of it, it is resumed on {host}. The worktree's files do not travel.\n"
+            f"hold all of it, it is resumed on {host}. The worktree's files do not travel."
         )
         self._folder = Field("Folder", value=session.cwd or "")
 
@@ -31,10 +31,10 @@ class Move(Dialog[str]):
         return [self._folder]
 
     async def on_mount(self) -> None:
-        await self.offer([_MOVE, CANCEL], CANCEL)
+        await self.offer([_MOVE, _TRUST, CANCEL], CANCEL)
 
     def chosen(self, choice: Choice) -> None:
-        self.dismiss(self._folder.text)
+        self.dismiss((self._folder.text, choice == _TRUST))
 
     def on_input_submitted(self) -> None:
         self.chosen(_MOVE)

@@ -12,7 +12,7 @@ from fleetui.tui.dialogs.field import Field
 from fleetui.tui.screen_view import ScreenView, visible_lines
 
 _SEND = Choice("enter", "Send")
-_LINES_AROUND = 7
+_LINES_AROUND = 6
 """The frame, the field and the choices."""
 
 
@@ -24,7 +24,7 @@ class Reply(Dialog[str]):
         self._session, self._operator = session, operator
         self._following: Following | None = None
         self._view = ScreenView()
-        self._field = Field("Reply", "typed into the terminal, and then Enter")
+        self._field = Field("Reply", "what to say, or the key of a choice")
 
     def body(self) -> Sequence[Widget]:
         return [self._view]
@@ -51,4 +51,6 @@ class Reply(Dialog[str]):
         self.dismiss(self._field.input.value)
 
     def on_input_submitted(self) -> None:
-        self.chosen(_SEND)
+        # A bare Enter accepts whatever the agent has selected, so only the button sends one.
+        if self._field.input.value:
+            self.chosen(_SEND)

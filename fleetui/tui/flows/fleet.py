@@ -57,7 +57,7 @@ def _alerts(board: Board, about: set[SessionRef | None]) -> list[Alert]:
 
 
 def _accept_loss(board: Board, session: Session) -> str:
-    board.operators.on(session.host).accept_loss(session)
+    board.operators.of_copies(session).accept_loss(session)
     return "The loss is no longer an alarm. A further one will be."
 
 
@@ -115,10 +115,12 @@ async def move(board: Board) -> None:
         return
     if not (host := await board.app.ask(Chooser(f"Move {short_name(session)} to", others))):
         return
-    if (cwd := await board.app.ask(Move(session, host))) is not None:
+    if answer := await board.app.ask(Move(session, host)):
+        folder, trust = answer
+        cwd = None if folder == session.cwd else folder
 
         def run() -> str:
-            moving.move(board.context, session, host, cwd if cwd != session.cwd else None)
+            moving.move(board.context, session, host, cwd, trust=trust)
             return f"It is running on {host}."
 
         await carry_out(board, "Move", [Job(short_name(session), "", run)])

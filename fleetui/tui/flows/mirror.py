@@ -29,7 +29,7 @@ async def mend(board: Board, name: str) -> None:
     chore = cast(Chore, name)
 
     def job(session: Session) -> Job:
-        change = board.operators.on(session.host).mend(chore, session, None, True)
+        change = board.operators.of_copies(session).mend(chore, session, None, True)
         is_due = change.outcome in ("planned", "queued")
         run = partial(_do, board, chore, session, None) if is_due else None
         return Job(short_name(session), _told(change), run)
@@ -46,7 +46,7 @@ async def settle(board: Board) -> None:
 
 
 async def _settle(board: Board, session: Session) -> None:
-    operator, name = board.operators.on(session.host), short_name(session)
+    operator, name = board.operators.of_copies(session), short_name(session)
     with board.busy(f"Comparing {name}"):
         change = await asyncio.to_thread(operator.mend, "repair", session, None, True)
         found = await map_of(board.operators, session)
@@ -66,7 +66,7 @@ async def _settle(board: Board, session: Session) -> None:
 
 
 def _do(board: Board, chore: Chore, session: Session, keep: Keep | None) -> str:
-    change = board.operators.on(session.host).mend(chore, session, keep, False)
+    change = board.operators.of_copies(session).mend(chore, session, keep, False)
     if change.outcome in ("refused", "failed"):
         raise FleetuiError(_told(change))
     return _told(change)

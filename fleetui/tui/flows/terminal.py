@@ -34,7 +34,7 @@ async def reply(board: Board) -> None:
         return
 
     def send(session: Session) -> str:
-        board.operators.on(session.host).send(session, text)
+        board.operators.on(session.host).send(board.roster.sessions.get(session.ref, session), text)
         return "Sent."
 
     def job(session: Session) -> Job:

@@ -65,7 +65,7 @@ class Differences(HorizontalGroup):
         for side, column in self._columns.items():
             messages = found.only.get(side, [])
             column.display = bool(messages)
-            column.border_title = _SIDES[side]
+            column.border_title = f"{_SIDES[side]} "
             column.update(_said(messages))
 
 
@@ -111,7 +111,7 @@ class CopiesPane(Pane):
 async def map_of(operators: Operators, session: Session) -> CopyMap:
     """Another host's copies are known only by their counts, which the evidence gives."""
     context = operators.context
-    if session.host != context.settings.host:
+    if (session.judged_on or session.host) != context.settings.host:
         return CopyMap()
     read = session.mirror in ("dropped", "behind", "lost", "synced")
     found = await asyncio.to_thread(copy_map, context, operators.engine, session.ref, read=read)

@@ -12,14 +12,22 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.tui.advice import advise
 from fleetui.tui.ink import KEY, MUTED, ink
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.panes.events import EventList
+from fleetui.tui.panes.events import EventsPane, LatestEvents
 from fleetui.tui.panes.pane import Pane
 from fleetui.tui.roster import Roster
 
-PANES = ("Copies", "Terminal", "Transcript", "Usage", "Events")
-"""Each is the class `<Name>Pane` in the module of its name, imported when it is first shown."""
+_CLASSES = {
+    "Copies": "CopiesPane",
+    "Terminal": "TerminalPane",
+    "Transcript": "ConversationPane",
+    "Usage": "UsagePane",
+    "Events": "EventsPane",
+}
+"""Each is in the module of the pane's name, which is imported when it is first shown."""
+PANES = tuple(_CLASSES)
 _ROOM_FOR_BOTH = 150
 """In a narrower deck, a terminal or a transcript gets the whole width."""
+_BETWEEN_TABS = "  "
 _BREATH = 0.05
 """While a key repeats, or a session is written to, the pane is redone no more often than this."""
 
@@ -33,10 +41,11 @@ class Deck(Horizontal):
         self.current = PANES[0]
         self._roster, self._operators, self._keymap = roster, operators, keymap
         self._frame = Container(id="frame")
-        self._latest = EventList(roster, brief=True)
+        self._latest = LatestEvents(roster)
         self._panes: dict[str, Pane] = {}
         self._session: Session | None = None
         self._preferred: tuple[SessionRef, str] | None = None
+        self._called_for: str | None = None
         self._resting, self._is_stale = True, True
 
     @property
@@ -44,7 +53,7 @@ class Deck(Horizontal):
         return self._panes.get(self.current)
 
     def compose(self) -> ComposeResult:
-        self._latest.border_title = "Events"
+        self._latest.border_title = self._tab("Events")
         yield self._frame
         yield self._latest
 
@@ -53,8 +62,9 @@ class Deck(Horizontal):
         self.call_after_refresh(self._wake)  # The rows are painted first.
 
     def show_events(self) -> None:
-        for shown in self.query(EventList):
-            shown.refresh(layout=shown is not self._latest)
+        self._latest.refresh()
+        if isinstance(self.pane, EventsPane):
+            self.pane.redraw()
 
     def show(self, session: Session | None) -> None:
         if session is not self._session:
@@ -74,6 +84,7 @@ class Deck(Horizontal):
     def prefer(self, ref: SessionRef, name: str) -> None:
         """Show this pane for as long as the cursor is on this session."""
         self._preferred = ref, name
+        self._called_for = self._call(self._roster.sessions[ref])
         self.pick(None)
 
     def _redo_soon(self) -> None:
@@ -93,7 +104,7 @@ class Deck(Horizontal):
         before, name = self.pane, self._wanted()
         if name not in self._panes:
             module = import_module(f"fleetui.tui.panes.{name.lower()}")
-            self._panes[name] = getattr(module, f"{name}Pane")(self._roster, self._operators)
+            self._panes[name] = getattr(module, _CLASSES[name])(self._roster, self._operators)
             await self._frame.mount(self._panes[name])
         pane = self._panes[name]
         if pane is not before:
@@ -111,33 +122,45 @@ class Deck(Horizontal):
         session = self._session
         if self.picked or not session:
             return self.picked or self.current
-        if session.ref in self._roster.matches:
-            return "Transcript"
-        if not self._preferred or self._preferred[0] != session.ref:
-            self._preferred = session.ref, advise(session).pane
+        # On one session the pane holds still, unless something new calls for another.
+        before, self._called_for = self._called_for, self._call(session)
+        is_news = self._called_for not in (None, before) and not self.screen.has_class("zoomed")
+        if is_news or not self._preferred or self._preferred[0] != session.ref:
+            self._preferred = session.ref, self._called_for or advise(session).pane
         return self._preferred[1]
 
-    def _tabs(self) -> list[Content]:
-        return [
-            ink((f" {self._keymap.shown(name.lower())} {name} ", f"{KEY} reverse"))
-            if name == self.current
-            else ink((f" {self._keymap.shown(name.lower())} {name} ", MUTED))
-            for name in PANES
-        ]
+    def _call(self, session: Session) -> str | None:
+        if session.ref in self._roster.matches:
+            return "Transcript"
+        return advise(session).pane if session.needs_person else None
+
+    def _tab(self, name: str) -> Content:
+        text = f"{self._keymap.shown(name.lower())} {name}"
+        return ink((f" {text} ", f"{KEY} reverse") if name == self.current else (text, MUTED))
+
+    def _tabs(self) -> dict[str, Content]:
+        beside = self._has_events_beside and not self.screen.has_class("zoomed")
+        return {name: self._tab(name) for name in PANES if not (beside and name == "Events")}
+
+    @property
+    def _has_events_beside(self) -> bool:
+        is_roomy = self.app.size.width >= _ROOM_FOR_BOTH
+        return self.current == "Copies" or (is_roomy and self.current != "Events")
 
     def _draw_frame(self) -> None:
         caption = self.pane.caption if self.pane else ""
-        self._frame.border_title = Content().join(self._tabs())
+        self._frame.border_title = Content(_BETWEEN_TABS).join(self._tabs().values())
         self._frame.border_subtitle = ink((caption, MUTED)) if caption else None
-        is_roomy = self.screen.size.width >= _ROOM_FOR_BOTH and self.current != "Events"
-        self._latest.set_class(not is_roomy and self.current != "Copies", "hidden")
+        self._latest.set_class(not self._has_events_beside, "hidden")
 
     on_pane_captioned = on_resize = _draw_frame
 
     def on_click(self, event: events.Click) -> None:
+        if event.widget is self._latest:
+            self.pick("Events")
         x, y = event.screen_offset - self._frame.region.offset
         edge = 3  # The frame's corner and padding.
-        for name, tab in zip(PANES, self._tabs(), strict=True):
+        for name, tab in self._tabs().items():
             if y == 0 and edge <= x < edge + tab.cell_length:
                 self.pick(name)
-            edge += tab.cell_length
+            edge += tab.cell_length + len(_BETWEEN_TABS)

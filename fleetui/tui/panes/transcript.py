@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fleetui.tui import reading
 
 
-class TranscriptPane(Pane):
+class ConversationPane(Pane):
     reader: reading.TranscriptPane | None = None
 
     def changed(self, session: Session | None, before: Session | None) -> None:

@@ -1,0 +1,207 @@
+"""Keys and the mouse, on the staged fleet."""
+
+import pytest
+
+from fleetui.model.errors import UsageError
+from fleetui.model.update import Alert, Update
+from fleetui.tui.actions import ACTIONS
+from fleetui.tui.keymap import Keymap
+
+HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
+
+
+async def test_the_cursor_stays_on_its_session_when_rows_move(stage):
+    async with stage.dashboard() as seat:
+        session = await seat.go_to("T-202")
+        before = seat.board.roster.position(session.ref)
+        late = stage.authors["T-302"]
+        stage.looks[late.id]["state"] = "waiting"
+        late.prompt("May I?")
+        await seat.sees("2 waiting")
+        assert seat.board.selected.ref == session.ref
+        assert seat.board.roster.position(session.ref) == before + 1
+
+
+async def test_next_goes_round_the_sessions_that_need_a_person(stage):
+    async with stage.dashboard() as seat:
+        visited = []
+        for _ in range(4):
+            await seat.press("]")
+            visited.append(seat.board.selected.ticket)
+        assert visited == ["T-102", "T-201", "T-202", "T-101"]
+
+
+async def test_an_action_that_is_not_possible_says_why(stage):
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-301")
+        await seat.press("x")
+        await seat.sees("Cannot stop: it is not running.")
+        assert not stage.done
+
+
+async def test_stopping_waits_for_a_yes(stage):
+    async with stage.dashboard() as seat:
+        session = await seat.go_to("T-201")
+        for answer in ("enter", "y"):
+            assert not stage.done
+            await seat.press("x")
+            await seat.sees("Stop T-201", "Cancel")
+            await seat.press(answer)
+        await seat.sees("It has stopped")
+        assert stage.done == [("stop", session.id)]
+
+
+async def test_marked_sessions_share_one_preview_which_skips_what_cannot_be_done(stage):
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-201")
+        await seat.press("space", "space", "L")
+        await seat.sees("Schedule 1 of 2 sessions", "not at a rate or usage limit", "14:05")
+        await seat.press("y")
+        await seat.until(lambda: stage.done)
+        assert stage.done == [("at reset", [stage.authors["T-202"].id])]
+        assert not seat.board.list.marked
+
+
+async def test_trust_is_granted_only_by_its_key_and_the_prompt_is_in_the_command(stage):
+    stage.untrusted = True
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-301")
+        await seat.press("r")
+        await seat.sees("Refused")
+        await seat.press("y", "t")
+        await seat.sees("Copy command")
+        assert not stage.done
+        await seat.press("shift+tab", *"-y $(x)")
+        await seat.sees(" '-y", "$(x)'")
+        await seat.press("enter")
+        (request,) = await seat.until(lambda: stage.done)
+        assert (request.action, request.trust, request.prompt) == ("resume", True, "-y $(x)")
+
+
+async def test_read_only_disables_every_action_that_changes_something(stage):
+    async with stage.dashboard(read_only=True) as seat:
+        await seat.sees("read-only")
+        assert "repair" not in seat.text
+        for name, action in ACTIONS.items():
+            if action.changes:
+                await seat.press(action.keys)
+                assert seat.app.screen is seat.board, name
+        await seat.sees("fleetui is read-only here")
+        assert not stage.done
+
+
+async def test_a_repair_is_seen_by_watching(stage):
+    stage.looks[stage.authors["T-101"].id] |= {"pid": None, "state": "stopped"}
+    async with stage.dashboard() as seat:
+        await seat.press("p")
+        await seat.sees("Repair T-101", "Cancel")
+        await seat.press("y")
+        await seat.until(lambda: seat.board.selected.mirror == "synced")
+        assert seat.board.selected.ticket == "T-101"
+
+
+async def test_a_filter_narrows_the_list_and_a_bad_one_says_what_there_is(stage):
+    async with stage.dashboard() as seat:
+        await seat.press("/", *"repo:api")
+        await seat.sees("2 of 6")
+        await seat.press(*" state:zzz")
+        await seat.sees("there is no state:zzz; choose from")
+        await seat.press("escape")
+        await seat.until(lambda: seat.board.roster.shown_count == 6)
+        assert seat.app.focused is seat.board.list
+
+
+async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
+    async with stage.dashboard() as seat:
+        await seat.press("/", *"배송비")
+        await seat.sees("0 of 6", "No session matches")
+        stage.authors["T-302"].turn("무료배송비용을 고쳐")
+        await seat.sees("1 of 6", "› 무료배송비용을")
+        assert seat.board.selected.ticket == "T-302"
+
+
+async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
+    async with stage.dashboard() as seat:
+        await seat.pilot.click(seat.board.list, offset=(20, 3))
+        assert seat.board.selected.ticket == "T-201"
+        await seat.pilot.click(seat.board.list, offset=(0, 2))
+        await seat.sees("1 marked")
+        line, tabs = next(one for one in enumerate(seat.text.splitlines()) if "Usage" in one[1])
+        await seat.pilot.click(offset=(tabs.index("Usage"), line))
+        await seat.sees("cache read")
+
+
+async def test_the_palette_runs_an_action_by_name(stage):
+    async with stage.dashboard() as seat:
+        await seat.press(":", *"copy com", "enter")
+        wanted = f"fleetui resume {seat.board.selected.id} --harness claude"
+        await seat.until(lambda: seat.app.clipboard == wanted)
+
+
+async def test_an_alert_rings_the_bell_once_for_the_lot(stage, monkeypatch):
+    async with stage.dashboard() as seat:
+        rung = []
+        monkeypatch.setattr(seat.app, "bell", lambda: rung.append(True))
+        alerts = [Alert(key=key, kind="waiting", summary="It is waiting") for key in "ab"]
+        stage.feed.put(Update(health=seat.board.health, raised=alerts))
+        assert await seat.until(lambda: rung) == [True]
+
+
+@pytest.mark.parametrize("size", [(80, 24), (260, 50)])
+async def test_a_sessions_text_is_never_markup_or_an_escape(bare_stage, size):
+    fields = ("ticket", "branch", "model", "state_detail", "cwd", "repo", "worktree", "host")
+    look = dict.fromkeys(fields[:-1], HOSTILE) | {"problems": (HOSTILE,), "pid": 5}
+    author = bare_stage.add("shop/T-1", "claude", HOSTILE, 60, **look)
+    bare_stage.turn(author, HOSTILE, HOSTILE, stored=False)
+    bare_stage.turn(author, "more", "more")
+    bare_stage.health = {"notices": (HOSTILE,)}
+    async with bare_stage.dashboard(size) as seat:
+        for keys, sign in (
+            ("1", "Only local"),
+            ("3", "more"),
+            ("4", "cache read"),
+            ("r", "Copy command"),
+            ("x", "Cancel"),
+            ("B", "Notices"),
+            ("/evil", "1 of 1"),
+        ):
+            await seat.press(*keys)
+            await seat.sees(sign, "[/][bold]x")
+            assert seat.text.replace("\n", "").isprintable()
+            await seat.press("escape")
+
+
+@pytest.mark.parametrize("size", [(20, 5), (50, 12), (400, 100)])
+async def test_any_size_of_terminal_will_do(stage, size):
+    async with stage.dashboard() as seat:
+        await seat.pilot.resize_terminal(*size)
+        await seat.press(*"2345G1?", "escape", "r", "escape")
+        await seat.pilot.resize_terminal(80, 24)
+        await seat.sees("Upgrade", "Fix checkout")
+
+
+async def test_a_rebound_key_is_in_force_and_on_screen(stage):
+    async with stage.dashboard(keys={"stop": "ctrl+k p", "repair": ","}) as seat:
+        await seat.sees(", repair")
+        await seat.press("p")
+        await seat.sees("Stop T-101", "Cancel")
+        await seat.press("escape", ",")
+        await seat.sees("Repair T-101", "Cancel")
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"resum": "e"}, "did you mean `resume`"),
+        ({"resume": "control-e"}, "'control-e' is not a key"),
+        ({"resume": "e", "fork": "e"}, "also given to `resume`"),
+    ],
+)
+def test_bad_keys_are_named_with_the_fix(keys, said):
+    with pytest.raises(UsageError, match=said):
+        Keymap(keys)
+
+
+def test_no_two_actions_share_a_default_key():
+    keys = [key for action in ACTIONS.values() for key in action.keys.split()]
+    assert len(keys) == len(set(keys)) == len(Keymap({}).actions)

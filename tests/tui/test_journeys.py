@@ -1,0 +1,103 @@
+"""What an engineer on call does in the demo, from the keyboard alone."""
+
+from fleetui.demo.opening import LABEL, open_demo
+from tests.tui.seat import dashboard
+
+
+async def reach(seat, title, **fields):
+    """Once it is in this condition, press "next" until the cursor is on it."""
+
+    def is_it(row):
+        return row.title == title and all(getattr(row, key) == one for key, one in fields.items())
+
+    wanted = await seat.row(is_it)
+    for _ in seat.board.roster.lines:
+        await seat.press("]")
+        if seat.board.selected.ref == wanted.ref:
+            return wanted
+    raise AssertionError(f"{title} does not need a person:\n{seat.text}")
+
+
+async def repair_a_dropped_batch(seat):
+    session = await reach(seat, "Fix checkout totals", mirror="dropped")
+    await seat.sees("p repair", "Only local")
+    await seat.press("p")
+    await seat.sees("y Repair")
+    await seat.press("y")
+    await seat.row(lambda row: row.ref == session.ref and row.mirror == "synced")
+
+
+async def answer_a_waiting_agent(seat):
+    session = await reach(seat, "Add rate limiter", state="waiting")
+    await seat.sees("i reply", "live")
+    await seat.press("i", "y", "enter")
+    await seat.row(lambda row: row.ref == session.ref and row.state in ("working", "idle"))
+
+
+async def switch_a_limited_agent(seat):
+    session = await reach(seat, "Port the nav bar", state="limited")
+    await seat.sees("s switch")
+    await seat.press("s", "enter")
+    await seat.sees("y Switch")
+    await seat.press("y")
+    successor = await seat.row(lambda row: row.switched_from == session.ref and row.pid)
+    assert successor.harness != session.harness
+    await seat.until(lambda: seat.board.selected.ref == successor.ref)
+
+
+async def settle_a_divergence(seat):
+    session = await reach(seat, "Design the refund flow", authority="diverged")
+    before = set(seat.board.roster.sessions)
+    await seat.sees("d settle", "Only local", "Only in the store")
+    await seat.press("d")
+    await seat.sees("l Keep local")
+    await seat.press("l")
+    await seat.row(lambda row: row.ref == session.ref and row.authority == "both")
+    await seat.row(lambda row: row.ref not in before and row.cwd == session.cwd)
+
+
+async def resume_last_weeks_session(seat):
+    await seat.press("/", *"thundering herd", "enter")
+    await seat.sees("1 of", "› ")
+    session = seat.board.selected
+    assert session.title == "Explain the 03:00 latency spike"
+    await seat.press("r")
+    await seat.sees("y Resume")
+    await seat.press("enter")
+    await seat.row(lambda row: row.ref == session.ref and row.pid)
+    await seat.sees("has opened the session", "─ live ─")
+    await seat.press("escape")
+
+
+async def recover_a_run_that_was_cut_off(seat):
+    session = await seat.row(lambda row: row.crashed)
+    await seat.press("U")
+    await seat.sees("y Recover")
+    await seat.press("y")
+    await seat.row(lambda row: row.ref == session.ref and row.pid)
+
+
+async def accept_a_loss(seat):
+    lost = await seat.row(lambda row: row.mirror == "lost")
+    await reach(seat, lost.title)
+    await seat.press("A")
+    await seat.sees("y Acknowledge")
+    await seat.press("y")
+    await seat.row(lambda row: row.ref == lost.ref and row.acknowledged)
+
+
+async def test_a_night_on_call():
+    with open_demo(outages=False, wait=True) as demo:
+        async with dashboard(demo.context(), (100, 30), LABEL) as seat:
+            for journey in (
+                repair_a_dropped_batch,
+                answer_a_waiting_agent,
+                switch_a_limited_agent,
+                settle_a_divergence,
+                resume_last_weeks_session,
+                recover_a_run_that_was_cut_off,
+                accept_a_loss,
+            ):
+                await journey(seat)
+                await seat.until(lambda: seat.app.screen is seat.board)
+                seat.app.clear_notifications()

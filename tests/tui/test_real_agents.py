@@ -1,0 +1,111 @@
+"""The dashboard on the real CLIs, the real SDK and a real Redis."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from fleetui.state.context import Context
+from tests.support.command import fleetui
+from tests.support.lab import CLIS
+from tests.support.lab.sdk import FlakyStore
+from tests.support.lab.terminal import Terminal
+from tests.support.plain_stores import plain_store
+from tests.support.waiting import until
+from tests.tui.seat import dashboard
+
+only_claude = pytest.mark.parametrize("harness", ["claude"])
+
+
+@only_claude
+async def test_a_batch_that_the_sdk_drops_is_shown_and_repaired(lab, harness, redis_url, home):
+    log = home / "service.log"
+    context = Context.load({"store": redis_url, "logs": [str(log)]})
+    async with dashboard(context) as seat, plain_store(redis_url) as redis:
+        await seat.sees("No sessions yet", "fleetui demo")
+        store = FlakyStore(redis)
+        async with lab.service(lab.repo(), store) as service:
+            for prompt in ("first", "second", "third"):
+                store.down = prompt == "second"
+                await service.turn(prompt)
+        log.write_text("".join(json.dumps(error) + "\n" for error in service.mirror_errors))
+        (path,) = home.glob(f".claude/projects/*/{service.id}.jsonl")
+        stored = await redis.load({"project_key": path.parent.name, "session_id": service.id})
+        written = map(json.loads, path.read_text().splitlines())
+        missing = {one.get("uuid") for one in written} - {one.get("uuid") for one in stored}
+        await seat.sees(f"dropped {len(missing)} ", "Only local", "❯  second", "error")
+        await seat.row(lambda row: (row.authority, row.state) == ("local", "stopped"))
+        await seat.press("p")
+        await seat.sees("y Repair")
+        await seat.press("y")
+        await seat.row(lambda row: (row.authority, row.mirror) == ("both", "synced"))
+
+
+async def test_a_session_resumed_with_a_key_answers_in_the_terminal_pane(lab, harness):
+    lab.turn(harness, lab.repo(), "remember the heron")
+    async with dashboard(Context.load()) as seat:
+        await seat.sees("stopped")
+        await seat.press("r")
+        await seat.sees("y Resume", seat.board.selected.id[:8])
+        await seat.press("enter")
+        await seat.sees("has opened the session", "live", "echo: remember the heron")
+        await seat.press("i", *"and now", "enter")
+        await seat.sees("echo: and now")
+        assert seat.board.deck.current == "Terminal"
+        assert "remember the heron" in lab.shown("and now").prompts[0]
+
+        await seat.press("r")
+        await seat.sees("Refused", "Fix:")
+        await seat.press("escape", "x")
+        await seat.sees("y Stop")
+        await seat.press("y")
+        await seat.sees("It has stopped", "last screen")
+
+
+@pytest.mark.parametrize("harness", ["codex"])
+async def test_a_new_session_in_an_untrusted_folder_is_started_and_answered(
+    lab, harness, monkeypatch
+):
+    monkeypatch.chdir(lab.repo(trusted=False))
+    async with dashboard(Context.load()) as seat:
+        await seat.press("n", *harness, "enter")
+        await seat.sees("Trust the folder")
+        await seat.press("t")
+        await seat.sees("y Start")
+        await seat.press("shift+tab", *"APPROVE", "enter")
+        await seat.sees("1 waiting", "i reply")
+        await seat.press("i", CLIS[harness].APPROVE_KEYS[0], "enter")
+        await seat.row(lambda row: row.state == "idle")
+        assert lab.requests(harness)[-1].tool_results
+
+
+@only_claude
+def test_attach_gives_the_agent_the_terminal_and_takes_it_back(lab, harness):
+    repo = lab.repo()
+    assert fleetui("resume", lab.turn(harness, repo, "hello"), "--detach").returncode == 0
+    terminal = Terminal([sys.executable, "-m", "fleetui"], repo, lab.env)
+    try:
+        terminal.wait_for("a attach")
+        terminal.press("a")
+        until(lambda: "TRUE COPY" not in terminal.text and "echo: hello" in terminal.text)
+        terminal.submit("typed while attached")
+        terminal.wait_for("echo: typed while attached")
+        terminal.press("\x1d")
+        terminal.wait_for("TRUE COPY")
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 0
+    finally:
+        terminal.close()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "said"),
+    [("THEME", "drak", "there is no theme 'drak'"), ("KEYS", '{ resum = "e" }', "`resume`?")],
+)
+def test_a_bad_theme_or_key_exits_2_with_the_fix(home, variable, value, said):
+    env = os.environ | {f"FLEETUI_{variable}": value}
+    terminal = Terminal([sys.executable, "-m", "fleetui"], home, env)
+    assert terminal.wait_for_exit() == 2
+    assert said in terminal.text and "Traceback" not in terminal.text
+    terminal.close()

@@ -1,0 +1,75 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleetui.model.filters import Filter
+from fleetui.model.session import Session, SessionRef, Tokens, urgency
+from fleetui.model.update import Health, Update
+from fleetui.tui.feed import Feed
+from fleetui.tui.roster import GROUPINGS, ORDERS, Roster
+from fleetui.tui.totals import Totals
+
+HEALTH = Health(store="sqlite")
+IDS = st.sampled_from("abcdef")
+SESSIONS = st.builds(
+    Session,
+    harness=st.just("claude"),
+    id=IDS,
+    host=st.sampled_from(["one", "two"]),
+    ticket=st.sampled_from([None, "T-1", "T-2"]),
+    title=st.sampled_from([None, "fix it", "port it"]),
+    state=st.sampled_from(["working", "waiting", "stopped"]),
+    mirror=st.sampled_from(["off", "dropped"]),
+    updated_at=st.integers(0, 3),
+)
+UPDATES = st.lists(
+    SESSIONS.map(lambda row: Update(health=HEALTH, changed=[row]))
+    | IDS.map(lambda id: Update(health=HEALTH, removed=[SessionRef("claude", id)])),
+    max_size=20,
+)
+
+
+def summary(roster):
+    groups = {name: (one.sessions, one.needing) for name, one in roster.groups.items()}
+    return roster.lines, groups, +roster.totals.conditions, roster.hosts
+
+
+@given(
+    UPDATES,
+    st.sampled_from(list(ORDERS)),
+    st.sampled_from([None, *GROUPINGS]),
+    st.sampled_from(["", "state:waiting", "fix"]),
+)
+def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed):
+    followed, fresh, feed = Roster(), Roster(), Feed()
+    followed.arrange(order, grouping)
+    followed.narrow(Filter.parse([typed]))
+    for update in [Update(health=HEALTH), *updates]:
+        followed.take(update)
+        feed.put(update)
+    fresh.take(feed.take())
+    fresh.narrow(Filter.parse([typed]))
+    fresh.arrange(order, grouping)
+    assert summary(followed) == summary(fresh)
+    assert all(followed.lines[followed.position(one.ref)].ref == one.ref for one in fresh.shown)
+
+
+@given(st.lists(SESSIONS, unique_by=lambda row: row.id))
+def test_the_most_urgent_come_first(sessions):
+    roster = Roster()
+    roster.take(Update(health=HEALTH, changed=sessions))
+    assert list(map(urgency, roster.shown)) == sorted(map(urgency, sessions))
+
+
+def test_a_total_says_when_it_is_estimated_or_partial():
+    def spent(cost, estimated=False):
+        used = {"tokens": Tokens(5), "cost_usd": cost, "cost_estimated": estimated}
+        return Session(harness="claude", id="a", host="one", **used)
+
+    totals = Totals()
+    totals.count(spent(None))
+    assert totals.cost == "cost unknown"
+    totals.count(spent(1.5))
+    assert totals.cost == "$1.50 (partial)"
+    totals.count(spent(None), -1)
+    totals.count(spent(1, estimated=True))
+    assert totals.cost == "~$2.50"
