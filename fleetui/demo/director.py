@@ -10,7 +10,7 @@ from fleetui.demo.sandbox import MARK, Sandbox
 from fleetui.demo.store import outage
 from fleetui.demo.story import Tale, story
 
-_FIRST_OUTAGE, _OUTAGE_LASTS, _BETWEEN_OUTAGES = 75, 9, 300
+_FIRST_OUTAGE, _OUTAGE_LASTS, _BETWEEN_OUTAGES = 75, 12, 300
 _TIP = "`fleetui demo ls` runs a command on this demo, from another terminal."
 
 
@@ -28,6 +28,7 @@ def direct(sandbox: Sandbox) -> None:
     sandbox.ready.touch()
     time.sleep(_FIRST_OUTAGE)
     while not sandbox.calm.exists():
+        context.events.record("demo", None, f"A simulated outage of {_OUTAGE_LASTS} s begins.")
         with outage(sandbox):
             time.sleep(_OUTAGE_LASTS)
         time.sleep(_BETWEEN_OUTAGES)

@@ -141,6 +141,7 @@ def test_a_fork_counts_only_its_own_turns(lab, harness):
 
 def test_compaction_breaks_no_chain(lab, harness):
     terminal = lab.terminal(harness, lab.repo(), "--", "first")
+    terminal.wait_for("echo: first")
     only_row("idle")
     terminal.submit("/compact")
     until(lambda: any(request.aside == "summary" for request in lab.model.requests))

@@ -38,6 +38,8 @@ def prepare(user_home, url):
         "check_for_update_on_startup": False,
         "analytics": {"enabled": False},
         "features": {"daemon_auto_start": False, "plugins": False},
+        # A sandbox that is killed leaves an empty .git in each folder that it could write to.
+        "sandbox_workspace_write": {"exclude_slash_tmp": True, "exclude_tmpdir_env_var": True},
         "model_providers": {"lab": provider},
     }
     (user_home / ".codex").mkdir(exist_ok=True)
