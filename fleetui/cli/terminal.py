@@ -81,7 +81,7 @@ class _Text(argparse.Action):
 
 def _find(context: Context, arguments: Namespace) -> Target:
     """The store is not asked, since these commands must work while it hangs."""
-    name = arguments.session.strip()
+    name, harness = arguments.session.strip(), arguments.harness
 
     def candidates(survey: Survey) -> list[SessionRef]:
         ticket = survey.memory.tickets.get(name)
@@ -90,12 +90,12 @@ def _find(context: Context, arguments: Namespace) -> Target:
 
     sessions = Survey(context).refresh((), show_progress, candidates).sessions.values()
     try:
-        return find_session(name, sessions, arguments.harness)
+        return find_session(name, sessions, harness)
     except NoSuchSession:
         # A run that has written nothing has no row once it has ended, but it has a last screen.
         runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
         for run in reversed(runs):
-            if name in (run.id, run.session, run.ticket):
+            if name in (run.id, run.session, run.ticket) and harness in (None, run.harness):
                 return run.id
         raise
 

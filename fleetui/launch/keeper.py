@@ -3,11 +3,11 @@
 import os
 import pickle
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fleetui.launch.detached import start_module
 from fleetui.model.errors import FleetuiError
 from fleetui.model.settings import Settings
 from fleetui.state.context import Context
@@ -77,13 +77,6 @@ def _hand_over(context: Context, assignment: Assignment, locks: list[Lock]) -> b
             pass_fds=[lock.descriptor for lock in locks],
         )
     return keeper.communicate(pickle.dumps(assignment))[0]
-
-
-def start_module(name: str, **options: Any) -> subprocess.Popen[bytes]:
-    """Run a module of this very fleetui, out of reach of the caller's terminal."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    argv = [sys.executable, "-P", "-m", name]
-    return subprocess.Popen(argv, env=env, start_new_session=True, **options)
 
 
 def wait_until_opened(context: Context, run_id: str, timeout: float) -> Run:

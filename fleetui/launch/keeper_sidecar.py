@@ -9,7 +9,7 @@ import socket
 import time
 from typing import NamedTuple
 
-from fleetui.launch.keeper import start_module
+from fleetui.launch.detached import start_module
 from fleetui.model.settings import Settings
 from fleetui.state.context import Context
 from fleetui.state.runs import Run
@@ -38,9 +38,12 @@ class Sidecars:
         self._alive: set[Channel] = set()
         self._nudged_at = self._not_before = 0.0
         self._patience = 1
+        self._finished = False
 
     def follow(self, run: Run) -> None:
         """The run has a session, or another one."""
+        if self._finished:
+            return
         if self._run and self._run.ref != run.ref:
             self._dismiss()
         self._run = run
@@ -58,6 +61,7 @@ class Sidecars:
         """Wait for the last flush. A slower one goes on alone."""
         self.follow(run)
         self._dismiss()
+        self._finished = True
         deadline = time.monotonic() + _LAST_FLUSH
         while self._alive and (left := deadline - time.monotonic()) > 0:
             self._loop.turn(left)
