@@ -13,7 +13,7 @@ from pathlib import Path
 from fleetui.demo.history import write_history
 from fleetui.demo.sandbox import MARK, Sandbox
 from fleetui.demo.story import story
-from fleetui.launch.keeper import start_module
+from fleetui.launch.detached import start_module
 from fleetui.model.errors import FleetuiError
 
 LABEL = "demo: simulated agents"
