@@ -13,7 +13,7 @@ from subprocess import DEVNULL, PIPE
 import msgspec
 from msgspec import Struct
 
-from fleetui.launch.keeper import start_module
+from fleetui.launch.detached import start_module
 from fleetui.launch.recovery import is_handed_on
 from fleetui.launch.starting import attempt
 from fleetui.mirror.survey import Survey
