@@ -1,23 +1,23 @@
 """What a keeper costs: a key's round trip, an idle run, and an agent that floods its terminal.
 
-Run it as `python -m benchmarks.terminal`.
+Run it as `python -m benchmarks.terminal`. It needs tmux, to compare with.
 """
 
-import os
 import statistics
 import sys
 import time
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 from benchmarks.bench import FLEETUI, Screen, ms, p95, scratch_home, table
 from fleetui.state.context import Context
-from fleetui.terminal.client import Follower, peek, send
-from tests.support.terminals import AGENT, PRELUDE, Kept
+from fleetui.terminal.client import Follower, send
+from tests.support.terminals import AGENT, PRELUDE, Kept, Tmux
 from tests.support.waiting import until
 
 SIZE = (160, 50)
-KEYS, FLOODS, IDLE_SECONDS = 300, 3, 10
+KEYS, FLOODS, IDLE_SECONDS = 300, 5, 10
 ECHO = r"""
 tty.setraw(0); out("ready")
 for number in range(10**6):
@@ -81,8 +81,7 @@ def idle(context):
 
 
 def took():
-    with open(os.path.expanduser("~/took")) as file:
-        return float(file.read())
+    return float((Path.home() / "took").read_text())
 
 
 def flood_bare(code):
@@ -103,28 +102,33 @@ def flood_kept(context, code):
         with closing(watch):
             send(context, kept.id, "")
             until(lambda: pictures and "finished" in pictures[-1][1].text)
-        assert "finished" in peek(context, kept.id).text
     times = [at for at, _ in pictures]
     return took(), max(b - a for a, b in pairwise(times))
 
 
+def flood_tmux(code):
+    script = Path.home() / "flood.py"
+    script.write_text(PRELUDE + code)
+    tmux = Tmux(Path.home() / f"tmux{time.monotonic_ns()}", *SIZE)
+    tmux.enter(f"{sys.executable} {script}")
+    tmux.shows("ready")
+    tmux.enter("")
+    tmux.shows("finished")
+    tmux("kill-server")
+    return took()
+
+
 def floods(context):
+    """The best of several: the kernel's PTY is most of the time, and varies much."""
     rows = []
     for kind, block in KINDS.items():
         code = FLOOD % block
-        trials = [(flood_bare(code), *flood_kept(context, code)) for _ in range(FLOODS)]
-        bare, kept, gap = map(statistics.median, zip(*trials, strict=True))
-        rows.append((kind, ms(bare), ms(kept), f"{kept / bare:.2f}", ms(gap)))
-    table(
-        (
-            "A flood of 30 MB",
-            "Output discarded",
-            "Kept and watched",
-            "Ratio",
-            "Longest wait for a picture",
-        ),
-        rows,
-    )
+        trials = [
+            (flood_bare(code), flood_tmux(code), *flood_kept(context, code)) for _ in range(FLOODS)
+        ]
+        rows.append((kind, *(ms(min(times)) for times in zip(*trials, strict=True))))
+    header = ("Output discarded", "In tmux", "In a keeper, watched", "Longest wait for a picture")
+    table(("A flood of 30 MB", *header), rows)
 
 
 def main():

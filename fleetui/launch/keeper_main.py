@@ -28,7 +28,7 @@ class Keeper:
         context = Context(assignment.settings, assignment.own_env)
         self._run_lock = Lock(assignment.run_lock)
         self._loop = loop = Loop()
-        self._told_to_end_at: float | None = None
+        self._told_to_end = False
         self._listen_for_signals()
         self._program = Program(loop, assignment.argv, assignment.env, run.cwd, assignment.size)
         self._server = Server(loop, self._program, run_folder(context, run.id))
@@ -48,7 +48,7 @@ class Keeper:
 
         def note(number: int, _: object) -> None:
             if number != signal.SIGCHLD:
-                self._told_to_end_at = self._told_to_end_at or time.monotonic()
+                self._told_to_end = True
 
         signal.set_wakeup_fd(self._loop.doorbell, warn_on_full_buffer=False)
         for number in (
@@ -72,22 +72,23 @@ class Keeper:
         last = self._program.emulator.last_screen()
         last.exit_code = code
         self._server.close(last, f"the agent has ended: {describe_exit(code)}")
-        ending: Ending = "interrupted" if self._told_to_end_at else "crashed" if code else "exited"
+        ending: Ending = "interrupted" if self._told_to_end else "crashed" if code else "exited"
         self._recorder.record_end(ending, code)
         self._sidecars.finish(self._recorder.run)
 
     def _wait_for_exit(self) -> int:
         process = self._program.process
-        while process.poll() is None and not self._told_to_end_at:
+        while process.poll() is None and not self._told_to_end:
             try:
                 self._loop.turn()
             except Exception:  # A fault in drawing or serving must not hang up on a working agent.
                 with suppress(OSError):
                     traceback.print_exc()
         process.terminate()
+        deadline = time.monotonic() + _GRACE
         while process.poll() is None:
             self._loop.turn(0.1)
-            if time.monotonic() > self._told_to_end_at + _GRACE:
+            if time.monotonic() > deadline:
                 process.kill()
         return process.returncode
 
