@@ -24,6 +24,7 @@ def save(seat, name):
     """With the reader's own monospace font, so that the picture fetches nothing."""
     svg = re.sub(r"@font-face \{.*?\}", "", seat.app.export_screenshot(simplify=True), flags=re.S)
     svg = svg.replace("Fira Code", '"DejaVu Sans Mono", Menlo, Consolas')
+    svg = svg.replace("font-size: 20px", "font-size: 20.27px")  # Its cells are 12.2 wide.
     svg = re.sub(r"<!--.*?-->|terminal-\d+-|^\s+", "", svg, flags=re.M)
     (IMAGES / f"{name}.svg").write_text(svg.replace("<svg ", '<svg xml:space="preserve" ', 1))
 

@@ -19,6 +19,8 @@ class Action(NamedTuple):
     """`--read-only` disables it."""
     many: bool = False
     """It acts on all the marked sessions."""
+    in_pane: str | None = None
+    """What it is instead while a pane is open: one of that widget's own actions."""
 
 
 def _on_one(
@@ -33,6 +35,21 @@ def _on_marked(
     return Action(keys, summary, handler, obstacle, changes=True, many=True)
 
 
+def _in_transcript(keys: str, summary: str, action: str) -> Action:
+    return Action(keys, summary, f"moving:in_transcript {action}", no.none, in_pane=action)
+
+
+IN_TRANSCRIPT = {
+    "fold": _in_transcript("enter space", "fold or unfold", "fold"),
+    "fold_all": _in_transcript("e", "fold or unfold everything", "fold_all"),
+    "view": _in_transcript("v", "all, as resumed, or raw", "view"),
+    "find": _in_transcript("/", "find, from the cursor back", "ask_what_to_find"),
+    "earlier_match": _in_transcript("n", "an earlier match", "find(-1)"),
+    "later_match": _in_transcript("N", "a later match", "find(1)"),
+    "next_prompt": _in_transcript("J", "the next prompt", "prompt(1)"),
+    "previous_prompt": _in_transcript("K", "the previous prompt", "prompt(-1)"),
+}
+"""These have their keys only while a transcript is open, and then before any other action."""
 SECTIONS: dict[str, dict[str, Action]] = {
     "Agents": {
         "resume": _on_marked("r", "resume the session", "launching:relaunch resume"),
@@ -82,17 +99,18 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "theme": Action("T", "theme", "viewing:theme"),
     },
     "Move": {
-        "down": Action("j down", "down", "moving:line 1"),
-        "up": Action("k up", "up", "moving:line -1"),
-        "page_down": Action("pagedown ctrl+d", "a page down", "moving:page 1"),
-        "page_up": Action("pageup ctrl+u", "a page up", "moving:page -1"),
-        "top": Action("g home", "to the top", "moving:end -1"),
-        "bottom": Action("G end", "to the bottom", "moving:end 1"),
+        "down": Action("j down", "down", "moving:line 1", in_pane="move(1)"),
+        "up": Action("k up", "up", "moving:line -1", in_pane="move(-1)"),
+        "page_down": Action("pagedown ctrl+d", "a page down", "moving:page 1", in_pane="page(1)"),
+        "page_up": Action("pageup ctrl+u", "a page up", "moving:page -1", in_pane="page(-1)"),
+        "top": Action("g home", "to the top", "moving:end -1", in_pane="start"),
+        "bottom": Action("G end", "to the bottom", "moving:end 1", in_pane="follow"),
         "back": Action("escape", "back, or clear", "moving:back"),
         "commands": Action(": ctrl+p", "every action, by name", "viewing:commands"),
         "help": Action("? f1", "these keys", "viewing:help_"),
         "quit": Action("q ctrl+c", "quit; agents run on", "moving:quit_"),
     },
+    "In an open transcript": IN_TRANSCRIPT,
 }
 ACTIONS = {name: action for section in SECTIONS.values() for name, action in section.items()}
 

@@ -20,7 +20,7 @@ from fleetui.fleet.watch import Watch
 from fleetui.model.errors import UsageError
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
-from fleetui.tui.actions import ACTIONS, label
+from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
 from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.feed import Feed
@@ -40,11 +40,9 @@ class Dashboard(App[None], inherit_bindings=False):
         self.board = Board(feed, operators, label)
         self.opening: Awaitable[None] | None = None
         """What the last key opened. The next key waits for it, so that typing ahead is safe."""
-        for key, name in self.board.keymap.actions.items():
-            self.bind(key, f"do({name!r})")
         self.register_theme(theme := load_theme(operators.context.settings.theme))
         self.theme = theme.name
-        self._theme_watch = Watch(lambda _: self.call_later(self._reload_theme), recursive=False)
+        self._theme_watch = Watch(self._on_theme_saved, recursive=False)
 
     def get_default_screen(self) -> Board:
         return self.board
@@ -72,8 +70,8 @@ class Dashboard(App[None], inherit_bindings=False):
             self.mutate_reactive(App.theme)
         self._watch_theme_file()
 
-    def _reload_theme(self) -> None:
-        self.use_theme(self.theme)
+    def _on_theme_saved(self, paths: set[str]) -> None:
+        self.call_later(lambda: self.use_theme(self.theme))
 
     def _watch_theme_file(self) -> None:
         target = theme_files().get(self.theme, Path())
@@ -102,9 +100,7 @@ class Dashboard(App[None], inherit_bindings=False):
             if opening := self.opening:
                 self.opening = None
                 await opening
-            name = self.board.keymap.actions.get(event.key)
-            # The list binds no keys of its own, so there is no need to offer them to it first.
-            if name and self.screen is self.board and self.focused in (self.board.list, None):
+            if self.screen is self.board and (name := self.board.action_for(event)):
                 await self.action_do(name)
                 return
         await super().on_event(event)
@@ -113,7 +109,11 @@ class Dashboard(App[None], inherit_bindings=False):
         if reason := self.board.why_not(name):
             self.tell(f"Cannot {label(name)}: {reason}.", severity="warning")
             return
-        target, *arguments = ACTIONS[name].handler.split()
+        action = ACTIONS[name]
+        if action.in_pane and (pane := self.board.open_pane) and name not in IN_TRANSCRIPT:
+            await pane.run_action(action.in_pane)
+            return
+        target, *arguments = action.handler.split()
         module, function = target.split(":")
         handler = getattr(import_module(f"fleetui.tui.flows.{module}"), function)
         if isawaitable(flow := handler(self.board, *arguments)):

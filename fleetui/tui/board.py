@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from textual import events
 from textual.app import ComposeResult
 from textual.message import Message
 from textual.screen import Screen
+from textual.widget import Widget
 from textual.widgets import Static
 
 from fleetui.fleet.operator import Operators
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 _LIST_SHARE = 0.5
 _FEWEST_LINES = 4
+_WHILE_FILTERING = ("down", "up", "back", "quit")
 
 
 class Board(Screen[None], inherit_bindings=False):
@@ -89,6 +92,19 @@ class Board(Screen[None], inherit_bindings=False):
     def targets(self) -> list[Session]:
         """The marked sessions in the list's order, or else the one at the cursor."""
         return self.roster.in_order(self.list.marked) or [self.selected]
+
+    @property
+    def open_pane(self) -> Widget | None:
+        return self.focused if self.has_class("zoomed") else None
+
+    def action_for(self, key: events.Key) -> str | None:
+        """The action that a key stands for, unless it is being typed into something."""
+        focused, name = self.focused, self.keymap.on_board.get(key.key)
+        if self.filter_bar and focused is self.filter_bar.input:
+            return name if name in _WHILE_FILTERING and not key.is_printable else None
+        if focused and focused.has_class("transcript"):
+            return self.keymap.in_transcript.get(key.key)
+        return None if focused and focused.has_class("typing") else name
 
     def why_not(self, name: str) -> str | None:
         action, cursor = ACTIONS[name], self.list.cursor

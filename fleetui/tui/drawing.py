@@ -16,7 +16,7 @@ from fleetui.tui.ink import ACCENT, ERROR, MUTED, TONES, WARNING, Span, compact,
 from fleetui.tui.roster import UNGROUPED
 from fleetui.tui.totals import Totals
 
-_TITLE_BESIDE_FROM = 50
+_TITLE_BESIDE_FROM = 42
 
 
 class Heading(NamedTuple):

@@ -35,13 +35,14 @@ class Guidance:
         self.advice.show([said], self._hints(remedies))
         offered = [name for name in offered if not board.why_not(name)]
         session = board.list.session
-        if board.has_class("zoomed"):
+        is_on_list = not board.has_class("zoomed")
+        if not is_on_list:
             offered = ["back", *offered]
         elif board.roster.totals.needing > bool(session and session.needs_person):
             offered.insert(1, "next")
-        offered += ["zoom"] * bool(session and not board.has_class("zoomed"))
+        offered += ["zoom"] * bool(session and is_on_list)
         items = [self._hints([name]) for name in dict.fromkeys(offered)]
-        self.footer.show(items, self._hints(("filter", "commands", "help")))
+        self.footer.show(items, self._hints(["filter"] * is_on_list + ["commands", "help"]))
 
     def _about_the_selection(self) -> tuple[Content, list[str], list[str]]:
         """A sentence, the action that it calls for if any, and the actions to offer."""

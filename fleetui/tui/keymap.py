@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from textual.binding import Binding
 
 from fleetui.model.errors import UsageError
-from fleetui.tui.actions import ACTIONS
+from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 
 _NAMED = (
     "escape|enter|tab|space|backspace|delete|insert|up|down|left|right|home|end|pageup|pagedown"
@@ -20,20 +20,12 @@ class Keymap:
     """A key that the setting gives to one action is taken from whichever had it by default."""
 
     def __init__(self, setting: Mapping[str, str]) -> None:
-        chosen = _chosen(setting)
-        self.keys = {
-            name: setting[name].split()
-            if name in setting
-            else [key for key in action.keys.split() if key not in chosen]
-            for name, action in ACTIONS.items()
-        }
-        bindings = Binding.make_bindings(
-            ("comma" if key == "," else key, name)
-            for name, keys in self.keys.items()
-            for key in keys
-        )
-        self.actions = {binding.key: binding.action for binding in bindings}
-        """By the names that Textual gives to keys."""
+        _validate(setting)
+        on_board = _assign([name for name in ACTIONS if name not in IN_TRANSCRIPT], setting)
+        in_transcript = _assign(list(IN_TRANSCRIPT), setting)
+        self.keys = on_board | in_transcript
+        self.on_board = _by_key(on_board)
+        self.in_transcript = self.on_board | _by_key(in_transcript)
 
     def shown(self, name: str, most: int = 1) -> str:
         """An action with no key is reached through the palette."""
@@ -41,8 +33,24 @@ class Keymap:
         return " ".join(_SHOWN.get(key, key) for key in keys[:most])
 
 
-def _chosen(setting: Mapping[str, str]) -> dict[str, str]:
+def _assign(names: list[str], setting: Mapping[str, str]) -> dict[str, list[str]]:
+    """The keys of actions that are in force at the same time."""
     owners: dict[str, str] = {}
+    for name in names:
+        for key in setting.get(name, "").split():
+            if (owner := owners.setdefault(key, name)) != name:
+                raise UsageError(f"`keys.{name}`: {key!r} is also given to `{owner}`; pick one")
+    wanted = {name: setting.get(name, ACTIONS[name].keys).split() for name in names}
+    return {name: [key for key in wanted[name] if owners.get(key, name) == name] for name in names}
+
+
+def _by_key(keys: dict[str, list[str]]) -> dict[str, str]:
+    """By the names that Textual gives to keys."""
+    pairs = (("comma" if key == "," else key, name) for name in keys for key in keys[name])
+    return {binding.key: binding.action for binding in Binding.make_bindings(pairs)}
+
+
+def _validate(setting: Mapping[str, str]) -> None:
     for name, keys in setting.items():
         if name not in ACTIONS:
             close = get_close_matches(name, ACTIONS, n=1)
@@ -52,8 +60,3 @@ def _chosen(setting: Mapping[str, str]) -> dict[str, str]:
             if not _KEY.fullmatch(key):
                 fix = f'write it like {name} = "e" or "ctrl+e f2"'
                 raise UsageError(f"`keys.{name}`: {key!r} is not a key; {fix}")
-            if owners.setdefault(key, name) != name:
-                raise UsageError(
-                    f"`keys.{name}`: {key!r} is also given to `{owners[key]}`; pick one"
-                )
-    return owners

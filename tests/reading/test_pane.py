@@ -7,6 +7,8 @@ from textual.app import App
 
 from fleetui.fleet.view import watch
 from fleetui.mirror.search import Search, searchable
+from fleetui.tui.actions import ACTIONS
+from fleetui.tui.keymap import Keymap
 from fleetui.tui.reading import TranscriptPane
 from fleetui.tui.themes import load_theme
 
@@ -20,7 +22,10 @@ class Desk(App):
         self.theme = theme.name
         self.session_id, self.row, self.match = session_id, None, None
         self.engine = watch(context, self.hear, on_duty=False)
-        self.pane = TranscriptPane(context, self.engine.ask)
+        self.pane = TranscriptPane(context, self.engine.ask, keymap := Keymap({}))
+        for key, name in keymap.in_transcript.items():
+            if action := ACTIONS[name].in_pane:
+                self.bind(key, f"focused.{action}")
 
     def hear(self, update):
         self.row = next((row for row in update.changed if row.id == self.session_id), self.row)

@@ -53,7 +53,7 @@ class Seat:
         """The screen's lines, with whatever shows through a dialog."""
         screen = self.app.screen
         with self.app._context():
-            update = screen._compositor.render_full_update()
+            update = screen._compositor.render_update(True, self.app._background_screens)
         return [Strip.join(line) for line in update.strips]
 
     async def press(self, *keys):

@@ -4,7 +4,7 @@ import pytest
 
 from fleetui.model.errors import UsageError
 from fleetui.model.update import Alert, Update
-from fleetui.tui.actions import ACTIONS
+from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 from fleetui.tui.keymap import Keymap
 
 HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
@@ -180,6 +180,18 @@ async def test_any_size_of_terminal_will_do(stage, size):
         await seat.sees("Upgrade", "Fix checkout")
 
 
+async def test_an_open_transcript_has_keys_of_its_own_which_can_be_rebound(stage):
+    async with stage.dashboard(keys={"view": "r", "find": "f"}) as seat:
+        await seat.press(":", *"view", "enter")
+        await seat.sees("what a resume would show", "r view", "f find")
+        await seat.press("r")
+        await seat.sees("raw entries")
+        await seat.press("r", "f", *"qx discount", "ctrl+u", *"discount", "enter")
+        await seat.sees("n earlier")
+        await seat.press("escape", "r")
+        await seat.sees("y Resume")
+
+
 async def test_a_rebound_key_is_in_force_and_on_screen(stage):
     async with stage.dashboard(keys={"stop": "ctrl+k p", "repair": ","}) as seat:
         await seat.sees(", repair")
@@ -203,5 +215,6 @@ def test_bad_keys_are_named_with_the_fix(keys, said):
 
 
 def test_no_two_actions_share_a_default_key():
-    keys = [key for action in ACTIONS.values() for key in action.keys.split()]
-    assert len(keys) == len(set(keys)) == len(Keymap({}).actions)
+    on_board = [action for name, action in ACTIONS.items() if name not in IN_TRANSCRIPT]
+    keys = [key for action in on_board for key in action.keys.split()]
+    assert len(keys) == len(set(keys)) == len(Keymap({}).on_board)

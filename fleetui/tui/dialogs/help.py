@@ -13,7 +13,6 @@ from fleetui.tui.dialogs.dialog import CLOSE, Dialog
 from fleetui.tui.hanging import Hanging
 from fleetui.tui.ink import KEY, ink
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.reading import TranscriptPane
 
 _LEGEND = {
     "Mirror": {
@@ -59,11 +58,6 @@ class Help(Dialog[None]):
                 for name, one in section.items()
             }
             for title, section in SECTIONS.items()
-        }
-        keys["In an open transcript"] = {
-            binding.key.partition(",")[0].replace("slash", "/"): binding.description
-            for binding in TranscriptPane.BINDINGS
-            if isinstance(binding, Binding) and not binding.action.startswith(("move", "page"))
         }
         count = max(min(self.app.size.width // _COLUMN, _MOST_COLUMNS), 1)
         columns, heights = [list[Widget]() for _ in range(count)], [0] * count

@@ -6,7 +6,7 @@ from fleetui.fleet import hushing, moving
 from fleetui.fleet.retiring import retire
 from fleetui.model.filters import duration
 from fleetui.model.session import Session, SessionRef
-from fleetui.model.text import count, entries
+from fleetui.model.text import count
 from fleetui.model.update import Alert
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
@@ -26,7 +26,7 @@ async def ack(board: Board) -> None:
     def job(session: Session) -> Job:
         name, alerts = short_name(session), _alerts(board, {session.ref})
         if session.alarm == "lost":
-            preview = f"Accept that {entries(session.losses)} of it cannot be got back."
+            preview = f"{' '.join(session.evidence)}\nAccept that this cannot be got back."
             return Job(name, preview, partial(_accept_loss, board, session))
         if not alerts:
             return Job(name, "It has no open alert.")

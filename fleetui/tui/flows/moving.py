@@ -50,6 +50,15 @@ def zoom(board: Board) -> None:
         board.sync()
 
 
+async def in_transcript(board: Board, action: str) -> None:
+    """From the palette, it first has to be opened."""
+    if not (board.focused and board.focused.has_class("transcript")):
+        await board.deck.open("Transcript")
+        zoom(board)
+    if board.focused:
+        await board.focused.run_action(action)
+
+
 def back(board: Board) -> None:
     """Undo one thing, the latest kind first."""
     if board.has_class("zoomed"):

@@ -81,6 +81,12 @@ class Deck(Horizontal):
         self.picked = name
         self._redo_soon()
 
+    async def open(self, name: str) -> Pane:
+        """Pick a pane, and wait until it is in view."""
+        self.picked = name
+        await self._redo()
+        return self._panes[name]
+
     def prefer(self, ref: SessionRef, name: str) -> None:
         """Show this pane for as long as the cursor is on this session."""
         self._preferred = ref, name
@@ -104,7 +110,9 @@ class Deck(Horizontal):
         before, name = self.pane, self._wanted()
         if name not in self._panes:
             module = import_module(f"fleetui.tui.panes.{name.lower()}")
-            self._panes[name] = getattr(module, _CLASSES[name])(self._roster, self._operators)
+            self._panes[name] = getattr(module, _CLASSES[name])(
+                self._roster, self._operators, self._keymap
+            )
             await self._frame.mount(self._panes[name])
         pane = self._panes[name]
         if pane is not before:

@@ -26,7 +26,7 @@ _DETAIL_BESIDE_FROM = 90
 
 
 class LatestEvents(Widget):
-    """As many as each detail cut to a line."""
+    """As many as each detail cut to a line. The audit trail is left to the full pane."""
 
     def __init__(self, roster: Roster) -> None:
         super().__init__()
@@ -55,7 +55,8 @@ class EventsPane(Pane):
 
 
 def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
-    events = list(islice(reversed(roster.events), most))
+    wanted = (event for event in reversed(roster.events) if not most or event.kind != "audit")
+    events = list(islice(wanted, most))
     kinds = [
         one.kind.removeprefix("mirror.").removeprefix("run.") if brief else one.kind
         for one in events

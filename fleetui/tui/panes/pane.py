@@ -1,31 +1,23 @@
 """What the panes have in common."""
 
-from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.message import Message
 
 from fleetui.fleet.operator import Operators
 from fleetui.model.session import Session
+from fleetui.tui.keymap import Keymap
 from fleetui.tui.roster import Roster
 
 
 class Pane(VerticalScroll):
-    BINDINGS = [
-        Binding("j", "scroll_down"),
-        Binding("k", "scroll_up"),
-        Binding("g", "scroll_home"),
-        Binding("G", "scroll_end"),
-        Binding("ctrl+d", "page_down"),
-        Binding("ctrl+u", "page_up"),
-    ]
     FOCUS_ON_CLICK = False
 
     class Captioned(Message):
         pass
 
-    def __init__(self, roster: Roster, operators: Operators) -> None:
+    def __init__(self, roster: Roster, operators: Operators, keymap: Keymap) -> None:
         super().__init__()
-        self.roster, self.operators = roster, operators
+        self.roster, self.operators, self.keymap = roster, operators, keymap
         self.session: Session | None = None
         self.caption = ""
         """What the frame says of the contents: `live`, `ended`."""
@@ -46,4 +38,16 @@ class Pane(VerticalScroll):
 
     def enter(self) -> None:
         """Take the keyboard."""
-        self.focus()
+        self.screen.set_focus(self)
+
+    def action_move(self, lines: int) -> None:
+        self.scroll_relative(y=lines)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * self.size.height)
+
+    def action_start(self) -> None:
+        self.scroll_home()
+
+    def action_follow(self) -> None:
+        self.scroll_end()

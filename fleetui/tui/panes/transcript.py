@@ -21,11 +21,15 @@ class ConversationPane(Pane):
         if session and not self.reader:
             from fleetui.tui import reading
 
-            self.reader = reading.TranscriptPane(self.operators.context, self.operators.engine.ask)
+            self.reader = reading.TranscriptPane(
+                self.operators.context, self.operators.engine.ask, self.keymap
+            )
             self.mount(self.reader)
         if self.reader:
             self.reader.display = session is not None
             self.reader.show(session, self.roster.matches.get(session.ref) if session else None)
+            if self.screen.has_class("zoomed") and self.display and not self.has_focus_within:
+                self.call_later(self.enter)
 
     def enter(self) -> None:
-        (self.reader if self.reader and self.reader.display else self).focus()
+        self.screen.set_focus(self.reader if self.reader and self.reader.display else self)

@@ -18,6 +18,7 @@ from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.state.context import Context
 from fleetui.tui.ink import ACCENT, MUTED, WARNING, hints, ink
+from fleetui.tui.keymap import Keymap
 from fleetui.tui.reading.reader import Ask, Errand, Frame, Reader, Stage
 from fleetui.tui.reading.typesetter import Typesetter
 
@@ -62,22 +63,7 @@ class TranscriptPane(Vertical, can_focus=True):
         _FindField { display: none; dock: bottom; }
     }
     """
-    BINDINGS = [
-        Binding("j,down", "move(1)", "down"),
-        Binding("k,up", "move(-1)", "up"),
-        Binding("ctrl+d,pagedown", "page(1)", "a page down"),
-        Binding("ctrl+u,pageup", "page(-1)", "a page up"),
-        Binding("J", "prompt(1)", "the next prompt"),
-        Binding("K", "prompt(-1)", "the previous prompt"),
-        Binding("g,home", "start", "to the start"),
-        Binding("G,end", "follow", "to the end, and follow it"),
-        Binding("enter,space", "fold", "unfold or fold"),
-        Binding("e", "fold_all", "unfold or fold everything"),
-        Binding("v", "view", "all that was said, what a resume would show, or raw entries"),
-        Binding("slash", "ask_what_to_find", "find, going back from the cursor"),
-        Binding("n", "find(-1)", "an earlier match"),
-        Binding("N", "find(1)", "a later match"),
-    ]
+    FOCUS_ON_CLICK = False
 
     class Resized(Message):
         pass
@@ -87,18 +73,18 @@ class TranscriptPane(Vertical, can_focus=True):
             super().__init__()
             self.reader, self.frame = reader, frame
 
-    def __init__(self, context: Context, ask: Ask) -> None:
-        super().__init__()
+    def __init__(self, context: Context, ask: Ask, keymap: Keymap) -> None:
+        super().__init__(classes="transcript")
         self.view: View = "all"
         self.frame = Frame([])
-        self._fleet_context, self._ask = context, ask
+        self._fleet_context, self._ask, self._keymap = context, ask, keymap
         self._session: Session | None = None
         self._match: Match | None = None
         self._reader: Reader | None = None
         self._typesetter: Typesetter | None = None
         self._sought = ""
         self._lines, self._status = _Lines(), Static()
-        self._field = _FindField(placeholder="find", compact=True)
+        self._field = _FindField(placeholder="find", compact=True, classes="typing")
         self._field.set_reactive(Input.cursor_blink, False)
 
     def compose(self) -> ComposeResult:
@@ -167,9 +153,10 @@ class TranscriptPane(Vertical, can_focus=True):
         if name := _VIEW_NAMES.get(self.view):
             parts.append(ink((name, f"bold {ACCENT}")))
         if self.has_focus_within:
-            keys = [("enter", "fold"), ("/", "find"), ("v", "view"), ("J K", "prompts")]
-            keys[2:2] = [("n N", "earlier, later")] if self._sought else []
-            parts.append(hints([*keys, *([] if frame.following else [("G", "follow")])]))
+            offered = {"fold": "fold", "find": "find", "view": "view", "previous_prompt": "prompt"}
+            offered |= {"earlier_match": "earlier", "later_match": "later"} if self._sought else {}
+            offered |= {} if frame.following else {"bottom": "follow"}
+            parts.append(hints((self._keymap.shown(name), word) for name, word in offered.items()))
         elif not frame.following:
             parts.append(ink(("not following", MUTED)))
         return parts
