@@ -16,6 +16,8 @@ _SET_ASIDE = """SELECT set_config('fleetui.lines', $1, true) IS NULL,
     set_config('lock_timeout', '1500ms', true),
     pg_advisory_xact_lock(hashtext($2), hashtext($3))"""
 """The lines have all arrived before any lock is taken, so a link that hangs holds none."""
+_LOCK_TABLE = "DO $$BEGIN LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE; END$$"
+"""A bare LOCK is refused in a transaction that no BEGIN opened."""
 
 
 def from_url(url: str, discover: bool) -> "PostgresStore":
@@ -107,7 +109,7 @@ class PostgresStore(Store):
         if rewrite:
             # The example adapters take no lock of their own. This one waits for their inserts,
             # which the check then sees, and makes later ones wait, so that they come after.
-            statements.append((f"LOCK TABLE {table.name} IN SHARE ROW EXCLUSIVE MODE", ()))
+            statements.append((_LOCK_TABLE.format(table.name), ()))
         statements.append((table.write(key, rewrite=rewrite), [*key, version, summary]))
         if not (written := self._run(*statements)):
             raise changed(key)

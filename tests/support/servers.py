@@ -174,7 +174,6 @@ class S3Server(Server):
     """SeaweedFS."""
 
     BUCKET = "sessions"
-    # Making a second volume would hold up every write for the server's first 15 seconds.
     env = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
     def __init__(self):
@@ -220,7 +219,8 @@ class S3Server(Server):
         client = s3_client(self.url(""))
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=self.BUCKET)
-        client.put_object(Bucket=self.BUCKET, Key="ready", Body=b"ready")
+        for attempt in range(3):  # Writes after the first wait until the server is 15 seconds old.
+            client.put_object(Bucket=self.BUCKET, Key=f"ready/{attempt}", Body=b"ready")
 
     def fresh_url(self):
         """An empty prefix."""
