@@ -1,6 +1,6 @@
 """Everything that a key can do. The keys, the footer, the palette and the help all read this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fleetui.model.session import Session
@@ -117,16 +117,3 @@ ACTIONS = {name: action for section in SECTIONS.values() for name, action in sec
 
 def label(name: str) -> str:
     return {"at_reset": "continue at reset", "zoom": "open"}.get(name, name.replace("_", " "))
-
-
-def why_not(action: Action, sessions: Iterable[Session], read_only: bool) -> str | None:
-    """Why the action can be done to none of these sessions."""
-    if action.changes and read_only:
-        return "fleetui is read-only here"
-    if action.obstacle is None:
-        return None
-    reason: str | None = "no session is selected"
-    for session in sessions:
-        if not (reason := action.obstacle(session)):
-            break
-    return reason

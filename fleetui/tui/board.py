@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from textual.widgets import Static
 from fleetui.fleet.operator import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health
-from fleetui.tui.actions import ACTIONS, why_not
+from fleetui.tui.actions import ACTIONS
 from fleetui.tui.feed import Feed
 from fleetui.tui.guidance import Guidance
 from fleetui.tui.keymap import Keymap
@@ -73,7 +73,8 @@ class Board(Screen[None], inherit_bindings=False):
         is_settling = bool(self.health.progress) or not self.health.store_answered
         self.health = update.health
         self.roster.take(update)
-        self.list.marked.difference_update(update.removed)
+        for ref in update.removed:
+            self.list.marked.pop(ref, None)
         self.list.sync(to_top=is_settling and not self.list.steered)
         if update.events:
             self.deck.show_events()
@@ -107,13 +108,16 @@ class Board(Screen[None], inherit_bindings=False):
         return None if focused and focused.has_class("typing") else name
 
     def why_not(self, name: str) -> str | None:
-        action, cursor = ACTIONS[name], self.list.cursor
-        refs = self.list.marked if action.many and self.list.marked else filter(None, [cursor])
-        sessions = map(self.roster.sessions.__getitem__, refs)
-        return why_not(action, sessions, self.context.settings.read_only)
+        action = ACTIONS[name]
+        if action.changes and self.context.settings.read_only:
+            return "fleetui is read-only here"
+        # The preview says which of the marked sessions are skipped, and why.
+        if action.obstacle is None or (action.many and self.list.marked):
+            return None
+        return action.obstacle(self.list.session) if self.list.session else "no session is selected"
 
-    def set_marks(self, refs: set[SessionRef]) -> None:
-        self.list.marked = refs
+    def set_marks(self, refs: Iterable[SessionRef]) -> None:
+        self.list.marked = dict.fromkeys(refs)
         self.list.repaint()
         self.sync()
 

@@ -73,7 +73,7 @@ class Pen:
     def _strip(self, spans: Iterable[Span], width: int, is_cursor: bool = False) -> Strip:
         styles = self._cursor if is_cursor else self._plain
         strip = Strip([Segment(text, styles[tone]) for text, tone in spans])
-        return strip.adjust_cell_length(width, styles[""])
+        return strip.adjust_cell_length(width, styles[""]).simplify()
 
 
 def _found(title: str, match: Match, width: int) -> list[Span]:

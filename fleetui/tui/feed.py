@@ -5,7 +5,8 @@ from threading import Lock
 
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
-from fleetui.tui.roster import EVENTS_KEPT
+
+EVENTS_KEPT = 300
 
 
 class Feed:

@@ -33,6 +33,7 @@ class FilterBar(HorizontalGroup):
             board.operators, lambda step: self.call_later(self._show_progress, step)
         )
         self._is_searching = self._is_stale = False
+        self._applied = ""
 
     def compose(self) -> ComposeResult:
         yield from (Static(ink(("/", KEY))), self.input, self._count, self._complaint)
@@ -48,14 +49,16 @@ class FilterBar(HorizontalGroup):
 
     def on_input_changed(self) -> None:
         try:
-            wanted = Filter.parse([self.input.value])
+            wanted = Filter.parse([typed := self.input.value])
         except UsageError as error:
             self._complain(error)
             return
         self._complaint.display = False
         roster = self._board.roster
         # The last search's hits stay until the next one's come, so the list does not blink.
-        roster.narrow(wanted, roster.hits if wanted.words else ())
+        before, self._applied = self._applied, typed
+        adds_to_words = typed.startswith(before) and ":" not in typed[before.rfind(" ") + 1 :]
+        roster.narrow(wanted, roster.hits if wanted.words else (), further=adds_to_words)
         roster.matches = roster.matches if wanted.words else {}
         self._board.rearranged()
         self._show_count()
@@ -106,7 +109,7 @@ class FilterBar(HorizontalGroup):
             is_on_top = board.list.cursor == next(
                 (one.ref for one in roster.lines if one.ref), None
             )
-            roster.narrow(wanted, hits)
+            roster.narrow(wanted, hits, further=True)
             board.list.sync(to_top=is_on_top and self.input.has_focus)
             board.sync()
         self._show_count()

@@ -49,12 +49,10 @@ class Guidance:
         board = self._board
         session, marked = board.list.session, board.list.marked
         if marked:
-            first = advise(board.roster.sessions[min(marked)]).actions[0]
-            return (
-                ink((f"● {len(marked):,} marked", f"bold {ACCENT}")),
-                ["back"],
-                [first, *_ON_MARKED],
-            )
+            first = board.roster.sessions[next(iter(marked))]
+            likely = [name for name in advise(first).actions if name in _ON_MARKED]
+            said = ink((f"● {len(marked):,} marked", f"bold {ACCENT}"))
+            return said, ["back"], [*likely, *_ON_MARKED]
         if session:
             advice = advise(session)
             possible = [name for name in advice.actions if not board.why_not(name)]

@@ -12,9 +12,8 @@ from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Activity, Update
+from fleetui.tui.feed import EVENTS_KEPT
 from fleetui.tui.totals import Totals
-
-EVENTS_KEPT = 300
 
 ORDERS: dict[str, Callable[[Session], tuple[Any, ...]]] = {
     "urgency": urgency,
@@ -43,43 +42,41 @@ class Line(NamedTuple):
     key: tuple[Any, ...] = ()
     ref: SessionRef | None = None
     """None for a group's heading."""
+    session: Session | None = None
 
 
 class Roster:
     def __init__(self) -> None:
         self.sessions: dict[SessionRef, Session] = {}
+        self.revision = 0
         self.activity: dict[SessionRef, Activity | None] = {}
         self.events: deque[Event] = deque(maxlen=EVENTS_KEPT)
-        self.matches: dict[SessionRef, Match] = {}
-        """Where the words of the filter were said, for the rows that have been in view."""
         self.totals = Totals()
         self.hosts: Counter[str] = Counter()
-        self.lines: list[Line] = []
-        self.groups: dict[str, Totals] = {}
         self.order = "urgency"
         self.grouping: str | None = None
         self.filter: Filter | None = None
         self.hits: dict[SessionRef, int] = {}
         """The rank of each session in which the filter's words were said."""
-        self.revision = 0
+        self.matches: dict[SessionRef, Match] = {}
+        """Where they were said, for the rows in view."""
+        self.lines: list[Line] = []
+        self.groups: dict[str, Totals] = {}
         self._places: dict[SessionRef, Line] = {}
-        """Where each session would be with no filter."""
-        self._shown: dict[SessionRef, Line] = {}
-
-    @property
-    def shown(self) -> list[Session]:
-        return [self.sessions[line.ref] for line in self.lines if line.ref]
+        self._unfiltered: list[Line] = []
 
     @property
     def shown_count(self) -> int:
-        return len(self._shown)
+        return len(self.lines) - len(self.groups)
 
     def position(self, ref: SessionRef | None) -> int | None:
-        line = self._shown.get(ref) if ref else None
-        return bisect_left(self.lines, line) if line else None
+        if ref is None or ref not in self._places:
+            return None
+        at = bisect_left(self.lines, self._line(ref))
+        return at if at < len(self.lines) and self.lines[at].ref == ref else None
 
     def in_order(self, refs: Iterable[SessionRef]) -> list[Session]:
-        return [self.sessions[ref] for ref in sorted(refs, key=self._places.__getitem__)]
+        return [self.sessions[ref] for ref in sorted(refs, key=self._line)]
 
     def group_of(self, ref: SessionRef) -> Totals | None:
         return self.groups.get(self._places[ref].group) if ref in self._places else None
@@ -91,73 +88,77 @@ class Roster:
         for ref in update.removed:
             self._remove(ref)
         for session in update.changed:
-            ref = session.ref
-            self._remove(ref)
-            self.sessions[ref] = session
-            self._places[ref] = self._place(session)
-            self.totals.count(session)
-            self.hosts[session.host] += 1
-            if line := self._admit(self._places[ref], session):
-                self._shown[ref] = line
-                insort(self.lines, line)
-                self._join_group(line, session)
+            self._remove(session.ref)
+            self._add(session)
         self.hosts = +self.hosts
 
     def arrange(self, order: str, grouping: str | None) -> None:
         self.order, self.grouping = order, grouping
         self._places = {ref: self._place(session) for ref, session in self.sessions.items()}
-        self._rebuild()
+        self._unfiltered = sorted(self._places.values())
+        self.narrow(self.filter, self.hits)
 
-    def narrow(self, wanted: Filter | None, hits: Iterable[SessionRef] = ()) -> None:
-        """Show the rows that match, and after them the `hits` of a search, best first."""
-        self.filter = wanted
-        self.hits = {ref: rank for rank, ref in enumerate(hits)}
-        self._rebuild()
+    def narrow(
+        self, wanted: Filter | None, hits: Iterable[SessionRef] = (), *, further: bool = False
+    ) -> None:
+        """Show the rows that match, and after them the `hits` of a search, best first.
 
-    def _rebuild(self) -> None:
-        # Kept in order, the places make the next rebuild's sort a single pass.
-        lines = sorted(self._places.values())
-        self._places = {line.ref: line for line in lines if line.ref}
-        sessions, admit = self.sessions, self._admit
-        self._shown = {
-            ref: line
-            for ref, place in self._places.items()
-            if (line := admit(place, sessions[ref]))
-        }
-        self.lines, self.groups = sorted(self._shown.values()), {}
+        `further` promises that no row matches that did not before.
+        """
+        among = self._unfiltered
+        if further and self.shown_count < len(among) // 2:
+            among = sorted(self._places[line.ref] for line in self.lines if line.ref)
+        self.filter, self.hits = wanted, {ref: rank for rank, ref in enumerate(hits)}
+        if wanted is None:
+            self.lines = list(among)
+        else:
+            ranks, matches = self.hits, wanted.matches
+            self.lines = [
+                one
+                for one in among
+                if one.session and one.ref not in ranks and matches(one.session)
+            ]
+            found = (self.sessions[ref] for ref in ranks if ref in self.sessions)
+            self.lines += (self._line(one.ref) for one in found if wanted.admits(one))
+        self.groups = {}
         if self.grouping:
-            for ref, line in self._shown.items():
-                self._join_group(line, sessions[ref])
+            self.lines.sort()
+            for line in list(self.lines):
+                self._count_in_group(line, 1)
 
     def _place(self, session: Session) -> Line:
         group = (GROUPINGS[self.grouping](session) or UNGROUPED) if self.grouping else ""
-        return Line(group, _MATCH, ORDERS[self.order](session), session.ref)
+        return Line(group, _MATCH, ORDERS[self.order](session), session.ref, session)
 
-    def _admit(self, place: Line, session: Session) -> Line | None:
-        if self.filter is None:
-            return place
-        if place.ref in self.hits and self.filter.admits(session):
-            return Line(place.group, _HIT, (self.hits[place.ref],), place.ref)
-        return place if self.filter.matches(session) else None
+    def _line(self, ref: SessionRef) -> Line:
+        place = self._places[ref]
+        return place._replace(tier=_HIT, key=(self.hits[ref],)) if ref in self.hits else place
 
-    def _join_group(self, line: Line, session: Session) -> None:
-        if not self.grouping:
-            return
-        if line.group not in self.groups:
-            self.groups[line.group] = Totals()
-            insort(self.lines, Line(line.group))
-        self.groups[line.group].count(session)
+    def _add(self, session: Session) -> None:
+        ref, wanted = session.ref, self.filter
+        self.sessions[ref], self._places[ref] = session, self._place(session)
+        insort(self._unfiltered, self._places[ref])
+        self.totals.count(session)
+        self.hosts[session.host] += 1
+        if not wanted or (wanted.admits if ref in self.hits else wanted.matches)(session):
+            insort(self.lines, line := self._line(ref))
+            self._count_in_group(line, 1)
 
     def _remove(self, ref: SessionRef) -> None:
-        if not (session := self.sessions.pop(ref, None)):
+        if (position := self.position(ref)) is not None:
+            self._count_in_group(self.lines.pop(position), -1)
+        if session := self.sessions.pop(ref, None):
+            del self._unfiltered[bisect_left(self._unfiltered, self._places.pop(ref))]
+            self.totals.count(session, -1)
+            self.hosts[session.host] -= 1
+
+    def _count_in_group(self, line: Line, sign: int) -> None:
+        """A group has a heading for as long as it has a session."""
+        if not (self.grouping and line.session):
             return
-        del self._places[ref]
-        self.totals.count(session, -1)
-        self.hosts[session.host] -= 1
-        if not (line := self._shown.pop(ref, None)):
-            return
-        del self.lines[bisect_left(self.lines, line)]
-        if group := self.groups.get(line.group):
-            group.count(session, -1)
-            if not group.sessions:
-                del self.groups[line.group], self.lines[bisect_left(self.lines, Line(line.group))]
+        if (totals := self.groups.get(line.group)) is None:
+            totals = self.groups[line.group] = Totals()
+            insort(self.lines, Line(line.group))
+        totals.count(line.session, sign)
+        if not totals.sessions:
+            del self.groups[line.group], self.lines[bisect_left(self.lines, Line(line.group))]

@@ -30,7 +30,8 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         self.cursor: SessionRef | None = None
         self.steered = False
         """Whether a person has moved the cursor yet."""
-        self.marked: set[SessionRef] = set()
+        self.marked: dict[SessionRef, None] = {}
+        """In the order in which they were marked."""
         self._position = 0
         self._columns = Layout()
         self._in_view: list[Row | Heading | None] = []
@@ -114,10 +115,9 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
             self.refresh(Region(0, y + 1, width, 1))
 
     def _view(self, line: Line, now: float) -> Row | Heading:
-        roster, ref = self.roster, line.ref
-        if ref is None:
+        roster, ref, session = self.roster, line.ref, line.session
+        if ref is None or session is None:
             return Heading.of(line.group, roster.grouping, roster.groups[line.group])
-        session = roster.sessions[ref]
         age, activity = labels.age_label(session, now), roster.activity.get(ref)
         match = roster.matches.get(ref)
         return Row(session, age, activity, match, ref in self.marked, ref == self.cursor)

@@ -1,5 +1,7 @@
 """Keys and the mouse, on the staged fleet."""
 
+from pathlib import Path
+
 import pytest
 
 from fleetui.model.errors import UsageError
@@ -218,3 +220,10 @@ def test_no_two_actions_share_a_default_key():
     on_board = [action for name, action in ACTIONS.items() if name not in IN_TRANSCRIPT]
     keys = [key for action in on_board for key in action.keys.split()]
     assert len(keys) == len(set(keys)) == len(Keymap({}).on_board)
+
+
+def test_the_manual_has_every_action_with_its_keys():
+    manual = (Path(__file__).parents[2] / "docs" / "screen.md").read_text()
+    for name, action in ACTIONS.items():
+        keys = " ".join(f"`{key}`" for key in action.keys.split())
+        assert f"| {keys} | `{name}` | {action.summary}{' ●' * action.many} |" in manual

@@ -28,6 +28,10 @@ UPDATES = st.lists(
 )
 
 
+def shown(roster):
+    return [roster.sessions[line.ref] for line in roster.lines if line.ref]
+
+
 def summary(roster):
     groups = {name: (one.sessions, one.needing) for name, one in roster.groups.items()}
     return roster.lines, groups, +roster.totals.conditions, roster.hosts
@@ -38,26 +42,28 @@ def summary(roster):
     st.sampled_from(list(ORDERS)),
     st.sampled_from([None, *GROUPINGS]),
     st.sampled_from(["", "state:waiting", "fix"]),
+    st.lists(IDS.map(lambda id: SessionRef("claude", id)), unique=True),
 )
-def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed):
+def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed, hits):
     followed, fresh, feed = Roster(), Roster(), Feed()
     followed.arrange(order, grouping)
-    followed.narrow(Filter.parse([typed]))
+    followed.narrow(Filter.parse([typed]), hits)
     for update in [Update(health=HEALTH), *updates]:
         followed.take(update)
         feed.put(update)
     fresh.take(feed.take())
-    fresh.narrow(Filter.parse([typed]))
     fresh.arrange(order, grouping)
+    fresh.narrow(Filter.parse([typed]))
+    fresh.narrow(fresh.filter, hits, further=True)
     assert summary(followed) == summary(fresh)
-    assert all(followed.lines[followed.position(one.ref)].ref == one.ref for one in fresh.shown)
+    assert all(followed.lines[followed.position(one.ref)].ref == one.ref for one in shown(fresh))
 
 
 @given(st.lists(SESSIONS, unique_by=lambda row: row.id))
 def test_the_most_urgent_come_first(sessions):
     roster = Roster()
     roster.take(Update(health=HEALTH, changed=sessions))
-    assert list(map(urgency, roster.shown)) == sorted(map(urgency, sessions))
+    assert list(map(urgency, shown(roster))) == sorted(map(urgency, sessions))
 
 
 def test_a_total_says_when_it_is_estimated_or_partial():

@@ -26,13 +26,17 @@ def next_needing(board: Board, direction: str) -> None:
 
 
 def mark(board: Board) -> None:
-    board.list.marked ^= {session.ref for session in filter(None, [board.list.session])}
+    marked, ref = board.list.marked, board.selected.ref
+    if ref in marked:
+        del marked[ref]
+    else:
+        marked[ref] = None
     board.list.move(1)
 
 
 def mark_all(board: Board) -> None:
-    shown = {session.ref for session in board.roster.shown}
-    board.set_marks(set() if shown == board.list.marked else shown)
+    shown = dict.fromkeys(line.ref for line in board.roster.lines if line.ref)
+    board.set_marks(() if shown == board.list.marked else shown)
 
 
 def pane(board: Board, name: str) -> None:
@@ -67,7 +71,7 @@ def back(board: Board) -> None:
     elif board.filter_bar and (board.filter_bar.has_focus_within or not board.list.marked):
         board.filter_bar.close()
     elif board.list.marked:
-        board.set_marks(set())
+        board.set_marks(())
     else:
         board.deck.pick(None)
     board.sync()

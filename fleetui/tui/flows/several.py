@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from fleetui.model.session import Session
@@ -44,17 +45,16 @@ async def prepare(board: Board, action: str, job: Callable[[Session], Job]) -> l
         except FAILURES as error:
             return Job(short_name(session), explain(error))
 
-    return await a_few_at_a_time(attempt, board.targets())
+    with board.busy("Checking"):
+        return await a_few_at_a_time(attempt, board.targets())
 
 
 async def a_few_at_a_time(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    turns = asyncio.Semaphore(_AT_ONCE)
-
-    async def one(item: T) -> R:
-        async with turns:
-            return await asyncio.to_thread(work, item)
-
-    return await asyncio.gather(*map(one, items))
+    pool = ThreadPoolExecutor(_AT_ONCE, "action")
+    try:
+        return await asyncio.to_thread(lambda: list(pool.map(work, items)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Quitting lets only those under way end.
 
 
 async def confirm(board: Board, verb: str, jobs: Sequence[Job]) -> None:
@@ -72,7 +72,7 @@ async def agreed(board: Board, verb: str, jobs: Sequence[Job]) -> bool:
 
 
 async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
-    board.set_marks(set())
+    board.set_marks(())
     about = jobs[0].name if len(jobs) == 1 else count(len(jobs), "session")
     with board.busy(f"{verb} {about}"):
         outcomes = await a_few_at_a_time(_attempt, jobs)
