@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import nullcontext
+from random import uniform
 from secrets import token_hex
 
 from benchmarks.agents import live_agents, writing
@@ -21,7 +22,7 @@ def latency(screen, act):
         began = time.perf_counter()
         act(word)
         samples.append(screen.shows(word, since=began))
-        screen.run_for(0.13)
+        screen.run_for(uniform(0.05, 0.25))
     return p95(samples)
 
 
@@ -64,7 +65,7 @@ def key_rows(sessions):
             began = time.perf_counter()
             screen.press("j")
             samples.append(screen.shows("stopped", since=began))
-            screen.run_for(0.13)
+            screen.run_for(uniform(0.05, 0.25))
         yield (
             f"A key press, {sessions:,} sessions",
             f"p95 {ms(p95(samples))}, {screen.megabytes:.0f} MB",

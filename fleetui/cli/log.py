@@ -15,7 +15,7 @@ from fleetui.cli.output import print_json, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.fleet.view import snapshot, watch
 from fleetui.mirror.book import Book
-from fleetui.mirror.names import find_session
+from fleetui.mirror.names import find_session, may_be_named
 from fleetui.mirror.narration import Narration, Told
 from fleetui.mirror.shelf import NoTranscript, Shelf
 from fleetui.model.change import Keep
@@ -61,7 +61,7 @@ def _count(text: str) -> int:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    seen = snapshot(context, show_progress)
+    seen = snapshot(context, show_progress, may_be_named(arguments.session))
     ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
     tell = _tell_json if arguments.json else _Printer(arguments.full).tell
     shelf = Shelf.of(seen.survey, ref)

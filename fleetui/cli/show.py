@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.fleet.view import snapshot
-from fleetui.mirror.names import find_session
+from fleetui.mirror.names import find_session, may_be_named
 from fleetui.model import labels
 from fleetui.model.session import Session, Tokens
 from fleetui.model.text import one_line
@@ -21,7 +21,7 @@ def show(parser: ArgumentParser) -> None:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    sessions = snapshot(context, show_progress).sessions
+    sessions = snapshot(context, show_progress, may_be_named(arguments.session)).sessions
     session = find_session(arguments.session, sessions, arguments.harness)
     if arguments.json:
         print_json(session)

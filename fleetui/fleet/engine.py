@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -17,6 +17,7 @@ from fleetui.fleet.files import WatchedFiles
 from fleetui.fleet.health import health
 from fleetui.fleet.store_poller import StorePoller
 from fleetui.mirror.survey import Survey
+from fleetui.model.errors import FleetuiError
 from fleetui.model.event import Event
 from fleetui.model.session import SessionRef
 from fleetui.model.update import Activity, Health, Update
@@ -46,6 +47,7 @@ class Engine:
         self._listener = listener
         self._duties = duties
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._questions: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = Thread(target=self._run, name="engine", daemon=True)
         self._running = True
         self.finished: Future[None] = Future()
@@ -73,13 +75,25 @@ class Engine:
         answer: Future[T] = Future()
 
         def run() -> None:
+            if not answer.set_running_or_notify_cancel():
+                return
             try:
+                if self.finished.done():
+                    raise FleetuiError("the watch has ended")
                 answer.set_result(question(self._survey))
             except Exception as error:
                 answer.set_exception(error)
 
-        self._inbox.put(run)
+        self._questions.put(run)
+        self._inbox.put(self._answer_questions)
+        if self.finished.done():
+            self._answer_questions()
         return answer
+
+    def _answer_questions(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._questions.get_nowait()()
 
     def _run(self) -> None:
         try:
@@ -91,6 +105,7 @@ class Engine:
             self.finished.set_exception(error)
         else:
             self.finished.set_result(None)
+        self._answer_questions()
 
     def _open(self, closing: ExitStack) -> None:
         context, post = self._context, self._inbox.put

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fleetui.mirror.spool import backlog_notices
 from fleetui.mirror.survey import Survey
+from fleetui.model.text import printable
 from fleetui.model.update import Health
 from fleetui.observe.homes import temporary_folder
 from fleetui.stores.methods import COSTS
@@ -14,7 +15,9 @@ def health(
 ) -> Health:
     context, store = survey.context, survey.store
     notices = [f"{path} {problem}" for path, problem in survey.inventory.problems.items()]
-    watched = [home.path for home in survey.inventory.homes if home.kind in ("default", "extra")]
+    watched = [
+        printable(home.path) for home in survey.inventory.homes if home.kind in ("default", "extra")
+    ]
     return Health(
         store=context.store.label,
         store_error=store.error if store.has_answered else None,

@@ -7,6 +7,8 @@ from threading import Event, Thread
 
 from watchfiles._rust_notify import RustNotify
 
+from fleetui.model.text import is_encodable
+
 _DEBOUNCE_MS = 25
 _STEP_MS = 15
 _POLL_MS = 1_000
@@ -81,7 +83,9 @@ class Watch:
 
 def _inode(folder: str) -> int | None:
     try:
-        return os.stat(folder).st_ino if os.access(folder, os.R_OK) else None
+        return (
+            os.stat(folder).st_ino if is_encodable(folder) and os.access(folder, os.R_OK) else None
+        )
     except OSError:
         return None
 

@@ -1,9 +1,10 @@
 """From what a person types to one session: an id, a unique prefix of one, or a ticket."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from fleetui.mirror.survey import Survey
 from fleetui.model.errors import Refused, UsageError
-from fleetui.model.session import Session
+from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 
 _CANDIDATES_LISTED = 10
@@ -35,6 +36,19 @@ def find_session(name: str, sessions: Iterable[Session], harness: str | None = N
     more = [f"  and {len(matches) - len(lines)} more"] if len(matches) > len(lines) else []
     head = f"{one_line(name)!r} matches {len(matches)} sessions; give more of the id, or --harness:"
     raise Ambiguous("\n".join([head, *lines, *more]))
+
+
+def may_be_named(name: str) -> Callable[[Survey], list[SessionRef]]:
+    """A `choose` for `Survey.refresh`: only the sessions that the name may mean need rows."""
+    name = name.strip()
+
+    def choose(survey: Survey) -> list[SessionRef]:
+        ticket, prefix = survey.memory.tickets.get(name), name.lower()
+        known = (*survey.catalog.owners(), *survey.memory.notes)
+        by_id = [ref for ref in known if ref.id.lower().startswith(prefix)]
+        return by_id + (ticket.history if ticket else [])
+
+    return choose
 
 
 def _current(of_ticket: list[Session]) -> list[Session]:

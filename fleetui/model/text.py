@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return re.sub(f"[{_UNSAFE}]", "\ufffd", text)
 
 
+def is_encodable(path: str) -> bool:
+    """False for a file name that is not UTF-8, which no index or JSON could hold."""
+    return path.isascii() or not re.search("[\ud800-\udfff]", path)
+
+
 def one_line(text: str, limit: int = 200) -> str:
     """Printable text on one line, of at most `limit` characters."""
     line = printable(" ".join(text[: limit * 4].split()))

@@ -4,6 +4,8 @@ import os
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from fleetui.model.text import is_encodable, printable
+
 
 class Folder(NamedTuple):
     path: str
@@ -32,6 +34,8 @@ def describe_folder(path: str) -> Folder:
     if not (os.path.isabs(path) and os.path.isdir(path)):
         return Folder(path, exists=False)
     real = top = os.path.realpath(path)
+    if not is_encodable(real):
+        return Folder(printable(path), exists=True)
     # An empty .git folder, as a killed sandbox leaves, is no repository.
     while not (os.path.isfile(marker := f"{top}/.git") or os.path.exists(f"{marker}/HEAD")):
         if top == "/":

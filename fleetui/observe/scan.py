@@ -10,6 +10,7 @@ import msgspec
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.reading import Facts, Reading
+from fleetui.model.text import is_encodable, printable
 from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
 from fleetui.observe.homes import Home
 from fleetui.observe.source import Read, Source
@@ -27,7 +28,7 @@ class Found(NamedTuple):
 def examine(home: Home, path: str, names: tuple[str, ...]) -> Found | None:
     """The session file at this path, if it is one."""
     place = HARNESSES[home.harness].layout.place(names)
-    if place is None:
+    if place is None or not is_encodable(path):
         return None
     try:
         status = os.stat(path)
@@ -50,12 +51,12 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> I
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            problems[folder] = f"cannot be read: {error.strerror}"
+            problems[printable(folder)] = f"cannot be read: {error.strerror}"
             continue
         for child in children:
             within = (*names, child.name)
-            if not child.name.isascii() and not _is_text(child.name):
-                problems[folder] = "holds a name that is not UTF-8, which is skipped"
+            if not is_encodable(child.path):
+                problems[printable(child.path)] = "is skipped: its name is not UTF-8"
             elif found := examine(home, child.path, within):
                 yield found
             elif (
@@ -65,10 +66,6 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> I
                 and _is_folder(child)
             ):
                 pending.append(within)
-
-
-def _is_text(name: str) -> bool:
-    return not any("\ud800" <= character <= "\udfff" for character in name)
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:

@@ -122,6 +122,24 @@ def test_a_hole_in_the_store_is_not_lost_while_files_are_unread(open_screen, wri
     assert until(lambda: screen.events)[0].kind == "mirror.dropped"
 
 
+def test_a_question_to_a_stopped_engine_fails_rather_than_hangs(open_screen):
+    engine = open_screen().engine
+    assert engine.ask(lambda survey: survey.sessions).result() == {}
+    engine.stop()
+    assert "has ended" in str(engine.ask(len).exception())
+
+
+def test_a_name_that_is_not_utf8_is_reported_and_hides_nothing(open_screen, write, home):
+    odd = os.fsdecode(b"odd\xff")
+    write("claude", harness_home=home / odd).turn("a")
+    fine = write("claude").turn("b")
+    screen = open_screen(homes=f"{home}/odd*")
+    screen.shows(fine, title="b")
+    until(lambda: any("not UTF-8" in notice for notice in screen.health.notices))
+    shutil.copytree(fine.path.parent, fine.path.parent.with_name(odd))
+    screen.shows(fine.turn("c"), tokens=fine.spent)
+
+
 def test_an_open_turn_stalls_by_itself(open_screen, write):
     author, screen = write("codex"), open_screen(stall_after=0.5)
     with author.alive():
