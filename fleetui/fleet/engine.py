@@ -179,6 +179,7 @@ class Engine:
     def _hear(self, paths: set[str]) -> None:
         self._paths |= paths
         if not paths:
+            self._homes_are_stale = True
             fleeting = (home for home in self._survey.inventory.homes if home.kind != "default")
             self._paths.update(home.path for home in fleeting)
 

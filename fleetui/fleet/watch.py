@@ -1,6 +1,5 @@
 """Hearing of changes to files, through watchfiles."""
 
-import errno
 import os
 from collections.abc import Callable, Iterable
 from threading import Event, Thread
@@ -12,11 +11,15 @@ from fleetui.model.text import is_encodable
 _DEBOUNCE_MS = 25
 _STEP_MS = 15
 _POLL_MS = 1_000
+_REST_AFTER_ERROR = 0.2
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse.sshfs", "9p", "ceph", "lustre")
 
 
 class Watch:
-    """Watches a set of folders that may change. `on_paths` is called from another thread."""
+    """Watches a set of folders that may change. `on_paths` is called from another thread.
+
+    No paths at all means that changes may have gone unheard, and that `aim` is due again.
+    """
 
     def __init__(self, on_paths: Callable[[set[str]], None], *, recursive: bool) -> None:
         self.polling_because: str | None = None
@@ -29,7 +32,7 @@ class Watch:
     def aim(self, folders: Iterable[str]) -> list[str]:
         """Watch those of these folders that exist. Returns those that were not watched before."""
         wanted = {folder: inode for folder in folders if (inode := _inode(folder))}
-        if wanted == self._folders and (not wanted or self._threads[-1].is_alive()):
+        if wanted == self._folders:
             return []
         added = [folder for folder, inode in wanted.items() if self._folders.get(folder) != inode]
         superseded, self._stopping = self._stopping, Event()
@@ -48,7 +51,7 @@ class Watch:
         try:
             notifier = self._notifier(folders)
         except OSError as error:
-            if error.errno == errno.ENOENT or isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError):
                 self._stopping = superseded
                 raise
             self.polling_because = f"the kernel refused a watch ({error})"
@@ -63,17 +66,15 @@ class Watch:
         return RustNotify(folders, False, polling, _POLL_MS, self._recursive, True)
 
     def _listen(self, notifier: RustNotify, stopping: Event) -> None:
-        with notifier:
-            while True:
-                try:
-                    changes = notifier.watch(_DEBOUNCE_MS, _STEP_MS, 0, stopping)
-                except (OSError, RuntimeError):
-                    changes = "stop"
-                if isinstance(changes, str):
-                    # What it had heard but not yet told is found by looking once more.
-                    self._on_paths(set())
-                    return
-                self._on_paths({path for _, path in changes})
+        try:
+            with notifier:
+                while isinstance(heard := notifier.watch(_DEBOUNCE_MS, _STEP_MS, 0, stopping), set):
+                    self._on_paths({path for _, path in heard})
+        except (OSError, RuntimeError):
+            # A notifier is of no use after an error, such as a name that is not UTF-8.
+            if not stopping.wait(_REST_AFTER_ERROR):
+                self._folders = {}
+        self._on_paths(set())
 
     def close(self) -> None:
         self._stopping.set()
