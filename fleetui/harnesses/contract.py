@@ -14,15 +14,22 @@ Given = Literal[
     "session",  # The folder has one session, `{id}`, with one turn, made in a terminal.
     "headless",  # That session was made without a terminal.
     "emptied",  # Its transcript has no entries.
+    "torn",  # The small files beside its transcript are cut short.
+    "copied",  # A second project has a copy of it.
+    "archived",
+    "orphaned",  # It is a fork, and its parent is gone.
+    "provider gone",  # Its model provider is no longer configured.
     "running",  # Another process has it open.
     "deleted",  # Its folder is gone.
     "elsewhere",  # The CLI is started in another folder.
     "worktree",  # The folder is a linked worktree, and only the main checkout is trusted.
+    "worktree trusted",  # The folder is a linked worktree, and only it is trusted.
     "untrusted",  # Nothing is trusted.
     "parent trusted",  # Only the folder above the repository is trusted.
     "instructions",  # The folder has an AGENTS.md.
     "no repository",  # The folder is not in git, and not trusted.
     "logged out",
+    "new key",  # The environment has an API key that the CLI has not seen.
     "not set up",  # The CLI has never been run in this HOME.
 ]
 Outcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
@@ -36,7 +43,7 @@ class Row(_Strict):
     case: str
     given: frozenset[Given] = frozenset()
     arguments: tuple[str, ...]
-    """With `{id}`, `{new}` (an unused id), `{cwd}` (the session's folder) and `{prompt}`."""
+    """With the session's `{id}`, `{path}` and `{cwd}`, an unused id as `{new}`, and `{prompt}`."""
     terminal: bool = True
     outcome: Outcome
     exit_code: int | None = None

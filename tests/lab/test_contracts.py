@@ -10,11 +10,12 @@ from pydantic import ValidationError
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.contract import Row, load_contract
 from tests.support.lab import CLIS, TOOL_FILE
+from tests.support.lab.programs import edit_toml
 from tests.support.offline import require_no_network
 from tests.support.waiting import until
 
 EARLIER, PROMPT = "the earlier turn", "-now TOOL"
-UNTRUSTED = {"untrusted", "parent trusted", "no repository"}
+UNTRUSTED = {"untrusted", "parent trusted", "no repository", "worktree trusted"}
 ROWS = [
     pytest.param(name, row, id=f"{name}: {row.case}")
     for name in HARNESSES
@@ -22,61 +23,90 @@ ROWS = [
 ]
 
 
-def files_of(lab, session):
-    return [path for path in lab.home.rglob("*.jsonl") if session in str(path)]
+def files_of(lab, session, pattern):
+    return [path for path in lab.home.rglob(pattern) if session in str(path)]
 
 
 def sessions_saying(lab, harness, text):
-    """The ids of the transcripts that hold this text."""
+    """The transcripts that hold this text, by id."""
     layout, home = HARNESSES[harness].layout, lab.home / HARNESSES[harness].layout.HOME_FOLDER
     places = {path: layout.place(path.relative_to(home).parts) for path in home.rglob("*.jsonl")}
     return {
-        place.id
+        place.id: path
         for path, place in places.items()
         if place and place.id and not place.part and text in path.read_text()
     }
 
 
-def arrange(lab, harness, given):
-    """Bring about what a row is given. Returns the session's id, its folder and the caller's."""
+def arrange_folder(lab, given):
     cwd = repo = lab.repo(trusted=given.isdisjoint(UNTRUSTED))
-    session = None
     if "parent trusted" in given:
         lab.trust(repo.parent)
     if "no repository" in given:
         shutil.rmtree(repo / ".git")
-    if "not set up" in given:
-        shutil.rmtree(lab.home)
-        lab.home.mkdir()
-    if "worktree" in given:
+    if given & {"worktree", "worktree trusted"}:
         cwd = lab.worktree(repo, "ticket-1")
+    if "worktree trusted" in given:
+        lab.trust(cwd)
     if "instructions" in given:
         (cwd / "AGENTS.md").write_text("Keep it short.\n")
-    if "logged out" in given:
-        lab.log_out(harness)
+    return cwd
+
+
+def arrange_session(lab, harness, cwd, given):
+    """Returns its id and its transcript."""
     if "headless" in given:
         session = lab.turn(harness, cwd, EARLIER)
-    elif "session" in given:
+    else:
         writer = lab.terminal(harness, cwd, "--", EARLIER)
         (session,) = until(lambda: sessions_saying(lab, harness, f"echo: {EARLIER}"))
         if "running" not in given:
             writer.process.terminate()
             writer.wait_for_exit()
+    path = sessions_saying(lab, harness, EARLIER)[session]
     if "emptied" in given:
-        for path in files_of(lab, session):
-            path.write_text("")
+        for lines in files_of(lab, session, "*.jsonl"):
+            lines.write_text("")
+    if "torn" in given:
+        for document in files_of(lab, session, "*.json"):
+            document.write_text("{")
+    if "copied" in given:
+        shutil.copytree(path.parent, path.parent.with_name("another-project"))
+    if "archived" in given:
+        lab.run(harness, cwd, "archive", session).check_returncode()
+    if "orphaned" in given:
+        session = lab.turn(harness, cwd, "a fork", resume=session, fork=True)
+        path.unlink()
     if "deleted" in given:
         shutil.rmtree(cwd)
-    return session, cwd, lab.repo("other") if "elsewhere" in given else cwd
+    return session, path
+
+
+def arrange_home(lab, harness, given):
+    if "logged out" in given:
+        lab.log_out(harness)
+    if "new key" in given:
+        lab.env["ANTHROPIC_API_KEY"] += "-new"
+    if "provider gone" in given:
+        with edit_toml(lab.home / ".codex/config.toml") as settings:
+            settings["model_providers"] = {"renamed": settings["model_providers"]["lab"]}
+            settings["model_provider"] = "renamed"
+    if "not set up" in given:
+        shutil.rmtree(lab.home)
+        lab.home.mkdir()
 
 
 @pytest.mark.parametrize(("harness", "row"), ROWS)
 def test_the_cli_does_what_its_contract_says(lab, harness, row):
     if row.online:
         require_no_network()
-    session, cwd, caller = arrange(lab, harness, row.given)
+    cwd, session, path = arrange_folder(lab, row.given), None, None
+    if "session" in row.given:
+        session, path = arrange_session(lab, harness, cwd, row.given)
+    arrange_home(lab, harness, row.given)
+    caller = lab.repo("other") if "elsewhere" in row.given else cwd
     new = str(uuid.uuid4())
-    argv = row.argv({"id": session, "new": new, "cwd": cwd, "prompt": PROMPT})
+    argv = row.argv({"id": session, "path": path, "new": new, "cwd": cwd, "prompt": PROMPT})
     if row.terminal:
         terminal = lab.terminal(harness, caller, *argv)
     else:

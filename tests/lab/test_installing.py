@@ -64,3 +64,4 @@ def test_an_installed_copy_runs_with_its_themes_and_contracts(home, write, publi
     session = write("claude").turn("Hello")
     (row,) = json.loads(run(target / "bin/fleetui", "ls", "--json", **away))
     assert row["id"] == session.id
+    assert "Fix checkout totals" in run(target / "bin/fleetui", "demo", "ls", **away)
