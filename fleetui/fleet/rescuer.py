@@ -15,7 +15,7 @@ from fleetui.model.errors import FleetuiError
 from fleetui.observe.homes import Home, find_homes, temporary_folder
 from fleetui.state.context import Context
 
-_GLANCE = 0.05
+_GLANCE = 0.08
 """How often the folders in which a home may appear are looked at: one `stat` each."""
 _SETTLING = 1.0
 """A home is made a folder at a time, so the search goes on for this long after the first."""
@@ -38,13 +38,13 @@ class Rescuer(Thread):
         while paths is not None:
             now = time.monotonic()
             if any(_changed_at(folder) != seen for folder, seen in self._nurseries.items()):
-                search_until = now + _SETTLING
+                # Twice, because a second change within one tick of the clock does not show.
+                search_until = max(search_until, now + 1.5 * _GLANCE)
             due = {home for home in self.holds if _touches(paths, home)}
-            if now >= sweep_at:
+            if is_sweep := now >= sweep_at:
                 sweep_at, due = now + _SWEEP_EVERY, set(self.holds)
-                self._search()
-            elif now < search_until:
-                self._search()
+            if (is_sweep or now < search_until) and self._search():
+                search_until = now + _SETTLING
             for home in due & self.holds.keys():
                 self._hold(home)
             try:
@@ -60,14 +60,16 @@ class Rescuer(Thread):
         self._heard.put(None)
         self.join()
 
-    def _search(self) -> None:
-        context = self._context
+    def _search(self) -> bool:
+        """Follow the homes that there are now, and say whether any folder is new."""
+        context, before = self._context, {*self._nurseries, *self.holds}
         folders = [temporary_folder(context)]
-        for pattern in context.settings.homes:
-            folders += (path for above in PurePath(pattern).parents for path in glob(str(above)))
+        for pattern in map(PurePath, context.settings.homes):
+            folders += (path for one in (pattern, *pattern.parents) for path in glob(str(one)))
         self._nurseries = {folder: _changed_at(folder) for folder in folders}
         with suppress(OSError):  # A folder went while it was looked at: the next search will do.
             self._follow({home for home in find_homes(context) if home.kind == "temporary"})
+        return not before.issuperset((*self._nurseries, *self.holds))
 
     def _follow(self, homes: set[Home]) -> None:
         if homes == self.holds.keys():

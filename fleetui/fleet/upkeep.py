@@ -15,7 +15,7 @@ from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_re
 from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
-from fleetui.model.change import Change
+from fleetui.model.change import Change, Outcome
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
@@ -23,16 +23,17 @@ from fleetui.observe.homes import Home
 from fleetui.observe.paths import on_host
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked, take_lock
-from fleetui.state.notes import Note
+from fleetui.state.notes import Note, Notes
 
 Job = Callable[[], object]
 _REST = 1.0
 """Between two jobs for one session."""
-_RETRY_AFTER = 10.0
+_FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
 _LAST_BYTES = 1.0
 """How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
 _NO_NOTE = Note()
+_IDLE: tuple[Outcome, ...] = ("unchanged", "refused")
 
 
 class Upkeep:
@@ -46,7 +47,8 @@ class Upkeep:
         self._gone_since: dict[Home, float] = {}
         self._followers: dict[SessionRef, Follower] = {}
         self._jobs: SimpleQueue[tuple[SessionRef, Job] | None] = SimpleQueue()
-        self._results: SimpleQueue[tuple[SessionRef, float | None]] = SimpleQueue()
+        self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
+        self._delays: dict[SessionRef, float] = {}
         self._closing = False
         self._rescuer = Rescuer(context) if context.settings.rescue else None
         if self._rescuer:
@@ -58,10 +60,10 @@ class Upkeep:
         while not self._results.empty():
             ref, again_in = self._results.get()
             self._busy.remove(ref)
-            if again_in is not None or ref in self._due:
-                self._due[ref] = now + (again_in or _REST)
+            if ref in self._due or again_in:
+                self._due[ref] = now + (_REST if ref in self._due else again_in)
         for changed in update.changed:
-            self._due.setdefault(changed.ref, now)
+            self._due[changed.ref] = min(self._due.get(changed.ref, now), now + _REST)
         if update.health.progress or survey.store.error:
             return
         for ref in [ref for ref, at in self._due.items() if at <= now and ref not in self._busy]:
@@ -95,38 +97,41 @@ class Upkeep:
             if not live and (note.repair_queued or note.mirroring):
                 if is_locked(context, ref):  # Its keeper is making the last flush.
                     return self._later(ref)
-                return partial(sync, context, Subject.of(survey, ref))
+                return partial(self._unless_idle, sync, Subject.of(survey, ref), ())
         if settings.mirror_all and live and not row.sdk and len(survey.copies(ref).local) == 1:
-            return self._follower(Subject.of(survey, ref), row).send
+            return partial(self._follow, Subject.of(survey, ref), row.home or "")
         if settings.mirror_all and (was_followed or needs_sync(survey, row)):
             # A service may have a first batch of its own on the way.
             quiet_for = time.time() - (row.updated_at or 0)
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
-            return partial(self._if_needed, sync, Subject.of(survey, ref))
+            return partial(self._unless_idle, sync, Subject.of(survey, ref), _IDLE)
         if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
-            return partial(self._if_needed, repair, Subject.of(survey, ref))
+            if row.state == "working":  # The end of its turn will bring it round again.
+                return None
+            return partial(self._unless_idle, repair, Subject.of(survey, ref), _IDLE)
         return None
 
     def _later(self, ref: SessionRef) -> Job | None:
         self._due[ref] = time.monotonic() + _REST
         return None
 
-    def _follower(self, subject: Subject, row: Session) -> Follower:
-        context = self._context
-        if row.ref not in self._followers:
-            self._followers[row.ref] = Follower(
-                context, row.ref, row.home or "", lambda: not subject.writer_elsewhere(context)
-            )
-        return self._followers[row.ref]
+    def _follow(self, subject: Subject, home: str) -> None:
+        context, ref = self._context, subject.ref
+        if (follower := self._followers.get(ref)) is None:
+            with Notes(context.database).editing(ref) as note:
+                note.mirrored_to = context.store.identity
+            follower = Follower(context, ref, home, lambda: not subject.writer_elsewhere(context))
+            self._followers[ref] = follower
+        follower.send()
 
-    def _if_needed(self, action: Callable[..., Change], subject: Subject) -> Change:
-        """A preview first, so that only what changes something leaves an audit event."""
+    def _unless_idle(
+        self, action: Callable[..., Change], subject: Subject, idle: tuple[Outcome, ...]
+    ) -> Change:
+        """A preview first, so that a try that changes nothing leaves no audit event."""
         preview = action(self._context, subject, dry_run=True)
-        is_queued = subject.row is not None and subject.row.repair_queued
-        if preview.outcome == "planned" or (preview.outcome == "queued" and not is_queued):
-            return action(self._context, subject)
-        return preview
+        waits_on = preview.outcome == "queued" and subject.row and subject.row.repair_queued
+        return preview if waits_on or preview.outcome in idle else action(self._context, subject)
 
     def _releasing(self, survey: Survey, row: Session, note: Note) -> Job | None:
         if row.mirror not in ("synced", "lost") or row.missing_in_store or survey.writer(row.ref):
@@ -162,15 +167,19 @@ class Upkeep:
             ref, job = item
             self._results.put((ref, self._attempt(ref, job)))
 
-    def _attempt(self, ref: SessionRef, job: Job) -> float | None:
-        """Returns the seconds after which to look at the session again, if it is not settled."""
+    def _attempt(self, ref: SessionRef, job: Job) -> float:
+        """Returns the seconds after which to look at the session again; 0 if it is settled."""
+        delay = self._delays.pop(ref, _FIRST_RETRY)
         try:
             if (lock := take_lock(self._context, ("turn", "upkeep"))) is None:
                 return _REST
             with lock:
                 result = job()
+            if not (isinstance(result, Change) and result.outcome == "queued"):
+                return 0
         except Refused:
-            return None
+            return 0
         except (FleetuiError, OSError, sqlite3.Error):
-            return _RETRY_AFTER
-        return _RETRY_AFTER if isinstance(result, Change) and result.outcome == "queued" else None
+            pass
+        self._delays[ref] = min(2 * delay, _SLOWEST_RETRY)
+        return delay

@@ -66,8 +66,9 @@ def regular_files(home: str, folder: str) -> Iterator[str]:
     for parent, _, names in os.walk(top):
         for name in sorted(names):
             path = os.path.join(parent, name)
-            if name.isprintable() and os.path.isfile(path) and not os.path.islink(path):
-                yield path[len(top) + 1 :]
+            within = path[len(top) + 1 :]
+            if within.isprintable() and os.path.isfile(path) and not os.path.islink(path):
+                yield within
 
 
 def only_in(one: Sequence[Entry], other: Sequence[Entry]) -> list[str]:

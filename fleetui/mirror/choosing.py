@@ -6,55 +6,28 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import only_in
-from fleetui.mirror.backups import Backup
 from fleetui.mirror.filling import Filler, needed_writes
 from fleetui.mirror.follow import Follower
 from fleetui.mirror.holdings import Holding, Name, Streams, identities
-from fleetui.mirror.merging import adds_to, merge, merge_branch
-from fleetui.mirror.subject import Subject
+from fleetui.mirror.merging import adds_to, branches, merge, merge_branch
+from fleetui.mirror.task import Task
 from fleetui.mirror.writing_out import Outlay, lay_out, unpack
-from fleetui.model.change import Change, Keep, Side
+from fleetui.model.change import Keep, Side
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
 from fleetui.observe.homes import Home
-from fleetui.state.context import Context
 from fleetui.state.notes import Notes
 
 Branch = list[Holding]
-
-
-def describe_sides(
-    context: Context, subject: Subject, holdings: list[Holding], found: list[Branch]
-) -> list[Side]:
-    """The store's branch, and the latest other one."""
-    merged = [merge_branch(branch, holdings) for branch in found[:2]]
-    mains = [streams.get(Name(subject.ref.id), []) for streams in merged]
-    names: tuple[Keep, Keep] = ("store", "local")
-    return [
-        Side(
-            names[at],
-            [one.home.path if one.home else context.store.label for one in found[at]],
-            len(identities(merged[at])),
-            only_in(mains[at], mains[1 - at]),
-        )
-        for at in (1, 0)
-    ]
-
-
-def lasting_home(context: Context, subject: Subject) -> Home:
-    """The home that has the session already, or else the harness's default one."""
-    harness = subject.ref.harness
-    homes = [copy.home for copy in subject.copies.local if copy.home and copy.home.lasts]
-    return homes[-1] if homes else Home(harness, HARNESSES[harness].home(context.env), "default")
+_POSITIONS: dict[Keep, int] = {"store": 0, "local": 1}
+_BRANCHED = "its copies are different branches; choose one with {how}, and the other becomes a fork"
 
 
 class Choice(Struct):
-    context: Context
-    subject: Subject
+    task: Task
     holdings: list[Holding]
     kept: Branch
     others: list[Branch]
@@ -62,19 +35,20 @@ class Choice(Struct):
     @property
     def wanted(self) -> Streams:
         """The chosen branch, with the other branches' subagents and files, which do no harm."""
-        kept, session_id = merge_branch(self.kept, self.holdings), self.subject.ref.id
+        session_id = self.task.subject.ref.id
         spare = {
             name: stream
             for name, stream in merge(self.holdings).items()
             if name.id != session_id or name.is_snapshot or name.part.startswith(SUBAGENTS)
         }
-        return spare | kept
+        return spare | merge_branch(self.kept, self.holdings)
 
-    def make(self, change: Change, backup: Backup, home: Home, dry_run: bool) -> None:
+    def make(self, home: Home) -> None:
         """Fork first, so that however this ends, running it again finishes it and loses nothing."""
-        facet, store, wanted = self.subject.facet, self.context.store, self.wanted
+        task, wanted = self.task, self.wanted
         losers = [one for one in self.holdings if adds_to(one, wanted)]
-        fillers = [Filler(facet, store, one, backup) for one in losers if not one.home]
+        facet, store = task.subject.facet, task.context.store
+        fillers = [Filler(facet, store, one, task.backup) for one in losers if not one.home]
         for filler in fillers:
             for write in needed_writes(filler.stored, wanted):
                 if write.rewrite and (obstacle := filler.obstacle(write)):
@@ -83,47 +57,59 @@ class Choice(Struct):
                         "side instead, and the local one lives on as a fork"
                     )
         for branch in self.others:
-            streams = merge_branch(branch, self.holdings)
-            self._fork(streams, branch[0].project, home, change, dry_run)
+            _fork(task, merge_branch(branch, self.holdings), branch[0].project, home)
         for filler in fillers:
-            change.steps.append("Back up the store's copy, and replace it with the chosen branch.")
-            if not dry_run:
+            if task.step("Back up the store's copy, and replace it with the chosen branch."):
                 _replace_stored(filler, wanted)
         for there in losers:
-            if there.home:
-                change.steps.append(f"Back up the copy in {there.home.path}, and replace it.")
-                if not dry_run:
-                    self._replace_local(there, wanted, backup)
+            if there.home and task.step(f"Back up the copy in {there.home.path}, and replace it."):
+                _replace_local(task, there, wanted)
 
-    def _replace_local(self, there: Holding, wanted: Streams, backup: Backup) -> None:
-        outlay, _ = lay_out(self.subject.facet, self.subject.ref.id, there, wanted)
-        with Notes(self.context.database).editing(self.subject.ref) as note:
-            note.set_aside += (os.path.join(outlay.home, path) for path in outlay.remove)
-        outlay.apply(backup)
 
-    def _fork(
-        self, streams: Streams, project: str, home: Home, change: Change, dry_run: bool
-    ) -> None:
-        ref, facet = self.subject.ref, self.subject.facet
-        own = {name: stream for name, stream in streams.items() if name.id == ref.id}
-        seed = repr(sorted(identities(own))).encode()
-        fork = SessionRef(
-            ref.harness, str(UUID(bytes=hashlib.sha256(seed).digest()[:16], version=4))
-        )
-        change.forks.append(fork.id)
-        count = entries(len(identities(own)))
-        change.steps.append(f"Keep the other branch, of {count}, as the new session {fork.id}.")
-        if dry_run:
-            return
-        if not facet.transcripts(home.path, fork.id):
-            unpacked = unpack(facet, own, project, (ref.id, None)).files.values()
-            files = {path: data for one in unpacked for path, data in one.items()}
-            outlay = Outlay(home.path)
-            for path, data in facet.fork(files, ref.id, fork.id).items():
-                (outlay.append if path in facet.SHARED_FILES else outlay.write)[path] = data
-            outlay.apply(Backup(self.context, fork))
-        if not Follower(self.context, fork, home.path).finish():
-            change.warnings.append(f"The fork {fork.id} is not in the store yet.")
+def choose(task: Task, holdings: list[Holding], keep: Keep | None, how: str) -> Choice | None:
+    """If the copies are branches, describe them, and without `keep`, refuse and say `how`."""
+    found = branches(task.subject.facet, holdings)
+    if len(found) < 2:
+        return None
+    task.change.sides = [_side(task, holdings, found, name) for name in ("local", "store")]
+    if keep is None:
+        task.hold_back("refused", _BRANCHED.format(how=how))
+        return None
+    return Choice(task, holdings, found.pop(_POSITIONS[keep]), found)
+
+
+def _side(task: Task, holdings: list[Holding], found: list[Branch], name: Keep) -> Side:
+    at, main = _POSITIONS[name], Name(task.subject.ref.id)
+    ours, theirs = merge_branch(found[at], holdings), merge_branch(found[1 - at], holdings)
+    where = [one.home.path if one.home else task.context.store.label for one in found[at]]
+    own = only_in(ours.get(main, ()), theirs.get(main, ()))
+    return Side(name, where, len(identities(ours)), own)
+
+
+def _fork(task: Task, streams: Streams, project: str, home: Home) -> None:
+    """Its id follows from its entries, so a second try makes no second fork."""
+    ref, facet = task.subject.ref, task.subject.facet
+    own = {name: stream for name, stream in streams.items() if name.id == ref.id}
+    held = sorted(identities(own))
+    new_id = str(UUID(bytes=hashlib.sha256(repr(held).encode()).digest()[:16], version=4))
+    task.change.forks.append(new_id)
+    if not task.step(f"Keep the other branch ({entries(len(held))}) as the session {new_id}."):
+        return
+    if not facet.transcripts(home.path, new_id):
+        files = unpack(facet, own, project, (ref.id, None)).by_path
+        outlay = Outlay(home.path)
+        for path, data in facet.fork(files, ref.id, new_id).items():
+            (outlay.append if path in facet.SHARED_FILES else outlay.write)[path] = data
+        outlay.apply(task.backup)
+    if not Follower(task.context, SessionRef(ref.harness, new_id), home.path).finish():
+        task.change.warnings.append(f"The fork {new_id} is not in the store yet.")
+
+
+def _replace_local(task: Task, there: Holding, wanted: Streams) -> None:
+    outlay, _ = lay_out(task.subject.facet, task.subject.ref.id, there, wanted)
+    with Notes(task.context.database).editing(task.subject.ref) as note:
+        note.set_aside += (os.path.join(outlay.home, path) for path in outlay.remove)
+    outlay.apply(task.backup)
 
 
 def _replace_stored(filler: Filler, wanted: Streams) -> None:

@@ -32,7 +32,7 @@ from fleetui.observe.homes import Home
 from fleetui.observe.index import Index
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure, Notes
-from fleetui.stores.backend import ABSENT, Conflict, Key
+from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
 
 _SEARCH_EVERY = 5.0
 _Version = tuple[int, int, int]
@@ -84,6 +84,8 @@ class Follower:
     def finish(self) -> bool:
         """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
         self._search_at = 0
+        with suppress(StoreError):
+            self._check_the_store()
         done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
         with suppress(OSError, sqlite3.Error), self._context.database.transaction():
             with Notes(self._context.database).editing(self._ref) as note:
@@ -93,6 +95,14 @@ class Follower:
                 failure = Failure(time.time(), f"the last flush failed: {self.error}", path=path)
                 record_failure(self._context, self._ref, failure)
         return done
+
+    def _check_the_store(self) -> None:
+        """It may have lost what it took, as a Redis does that restarts without its data."""
+        main = Key(self._project or "", self._ref.id)
+        if sent := self._versions.get(Name(self._ref.id)):
+            stamp = self._context.store.stamps([main]).get(main)
+            if stamp is None or stamp.version != sent:
+                self._sent, self._marks = {}, None
 
     def _undertake(self) -> None:
         if not self._undertaken:

@@ -1,24 +1,18 @@
 """`sync` and `repair`: making the store hold all of a session, in order."""
 
-from fleetui.mirror.backups import Backup
-from fleetui.mirror.choosing import Choice, describe_sides, lasting_home
+from fleetui.mirror.choosing import choose
 from fleetui.mirror.filling import Filler, Write, needed_writes
-from fleetui.mirror.holdings import Holding
-from fleetui.mirror.merging import branches, merge
+from fleetui.mirror.holdings import Holding, ids_of
+from fleetui.mirror.merging import merge
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
-from fleetui.model.change import Action, Change, Keep
+from fleetui.mirror.task import Task
+from fleetui.model.change import Change, Keep
 from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries, one_line
 from fleetui.state.context import Context
 from fleetui.state.notes import Notes
-
-_BRANCHED = (
-    "its copies are different branches of the conversation; choose one with "
-    "`fleetui mirror repair {id} --keep local` or `--keep store`, and the other is kept as a fork"
-)
-_WAITS = "a rewrite is safe only when nothing is writing, and {writer}"
 
 
 def needs_repair(row: Session) -> bool:
@@ -41,139 +35,105 @@ def needs_sync(survey: Survey, row: Session) -> bool:
 
 def sync(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
     """Store all of a session, with what a resume needs. Holes are repaired on the way."""
-    return _run(context, subject, "sync", None, dry_run)
+    return _run(Task(context, subject, "sync", dry_run), None)
 
 
 def repair(
     context: Context, subject: Subject, keep: Keep | None = None, *, dry_run: bool = False
 ) -> Change:
     """As `sync`, but a store that lacks no entry is left alone. `keep` chooses among branches."""
-    return _run(context, subject, "repair", keep, dry_run)
+    return _run(Task(context, subject, "repair", dry_run), keep)
 
 
-def _run(
-    context: Context, subject: Subject, action: Action, keep: Keep | None, dry_run: bool
-) -> Change:
-    change, backup = subject.change(action), Backup(context, subject.ref)
-    with subject.audited(context, action, dry_run) as audit:
-        holdings = subject.read(context)
+def _run(task: Task, keep: Keep | None) -> Change:
+    subject = task.subject
+    with task.audited():
+        holdings = subject.read(task.context)
         if subject.copies.stored and not any(one.versions for one in holdings):
             raise Refused("it has just been removed from the store; name it again to put it back")
-        found = branches(subject.facet, holdings)
-        if len(found) > 1:
-            change.sides = describe_sides(context, subject, holdings, found)
-        if len(found) <= 1:
-            _fill(context, subject, holdings, change, backup, dry_run)
-        elif keep:
-            kept = found.pop(0 if keep == "store" else 1)
-            _choose(Choice(context, subject, holdings, kept, found), change, backup, dry_run)
-        else:
-            change.outcome, change.reason = "refused", _BRANCHED.format(id=one_line(subject.ref.id))
-        if subject.parent and subject.parent.copies.local and change.outcome != "refused":
-            _sync_parent(context, subject.parent, change, dry_run)
-        change.backup, audit.result = backup.folder, change.outcome
-        if not dry_run:
-            _remember(context, subject, change)
-    return change
+        how = f"`fleetui mirror repair {one_line(subject.ref.id)} --keep local` or `--keep store`"
+        if choice := choose(task, holdings, keep, how):
+            with task.alone():
+                choice.make(task.lasting_home())
+                if not task.dry_run:
+                    _fill(task, subject.read(task.context))
+        elif not task.change.sides:
+            _fill(task, holdings)
+        if subject.parent and subject.parent.copies.local and not task.change.reason:
+            _sync_parent(task, subject.parent)
+        task.warn_of_loss()
+        if not task.dry_run:
+            _remember(task)
+    return task.change
 
 
-def _fill(
-    context: Context,
-    subject: Subject,
-    holdings: list[Holding],
-    change: Change,
-    backup: Backup,
-    dry_run: bool,
-) -> None:
-    wanted = merge(holdings)
+def _fill(task: Task, holdings: list[Holding]) -> None:
+    subject, wanted = task.subject, merge(holdings)
     has_local = any(one.home for one in holdings)
     jobs = [
-        (Filler(subject.facet, context.store, stored, backup), write)
+        (Filler(subject.facet, task.context.store, stored, task.backup), write)
         for stored in holdings
-        if not stored.home
+        if not stored.home and (has_local or not stored.damaged)
         for write in needed_writes(stored, wanted)
-        if has_local or not stored.damaged
     ]
     # Bookkeeping alone is not worth a repair, nor a race with a writer that may be mirroring.
-    if not any(write.missing or write.rewrite for _, write in jobs) and (
-        not jobs or change.action == "repair" or subject.writer
-    ):
+    wants_all = task.change.action == "sync" and not subject.writer
+    if not any(wants_all or write.missing or write.rewrite for _, write in jobs):
         return
-    if _is_on_its_way(subject):
-        change.warnings.append("Its own writer is mirroring it, and its latest turn is on its way.")
-        return
-    if elsewhere := subject.writer_elsewhere(context):
-        change.outcome, change.reason = "queued", elsewhere
-        return
-    did_any = False
-    for filler, write in jobs:
-        obstacle = filler.obstacle(write) if write.rewrite else None
-        if obstacle:
-            change.outcome, change.reason = "refused", f"it needs a rewrite, but {obstacle}"
-        elif write.rewrite and subject.writer and not change.reason:
-            change.outcome, change.reason = "queued", _WAITS.format(writer=subject.writer)
-        rewrites = write.rewrite and not (obstacle or subject.writer)
-        if rewrites or write.tail:
-            did_any = True
-            _describe(change, write, rewrites)
-            if not dry_run:
-                (filler.rewrite if rewrites else filler.append)(write)
-    if files := sum(write.name.is_snapshot for _, write in jobs):
-        change.steps.append(f"Store {count(files, 'other file')} that a resume needs.")
-    if did_any and dry_run:
-        change.outcome = "planned"
-    elif did_any and not change.reason:
-        change.outcome = "done"
-
-
-def _is_on_its_way(subject: Subject) -> bool:
-    row = subject.row
-    return bool(row and subject.writer and row.sdk and row.mirror == "pending")
-
-
-def _describe(change: Change, write: Write, rewrites: bool) -> None:
-    if write.name.is_snapshot:
-        return
-    own = write.name.id == change.id
-    what = one_line(write.name.part or ("the transcript" if own else f"subagent {write.name.id}"))
-    added = write.missing if rewrites else sum(bool(entry.id) for entry in write.tail)
-    change.entries += added
-    if rewrites:
-        change.steps.append(f"Back up {what}, and rewrite it in order, adding {entries(added)}.")
+    if subject.writer and subject.row and subject.row.sdk and subject.row.mirror == "pending":
+        task.change.warnings.append("Its own writer is mirroring it: the rest is on its way.")
+    elif elsewhere := subject.writer_elsewhere(task.context):
+        task.hold_back("queued", elsewhere)
     else:
-        change.steps.append(f"Append {entries(added) if added else 'bookkeeping'} to {what}.")
+        files = [(filler, write) for filler, write in jobs if write.name.is_snapshot]
+        if files and task.step(f"Store {count(len(files), 'file')} that a resume needs."):
+            for filler, write in files:
+                filler.append(write)
+        for filler, write in jobs:
+            if not write.name.is_snapshot:
+                _fill_transcript(task, filler, write)
 
 
-def _choose(choice: Choice, change: Change, backup: Backup, dry_run: bool) -> None:
-    context, subject = choice.context, choice.subject
-    with subject.alone(context, dry_run):
-        choice.make(change, backup, lasting_home(context, subject), dry_run)
-        if not dry_run:
-            _fill(context, subject, subject.read(context), change, backup, dry_run)
-    if not change.reason:
-        change.outcome = "planned" if dry_run else "done"
+def _fill_transcript(task: Task, filler: Filler, write: Write) -> None:
+    """Where it cannot be rewritten now, it still gets its tail, which disturbs nothing."""
+    name, writer = write.name, task.subject.writer
+    is_own = name.id == task.subject.ref.id
+    what = one_line(name.part or ("the transcript" if is_own else f"subagent {name.id}"))
+    if write.rewrite and (obstacle := filler.obstacle(write)):
+        task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
+    elif write.rewrite and writer:
+        task.hold_back("queued", f"{what} needs a rewrite, which must wait: {writer}")
+    elif write.rewrite:
+        task.change.entries += write.missing
+        if task.step(f"Back up {what}, and rewrite it in order, adding {entries(write.missing)}."):
+            filler.rewrite(write)
+        return
+    if write.tail:
+        task.change.entries += (added := len(ids_of(write.tail)))
+        if task.step(f"Append {entries(added) if added else 'bookkeeping'} to {what}."):
+            filler.append(write)
 
 
-def _sync_parent(context: Context, parent: Subject, change: Change, dry_run: bool) -> None:
-    theirs, which = sync(context, parent, dry_run=dry_run), f"its parent {one_line(parent.ref.id)}"
+def _sync_parent(task: Task, parent: Subject) -> None:
+    theirs = sync(task.context, parent, dry_run=task.dry_run)
+    which = f"its parent {one_line(parent.ref.id)}"
     if theirs.steps:
-        change.steps.append(f"Sync {which}, which holds the start of its history.")
-        change.outcome = theirs.outcome if change.outcome == "unchanged" else change.outcome
+        task.step(f"Sync {which}, which holds the start of its history.")
     if theirs.reason:
-        change.warnings.append(f"A resume needs {which}, but {theirs.reason}.")
+        task.change.warnings.append(f"A resume needs {which}, but {theirs.reason}.")
 
 
-def _remember(context: Context, subject: Subject, change: Change) -> None:
-    identity = context.store.identity
+def _remember(task: Task) -> None:
+    context, subject, change = task.context, task.subject, task.change
     with Notes(context.database).editing(subject.ref) as note:
         note.repair_queued = change.outcome == "queued"
         note.mirroring &= subject.writer is not None
         if change.steps or note.repair_queued:
-            note.mirrored_to = identity
+            note.mirrored_to = context.store.identity
         if change.steps:
-            note.store, note.removed = identity, False
+            note.store, note.removed = context.store.identity, False
     was_faulty = subject.row is not None and subject.row.mirror in ("dropped", "lost")
-    if change.steps and (was_faulty or change.backup or change.action == "repair"):
+    if change.steps and (was_faulty or change.action == "repair"):
         forks = "".join(f"; the other branch is now {fork}" for fork in change.forks)
         added = f"{entries(change.entries)} added to the store{forks}"
         context.events.record("mirror.repaired", subject.ref, added)

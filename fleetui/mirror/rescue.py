@@ -83,19 +83,16 @@ class Rescue:
         self._announced: set[str] = set()
 
     def hold(self) -> None:
-        """Catch up with the home, whether it has grown or gone."""
-        for file, original in self._open.items():
-            if os.path.exists(kept := os.path.join(self._folder, file.path)):
-                _extend(original, kept)
-        held = set()
+        """Catch up with the home, whether it has grown or gone. What fails is held open."""
         for file in self._files():
             with suppress(FileNotFoundError):
-                self._hold(file)
-                held.add(file.place.id)
-        for session_id in held - self._announced:
-            ref, said = SessionRef(self.home.harness, session_id), f"held from {self.home.path}"
-            self._context.events.record("mirror.rescued", ref, said, once=f"{said}:{session_id}")
-            self._announced.add(session_id)
+                self._grasp(file)
+        for file, original in list(self._open.items()):
+            self._save(file, original)
+            if file.place.id not in self._announced:
+                ref, said = SessionRef(self.home.harness, file.place.id), f"from {self.home.path}"
+                self._context.events.record("mirror.rescued", ref, said, once=f"{said}:{ref.id}")
+                self._announced.add(ref.id)
 
     def _files(self) -> Iterator[File]:
         facet, home = HARNESSES[self.home.harness].mirroring, self.home.path
@@ -105,34 +102,38 @@ class Rescue:
                 files = facet.files(home, os.path.relpath(found.path, home))
                 yield from (file for file in files if not file.place.part.startswith(SNAPSHOTS))
 
-    def _hold(self, file: File) -> None:
-        path, kept = (os.path.join(top, file.path) for top in (self.home.path, self._folder))
-        status = os.lstat(path)
+    def _grasp(self, file: File) -> None:
+        """Have it open, unless it is linked already."""
+        path, kept = os.path.join(self.home.path, file.path), self._kept(file)
+        status, earlier = os.lstat(path), self._open.get(file)
+        if earlier and os.path.samestat(status, os.fstat(earlier.fileno())):
+            return
         if os.path.exists(kept) and os.path.samestat(status, os.stat(kept)):
             return
-        original = self._open.get(file)
-        if original is None or not os.path.samestat(status, os.fstat(original.fileno())):
-            original = self._reopen(file, path, status)
+        if earlier:
+            with suppress(FileNotFoundError), self._open.pop(file):
+                _extend(earlier, kept)
+        opened = open_file(path)
+        if os.path.samestat(status, os.fstat(opened.fileno())):
+            self._open[file] = opened
+        else:
+            opened.close()
+
+    def _save(self, file: File, original: BinaryIO) -> None:
+        kept = self._kept(file)
         if os.path.exists(kept):
             if _extend(original, kept):
                 return
             if not file.replaced:
                 self._set_aside(file, kept)
         self._record(self._folder)
-        if _link(path, kept, status):
+        if _link(os.path.join(self.home.path, file.path), kept, os.fstat(original.fileno())):
             self._open.pop(file).close()
         else:
             write_atomically(kept, _blocks(original, 0))
 
-    def _reopen(self, file: File, path: str, status: os.stat_result) -> BinaryIO:
-        opened = open_file(path)
-        if not os.path.samestat(status, os.fstat(opened.fileno())):
-            opened.close()
-            raise FileNotFoundError(path)
-        if earlier := self._open.get(file):
-            earlier.close()
-        self._open[file] = opened
-        return opened
+    def _kept(self, file: File) -> str:
+        return os.path.join(self._folder, file.path)
 
     def _set_aside(self, file: File, kept: str) -> None:
         """A transcript that began again leaves what it held before as a rescued copy of its own."""
@@ -175,7 +176,8 @@ def _extend(original: BinaryIO, kept: str) -> bool:
         status = os.fstat(original.fileno())
         if size > status.st_size or anchor(copy, size) != anchor(original, size):
             return False
-        if size < status.st_size:
+        # If another process has linked it meanwhile, a write here would go to the original.
+        if size < status.st_size and not os.path.samestat(status, os.fstat(copy.fileno())):
             for block in _blocks(original, size):
                 if copy.write(block) != len(block):
                     raise OSError(f"{kept}: the disk is full")

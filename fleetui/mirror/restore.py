@@ -3,11 +3,11 @@
 import os
 from contextlib import nullcontext
 
-from fleetui.mirror.backups import Backup
-from fleetui.mirror.choosing import Choice, describe_sides, lasting_home
+from fleetui.mirror.choosing import Choice, choose
 from fleetui.mirror.holdings import Holding, Streams, identities
-from fleetui.mirror.merging import adds_to, branches, merge, merge_branch
+from fleetui.mirror.merging import adds_to, merge
 from fleetui.mirror.subject import Subject
+from fleetui.mirror.task import Task
 from fleetui.mirror.writing_out import lay_out
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import Refused
@@ -32,88 +32,49 @@ def restore(
     `folder` is the project folder to put it in, if not its own. `locked` says that the caller
     holds the session's lock, and has made sure that nothing is writing it.
     """
-    ref = subject.ref
-    target = lasting_home(context, subject)
-    if home:
-        target = Home(ref.harness, os.path.realpath(home), "extra")
-    alone = nullcontext() if locked else subject.alone(context, dry_run)
-    with subject.audited(context, "restore", dry_run) as audit, alone:
-        change = _restore(context, subject, source, target, folder, dry_run)
-        audit.result = change.outcome
-        if change.outcome == "done":
-            said = f"{entries(change.entries)} written to {target.path}"
-            context.events.record("mirror.restored", ref, said)
-    return change
+    task = Task(context, subject, "restore", dry_run)
+    target = Home(subject.ref.harness, os.path.realpath(home), "extra") if home else None
+    with task.audited(), nullcontext() if locked else task.alone():
+        _restore(task, source, target or task.lasting_home(), folder)
+    return task.change
 
 
-def _restore(
-    context: Context,
-    subject: Subject,
-    source: Keep | None,
-    home: Home,
-    folder: str | None,
-    dry_run: bool,
-) -> Change:
-    change, backup = subject.change("restore"), Backup(context, subject.ref)
-    if subject.parent:
-        _restore_parent(context, subject.parent, home, change, dry_run)
-    holdings = _read(context, subject, source, change)
-    if choice := _choice(context, subject, holdings, source, change):
-        wanted = _choose(choice, change, backup, home, dry_run)
-        holdings = holdings if dry_run else _read(context, subject, source, change)
-    elif change.sides:
-        return change
-    else:
-        wanted = merge(holdings)
-    _write_out(
-        subject, _holding_in(home, holdings, folder), wanted, folder, change, backup, dry_run
-    )
-    if change.steps:
-        change.outcome = "planned" if dry_run else "done"
-    change.backup = backup.folder
-    return change
+def _restore(task: Task, source: Keep | None, home: Home, folder: str | None) -> None:
+    holdings = _read(task, source)
+    choice = choose(task, holdings, source, "`--from local` or `--from store`")
+    if task.change.sides and not choice:
+        return
+    if task.subject.parent:
+        _restore_parent(task, task.subject.parent, home)
+    if choice := choice or (source and _one_side(task, holdings, source)):
+        try:
+            choice.make(home)
+        except Refused as refusal:
+            task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
+        holdings = _read(task, source)
+    wanted = choice.wanted if choice else merge(holdings)
+    _write_out(task, _holding_in(home, holdings, folder), wanted, folder)
 
 
-def _read(context: Context, subject: Subject, source: Keep | None, change: Change) -> list[Holding]:
+def _read(task: Task, source: Keep | None) -> list[Holding]:
+    subject = task.subject
     try:
-        return subject.read(context)
+        return subject.read(task.context)
     except StoreError as error:
         if source != "local" and not (subject.row and subject.row.mirror == "off"):
             raise
-        change.warnings.append(f"Only local copies were used: {error}")
-        return subject.read(context, ask_store=False)
+        task.change.warnings.append(f"Only local copies were used: {error}")
+        return subject.read(task.context, ask_store=False)
 
 
-def _choice(
-    context: Context, subject: Subject, holdings: list[Holding], source: Keep | None, change: Change
-) -> Choice | None:
-    """What `source` leaves out, if anything. Branches with no `source` refuse the change."""
-    found = branches(subject.facet, holdings)
-    if len(found) > 1:
-        change.sides = describe_sides(context, subject, holdings, found)
-        if source:
-            kept = found.pop(0 if source == "store" else 1)
-            return Choice(context, subject, holdings, kept, found)
-        change.outcome = "refused"
-        change.reason = (
-            "its copies are different branches; choose with --from local or --from store"
-        )
-    elif source:
-        kept = [one for one in holdings if (one.home is None) == (source == "store")]
-        if not any(one.streams for one in kept):
-            raise Refused(f"this session has no {source} copy")
-        chosen = merge_branch(kept, holdings)
-        if any(adds_to(one, chosen) for one in holdings):
-            return Choice(context, subject, holdings, kept, [holdings])
-    return None
-
-
-def _choose(choice: Choice, change: Change, backup: Backup, home: Home, dry_run: bool) -> Streams:
-    try:
-        choice.make(change, backup, home, dry_run)
-    except Refused as refusal:
-        change.warnings.append(f"Its new turns will not be mirrored, because {refusal}.")
-    return choice.wanted
+def _one_side(task: Task, holdings: list[Holding], source: Keep) -> Choice | None:
+    """Taking the shorter of two copies is a choice too: the later turns become a fork."""
+    kept = [one for one in holdings if (one.home is None) == (source == "store")]
+    if not any(one.streams for one in kept):
+        raise Refused(f"this session has no {source} copy")
+    choice = Choice(task, holdings, kept, [holdings])
+    wanted = choice.wanted
+    return choice if any(adds_to(one, wanted) for one in holdings) else None
 
 
 def _holding_in(home: Home, holdings: list[Holding], folder: str | None) -> Holding:
@@ -126,43 +87,37 @@ def _holding_in(home: Home, holdings: list[Holding], folder: str | None) -> Hold
     return Holding(project=fullest.project if fullest else "", home=home)
 
 
-def _write_out(
-    subject: Subject,
-    there: Holding,
-    wanted: Streams,
-    folder: str | None,
-    change: Change,
-    backup: Backup,
-    dry_run: bool,
-) -> None:
-    outlay, unpacked = lay_out(subject.facet, subject.ref.id, there, wanted, folder)
-    if (main := unpacked.main_path(subject.ref.id)) is None:
+def _write_out(task: Task, there: Holding, wanted: Streams, folder: str | None) -> None:
+    ref, change = task.subject.ref, task.change
+    outlay, unpacked = lay_out(task.subject.facet, ref.id, there, wanted, folder)
+    if (main := unpacked.main_path(ref.id)) is None:
         raise Refused("no copy of this session has a transcript that belongs in a harness's home")
     change.path = os.path.join(outlay.home, main)
     change.warnings += (f"Skipped {name}: it has no place in a home." for name in unpacked.skipped)
-    if subject.row and subject.row.mirror == "lost":
-        change.warnings.append("Some entries are in no copy: a resume may forget them.")
+    task.warn_of_loss()
     if not outlay:
         return
     change.entries = len(identities(wanted) - identities(there.streams))
     if replaced := outlay.replaces:
-        change.steps.append(f"Back up {count(len(replaced), 'file')} that this replaces.")
-    files = count(len(outlay.write) + len(outlay.append), "file")
-    change.steps.append(f"Write {files} in {outlay.home}, adding {entries(change.entries)}.")
-    if not dry_run:
-        outlay.apply(backup)
+        task.step(f"Back up {count(len(replaced), 'file')} that this replaces.")
+    files, added = count(len(outlay.write) + len(outlay.append), "file"), entries(change.entries)
+    if task.step(f"Write {files} in {outlay.home}, adding {added}."):
+        outlay.apply(task.backup)
+        task.context.events.record("mirror.restored", ref, f"{added} written to {outlay.home}")
 
 
-def _restore_parent(
-    context: Context, parent: Subject, home: Home, change: Change, dry_run: bool
-) -> None:
+def _restore_parent(task: Task, parent: Subject, home: Home) -> None:
+    """One that this home has may be running in it, and is then left as it is."""
     which = f"its parent {one_line(parent.ref.id)}"
     here = any(copy.home and copy.home.path == home.path for copy in parent.copies.local)
     try:
-        theirs = restore(context, parent, home=home.path, dry_run=dry_run, locked=not here)
+        theirs = restore(
+            task.context, parent, None, home.path, dry_run=task.dry_run, locked=not here
+        )
     except (Refused, StoreError) as error:
-        if not here:
-            change.warnings.append(f"A resume may need {which}, but {error}.")
-        return
+        theirs = parent.change("restore")
+        theirs.reason = str(error)
     if theirs.steps:
-        change.steps.append(f"Restore {which}, which holds the start of its history.")
+        task.step(f"Restore {which}, which holds the start of its history.")
+    if theirs.reason and not here:
+        task.change.warnings.append(f"A resume needs {which}, but {theirs.reason}.")

@@ -10,6 +10,7 @@ from fleetui.mirror.rescue import discard
 from fleetui.mirror.spool import backlog, discard_backlog
 from fleetui.mirror.subject import Subject, needed_parent
 from fleetui.mirror.survey import Survey
+from fleetui.mirror.task import Task
 from fleetui.model.change import Change
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
@@ -50,12 +51,15 @@ def remover(survey: Survey, refs: Collection[SessionRef]) -> Callable[..., Chang
 
 def remove(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
     """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
-    with subject.audited(context, "rm", dry_run), subject.alone(context, dry_run):
-        return _remove(context, subject, dry_run)
+    task = Task(context, subject, "rm", dry_run)
+    with task.audited(), task.alone():
+        _remove(task)
+    return task.change
 
 
-def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
-    change, store, ref = subject.change("rm"), context.store, subject.ref
+def _remove(task: Task) -> None:
+    context, subject, change = task.context, task.subject, task.change
+    store, ref = context.store, subject.ref
     holdings = subject.read(context)
     stored = [one for one in holdings if not one.home and one.versions]
     rescued = [one for one in holdings if one.home and one.home.kind == "rescued"]
@@ -67,19 +71,17 @@ def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
     change.entries, change.only_copy = len(doomed), bool(unique)
     backups = backups_of(context, ref)
     if stored:
-        change.steps.append(f"Delete it from the {store.label} store.")
+        task.step(f"Delete it from the {store.label} store.")
     if rescued:
-        change.steps.append(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
+        task.step(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
     if os.path.isdir(backups):
-        change.steps.append(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
+        task.step(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
     if spooled := sum(one.entries for one in backlog(context) if one.key.session == ref.id):
-        change.steps.append(f"Drop {entries(spooled)} that a guard has yet to deliver.")
+        task.step(f"Drop {entries(spooled)} that a guard has yet to deliver.")
     if unique:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
-    if change.steps:
-        change.outcome = "planned" if dry_run else "done"
-    if dry_run or not change.steps:
-        return change
+    if task.dry_run or not change.steps:
+        return
     discard_backlog(context, ref.id)
     for holding in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
@@ -92,4 +94,3 @@ def _remove(context: Context, subject: Subject, dry_run: bool) -> Change:
     if os.path.isdir(backups):
         shutil.rmtree(backups)
     purge(context, ref)
-    return change

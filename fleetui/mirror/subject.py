@@ -1,8 +1,6 @@
 """What an action needs to know of a session, taken from a survey so that any thread can act."""
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from msgspec import Struct
 
@@ -13,10 +11,8 @@ from fleetui.mirror.copies import Copies, Copy
 from fleetui.mirror.holdings import Holding, Name, list_files, read_local, read_stored
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Action, Change
-from fleetui.model.errors import Refused
 from fleetui.model.session import Session, SessionRef
-from fleetui.state.context import Audit, Context
-from fleetui.state.locks import lock_session
+from fleetui.state.context import Context
 from fleetui.state.shared.leases import holder
 
 _ANCESTORS_FOLLOWED = 100
@@ -51,22 +47,6 @@ class Subject(Struct, kw_only=True):
 
     def writer_elsewhere(self, context: Context) -> str | None:
         return other.detail if (other := holder(context, self.ref)) else None
-
-    @contextmanager
-    def alone(self, context: Context, dry_run: bool) -> Iterator[None]:
-        """Refuse a live session, and keep it from being started meanwhile."""
-        if writer := self.writer or self.writer_elsewhere(context):
-            raise Refused(f"this session is live: {writer}; stop it first")
-        lock = nullcontext() if dry_run else lock_session(context, self.ref)
-        if lock is None:
-            raise Refused("this session is being started or changed; try again")
-        with lock:
-            yield
-
-    def audited(
-        self, context: Context, action: Action, dry_run: bool
-    ) -> AbstractContextManager[Audit]:
-        return nullcontext(Audit(None)) if dry_run else context.action(f"mirror {action}", self.ref)
 
     def read(self, context: Context, *, ask_store: bool = True) -> list[Holding]:
         """Each copy as it is now: the local ones, oldest first, then the store's.

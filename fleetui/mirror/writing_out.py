@@ -22,6 +22,10 @@ class Unpacked(Struct):
     """For each stream, its files by their paths in a home. Main transcripts are last."""
     skipped: list[str] = []
 
+    @property
+    def by_path(self) -> dict[str, bytes]:
+        return {path: data for one in self.files.values() for path, data in one.items()}
+
     def main_path(self, session_id: str) -> str | None:
         return next(iter(self.files.get(Name(session_id), ())), None)
 
@@ -71,7 +75,7 @@ class Outlay(Struct):
             and (ids := ids_of(there.streams.get(name := Name.of(file), ())))
             and ids == ids_of(wanted.get(name, ()))
         }
-        files = {path: data for one in unpacked.files.values() for path, data in one.items()}
+        files = unpacked.by_path
         for name, stream_files in unpacked.files.items():
             for path, data in stream_files.items():
                 if path in facet.SHARED_FILES:

@@ -188,13 +188,13 @@ def test_a_kill_at_any_moment_leaves_the_old_state_or_the_new(write, home, opera
     a, b, c, d = claude_turns(author, "a", "b", "c", "d")
     key, whole = claude_key(author), a + b + c + d
 
-    def prepare(start):
+    def prepare(_):
         Context.load().store.append(key, a + c + d)
 
     def work(start):
         act(lambda *arguments: (start(), operation(*arguments)), author)
 
-    def check(start):
+    def check(_):
         stored = Context.load().store.read(key).entries
         assert stored in (a + c + d, whole) and lines(author.path) in (a + b + c, whole)
         act(repair, author)

@@ -65,6 +65,14 @@ def test_a_last_flush_that_fails_is_an_alarm_until_it_is_made_good(write, redis_
     assert row(author, store=link.url).mirror == "synced"
 
 
+def test_the_last_flush_refills_a_store_that_lost_its_data(write, context):
+    author = write("claude").turn("a")
+    follower = follow(author)
+    assert follower.flush()
+    context.store.delete(claude_key(author))
+    assert follower.finish() and row(author).mirror == "synced"
+
+
 def test_holes_are_repaired_before_anything_is_added(write, context):
     author = write("claude")
     first, _, third, _ = claude_turns(author, "a", "b", "c", "d")

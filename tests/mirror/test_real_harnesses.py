@@ -77,24 +77,43 @@ def test_a_dropped_subagent_batch_comes_back_for_the_sdk(lab, shared_store):
     assert lab.shown("three").prompts == ["SUBAGENT", "two", "three"]
 
 
+async def test_a_tail_repaired_in_the_middle_of_a_services_turn_does_no_harm(lab, shared_store):
+    repo = lab.repo()
+    async with plain_store(shared_store) as plain:
+        store = FlakyStore(plain)
+        async with lab.service(repo, store) as service:
+            await service.turn("one")
+            store.down = True
+            await service.turn("two")
+            store.down = False
+            third = asyncio.create_task(service.turn("three HANG"))
+            await asyncio.to_thread(lab.shown, "three")
+            change = await asyncio.to_thread(fleetui_json, "mirror", "repair", service.id)
+            lab.model.release()
+            await third
+        assert change["outcome"] == "done" and rows()[service.id].mirror == "synced"
+        async with lab.another().service(repo, plain, resume=service.id) as resumed:
+            await resumed.turn("four")
+    assert lab.shown("four").prompts == ["one", "two", "three HANG", "four"]
+
+
 def test_a_turn_dropped_in_a_temporary_home_is_rescued_and_shown(lab, shared_store):
     repo = lab.repo()
     session = serve(lab, repo, shared_store, ["one"]).id
     node = subprocess.Popen(
-        [sys.executable, "-m", "fleetui", "node"], env=os.environ | {"FLEETUI_AUTO_REPAIR": "true"}
+        [sys.executable, "-m", "fleetui", "node"],
+        env=os.environ | {"FLEETUI_AUTO_REPAIR": "true"},
+        stderr=subprocess.PIPE,
+        text=True,
     )
     try:
-        until(
-            lambda: (
-                "store.up" in event_kinds() or Path(lab.home, ".local/state/fleetui/locks").exists()
-            )
-        )
+        assert "watching" in node.stderr.readline()
         assert serve(lab, repo, shared_store, ["two"], [1], resume=session).mirror_errors
         assert not list(Path(lab.env["TMPDIR"]).glob("claude-resume-*"))
         until(lambda: "mirror.repaired" in event_kinds() and rows()[session].mirror == "synced")
     finally:
         node.terminate()
-        node.wait()
+        node.communicate()
     serve(lab.another(), repo, shared_store, ["three"], resume=session)
     assert lab.shown("three").prompts == ["one", "two", "three"]
 

@@ -114,6 +114,22 @@ def test_a_transcript_that_begins_again_does_not_overwrite_its_rescue(
     assert {one.read_bytes() for one in rescued_transcripts()} == {first, second}
 
 
+def test_a_transcript_is_held_open_until_a_full_disk_has_room(resumed, context, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    author = resumed()
+    rescue = Rescue(context, Home("claude", str(author.home), "temporary"))
+    with monkeypatch.context() as disk, pytest.raises(OSError, match="space"):
+        disk.setattr(os, "fsync", full)
+        rescue.hold()
+    whole = author.turn("b").path.read_bytes()
+    shutil.rmtree(author.home)
+    rescue.hold()
+    rescue.close()
+    assert [one.read_bytes() for one in rescued_transcripts()] == [whole]
+
+
 def test_links_in_a_temporary_home_are_not_followed(resumed, context):
     author = resumed()
     author.path.unlink()
