@@ -1,4 +1,4 @@
-"""Carrying spooled batches to their store: in order, and once, though an attempt may have landed."""
+"""Carrying spooled batches to their store: in order, and once, though a try may have landed."""
 
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence

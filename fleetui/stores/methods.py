@@ -9,11 +9,11 @@ COSTS = {
 }
 
 
+def has_method(store: object, name: str) -> bool:
+    """A method inherited from the SDK's protocol only raises, so it does not count."""
+    method = getattr(store, name, None)
+    return method is not None and getattr(method, "__module__", "") != "claude_agent_sdk.types"
+
+
 def missing_methods(store: object) -> frozenset[str]:
-    """A method inherited from the SDK's protocol only raises, so it counts as missing."""
-    methods = {name: getattr(store, name, None) for name in COSTS}
-    return frozenset(
-        name
-        for name, method in methods.items()
-        if method is None or getattr(method, "__module__", "") == "claude_agent_sdk.types"
-    )
+    return frozenset(name for name in COSTS if not has_method(store, name))

@@ -1,0 +1,68 @@
+"""`preflight` on the real SDK's options, and on sessions that it wrote."""
+
+import asyncio
+import json
+import shutil
+
+import pytest
+from claude_agent_sdk import ClaudeAgentOptions, InMemorySessionStore
+
+import fleetui
+from fleetui.model.errors import Refused
+from tests.stores.adapters import TwoMethods
+
+
+def report(cwd, store=None, **options):
+    options = ClaudeAgentOptions(cwd=cwd, session_store=store or InMemorySessionStore(), **options)
+    return asyncio.run(fleetui.preflight(options))
+
+
+def failures(cwd, store=None, **options):
+    return [check.name for check in report(cwd, store, **options).failures]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, []),
+        ({"continue_conversation": True}, ["continue"]),
+        ({"continue_conversation": True, "store": TwoMethods()}, ["methods"]),
+        ({"store": TwoMethods()}, []),
+        ({"resume": "abc"}, ["resume"]),
+        ({"resume": "cffce17b-f28b-48f1-8f12-0ef72175695d"}, ["resume"]),
+        ({"enable_file_checkpointing": True}, ["options"]),
+        ({"extra_args": {"no-session-persistence": None}}, ["options"]),
+        ({"env": {"CLAUDE_CODE_PROJECT_DIR_NAME": "shop"}}, ["key"]),
+    ],
+)
+def test_options(home, options, expected):
+    assert failures(home, **options) == expected
+
+
+def test_all_failures_are_raised_at_once_with_their_fixes(home):
+    with pytest.raises(Refused, match=r"(?s)cwd: .*key: .*emoji"):
+        report(home / "😀").require()
+
+
+def test_a_login_in_settings_that_would_not_be_read(home):
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text(json.dumps({"apiKeyHelper": "echo made-up"}))
+    (cwd := home / "shop").mkdir()
+    assert failures(cwd, setting_sources=["project"]) == ["login"]
+    assert failures(cwd, setting_sources=[], env={"ANTHROPIC_API_KEY": "made-up"}) == []
+    assert failures(cwd) == []
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_real_sessions(lab, harness):
+    cwd, store = lab.repo(), InMemorySessionStore()
+    whole = lab.sdk_turns(cwd, ["apple"], store).id
+    assert failures(cwd, store, continue_conversation=True) == []
+    assert failures(cwd, resume=whole) == ["history"]
+    assert failures(lab.repo("other"), store, resume=whole) == ["cwd"]
+
+    holed = lab.sdk_turns(cwd, ["apple", "banana", "cherry"], store, fail_turns=[2]).id
+    assert "lacks" in str(report(cwd, store, resume=holed))
+    shutil.rmtree(lab.home / ".claude/projects")
+    assert "hole" in str(report(cwd, store, resume=holed))
+    assert failures(cwd, store, resume=whole) == []
