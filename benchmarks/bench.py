@@ -18,6 +18,8 @@ from pathlib import Path
 import psutil
 
 FLEETUI = str(Path(sys.executable).with_name("fleetui"))
+ANSWERS = {b"\x1b[c": "\x1b[?62c", b"\x1b[6n": "\x1b[1;1R", b"\x1b[5n": "\x1b[0n"}
+"""Some programs wait until the terminal has answered these."""
 
 
 @contextmanager
@@ -91,7 +93,7 @@ class Screen:
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
         self.began = time.perf_counter()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-        self._child = subprocess.Popen(argv, start_new_session=True, **streams)
+        self._child = subprocess.Popen(argv, preexec_fn=lambda: os.login_tty(0), **streams)
         os.close(theirs)
         self.process = psutil.Process(self._child.pid)
 
@@ -109,8 +111,9 @@ class Screen:
     def _read(self, patience):
         ready = select.select([self._terminal], [], [], max(0, patience))[0]
         output = os.read(self._terminal, 1 << 20) if ready else b""
-        if b"\x1b[c" in output:  # Some programs wait to be told what the terminal is.
-            self.press("\x1b[?62c")
+        for query, answer in ANSWERS.items():
+            if query in output:
+                self.press(answer)
         return output
 
     def press(self, keys):

@@ -32,13 +32,16 @@ class Copy(Struct, gc=False):
     home: Home | None
     project: str
     sources: list[Source]
+    _streams: dict[str, Source] | None = None
 
     @property
     def streams(self) -> dict[str, Source]:
         """Its transcripts by name. A plain file wins over its compressed twin."""
-        transcripts = [source for source in self.sources if source.is_transcript]
-        transcripts.sort(key=lambda source: (source.facts.entries, -len(source.path)))
-        return {stream_name(source, self.ref): source for source in transcripts}
+        if self._streams is None:
+            transcripts = [source for source in self.sources if source.is_transcript]
+            transcripts.sort(key=lambda source: (source.facts.entries, -len(source.path)))
+            self._streams = {stream_name(source, self.ref): source for source in transcripts}
+        return self._streams
 
     @property
     def main(self) -> Source | None:
@@ -87,6 +90,8 @@ class Copies(Struct, gc=False):
 
     @classmethod
     def of(cls, ref: SessionRef, sources: Sequence[Source]) -> "Copies":
+        if len(sources) == 1 and (only := sources[0]).home and not only.place.part:
+            return cls(ref, [Copy(ref, only.home, only.place.project, [only])], [])
         groups: dict[tuple[Home | None, str], list[Source]] = {}
         for source in sources:
             groups.setdefault((source.home, source.place.project), []).append(source)

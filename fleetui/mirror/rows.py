@@ -47,7 +47,7 @@ class Describer:
             title=facts.given_title
             or title
             or facts.generated_title
-            or (facts.first_prompt and " ".join(facts.first_prompt.split())),
+            or (facts.first_prompt and _unwrapped(facts.first_prompt)),
             branch=None if facts.branch == "HEAD" else facts.branch or None,
             model=facts.model,
             sdk=facts.sdk,
@@ -117,12 +117,19 @@ class Describer:
                 self._retention[home] = HARNESSES[home.harness].layout.retention(home.path)
             if (retention := self._retention[home]) is not None:
                 row.expires_at = main.modified + retention
+        if len(copies.local) == 1:
+            row.rescued = home.kind == "rescued"
+            return []
         row.rescued = any(copy.home and copy.home.kind == "rescued" for copy in copies.local)
         return [
             f"The same id is also at {copy.sources[0].path}."
             for copy in copies.local
             if copy is not local and home.lasts and copy.home and copy.home.lasts
         ]
+
+
+def _unwrapped(text: str) -> str:
+    return text if text.isprintable() else " ".join(text.split())
 
 
 def _damage(copies: Copies, facts: Facts) -> list[str]:

@@ -175,11 +175,12 @@ class Survey:
     def _redo(self, changed: dict[SessionRef, Session | None]) -> bool:
         touched, self.catalog.touched = self.catalog.touched, set()
         now = time.time()
-        for ref in touched | set(map(self.catalog.root, touched)):
+        roots = set(map(self.catalog.root, touched))
+        for ref in touched | roots:
             if self.inventory.unread is not None and self._must_wait(ref, self.inventory.unread):
                 self.catalog.touched.add(ref)
                 continue
-            row = self._row(ref, now) if self.catalog.root(ref) == ref else None
+            row = self._row(ref, now) if ref in roots else None
             if row != self.sessions.get(ref):
                 changed[ref] = row
                 if row:

@@ -59,15 +59,18 @@ class Filter:
 
     def admits(self, session: Session) -> bool:
         """Whether the `key:value` terms hold."""
-        return all(test(session) for test in self._tests)
+        for test in self._tests:  # noqa: SIM110 (a generator costs more, at each key and row)
+            if not test(session):
+                return False
+        return True
 
     def matches(self, session: Session) -> bool:
         """Whether they hold, and the row itself has each of the words."""
-        if not self.admits(session):
+        if self._tests and not self.admits(session):
             return False
         fields = (session.title, session.id, session.cwd, session.ticket, session.branch)
         text = " ".join(filter(None, fields)).casefold() if self._folded else ""
-        return all(word in text for word in self._folded)
+        return all(map(text.__contains__, self._folded))
 
 
 def _negated(test: Test) -> Test:

@@ -17,6 +17,7 @@ from fleetui.state.context import Context
 
 Progress = tuple[int, int]
 """Files read, and files to read."""
+_FILES_PER_SAVE = 250
 
 
 class Inventory:
@@ -113,19 +114,23 @@ class Inventory:
                 grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
             elif current is None:
                 self._add(before)
-        self._keep(grown)
+        self._index.save(LOCAL, grown)
+        for read in grown:
+            self._add(read.source)
         return unread
 
     def _read_afresh(self, unread: list[scan.Found]) -> Iterator[list[Read]]:
         unread.sort(key=lambda found: -found.version[2])
+        unsaved: list[Read] = []
         for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
-            self._keep(reads)
+            for read in reads:
+                self._add(read.source)
+            unsaved += reads
+            if len(unsaved) >= _FILES_PER_SAVE:
+                self._index.save(LOCAL, unsaved)
+                unsaved = []
             yield reads
-
-    def _keep(self, reads: list[Read]) -> None:
-        self._index.save(LOCAL, reads)
-        for read in reads:
-            self._add(read.source)
+        self._index.save(LOCAL, unsaved)
 
     def _add(self, source: Source) -> None:
         self.sources[source.path] = source

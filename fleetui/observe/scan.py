@@ -1,11 +1,12 @@
 """Finding a home's session files, and reading what is new in one."""
 
 import os
-import stat
-from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterable
+from stat import S_ISREG
+from typing import BinaryIO
 
 import msgspec
+from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import Place
@@ -18,7 +19,7 @@ from fleetui.observe.source import Read, Source
 _DEPTH_LIMIT = 10
 
 
-class Found(NamedTuple):
+class Found(Struct, gc=False):
     path: str
     home: Home
     place: Place
@@ -28,21 +29,23 @@ class Found(NamedTuple):
 def examine(home: Home, path: str, names: tuple[str, ...]) -> Found | None:
     """The session file at this path, if it is one."""
     place = HARNESSES[home.harness].layout.place(names)
-    if place is None or not is_encodable(path):
-        return None
+    return _found(home, path, place) if place and is_encodable(path) else None
+
+
+def _found(home: Home, path: str, place: Place) -> Found | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    if not stat.S_ISREG(status.st_mode):
+    if not S_ISREG(status.st_mode):
         return None
     return Found(path, home, place, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
-def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> Iterator[Found]:
+def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[Found]:
     """The session files of a home, or of one folder in it. What cannot be read is a problem."""
     layout = HARNESSES[home.harness].layout
-    pending = [start]
+    files, pending = [], [start]
     while pending:
         names = pending.pop()
         folder = "/".join((home.path, *names))
@@ -54,11 +57,12 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> I
             problems[printable(folder)] = f"cannot be read: {error.strerror}"
             continue
         for child in children:
-            within = (*names, child.name)
-            if not is_encodable(child.path):
-                problems[printable(child.path)] = "is skipped: its name is not UTF-8"
-            elif found := examine(home, child.path, within):
-                yield found
+            within, path = (*names, child.name), child.path
+            if not (path.isascii() or is_encodable(path)):
+                problems[printable(path)] = "is skipped: its name is not UTF-8"
+            elif place := layout.place(within):
+                if found := _found(home, path, place):
+                    files.append(found)
             elif (
                 within[0] in layout.FOLDERS
                 and len(within) < _DEPTH_LIMIT
@@ -66,6 +70,7 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> I
                 and _is_folder(child)
             ):
                 pending.append(within)
+    return files
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:
@@ -81,7 +86,7 @@ def read(
     earlier_ids: Callable[[Source], Iterable[str]] = lambda _: (),
 ) -> Read:
     """Read a file onward from `before` if that is still how it begins, else from its start."""
-    path, home, place, version = found
+    path, home, place, version = found.path, found.home, found.place, found.version
     source = Source(path, home.harness, home, place, Facts(), version, version[2] / 1e9)
     reading = Reading(path, place.id, source.facts)
     continued = False
