@@ -7,10 +7,10 @@ from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.census import Census
 from fleetui.fleet.retiring import retire
 from fleetui.fleet.view import snapshot
-from fleetui.model.errors import FleetuiError
 from fleetui.model.text import age, count
 from fleetui.model.update import Host
 from fleetui.state.context import Context
+from fleetui.state.shared.server import FleetDown
 
 
 def hosts(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def _list(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress)
     health = seen.health
     if health.fleet_error:
-        raise FleetuiError(f"the fleet's {health.fleet} does not answer: {health.fleet_error}")
+        raise FleetDown(str(health.fleet), health.fleet_error)
     known = health.hosts or (Census(context.settings.host, seen.sessions).own(health),)
     if arguments.json:
         print_json(known)

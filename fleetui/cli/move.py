@@ -7,7 +7,7 @@ from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.fleet import moving
 from fleetui.fleet.view import snapshot
-from fleetui.mirror.names import find_session
+from fleetui.mirror.names import find_session, may_be_named
 from fleetui.model.plan import LaunchFailed, LaunchRefused
 from fleetui.state.context import Context
 
@@ -23,10 +23,17 @@ def move(parser: ArgumentParser) -> None:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    sessions = snapshot(context, show_progress).sessions
+    sessions = snapshot(context, show_progress, may_be_named(arguments.session)).sessions
     session = find_session(arguments.session, sessions, arguments.harness)
     try:
-        plan = moving.move(context, session, arguments.to, arguments.cwd, trust=arguments.trust)
+        plan = moving.move(
+            context,
+            session,
+            arguments.to,
+            arguments.cwd,
+            trust=arguments.trust,
+            extra=arguments.extra,
+        )
     except (LaunchRefused, LaunchFailed) as error:
         plan = error.plan
     if arguments.json:

@@ -55,7 +55,7 @@ class _Journal:
             self._is_watching = True
             lines.insert(0, f"{self._host} is watching {', '.join(health.looked_in)}")
         lines += (
-            " ".join(filter(None, (event.kind, event.harness, event.id, event.detail)))
+            " ".join(filter(None, (event.host, event.kind, event.harness, event.id, event.detail)))
             for event in update.events
             if event.time >= self._began
         )

@@ -5,11 +5,13 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from fleetui.cli.output import show_progress
+from fleetui.cli.output import show_progress, warn
 from fleetui.cli.parser import SETTING_FLAGS, bind_values, parse
-from fleetui.model.errors import FleetuiError
+from fleetui.fleet.view import snapshot
+from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
 from fleetui.model.session import Session
 from fleetui.state.context import ASKED_BY, Context
+from fleetui.state.runs import Runs, is_live
 
 _FOLLOW_THE_SESSION = ("attach", "peek", "send", "stop", "restart", "switch", "fork", "log")
 """Not `resume`: where that happens is the user's choice."""
@@ -29,22 +31,28 @@ def dispatch(context: Context, arguments: Namespace, words: list[str]) -> int:
 
 
 def _host_of_session(context: Context, arguments: Namespace) -> str | None:
-    name = getattr(arguments, "session", None)
-    if not name or arguments.command not in (*_FOLLOW_THE_SESSION, "mirror"):
+    name, command = getattr(arguments, "session", None), arguments.command
+    mends = command == "mirror" and arguments.chore in ("sync", "repair")
+    if not name or not (
+        mends or (command in _FOLLOW_THE_SESSION and not _runs_here(context, name))
+    ):
         return None
-    from fleetui.fleet.view import snapshot
-    from fleetui.mirror.names import find_session
-
-    seen = snapshot(context, show_progress)
+    seen = snapshot(context, show_progress, may_be_named(name))
     try:
         session = find_session(name, seen.sessions, arguments.harness)
-    except FleetuiError:
-        return None  # The command has its own way to say so.
-    if arguments.command == "mirror":
-        return session.judged_on or session.host if arguments.chore in ("sync", "repair") else None
-    if arguments.command == "log" and session.ref in seen.survey.sessions and _is_stored(session):
+    except NoSuchSession:
+        if seen.health.fleet_error:
+            warn("note: other hosts cannot be asked, as the fleet's server is down; try --on HOST")
+        return None  # It may yet name a run, and the command has its own way to refuse.
+    if command == "log" and session.ref in seen.survey.sessions and _is_stored(session):
         return None
-    return session.host
+    return (session.judged_on or session.host) if mends else session.host
+
+
+def _runs_here(context: Context, name: str) -> bool:
+    """Known without any server, so that a hung one does not keep a person from their agent."""
+    runs = Runs(context.database).all().values()
+    return any(name in (run.session, run.ticket) and is_live(context, run) for run in runs)
 
 
 def _is_stored(session: Session) -> bool:

@@ -12,11 +12,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from fleetui.fleet.election import ROLE
 from fleetui.model.update import Alert
 from fleetui.state.context import Context
 from fleetui.state.records import Records
-from fleetui.state.shared.documents import decode, key, parts
-from fleetui.state.shared.server import GONE, Page, Put, Record
+from fleetui.state.shared.documents import decode, key
+from fleetui.state.shared.server import GONE, Page, Put
 
 Mark = Literal["sent", "hushed"]
 
@@ -52,8 +53,8 @@ class Book:
     def __init__(self, context: Context) -> None:
         self.local: dict[str, Entry] = {}
         self.shared: dict[str, Entry] = {}
-        self.pagers: dict[str, tuple[Record, float]] = {}
-        """For each role, the record of who fills it, and when that was last renewed."""
+        self.roles: dict[str, tuple[bytes, float]] = {}
+        """Who fills each role, and when that was last renewed."""
         self._records = Records(context.database, "alerts", Entry)
         self._revision = 0
         self._lock = Lock()
@@ -83,8 +84,8 @@ class Book:
         changes: dict[str, Entry | None] = {}
         for record in (one for one in page.records if one.topic == "alerts"):
             ago = page.now - record.at
-            if parts(record.key)[:1] == ["pager"]:
-                self.pagers = self.pagers | {record.key: (record, time.monotonic() - ago)}
+            if record.key.startswith(key(ROLE)):
+                self.roles = self.roles | {record.key: (record.value, time.monotonic() - ago)}
                 continue
             entry = decode(record.value, Entry)
             if entry and entry.until is not None:

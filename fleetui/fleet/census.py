@@ -47,7 +47,12 @@ class Census:
         hosts = tuple(sorted((own, *others), key=lambda host: host.name))
         problems = (f"{host.name}: {host.problem}." for host in hosts if host.problem)
         return msgspec.structs.replace(
-            local, fleet=fleet, fleet_error=error, hosts=hosts, notices=(*local.notices, *problems)
+            local,
+            fleet=fleet,
+            fleet_error=error,
+            fleet_down_for=round(stale_for) if error and others else None,
+            hosts=hosts,
+            notices=(*local.notices, *problems),
         )
 
     def _counted(self, host: Host) -> Host:

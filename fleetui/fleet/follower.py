@@ -1,6 +1,6 @@
 """Reading the fleet's changes, on a thread of its own so that a hung server holds up nothing.
 
-One query brings all that has changed and the server's time, however large the fleet is.
+One read brings all that has changed and the server's time, however large the fleet is.
 """
 
 import time
@@ -35,15 +35,21 @@ class Follower(Thread):
         self.server = open_server(url)
         self.news: deque[News] = deque()
         self.on_news: Callable[[], object] = lambda: None
-        self.error: str | None = None
+        self.write_error: Callable[[], str | None] = lambda: None
         self.answered_at: float | None = None
         self.wants_rows = for_screen
         self.wanted_trails: Collection[str] = ()
         self.for_screen = for_screen
+        self._read_error: str | None = None
         self._has_rows: bool | None = None
         self._revision = 0
         self._trails_asked: tuple[Collection[str], float] = ((), 0)
         self._stopping = Event()
+
+    @property
+    def error(self) -> str | None:
+        """To a node, a server that reads but will not write (full, or a replica) is down too."""
+        return self._read_error or (None if self.for_screen else self.write_error())
 
     def want_rows(self, wanted: bool) -> None:
         self.wants_rows = wanted or self.for_screen
@@ -54,9 +60,9 @@ class Follower(Thread):
             try:
                 urgent = self._read()
             except FleetDown as error:
-                self.error, urgent = error.cause, False
+                self._read_error, urgent = error.cause, False
             else:
-                self.error, self.answered_at = None, time.monotonic()
+                self._read_error, self.answered_at = None, time.monotonic()
             if urgent or before != self.error:
                 self.on_news()
             self._stopping.wait(self._pause())

@@ -1,6 +1,7 @@
 """Moving a session to another host: stop, flush, verify, and resume there."""
 
 import time
+from collections.abc import Sequence
 
 from fleetui.fleet.local_operator import LocalOperator
 from fleetui.fleet.operator import Operator
@@ -16,7 +17,13 @@ _HANDOVER_WITHIN = 20.0
 
 
 def move(
-    context: Context, session: Session, to: str, cwd: str | None = None, *, trust: bool = False
+    context: Context,
+    session: Session,
+    to: str,
+    cwd: str | None = None,
+    *,
+    trust: bool = False,
+    extra: Sequence[str] = (),
 ) -> Plan:
     """Nothing is stopped until the other host has shown that it can take the session."""
     with context.action(f"move --to {one_line(to)}", session.ref):
@@ -30,6 +37,7 @@ def move(
             cwd=cwd,
             ticket=session.ticket,
             trust=trust,
+            extra=tuple(extra),
         )
         _flush(source, session, must_finish=False)
         plan = target.plan(request)

@@ -1,6 +1,7 @@
 """What a live watch tells its listener: this host's changes, the fleet's, and their alerts."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,6 +14,9 @@ from fleetui.mirror.survey import Survey
 from fleetui.model.update import Alert, Health, Update
 from fleetui.state.context import Context
 
+if TYPE_CHECKING:
+    from fleetui.fleet.publisher import Publisher
+
 
 class Overview:
     """A duty, so that it runs on the engine's thread after each round of changes."""
@@ -22,8 +26,7 @@ class Overview:
     ) -> None:
         settings = context.settings
         self.health: Health | None = None
-        self.notices: list[Callable[[], str | None]] = []
-        """Each says what is wrong with some other duty, if anything."""
+        self._notices: list[Callable[[], str | None]] = []
         self._listener = listener
         self._book = book = Book(context)
         self._incidents = Incidents(settings.alert_waiting_after)
@@ -34,13 +37,19 @@ class Overview:
         self._pager = Pager(context, book, self._follower, is_node=is_node) if pages else None
         self._sounding: set[str] = set()
 
+    def heed(self, publisher: "Publisher") -> None:
+        """Count its trouble as the watch's own."""
+        assert self._follower
+        self._notices.append(publisher.notice)
+        self._follower.write_error = publisher.write_error
+
     def start(self, wake: Callable[[], object]) -> None:
         """`wake` brings on the next `step`."""
         if self._follower:
             self._follower.on_news = wake
             self._follower.start()
         if pager := self._pager:
-            self.notices.append(lambda: pager.problem)
+            self._notices.append(lambda: pager.problem)
             pager.start()
 
     def hear(self, update: Update) -> None:
@@ -74,7 +83,7 @@ class Overview:
             self._pager.stop()
 
     def _tell(self, update: Update, alerts: tuple[Alert, ...]) -> None:
-        notices = (*update.health.notices, *filter(None, (notice() for notice in self.notices)))
+        notices = (*update.health.notices, *filter(None, (notice() for notice in self._notices)))
         update.health = msgspec.structs.replace(update.health, alerts=alerts, notices=notices)
         before, self.health = self.health, update.health
         news = update.changed or update.removed or update.events or update.activity or update.raised

@@ -17,21 +17,24 @@ import msgspec
 
 from fleetui.fleet.alert_book import Book, Entry, puts_for
 from fleetui.fleet.courier import Courier, word
+from fleetui.fleet.election import Election
 from fleetui.fleet.follower import Follower
 from fleetui.fleet.incidents import Situation
-from fleetui.fleet.publication import BEAT_EVERY
+from fleetui.fleet.retiring import sweep
 from fleetui.fleet.turn import Turn
+from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
 from fleetui.model.update import Alert
 from fleetui.state.context import Context
-from fleetui.state.shared.documents import SILENT_AFTER, key, own_origin
-from fleetui.state.shared.server import NEW, FleetDown, Put
+from fleetui.state.shared.documents import own_origin
+from fleetui.state.shared.server import FleetDown, Put
 
 MESSAGE_GAP = 10.0
 """Whatever comes up within this time of a message goes into the next one."""
 _SETTLE = 8.0
 """After an outage, how long hosts are given to say what they have sent themselves."""
 _TICK = 0.5
+_SWEEP_EVERY = 6 * 3_600
 
 
 class Briefing(NamedTuple):
@@ -53,20 +56,29 @@ class Pager(Thread):
         self.problem: str | None = None
         self._context = context
         self._follower = follower
-        self._courier = Courier(context.settings.alerts) if context.settings.alerts else None
-        self._role = "sending" if self._courier else "quiet"
-        self._turn = Turn(context, f"alert-{self._role}", is_node=is_node)
+        self._urls = context.settings.alerts
+        # A node must refuse bad settings at once. A dashboard must not wait for apprise to load.
+        self._courier = Courier(self._urls) if self._urls and is_node else None
+        role = "alert" if self._urls else "tidy"
+        self._turn = Turn(context, role, is_node=is_node)
+        self._election = Election(follower.server, role, own_origin(context)) if follower else None
         self._ended: set[str] = set()
         self._silences_published: set[str] = set()
-        self._renewed_at = self._down_at = self._sent_at = float("-inf")
+        self._down_at = self._sent_at = float("-inf")
+        self._sweep_at = time.monotonic() + _SWEEP_EVERY
         self._stopping = Signal()
 
     def run(self) -> None:
         while not self._stopping.wait(_TICK):
             while not self.ended.empty():
                 self._ended.add(self.ended.get().key)
-            with suppress(FleetDown, OSError, sqlite3.Error):  # The engine reports these.
+            try:
                 self._tick()
+            except UsageError as error:
+                self.problem = f"No alerts are sent from here: {error}."
+                break
+            except (FleetDown, OSError, sqlite3.Error):
+                pass  # The watch reports these.
             entries = (*self.book.local.values(), *self.book.shared.values())
             self._ended &= {entry.alert.key for entry in entries}
         self._turn.give_up()
@@ -80,6 +92,8 @@ class Pager(Thread):
             if follower:
                 follower.want_rows(False)
             return
+        if self._urls and self._courier is None:
+            self._courier = Courier(self._urls)
         book.read_local()
         due = briefing.situation.due
         if follower is None:
@@ -91,31 +105,23 @@ class Pager(Thread):
                 due = {name: alert for name, alert in due.items() if alert.host in own}
                 self._settle(briefing.situation._replace(due=due), book.local, book.write_local)
         elif follower.answered_at:
-            if book.local:
-                self._write_shared(book.local)
-                book.write_local(dict.fromkeys(book.local))
-            follower.want_rows(leads := self._leads(follower))
-            if leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE:
-                self._publish_silences(follower, briefing)
-                self._settle(briefing.situation, book.shared, self._write_shared)
-            else:
-                self._ended.clear()  # Rows that are merely no longer followed end nothing.
+            self._serve_fleet(follower, briefing)
 
-    def _leads(self, follower: Follower) -> bool:
-        name, origin = key("pager", self._role), own_origin(self._context).encode()
-        if time.monotonic() < self._renewed_at + BEAT_EVERY:
-            return True
-        record, renewed_at = self.book.pagers.get(name, (None, 0))
-        if record and record.value != origin and time.monotonic() < renewed_at + SILENT_AFTER:
-            return False
-        asked_at = time.monotonic()
-        page = follower.server.find([("alerts", name)])
-        record = next(iter(page.records), None)
-        if record and record.value != origin and page.now - record.at < SILENT_AFTER:
-            return False
-        if follower.server.write([Put("alerts", name, origin)], record.revision if record else NEW):
-            self._renewed_at = asked_at
-        return self._renewed_at == asked_at
+    def _serve_fleet(self, follower: Follower, briefing: Briefing) -> None:
+        book, election = self.book, self._election
+        assert election
+        if written_here := book.local:
+            self._write_shared(written_here)
+            book.write_local(dict.fromkeys(written_here))
+        follower.want_rows(leads := election.is_won(book.roles.get(election.key)))
+        if not (leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE):
+            self._ended.clear()  # Rows that are merely no longer followed end nothing.
+            return
+        self._publish_silences(follower, briefing)
+        self._settle(briefing.situation, book.shared, self._write_shared)
+        if time.monotonic() > self._sweep_at:
+            self._sweep_at = time.monotonic() + _SWEEP_EVERY
+            sweep(follower.server)
 
     def _publish_silences(self, follower: Follower, briefing: Briefing) -> None:
         puts = [

@@ -28,15 +28,13 @@ from fleetui.state.shared.documents import (
     own_origin,
     parts,
 )
-from fleetui.state.shared.server import GONE, NEW, Put, Server
+from fleetui.state.shared.server import GONE, NEW, Page, Put, Server
 
 BEAT_EVERY = 4.0
 EVENTS_KEPT = 10_000
 """On the server, for each host. The host itself keeps them all."""
 _BATCH = 500
 _LIVE_TRAIL_EVERY = 30.0
-_RECONCILE_EVERY = 86_400.0
-_TOMBSTONES_KEPT = 7 * 86_400.0
 _SKEW_IGNORED = 2.0
 _TIMES = ("created_at", "updated_at", "expires_at", "last_verdict_at")
 _DEFAULTS = msgspec.structs.asdict(Session(harness="", id="", host=""))
@@ -56,11 +54,12 @@ class Publication:
         self._server = server
         self._host = own_name(context)
         self._revision: int | None = None
-        self._reconciled_at = self._skew = 0.0
+        self._skew = 0
         self._stakes: dict[SessionRef, Stake] = {}
         self._unsent: set[SessionRef] = set()
         self._sent: dict[SessionRef, int] = {}
         self._trails: dict[SessionRef, tuple[bytes, float]] = {}
+        self._trails_behind: set[SessionRef] = set()
         self._erasures: list[Put] = []
 
     def take(self, changes: Mapping[SessionRef, Stake | None]) -> None:
@@ -73,8 +72,10 @@ class Publication:
 
     def publish(self, *, with_rows: bool) -> bool:
         """Write one batch, if there is anything to say, and return whether there was."""
-        if self._revision is None or time.monotonic() > self._reconciled_at + _RECONCILE_EVERY:
+        if self._revision is None:
             self._reconcile()
+        if time.monotonic() >= self.beat_due:
+            self._unsent, self._trails_behind = self._unsent | self._trails_behind, set()
         refs = list(islice(self._unsent, _BATCH)) if with_rows else []
         events = self._context.events.after(self.beat.events, _BATCH)
         rows = {ref: self._document(ref) for ref in refs}
@@ -92,6 +93,7 @@ class Publication:
         puts += (Put("sessions", key(self._host, *ref), row) for ref, row in rows.items())
         puts += (Put("trails", key(self._host, *ref), one or None) for ref, one in trails.items())
         puts += (put for event in events for put in self._event_puts(event))
+        asked_at = time.time()
         if (page := self._server.write(puts, expect=self._revision)) is None:
             self._revision = None
             return True
@@ -103,13 +105,20 @@ class Publication:
         for ref in set(refs).difference(self._stakes):
             self._sent.pop(ref, None)
             self._trails.pop(ref, None)
+        self._set_clock(page, asked_at)
         return True
+
+    def _set_clock(self, page: Page, asked_at: float) -> None:
+        """Times are published as the server's clock has them, however wrong this host's is."""
+        if not asked_at - _SKEW_IGNORED <= page.now - self._skew <= time.time() + _SKEW_IGNORED:
+            self._skew = round(page.now - time.time())
+            self._unsent.update(self._stakes)
 
     def _reconcile(self) -> None:
         """Learn what the server holds of this host, so that only the difference is sent."""
         own, origin = key(self._host), own_origin(self._context)
-        page = self._server.find([("hosts", own)])
-        skew = page.now - time.time()
+        asked_at = time.time()
+        self._set_clock(page := self._server.find([("hosts", own)]), asked_at)
         record = next(iter(page.records), None)
         before = record and decode(record.value, Beat)
         is_ours = before is not None and before.origin == origin
@@ -118,20 +127,19 @@ class Publication:
         self._sent, self._trails, self._erasures = {}, {}, []
         for held in self._server.find([("sessions", own), ("trails", own)]).records:
             names = parts(held.key)[1:]
-            if len(names) != 2 or not (held.value or page.now - held.at < _TOMBSTONES_KEPT):
-                self._erasures.append(Put(held.topic, held.key, None))
+            if len(names) != 2:
+                self._erasures.append(Put(held.topic, held.key, GONE))
             elif held.topic == "trails":
                 self._trails[SessionRef(*names)] = (held.value[-4:], -_LIVE_TRAIL_EVERY)
             elif held.value:
                 self._sent[SessionRef(*names)] = hash(held.value)
         self._unsent = {*self._stakes, *self._sent}
-        self._skew = round(skew) if abs(skew) > _SKEW_IGNORED else 0
         self.beat.origin, self.beat.events = origin, before.events if before and is_ours else 0
         self.beat.node |= bool(before and before.node)
-        self._revision, self._reconciled_at = record.revision if record else NEW, time.monotonic()
+        self._revision = record.revision if record else NEW
 
     def _document(self, ref: SessionRef) -> bytes:
-        """A row without its defaults or any password, with its times on the server's clock."""
+        """A row without its defaults or any password."""
         if (stake := self._stakes.get(ref)) is None:
             return GONE
         fields = msgspec.structs.asdict(stake.row)
@@ -149,6 +157,7 @@ class Publication:
         if sent and is_current(sent[0], stake.row):
             return None
         if sent and stake.row.pid and time.monotonic() < sent[1] + _LIVE_TRAIL_EVERY:
+            self._trails_behind.add(ref)
             return None
         ids = stake.ids()
         return trail(ids) if ids else None

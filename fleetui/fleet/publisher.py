@@ -29,7 +29,7 @@ _LAST_WORD_WITHIN = 2.0
 
 class Publisher:
     def __init__(self, context: Context, *, is_node: bool) -> None:
-        self.problem: str | None = None
+        self._error: Exception | None = None
         self._context = context
         self._server = open_server(context.settings.fleet or "")
         self._publication = Publication(context, self._server, is_node=is_node)
@@ -44,6 +44,14 @@ class Publisher:
         self._thread.start()
         if is_node:
             Thread(target=self._learn_versions, name="versions", daemon=True).start()
+
+    def notice(self) -> str | None:
+        return (
+            f"Other hosts are not being told of this one: {self._error}." if self._error else None
+        )
+
+    def write_error(self) -> str | None:
+        return error.cause if isinstance(error := self._error, FleetDown) else None
 
     def step(self, survey: Survey, update: Update) -> None:
         health, knew_all = update.health, self._knows_all
@@ -66,8 +74,8 @@ class Publisher:
         while not self._stopping.is_set():
             self._news.clear()
             self._try()
-            self._stopping.wait(_RETRY_AFTER if self.problem else _REST)
-            if not (self.problem or self._stopping.is_set()):
+            self._stopping.wait(_RETRY_AFTER if self._error else _REST)
+            if not (self._error or self._stopping.is_set()):
                 self._news.wait(_RETRY_AFTER)
         self._try()
         self._turn.give_up()
@@ -86,7 +94,7 @@ class Publisher:
         publication.take(changes)
         # A heartbeat vouches for the rows, so a watch that is stuck must fall silent.
         if not self._turn.is_mine() or time.monotonic() > self._stepped_at + _WATCH_STUCK_AFTER:
-            self.problem = None
+            self._error = None
             return
         if publication.beat.store_error != self._store_error:
             publication.beat.store_error, publication.beat_due = self._store_error, 0
@@ -95,7 +103,7 @@ class Publisher:
         self._note(None)
 
     def _note(self, error: Exception | None) -> None:
-        before, self.problem = self.problem, str(error) if error else None
+        before, self._error = self._error, error
         if bool(before) != bool(error):
             detail = error.cause if isinstance(error, FleetDown) else str(error or "answers again")
             with suppress(OSError, sqlite3.Error):

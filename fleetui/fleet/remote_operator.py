@@ -9,11 +9,12 @@ from collections.abc import Callable
 from contextlib import closing
 from textwrap import wrap
 from threading import Event, Lock, Thread
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from fleetui.fleet.copy_map import CopyMap
 from fleetui.fleet.local_operator import LocalOperator
 from fleetui.fleet.operator import Chore, Following
 from fleetui.fleet.ssh import (
@@ -43,15 +44,14 @@ _NOTICE_WIDTH = 72
 
 
 class Call(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    method: Literal[
-        "plan", "start", "continue_at_reset", "follow", "send", "stop", "accept_loss", "mend", "row"
-    ]
+    method: str
     sessions: list[SessionRef] = []
     request: Request | None = None
     text: str = ""
     chore: Chore = "sync"
     keep: Keep | None = None
     dry_run: bool = False
+    read: bool = False
 
 
 class RemoteOperator:
@@ -94,6 +94,9 @@ class RemoteOperator:
         call = Call("mend", [session.ref], chore=chore, keep=keep, dry_run=dry_run)
         return self._call(Change, call)
 
+    def copy_map(self, session: Session, read: bool) -> CopyMap:
+        return self._call(CopyMap, Call("copy_map", [session.ref], read=read))
+
     def row(self, ref: SessionRef) -> Session:
         """That host's own view of a session, as of now."""
         return self._call(Session, Call("row", [ref]))
@@ -107,7 +110,7 @@ class RemoteOperator:
 
 
 def own_rows(context: Context, refs: list[SessionRef]) -> list[Session]:
-    rows = Survey(context).refresh(only=refs).sessions.values() if refs else ()
+    rows = Survey(context).refresh(refs, choose=lambda _: refs).sessions.values() if refs else ()
     return [find_session(ref.id, rows, ref.harness) for ref in refs]
 
 
@@ -127,12 +130,15 @@ def serve(context: Context, asked: dict[str, object]) -> None:
         "stop": lambda: operator.stop(sessions[0]),
         "accept_loss": lambda: operator.accept_loss(sessions[0]),
         "mend": lambda: operator.mend(call.chore, sessions[0], call.keep, call.dry_run),
+        "copy_map": lambda: operator.copy_map(sessions[0], call.read),
         "row": lambda: sessions[0],
     }
     if call.method == "follow":
         with closing(operator.follow(sessions[0], _answer)):
             sys.stdin.buffer.read()  # Until the caller hangs up.
         return
+    if call.method not in methods:
+        raise ReleasesDiffer(f"it has no {call.method!r}")
     try:
         _answer(methods[call.method]())
     except (LaunchRefused, LaunchFailed) as error:

@@ -24,7 +24,7 @@ _ERRORS = {error.exit_code: error for error in (UsageError, Refused)}
 
 
 class ReleasesDiffer(UsageError):
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: object) -> None:
         super().__init__(f"this host's fleetui is too old for that request; upgrade it ({cause})")
 
 

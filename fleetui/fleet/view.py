@@ -86,7 +86,7 @@ def watch(
         from fleetui.fleet.publisher import Publisher
 
         duties.append(publisher := Publisher(context, is_node=is_node))
-        overview.notices.append(lambda: publisher.problem)
+        overview.heed(publisher)
     if on_duty:
         duties += (Upkeep(context), Backlog(context))
     engine = Engine(context, overview.hear, duties)

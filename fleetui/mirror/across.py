@@ -43,6 +43,11 @@ def is_current(its_trail: bytes, row: Session) -> bool:
     return its_trail.endswith(_mark(row.digest))
 
 
+def passes_through(marks: bytes, row: Session) -> bool:
+    """Whether the copy with this trail once was what that row's copy is."""
+    return _mark(row.digest) in (marks[at : at + _MARK] for at in range(0, len(marks), _MARK))
+
+
 def goes_beyond_store(row: Session) -> bool:
     """Whether its host holds entries that the store is not known to."""
     uncompared = row.mirror in ("off", "unreachable")
@@ -126,7 +131,7 @@ def _relation(other: Session, best: Session, trail_of: Callable[[Session], bytes
     if not goes_beyond_store(other) and best.mirror != "off":
         return "stored"
     marks = trail_of(best)
-    if _mark(other.digest) in (marks[at : at + _MARK] for at in range(0, len(marks), _MARK)):
+    if passes_through(marks, other):
         return "earlier"
     length = len(marks) // _MARK
     covers = length < TRAIL_LENGTH and (is_current(marks, best) or length >= other.entries)

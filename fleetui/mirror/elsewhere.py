@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import closing
 
-from fleetui.mirror.across import goes_beyond_store, is_current, merge, trail
+from fleetui.mirror.across import goes_beyond_store, is_current, merge, passes_through, trail
 from fleetui.mirror.survey import Survey
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.source import Source
@@ -68,25 +68,20 @@ def fuller_copy(survey: Survey, ref: SessionRef) -> str | None:
     settings = survey.context.settings
     if not settings.fleet:
         return None
-    joiner = Joiner(peers := Peers(settings.host))
+    peers = Peers(settings.host)
     with closing(open_server(settings.fleet)) as server:
         peers.take(server.changes(["hosts"]))
         peers.take(server.find([("sessions", key(host, *ref)) for host in peers.heard]))
-        merged = joiner.rows(survey, server, [ref]).get(ref)
-    own = survey.sessions.get(ref)
-    ahead = [
-        row.host
-        for row in peers.rows_of(ref)
-        if goes_beyond_store(row) and not (own and _is_covered(row, own))
-    ]
-    if merged is None or not ahead or merged.true_host == settings.host:
-        return None
-    return f"{' and '.join(sorted(ahead))} holds turns that are neither in the store nor here"
+    ahead = (row for row in peers.rows_of(ref) if goes_beyond_store(row))
+    hosts = " and ".join(sorted(row.host for row in ahead if not _is_covered(survey, row)))
+    return f"{hosts} holds turns that are neither in the store nor here" if hosts else None
 
 
-def _is_covered(row: Session, own: Session) -> bool:
-    """It is the same copy; or the store has grown by enough since that host last looked."""
-    if (row.digest, row.entries) == (own.digest, own.entries):
-        return True
-    grown = (own.store_entries or 0) - (row.store_entries or 0)
-    return own.mirror in ("sole", "synced") and grown >= (row.missing_in_store or row.entries or 0)
+def _is_covered(survey: Survey, row: Session) -> bool:
+    """A copy here continues it, or the store does by now, whatever its host last said."""
+    copies = survey.copies(row.ref)
+    return any(
+        copy.main and passes_through(trail(survey.ledger(copy.main).ids), row)
+        for copy in (*copies.local, *copies.stored)
+        if copy.entries >= (row.entries or 0)
+    )

@@ -54,7 +54,8 @@ class Health(Struct, frozen=True, kw_only=True):
     fleet: str | None = None
     """The kind of server that hosts share, if there is one."""
     fleet_error: str | None = None
-    """While it is set, other hosts' rows are the last known, as old as their host's `seen_ago`."""
+    fleet_down_for: float | None = None
+    """How old the other hosts' rows are meanwhile, in seconds, if there are any."""
     hosts: tuple[Host, ...] = ()
     """By name, this one included. Empty without a fleet."""
     alerts: tuple[Alert, ...] = ()
@@ -67,7 +68,9 @@ class Health(Struct, frozen=True, kw_only=True):
         if self.store_error:
             alarms.append(f"the {self.store} store does not answer: {self.store_error}")
         if self.fleet_error:
-            alarms.append(f"the fleet's {self.fleet} does not answer: {self.fleet_error}")
+            old = self.fleet_down_for
+            kept = "" if old is None else f", so other hosts' rows are {age(old)} old"
+            alarms.append(f"the fleet's {self.fleet} does not answer{kept}: {self.fleet_error}")
         for host in self.hosts:
             if host.status == "silent":
                 alarms.append(f"{host.name} has been silent for {age(host.seen_ago or 0)}")

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+import redis
 
 from fleetui.fleet import hushing
 from fleetui.fleet.courier import Courier, Message
@@ -184,6 +185,20 @@ def test_the_outage_of_one_postgres_that_is_both_store_and_fleet(
     assert not any(host.status == "silent" for one in screen.healths for host in one.hosts)
 
 
+def test_a_server_that_is_full_is_an_outage_too(fleet_at, webhook, redis_url):
+    fleet_at(redis_url, alerts=webhook.url).host("a").watch(is_node=True)
+    with redis.Redis.from_url(redis_url) as client:
+        client.config_set("maxmemory", 1)
+        try:
+            until(lambda: webhook.messages)
+        finally:
+            client.config_set("maxmemory", 0)
+    until(lambda: len(webhook.messages) > 1)
+    assert webhook.titles == ["fleet.down", "cleared: fleet.down"]
+
+
 def test_a_url_that_apprise_does_not_know_is_a_usage_error(fleet_at):
-    done = fleet_at(None).host("a", alerts="pigeon://hunter2").run("node")
+    host = fleet_at(None).host("a", alerts="pigeon://hunter2")
+    screen, done = host.watch(), host.run("node")
+    until(lambda: any("No alerts are sent" in notice for notice in screen.health.notices))
     assert done.returncode == 2 and "`alerts`" in done.stderr and "hunter2" not in done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import msgspec
 import pytest
 
 from fleetui.fleet import publication
+from fleetui.fleet.retiring import sweep
 from fleetui.fleet.view import past_events, snapshot
 from fleetui.state.shared.documents import FORMAT, Beat, key
 from fleetui.state.shared.server import Put
@@ -73,6 +75,13 @@ def test_a_silent_host_is_an_alarm_and_its_runs_are_unknown_until_it_is_retired(
     assert b.run("hosts", "retire", "a").returncode == 3
     assert b.run("hosts", "retire", "a", "--yes").returncode == 0
     until(lambda: not screen.rows and screen.status("a") is None)
+
+    screen.stop()
+    for days, left in ((1, 3), (7, 0)):
+        fleet.age(days * 86_400, "hosts", "sessions")
+        sweep(fleet.server())
+        assert len(fleet.server().find([("hosts", "a/"), ("sessions", "a/")]).records) == left
+    assert fleet.server().find([("hosts", "b/")]).records
 
 
 def test_a_closed_dashboard_is_no_alarm(fleet):
@@ -167,7 +176,7 @@ def test_the_last_known_rows_stay_through_an_outage(fleet, proxy):
     link.cut()
     until(lambda: screen.status("a") == "unknown" and screen.health.hosts[0].seen_ago >= 1)
     assert screen.rows.keys() == {author.id, own.id}
-    assert "does not answer" in screen.health.alarms[0]
+    until(lambda: re.search(r"rows are [1-9]\d*s old", screen.health.alarms[-1]))
     listed = b.run("ls")
     assert own.id[:8] in listed.stdout and "does not answer" in listed.stderr
     link.heal()

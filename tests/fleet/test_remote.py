@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +13,7 @@ from fleetui.fleet.view import past_events
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Request
 from fleetui.model.session import Session
+from tests.support.lab.script import TOOL_FILE
 from tests.support.lab.terminal import Terminal
 from tests.support.waiting import until
 
@@ -76,14 +78,15 @@ def test_a_session_moves_between_hosts_with_its_history(labs, lab, harness):
     assert (moved["host"], moved["id"]) == ("b", session)
 
     a.row(session, host="b", state="idle")
-    assert a.run("send", session, "said on b").returncode == 0
+    assert a.run("send", session, "said on b TOOL").returncode == 0
     shown = lab.shown("said on b")
     assert re.findall("said (first|on a|on b)", " ".join(shown.prompts)) == [
         "first",
         "on a",
         "on b",
     ]
-    assert shown.cwd == str(b.repo)
+    until((b.repo / TOOL_FILE).exists)
+    assert a.rows()[session].cwd == str(b.repo)
 
 
 @pytest.mark.parametrize("harness", ["claude"])
@@ -129,6 +132,39 @@ def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
     assert operator.mend("sync", session, None, True).outcome == "unchanged"
     with pytest.raises(Refused, match="on a: nothing of this session is lost"):
         operator.accept_loss(session)
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_the_dashboards_keys_work_on_another_hosts_rows(labs, lab, harness):
+    a, b = labs
+    dropped = a.write(sdk=True).turn("has a hole", "1").turn("two", "2").turn("three", "3")
+    a.store(dropped, skip=['"two"'])
+    a.json("new", harness, "--cwd", a.repo, "--detach", "--prompt", "said on a")
+    b.row(dropped.id, host="a", mirror="dropped")
+    with closing(Terminal([sys.executable, "-m", "fleetui"], b.repo, b.env)) as dashboard:
+        for awaited, keys in (
+            ("dropped 1", "p"),
+            ("y Repair", "y"),
+            ("stopped  both", "g2"),
+            ("echo: said on a", "a"),
+        ):
+            dashboard.wait_for(awaited)
+            dashboard.press(keys)
+        until(lambda: "TRUE COPY" not in dashboard.text and "said on a" in dashboard.text)
+        dashboard.submit("typed through ssh")
+        lab.shown("typed through ssh")
+        dashboard.press("\x1d")
+        dashboard.wait_for("TRUE COPY")
+
+
+def test_a_prefix_that_fits_sessions_on_two_hosts_acts_on_neither(hosts):
+    a, _ = hosts
+    for host in hosts:
+        author = host.write(id=f"abcd{host.name * 4}-0000-4000-8000-000000000000").turn("hi", "hi")
+        host.watch(is_node=True)
+    a.row(author.id)
+    done = a.run("stop", "abcd")
+    assert done.returncode == 2 and "matches 2 sessions" in done.stderr
 
 
 def test_our_settings_are_not_sent_along(hosts, sshd):

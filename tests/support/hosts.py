@@ -42,7 +42,7 @@ class Fleet(ExitStack):
         with redis.Redis.from_url(self.url) as client:
             for field, held in client.hgetall("fleetui.fleet.records").items():
                 if field.decode().partition("/")[0] in topics:
-                    revision, at, value = held.split(b" ")
+                    revision, at, value = held.split(b" ", 2)
                     older = b"%s %f %s" % (revision, float(at) - seconds, value)
                     client.hset("fleetui.fleet.records", field, older)
 
@@ -67,7 +67,7 @@ class Host:
         return its.authoring.Author(its.home(self.env), cwd or self.root / "work", id, **options)
 
     def store(self, author, skip=()):
-        """Mirror a Claude session as the SDK would, but for the lines that hold a text in `skip`."""
+        """Mirror a Claude session as the SDK would, less the lines that hold a text in `skip`."""
         lines = Path(author.path).read_bytes().splitlines()
         kept = [line for line in lines if not any(text.encode() in line for text in skip)]
         self.context.store.append(Key(Path(author.path).parent.name, author.id), kept)

@@ -18,6 +18,7 @@ from fleetui.model.text import age, one_line
 from fleetui.state.context import Context
 from fleetui.state.shared.documents import (
     SILENT_AFTER,
+    Beat,
     Claim,
     decode,
     key,
@@ -177,24 +178,29 @@ def _inquire(context: Context, server: Server, ref: SessionRef) -> tuple[Holder 
         host, quiet = one_line(claim.host), page.now - lease.at
         if quiet <= SILENT_AFTER:
             return Holder(host, False, f"{host} is running this session"), revision
-        beat = key(claim.host)
-        if beat not in heard or f'"{claim.origin}"'.encode() not in beats[beat].value:
+        beat = decode(beats[key(claim.host)].value, Beat) if key(claim.host) in heard else None
+        if not (beat and beat.origin == claim.origin):
             said = f"{host} was running this session, and has been silent for {age(quiet)}"
             return Holder(host, True, said), revision
         lease = None  # Its keeper is silent but its node is not, so its row decides.
 
     others = beats.keys() - {key(context.settings.host)}
     for record in server.find([("sessions", host + key(*ref)) for host in others]).records:
-        row, host = decode(record.value, Session), one_line(parts(record.key)[0])
-        if row is None or not (row.pid or row.state == "unknown"):
-            continue
+        host = parts(record.key)[0]
         is_heard = key(host) in heard
         # The last lease outranks older word from its own host, and from one that was taken over.
-        outranked = lease and claim and record.at < lease.at + _PUBLISHING_LAG
-        if outranked and claim and (claim.host == host or not is_heard):
+        is_older = lease and record.at < lease.at + _PUBLISHING_LAG
+        if is_older and claim and (claim.host == host or not is_heard):
             continue
-        if row.pid and is_heard:
-            return Holder(host, False, f"{host} is running this session"), revision
-        said = "cannot see whether it is still running" if is_heard else "is silent"
-        return Holder(host, True, f"{host} was running this session, and {said}"), revision
+        if other := _writer_in(decode(record.value, Session), one_line(host), is_heard):
+            return other, revision
     return None, revision
+
+
+def _writer_in(row: Session | None, host: str, is_heard: bool) -> Holder | None:
+    if row is None or not (row.pid or row.state == "unknown"):
+        return None
+    if row.pid and is_heard:
+        return Holder(host, False, f"{host} is running this session")
+    said = "cannot see whether it still is" if is_heard else "is silent"
+    return Holder(host, True, f"{host} was running this session, and {said}")

@@ -4,41 +4,20 @@ A field is `topic/key`, and holds `revision time value`. The index has `k field`
 prefix, and `r topic/revision field` for finding what has changed.
 """
 
-from base64 import b64decode, b64encode
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
-from typing import cast
+from typing import Any, cast
 
 from fleetui.state.shared.server import FleetDown, Page, Put, Record, Topic
 from fleetui.stores import redis_link
 from fleetui.stores.backend import StoreError
 
 # With no colon in them, these cannot be taken for a store's keys.
-_KEYS = ("fleetui.fleet.records", "fleetui.fleet.index")
-_PRELUDE = """
-local time = redis.call('TIME')
-local now = string.format('%d.%06d', time[1], time[2])
-local head = tonumber(redis.call('HGET', KEYS[1], 'head')) or 0
+_RECORDS, _INDEX = "fleetui.fleet.records", "fleetui.fleet.index"
+_FIELDS_AT_ONCE = 1_000
+_WRITE = """
 local function digits(revision) return string.format('%016.0f', revision) end
-"""
-_READ = f"""{_PRELUDE}
-local found = {{now, digits(head)}}
-for at = 2, #ARGV, 2 do
-    local members = redis.call(
-        'ZREVRANGEBYLEX', KEYS[2], ARGV[at + 1], ARGV[at], 'LIMIT', 0, ARGV[1])
-    for from = 1, #members, 1000 do
-        local fields = {{}}
-        for n = from, math.min(from + 999, #members) do
-            fields[#fields + 1] = members[n]:sub((members[n]:find(' ', 3, true) or 2) + 1)
-        end
-        for n, held in ipairs(redis.call('HMGET', KEYS[1], unpack(fields))) do
-            if held then found[#found + 1] = fields[n] .. ' ' .. held end
-        end
-    end
-end
-return table.concat(found, '\\n')
-"""
-_WRITE = f"""{_PRELUDE}
 local function revision_of(field)
     local held = redis.call('HGET', KEYS[1], field)
     return held and tonumber(held:sub(1, 16)) or 0
@@ -47,70 +26,85 @@ local function in_order(field, revision)
     return 'r ' .. string.match(field, '^[^/]*/') .. digits(revision) .. ' ' .. field
 end
 if ARGV[1] ~= '' and revision_of(ARGV[2]) ~= tonumber(ARGV[1]) then return false end
-head = math.max(head + 1, time[1] * 1000000 + time[2])
+local time = redis.call('TIME')
+local now = string.format('%d.%06d', time[1], time[2])
+local head = math.max(revision_of('head') + 1, time[1] * 1000000 + time[2])
 redis.call('HSET', KEYS[1], 'head', digits(head))
-for at = 2, #ARGV, 2 do
-    local field, value = ARGV[at], ARGV[at + 1]
+for at = 2, #ARGV, 3 do
+    local field, is_erased, value = ARGV[at], ARGV[at + 1] == '1', ARGV[at + 2]
     redis.call('ZREM', KEYS[2], 'k ' .. field, in_order(field, revision_of(field)))
-    if value == '-' then
+    if is_erased then
         redis.call('HDEL', KEYS[1], field)
     else
         redis.call('HSET', KEYS[1], field, digits(head) .. ' ' .. now .. ' ' .. value)
         redis.call('ZADD', KEYS[2], 0, 'k ' .. field, 0, in_order(field, head))
     end
 end
-return now .. '\\n' .. digits(head)
+return {now, digits(head)}
 """
-_ERASE = b"-"
 
 
 class RedisServer:
-    """Values are in base64, so that a whole answer can be one string, which is quick to parse."""
-
     label = "redis"
 
     def __init__(self, url: str) -> None:
-        self._redis = redis_link.client(url)
+        self._redis: Any = redis_link.client(url)
+        self._write = self._redis.register_script(_WRITE)
 
     def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
-        ranges = ((f"[r {topic}/{after + 1:016d}", f"(r {topic}/\x7f") for topic in topics)
-        return _page(self._run(_READ, -1 if last is None else last, *chain(*ranges)))
+        ranges = ((f"r {topic}/{after + 1:016d}", f"r {topic}/") for topic in topics)
+        return self._read(ranges, -1 if last is None else last)
 
     def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
-        ranges = ((f"[k {topic}/{start}", f"(k {topic}/{start}\x7f") for topic, start in prefixes)
-        return _page(self._run(_READ, -1, *chain(*ranges)))
+        return self._read(((f"k {topic}/{key}", f"k {topic}/{key}") for topic, key in prefixes), -1)
 
     def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
-        pairs = (
-            (f"{topic}/{key}", _ERASE if value is None else b64encode(value))
-            for topic, key, value in puts
+        triples = (
+            (f"{topic}/{key}", int(value is None), value or b"") for topic, key, value in puts
         )
-        words = (word for field, value in pairs for word in (field.encode(), value))
-        answer = self._run(_WRITE, "" if expect is None else expect, *words)
-        return _page(answer) if answer else None
+        with self._errors():
+            done = self._write(
+                (_RECORDS, _INDEX), ("" if expect is None else expect, *chain(*triples))
+            )
+        return Page(float(done[0]), int(done[1]), []) if done else None
 
     def close(self) -> None:
         self._redis.close()
 
-    def _run(self, script: str, *arguments: str | bytes | int) -> bytes:
+    def _read(self, ranges: Iterable[tuple[str, str]], limit: int) -> Page:
+        """Each range runs from its first member to the end of a prefix.
+
+        The values are fetched afterwards and in pieces, so that the server's other clients are
+        never held up. One may be newer than the page, and then it comes again in the next.
+        """
+        with self._errors():
+            asking = self._redis.pipeline().time().hget(_RECORDS, "head")
+            for first, prefix in ranges:
+                asking.zrevrangebylex(_INDEX, f"({prefix}\x7f", f"[{first}", 0, limit)
+            (seconds, microseconds), head, *members = asking.execute()
+            fields = [member.rpartition(b" ")[2] for member in chain(*members)]
+            records = []
+            for start in range(0, len(fields), _FIELDS_AT_ONCE):
+                some = fields[start : start + _FIELDS_AT_ONCE]
+                values = zip(some, self._redis.hmget(_RECORDS, some), strict=True)
+                records += [_record(field, held) for field, held in values if held is not None]
+        records.sort(key=lambda record: record.revision)
+        return Page(seconds + microseconds / 1e6, int(head or 0), records)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
             with redis_link.errors():
-                return cast(bytes, self._redis.register_script(script)(_KEYS, arguments))
+                yield
         except StoreError as error:
             raise FleetDown(self.label, error) from error
 
 
-def _page(answer: bytes) -> Page:
-    now, head, *lines = answer.decode(errors="replace").split("\n")
-    return Page(float(now), int(head), sorted(map(_record, lines), key=lambda one: one.revision))
-
-
-def _record(line: str) -> Record:
+def _record(field: bytes, held: bytes) -> Record:
     """One that something else has damaged is passed on as a malformed value."""
-    field, _, held = line.partition(" ")
-    topic, _, key = field.partition("/")
+    topic, _, key = field.decode(errors="replace").partition("/")
     try:
-        revision, at, value = held.split(" ")
-        return Record(cast(Topic, topic), key, b64decode(value), int(revision), float(at))
+        revision, at, value = held.split(b" ", 2)
+        return Record(cast(Topic, topic), key, value, int(revision), float(at))
     except ValueError:
         return Record(cast(Topic, topic), key, b"?", 0, 0)

@@ -47,7 +47,7 @@ class FleetDown(FleetuiError):
 
 
 class Server(Protocol):
-    """Each call is one atomic query, which times out and raises only `FleetDown`.
+    """Blocking calls, which time out and raise only `FleetDown`.
 
     Opening one does no I/O, it reconnects by itself, even after `close`, and threads may share it.
     Reading creates nothing.

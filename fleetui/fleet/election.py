@@ -1,0 +1,39 @@
+"""Choosing the one host that fills a role for the whole fleet."""
+
+import time
+
+from fleetui.fleet.publication import BEAT_EVERY
+from fleetui.state.shared.documents import SILENT_AFTER, key
+from fleetui.state.shared.server import NEW, Put, Server
+
+ROLE = "role"
+
+
+class Election:
+    """Whoever has the role keeps it until it has been silent for as long as a host may be."""
+
+    def __init__(self, server: Server, role: str, origin: str) -> None:
+        self.key = key(ROLE, role)
+        self._server = server
+        self._origin = origin.encode()
+        self._renewed_at = float("-inf")
+
+    def is_won(self, last_seen: tuple[bytes, float] | None) -> bool:
+        """`last_seen` is who had it and when, which spares the others a query."""
+        asked_at = time.monotonic()
+        if asked_at < self._renewed_at + BEAT_EVERY:
+            return True
+        if last_seen and self._is_anothers(last_seen[0], asked_at - last_seen[1]):
+            return False
+        page = self._server.find([("alerts", self.key)])
+        record = next(iter(page.records), None)
+        if record and self._is_anothers(record.value, page.now - record.at):
+            return False
+        claim = Put("alerts", self.key, self._origin)
+        if self._server.write([claim], record.revision if record else NEW) is None:
+            return False
+        self._renewed_at = asked_at
+        return True
+
+    def _is_anothers(self, origin: bytes, renewed_ago: float) -> bool:
+        return origin != self._origin and renewed_ago < SILENT_AFTER
