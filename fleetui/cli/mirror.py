@@ -9,7 +9,7 @@ from functools import partial
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
-from fleetui.mirror.names import find_session
+from fleetui.mirror.names import find_session, may_be_named
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
 from fleetui.mirror.restore import restore
 from fleetui.mirror.subject import Subject
@@ -97,7 +97,10 @@ def _prune(context: Context, arguments: Namespace) -> int:
 def _survey(context: Context, arguments: Namespace) -> Survey:
     if not arguments.dry_run:
         context.require_writable()
-    return Survey(context).refresh(progress=show_progress)
+    # A removal must see every session, for the forks that need it.
+    name = None if arguments.chore in ("rm", "prune") else arguments.session
+    choose = None if name is None else may_be_named(name)
+    return Survey(context).refresh(progress=show_progress, choose=choose)
 
 
 def _require_store(survey: Survey) -> None:
@@ -119,7 +122,7 @@ def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operat
     asks = action == "rm" and not (arguments.yes or arguments.dry_run)
     change = _attempt(survey, ref, action, operation, arguments.dry_run or asks)
     if asks and change.outcome == "planned":
-        _confirm([change])
+        _confirm(survey, [change])
         change = _attempt(survey, ref, action, operation, dry_run=False)
     if arguments.json:
         print_json(change)
@@ -150,7 +153,7 @@ def _many(
     changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
     due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):
-        _confirm(list(changes.values()))
+        _confirm(survey, list(changes.values()))
         changes |= each(due, dry_run=False)
     listed = [change for change in changes.values() if change.outcome != "unchanged"]
     if arguments.json:
@@ -177,12 +180,14 @@ def _attempt(
         return change
 
 
-def _confirm(changes: list[Change]) -> None:
+def _confirm(survey: Survey, changes: list[Change]) -> None:
     for change in changes:
         if change.outcome != "unchanged":
             _print(change, warn)
     warn(_summary(changes))
     confirm("Go ahead?")
+    survey.writers.table.refresh()  # An agent may have started while the question stood.
+    survey.take_writers()
 
 
 def _print(change: Change, out: Callable[[str], None]) -> None:

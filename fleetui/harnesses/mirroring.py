@@ -25,6 +25,14 @@ class File(Struct, frozen=True):
     """It is rewritten rather than appended to, so it travels whole."""
 
 
+class Fork(Struct):
+    old_id: str
+    new_id: str
+    title: str
+    shared: set[str]
+    """The entries that the old session keeps too, and has paid for."""
+
+
 Transcripts = Mapping[str, Sequence[Entry]]
 """One copy's transcripts of one id, by part."""
 
@@ -54,7 +62,7 @@ class Mirroring(Protocol):
     def one_chain(self, one: Transcripts, other: Transcripts) -> bool:
         """Whether two copies are parts of one conversation, rather than two branches of it."""
 
-    def fork(self, files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
+    def fork(self, files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
         """A session's files as those of a new session."""
 
 

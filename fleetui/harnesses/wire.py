@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.harnesses.mirroring import Entry, File, Transcripts, only_in
+from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, only_in
 
 LINE = "fleetui.line.v1"
 SNAPSHOT = "fleetui.file.v1"
@@ -79,9 +79,10 @@ def _positions(one: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
     }
 
 
-def fork(files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
+def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
     """Ids are of one length, so the byte offsets by which files refer to each other still hold."""
+    old, new = fork.old_id, fork.new_id
     return {
-        path.replace(old_id, new_id): content.replace(old_id.encode(), new_id.encode())
+        path.replace(old, new): content.replace(old.encode(), new.encode())
         for path, content in files.items()
     }

@@ -7,7 +7,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import only_in
+from fleetui.harnesses.mirroring import Fork, only_in
 from fleetui.mirror.filling import Filler, needed_writes
 from fleetui.mirror.follow import Follower
 from fleetui.mirror.holdings import Holding, Name, Streams, identities
@@ -57,7 +57,7 @@ class Choice(Struct):
                         "side instead, and the local one lives on as a fork"
                     )
         for branch in self.others:
-            _fork(task, merge_branch(branch, self.holdings), branch[0].project, home)
+            _fork(task, merge_branch(branch, self.holdings), wanted, branch[0].project, home)
         for filler in fillers:
             if task.step("Back up the store's copy, and replace it with the chosen branch."):
                 _replace_stored(filler, wanted)
@@ -86,7 +86,7 @@ def _side(task: Task, holdings: list[Holding], found: list[Branch], name: Keep) 
     return Side(name, where, len(identities(ours)), own)
 
 
-def _fork(task: Task, streams: Streams, project: str, home: Home) -> None:
+def _fork(task: Task, streams: Streams, kept: Streams, project: str, home: Home) -> None:
     """Its id follows from its entries, so a second try makes no second fork."""
     ref, facet = task.subject.ref, task.subject.facet
     own = {name: stream for name, stream in streams.items() if name.id == ref.id}
@@ -98,7 +98,9 @@ def _fork(task: Task, streams: Streams, project: str, home: Home) -> None:
     if not facet.transcripts(home.path, new_id):
         files = unpack(facet, own, project, (ref.id, None)).by_path
         outlay = Outlay(home.path)
-        for path, data in facet.fork(files, ref.id, new_id).items():
+        shared = {entry_id for _, entry_id in identities(kept)}
+        fork = Fork(ref.id, new_id, f"{task.change.title or ref.id} (fork)", shared)
+        for path, data in facet.fork(files, fork).items():
             (outlay.append if path in facet.SHARED_FILES else outlay.write)[path] = data
         outlay.apply(task.backup)
     if not Follower(task.context, SessionRef(ref.harness, new_id), home.path).finish():

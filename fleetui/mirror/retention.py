@@ -16,6 +16,7 @@ from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.search_index import purge
+from fleetui.observe.stored import key_of
 from fleetui.state.context import Context
 from fleetui.state.notes import Note, Notes
 from fleetui.stores.backend import Key
@@ -65,6 +66,10 @@ def _remove(task: Task) -> None:
     rescued = [one for one in holdings if one.home and one.home.kind == "rescued"]
     if stored and "delete" in store.missing:
         raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
+    seen = {key_of(one): one.version for copy in subject.copies.stored for one in copy.sources}
+    now = {one.key(name): version for one in stored for name, version in one.versions.items()}
+    if any(now.get(key, version) != version for key, version in seen.items()):
+        raise Refused("something has just written it to the store, so it may be live elsewhere")
     doomed = {entry for one in (*stored, *rescued) for entry in identities(one.streams)}
     lasting = [one for one in holdings if one.home and one.home.lasts]
     unique = doomed.difference(*(identities(one.streams) for one in lasting))

@@ -9,11 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from fleetui import guard, open_store
 from fleetui.mirror.repair import sync
 from fleetui.mirror.rescue import Rescue
+from fleetui.mirror.retention import remove
+from fleetui.mirror.spool import backlog
+from fleetui.model.errors import Refused
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
 from tests.support.command import fleetui, fleetui_json
+from tests.support.lab.sdk import FlakyStore
 from tests.support.looking import event_kinds, row, rows
 from tests.support.mirroring import act, claude_key, claude_turns, lines
 
@@ -106,6 +111,31 @@ def test_rm_takes_subagents_and_leaves_the_harnesss_own_files(write, context, ea
     assert row(author).mirror == "off"
     assert fleetui_json("mirror", "sync", "--yes") == []
     assert fleetui_json("mirror", "sync", author.id)["outcome"] == "done"
+
+
+def test_rm_spares_a_session_that_was_written_after_its_preview(write, context):
+    author = write("claude").turn("a")
+    act(sync, author)
+
+    def written_meanwhile(context, subject):
+        context.store.append(claude_key(author), *claude_turns(author, "b"))
+        remove(context, subject)
+
+    with pytest.raises(Refused, match="just written"):
+        act(written_meanwhile, author)
+    assert context.store.survey()
+
+
+async def test_rm_drops_a_guards_backlog(write, context):
+    author = write("claude").turn("a")
+    act(sync, author)
+    store = FlakyStore(open_store())
+    store.down = True
+    key = {"project_key": claude_key(author).project, "session_id": author.id}
+    await guard(store).append(key, [{"type": "user", "uuid": "waiting"}])
+    assert backlog(context)
+    assert "guard" in act(remove, author).steps[-1]
+    assert not backlog(context)
 
 
 def test_prune_spares_the_young_the_live_and_what_a_fork_needs(write, context):

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from fleetui.harnesses.authoring import Pen
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.state.context import Context
+from fleetui.state.shared.leases import Lease
 from fleetui.stores.backend import Conflict
 from tests.support.looking import event_kinds, row, rows
-from tests.support.mirroring import act, claude_key, claude_turns, lines, uuids, verdict
+from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 from tests.support.plain_stores import plain_call
 
 ADAPTER = """
@@ -32,8 +34,6 @@ class Store:
 @pytest.fixture
 def service(write):
     """A session that an SDK wrote long ago, and its four turns."""
-    from fleetui.harnesses.authoring import Pen
-
     author = write("claude", sdk=True, pen=Pen(now=1e9))
     return author, claude_turns(author, "a", "b", "c", "d")
 
@@ -196,10 +196,29 @@ def test_the_branch_that_is_not_chosen_becomes_a_fork(branched, operation, keep)
     kept, fork = (Path(found[one].path).read_bytes() for one in (branched.id, fork_id))
     assert chosen in kept and other not in kept
     assert other in fork and b"shared" in fork and chosen not in fork
-    assert branched.id.encode() not in fork
+    assert fork_id.encode() in fork
     assert not set(uuids(kept.splitlines())) & set(uuids(fork.splitlines()))
     assert act(operation, branched, keep).forks == []
     assert "mirror.lost" not in event_kinds()
+
+
+@pytest.mark.parametrize("each_harness", ["claude"])
+def test_a_claude_fork_is_named_as_one_and_counts_only_its_own_turn(branched):
+    [fork] = act(repair, branched, "store").forks
+    assert (rows()[fork].title, rows()[fork].tokens) == ("shared (fork)", branched.spent)
+
+
+def test_nothing_is_written_while_another_host_holds_the_session(service, redis_url, monkeypatch):
+    monkeypatch.setenv("FLEETUI_FLEET", redis_url)
+    author, turns = service
+    deliver(author, turns, [0])
+    elsewhere = Context.load({"host": "there", "state_dir": str(author.home.parent / "there")})
+    lease = Lease(elsewhere, ref_of(author), "run")
+    lease.acquire()
+    change = act(repair, author)
+    assert (change.outcome, stored(author)) == ("queued", turns[0]) and "there" in change.reason
+    lease.release()
+    assert act(repair, author).outcome == "done"
 
 
 def test_a_branch_is_not_chosen_under_a_live_writer(branched):

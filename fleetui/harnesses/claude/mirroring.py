@@ -14,14 +14,16 @@ from fleetui.harnesses import wire
 from fleetui.harnesses.claude import layout
 from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
 from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
-from fleetui.harnesses.mirroring import Entry, File, Transcripts, only_in, regular_files
+from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, only_in, regular_files
 
 SHARED_FILES: frozenset[str] = frozenset()
 
 _LOCAL_ONLY = "api-request"
 _METADATA = "agent_metadata"
 _METADATA_SUFFIX = ".meta.json"
-_SIDECARS = ("tool-results/", "custom-title.json")
+_TITLE_FILE = "custom-title.json"
+_SIDECARS = ("tool-results/", _TITLE_FILE)
+_UUIDS = re.compile(UUID.encode())
 
 
 class _Link(Struct, gc=False, rename="camel"):
@@ -63,7 +65,7 @@ def pack(file: File, content: bytes, position: int) -> list[Entry]:
         content = content.decode("utf-8-sig", "replace").encode()
     if file.replaced:
         metadata = [json.loads(content) | {"type": _METADATA}] if is_object(content) else []
-        return [Entry(json.dumps(fields).encode()) for fields in metadata]
+        return [Entry(_compact(fields)) for fields in metadata]
     entries = []
     for line in filter(None, map(bytes.strip, content.split(b"\n"))):
         whole = _LINKS.decode(line)
@@ -97,10 +99,15 @@ def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, byt
     for entry in entries:
         if not entry.id and (_LINKS.decode(entry.text) or _Link()).type == _METADATA:
             fields = {key: value for key, value in json.loads(entry.text).items() if key != "type"}
-            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = json.dumps(fields).encode()
+            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = _compact(fields)
         else:
             lines.append(entry)
     return unpacked | {f"{beside}/{part}.jsonl": _lines(lines)}
+
+
+def _compact(fields: Mapping[str, object]) -> bytes:
+    """The CLI finds some fields by searching the text, so there must be no spaces in it."""
+    return json.dumps(fields, separators=(",", ":")).encode()
 
 
 def _lines(entries: Sequence[Entry]) -> bytes:
@@ -132,15 +139,24 @@ def _longest_line(ids: list[str], parents: Mapping[str, str | None]) -> set[str]
     return line
 
 
-def fork(files: Mapping[str, bytes], old_id: str, new_id: str) -> dict[str, bytes]:
-    links = (_LINKS.entries(content) for path, content in files.items() if path.endswith(".jsonl"))
-    renamed = {
-        link.uuid.encode(): str(uuid5(Uuid(new_id), link.uuid)).encode()
-        for transcript in links
-        for link in transcript
-        if link.uuid
+def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
+    """As the SDK forks: every `uuid` is new, and an inherited entry says where it came from."""
+    forked = wire.fork(files, fork)
+    transcripts = {
+        path: [entry for entry in map(parse, content.split(b"\n")) if entry]
+        for path, content in forked.items()
+        if path.endswith(".jsonl")
     }
-    return {
-        path: re.sub(UUID.encode(), lambda found: renamed.get(found[0], found[0]), content)
-        for path, content in wire.fork(files, old_id, new_id).items()
-    }
+    ids = (entry.id for entries in transcripts.values() for entry in entries if entry.id)
+    renamed = {one.encode(): str(uuid5(Uuid(fork.new_id), one)).encode() for one in ids}
+    for path, entries in transcripts.items():
+        for entry in entries:
+            entry.text = _UUIDS.sub(lambda found: renamed.get(found[0], found[0]), entry.text)
+            if entry.id in fork.shared:
+                origin = {"sessionId": fork.old_id, "messageUuid": entry.id}
+                entry.text = _compact(json.loads(entry.text) | {"forkedFrom": origin})
+        if path.endswith(f"/{fork.new_id}.jsonl"):
+            title = {"type": "custom-title", "customTitle": fork.title, "sessionId": fork.new_id}
+            entries.append(Entry(_compact(title)))
+        forked[path] = _lines(entries)
+    return {path: content for path, content in forked.items() if not path.endswith(_TITLE_FILE)}
