@@ -30,7 +30,8 @@ def files_of(lab, session, pattern):
 def sessions_saying(lab, harness, text):
     """The transcripts that hold this text, by id."""
     layout, home = HARNESSES[harness].layout, lab.home / HARNESSES[harness].layout.HOME_FOLDER
-    places = {path: layout.place(path.relative_to(home).parts) for path in home.rglob("*.jsonl")}
+    paths = (path for folder in layout.FOLDERS for path in (home / folder).rglob("*.jsonl"))
+    places = {path: layout.place(path.relative_to(home).parts) for path in paths}
     return {
         place.id: path
         for path, place in places.items()
@@ -131,7 +132,11 @@ def test_the_cli_does_what_its_contract_says(lab, harness, row):
     elif row.outcome != "starts blank":
         assert (opened == session) == (row.outcome == "resumes")
     folder = caller if row.runs_in == "caller" else cwd
-    assert list(lab.root.glob(f"work/**/{TOOL_FILE}")) == [folder / TOOL_FILE] * folder.exists()
+    if session:
+        touched = list(lab.root.glob(f"work/**/{TOOL_FILE}"))
+        assert touched == [folder / TOOL_FILE] * folder.exists()
+    else:  # A folder that is not trusted may get a read-only sandbox.
+        assert lab.shown(PROMPT).cwd == str(folder)
 
 
 def test_the_contract_is_stamped_with_the_version_under_test(lab, harness):

@@ -23,6 +23,7 @@ def environment(url):
     return {
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": _KEY,
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
         "CLAUDE_CODE_MAX_RETRIES": "1",
         "DISABLE_AUTOUPDATER": "1",
         "DISABLE_ERROR_REPORTING": "1",
