@@ -119,14 +119,12 @@ class Held:
     def __init__(self, stored: Iterable[Entry]) -> None:
         self._stored = list(stored)
         self._uuids = set(map(uuid_of, self._stored))
-        self._is_first = True
 
     def lacking(self, batch: list[Entry]) -> list[Entry]:
-        """Give the batches in order. Only the first can have landed without being removed."""
-        is_first, self._is_first = self._is_first, False
+        """A batch with no `uuid` at all cannot be told from its twin, so it is always sent."""
         uuids = set(map(uuid_of, batch)) - {None}
-        landed = uuids <= self._uuids if uuids else self._stored[-len(batch) :] == batch
-        if is_first and landed:
+        bookkeeping = (entry for entry in batch if not uuid_of(entry))
+        if uuids and uuids <= self._uuids and all(one in self._stored for one in bookkeeping):
             return []
         new = [one for one in batch if not (uuid := uuid_of(one)) or uuid not in self._uuids]
         self._uuids |= uuids

@@ -24,6 +24,7 @@ _ERROR = "error"
 _IN_FLIGHT = 2.0
 """Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
 _ABANDONED_DRAFT = 3_600
+_RACES = 10
 
 
 class Queue:
@@ -37,24 +38,24 @@ class Queue:
 
     def put(self, key: Key, lines: Sequence[bytes]) -> str:
         """Once this returns, the batch outlives the process. After `sync`, also the machine."""
-        while True:
-            after = [_order(name) + 1 for name in self.batches()[-1:]]
-            order = max([time.time_ns(), *after])
-            name = f"{order:020d}-{len(lines)}-{os.urandom(4).hex()}.jsonl"
-            path, draft = f"{self.folder}/{name}", None
-            try:
-                draft = draft_of(path)
-                with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
-                    file.write(b"\n".join([encode(key._asdict()), *lines]))
-                os.rename(draft, path)
-            except FileNotFoundError:
-                continue  # Another process has just tidied the empty folder away.
-            except OSError:
-                if draft:
-                    with suppress(OSError):
-                        os.unlink(draft)
-                raise
-            return name
+        after = [_order(name) + 1 for name in self.batches()[-1:]]
+        name = f"{max([time.time_ns(), *after]):020d}-{len(lines)}-{os.urandom(4).hex()}.jsonl"
+        content = b"\n".join([encode(key._asdict()), *lines])
+        for _ in range(_RACES):
+            with suppress(FileNotFoundError):  # Another process has just tidied the folder away.
+                return self._write(name, content)
+        return self._write(name, content)
+
+    def _write(self, name: str, content: bytes) -> str:
+        draft = draft_of(path := f"{self.folder}/{name}")
+        try:
+            with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+                file.write(content)
+            os.rename(draft, path)
+        except OSError:
+            self.remove(os.path.basename(draft))
+            raise
+        return name
 
     def sync(self, name: str) -> None:
         with suppress(FileNotFoundError):

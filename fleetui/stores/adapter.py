@@ -58,7 +58,7 @@ class AdapterStore(Store):
             if self.adapter is None:
                 factory = self._factory
                 is_store = hasattr(factory, "load") and not isinstance(factory, type)
-                made = factory if is_store else self._run("the factory", factory)
+                made = self._run("the factory", (lambda: factory) if is_store else factory)
                 if not (hasattr(made, "append") and hasattr(made, "load")):
                     raise StoreError(f"{self.identity} must give an object with append and load")
                 self.adapter, self.missing = made, missing_methods(made)
@@ -98,7 +98,9 @@ class AdapterStore(Store):
             mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
         return self._load(key, _by_time(mtime))
 
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
+    ) -> str:
         self._listed.pop(key, None)
         if version == ABSENT and self._load(key).entries:
             raise changed(key)

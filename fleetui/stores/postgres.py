@@ -93,12 +93,6 @@ class PostgresStore(Store):
         version = f"{count + len(rows)}:{int(rows[-1][0])}:{transactions}"
         return Page([from_jsonb(row[2]) for row in rows], version, continued=bool(after))
 
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
-        return self._write(key, lines, version, summary, rewrite=False)
-
-    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
-        self._write(key, lines, version, summary, rewrite=True)
-
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:

@@ -134,12 +134,6 @@ class RedisStore(Store):
         self._last_read[key] = version, crc32(entries[-1])
         return Page(entries, version)
 
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
-        return self._write(key, lines, version, summary, rewrite=False)
-
-    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
-        self._write(key, lines, version, summary, rewrite=True)
-
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -184,7 +178,7 @@ class RedisStore(Store):
             names = name.split(":")
             if own := {_SESSIONS: 2, _SUBKEYS: 3}.get(names[-1]):
                 by_prefix.setdefault(":".join([*names[:-own], ""]), []).append(names[-own:])
-        if self._discover and by_prefix:
+        if self._discover:
             prefix = self._found = self._choose(by_prefix)
         return by_prefix.get(prefix, [])
 

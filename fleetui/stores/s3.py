@@ -78,7 +78,11 @@ class S3Store(Store):
                 return Page(lines, _version(parts), continued=start > 0)
         raise changed(key)
 
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
+    ) -> str:
+        if rewrite and version:
+            return self._fill(key, lines, version)
         end = version.split(" ")[2:]
         # The last part is listed too, to see that it is still there.
         found = self._parts(key, after=end[0][:-1] if end else "")
@@ -91,24 +95,24 @@ class S3Store(Store):
         metadata = {"follows": version or _NOTHING, "summary": packed} if saving else {}
         return _version([self._bucket.put(name, _body(lines), metadata)], version)
 
-    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
+    def _fill(self, key: Key, lines: list[bytes], version: str) -> str:
         """Each hole is filled by rewriting one part, which no other adapter ever does, to hold
         more. Whenever this stops, and whoever appends meanwhile, all that was there is there.
         """
         parts = self._parts(key)
         if _version(parts) != version:
             raise changed(key)
-        if not parts:
-            self._extend(key, lines, version, summary)
-            return
         before = self._lines(parts)
         if (filled := with_insertions(before, lines)) is None:
             raise Unsupported(_ONLY_INSERTS)
         if self._parts(key) != parts:
             raise changed(key)
-        for part, old, new in zip(parts, before, filled, strict=True):
-            if new != old:
-                self._bucket.put(part.name, _body(new), {}, part.etag)
+        return _version(
+            [
+                part if new == old else self._bucket.put(part.name, _body(new), {}, part.etag)
+                for part, old, new in zip(parts, before, filled, strict=True)
+            ]
+        )
 
     def delete(self, key: Key) -> None:
         objects = self._bucket.list(_folder(key), deep=not key.subpath)

@@ -77,20 +77,17 @@ class SqliteStore(Store):
             entries = [row[0] for row in database.execute(query, (stream, start))]
         return Page(entries, version, continued=start > 0)
 
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
+    ) -> str:
         with self._transaction(writing=True) as database:
             found, stream, length, mtime = _head(database, key)
             if found != version:
                 raise changed(key)
+            if rewrite and found:
+                database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
+                return _put(database, key, 0, 0, mtime, lines, summary)
             return _put(database, key, stream, length, next_mtime(mtime), lines, summary)
-
-    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
-        with self._transaction(writing=True) as database:
-            found, _, _, mtime = _head(database, key)
-            if found != version:
-                raise changed(key)
-            database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
-            _put(database, key, 0, 0, mtime or next_mtime(0), lines, summary)
 
     def delete(self, key: Key) -> None:
         where, values = (_STREAM, key) if key.subpath else (_SESSION, key[:2])
@@ -168,7 +165,9 @@ def _inode(path: str) -> int | None:
 
 
 def _open(path: str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, 4 * TIMEOUT, isolation_level=None, check_same_thread=False)
+    database = sqlite3.connect(
+        path, timeout=4 * TIMEOUT, isolation_level=None, check_same_thread=False
+    )
     database.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
     return database
 

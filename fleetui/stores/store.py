@@ -95,15 +95,14 @@ class Store(Backend):
         """Those of these sessions' summaries that were saved at exactly these versions."""
 
     @abstractmethod
-    def _extend(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
+    ) -> str:
         """Add lines and save the summary in one step, and return the new version.
 
+        With `rewrite` they take the place of all that is there, and its time of last write.
         Raises `Conflict` if the stream no longer ends as it did at `version`.
         """
-
-    def _rewrite(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> None:
-        """As `_extend`, in place of all that is there, keeping the time of the last write."""
-        raise Unsupported(self.why_not_replace(only_inserts=False))
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None
@@ -148,7 +147,7 @@ class Store(Backend):
         if positions:
             summary = _folded(key, seen.summary, (entries[at] for at in positions))
             fresh = [lines[at] for at in positions]
-            seen.version = self._extend(key, fresh, seen.version, encode(summary))
+            seen.version = self._write(key, fresh, seen.version, encode(summary), rewrite=False)
             seen.uuids |= uuids
             seen.summary = summary
         return seen.version
@@ -166,11 +165,13 @@ class Store(Backend):
         return fresh
 
     def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
+        if reason := self.why_not_replace(only_inserts=True):
+            raise Unsupported(reason)
         if not entries:
             raise Unsupported("a stream cannot be replaced by nothing; delete it")
         summary = _folded(key, {}, map(decode, entries))
         self._recent.take(key)
-        self._rewrite(key, list(entries), version, encode(summary))
+        self._write(key, list(entries), version, encode(summary), rewrite=True)
 
     def load(self, key: Key) -> list[Entry]:
         """Every whole entry, without the duplicates that another adapter may have let in."""

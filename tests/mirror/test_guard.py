@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from claude_agent_sdk import InMemorySessionStore
@@ -17,6 +18,7 @@ from fleetui.mirror.destination import destination
 from fleetui.mirror.spool import backlog, backlog_notices
 from fleetui.state.context import Context
 from fleetui.state.notes import Notes
+from fleetui.stores.folders import private_folder
 from tests.stores.adapters import Folder, TwoMethods
 from tests.stores.test_backends import KEY, entries
 from tests.support.lab.sdk import FlakyStore
@@ -82,6 +84,17 @@ async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):
     await store.append(KEY, [*entries("a"), {"type": "tag"}])
     await store.append(KEY, entries("b"))
     assert await inner.load(KEY) == [*entries("a"), {"type": "tag"}, *entries("b")]
+
+
+async def test_with_no_room_on_disk_the_store_decides(context):
+    Path(private_folder(context.path()), "spool").touch()
+    flaky = FlakyStore(InMemorySessionStore())
+    store = fleetui.guard(flaky)
+    await store.append(KEY, entries("a"))
+    flaky.down = True
+    with pytest.raises(ConnectionError):
+        await store.append(KEY, entries("b"))
+    assert await store.load(KEY) == entries("a")
 
 
 async def test_a_deleted_session_does_not_come_back():

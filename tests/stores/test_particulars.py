@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 from fleetui.model.errors import UsageError
 from fleetui.stores.backend import Conflict, Key, StoreError, Unsupported
+from fleetui.stores.postgres_link import Link
 from fleetui.stores.summary import fold
 from fleetui.stores.urls import open_backend
 from tests.stores.test_backends import AGENT, KEY, MAIN, entries, lines, names
 from tests.support.plain_stores import plain_call, s3_client
+from tests.support.servers import PASSWORD
 from tests.support.waiting import until
 
 
@@ -109,6 +111,23 @@ def test_postgres_replace_sees_an_insert_that_was_under_way(postgres_url):
         other.commit()
         assert isinstance(replacing.exception(), Conflict)
     assert names(store.read(MAIN)) == "acd"
+
+
+def test_postgres_serves_a_role_that_may_not_make_tables(postgres_url):
+    plain_call(postgres_url, "append", KEY, entries("a"))
+    role = postgres_url.rpartition("/")[2]
+    with psycopg.connect(postgres_url) as owner:
+        owner.execute(f"""CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}';
+            REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+            GRANT SELECT, INSERT ON claude_session_store TO {role};
+            GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}""")
+    store = open_backend(postgres_url.replace("fleetui:", f"{role}:"))
+    store.append_entries(MAIN, [{"aiTitle": "Fine"}])
+    assert store.summaries(MAIN.project)[0][2]["ai_title"] == "Fine"
+
+
+def test_a_long_statement_is_not_taken_for_a_hang(postgres_url):
+    assert Link(postgres_url).query("SELECT 1 FROM pg_sleep(2.5)") == [(b"1",)]
 
 
 def test_jsonb_has_a_readable_form(postgres_url):
