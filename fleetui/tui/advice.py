@@ -27,11 +27,15 @@ def advise(session: Session) -> Advice:
     if session.mirror == "behind":
         return Advice(_evidence(session), WARNING, ("sync", *actions), "Copies")
     if session.alarm:
-        return Advice(_evidence(session), ERROR, actions, "Terminal" if live else "Copies")
+        last_known = " ".join(session.evidence[-1:])
+        return Advice(last_known, ERROR, actions, "Terminal" if live else "Copies")
     if session.problems:
         return Advice(session.problems[0], WARNING, actions, "Terminal" if live else "Copies")
     detail = f": {session.state_detail}" if session.state_detail else ""
-    text = f"{session.state.capitalize()}{detail}. {_evidence(session)}"
+    # With nothing to say of its copies, there is room for the title that its row may cut short.
+    is_plain = session.mirror == "off" or session.authority == "both"
+    about = (session.title or "") if is_plain else _evidence(session)
+    text = f"{session.state.capitalize()}{detail}. {about}"
     return Advice(text, MUTED, (*actions, "restore"), "Terminal" if live else "Transcript")
 
 

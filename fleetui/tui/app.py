@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import traceback
 from collections.abc import Awaitable, Sequence
 from importlib import import_module
@@ -37,9 +38,11 @@ class Dashboard(App[None], inherit_bindings=False):
     def __init__(self, feed: Feed, operators: Operators, label: str = "") -> None:
         super().__init__(ansi_color=bool(os.environ.get("NO_COLOR")) or None)
         self.animation_level = "none"
+        self.ansi_theme_light = self.ansi_theme_dark  # Only agents' screens use the palette.
         self.board = Board(feed, operators, label)
         self.opening: Awaitable[None] | None = None
         """What the last key opened. The next key waits for it, so that typing ahead is safe."""
+        self._asking = asyncio.Lock()
         self.register_theme(theme := load_theme(operators.context.settings.theme))
         self.theme = theme.name
         self._theme_watch = Watch(self._on_theme_saved, recursive=False)
@@ -49,6 +52,9 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.call_after_refresh(self._watch_theme_file)
+        if not self.is_headless:
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, self.exit)
 
     def on_unmount(self) -> None:
         self._theme_watch.close()
@@ -91,16 +97,18 @@ class Dashboard(App[None], inherit_bindings=False):
             self._driver.write(f"\x1b]9;fleetui: {one_line(alerts[0].summary)}{more}\x1b\\")
 
     async def ask(self, dialog: Screen[T | None]) -> T | None:
-        answer: asyncio.Future[T | None] = asyncio.Future()
-        self.opening = self.push_screen(dialog, answer.set_result)
-        return await answer
+        """A dialog that was slow to prepare waits its turn, lest it take another one's keys."""
+        async with self._asking:
+            answer: asyncio.Future[T | None] = asyncio.Future()
+            self.opening = self.push_screen(dialog, answer.set_result)
+            return await asyncio.shield(answer)
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
             if opening := self.opening:
                 self.opening = None
                 await opening
-            if self.screen is self.board and (name := self.board.action_for(event)):
+            if self.board.is_active and (name := self.board.action_for(event)):
                 await self.action_do(name)
                 return
         await super().on_event(event)

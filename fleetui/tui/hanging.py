@@ -9,6 +9,7 @@ from textual.widget import Widget
 from fleetui.tui.ink import stack
 
 Labelled = tuple[Content, Content]
+_NARROWEST = 10
 
 
 class Hanging(Widget):
@@ -30,9 +31,10 @@ class Hanging(Widget):
 
     def _lines(self, width: int) -> list[Content]:
         indent = max((label.cell_length + 2 for label, _ in self._rows), default=0)
-        lines = []
+        room, lines = max(width - indent, _NARROWEST), []
         for label, text in self._rows:
-            for line in text.wrap(max(width - indent, 10)):
+            fits = text.cell_length <= room and "\n" not in text.plain
+            for line in [text] if fits else text.wrap(room):
                 lines.append(label.pad_right(indent - label.cell_length) + line)
                 label = Content()
         return lines

@@ -37,11 +37,13 @@ class Masthead(VerticalGroup):
         self._header.show(_summary(roster, health), mode + _store(health))
         lines = notices_of(roster, health, self._keymap)
         room = min(max(self.app.size.height // _ROWS_PER_NOTICE, 1), _MOST_NOTICES)
+        shown, more = lines[:room], []
+        if len(lines) > room or any(line.cell_length > self.app.size.width - 2 for line in shown):
+            rest = f"{len(lines) - room} more" if len(lines) > room else "in full"
+            more = [(self._keymap.shown("notices"), rest)]
         for at, bar in enumerate(self._notices):
-            bar.display = at < min(room, len(lines))
-            hidden = len(lines) - room if at == room - 1 else 0
-            more = [(self._keymap.shown("notices"), f"{hidden} more")] * (hidden > 0)
-            bar.show(lines[at : at + 1], hints(more))
+            bar.display = at < len(shown)
+            bar.show(shown[at : at + 1], hints(more if at == len(shown) - 1 else []))
 
 
 def _summary(roster: Roster, health: Health) -> list[Content]:
@@ -85,7 +87,8 @@ def _progress(done: int, total: int) -> Content:
 
 
 def empty_state(health: Health, keymap: Keymap) -> Content:
-    places = [*(one_line(place, 300) for place in health.looked_in), f"the {health.store} store"]
+    store = f"the {health.store} store" + ", which does not answer" * bool(health.store_error)
+    places = [*(one_line(place, 300) for place in health.looked_in), store]
     return ink(
         ("No sessions yet.\n\n", "bold"),
         "fleetui is watching:",

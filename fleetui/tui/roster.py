@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, insort
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -52,7 +52,7 @@ class Roster:
         self.activity: dict[SessionRef, Activity | None] = {}
         self.events: deque[Event] = deque(maxlen=EVENTS_KEPT)
         self.totals = Totals()
-        self.hosts: Counter[str] = Counter()
+        self.spans_hosts = False
         self.order = "urgency"
         self.grouping: str | None = None
         self.filter: Filter | None = None
@@ -90,7 +90,7 @@ class Roster:
         for session in update.changed:
             self._remove(session.ref)
             self._add(session)
-        self.hosts = +self.hosts
+        self.spans_hosts = len(update.health.hosts) > 1
 
     def arrange(self, order: str, grouping: str | None) -> None:
         self.order, self.grouping = order, grouping
@@ -139,7 +139,6 @@ class Roster:
         self.sessions[ref], self._places[ref] = session, self._place(session)
         insort(self._unfiltered, self._places[ref])
         self.totals.count(session)
-        self.hosts[session.host] += 1
         if not wanted or (wanted.admits if ref in self.hits else wanted.matches)(session):
             insort(self.lines, line := self._line(ref))
             self._count_in_group(line, 1)
@@ -150,7 +149,6 @@ class Roster:
         if session := self.sessions.pop(ref, None):
             del self._unfiltered[bisect_left(self._unfiltered, self._places.pop(ref))]
             self.totals.count(session, -1)
-            self.hosts[session.host] -= 1
 
     def _count_in_group(self, line: Line, sign: int) -> None:
         """A group has a heading for as long as it has a session."""

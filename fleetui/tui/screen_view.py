@@ -1,8 +1,12 @@
 """Drawing an agent's screen."""
 
+import re
+import textwrap
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import accumulate, groupby
 
+from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from rich.style import Style
 from textual.geometry import Region
@@ -11,17 +15,24 @@ from textual.widget import Widget
 
 from fleetui.terminal import screen as terminal
 
-Lines = list[list[terminal.Span]]
+_NOT_FRAME = re.compile(r"[^\s\u2500-\u259f]")
 
 
 class ScreenView(Widget):
-    DEFAULT_CSS = "ScreenView { height: 0; }"
+    """Agents are told that their terminal is dark, so this is dark in every theme."""
+
+    DEFAULT_CSS = """
+    ScreenView {
+        height: 0;
+        &:light { color: #e5e5e5; background: #17181d; }
+    }
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines: Lines = []
+        self.lines: list[Strip] = []
 
-    def draw(self, lines: Lines) -> None:
+    def draw(self, lines: list[Strip]) -> None:
         before, self.lines = self.lines, lines
         if len(lines) != len(before):
             self.styles.height = len(lines)
@@ -31,14 +42,14 @@ class ScreenView(Widget):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def render_line(self, y: int) -> Strip:
-        base, spans = self.rich_style, self.lines[y] if y < len(self.lines) else ()
-        strip = Strip([Segment(span.text, base + _style(span.style)) for span in spans])
-        return strip.adjust_cell_length(self.size.width, base)
+        line = self.lines[y] if y < len(self.lines) else Strip([])
+        return line.adjust_cell_length(self.size.width, Style()).apply_style(self.rich_style)
 
 
-def visible_lines(screen: terminal.Screen, height: int) -> Lines:
-    """Where the screen is taller than the room for it, blank lines give way first."""
-    runs = [(blank, list(lines)) for blank, lines in groupby(screen.lines, _is_blank)]
+def fitted(screen: terminal.Screen, width: int, height: int) -> list[Strip]:
+    """Where there is too little room, long lines fold, and blank ones give way."""
+    folded = (piece for line in screen.lines for piece in _fold(line, max(width, 1)))
+    runs = [(blank, list(run)) for blank, run in groupby(folded, lambda one: not one.text.strip())]
     if runs and runs[-1][0]:
         runs.pop()
     for most_blanks in (len(screen.lines), 1, 0):
@@ -48,8 +59,17 @@ def visible_lines(screen: terminal.Screen, height: int) -> Lines:
     return lines
 
 
-def _is_blank(line: list[terminal.Span]) -> bool:
-    return not any(span.text.strip() for span in line)
+def _fold(line: list[terminal.Span], width: int) -> Iterator[Strip]:
+    """The end of a rule or a frame is cut off, rather than given a line of its own."""
+    strip = Strip([Segment(span.text, _style(span.style)) for span in line])
+    if strip.cell_length <= width:
+        yield strip
+        return
+    pieces = textwrap.wrap(strip.text, width, drop_whitespace=False, break_on_hyphens=False)
+    cuts = accumulate(cell_len(part) for piece in pieces for part in chop_cells(piece, width))
+    for at, piece in enumerate(strip.divide(cuts)):
+        if not at or _NOT_FRAME.search(piece.text):
+            yield piece
 
 
 @lru_cache(maxsize=1_024)

@@ -107,7 +107,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         self._in_view += [None] * (self.page - len(self._in_view))
         changed = [y for y, line in enumerate(self._in_view) if before[y : y + 1] != [line]]
         rows = (line for y in changed if isinstance(line := self._in_view[y], Row))
-        if self._columns.update(width, len(self.roster.hosts) > 1, rows):
+        if self._columns.update(width, self.roster.spans_hosts, rows):
             self._strips.clear()
             self.refresh()
         for y in changed:

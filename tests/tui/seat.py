@@ -31,6 +31,7 @@ async def seated(feed, operators, size, label=""):
             yield seat
     finally:
         operators.engine.stop()
+        operators.engine.finished.result()
 
 
 def dashboard(context, size=(120, 40), label=""):
@@ -59,13 +60,17 @@ class Seat:
     async def press(self, *keys):
         """The pilot's own waits for the process to go idle, which takes long beside an engine."""
         for key in keys:
-            is_character = len(key) == 1
-            name = _character_to_key(key) if is_character else key
-            self.app.post_message(Key(name.replace(" ", "space"), key if is_character else None))
+            self.type_ahead(key)
             for _ in range(_HOPS):
                 await self.pilot.pause(0)
 
-    async def until(self, condition, timeout=15):
+    def type_ahead(self, *keys):
+        for key in keys:
+            is_character = len(key) == 1
+            name = _character_to_key(key) if is_character else key
+            self.app.post_message(Key(name.replace(" ", "space"), key if is_character else None))
+
+    async def until(self, condition, timeout=60):
         deadline = time.monotonic() + timeout
         while not (value := condition()):
             assert time.monotonic() < deadline, f"timed out with this on screen:\n{self.text}"

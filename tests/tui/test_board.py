@@ -1,6 +1,7 @@
 """Keys and the mouse, on the staged fleet."""
 
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -140,6 +141,13 @@ async def test_the_palette_runs_an_action_by_name(stage):
         await seat.until(lambda: seat.app.clipboard == wanted)
 
 
+async def test_a_first_read_shows_its_progress(stage):
+    async with stage.dashboard() as seat:
+        stage.health = {"progress": (500, 2_000)}
+        stage.authors["T-302"].turn("Once more")
+        await seat.sees("Reading sessions ━━━━━━━─", "500 of 2,000")
+
+
 async def test_an_alert_rings_the_bell_once_for_the_lot(stage, monkeypatch):
     async with stage.dashboard() as seat:
         rung = []
@@ -180,6 +188,25 @@ async def test_any_size_of_terminal_will_do(stage, size):
         await seat.press(*"2345G1?", "escape", "r", "escape")
         await seat.pilot.resize_terminal(80, 24)
         await seat.sees("Upgrade", "Fix checkout")
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_no_flurry_of_keys_breaks_it(stage, seed):
+    random = Random(seed)
+    unbound = {"attach": "", "quit": "", "commands": ""}  # Those would leave the dashboard.
+    keys = [key for name, one in ACTIONS.items() if name not in unbound for key in one.keys.split()]
+    keys += ["enter", "escape", "y", "tab", "l"] * 5
+    async with stage.dashboard(keys=unbound) as seat:
+        for _ in range(60):
+            seat.type_ahead(*random.choices(keys, k=3), *random.choices(keys) * 2)
+            await seat.press(random.choice(keys))
+
+        def is_back_on_the_list():
+            seat.type_ahead("escape")
+            return seat.app.focused is seat.board.list and not seat.board.filter_bar
+
+        await seat.until(is_back_on_the_list)
+        await seat.sees("TRUE COPY")
 
 
 async def test_an_open_transcript_has_keys_of_its_own_which_can_be_rebound(stage):

@@ -86,6 +86,33 @@ async def accept_a_loss(seat):
     await seat.row(lambda row: row.ref == lost.ref and row.acknowledged)
 
 
+async def confirm(seat, title, key, verb):
+    before = await seat.go_to(title)
+    await seat.press(key)
+    await seat.sees(f"y {verb}")
+    await seat.press("y")
+    await seat.until(lambda: seat.app.screen is seat.board and f"… {verb}" not in seat.text)
+    return before
+
+
+async def sync_and_restore(seat):
+    behind = await confirm(seat, "Document the webhooks", "S", "Sync")
+    sole = await confirm(seat, "Speed up product search", "w", "Restore")
+    assert (behind.mirror, sole.mirror) == ("behind", "sole")
+    await seat.row(lambda row: row.ref == behind.ref and row.authority == "both")
+    await seat.row(lambda row: row.ref == sole.ref and row.authority == "both")
+
+
+async def restart_fork_and_continue(seat):
+    live = await confirm(seat, "Upgrade to Postgres 17", "R", "Restart")
+    await seat.row(lambda row: row.ref == live.ref and row.pid and row.run != live.run)
+    old = await confirm(seat, "Translate the checkout page", "c", "Continue")
+    await seat.row(lambda row: row.ref == old.ref and row.pid)
+    known = set(seat.board.roster.sessions)
+    parent = await confirm(seat, "Document the webhooks", "f", "Fork")
+    await seat.row(lambda row: row.ref not in known and row.cwd == parent.cwd and row.pid)
+
+
 async def test_a_night_on_call():
     with open_demo(outages=False, wait=True) as demo:
         async with dashboard(demo.context(), (100, 30), LABEL) as seat:
@@ -97,6 +124,8 @@ async def test_a_night_on_call():
                 resume_last_weeks_session,
                 recover_a_run_that_was_cut_off,
                 accept_a_loss,
+                sync_and_restore,
+                restart_fork_and_continue,
             ):
                 await journey(seat)
                 await seat.until(lambda: seat.app.screen is seat.board)

@@ -99,6 +99,14 @@ def test_attach_gives_the_agent_the_terminal_and_takes_it_back(lab, harness):
         terminal.close()
 
 
+def test_a_signal_ends_the_dashboard_in_good_order(home):
+    terminal = Terminal([sys.executable, "-m", "fleetui"], home, os.environ)
+    terminal.wait_for("No sessions yet")
+    terminal.process.terminate()
+    assert terminal.wait_for_exit() == 0
+    terminal.close()
+
+
 @pytest.mark.parametrize(
     ("variable", "value", "said"),
     [("THEME", "drak", "there is no theme 'drak'"), ("KEYS", '{ resum = "e" }', "`resume`?")],

@@ -34,7 +34,7 @@ def shown(roster):
 
 def summary(roster):
     groups = {name: (one.sessions, one.needing) for name, one in roster.groups.items()}
-    return roster.lines, groups, +roster.totals.conditions, roster.hosts
+    return roster.lines, groups, +roster.totals.conditions
 
 
 @given(

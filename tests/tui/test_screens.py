@@ -223,5 +223,5 @@ async def test_screen(bare_stage, name, size):
             await seat.pilot.pause(1)
             stored.write_text(seat.text + "\n")
         wanted = stored.read_text().removesuffix("\n")
-        await seat.until(lambda: seat.text == wanted, timeout=20)
+        await seat.until(lambda: seat.text == wanted)
         assert {cell_len(strip.text) for strip in seat.strips()} == {SIZES[size][0]}

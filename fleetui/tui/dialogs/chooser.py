@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
 from fleetui.model.text import one_line
+from fleetui.tui.dialogs.dialog import Modal
 from fleetui.tui.ink import KEY, MUTED, fit, ink
 
 _WIDEST_NAME = 32
@@ -25,11 +25,10 @@ class Item(NamedTuple):
     dimmed: bool = False
 
 
-class Chooser(ModalScreen[str | None]):
-    """Its result is the name of the item, or None."""
+class Chooser(Modal[str]):
+    """Its result is the name of the item."""
 
     BINDINGS = [
-        Binding("escape,ctrl+c", "dismiss", priority=True),
         Binding("down,tab,ctrl+n", "step(1)"),
         Binding("up,shift+tab,ctrl+p", "step(-1)"),
     ]
@@ -92,6 +91,6 @@ class Chooser(ModalScreen[str | None]):
 
     def on_input_submitted(self) -> None:
         if self._options.highlighted is not None:
-            self.dismiss(self._shown[self._options.highlighted].name)
+            self.answer(self._shown[self._options.highlighted].name)
 
     on_option_list_option_selected = on_input_submitted

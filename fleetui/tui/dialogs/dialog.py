@@ -48,12 +48,23 @@ class ChoiceButton(Static, can_focus=True):
     on_click = action_press
 
 
-class Dialog(ModalScreen[T | None], Generic[T]):
+class Modal(ModalScreen[T | None], Generic[T]):
     """Its result is None if it was cancelled."""
 
     AUTO_FOCUS = ""
+    BINDINGS = [Binding("escape,ctrl+c", "cancel", priority=True)]
+
+    def answer(self, result: T | None) -> None:
+        """Only the first answer counts: a key that is pressed twice gives a second."""
+        if self.is_active:
+            self.dismiss(result)
+
+    def action_cancel(self) -> None:
+        self.answer(None)
+
+
+class Dialog(Modal[T]):
     BINDINGS = [
-        Binding("escape,ctrl+c", "dismiss", priority=True),
         Binding("tab", "app.focus_next", priority=True),
         Binding("shift+tab", "app.focus_previous", priority=True),
         Binding("left", "app.focus_previous"),
@@ -92,8 +103,8 @@ class Dialog(ModalScreen[T | None], Generic[T]):
         """Called for any choice but the one that Esc makes."""
 
     async def offer(self, choices: Sequence[Choice], focus: Choice | None = None) -> None:
-        if choices != self._choices:
-            self._choices = choices
+        self._choices = choices
+        if choices != [button.choice for button in self.query(ChoiceButton)]:
             await self._buttons.remove_children()
             await self._buttons.mount_all(map(ChoiceButton, choices))
         for button in self.query(ChoiceButton):
@@ -102,7 +113,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
 
     def press(self, choice: Choice) -> None:
         if choice.key == CANCEL.key:
-            self.dismiss(None)
+            self.answer(None)
         else:
             self.chosen(choice)
 
@@ -140,4 +151,4 @@ class Ask(Dialog[Choice]):
         await self.offer(self._offered, self._offered[0 if self._harmless else -1])
 
     def chosen(self, choice: Choice) -> None:
-        self.dismiss(choice)
+        self.answer(choice)

@@ -45,7 +45,7 @@ _MOST_COLUMNS = 4
 
 
 class Help(Dialog[None]):
-    BINDINGS = [Binding("question_mark,q", "dismiss")]
+    BINDINGS = [Binding("question_mark,q", "cancel")]
 
     def __init__(self, keymap: Keymap) -> None:
         super().__init__("Keys", classes="wide")
@@ -69,5 +69,5 @@ class Help(Dialog[None]):
         return [HorizontalGroup(*(VerticalGroup(*column) for column in columns), id="columns")]
 
     async def on_mount(self) -> None:
-        self.query_one("#box").border_subtitle = "↑↓ scroll for more"
+        self.query_one("#box").border_subtitle = "↑↓ scroll"
         await self.offer([CLOSE], CLOSE)

@@ -35,7 +35,7 @@ class Hosts(Dialog[Choice]):
         self._table.update(_table(self._hosts()))
 
     def chosen(self, choice: Choice) -> None:
-        self.dismiss(choice)
+        self.answer(choice)
 
 
 def _table(hosts: Sequence[Host]) -> Content:

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -40,16 +41,19 @@ class LaunchDialog(Dialog[Request]):
         self.request = request
         self.plan: Plan | None = None
         self._operator = operator
+        self._go_once_checked = False
         self._go = Choice("y", "Start" if request.action == "new" else request.action.capitalize())
         self._changes: dict[Choice, dict[str, Any]] = {}
         self._report = Hanging()
         self._command = Static(ink(("Checking…", MUTED)), id="command")
         self._fields = {
             "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
+            "home": Field("Home", "the harness home to run in"),
             "ticket": Field("Ticket", "optional"),
-            "prompt": Field("Prompt", "optional; tab to type one"),
+            "prompt": Field("Prompt", "optional; shift+tab to type one"),
         }
         self._fields["cwd"].display = request.action in ("new", "continue")
+        self._fields["home"].display = False
         self._fields["ticket"].display = request.action == "new"
 
     def body(self) -> Sequence[Widget]:
@@ -67,8 +71,8 @@ class LaunchDialog(Dialog[Request]):
         if replace(self.request, **typed) != self.request:
             self._amend(typed, _TYPING_PAUSE)
 
-    async def on_input_submitted(self) -> None:
-        await self._planning.wait()
+    def on_input_submitted(self) -> None:
+        self._go_once_checked = self.plan is None
         self.chosen(self._go)
 
     def chosen(self, choice: Choice) -> None:
@@ -78,11 +82,12 @@ class LaunchDialog(Dialog[Request]):
             self.app.copy_to_clipboard(command_line(self.plan))
             self.notify("The command is on the clipboard.")
         elif self.plan and self.plan.ok:
-            self.dismiss(self.request)
+            self.answer(self.request)
 
     def _amend(self, changes: dict[str, Any], pause: float = 0) -> None:
         self.request, self.plan = replace(self.request, **changes), None
-        self._planning = self.run_worker(self._check(pause), exclusive=True)
+        self._go_once_checked = False
+        self.run_worker(partial(self._check, pause), exclusive=True)
 
     async def _check(self, pause: float) -> None:
         await asyncio.sleep(pause)
@@ -96,9 +101,13 @@ class LaunchDialog(Dialog[Request]):
         self._command.update(
             ink(("$ ", MUTED), (command_line(plan), ACCENT)) if plan.ok else refusal
         )
-        self._fields["cwd"].display |= any(check.option == "cwd" for check in plan.failures)
+        for check in plan.failures:
+            if check.option in self._fields:
+                self._fields[check.option].display = True
         await self._offer_for(plan)
         self.plan = plan
+        if self._go_once_checked:
+            self.chosen(self._go)
 
     async def _offer_for(self, plan: Plan) -> None:
         self._changes = {}

@@ -34,7 +34,7 @@ class Move(Dialog[tuple[str | None, bool]]):
         await self.offer([_MOVE, _TRUST, CANCEL], CANCEL)
 
     def chosen(self, choice: Choice) -> None:
-        self.dismiss((self._folder.text, choice == _TRUST))
+        self.answer((self._folder.text, choice == _TRUST))
 
     def on_input_submitted(self) -> None:
         self.chosen(_MOVE)

@@ -9,7 +9,7 @@ from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
 from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
 from fleetui.tui.dialogs.field import Field
-from fleetui.tui.screen_view import ScreenView, visible_lines
+from fleetui.tui.screen_view import ScreenView, fitted
 
 _SEND = Choice("enter", "Send")
 _LINES_AROUND = 6
@@ -44,11 +44,14 @@ class Reply(Dialog[str]):
 
     def _pass_on(self, screen: Screen | None) -> None:
         if screen:
-            room = max(self.app.size.height - _LINES_AROUND, 1)
-            self.call_later(self._view.draw, visible_lines(screen, room)[-room:])
+            self.call_after_refresh(self._draw, screen)
+
+    def _draw(self, screen: Screen) -> None:
+        room = max(self.app.size.height - _LINES_AROUND, 1)
+        self._view.draw(fitted(screen, self.scroller.size.width, room)[-room:])
 
     def chosen(self, choice: Choice) -> None:
-        self.dismiss(self._field.input.value)
+        self.answer(self._field.input.value)
 
     def on_input_submitted(self) -> None:
         # A bare Enter accepts whatever the agent has selected, so only the button sends one.

@@ -32,7 +32,7 @@ async def ack(board: Board) -> None:
             return Job(name, "It has no open alert.")
         return _acknowledgement(board, name, alerts)
 
-    await confirm(board, "Acknowledge", await prepare(board, "acknowledge", job))
+    await confirm(board, "Acknowledge", await prepare(board, "acknowledge", board.targets(), job))
 
 
 async def snooze(board: Board) -> None:

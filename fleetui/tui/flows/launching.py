@@ -8,7 +8,8 @@ from typing import cast
 from fleetui import launch
 from fleetui.harnesses import HARNESSES
 from fleetui.model import labels
-from fleetui.model.plan import Action, Request
+from fleetui.model.errors import FleetuiError
+from fleetui.model.plan import Action, LaunchFailed, Request
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.board import Board
@@ -17,8 +18,16 @@ from fleetui.tui.dialogs.launch import LaunchDialog
 from fleetui.tui.flows.several import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
 from fleetui.tui.ink import short_name
 
+_LAST_LINES = 12
 
-async def relaunch(board: Board, action: str, to: str | None = None, back: bool = False) -> None:
+
+async def relaunch(board: Board, action: str) -> None:
+    await _relaunch(board, action, board.targets())
+
+
+async def _relaunch(
+    board: Board, action: str, sessions: list[Session], to: str | None = None, back: bool = False
+) -> None:
     def request(session: Session) -> Request:
         return Request(
             action=cast(Action, action),
@@ -28,10 +37,13 @@ async def relaunch(board: Board, action: str, to: str | None = None, back: bool 
             back=back,
         )
 
-    first, *others = board.targets()
+    first, *others = sessions
     if others:
         jobs = await prepare(
-            board, action, lambda one: _job(board, short_name(one), one.host, request(one))
+            board,
+            action,
+            sessions,
+            lambda one: _job(board, short_name(one), one.host, request(one)),
         )
         await confirm(board, action.capitalize(), jobs)
     else:
@@ -50,7 +62,7 @@ async def switch(board: Board) -> None:
     if first.switched_from and not others:
         targets.append(Item(f"back to {first.switched_from.harness}", "its earlier session"))
     if name := await board.app.ask(Chooser("Switch to", targets)):
-        await relaunch(board, "switch", name.split()[-1], back=name not in HARNESSES)
+        await _relaunch(board, "switch", sessions, name.split()[-1], back=name not in HARNESSES)
 
 
 async def continue_(board: Board) -> None:
@@ -92,7 +104,7 @@ async def at_reset(board: Board) -> None:
         preview = f"It will be told to go on after {labels.clock(session.resets_at or 0)}, in turn."
         return Job(short_name(session), preview, partial(schedule, session.host))
 
-    if await agreed(board, "Schedule", await prepare(board, "at_reset", job)):
+    if await agreed(board, "Schedule", await prepare(board, "at_reset", board.targets(), job)):
         # One job for each host, since a host staggers its own sessions.
         jobs = [Job(f"on {host}", "", partial(schedule, host)) for host in by_host]
         await carry_out(board, "Schedule", jobs)
@@ -115,7 +127,11 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
 
 
 def _start(board: Board, host: str, request: Request, go_to_it: bool) -> str:
-    plan = board.operators.on(host).start(request)
+    try:
+        plan = board.operators.on(host).start(request)
+    except LaunchFailed as failure:
+        last_words = (failure.plan.screen or "").splitlines()[-_LAST_LINES:]
+        raise FleetuiError("\n".join([str(failure), *filter(str.strip, last_words)])) from failure
     if go_to_it and plan.ref:
         board.call_later(board.go_to, plan.ref)
     return f"{plan.harness} has opened the session."

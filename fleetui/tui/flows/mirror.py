@@ -34,11 +34,11 @@ async def mend(board: Board, name: str) -> None:
         run = partial(_do, board, chore, session, None) if is_due else None
         return Job(short_name(session), _told(change), run)
 
-    first, *others = board.targets()
+    first, *others = sessions = board.targets()
     if first.authority == "diverged" and not others:
         await _settle(board, first)
     else:
-        await confirm(board, name.capitalize(), await prepare(board, name, job))
+        await confirm(board, name.capitalize(), await prepare(board, name, sessions, job))
 
 
 async def settle(board: Board) -> None:

@@ -34,8 +34,10 @@ class Outcome(NamedTuple):
     ok: bool
 
 
-async def prepare(board: Board, action: str, job: Callable[[Session], Job]) -> list[Job]:
-    """A job for each session that the action is aimed at. `job` may block."""
+async def prepare(
+    board: Board, action: str, sessions: list[Session], job: Callable[[Session], Job]
+) -> list[Job]:
+    """A job for each session. `job` may block."""
     obstacle = ACTIONS[action].obstacle
 
     def attempt(session: Session) -> Job:
@@ -46,7 +48,7 @@ async def prepare(board: Board, action: str, job: Callable[[Session], Job]) -> l
             return Job(short_name(session), explain(error))
 
     with board.busy("Checking"):
-        return await a_few_at_a_time(attempt, board.targets())
+        return await a_few_at_a_time(attempt, sessions)
 
 
 async def a_few_at_a_time(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

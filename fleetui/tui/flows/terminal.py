@@ -25,9 +25,9 @@ async def attach(board: Board) -> None:
 
 
 async def reply(board: Board) -> None:
-    first, *others = board.targets()
+    first, *others = sessions = board.targets()
     if others:
-        dialog = Reply(f"Reply to {count(len(others) + 1, 'session')}")
+        dialog = Reply(f"Reply to {count(len(sessions), 'session')}")
     else:
         dialog = Reply(f"Reply to {short_name(first)}", first, board.operators.on(first.host))
     if (text := await board.app.ask(dialog)) is None:
@@ -41,7 +41,7 @@ async def reply(board: Board) -> None:
         return Job(short_name(session), f"It is {session.state}.", partial(send, session))
 
     if others:
-        await confirm(board, "Reply to", await prepare(board, "reply", job))
+        await confirm(board, "Reply to", await prepare(board, "reply", sessions, job))
     else:
         await carry_out(board, "Reply to", [job(first)])
 
@@ -57,4 +57,4 @@ async def stop(board: Board) -> None:
             preview += " fleetui did not start it."
         return Job(short_name(session), preview, partial(end, session))
 
-    await confirm(board, "Stop", await prepare(board, "stop", job))
+    await confirm(board, "Stop", await prepare(board, "stop", board.targets(), job))

@@ -1,5 +1,6 @@
 """The panes, with their tabs, and the latest events beside them."""
 
+import asyncio
 from importlib import import_module
 
 from textual import events
@@ -25,7 +26,7 @@ _CLASSES = {
 }
 """Each is in the module of the pane's name, which is imported when it is first shown."""
 PANES = tuple(_CLASSES)
-_ROOM_FOR_BOTH = 150
+_ROOM_FOR_BOTH = 160
 """In a narrower deck, a terminal or a transcript gets the whole width."""
 _BETWEEN_TABS = "  "
 _BREATH = 0.05
@@ -45,6 +46,7 @@ class Deck(Horizontal):
         self._panes: dict[str, Pane] = {}
         self._session: Session | None = None
         self._preferred: tuple[SessionRef, str] | None = None
+        self._redoing = asyncio.Lock()
         self._called_for: str | None = None
         self._resting, self._is_stale = True, True
 
@@ -107,18 +109,20 @@ class Deck(Horizontal):
             self.set_timer(_BREATH, self._wake)
 
     async def _redo(self) -> None:
-        before, name = self.pane, self._wanted()
-        if name not in self._panes:
-            module = import_module(f"fleetui.tui.panes.{name.lower()}")
-            self._panes[name] = getattr(module, _CLASSES[name])(
-                self._roster, self._operators, self._keymap
-            )
-            await self._frame.mount(self._panes[name])
-        pane = self._panes[name]
-        if pane is not before:
-            self.current = name
-            if before:
-                before.show(None)
+        async with self._redoing:
+            if (name := self._wanted()) not in self._panes:
+                path = f"fleetui.tui.panes.{name.lower()}"
+                kind = getattr(await asyncio.to_thread(import_module, path), _CLASSES[name])
+                self._panes[name] = kind(self._roster, self._operators, self._keymap)
+                await self._frame.mount(self._panes[name])
+            self._turn_to(name)
+
+    def _turn_to(self, name: str) -> None:
+        before, pane = self.pane, self._panes[name]
+        self.current = name
+        if before and before is not pane:
+            before.show(None)
+        if before is not pane or pane.display != (self._session is not None):
             self._draw_frame()
         for one in self._panes.values():
             one.display = one is pane and (self._session is not None or name == "Events")
@@ -156,9 +160,10 @@ class Deck(Horizontal):
         return self.current == "Copies" or (is_roomy and self.current != "Events")
 
     def _draw_frame(self) -> None:
-        caption = self.pane.caption if self.pane else ""
+        caption = self.pane.caption if self.pane and self._session else ""
         self._frame.border_title = Content(_BETWEEN_TABS).join(self._tabs().values())
         self._frame.border_subtitle = ink((caption, MUTED)) if caption else None
+        self._latest.set_class(self.current == "Terminal", "slim")
         self._latest.set_class(not self._has_events_beside, "hidden")
 
     on_pane_captioned = on_resize = _draw_frame

@@ -65,7 +65,7 @@ def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
     for event, kind in zip(events, kinds, strict=True):
         session = roster.sessions.get(event.ref) if event.ref else None
         about = short_name(session) if session else (event.id or "")[:8]
-        if len(roster.hosts) > 1 and not (brief and about):
+        if roster.spans_hosts and not (brief and about):
             about = f"{event.host} {about}"
         tone = _TONES.get(event.kind.rpartition(".")[2], "")
         when = labels.clock(event.time) if brief else _moment(event.time)

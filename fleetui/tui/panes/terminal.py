@@ -7,7 +7,7 @@ from fleetui.fleet.operator import Following
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
 from fleetui.tui.panes.transcript import ConversationPane
-from fleetui.tui.screen_view import ScreenView, visible_lines
+from fleetui.tui.screen_view import ScreenView, fitted
 
 
 class TerminalPane(ConversationPane):
@@ -47,7 +47,7 @@ class TerminalPane(ConversationPane):
     def _show_screen(self, screen: Screen | None) -> None:
         self._screen, self._view.display = screen, True
         self.read(None)
-        self._view.draw(visible_lines(screen, self.size.height) if screen else [])
+        self._view.draw(fitted(screen, *self.size) if screen else [])
         self.set_caption(_caption(screen) if screen else "")
         self.anchor(len(self._view.lines) > self.size.height)
 

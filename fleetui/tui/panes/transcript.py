@@ -1,27 +1,19 @@
 """The conversation."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from fleetui.model.session import Session
 from fleetui.tui.panes.pane import Pane
-
-if TYPE_CHECKING:
-    from fleetui.tui import reading
+from fleetui.tui.reading import TranscriptPane
 
 
 class ConversationPane(Pane):
-    reader: reading.TranscriptPane | None = None
+    reader: TranscriptPane | None = None
 
     def changed(self, session: Session | None, before: Session | None) -> None:
         self.read(session)
 
     def read(self, session: Session | None) -> None:
         if session and not self.reader:
-            from fleetui.tui import reading
-
-            self.reader = reading.TranscriptPane(
+            self.reader = TranscriptPane(
                 self.operators.context, self.operators.engine.ask, self.keymap
             )
             self.mount(self.reader)
