@@ -44,7 +44,9 @@ def age_label(session: Session, now: float) -> str:
 
 def mark(session: Session) -> str:
     """One character that says a row needs attention, for screens without colour."""
-    return "!" if session.alarm else "?" if session.needs_person else " "
+    if session.needs_person:
+        return "!" if session.alarm else "?"
+    return "~" if session.problems else " "
 
 
 def clock(when: float) -> str:

@@ -39,6 +39,8 @@ class Index:
         self._recent: dict[str, tuple[int, Ledger]] = {}
         try:
             self._open()
+        except sqlite3.OperationalError:
+            raise  # A full disk is no fault of the file's.
         except sqlite3.DatabaseError:
             self._start_over()
 
@@ -56,6 +58,8 @@ class Index:
         try:
             rows = self._database.query("SELECT source FROM sources WHERE scope = ?", scope)
             return {(source := _decode_source(row[0])).path: source for row in rows}
+        except sqlite3.OperationalError:
+            return {}
         except (sqlite3.DatabaseError, msgspec.DecodeError):
             self._start_over()
             return {}

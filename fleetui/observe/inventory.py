@@ -18,6 +18,8 @@ from fleetui.state.context import Context
 Progress = tuple[int, int]
 """Files read, and files to read."""
 _FILES_PER_SAVE = 250
+_READ_LAST = 64 << 20
+"""A file of more bytes than this must not hold back the first rows."""
 
 
 class Inventory:
@@ -120,7 +122,7 @@ class Inventory:
         return unread
 
     def _read_afresh(self, unread: list[scan.Found]) -> Iterator[list[Read]]:
-        unread.sort(key=lambda found: -found.version[2])
+        unread.sort(key=lambda found: (found.version[1] > _READ_LAST, -found.version[2]))
         unsaved: list[Read] = []
         for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
             for read in reads:
