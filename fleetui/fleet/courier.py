@@ -42,7 +42,7 @@ class Courier:
         try:
             from apprise import Apprise
         except ModuleNotFoundError as error:
-            raise UsageError("`alerts` needs apprise: pip install 'fleetui[alerts]'") from error
+            raise UsageError("`alerts` needs apprise: run `pip install apprise`") from error
         self._apprise = Apprise
         for position, url in enumerate(urls, 1):
             if not Apprise().add(url.replace("{key}", "key")):

@@ -22,7 +22,7 @@ try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
-    raise UsageError("`metrics` needs a library: pip install 'fleetui[metrics]'") from error
+    raise UsageError("`metrics` needs `pip install prometheus-client`") from error
 
 Series = tuple[str, str, str]
 _BY_SESSION: dict[str, tuple[str, str, tuple[str, ...]]] = {

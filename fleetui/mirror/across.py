@@ -110,7 +110,10 @@ def _weigh(
     if "apart" in found:
         merged.authority = "diverged"
         merged.mirror = merged.mirror if merged.mirror in ("off", "unreachable") else "dropped"
-        merged.next_step = "Run `fleetui mirror repair --on HOST` for each host, the better first."
+        merged.next_step = (
+            f"Run `fleetui mirror sync {best.id} --on HOST` for the copy to go on from, then "
+            f"`fleetui mirror repair {best.id} --keep store --on HOST` for each other one."
+        )
     elif "unknown" in found:
         merged.authority = "unknown"
     elif merged.authority in ("local", "both"):

@@ -22,7 +22,7 @@ AWKWARD = "-x 'quoted' \"$(touch owned)\" `touch owned`; ../ --store"
 
 @pytest.fixture
 def fleet(fleet_at, postgres_url):
-    return fleet_at(postgres_url, store=postgres_url, grace=0)
+    return fleet_at(postgres_url, store=postgres_url)
 
 
 @pytest.fixture
@@ -91,6 +91,7 @@ def test_a_session_moves_between_hosts_with_its_history(labs, lab, harness):
 
 @pytest.mark.parametrize("harness", ["claude"])
 def test_the_commands_follow_a_session_to_its_host(labs, lab, sshd, harness):
+    sshd.require_terminals()
     a, b = labs
     started = b.json("new", harness, "--on", "a", "--cwd", a.repo, "--detach", "--prompt", AWKWARD)
     assert AWKWARD in lab.shown("quoted").prompt
@@ -100,11 +101,10 @@ def test_the_commands_follow_a_session_to_its_host(labs, lab, sshd, harness):
     assert "quoted" in b.run("peek", session).stdout
     assert "quoted" in b.run("log", session).stdout
     command = [sys.executable, "-m", "fleetui", "attach", session]
-    terminal = Terminal(command, b.repo, b.env)
-    terminal.wait_for("quoted")
-    terminal.submit("typed through ssh")
-    lab.shown("typed through ssh")
-    terminal.close()
+    with closing(Terminal(command, b.repo, b.env)) as terminal:
+        terminal.wait_for("quoted")
+        terminal.submit("typed through ssh")
+        lab.shown("typed through ssh")
 
     assert b.run("stop", session, "--read-only").returncode == 3
     assert b.json("restart", session, "--detach")["pid"] != started["pid"]
@@ -135,7 +135,8 @@ def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
 
 
 @pytest.mark.parametrize("harness", ["claude"])
-def test_the_dashboards_keys_work_on_another_hosts_rows(labs, lab, harness):
+def test_the_dashboards_keys_work_on_another_hosts_rows(labs, lab, sshd, harness):
+    sshd.require_terminals()
     a, b = labs
     dropped = a.write(sdk=True).turn("has a hole", "1").turn("two", "2").turn("three", "3")
     a.store(dropped, skip=['"two"'])
@@ -165,6 +166,21 @@ def test_a_prefix_that_fits_sessions_on_two_hosts_acts_on_neither(hosts):
     a.row(author.id)
     done = a.run("stop", "abcd")
     assert done.returncode == 2 and "matches 2 sessions" in done.stderr
+
+
+def test_copies_that_diverged_between_hosts_are_settled_as_the_row_says(hosts):
+    a, b = hosts
+    author = a.write().turn("shared", "1")
+    b.copy(author).turn("said on b", "2")
+    author.turn("said on a", "2")
+    a.watch(is_node=True), b.watch(is_node=True)
+    step = b.row(author.id, authority="diverged").next_step
+    for command, host in zip(re.findall("`fleetui (.*?)`", step), "ab", strict=True):
+        done = b.run(*command.replace("HOST", host).split())
+        assert done.returncode == 0, done.stdout + done.stderr
+    b.row(author.id, authority="both", mirror="synced")
+    logs = {name == author.id: b.run("log", name).stdout for name in b.rows()}
+    assert "said on a" in logs[True] and "said on b" in logs[False]
 
 
 def test_our_settings_are_not_sent_along(hosts, sshd):

@@ -1,11 +1,14 @@
 """OpenSSH's own server on loopback, with keys and configuration that belong to one test."""
 
+import grp
 import os
 import shlex
 import socket
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.support.servers import Server, program
 
@@ -63,6 +66,15 @@ class SshServer(Server):
             )
             with open(self.folder / "ssh_config", "a") as config:
                 config.write(f"Host {host.name}\n  SetEnv FLEET_HOST={host.name}\n")
+
+    def require_terminals(self):
+        """sshd gives each terminal to the group tty, which only root can do after the fact."""
+        ends = os.openpty()
+        group = os.fstat(ends[1]).st_gid
+        for end in ends:
+            os.close(end)
+        if os.geteuid() and group != grp.getgrnam("tty").gr_gid:
+            pytest.skip("allow it with: sudo mount -o remount,gid=5,mode=620 /dev/pts")
 
     @property
     def commands(self):

@@ -71,17 +71,17 @@ def open_server(url: str) -> Server:
     scheme = url.partition("://")[0].lower()
     try:
         if scheme in ("postgres", "postgresql"):
-            extra = "postgres"
+            driver = '"psycopg[binary]"'
             from fleetui.state.shared.postgres import PostgresServer
 
             return PostgresServer(url)
-        if scheme in ("redis", "rediss", "redis+unix"):
-            extra = "redis"
+        if scheme in ("redis", "rediss", "unix", "redis+unix"):
+            driver = "redis"
             from fleetui.state.shared.redis import RedisServer
 
             return RedisServer(url)
     except ModuleNotFoundError as error:
-        raise UsageError(f"`fleet` needs a driver: pip install 'fleetui[{extra}]'") from error
+        raise UsageError(f"`fleet` needs a driver: run `pip install {driver}`") from error
     except ValueError as error:
         raise UsageError(f"`fleet`: {error}") from error
     raise UsageError("`fleet` must be a URL that starts with postgresql:// or redis://")
