@@ -1,6 +1,6 @@
 """`new`, `resume`, `continue`, `fork`, `restart` and `switch`."""
 
-import sys
+import os
 from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.launch.starting import attempt
 from fleetui.model.plan import Action, Plan, Request
 from fleetui.state.context import Context
+from fleetui.state.runs import Runs
 
 
 def new(parser: ArgumentParser) -> None:
@@ -91,7 +92,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     given = {name: getattr(arguments, name, None) for name in Request.__struct_fields__}
     given["extra"] = tuple(arguments.extra)
     request = Request(**{name: value for name, value in given.items() if value is not None})
-    has_person = sys.stdin.isatty() and sys.stdout.isatty() and not arguments.json
+    has_person = os.isatty(0) and os.isatty(1) and not arguments.json
     if arguments.dry_run:
         plan = launch.plan(request, context)
     else:
@@ -105,6 +106,8 @@ def _run(context: Context, arguments: Namespace) -> int:
         from fleetui.terminal.attach import attach
 
         say(attach(context, plan.run))
+        if (run := Runs(context.database).get(plan.run)) and run.opened:
+            return 0
     return exit_code(plan)
 
 

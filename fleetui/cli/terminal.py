@@ -9,14 +9,14 @@ from msgspec.structs import asdict
 
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.mirror.names import NoSuchSession, find_session
+from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError, UsageError
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.session import Session
 from fleetui.state.context import Context
-from fleetui.state.runs import Runs, describe_exit
+from fleetui.state.runs import Run, Runs, describe_exit, unopened_runs
 from fleetui.terminal import client
-from fleetui.terminal.connection import Target
+from fleetui.terminal.connection import Target, run_of
 from fleetui.terminal.screen import coloured
 
 
@@ -83,20 +83,19 @@ def _find(context: Context, arguments: Namespace) -> Target:
     """The store is not asked, since these commands must work while it hangs."""
     name, harness = arguments.session.strip(), arguments.harness
 
-    def candidates(survey: Survey) -> list[SessionRef]:
-        ticket = survey.memory.tickets.get(name)
-        named = [ref for ref in survey.catalog.owners() if ref.id.lower().startswith(name.lower())]
-        return named + (ticket.history if ticket else [])
+    def is_named(run: Run) -> bool:
+        return name in (run.id, run.session, run.ticket) and harness in (None, run.harness)
 
-    sessions = Survey(context).refresh((), show_progress, candidates).sessions.values()
+    # Until it has opened a session, its ticket still stands for the one before.
+    if run := next(filter(is_named, unopened_runs(context)), None):
+        return run.id
+    sessions = Survey(context).refresh((), show_progress, may_be_named(name)).sessions.values()
     try:
         return find_session(name, sessions, harness)
     except NoSuchSession:
         # A run that has written nothing has no row once it has ended, but it has a last screen.
-        runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
-        for run in reversed(runs):
-            if name in (run.id, run.session, run.ticket) and harness in (None, run.harness):
-                return run.id
+        if named := list(filter(is_named, Runs(context.database).all().values())):
+            return max(named, key=lambda run: run.started_at).id
         raise
 
 
@@ -136,7 +135,7 @@ def _send(context: Context, arguments: Namespace) -> int:
     else:
         client.send(context, target, arguments.text, submit=not arguments.no_enter)
     if arguments.json:
-        print_json({"ok": True, **_identity(target)})
+        print_json({"ok": True, **_identity(context, target)})
     return 0
 
 
@@ -146,13 +145,14 @@ def _stop(context: Context, arguments: Namespace) -> int:
     target = _find(context, arguments)
     stopped = stop(context, target, arguments.timeout)
     if arguments.json:
-        print_json({"ok": True, **_identity(target), "stopped": stopped})
+        print_json({"ok": True, **_identity(context, target), "stopped": stopped})
     else:
         say("stopped" if stopped else "it was not running")
     return 0
 
 
-def _identity(target: Target) -> dict[str, str | None]:
+def _identity(context: Context, target: Target) -> dict[str, object]:
     if isinstance(target, Session):
         return {"harness": target.harness, "id": target.id, "run": target.run}
-    return {"harness": None, "id": None, "run": target}
+    run = run_of(context, target)
+    return {"harness": run and run.harness, "id": run and run.session, "run": target}

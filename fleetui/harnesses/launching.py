@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -78,6 +78,14 @@ class Flags(Struct, frozen=True):
     """Those that take several."""
 
 
+class SetUp(Struct, frozen=True):
+    """Answers to a harness's first-run questions, for those that leave a person no real choice."""
+
+    says: str
+    edit: Callable[[str], str]
+    """Puts them in the text of the trust file."""
+
+
 class BadSettings(FleetuiError):
     """One of the harness's own files cannot be read, so it would not start."""
 
@@ -102,6 +110,9 @@ class Launching(Protocol):
 
     def login(self, site: Site) -> Check:
         """It is a warning if the login is in a keychain, where it cannot be seen or copied."""
+
+    def set_up(self, site: Site) -> SetUp | None:
+        """What a home that is logged in still lacks, for the harness not to stop and ask."""
 
     def obstacles(self, site: Site, call: Call) -> Iterable[Check]:
         """Whatever else would end, block or surprise this call."""

@@ -115,5 +115,5 @@ def command_of(request: Request) -> str:
         value = getattr(request, name)
         if value and name not in ("action", "session", "prompt", "extra"):
             flag = "--from" if name == "side" else f"--{name.replace('_', '-')}"
-            words += [flag] if value is True else [flag, value]
+            words += [flag] if value is True else [flag, str(value)]
     return shlex.join(words)

@@ -9,6 +9,8 @@ from fleetui.harnesses.launching import Call, History, Site
 from fleetui.launch.found import Found
 from fleetui.launch.handoff import invitation
 from fleetui.launch.homes import isolated_home
+from fleetui.launch.programs import find_program
+from fleetui.launch.requests import current_folder
 from fleetui.launch.resolving import Look
 from fleetui.launch.services import fill, service_for
 from fleetui.launch.sites import site_for, slug
@@ -111,6 +113,14 @@ class Draft:
         return [] if self.lent else [launching.PROGRAM, *launching.arguments(self.site, call)]
 
     @property
+    def program(self) -> str | None:
+        """Its full path, so that what was checked is what is started, in whichever folder."""
+        name = self.argv[0]
+        return find_program(
+            os.path.join(self.site.cwd, name) if "/" in name else name, self.site.env
+        )
+
+    @property
     def restores(self) -> Found | None:
         """The history, if the home is without some of what the harness should be given."""
         found, home = self.look.history, self.site.home
@@ -143,4 +153,5 @@ def _folder(look: Look) -> Folder:
     if found:
         return Folder("", exists=False)
     remade = look.request.worktree and not (look.ticket and os.path.isdir(look.ticket.cwd))
-    return describe_folder(look.ticket.cwd if look.ticket and not remade else os.getcwd())
+    path = look.ticket.cwd if look.ticket and not remade else current_folder()
+    return describe_folder(path) if path else Folder("", exists=False)

@@ -17,7 +17,8 @@ def _objections(extra: Sequence[str], flags: Flags) -> Iterator[str]:
     """A bare word is named by its place: it may be a prompt, and refusals become events."""
     wants_value: str | None = None
     for place, word in enumerate(extra, 1):
-        flag = re.match(r"--[\w-]+(?==|$)|-[A-Za-z]", word)
+        is_sentence = wants_value and re.match(r"-\w+\s", word)
+        flag = None if is_sentence else re.match(r"--[\w-]+(?==|$)|-[A-Za-z]", word)
         if flag and (reason := flags.refused.get(flag[0])):
             yield f"{flag[0]} {reason}."
         if flag:

@@ -17,7 +17,8 @@ _CUT = "\n[…]\n"
 
 
 def invitation(prompt: str | None) -> str:
-    return prompt or "Take over this work from another agent, and go on with it."
+    """Its own words come first, or a prompt that starts with `!` or `/` would make a command."""
+    return f"Take over this work from another agent. {prompt or 'Go on with it.'}"
 
 
 def handoff(context: Context, source: Found, cwd: str) -> str:

@@ -1,9 +1,10 @@
-"""The two changes that a launch can make to harness homes: trust a folder, or make a new home."""
+"""The changes that a launch can make to harness homes: record an answer, or make a new home."""
 
 import fcntl
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from fleetui.harnesses.harness import Harness
@@ -16,13 +17,16 @@ from fleetui.stores.folders import private_folder
 
 
 def record_trust(harness: Harness, site: Site, folder: str) -> None:
+    edit_trust_file(harness, site, lambda text: harness.launching.with_trust(text, folder))
+
+
+def edit_trust_file(harness: Harness, site: Site, edit: Callable[[str], str]) -> None:
     """A file that is a link, as into someone's dotfiles, stays one, and it keeps its mode."""
     path = Path(harness.launching.trust_file(site)).resolve()
     with Lock(os.open(private_folder(site.home), os.O_RDONLY)) as turn:
         fcntl.flock(turn.descriptor, fcntl.LOCK_EX)
         before, mode = (path.read_bytes(), path.stat().st_mode) if path.exists() else (b"", 0o600)
-        after = harness.launching.with_trust(before.decode(), folder)
-        write_atomically(str(path), [after.encode(errors="backslashreplace")])
+        write_atomically(str(path), [edit(before.decode()).encode(errors="backslashreplace")])
         path.chmod(mode)
 
 

@@ -7,7 +7,7 @@ from fleetui.harnesses.launching import BadSettings
 from fleetui.launch import session_checks, writer_checks
 from fleetui.launch.draft import Draft, Ids
 from fleetui.launch.extras import check_extra
-from fleetui.launch.programs import find_program, version_note
+from fleetui.launch.programs import version_note
 from fleetui.launch.resolving import Look, look_afresh
 from fleetui.launch.steps import steps
 from fleetui.mirror.survey import Survey
@@ -54,7 +54,7 @@ def consider(look: Look, ids: Ids, *, lent: bool = False) -> tuple[Plan, Draft |
     plan.checks += session_checks.check_limit(look, draft.harness)
     plan.ok = not plan.failures
     # Asking for the version runs the program, which a refusal must never do.
-    if plan.ok and draft.uses_cli and (program := find_program(plan.argv[0], draft.site.env)):
+    if plan.ok and draft.uses_cli and (program := draft.program):
         plan.checks += filter(None, [version_note(look.context, draft.harness, program)])
     return plan, draft
 
@@ -84,7 +84,7 @@ def _check_program(draft: Draft) -> Iterator[Check]:
     if draft.lent:
         return
     name = draft.argv[0]
-    if path := find_program(name, draft.site.env):
+    if path := draft.program:
         yield Check("installed", True, f"{name} is {path}.")
     elif draft.service:
         yield Check(
@@ -104,6 +104,9 @@ def _check_cli(draft: Draft) -> Iterator[Check]:
         fix = "An isolated home needs one in a file or in the environment."
         login = Check("login", False, login.detail, fix)
     yield login
+    if login.ok and (set_up := launching.set_up(draft.lender)):
+        detail = f"{draft.harness.title} is told that {set_up.says}, so that it does not ask."
+        yield Check("setup", True, detail, warning=True)
     if draft.origin.exists:
         yield _check_trust(draft)
     yield from launching.obstacles(draft.lender, draft.call)

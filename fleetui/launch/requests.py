@@ -2,12 +2,13 @@
 
 import os
 import re
+from typing import get_args
 
 from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import UsageError
-from fleetui.model.plan import Request
+from fleetui.model.plan import Action, Request
 
 _TICKET_LIMIT = 200
 _ONLY_FOR = {
@@ -21,6 +22,14 @@ _ONLY_FOR = {
 def validated(request: Request) -> Request:
     """The request with its paths made real and its names trimmed."""
     action, ticket = request.action, request.ticket
+    if action not in get_args(Action):
+        raise UsageError(
+            f"there is no action {action!r}; choose from {', '.join(get_args(Action))}"
+        )
+    if request.side not in (None, "local", "store"):
+        raise UsageError("`side` is local or store")
+    if isinstance(request.extra, str):
+        raise UsageError("`extra` is a sequence of arguments, not one string")
     for name in (request.harness, request.to):
         if name is not None and name not in HARNESSES:
             raise UsageError(f"there is no harness {name!r}; choose from {', '.join(HARNESSES)}")
@@ -41,17 +50,27 @@ def validated(request: Request) -> Request:
         ticket.isprintable() and 0 < len(ticket.strip()) <= _TICKET_LIMIT
     ):
         raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
-    texts = (request.session, request.prompt, request.cwd, request.home, request.id, *request.extra)
+    cwd, home = (path and os.fspath(path) for path in (request.cwd, request.home))
+    texts = (request.session, request.prompt, cwd, home, request.id, *request.extra)
     if any(re.search("[\0\ud800-\udfff]", text or "") for text in texts):
         raise UsageError("a name, prompt, path or argument must be UTF-8 text, with no NUL")
     return replace(
         request,
-        cwd=_real(request.cwd),
-        home=_real(request.home),
+        cwd=_real(cwd),
+        home=_real(home),
+        extra=tuple(request.extra),
         ticket=ticket and ticket.strip(),
         id=request.id and request.id.lower(),
         prompt=request.prompt if request.prompt and request.prompt.strip() else None,
     )
+
+
+def current_folder() -> str:
+    """A shell can be left standing in a worktree that has been removed."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.environ.get("PWD", "")
 
 
 def _real(path: str | None) -> str | None:

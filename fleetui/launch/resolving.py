@@ -1,13 +1,12 @@
 """From a request to the sessions that it is about. `resolve` never waits for a network."""
 
-import os
 import time
 from contextlib import suppress
 
 from msgspec import Struct
 
 from fleetui.launch.found import Found, find
-from fleetui.launch.requests import validated
+from fleetui.launch.requests import current_folder, validated
 from fleetui.mirror.elsewhere import fuller_copy
 from fleetui.mirror.names import NoSuchSession, find_session
 from fleetui.mirror.survey import Survey
@@ -134,7 +133,7 @@ def _named(survey: Survey, name: str, harness: str | None) -> Session:
 
 
 def _latest_here(survey: Survey, request: Request) -> Session:
-    cwd = request.cwd or os.getcwd()
+    cwd = request.cwd or current_folder()
     here = [one for one in survey.sessions.values() if one.cwd == cwd]
     for session in sorted(here, key=lambda one: -(one.updated_at or 0)):
         fullest = survey.copies(session.ref).fullest

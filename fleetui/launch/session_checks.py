@@ -58,7 +58,7 @@ def check_folder(look: Look, folder: Folder, found: Found | None) -> Check:
         return Check("cwd", False, detail, "Name the folder to run in with --cwd.", option="cwd")
 
     if not folder.path:
-        return refuse("The session does not say which folder it ran in.")
+        return refuse("The folder that it ran in, or is to run in, is not known.")
     if not folder.exists:
         return refuse(f"The folder {folder.path} does not exist.")
     if not os.access(folder.path, os.X_OK):

@@ -1,12 +1,12 @@
 """Starting a plan, and seeing that the harness has opened the right session."""
 
-import re
 import time
 
 from fleetui.launch.claiming import Claim, claim, command_of
 from fleetui.launch.draft import Draft
 from fleetui.launch.handoff import handoff, invitation
-from fleetui.launch.keeper import start_keeper, wait_until_opened
+from fleetui.launch.keeper import start_keeper
+from fleetui.launch.opening import screen_text, wait_for_opening
 from fleetui.launch.steps import steps
 from fleetui.launch.writer_checks import own_run
 from fleetui.model.errors import FleetuiError
@@ -14,12 +14,8 @@ from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.files import write_atomically
 from fleetui.state.runs import Run, describe_exit, is_live
-from fleetui.terminal.client import peek, send
+from fleetui.terminal.client import send
 from fleetui.terminal.stop import stop
-
-_OPENS_WITHIN = 60
-_DIALOG_AFTER = 2
-_DIALOG = re.compile(r"(?i)enter (to )?(confirm|continue|select)|\by/n\b|no, (quit|exit)")
 
 
 def start(request: Request, context: Context | None = None) -> Plan:
@@ -112,16 +108,17 @@ def _start_keeper(claimed: Claim) -> None:
         started_at=time.time(),
     )
     env = launching.environment(site, draft.call)
-    start_keeper(claimed.context, run, plan.argv, env, lock=claimed.lock, mirror=draft.uses_cli)
+    argv = [draft.program or plan.argv[0], *plan.argv[1:]]
+    start_keeper(claimed.context, run, argv, env, lock=claimed.lock, mirror=draft.uses_cli)
     plan.run = run.id
 
 
 def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
-    run, name = _wait(context, draft.ids.run), plan.argv[0]
+    run, name = wait_for_opening(context, draft.ids.run), plan.argv[0]
     expected, plan.id, plan.pid = plan.id, plan.id or run.session, run.pid
     if run.opened and run.ended_at is None and run.session == plan.id:
         return
-    plan.screen = _screen(context, run.id)
+    plan.screen = screen_text(context, run.id)
     if run.ended_at is not None:
         plan.pid = None
         raise FleetuiError(f"{name} ended as it started: {describe_exit(run.exit_code)}")
@@ -129,22 +126,9 @@ def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
         stop(context, run.id)
         plan.pid = None
         raise FleetuiError(f"{name} opened {run.session} in place of {expected}, and was stopped")
-    fix = "attach to it"
+    fix = f"use `fleetui attach {run.id}` or `fleetui stop {run.id}`"
     if plan.action == "switch" and not draft.call.prompt:
-        fix += f", then give it {draft.handoff_path}"
+        fix += f"; it has yet to be given {draft.handoff_path}"
+    elif draft.look.request.prompt and not draft.call.prompt:
+        fix += "; it has yet to be given the prompt"
     raise FleetuiError(f"{name} is running, but has not opened the session; {fix}")
-
-
-def _wait(context: Context, run_id: str) -> Run:
-    """A dialog that no check foresaw will not go by itself, so it ends the wait early."""
-    deadline = time.monotonic() + _OPENS_WITHIN
-    while True:
-        run = wait_until_opened(context, run_id, _DIALOG_AFTER)
-        is_settled = run.opened or run.ended_at or time.monotonic() > deadline
-        if is_settled or _DIALOG.search(_screen(context, run_id)):
-            return run
-
-
-def _screen(context: Context, run_id: str) -> str:
-    screen = peek(context, run_id)
-    return screen.text.strip() if screen else ""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fleetui.launch.draft import Draft
 from fleetui.launch.found import Found
-from fleetui.launch.homes import make_isolated, record_trust
+from fleetui.launch.homes import edit_trust_file, make_isolated, record_trust
 from fleetui.launch.worktrees import make_worktree
 from fleetui.launch.writer_checks import own_run
 from fleetui.mirror.restore import restore
@@ -29,20 +29,24 @@ def steps(draft: Draft) -> Iterator[Step]:
     if draft.lender is not site:
         make = partial(make_isolated, harness, draft.lender, site.home)
         yield Step(f"Make {site.home}, with the login and settings of {draft.lender.home}.", make)
-    if (
-        draft.uses_cli
-        and look.request.trust
-        and (folder := harness.launching.untrusted(draft.lender))
-    ):
-        record = partial(record_trust, harness, site, folder)
-        yield Step(
-            f"Record in {harness.launching.trust_file(site)} that {folder} is trusted.", record
-        )
+    if draft.uses_cli:
+        yield from _answers(draft)
     if found := draft.restores:
         text = f"Write out all of {found.ref.id} to {site.home}, keeping what that replaces."
         yield Step(text, partial(_restore, draft, found))
     if look.request.action == "switch":
         yield Step(f"Write a handoff to {draft.handoff_path}, and give it to {harness.title}.")
+
+
+def _answers(draft: Draft) -> Iterator[Step]:
+    harness, site = draft.harness, draft.site
+    path = harness.launching.trust_file(site)
+    if set_up := harness.launching.set_up(draft.lender):
+        record = partial(edit_trust_file, harness, site, set_up.edit)
+        yield Step(f"Record in {path} that {set_up.says}.", record)
+    if draft.look.request.trust and (folder := harness.launching.untrusted(draft.lender)):
+        record = partial(record_trust, harness, site, folder)
+        yield Step(f"Record in {path} that {folder} is trusted.", record)
 
 
 def _restore(draft: Draft, found: Found) -> None:

@@ -8,7 +8,7 @@ from fleetui.model.plan import Check
 from fleetui.model.session import SessionRef
 from fleetui.observe.processes import find_process
 from fleetui.state.locks import is_locked
-from fleetui.state.runs import Run, is_live
+from fleetui.state.runs import Run, is_live, unopened_runs
 from fleetui.state.shared.leases import Holder, holder
 from fleetui.state.shared.server import FleetDown
 
@@ -83,8 +83,16 @@ def held_by(other: Holder, *, take_over: bool) -> Check:
 
 def check_colleague(look: Look) -> Iterator[Check]:
     """A second agent on a ticket may be meant, if it is an old session. A new one replaces."""
+    is_meant = look.request.action not in ("new", "switch")
+    own = [found.ref for found in (look.resumed, look.outgoing) if found]
+    unopened = unopened_runs(look.context) if look.ticket_name else []
     if other := look.colleague:
         detail = f"This work is already being done by {other.harness} {other.id}."
         fix = f"Use `fleetui switch` or `fleetui restart` on that, or `fleetui stop {other.id}`."
-        is_meant = look.request.action not in ("new", "switch")
+        yield Check("ticket", is_meant, detail, fix, is_meant)
+    elif run := next(
+        (r for r in unopened if r.ticket == look.ticket_name and r.ref not in own), None
+    ):
+        detail = f"A {run.harness} has been started for this work, and has not opened its session."
+        fix = f"Use `fleetui attach {run.id}` or `fleetui stop {run.id}`."
         yield Check("ticket", is_meant, detail, fix, is_meant)

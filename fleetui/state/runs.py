@@ -81,6 +81,12 @@ def live_run(context: Context, ref: SessionRef) -> Run | None:
     return next((run for run in runs if run.ref == ref and is_live(context, run)), None)
 
 
+def unopened_runs(context: Context) -> list[Run]:
+    """Live runs that are starting, or in a dialog. They may have neither an id nor a row yet."""
+    runs = Runs(context.database).all().values()
+    return [run for run in runs if not run.opened and is_live(context, run)]
+
+
 def end_run(context: Context, run_id: str, ending: Ending, exit_code: int | None = None) -> None:
     """Record a run's end and its `run.exited` event, unless that has been done."""
     runs, events = Runs(context.database), context.events

@@ -89,7 +89,10 @@ def send(context: Context, target: Target, text: str, submit: bool = True) -> No
     At a dialog, Enter accepts whatever is selected. So it is pressed only once the text has been
     seen on the screen, and for a waiting agent one character is a key, which needs none.
     """
-    waiting = isinstance(target, Session) and target.state == "waiting"
+    run = run_of(context, target)
+    waiting = (run and not run.opened) or (
+        isinstance(target, Session) and target.state == "waiting"
+    )
     text = _NOT_TEXT.sub("", re.sub(r"\r\n?", "\n", text)).rstrip("\n")
     with _typing(context, target) as (connection, before):
         typed = text.encode(errors="replace")

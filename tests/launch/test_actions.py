@@ -96,7 +96,7 @@ def test_switch(lab, source, target):
     (repo / "unsaved.py").write_text("")
     old = launched("new", source, "--cwd", repo, "--ticket", "T", "--prompt", "mend the walrus")
     until_idle(old["id"])
-    new = launched("switch", "T", "--to", target, "--prompt", "carry on")
+    new = launched("switch", "T", "--to", target, "--prompt", "/status, then carry on")
     asked = lab.shown("carry on", target)
     body = json.dumps(asked.body)
     assert "echo: mend the walrus" in body and "unsaved.py" in body
@@ -215,13 +215,19 @@ def test_grok_resumes_from_its_chat_history_alone(lab, harness):
     until(lambda: rows()[session].state == "waiting", what="it to inherit no approval")
 
 
-@pytest.mark.parametrize("harness", ["claude"])
-def test_a_dialog_that_no_check_foresaw_is_reported(lab, harness):
+@pytest.mark.parametrize("harness", ["codex"])
+def test_a_dialog_that_no_check_foresaw_is_answered_through_the_ticket(lab, harness, write):
     repo = lab.repo()
-    (repo / ".mcp.json").write_text('{"mcpServers": {"tool": {"command": "true"}}}')
-    plan = fleetui_json("new", harness, "--cwd", repo, code=1)
-    assert "has not opened" in plan["error"] and "MCP" in plan["screen"]
-    assert psutil.pid_exists(plan["pid"])
+    launched("resume", write(harness, repo).turn("a", "b").id, "--ticket", "T")
+    assert fleetui("stop", "T").returncode == 0
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "true"}]}]}
+    (lab.home / ".codex/hooks.json").write_text(json.dumps({"hooks": hooks}))
+    plan = fleetui_json("new", harness, "--ticket", "T", "--prompt", "first", code=1)
+    assert f"fleetui attach {plan['run']}" in plan["error"] and "Hooks" in plan["screen"]
+    assert plan["run"] in fleetui("new", harness, "--ticket", "T").stderr
+    assert "Hooks need review" in fleetui("peek", "T").stdout
+    assert fleetui_json("send", "T", "3")["run"] == plan["run"]
+    assert lab.shown("first").prompts == ["first"]
 
 
 @pytest.mark.parametrize("target", HARNESSES)

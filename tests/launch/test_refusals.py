@@ -32,7 +32,6 @@ def refused(lab):
                 program.unlink()
                 program.write_text(f"#!/bin/sh\ntouch {ran}\n")
                 program.chmod(0o700)
-        options = {k: str(v) if isinstance(v, Path) else v for k, v in options.items()}
         with pytest.raises(LaunchRefused) as refusal:
             launch.start(Request(action=action, session=session, **options), context)
         failures = refusal.value.plan.failures
@@ -145,7 +144,7 @@ def test_arguments_that_select_a_session_or_defeat_the_mirror(refused, session, 
 @pytest.mark.parametrize(
     ("harness", "extra"),
     [
-        ("claude", ["--add-dir", "a", "b", "--model=opus", "--append-system-prompt", "- be brief"]),
+        ("claude", ["--add-dir", "a", "b", "--model=opus", "--append-system-prompt", "-cut it"]),
         ("codex", ["-c", "model=x", "-s", "read-only", "-p", "work", "--no-daemon"]),
         ("grok", ["--model", "x", "--no-plan"]),
     ],
@@ -183,18 +182,36 @@ def test_settings_that_the_harness_cannot_read(lab, refused, session, harness):
 
 
 @pytest.mark.parametrize("harness", ["claude"])
-@pytest.mark.parametrize("key", ["hasCompletedOnboarding", "customApiKeyResponses"])
-def test_claudes_first_questions(lab, refused, session, key):
+def test_which_of_two_logins_pays_is_left_to_a_person(lab, refused, session):
     state = json.loads((path := lab.home / ".claude.json").read_text())
-    del state[key]
+    del state["customApiKeyResponses"]
     path.write_text(json.dumps(state))
+    (lab.home / ".claude/.credentials.json").write_text("{}")
     assert refused("resume", session.id).keys() == {"login"}
 
 
 @pytest.mark.parametrize("harness", ["claude"])
-def test_claudes_bypass_that_was_never_accepted(refused, session):
-    extra = ("--dangerously-skip-permissions",)
-    assert refused("resume", session.id, extra=extra).keys() == {"permissions"}
+def test_claudes_bypass_that_was_never_accepted(lab, refused, session, monkeypatch):
+    monkeypatch.setenv("IS_SANDBOX", "1")
+    for flag in ("--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"):
+        assert refused("resume", session.id, extra=(flag,)).keys() == {"permissions"}
+    settings = {"permissions": {"defaultMode": "bypassPermissions"}}
+    (lab.home / ".claude/settings.json").write_text(json.dumps(settings))
+    assert refused("resume", session.id).keys() == {"permissions"}
+    assert not notes(planned("resume", session.id, extra=("--permission-mode", "plan")))
+    accepted = ("--settings", '{"skipDangerousModePermissionPrompt": true}')
+    assert "no approvals" in notes(planned("resume", session.id, extra=accepted))["permissions"]
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_a_projects_settings_that_claude_would_ask_about(refused, session):
+    (path := Path(session.cwd, ".claude/settings.local.json")).parent.mkdir()
+    for harmless in ("", "\ufeff{}"):
+        path.write_text(harmless)
+        assert planned("resume", session.id).ok
+    path.write_text('{"model": "opus",}')
+    assert str(path) in refused("resume", session.id)["settings"].detail
+    assert planned("resume", session.id, extra=("--setting-sources", "user")).ok
 
 
 @pytest.mark.parametrize("harness", ["codex"])
@@ -238,6 +255,9 @@ def test_bad_usage_and_read_only(session, write, harness):
         Request(action="new", harness=harness, ticket="two\nlines"),
         Request(action="switch", session=session.id),
         Request(action="resume"),
+        Request(action="reboot", session=session.id),
+        Request(action="resume", session=session.id, side="both"),
+        Request(action="resume", session=session.id, extra="--verbose"),
         Request(action="resume", session=session.id, prompt="\udcff"),
     ):
         with pytest.raises(UsageError):

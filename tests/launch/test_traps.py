@@ -35,6 +35,25 @@ def test_a_prompt_too_long_for_a_command_line(lab, harness):
     assert "the end" in json.dumps(until(lab.requests)[0].body)
 
 
+@pytest.mark.parametrize("harness", ["codex"])
+def test_a_prompt_is_never_a_shell_command(lab, harness):
+    repo = lab.repo()
+    launched("new", harness, "--cwd", repo, "--prompt", "!touch pwned")
+    assert lab.shown("!touch pwned") and not (repo / "pwned").exists()
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+@pytest.mark.parametrize("options", [(), ("--isolate",)])
+def test_a_home_that_was_never_set_up_with_only_a_key_in_the_environment(lab, harness, options):
+    repo = lab.repo()
+    (state := lab.home / ".claude.json").unlink()
+    shutil.rmtree(lab.home / ".claude")
+    plan = launched("new", harness, "--cwd", repo, "--trust", "--prompt", "first", *options)
+    assert lab.shown("first").prompts == ["first"]
+    assert "setup" in [check["name"] for check in plan["checks"] if check["warning"]]
+    assert state.exists() == (not options)
+
+
 @pytest.mark.parametrize("harness", ["claude"])
 def test_one_id_in_two_other_projects(lab, harness):
     session = lab.turn(harness, lab.repo(), "first")

@@ -3,12 +3,22 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 
 from fleetui.harnesses.claude.layout import HOME_VARIABLE
-from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.launching import BadSettings, Site, in_keychain, logged_in, logged_out
+from fleetui.harnesses.jsonl import LineDecoder, read_document
+from fleetui.harnesses.launching import (
+    BadSettings,
+    SetUp,
+    Site,
+    in_keychain,
+    logged_in,
+    logged_out,
+)
 from fleetui.model.plan import Check
 
 _STATE, _CREDENTIALS = ".claude.json", ".credentials.json"
@@ -45,7 +55,12 @@ class _State(Struct, rename="camel"):
     projects: dict[str, _Project] = {}
 
 
+class _Permissions(Struct, rename="camel"):
+    default_mode: str | None = None
+
+
 class _Settings(Struct, rename="camel"):
+    permissions: _Permissions | None = None
     api_key_helper: str | None = None
     env: dict[str, object] = {}
     skip_dangerous_mode_permission_prompt: bool = False
@@ -64,37 +79,88 @@ def _state(site: Site) -> _State:
     return state or _State()
 
 
-def _settings(site: Site) -> list[_Settings]:
-    paths = [os.path.join(site.home, "settings.json"), _MANAGED]
-    paths += (f"{site.cwd}/.claude/{name}" for name in ("settings.json", "settings.local.json"))
-    return [found for path in paths if (found := read_document(path, _Settings))]
+def _settings(site: Site, *, of_project: bool = True) -> Iterator[_Settings]:
+    """The weakest first. Claude Code stops to ask about a file that it cannot parse."""
+    files = {"user": os.path.join(site.home, "settings.json")}
+    if of_project:
+        files["project"] = f"{site.cwd}/.claude/settings.json"
+        files["local"] = f"{site.cwd}/.claude/settings.local.json"
+    chosen = site.values("--setting-sources")
+    for source, path in files.items():
+        if chosen and source not in chosen[-1]:
+            continue
+        if found := read_document(path, _Settings):
+            yield found
+        elif os.path.isfile(path) and os.access(path, os.R_OK) and Path(path).read_bytes().strip():
+            raise BadSettings(f"{path} is not valid, and Claude Code would stop to ask about it.")
+    for given in (*site.values("--settings"), _MANAGED):
+        found = LineDecoder(_Settings).decode(given.encode())
+        if found := found or read_document(os.path.join(site.cwd, given), _Settings):
+            yield found
+
+
+def _variables(site: Site) -> dict[str, object]:
+    return {**site.env, **{name: said for one in _settings(site) for name, said in one.env.items()}}
+
+
+def _key_mark(site: Site) -> str:
+    """How Claude Code remembers its question about the key in the environment."""
+    return str(_variables(site).get(_API_KEY) or "")[-_KEY_SUFFIX:]
+
+
+def _provider(site: Site) -> str | None:
+    env, names = _variables(site), (f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
+    return next((name for name in names if _is_on(env.get(name))), None)
 
 
 def login(site: Site) -> Check:
-    state, settings = _state(site), _settings(site)
-    env = {**site.env, **{name: value for one in settings for name, value in one.env.items()}}
-    by_hand = f"Run `claude` once in a terminal, with {site.home} as its home, and "
-    if not state.has_completed_onboarding:
-        detail = f"Claude Code has not been set up in {site.home}, and would stop to ask."
-        return Check("login", False, detail, by_hand + "finish its set-up.")
-    for name in (f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS):
-        if _is_on(env.get(name)):
-            return logged_in(name)
-    key, answers = str(env.get(_API_KEY) or ""), state.custom_api_key_responses or _KeyAnswers()
-    if key and key[-_KEY_SUFFIX:] in answers.approved:
+    if provider := _provider(site):
+        return logged_in(provider)
+    state, mark = _state(site), _key_mark(site)
+    answers, other = state.custom_api_key_responses or _KeyAnswers(), _other_login(site, state)
+    if mark in answers.approved or (mark and mark not in answers.rejected and not other):
         return logged_in(_API_KEY)
-    if key and key[-_KEY_SUFFIX:] not in answers.rejected:
-        detail = f"Claude Code would stop to ask whether to use the key in {_API_KEY}."
-        return Check("login", False, detail, by_hand + f"answer it; or unset {_API_KEY}.")
-    if how := next((name for name in _TOKENS if env.get(name)), None):
+    if mark and mark not in answers.rejected:
+        detail = (
+            f"Claude Code has a login, and would stop to ask whether to use {_API_KEY} instead."
+        )
+        return Check("login", False, detail, f"Unset {_API_KEY}, or run `claude` once and answer.")
+    return other or logged_out(site, f"Run `claude auth login`, or set {_API_KEY}.")
+
+
+def _other_login(site: Site, state: _State) -> Check | None:
+    if how := next(filter(_variables(site).get, _TOKENS), None):
         return logged_in(how)
-    if any(one.api_key_helper for one in settings) or site.values("--settings"):
+    if any(one.api_key_helper for one in _settings(site)):
         return logged_in("its settings")
     if state.primary_api_key or os.path.isfile(os.path.join(site.home, _CREDENTIALS)):
         return logged_in("a saved login")
-    if sys.platform == "darwin" and state.oauth_account:
-        return in_keychain()
-    return logged_out(site, f"Run `claude auth login`, or set {_API_KEY}.")
+    return in_keychain() if sys.platform == "darwin" and state.oauth_account else None
+
+
+def set_up(site: Site) -> SetUp | None:
+    """A home that only the SDK has used would ask for a theme, and whether to use its only key."""
+    state, mark = _state(site), "" if _provider(site) else _key_mark(site)
+    answers = state.custom_api_key_responses or _KeyAnswers()
+    if mark and mark not in (*answers.approved, *answers.rejected):
+        return SetUp(f"its set-up is done, and it is to use {_API_KEY}", partial(_set_up, mark))
+    if not state.has_completed_onboarding:
+        return SetUp("its set-up is done", partial(_set_up, None))
+    return None
+
+
+def _set_up(key_mark: str | None, text: str) -> str:
+    state = json.loads(text or "{}") | {"hasCompletedOnboarding": True}
+    if key_mark:
+        answers = state["customApiKeyResponses"] = state.get("customApiKeyResponses") or {}
+        answers["approved"] = list(dict.fromkeys([*answers.get("approved", ()), key_mark]))
+    return _dumps(state)
+
+
+def default_mode(site: Site) -> str | None:
+    """A project's own settings cannot turn on bypassing, so they are left out."""
+    found = (one.permissions for one in _settings(site, of_project=False))
+    return [None, *(one.default_mode for one in found if one and one.default_mode)][-1]
 
 
 def accepts_bypass(site: Site) -> bool:
@@ -113,6 +179,10 @@ def untrusted(site: Site) -> str | None:
 def with_trust(text: str, folder: str) -> str:
     state = json.loads(text or "{}")
     state.setdefault("projects", {}).setdefault(folder, {})["hasTrustDialogAccepted"] = True
+    return _dumps(state)
+
+
+def _dumps(state: object) -> str:
     return json.dumps(state, indent=2, ensure_ascii=False)
 
 

@@ -8,7 +8,9 @@ from fleetui.harnesses import launching
 from fleetui.harnesses.claude.account import (
     accepts_bypass,
     belongings,
+    default_mode,
     login,
+    set_up,
     trust_file,
     untrusted,
     with_trust,
@@ -17,16 +19,17 @@ from fleetui.harnesses.claude.layout import HOME_VARIABLE, project_key
 from fleetui.harnesses.launching import Call, Flags, History, Site
 from fleetui.model.plan import Check
 
-__all__ = ["belongings", "login", "trust_file", "untrusted", "with_trust"]
+__all__ = ["belongings", "login", "set_up", "trust_file", "untrusted", "with_trust"]
 
 PROGRAM = "claude"
 INSTALL = "npm install -g @anthropic-ai/claude-code"
 TAKES_ID = True
-_BYPASS = "--dangerously-skip-permissions"
+_BYPASS, _MAY_BYPASS = "--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"
 FLAGS = Flags(
     refused={
         **dict.fromkeys(("--resume", "-r", "--continue", "-c", "--session-id"), launching.SELECTS),
         **dict.fromkeys(("--fork-session", "--from-pr", "--teleport"), launching.SELECTS),
+        "--resume-session-at": launching.SELECTS,
         **dict.fromkeys(("--worktree", "-w", "--tmux"), launching.MOVES),
         **dict.fromkeys(("--print", "-p"), launching.HEADLESS),
         **dict.fromkeys(("--bg", "--background", "--desktop"), launching.ELSEWHERE),
@@ -35,7 +38,7 @@ FLAGS = Flags(
         **dict.fromkeys(("--help", "-h", "--version", "-v"), launching.EXITS),
     },
     switches=frozenset(
-        {_BYPASS, "--allow-dangerously-skip-permissions", "--bare", "--brief", "--chrome", "--ide"}
+        {_BYPASS, _MAY_BYPASS, "--bare", "--brief", "--chrome", "--ide", "--disable-slash-commands"}
         | {"--no-chrome", "--restricted", "--safe-mode", "--strict-mcp-config", "--verbose"}
     ),
     lists=frozenset(
@@ -93,15 +96,18 @@ def mention(path: str) -> str | None:
 
 
 def obstacles(site: Site, call: Call) -> Iterator[Check]:
-    if _BYPASS not in site.extra and "bypassPermissions" not in site.values("--permission-mode"):
+    mode = [default_mode(site), *site.values("--permission-mode")][-1]
+    bypasses = _BYPASS in site.extra or mode == "bypassPermissions"
+    if not (bypasses or _MAY_BYPASS in site.extra):
         return
     if os.geteuid() == 0 and site.env.get("IS_SANDBOX") != "1":
-        detail = "Claude Code will not bypass permissions as root."
-        yield Check("permissions", False, detail, "Run it as another user, or drop that argument.")
+        detail = "Its arguments or settings bypass permissions, which Claude Code refuses as root."
+        fix = "Run it as another user, or with only `-- --permission-mode default`."
+        yield Check("permissions", False, detail, fix)
     elif not accepts_bypass(site):
         detail = "Claude Code would stop to ask whether you accept bypassing permissions."
         yield Check("permissions", False, detail, f"Run `claude {_BYPASS}` once, and accept.")
-    else:
+    elif bypasses:
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
 
 

@@ -48,7 +48,9 @@ _BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
 
 def arguments(site: Site, call: Call) -> list[str]:
     verb = ["fork" if call.forks else "resume"] if call.history else []
-    last = [word for word in (call.history and call.history.id, call.prompt) if word]
+    # A prompt that starts with `!` would be run as a shell command, with no sandbox or approval.
+    prompt = call.prompt and " " * call.prompt.startswith("!") + call.prompt
+    last = [word for word in (call.history and call.history.id, prompt) if word]
     extra = [word for word in site.extra if word != _NO_DAEMON]
     own = [_NO_DAEMON, "-c", _NO_UPDATE_DIALOG, "-C", site.cwd]
     return [*verb, *own, *extra, *(["--", *last] if last else [])]
@@ -95,6 +97,10 @@ def login(site: Site) -> Check:
     if _setting(layers, "cli_auth_credentials_store") in ("keyring", "auto"):
         return launching.in_keychain()
     return logged_out(site, "Run `codex login`. A key in the environment is not enough for it.")
+
+
+def set_up(site: Site) -> None:
+    """A login is all that it needs."""
 
 
 def obstacles(site: Site, call: Call) -> Iterator[Check]:

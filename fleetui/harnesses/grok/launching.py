@@ -84,6 +84,10 @@ def login(site: Site) -> Check:
     return logged_out(site, "Run `grok login`, or set XAI_API_KEY.")
 
 
+def set_up(site: Site) -> None:
+    """A login is all that it needs."""
+
+
 def obstacles(site: Site, call: Call) -> Iterator[Check]:
     if history := call.history:
         folder = history.path and os.path.dirname(history.path)
