@@ -24,7 +24,7 @@ from fleetui.fleet.follower import Follower
 from fleetui.fleet.publication import Publication, Stake
 from fleetui.model.session import Session, Tokens
 from fleetui.state.context import Context
-from fleetui.state.shared.server import open_server
+from fleetui.state.shared.urls import open_server
 from tests.support.proxy import Proxy
 from tests.support.servers import PostgresServer, RedisServer
 

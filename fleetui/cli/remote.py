@@ -1,16 +1,15 @@
 """Running a command on another host: with `--on HOST`, or because its session is there."""
 
 import sys
-from argparse import ArgumentParser, Namespace
-
-import msgspec
+from argparse import Namespace
 
 from fleetui.cli.output import show_progress, warn
-from fleetui.cli.parser import SETTING_FLAGS, bind_values, parse
+from fleetui.cli.parser import SETTING_FLAGS, bind_values
+from fleetui.cli.relay import relay as relay
 from fleetui.fleet.view import snapshot
 from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
 from fleetui.model.session import Session
-from fleetui.state.context import ASKED_BY, Context
+from fleetui.state.context import Context
 from fleetui.state.runs import Runs, is_live
 
 _FOLLOW_THE_SESSION = ("attach", "peek", "send", "stop", "restart", "switch", "fork", "log")
@@ -73,26 +72,3 @@ def _without_local_flags(words: list[str], arguments: Namespace) -> list[str]:
         elif word.partition("=")[0] not in local:
             kept.append(word)
     return kept
-
-
-def relay(parser: ArgumentParser) -> None:
-    parser.add_argument("errand", help="what another host's fleetui asks for")
-    parser.set_defaults(run=_relay)
-
-
-def _relay(context: Context, arguments: Namespace) -> int:
-    """The far end of ssh. It acts here, and never passes a command on."""
-    from fleetui.fleet.ssh import Errand
-
-    errand = Errand.unpack(arguments.errand)
-    read_only = context.settings.read_only or errand.read_only
-    settings = msgspec.structs.replace(context.settings, read_only=read_only)
-    context = Context(settings, {**context.env, ASKED_BY: errand.asked_by})
-    if errand.call is None:
-        asked = parse(list(errand.argv))
-        code: int = asked.run(context, asked)
-        return code
-    from fleetui.fleet.remote_operator import serve
-
-    serve(context, errand.call)
-    return 0

@@ -2,8 +2,7 @@
 
 import time
 
-from fleetui.fleet.publication import BEAT_EVERY
-from fleetui.state.shared.documents import SILENT_AFTER, key
+from fleetui.state.shared.documents import BEAT_EVERY, SILENT_AFTER, key
 from fleetui.state.shared.server import NEW, Put, Server
 
 ROLE = "role"

@@ -9,10 +9,11 @@ from collections.abc import Callable, Collection
 from threading import Event, Thread
 from typing import NamedTuple
 
-from fleetui.fleet.engine import EVENT_BACKLOG
-from fleetui.state.shared.server import FleetDown, Page, Topic, open_server
+from fleetui.state.shared.server import FleetDown, Page, Topic
+from fleetui.state.shared.urls import open_server
 
 _STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts")
+_EARLIER_EVENTS = 200
 _SCREEN_EVERY = 0.2
 _NODE_EVERY = 1.0
 _ALERTS_ONLY_EVERY = 4.0
@@ -86,7 +87,7 @@ class Follower(Thread):
         if is_first:
             page = self.server.changes(topics)
             if self.for_screen:
-                past = self.server.changes(["events"], last=EVENT_BACKLOG).records
+                past = self.server.changes(["events"], last=_EARLIER_EVENTS).records
                 page.records.extend(one for one in past if one.revision <= page.revision)
         else:
             events: tuple[Topic, ...] = ("events",) if self.for_screen else ()

@@ -11,7 +11,8 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health
 from fleetui.state.context import Context
 from fleetui.state.shared.peers import Peers
-from fleetui.state.shared.server import FleetDown, open_server
+from fleetui.state.shared.server import FleetDown
+from fleetui.state.shared.urls import open_server
 
 
 def fleet_sessions(survey: Survey, local: Health) -> tuple[Collection[Session], Health]:

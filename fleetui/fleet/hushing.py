@@ -9,7 +9,8 @@ from fleetui.model.errors import Refused
 from fleetui.model.text import age
 from fleetui.model.update import Alert
 from fleetui.state.context import Context
-from fleetui.state.shared.server import FleetDown, open_server
+from fleetui.state.shared.server import FleetDown
+from fleetui.state.shared.urls import open_server
 
 
 def acknowledge(context: Context, alerts: Sequence[Alert]) -> None:

@@ -10,7 +10,6 @@ from fleetui.model.update import Alert, Health, Update
 
 COPY_KINDS = ("lost", "diverged", "dropped", "at_risk")
 STATE_KINDS = ("waiting", "stalled", "limited", "crashed")
-FLEET_KINDS = ("store.down", "fleet.down", "host.silent")
 _SESSION_PATIENCE = 2.0
 """What rescue, a late batch or another host's word puts right in this time alerts nobody."""
 _FLEET_PATIENCE = 5.0

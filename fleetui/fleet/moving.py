@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from fleetui.fleet.local_operator import LocalOperator
 from fleetui.fleet.operator import Operator
-from fleetui.fleet.remote_operator import RemoteOperator, own_rows
+from fleetui.fleet.remote_calls import own_rows
+from fleetui.fleet.remote_operator import RemoteOperator
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Plan, Request
 from fleetui.model.session import Session

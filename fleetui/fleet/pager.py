@@ -20,7 +20,6 @@ from fleetui.fleet.courier import Courier, word
 from fleetui.fleet.election import Election
 from fleetui.fleet.follower import Follower
 from fleetui.fleet.incidents import Situation
-from fleetui.fleet.retiring import sweep
 from fleetui.fleet.turn import Turn
 from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
@@ -28,6 +27,7 @@ from fleetui.model.update import Alert
 from fleetui.state.context import Context
 from fleetui.state.shared.documents import own_origin
 from fleetui.state.shared.server import FleetDown, Put
+from fleetui.state.shared.sweeping import sweep
 
 MESSAGE_GAP = 10.0
 """Whatever comes up within this time of a message goes into the next one."""

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import msgspec
 
 from fleetui import __version__
-from fleetui.mirror.across import is_current, trail
+from fleetui.mirror.across import is_current, last_mark, trail
 from fleetui.model.errors import FleetuiError
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import redact
 from fleetui.state.context import Context
 from fleetui.state.shared.documents import (
+    BEAT_EVERY,
     FORMAT,
     SILENT_AFTER,
     Beat,
@@ -30,7 +31,6 @@ from fleetui.state.shared.documents import (
 )
 from fleetui.state.shared.server import GONE, NEW, Page, Put, Server
 
-BEAT_EVERY = 4.0
 EVENTS_KEPT = 10_000
 """On the server, for each host. The host itself keeps them all."""
 _BATCH = 500
@@ -101,7 +101,7 @@ class Publication:
         self.beat_due = time.monotonic() + BEAT_EVERY
         self._unsent.difference_update(refs)
         self._sent |= {ref: hash(row) for ref, row in rows.items()}
-        self._trails |= {ref: (one[-4:], time.monotonic()) for ref, one in trails.items()}
+        self._trails |= {ref: (last_mark(one), time.monotonic()) for ref, one in trails.items()}
         for ref in set(refs).difference(self._stakes):
             self._sent.pop(ref, None)
             self._trails.pop(ref, None)
@@ -130,7 +130,7 @@ class Publication:
             if len(names) != 2:
                 self._erasures.append(Put(held.topic, held.key, GONE))
             elif held.topic == "trails":
-                self._trails[SessionRef(*names)] = (held.value[-4:], -_LIVE_TRAIL_EVERY)
+                self._trails[SessionRef(*names)] = (last_mark(held.value), -_LIVE_TRAIL_EVERY)
             elif held.value:
                 self._sent[SessionRef(*names)] = hash(held.value)
         self._unsent = {*self._stakes, *self._sent}

@@ -18,7 +18,8 @@ from fleetui.model.update import Update
 from fleetui.observe.index import Index
 from fleetui.observe.source import Source
 from fleetui.state.context import Context
-from fleetui.state.shared.server import FleetDown, open_server
+from fleetui.state.shared.server import FleetDown
+from fleetui.state.shared.urls import open_server
 
 _RETRY_AFTER = 1.0
 _REST = 0.1

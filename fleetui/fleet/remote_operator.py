@@ -4,30 +4,24 @@ A session travels as its harness and id alone. Its pid and its run are looked up
 """
 
 import subprocess
-import sys
 from collections.abc import Callable
-from contextlib import closing
 from textwrap import wrap
 from threading import Event, Lock, Thread
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
 from fleetui.fleet.copy_map import CopyMap
-from fleetui.fleet.local_operator import LocalOperator
 from fleetui.fleet.operator import Chore, Following
+from fleetui.fleet.remote_calls import ANSWER, Call
 from fleetui.fleet.ssh import (
     UNATTENDED,
     Errand,
-    ReleasesDiffer,
     ask,
     failure,
     run_attended,
     ssh_command,
 )
-from fleetui.mirror.names import find_session
-from fleetui.mirror.survey import Survey
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
@@ -36,22 +30,9 @@ from fleetui.state.context import Context
 from fleetui.terminal.screen import Screen, Span
 
 T = TypeVar("T")
-_ANSWER = b"fleetui-answer:"
-"""Marks our lines, since a login script may print too."""
 _DWELL = 0.25
 _REDIAL_AFTER = 5.0
 _NOTICE_WIDTH = 72
-
-
-class Call(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    method: str
-    sessions: list[SessionRef] = []
-    request: Request | None = None
-    text: str = ""
-    chore: Chore = "sync"
-    keep: Keep | None = None
-    dry_run: bool = False
-    read: bool = False
 
 
 class RemoteOperator:
@@ -104,50 +85,9 @@ class RemoteOperator:
     def _call(self, answer: type[T], call: Call) -> T:
         printed = ask(self._context, self._host, Errand(call=msgspec.to_builtins(call)))
         try:
-            return msgspec.json.decode(printed.rpartition(_ANSWER)[2], type=answer)
+            return msgspec.json.decode(printed.rpartition(ANSWER)[2], type=answer)
         except ValueError as error:
             raise FleetuiError(f"{self._host} gave an answer that is not fleetui's") from error
-
-
-def own_rows(context: Context, refs: list[SessionRef]) -> list[Session]:
-    rows = Survey(context).refresh(refs, choose=lambda _: refs).sessions.values() if refs else ()
-    return [find_session(ref.id, rows, ref.harness) for ref in refs]
-
-
-def serve(context: Context, asked: dict[str, object]) -> None:
-    """The far end of a call."""
-    try:
-        call = msgspec.convert(asked, Call)
-    except ValueError as error:
-        raise ReleasesDiffer(error) from error
-    operator, sessions = LocalOperator(context), own_rows(context, call.sessions)
-    request = call.request or Request(action="resume")
-    methods: dict[str, Callable[[], object]] = {
-        "plan": lambda: operator.plan(request),
-        "start": lambda: operator.start(request),
-        "continue_at_reset": lambda: operator.continue_at_reset(sessions),
-        "send": lambda: operator.send(sessions[0], call.text),
-        "stop": lambda: operator.stop(sessions[0]),
-        "accept_loss": lambda: operator.accept_loss(sessions[0]),
-        "mend": lambda: operator.mend(call.chore, sessions[0], call.keep, call.dry_run),
-        "copy_map": lambda: operator.copy_map(sessions[0], call.read),
-        "row": lambda: sessions[0],
-    }
-    if call.method == "follow":
-        with closing(operator.follow(sessions[0], _answer)):
-            sys.stdin.buffer.read()  # Until the caller hangs up.
-        return
-    if call.method not in methods:
-        raise ReleasesDiffer(f"it has no {call.method!r}")
-    try:
-        _answer(methods[call.method]())
-    except (LaunchRefused, LaunchFailed) as error:
-        _answer(error.plan)
-
-
-def _answer(value: object) -> None:
-    sys.stdout.buffer.write(_ANSWER + msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
 
 
 class _Following(Thread):
@@ -186,8 +126,8 @@ class _Following(Thread):
         with ssh:
             assert ssh.stdout and ssh.stderr
             for line in ssh.stdout:
-                if line.startswith(_ANSWER):
-                    self._tell(_SCREENS.decode(line[len(_ANSWER) :]))
+                if line.startswith(ANSWER):
+                    self._tell(_SCREENS.decode(line[len(ANSWER) :]))
             said = ssh.stderr.read()
         raise failure(self._host, ssh.returncode, said)
 

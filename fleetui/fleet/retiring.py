@@ -1,4 +1,4 @@
-"""Taking what is gone for good off the fleet's server."""
+"""Taking a host that is gone for good out of the fleet."""
 
 from contextlib import closing
 
@@ -8,10 +8,10 @@ from fleetui.model.errors import Refused, UsageError
 from fleetui.model.text import count, one_line
 from fleetui.state.context import Context
 from fleetui.state.shared.documents import SILENT_AFTER, Claim, decode, key
-from fleetui.state.shared.server import GONE, NEW, Put, Server, Topic, open_server
+from fleetui.state.shared.server import GONE, NEW, Put, Server, Topic
+from fleetui.state.shared.urls import open_server
 
 _TOPICS: tuple[Topic, ...] = ("hosts", "sessions", "trails")
-_TOMBSTONES_KEPT = 7 * 86_400
 
 
 def retire(context: Context, host: str) -> None:
@@ -46,10 +46,3 @@ def _free_leases(server: Server, host: str) -> None:
         if claim and claim.host == host and is_idle and not claim.released:
             claim.released = True
             server.write([Put("leases", record.key, msgspec.json.encode(claim))], record.revision)
-
-
-def sweep(server: Server) -> None:
-    """Erase the marks of removal that every follower has long since seen."""
-    page = server.changes([*_TOPICS, "alerts"])
-    old = (one for one in page.records if not one.value and page.now - one.at > _TOMBSTONES_KEPT)
-    server.write([Put(record.topic, record.key, None) for record in old])

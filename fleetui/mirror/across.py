@@ -39,6 +39,10 @@ def trail(ids: Sequence[str]) -> bytes:
     return b"".join(marks)
 
 
+def last_mark(marks: bytes) -> bytes:
+    return marks[-_MARK:]
+
+
 def is_current(its_trail: bytes, row: Session) -> bool:
     return its_trail.endswith(_mark(row.digest))
 

@@ -9,7 +9,8 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.observe.source import Source
 from fleetui.state.shared.documents import key
 from fleetui.state.shared.peers import Peers
-from fleetui.state.shared.server import Server, open_server
+from fleetui.state.shared.server import Server
+from fleetui.state.shared.urls import open_server
 
 
 def has_a_stake(survey: Survey, row: Session) -> bool:

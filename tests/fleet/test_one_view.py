@@ -11,10 +11,10 @@ import msgspec
 import pytest
 
 from fleetui.fleet import publication
-from fleetui.fleet.retiring import sweep
 from fleetui.fleet.view import past_events, snapshot
 from fleetui.state.shared.documents import FORMAT, Beat, key
 from fleetui.state.shared.server import Put
+from fleetui.state.shared.sweeping import sweep
 from tests.support.waiting import until
 
 

@@ -130,6 +130,10 @@ def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
     operator.stop(session)
     assert operator.row(session.ref).state == "stopped"
     assert operator.mend("sync", session, None, True).outcome == "unchanged"
+    assert {strand.keeping for strand in operator.copy_map(session, True).strands} == {
+        "lasting",
+        "store",
+    }
     with pytest.raises(Refused, match="on a: nothing of this session is lost"):
         operator.accept_loss(session)
 

@@ -7,7 +7,8 @@ import pytest
 
 from fleetui.model.errors import UsageError
 from fleetui.state.shared.documents import key
-from fleetui.state.shared.server import GONE, NEW, FleetDown, Put, open_server
+from fleetui.state.shared.server import GONE, NEW, FleetDown, Put
+from fleetui.state.shared.urls import open_server
 from fleetui.stores.urls import open_backend
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from fleetui.fleet.view import snapshot, watch
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
-from fleetui.state.shared.server import open_server
+from fleetui.state.shared.urls import open_server
 from fleetui.stores.backend import Key
 from tests.support.command import fleetui, fleetui_json
 from tests.support.waiting import until

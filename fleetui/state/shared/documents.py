@@ -15,6 +15,7 @@ from fleetui.state.records import Records
 T = TypeVar("T")
 FORMAT = 1
 """Raised when an older release would misread what this one publishes."""
+BEAT_EVERY = 4.0
 SILENT_AFTER = 15.0
 
 

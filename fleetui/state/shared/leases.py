@@ -26,7 +26,8 @@ from fleetui.state.shared.documents import (
     own_origin,
     parts,
 )
-from fleetui.state.shared.server import NEW, FleetDown, Page, Put, Record, Server, open_server
+from fleetui.state.shared.server import NEW, FleetDown, Page, Put, Record, Server
+from fleetui.state.shared.urls import open_server
 
 RENEW_EVERY = 5.0
 _WRITE_WITHIN = 7.0

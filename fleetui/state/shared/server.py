@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from fleetui.model.errors import FleetuiError, UsageError
+from fleetui.model.errors import FleetuiError
 from fleetui.model.text import one_line, redact
 
 Topic = Literal["hosts", "sessions", "trails", "events", "leases", "alerts"]
@@ -65,23 +65,3 @@ class Server(Protocol):
         """Write all, or return None if the first key is not at the revision expected."""
 
     def close(self) -> None: ...
-
-
-def open_server(url: str) -> Server:
-    scheme = url.partition("://")[0].lower()
-    try:
-        if scheme in ("postgres", "postgresql"):
-            driver = '"psycopg[binary]"'
-            from fleetui.state.shared.postgres import PostgresServer
-
-            return PostgresServer(url)
-        if scheme in ("redis", "rediss", "unix", "redis+unix"):
-            driver = "redis"
-            from fleetui.state.shared.redis import RedisServer
-
-            return RedisServer(url)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"`fleet` needs a driver: run `pip install {driver}`") from error
-    except ValueError as error:
-        raise UsageError(f"`fleet`: {error}") from error
-    raise UsageError("`fleet` must be a URL that starts with postgresql:// or redis://")
