@@ -1,12 +1,10 @@
 """Each copy of a conversation laid along the whole of it, and what only one side holds."""
 
-from functools import partial
 from itertools import groupby
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from msgspec import Struct
 
-from fleetui.fleet.engine import Engine
 from fleetui.mirror.compare import Keeping, union
 from fleetui.mirror.shelf import Shelf
 from fleetui.mirror.survey import Survey
@@ -34,9 +32,17 @@ class CopyMap(Struct):
     """The first messages that are on one side and not the other."""
 
 
-def copy_map(context: Context, engine: Engine, ref: SessionRef, *, read: bool) -> CopyMap:
-    """Blocks. `read` is whether to fetch what only one side holds."""
-    shelf, streams, vanished = engine.ask(partial(_identities, ref)).result()
+class Identities(NamedTuple):
+    """What a map is made from. It is taken on the survey's thread, and then used on any."""
+
+    shelf: Shelf
+    streams: dict[str, Held]
+    vanished: dict[str, list[str]]
+
+
+def copy_map(context: Context, identities: Identities, read: bool) -> CopyMap:
+    """`read` is whether to fetch what only one side holds."""
+    shelf, streams, vanished = identities
     keepings = [one for one in get_args(Keeping) if any(one in held for held in streams.values())]
     found = CopyMap(0, [Strand(keeping, 0) for keeping in keepings], {"local": [], "store": []})
     for name, held in streams.items():
@@ -53,9 +59,7 @@ def copy_map(context: Context, engine: Engine, ref: SessionRef, *, read: bool) -
     return found
 
 
-def _identities(
-    ref: SessionRef, survey: Survey
-) -> tuple[Shelf, dict[str, Held], dict[str, list[str]]]:
+def identities_of(ref: SessionRef, survey: Survey) -> Identities:
     note = survey.memory.notes.get(ref)
     vanished = note.vanished if note else {}
     streams: dict[str, Held] = {}
@@ -64,7 +68,7 @@ def _identities(
         for version in (*stream.local, *stream.stored):
             ids, earlier = version.ledger().ids, held.get(version.keeping)
             held[version.keeping] = union([earlier, ids]) if earlier else list(ids)
-    return Shelf.of(survey, ref), streams, vanished
+    return Identities(Shelf.of(survey, ref), streams, vanished)
 
 
 def _extend(strand: Strand, whole: list[str], held: set[str], start: int) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from fleetui import launch
+from fleetui.fleet.copy_map import CopyMap, copy_map, identities_of
 from fleetui.fleet.engine import Engine
 from fleetui.fleet.operator import Chore, Following
 from fleetui.mirror.acknowledge import acknowledge_loss
@@ -29,6 +30,9 @@ class LocalOperator:
         self._engine = engine
 
     def plan(self, request: Request) -> Plan:
+        if self._context.settings.fleet:
+            # Other hosts' copies are weighed too, and the engine must not wait for the fleet.
+            return launch.plan(request, self._context)
         return launch.check(self._ask(partial(launch.resolve, request)))
 
     def start(self, request: Request) -> Plan:
@@ -48,6 +52,9 @@ class LocalOperator:
 
     def stop(self, session: Session) -> None:
         stop(self._context, session)
+
+    def copy_map(self, session: Session, read: bool) -> CopyMap:
+        return copy_map(self._context, self._ask(partial(identities_of, session.ref)), read)
 
     def accept_loss(self, session: Session) -> None:
         self._ask(lambda survey: acknowledge_loss(survey, session.ref))

@@ -14,6 +14,7 @@ from fleetui.model.session import Session
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
+    from fleetui.fleet.copy_map import CopyMap
     from fleetui.fleet.engine import Engine
     from fleetui.terminal.screen import Screen
 
@@ -41,6 +42,8 @@ class Operator(Protocol):
     def send(self, session: Session, text: str) -> None: ...
 
     def stop(self, session: Session) -> None: ...
+
+    def copy_map(self, session: Session, read: bool) -> CopyMap: ...
 
     def accept_loss(self, session: Session) -> None: ...
 

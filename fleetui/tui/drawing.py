@@ -16,6 +16,7 @@ from fleetui.tui.ink import ACCENT, ERROR, MUTED, TONES, WARNING, Span, compact,
 from fleetui.tui.roster import UNGROUPED
 from fleetui.tui.totals import Totals
 
+_MARK_TONES = {"!": ERROR, "?": WARNING}
 _TITLE_BESIDE_FROM = 42
 
 
@@ -54,7 +55,7 @@ class Pen:
         session, gap = line.session, " " * layout.gap
         spans = [
             ("●" if line.marked else "▌" if line.is_cursor else " ", ACCENT),
-            (labels.mark(session) + " ", ERROR if session.alarm else WARNING),
+            (f"{(mark := labels.mark(session))} ", _MARK_TONES.get(mark, MUTED)),
         ]
         for column, size in layout.widths.items():
             if column is TITLE and line.match:

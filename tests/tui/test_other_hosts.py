@@ -19,6 +19,8 @@ async def test_another_hosts_session_is_resumed_answered_snoozed_and_moved_here(
     there.node()
     async with dashboard(here.context) as seat:
         await seat.sees("2 hosts", "there", "echo: remember the heron")
+        await seat.press("1")
+        await seat.sees("local   ▆▆▆")
         await seat.press("r")
         await seat.sees("on there", "y Resume")
         await seat.press("enter")

@@ -27,6 +27,7 @@ _LEGEND = {
     "Signs": {
         "!": "a copy is in danger",
         "?": "the agent needs you",
+        "~": "damaged, or its folder is gone",
         "●": "marked",
         BARS["pty"][1:6]: "terminal output",
         BARS["appends"]: "appends to a transcript",

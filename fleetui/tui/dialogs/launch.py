@@ -3,10 +3,10 @@
 import asyncio
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
+from textual import work
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
@@ -69,7 +69,7 @@ class LaunchDialog(Dialog[Request]):
     def on_input_changed(self) -> None:
         typed = {name: field.text for name, field in self._fields.items()}
         if replace(self.request, **typed) != self.request:
-            self._amend(typed, _TYPING_PAUSE)
+            self._amend(typed)
 
     def on_input_submitted(self) -> None:
         self._go_once_checked = self.plan is None
@@ -84,13 +84,15 @@ class LaunchDialog(Dialog[Request]):
         elif self.plan and self.plan.ok:
             self.answer(self.request)
 
-    def _amend(self, changes: dict[str, Any], pause: float = 0) -> None:
+    def _amend(self, changes: dict[str, Any]) -> None:
         self.request, self.plan = replace(self.request, **changes), None
         self._go_once_checked = False
-        self.run_worker(partial(self._check, pause), exclusive=True)
+        self._check()
 
-    async def _check(self, pause: float) -> None:
-        await asyncio.sleep(pause)
+    @work(exclusive=True)
+    async def _check(self) -> None:
+        if isinstance(self.focused, Input):
+            await asyncio.sleep(_TYPING_PAUSE)
         try:
             plan = await asyncio.to_thread(self._operator.plan, self.request)
         except FAILURES as error:

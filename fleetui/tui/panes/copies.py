@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.fleet.copy_map import MESSAGES_READ, CopyMap, Strand, copy_map
+from fleetui.fleet.copy_map import MESSAGES_READ, CopyMap, Strand
 from fleetui.fleet.operator import Operators
 from fleetui.model import labels
 from fleetui.model.change import Keep
@@ -26,6 +26,8 @@ _NAMES = {"lasting": "local", "temporary": "temp", "rescued": "rescued", "store"
 _SIDES: dict[Keep, str] = {"local": "Only local", "store": "Only in the store"}
 _SIGNS = {"prompt": ("❯", ACCENT), "reply": ("●", ""), "error": ("!", ERROR)}
 _LONGEST_BAR = 100
+_DWELL = 0.5
+"""A cursor that is only passing over another host's row opens no connection."""
 
 
 class Picture(Widget):
@@ -71,6 +73,7 @@ class Differences(HorizontalGroup):
 
 class CopiesPane(Pane):
     _is_reading = False
+    _drawn: object = None
 
     def compose(self) -> ComposeResult:
         self._picture, self._evidence, self._differences = Picture(), Static(), Differences()
@@ -82,17 +85,22 @@ class CopiesPane(Pane):
         self.set_caption(f"true copy: {labels.authority_label(session)}")
         self._evidence.update(_evidence(session))
         if not before or before.ref != session.ref:
+            self._drawn = None
             self._draw(session, CopyMap())
             self.scroll_home(animate=False)
-        if not self._is_reading:
+        if not self._is_reading and self._drawn != _version(session):
             self._is_reading = True
             self.run_worker(self._read())
 
     async def _read(self) -> None:
         """One reading at a time, however fast the session is written to."""
-        done = None
-        while (session := self.session) and session is not done:
-            done = session
+        while (session := self.session) and _version(session) != self._drawn:
+            if (session.judged_on or session.host) != self.operators.context.settings.host:
+                await asyncio.sleep(_DWELL)
+                if not (self.session and self.session.ref == session.ref):
+                    continue
+                session = self.session
+            self._drawn = _version(session)
             try:
                 found = await map_of(self.operators, session)
             except FAILURES as error:
@@ -109,17 +117,18 @@ class CopiesPane(Pane):
 
 
 async def map_of(operators: Operators, session: Session) -> CopyMap:
-    """Another host's copies are known only by their counts, which the evidence gives."""
-    context = operators.context
-    if (session.judged_on or session.host) != context.settings.host:
-        return CopyMap()
     read = session.mirror in ("dropped", "behind", "lost", "synced")
-    found = await asyncio.to_thread(copy_map, context, operators.engine, session.ref, read=read)
+    found = await asyncio.to_thread(lambda: operators.of_copies(session).copy_map(session, read))
     if session.mirror == "unreachable":
         found.strands = [strand for strand in found.strands if strand.keeping != "store"]
     elif session.missing_in_store and not session.store_entries:
         found.strands.append(Strand("store", 0))
     return found
+
+
+def _version(row: Session) -> object:
+    """It changes whenever the picture may."""
+    return row.ref, row.mirror, row.entries, row.digest, row.store_entries, row.rescued, row.home
 
 
 def _evidence(session: Session) -> Content:

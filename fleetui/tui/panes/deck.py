@@ -115,7 +115,8 @@ class Deck(Horizontal):
                 kind = getattr(await asyncio.to_thread(import_module, path), _CLASSES[name])
                 self._panes[name] = kind(self._roster, self._operators, self._keymap)
                 await self._frame.mount(self._panes[name])
-            self._turn_to(name)
+            if self._panes[name].is_mounted:  # Nothing is mounted once the app is closing.
+                self._turn_to(name)
 
     def _turn_to(self, name: str) -> None:
         before, pane = self.pane, self._panes[name]
