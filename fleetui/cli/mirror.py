@@ -9,6 +9,7 @@ from functools import partial
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
+from fleetui.mirror.bulk import side_by_side
 from fleetui.mirror.names import find_session, may_be_named
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
 from fleetui.mirror.restore import restore
@@ -38,7 +39,7 @@ def mirror(parser: ArgumentParser) -> None:
         action.add_argument("--yes", "-y", action="store_true", help="do not ask first")
         add_json(action)
         add_examples(action, *(f"mirror {name} {example}" for example in examples))
-        action.set_defaults(run=run)
+        action.set_defaults(run=run, harness=None)
         return action
 
     add("sync", "store a session, or every local one", _sync, "3f2a", "--dry-run", "--yes")
@@ -91,6 +92,7 @@ def _prune(context: Context, arguments: Namespace) -> int:
     cutoff = time.time() - duration(arguments.older_than)
     survey = _survey(context, arguments)
     refs = retention.older_than(survey, cutoff)
+    retention.require_delete(context.store)
     return _many(survey, arguments, refs, "rm", retention.remover(survey, refs))
 
 
@@ -119,11 +121,12 @@ def _named(survey: Survey, arguments: Namespace) -> SessionRef:
 def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operation) -> int:
     """Naming a session is consent enough, except to delete it."""
     ref = _named(survey, arguments)
+    attempt = partial(_attempt, survey, action, operation)
     asks = action == "rm" and not (arguments.yes or arguments.dry_run)
-    change = _attempt(survey, ref, action, operation, arguments.dry_run or asks)
+    change = attempt(arguments.dry_run or asks, Subject.of(survey, ref))
     if asks and change.outcome == "planned":
         _confirm(survey, [change])
-        change = _attempt(survey, ref, action, operation, dry_run=False)
+        change = attempt(False, Subject.of(survey, ref))
     if arguments.json:
         print_json(change)
     elif change.outcome in ("refused", "failed") and not (change.steps or change.sides):
@@ -142,14 +145,14 @@ def _many(
 ) -> int:
     def each(refs: Sequence[SessionRef], dry_run: bool) -> dict[SessionRef, Change]:
         changes = {}
-        for done, ref in enumerate(refs, 1):
-            changes[ref] = _attempt(survey, ref, action, operation, dry_run)
+        attempt = partial(_attempt, survey, action, operation, dry_run)
+        for done, (ref, change) in enumerate(side_by_side(survey, refs, attempt), 1):
+            changes[ref] = change
             show_progress((done, len(refs)), "comparing" if dry_run else action)
         return changes
 
     _require_store(survey)
-    # An SDK continues the session that the store saw last, so the newest is written last.
-    refs = sorted(refs, key=lambda ref: survey.sessions[ref].updated_at or 0)
+    refs = [ref for ref in refs if arguments.harness in (None, ref.harness)]
     changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
     due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):
@@ -168,10 +171,11 @@ def _many(
 
 
 def _attempt(
-    survey: Survey, ref: SessionRef, action: Action, operation: Operation, dry_run: bool
+    survey: Survey, action: Action, operation: Operation, dry_run: bool, subject: Subject
 ) -> Change:
-    subject = Subject.of(survey, ref)
     try:
+        if action != "restore":  # Which may have enough in the local copies.
+            _require_store(survey)
         return operation(survey.context, subject, dry_run=dry_run)
     except (FleetuiError, OSError) as error:
         change = subject.change(action)

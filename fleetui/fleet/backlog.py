@@ -7,15 +7,14 @@ from functools import cached_property
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from fleetui.mirror.spool import backlog, waiting
+from fleetui.mirror.spool import spools, waiting
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError
 from fleetui.model.update import Update
 from fleetui.state.context import Context
-from fleetui.stores.backend import StoreError
 
 if TYPE_CHECKING:
-    from fleetui.mirror.courier import Courier
+    from fleetui.mirror.delivery import Delivery
 
 _LOOK_EVERY = 2.0
 _SLOWEST_RETRY = 600.0
@@ -45,24 +44,15 @@ class Backlog:
 
     def deliver(self) -> None:
         """Deliver the batches that were meant for this store, and no others."""
-        if not any(one.is_overdue for one in backlog(self._context)):
-            return
-        import anyio
-
-        courier = self._courier
-        if any(one.is_overdue for one in waiting(courier.spool.queues())):
-            with self._context.action("deliver guard's backlog"):
-                if not anyio.run(courier.deliver_all):
-                    raise StoreError("the store did not take all of it")
+        for spool in spools(self._context):
+            if any(one.is_overdue for one in waiting(spool.queues())):
+                self._delivery.deliver(spool)
 
     @cached_property
-    def _courier(self) -> "Courier":
-        from fleetui.mirror.courier import Courier
-        from fleetui.mirror.destination import destination
-        from fleetui.mirror.opening import open_store
+    def _delivery(self) -> "Delivery":
+        from fleetui.mirror.delivery import Delivery
 
-        store = open_store(self._context.store_url)
-        return Courier(self._context, store, destination(store))
+        return Delivery(self._context)
 
     def close(self) -> None:
         """A delivery that is cut short is safe, and is taken up by the next."""

@@ -30,8 +30,8 @@ logger = logging.getLogger("fleetui.guard")
 
 
 class Courier:
-    def __init__(self, context: Context, store: Any, destination: str) -> None:
-        self.spool = Spool(context, destination)
+    def __init__(self, context: Context, store: Any, spool: Spool) -> None:
+        self.spool = spool
         self._context = context
         self._store = store
         self._patience = PATIENCE
@@ -99,18 +99,18 @@ class Courier:
             if earlier is None:
                 logger.warning("session %s: %s%s", key.session, _HELD, cause)
                 failure = Failure(time(), _HELD + cause, key.subpath)
-                record_failure(self._context, _ref(key), failure)
+                record_failure(self._context, ref_of(key), failure)
 
     def _record_delivery(self, key: Key, delivered: int) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
-        with Notes(self._context.database).editing(_ref(key)) as note:
+        with Notes(self._context.database).editing(ref_of(key)) as note:
             note.failures = [
                 failure
                 for failure in note.failures
                 if failure.part != key.subpath or not failure.error.startswith(_HELD)
             ]
             detail = f"{entries(delivered)} from guard's backlog"
-            self._context.events.record("mirror.delivered", _ref(key), detail)
+            self._context.events.record("mirror.delivered", ref_of(key), detail)
 
 
 class Held:
@@ -154,5 +154,5 @@ def _cause(error: Exception) -> str:
     return one_line(redact(f"{type(error).__name__}: {first_line}"), 150)
 
 
-def _ref(key: Key) -> SessionRef:
+def ref_of(key: Key) -> SessionRef:
     return SessionRef(harness_of(key.project), one_line(key.session))

@@ -7,25 +7,31 @@ in doubt the names differ: a backlog that waits is shown, and one sent astray ca
 import inspect
 import os
 import re
+import sqlite3
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import count
 from types import FunctionType, MethodType, ModuleType
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 from fleetui.model.text import redact
 from fleetui.stores.adapter import AdapterStore
+from fleetui.stores.address import host_name
 from fleetui.stores.sdk import SessionStore
 
 _PLACES = (
     "host|port|path|dir|directory|folder|root|file|filename|url|uri|dsn|conninfo|endpoint|"
-    "db|database|dbname|schema|table|collection|bucket|prefix|namespace|tenant"
+    "db|database|dbname|schema|table|collection|bucket|prefix|namespace|tenant|shard"
 )
-_is_place = re.compile(rf"(?i)(\w*_)?({_PLACES})(_name)?").fullmatch
-_is_secret = re.compile("(?i)pass|secret|token|credential|key$").search
+_is_place = re.compile(rf"(?i)(\w*_)?({_PLACES})(_name|_id|_index|_number)?").fullmatch
+_is_secret = re.compile("(?i)pass|secret|token|credential|(api|access|auth|private)_?key$").search
 _holds_settings = re.compile("(?i)args|config|option|param|setting").search
 _MACHINERY = ("anyio", "asyncio", "concurrent", "logging", "threading", "uvloop")
 _DEPTH = 4
+_IMPLIED = {"redis", "postgresql", "s3", "prefix", "table", "endpoint", "6379", "5432", "0"}
+"""Words of a store's identity that its client need not spell out."""
 _unnamed: WeakValueDictionary[tuple[str, int], object] = WeakValueDictionary()
 
 
@@ -44,7 +50,23 @@ def destination(store: object) -> str:
     return f"{kind} {variables} {number}"
 
 
-def _settings(store: object) -> Iterator[str]:
+def address(store: object) -> set[str]:
+    """The words that say where an adapter's data is: hosts, ports, databases, prefixes."""
+    places = (value for name, value in _settings(store) if _is_place(name) or "://" in value)
+    return _words(" ".join(places))
+
+
+def is_at(adapter: set[str], identity: str) -> bool:
+    """Whether an adapter's address names all of a store's, and no other port or database."""
+    named = _words(identity)
+    return named - _IMPLIED <= adapter and set(filter(str.isdigit, adapter)) <= named
+
+
+def _words(text: str) -> set[str]:
+    return set(map(host_name, re.findall(r"[\w.-]+", text)))
+
+
+def _settings(store: object) -> Iterator[tuple[str, str]]:
     """The store's own strings, and whatever says where, in the clients and stores inside it."""
     holders, seen = [store], set()
     for depth in range(_DEPTH + 1):
@@ -52,16 +74,18 @@ def _settings(store: object) -> Iterator[str]:
         for name, value in (field for holder in holders for field in _fields(holder)):
             if isinstance(value, os.PathLike):
                 value = os.path.abspath(value)
+            elif isinstance(value, UUID):
+                value = str(value)
             if _is_secret(name) or id(value) in seen:
                 continue
             if isinstance(value, SessionStore):
-                yield destination(value)
+                yield name, destination(value)
             elif isinstance(value, str):
                 if value and (depth == 0 or _is_place(name) or "://" in value):
-                    yield f"{name}={redact(value)}"
+                    yield name, redact(value)
             elif isinstance(value, int):
                 if _is_place(name):
-                    yield f"{name}={value}"
+                    yield name, str(value)
             elif not isinstance(value, Mapping | tuple) or _holds_settings(name):
                 seen.add(id(value))
                 inner.append(value)
@@ -73,6 +97,9 @@ def _fields(holder: object) -> list[tuple[str, object]]:
         return [(str(name), value) for name, value in holder.items()]
     if isinstance(holder, tuple):
         return [("", value) for value in holder]
+    if isinstance(holder, sqlite3.Connection):
+        with suppress(sqlite3.Error):
+            return [("path", row[2]) for row in holder.execute("PRAGMA database_list")]
     # A loop, a thread or a logger leads to the whole process, which differs from run to run.
     if isinstance(holder, type | ModuleType | FunctionType | MethodType) or (
         type(holder).__module__.partition(".")[0] in _MACHINERY

@@ -21,6 +21,7 @@ from fleetui.mirror.holdings import (
     read_local,
     read_onward,
     read_stored,
+    require_memory,
 )
 from fleetui.mirror.merging import adds_to, branches, merge
 from fleetui.model.errors import FleetuiError, Refused
@@ -185,6 +186,7 @@ class Follower:
     def _reconcile(self, files: list[File]) -> None:
         """Read both copies whole, and repair or extend the store's."""
         facet, store = self._facet, self._context.store
+        require_memory([(self._home, files)])
         stored = read_stored(facet, store, self._project or "", set(map(Name.of, files)))
         local = read_local(facet, self._home, files)
         if len(branches(facet, [local, stored])) > 1:

@@ -8,14 +8,14 @@ from typing import Any
 import anyio
 
 from fleetui.mirror.courier import PATIENCE, Courier, Held, holding
-from fleetui.mirror.destination import destination
-from fleetui.mirror.spool import Waiting, waiting
+from fleetui.mirror.destination import address, destination
+from fleetui.mirror.spool import Spool, Waiting, Witness, waiting
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
-from fleetui.stores.entries import encode
+from fleetui.stores.entries import encode, uuid_of
 from fleetui.stores.keys import SessionKey, key_from_sdk
 from fleetui.stores.methods import missing_methods
-from fleetui.stores.sdk import in_thread
+from fleetui.stores.sdk import SessionStore, in_thread
 from fleetui.stores.urls import open_backend
 
 _APPEND_WITHIN = 6 * PATIENCE
@@ -44,11 +44,15 @@ class Guard:
 
     def __init__(self, store: Any, meant_for: str) -> None:
         self._store = store
-        self._courier = Courier(Context.load(), store, meant_for)
-        self._spool = self._courier.spool
+        context = Context.load()
+        self._spool = Spool.of(context, meant_for)
+        self._courier = Courier(context, store, self._spool)
+        self._wants_witness = not isinstance(store, SessionStore)
         self._retrying: asyncio.Task[None] | None = None
         for name in missing_methods(store):
             setattr(self, name, None)
+        if self._spool.queues():
+            self._retry_later()
 
     async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
         """Returns once the store or the disk has the batch. Raises only if neither would."""
@@ -75,6 +79,11 @@ class Guard:
             if not delivered:
                 with anyio.CancelScope(shield=True):
                     await in_thread(queue.sync, batch)
+        if delivered and self._wants_witness and (uuids := [*filter(None, map(uuid_of, entries))]):
+            self._wants_witness = False
+            with suppress(OSError):
+                witness = Witness(address(self._store), stream, uuids[0])
+                await in_thread(self._spool.note_witness, witness)
 
     async def load(self, key: SessionKey) -> list[Any] | None:
         """What the store holds, then what waits for it. Raises if the store is down."""
@@ -111,8 +120,7 @@ class Guard:
         for stream in await self._waiting_in(key_from_sdk(key)):
             queue = self._spool.queue(stream)
             async with holding(queue):
-                for name in queue.batches():
-                    queue.remove(name)
+                queue.clear()
         await self._store.delete(key)
 
     async def flush(self) -> bool:
@@ -132,7 +140,7 @@ class Guard:
         return [one for one in streams if one == key or (not key.subpath and one[:2] == key[:2])]
 
     def _retry_later(self) -> None:
-        with suppress(RuntimeError):  # Under trio, the next append or a node retries.
+        with suppress(RuntimeError):  # With no asyncio loop, the next append or a node retries.
             loop = asyncio.get_running_loop()
             if not self._retrying or self._retrying.done() or self._retrying.get_loop() is not loop:
                 self._retrying = loop.create_task(self._retry())

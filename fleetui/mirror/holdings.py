@@ -5,13 +5,17 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
 from msgspec import Struct
 
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import Entry, File, Mirroring
+from fleetui.model.errors import Refused
 from fleetui.observe.chunks import anchor, chunks, is_compressed, open_file
 from fleetui.observe.homes import Home
 from fleetui.stores.backend import Backend, Key
+
+_MEMORY_PER_BYTE = 5
 
 
 class Name(NamedTuple):
@@ -76,6 +80,21 @@ def identities(streams: Streams) -> set[tuple[Name, str]]:
 
 def list_files(facet: Mirroring, home: Home, transcripts: Iterable[str]) -> list[File]:
     return [file for transcript in transcripts for file in facet.files(home.path, transcript)]
+
+
+def require_memory(listed: Iterable[tuple[Home, list[File]]]) -> None:
+    """Copies are merged in memory, so one that would exhaust it is refused before it is read."""
+    size = 0
+    for home, files in listed:
+        for file in files:
+            with suppress(FileNotFoundError):
+                size += os.path.getsize(os.path.join(home.path, file.path))
+    needed, free = _MEMORY_PER_BYTE * size, psutil.virtual_memory().available
+    if needed > free:
+        raise Refused(
+            f"this session's files are {size >> 20:,} MB, which needs {needed >> 20:,} MB of "
+            f"memory, and {free >> 20:,} MB is free"
+        )
 
 
 def read_onward(

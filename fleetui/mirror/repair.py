@@ -1,5 +1,7 @@
 """`sync` and `repair`: making the store hold all of a session, in order."""
 
+from contextlib import ExitStack
+
 from fleetui.mirror.choosing import choose
 from fleetui.mirror.filling import Filler, Write, needed_writes
 from fleetui.mirror.holdings import Holding, ids_of
@@ -47,7 +49,7 @@ def repair(
 
 def _run(task: Task, keep: Keep | None) -> Change:
     subject = task.subject
-    with task.audited():
+    with ExitStack() as last_write, task.audited():
         holdings = subject.read(task.context)
         if subject.copies.stored and not any(one.versions for one in holdings):
             raise Refused("it has just been removed from the store; name it again to put it back")
@@ -63,6 +65,8 @@ def _run(task: Task, keep: Keep | None) -> Change:
             _sync_parent(task, subject.parent)
         task.warn_of_loss()
         if not task.dry_run:
+            # With the audit event, so that the two wait for the disk once.
+            last_write.enter_context(task.context.database.transaction())
             _remember(task)
     return task.change
 
@@ -105,11 +109,13 @@ def _fill_transcript(task: Task, filler: Filler, write: Write) -> None:
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {writer}")
     elif write.rewrite:
         task.change.entries += write.missing
-        if task.step(f"Back up {what}, and rewrite it in order, adding {entries(write.missing)}."):
+        adding = f", adding {entries(write.missing)}" if write.missing else ""
+        if task.step(f"Back up {what}, and rewrite it in order{adding}."):
             filler.rewrite(write)
         return
-    if write.tail:
-        task.change.entries += (added := len(ids_of(write.tail)))
+    added = len(ids_of(write.tail))
+    if added or (write.tail and not write.rewrite):
+        task.change.entries += added
         if task.step(f"Append {entries(added) if added else 'bookkeeping'} to {what}."):
             filler.append(write)
 
@@ -133,7 +139,8 @@ def _remember(task: Task) -> None:
         if change.steps:
             note.store, note.removed = context.store.identity, False
     was_faulty = subject.row is not None and subject.row.mirror in ("dropped", "lost")
-    if change.steps and (was_faulty or change.action == "repair"):
-        forks = "".join(f"; the other branch is now {fork}" for fork in change.forks)
-        added = f"{entries(change.entries)} added to the store{forks}"
-        context.events.record("mirror.repaired", subject.ref, added)
+    if change.steps and not change.reason and (was_faulty or change.action == "repair"):
+        said = f"{entries(change.entries)} added to the store"
+        if change.forks:
+            said = f"a branch was chosen; the other is now {', '.join(change.forks)}"
+        context.events.record("mirror.repaired", subject.ref, said)

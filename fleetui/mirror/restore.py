@@ -62,7 +62,10 @@ def _read(task: Task, source: Keep | None) -> list[Holding]:
         return subject.read(task.context)
     except StoreError as error:
         if source != "local" and not (subject.row and subject.row.mirror == "off"):
-            raise
+            raise StoreError(
+                f"the {task.context.store.label} store does not answer: {str(error).rstrip('.')}; "
+                "`--from local` uses the local copies alone"
+            ) from error
         task.change.warnings.append(f"Only local copies were used: {error}")
         return subject.read(task.context, ask_store=False)
 

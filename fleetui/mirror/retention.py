@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Callable, Collection
 
 from fleetui.mirror.backups import backups_of
-from fleetui.mirror.holdings import identities
+from fleetui.mirror.holdings import Name, identities
 from fleetui.mirror.rescue import discard
-from fleetui.mirror.spool import backlog, discard_backlog
+from fleetui.mirror.spool import backlog
 from fleetui.mirror.subject import Subject, needed_parent
 from fleetui.mirror.survey import Survey
 from fleetui.mirror.task import Task
@@ -19,7 +19,7 @@ from fleetui.observe.search_index import purge
 from fleetui.observe.stored import key_of
 from fleetui.state.context import Context
 from fleetui.state.notes import Note, Notes
-from fleetui.stores.backend import Key
+from fleetui.stores.backend import Backend, Key
 
 
 def older_than(survey: Survey, cutoff: float) -> list[SessionRef]:
@@ -50,6 +50,11 @@ def remover(survey: Survey, refs: Collection[SessionRef]) -> Callable[..., Chang
     return remove_unless_needed
 
 
+def require_delete(store: Backend) -> None:
+    if "delete" in store.missing:
+        raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
+
+
 def remove(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
     """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
     task = Task(context, subject, "rm", dry_run)
@@ -64,14 +69,16 @@ def _remove(task: Task) -> None:
     holdings = subject.read(context)
     stored = [one for one in holdings if not one.home and one.versions]
     rescued = [one for one in holdings if one.home and one.home.kind == "rescued"]
-    if stored and "delete" in store.missing:
-        raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
+    if stored:
+        require_delete(store)
     seen = {key_of(one): one.version for copy in subject.copies.stored for one in copy.sources}
     now = {one.key(name): version for one in stored for name, version in one.versions.items()}
     if any(now.get(key, version) != version for key, version in seen.items()):
         raise Refused("something has just written it to the store, so it may be live elsewhere")
     doomed = {entry for one in (*stored, *rescued) for entry in identities(one.streams)}
     lasting = [one for one in holdings if one.home and one.home.lasts]
+    spooled = [one for one in backlog(context) if one.key.session == ref.id]
+    doomed |= {(Name(*one.key[1:]), uuid) for one in spooled for uuid in one.queue.uuids()}
     unique = doomed.difference(*(identities(one.streams) for one in lasting))
     change.entries, change.only_copy = len(doomed), bool(unique)
     backups = backups_of(context, ref)
@@ -81,13 +88,14 @@ def _remove(task: Task) -> None:
         task.step(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
     if os.path.isdir(backups):
         task.step(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
-    if spooled := sum(one.entries for one in backlog(context) if one.key.session == ref.id):
-        task.step(f"Drop {entries(spooled)} that a guard has yet to deliver.")
+    if undelivered := sum(one.entries for one in spooled):
+        task.step(f"Drop {entries(undelivered)} that a guard has yet to deliver.")
     if unique:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if task.dry_run or not change.steps:
         return
-    discard_backlog(context, ref.id)
+    for waiting in spooled:
+        waiting.queue.clear()
     for holding in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):

@@ -2,6 +2,7 @@
 
 `spool/v1/<store>/<stream>/<order>-<entries>-<random>.jsonl` is one batch: a line that names its
 key, then its entries. Whoever holds the lock on a stream's folder may deliver and remove them.
+`spool/v1/<store>.json` is a `Witness`.
 """
 
 import fcntl
@@ -11,13 +12,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 
+import msgspec
 from msgspec import Struct
 
+from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries
 from fleetui.state.context import Context
 from fleetui.state.files import draft_of, sync_folder, write_atomically
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import Entry, decode, encode
+from fleetui.stores.entries import Entry, decode, encode, uuid_of
 
 _FORMAT = "v1"
 _ERROR = "error"
@@ -71,6 +74,11 @@ class Queue:
             return [entry for entry in map(decode, file) if entry is not None]
         return []
 
+    def uuids(self) -> set[str]:
+        return {
+            uuid for name in self.batches() for one in self.read(name) if (uuid := uuid_of(one))
+        }
+
     def key(self) -> Key | None:
         """None if there is no batch, or only one that a power cut tore before it was accepted."""
         for name in self.batches():
@@ -82,6 +90,10 @@ class Queue:
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(f"{self.folder}/{name}")
+
+    def clear(self) -> None:
+        for name in self.batches():
+            self.remove(name)
 
     @property
     def error(self) -> str | None:
@@ -127,17 +139,36 @@ class Queue:
                 os.rmdir(self.folder)
 
 
+class Witness(Struct):
+    """An entry that a user's adapter took, by which a node can know that store for its own."""
+
+    address: set[str]
+    key: Key
+    uuid: str
+
+
 class Spool:
     """The queues that are meant for one store."""
 
-    def __init__(self, context: Context, destination: str) -> None:
-        self.folder = context.path("spool", _FORMAT, _digest(destination))
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of(cls, context: Context, destination: str) -> "Spool":
+        return cls(context.path("spool", _FORMAT, _digest(destination)))
+
+    @property
+    def witness(self) -> Witness | None:
+        return read_document(f"{self.folder}.json", Witness)
+
+    def note_witness(self, witness: Witness) -> None:
+        write_atomically(f"{self.folder}.json", [msgspec.json.encode(witness)])
 
     def queue(self, key: Key) -> Queue:
         return Queue(f"{self.folder}/{_digest(repr(tuple(key)))}")
 
     def queues(self) -> list[Queue]:
-        return _queues(self.folder)
+        return [Queue(f"{self.folder}/{name}") for name in _names(self.folder)]
 
 
 class Waiting(Struct):
@@ -166,10 +197,14 @@ def waiting(queues: Sequence[Queue]) -> list[Waiting]:
     return found
 
 
+def spools(context: Context) -> list[Spool]:
+    top = context.path("spool", _FORMAT)
+    return [Spool(f"{top}/{name}") for name in _names(top) if "." not in name]
+
+
 def backlog(context: Context) -> list[Waiting]:
     """All that waits on this host, for whichever store."""
-    top = context.path("spool", _FORMAT)
-    return waiting([queue for store in _names(top) for queue in _queues(f"{top}/{store}")])
+    return waiting([queue for spool in spools(context) for queue in spool.queues()])
 
 
 def backlog_notices(context: Context) -> list[str]:
@@ -184,22 +219,10 @@ def backlog_notices(context: Context) -> list[str]:
         notices.append(
             f"Backlog: guard holds {entries(sum(one.entries for one in overdue))} of {sessions} "
             f"for the store, the oldest for {age(time.time() - oldest.first)}"
-            + (f": {oldest.error}" if oldest.error else ".")
+            + (f" ({oldest.error})" if oldest.error else "")
+            + ". Its service delivers it, now or when it next starts."
         )
     return notices
-
-
-def discard_backlog(context: Context, session_id: str) -> int:
-    """Drop a session's batches, lest they bring it back. Returns how many entries that was."""
-    dropped = [one for one in backlog(context) if one.key.session == session_id]
-    for one in dropped:
-        for name in one.queue.batches():
-            one.queue.remove(name)
-    return sum(one.entries for one in dropped)
-
-
-def _queues(folder: str) -> list[Queue]:
-    return [Queue(f"{folder}/{name}") for name in _names(folder)]
 
 
 def _names(folder: str) -> list[str]:

@@ -8,7 +8,14 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Mirroring
 from fleetui.mirror.copies import Copies, Copy
-from fleetui.mirror.holdings import Holding, Name, list_files, read_local, read_stored
+from fleetui.mirror.holdings import (
+    Holding,
+    Name,
+    list_files,
+    read_local,
+    read_stored,
+    require_memory,
+)
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Action, Change
 from fleetui.model.session import Session, SessionRef
@@ -59,6 +66,7 @@ class Subject(Struct, kw_only=True):
             for copy in copies.local
             if copy.home
         ]
+        require_memory(listed)
         known = {Name.of(file) for _, files in listed for file in files}
         known |= {Name(one.place.id) for copy in copies.stored for one in copy.sources}
         lead = copies.fullest_local

@@ -47,6 +47,7 @@ class Survey:
         self.describer = Describer(context, self.index)
         self._judging = Judging(context, self.store, self.ledger)
         self._doubts: dict[SessionRef, Writer] = {}
+        self._has_new_writers = False
         for source in self.store_reader.last_known():
             self.catalog.add(source)
 
@@ -74,7 +75,8 @@ class Survey:
         if only and not all(self.catalog.family(ref) for ref in only):
             keys = None  # Without a copy to tell its project, a session has to be searched for.
         unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
-        self.take_answer(self.store_reader.ask(keys, unlisted))
+        if keys is None or keys:  # An answer about nothing would pass for a sign of health.
+            self.take_answer(self.store_reader.ask(keys, unlisted))
         self.writers.table.refresh()
         self.take_writers()
         self.describer.review()
@@ -98,9 +100,10 @@ class Survey:
         return self.writers.by_session.get(ref) or self._doubts.get(ref)
 
     def store_keys(self, refs: Iterable[SessionRef]) -> set[Key]:
-        """The main keys under which the store may hold these sessions and their subagents."""
-        sources = (source for ref in refs for source in self.catalog.family(ref))
-        return {Key(source.place.project, source.place.id) for source in sources}
+        """Where the store may hold these sessions: their main keys, or all if it cannot list."""
+        places = (source.place for ref in refs for source in self.catalog.family(ref))
+        lists = self.context.store.enumerable
+        return {Key(one.project, one.id, "" if lists else one.part) for one in places}
 
     def touch(self, refs: Iterable[SessionRef]) -> None:
         """Have the next `update` look at these sessions again."""
@@ -125,7 +128,7 @@ class Survey:
         return touched
 
     def take_writers(self) -> None:
-        self.writers.table.forget_what_is_open()
+        self._has_new_writers = True
         self.touch(self.writers.refresh(self.inventory.homes, self.memory.runs.values()))
 
     def take_answer(self, answer: Answer) -> None:
@@ -161,8 +164,10 @@ class Survey:
         """Redo the rows of the sessions that were touched. Returns those changed and those gone."""
         changed: dict[SessionRef, Session | None] = {}
         self._reread_rescued()
-        if self._redo(changed):
-            before = self._doubts
+        self._redo(changed)
+        # A session that has its own writer can put no other in doubt.
+        if self._has_new_writers or self._doubts or changed.keys() - self.writers.by_session.keys():
+            before, self._has_new_writers = self._doubts, False
             self._doubts = doubts(self.writers.suspects, self.sessions, self.writers.by_session)
             self.touch(
                 ref for ref in {*before, *self._doubts} if before.get(ref) != self._doubts.get(ref)
@@ -172,7 +177,7 @@ class Survey:
         gone = [ref for ref, row in changed.items() if row is None]
         return [row for row in changed.values() if row], gone
 
-    def _redo(self, changed: dict[SessionRef, Session | None]) -> bool:
+    def _redo(self, changed: dict[SessionRef, Session | None]) -> None:
         touched, self.catalog.touched = self.catalog.touched, set()
         now = time.time()
         roots = set(map(self.catalog.root, touched))
@@ -187,7 +192,6 @@ class Survey:
                     self.sessions[ref] = row
                 else:
                     del self.sessions[ref]
-        return bool(touched) or bool(self.writers.suspects or self._doubts)
 
     def _must_wait(self, ref: SessionRef, unread: Container[SessionRef]) -> bool:
         """A verdict on some of a session's files would be a guess, and any file may be one."""

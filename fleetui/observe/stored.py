@@ -48,6 +48,7 @@ class StoreReader:
         self.backend = backend
         self._index = index
         self._lock = Lock()
+        self._error: str | None = None
         self._sources = {key_of(one): one for one in index.sources(backend.identity).values()}
 
     def last_known(self) -> list[Source]:
@@ -61,6 +62,9 @@ class StoreReader:
                 self._catch_up(answer, self._stamps(sessions, local))
             except StoreError as error:
                 answer.error = str(error)
+            except Exception as error:  # A user's adapter may answer anything.
+                answer.error = f"its answer was not understood ({type(error).__name__}: {error})"
+            self._error = answer.error
         return answer
 
     def _stamps(self, sessions: Collection[Key] | None, local: Collection[Key]) -> dict[Key, Stamp]:
@@ -68,8 +72,9 @@ class StoreReader:
             return self.backend.stamps(sessions)
         if self.backend.enumerable:
             return self.backend.survey()
-        known = {Key(key.project, key.session) for key in (*local, *self._sources)}
-        stamps = self.backend.survey({key.project for key in known})
+        known = {*local, *self._sources}
+        fixed = filter(None, (harness.layout.STORE_PROJECT for harness in HARNESSES.values()))
+        stamps = self.backend.survey({*fixed, *(key.project for key in known)})
         return stamps | self.backend.stamps(known - stamps.keys())
 
     def _catch_up(self, answer: Answer, stamps: dict[Key, Stamp]) -> None:
@@ -116,7 +121,13 @@ class StoreReader:
         """A stream's entries. Raises `StoreError` if the index lacks them and the store is down."""
         if (ledger := self._index.ledger(source)) is not None:
             return ledger
-        again = self._read(key_of(source), source.modified, None)
+        if self._error:  # Waiting for a hung store once for each session would freeze the watch.
+            raise StoreError(self._error)
+        try:
+            again = self._read(key_of(source), source.modified, None)
+        except StoreError as error:
+            self._error = str(error)
+            raise
         assert again is not None
         self._index.save(self.backend.identity, [again])
         return again.ledger

@@ -72,8 +72,10 @@ class AdapterStore(Store):
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         listed = self._list({key.project for key in sessions})
-        mains = [key for key in sessions if key in listed or "list_sessions" in self.missing]
-        return self._stamps(listed, [*mains, *self._subkeys(sessions)])
+        owners = {key._replace(subpath="") for key in sessions}
+        mains = [key for key in owners if key in listed or "list_sessions" in self.missing]
+        parts = {*sessions} - owners if "list_subkeys" in self.missing else self._subkeys(owners)
+        return self._stamps(listed, [*mains, *parts])
 
     def sessions(self, project: str) -> dict[Key, Stamp]:
         listed = self._list([project])

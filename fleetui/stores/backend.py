@@ -70,7 +70,10 @@ class Backend(Protocol):
         """Every stream. `projects` matters only to a store that is not enumerable."""
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
-        """Every stream of these sessions, each given by its main key."""
+        """Every stream of these sessions, each given by its main key.
+
+        A store that is not enumerable may find only the subpaths that are given too.
+        """
 
     def read(self, key: Key, after: str = ABSENT) -> Page:
         """The stream; or only what follows the version `after`, if all before is unchanged."""

@@ -4,7 +4,7 @@ COSTS = {
     "list_sessions": "continue fails, sessions that are only in the store are not seen, "
     "and every refresh loads every session",
     "list_session_summaries": "a listing loads every session",
-    "list_subkeys": "a resume from the store loses its subagents, whose copies cannot be checked",
+    "list_subkeys": "a resume from the store loses its subagents",
     "delete": "nothing can be deleted, and the SDK's delete silently does nothing",
 }
 

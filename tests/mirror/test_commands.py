@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fleetui import guard, open_store
+from fleetui.harnesses.authoring import Pen
 from fleetui.mirror.repair import sync
 from fleetui.mirror.rescue import Rescue
 from fleetui.mirror.retention import remove
@@ -30,6 +31,7 @@ def outcomes(changes):
 def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
     ids = [write(name).turn("a").id for name in ("claude", "codex", "grok")]
     assert outcomes(fleetui_json("mirror", "sync", "--dry-run")) == dict.fromkeys(ids, "planned")
+    assert [*outcomes(fleetui_json("mirror", "sync", "--dry-run", "--harness", "grok"))] == ids[2:]
     unasked = fleetui("mirror", "sync")
     assert unasked.returncode == 3 and "--yes" in unasked.stderr and ids[0] in unasked.stderr
     assert fleetui("mirror", "sync", "--yes", "--read-only").returncode == 3
@@ -39,6 +41,15 @@ def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
     assert outcomes(fleetui_json("mirror", "sync", "--yes")) == dict.fromkeys(ids, "done")
     assert {one.mirror for one in rows().values()} == {"synced"}
     assert fleetui("mirror", "sync").stdout == "Nothing to do.\n"
+
+
+def test_a_bulk_sync_leaves_the_newest_session_for_an_sdk_to_continue(write, context):
+    authors = [write("claude", pen=Pen(now=1e9 + 1_000 * n)).turn("a") for n in range(6)]
+    for n, author in enumerate(authors):
+        os.utime(author.path, (1e9 + 1_000 * n,) * 2)
+    fleetui_json("mirror", "sync", "--yes")
+    times = [context.store.survey()[claude_key(author)].modified for author in authors]
+    assert times == sorted(times)
 
 
 def test_a_bulk_repair_mends_what_is_safe_and_names_what_needs_a_person(write, context):
@@ -60,11 +71,13 @@ def test_a_bulk_repair_mends_what_is_safe_and_names_what_needs_a_person(write, c
     assert fleetui("check").returncode == 0
 
 
-@pytest.mark.parametrize("action", [["sync"], ["repair"], ["prune", "--older-than", "1d"]])
-def test_a_store_that_is_down_is_a_failure_and_not_an_empty_store(redis_url, proxy, action):
-    link = proxy(redis_url)
+@pytest.mark.parametrize("action", ["sync", "repair", "prune --older-than 1d", "rm S", "restore S"])
+def test_a_store_that_is_down_is_a_failure_and_not_an_empty_store(write, redis_url, proxy, action):
+    link, author = proxy(redis_url), write("claude").turn("a")
+    fleetui_json("mirror", "sync", author.id, "--store", link.url)
     link.cut()
-    done = fleetui("mirror", *action, "--yes", "--store", link.url)
+    words = action.replace("S", author.id).split()
+    done = fleetui("mirror", *words, "--yes", "--store", link.url)
     assert done.returncode == 1 and "does not answer" in done.stderr
 
 
@@ -134,7 +147,8 @@ async def test_rm_drops_a_guards_backlog(write, context):
     key = {"project_key": claude_key(author).project, "session_id": author.id}
     await guard(store).append(key, [{"type": "user", "uuid": "waiting"}])
     assert backlog(context)
-    assert "guard" in act(remove, author).steps[-1]
+    change = act(remove, author)
+    assert "guard" in change.steps[-1] and change.only_copy
     assert not backlog(context)
 
 

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from claude_agent_sdk import InMemorySessionStore
@@ -22,7 +24,7 @@ from fleetui.stores.folders import private_folder
 from tests.stores.adapters import Folder, TwoMethods
 from tests.stores.test_backends import KEY, entries
 from tests.support.lab.sdk import FlakyStore
-from tests.support.plain_stores import plain_store
+from tests.support.plain_stores import PlainRedis, plain_call, plain_store
 from tests.support.waiting import until
 
 OTHER = KEY | {"session_id": "two"}
@@ -130,6 +132,63 @@ def test_a_node_delivers_only_to_the_same_store(home, sqlite_url, context):
         node.terminate()
         node.wait()
     assert len(Context.load({"store": sqlite_url}).store.survey()) == 1
+
+
+def strand(url, adapt=lambda store: store):
+    """A service's own adapter stores `a`, and the service ends with `b` undelivered."""
+
+    async def serve():
+        async with plain_store(url) as plain:
+            store = fleetui.guard(flaky := FlakyStore(adapt(plain)))
+            await store.append(KEY, entries("a"))
+            flaky.down = True
+            await store.append(KEY, entries("b"))
+
+    asyncio.run(serve())
+
+
+@pytest.mark.parametrize("kind", ["redis", "postgres", "s3"])
+def test_a_node_knows_a_users_adapter_for_its_own_store_and_not_for_a_clone(request, kind, context):
+    server = request.getfixturevalue(f"{kind}_server").start()
+    clone, meant = server.fresh_url(), server.fresh_url()
+    plain_call(clone, "append", KEY, entries("a"))
+    strand(meant)
+    for url, expected in ((clone, "a"), (meant, "ab")):
+        Backlog(Context.load({"store": url})).deliver()
+        assert plain_call(url, "load", KEY) == entries(expected)
+    assert not backlog(context)
+
+
+def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, context):
+    class Reversed(PlainRedis):
+        def name(self, *names):
+            return ":".join(reversed(names))
+
+    strand(redis_url, lambda plain: Reversed(plain.client))
+    Backlog(Context.load({"store": redis_url})).deliver()
+    assert backlog(context) and plain_call(redis_url, "load", KEY) is None
+
+
+async def test_the_next_process_delivers_without_an_append_of_its_own(home):
+    crash(home)
+    store = fleetui.guard(Folder(home))
+    async with asyncio.timeout(60):
+        while not await Folder(home).load(KEY):
+            await asyncio.sleep(0.05)
+    assert await store.load(KEY) == entries("a")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        lambda n: {"partition_key": f"tenant-{n}"},
+        lambda n: {"tenant_id": n},
+        lambda n: {"connection": sqlite3.connect(f"{os.environ['HOME']}/{n}.db")},
+    ],
+)
+def test_adapters_that_differ_in_one_setting_have_different_names(settings):
+    one, again, other = (SimpleNamespace(table="t", **settings(n)) for n in (1, 1, 2))
+    assert destination(one) == destination(again) != destination(other)
 
 
 @pytest.mark.parametrize("kind", ["redis", "postgres", "s3"])

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fleetui.harnesses.authoring import Pen
@@ -13,22 +14,10 @@ from fleetui.model.errors import Refused
 from fleetui.state.context import Context
 from fleetui.state.shared.leases import Lease
 from fleetui.stores.backend import Conflict
+from tests.support.command import fleetui
 from tests.support.looking import event_kinds, row, rows
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 from tests.support.plain_stores import plain_call
-
-ADAPTER = """
-import json, os, pathlib
-
-class Store:
-    path = pathlib.Path(os.environ["HOME"], "adapter.json")
-
-    async def load(self, key):
-        return json.loads(self.path.read_text()) if self.path.exists() else None
-
-    async def append(self, key, entries):
-        self.path.write_text(json.dumps((await self.load(key) or []) + entries))
-"""
 
 
 @pytest.fixture
@@ -144,17 +133,40 @@ def test_a_services_open_turn_is_left_to_its_own_mirror(service):
     assert stored(author) == before
 
 
-def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(
-    service, home, monkeypatch
-):
-    (home / "two_methods.py").write_text(ADAPTER)
-    monkeypatch.syspath_prepend(home)
-    monkeypatch.setenv("FLEETUI_STORE", "python:two_methods:Store")
+@pytest.fixture
+def two_methods(monkeypatch):
+    monkeypatch.setenv("FLEETUI_STORE", "python:tests.stores.adapters:in_home")
+
+
+def test_a_store_that_cannot_list_subagents_is_asked_for_them(write, each_harness, two_methods):
+    author = write(each_harness).turn("a")
+    with author.subagent("look") as subagent:
+        subagent.reply("seen")
+    act(sync, author)
+    assert verdict(row(author)) == ("both", "synced")
+
+
+def test_a_store_that_cannot_delete_cannot_be_pruned(write, two_methods):
+    act(sync, write("claude").turn("a"))
+    assert fleetui("mirror", "prune", "--older-than", "0s", "--yes").returncode == 3
+
+
+def test_a_session_too_large_for_memory_is_refused(service, monkeypatch):
+    author, _ = service
+    free = psutil.virtual_memory()._replace(available=author.path.stat().st_size)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
+    with pytest.raises(Refused, match="memory"):
+        act(sync, author)
+
+
+def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(service, two_methods):
     author, turns = service
     deliver(author, turns, (0, 2))
     change = act(repair, author)
     assert change.outcome == "refused" and "rewrite" in change.reason
     assert uuids(stored(author)) == uuids([*turns[0], *turns[2], *turns[3]])
+    assert not act(repair, author).steps
+    assert "mirror.repaired" not in event_kinds()
 
 
 @pytest.fixture

@@ -42,3 +42,7 @@ class Folder:
     async def load(self, key):
         file = self.file(key)
         return list(map(json.loads, file.read_text().splitlines())) if file.exists() else None
+
+
+def in_home():
+    return Folder(Path.home())
