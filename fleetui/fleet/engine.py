@@ -14,7 +14,7 @@ from typing import TypeVar
 from fleetui.fleet.activity import ActivityMeter
 from fleetui.fleet.duties import Duty
 from fleetui.fleet.files import WatchedFiles
-from fleetui.fleet.health import health
+from fleetui.fleet.health import cannot_save, health
 from fleetui.fleet.store_poller import StorePoller
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError
@@ -35,6 +35,8 @@ _TICKS_BETWEEN_WRITER_CHECKS = 10
 _TICKS_BETWEEN_SWEEPS = 60
 _FIRST_ANSWER_WAIT = 0.15
 _PROGRESS_EVERY = 0.1
+_LOG_PATIENCE = 0.05
+"""A flooded log is read for this long, and then left for as long, by turns."""
 
 
 class Engine:
@@ -53,7 +55,9 @@ class Engine:
         self.finished: Future[None] = Future()
         """Done when the engine has stopped, with the error if one stopped it."""
         self._paths: set[str] = set()
-        self._writers_are_stale = self._homes_are_stale = False
+        self._writers_are_stale = self._homes_are_stale = self._runs_are_unsettled = False
+        self._stale_registries: set[str] = set()
+        """The harnesses whose registry has changed."""
         self._activity: dict[SessionRef, Activity | None] = {}
         self._health: Health | None = None
         self._trouble: str | None = None
@@ -130,7 +134,7 @@ class Engine:
 
     def _read_everything(self) -> None:
         survey = self._survey
-        self._logs.follow()
+        self._logs.follow(_LOG_PATIENCE)
         survey.take_memory()
         if self._context.store.enumerable:
             self._poller.start()
@@ -155,7 +159,7 @@ class Engine:
         tick_at = time.monotonic()
         while self._running:
             try:
-                self._drain(tick_at - time.monotonic())
+                self._drain(_LOG_PATIENCE if self._logs.is_behind else tick_at - time.monotonic())
                 if time.monotonic() >= tick_at:
                     tick_at = time.monotonic() + _TICK
                     self._tick()
@@ -164,7 +168,7 @@ class Engine:
                 self._trouble = None
             except (OSError, sqlite3.OperationalError) as error:
                 # A full disk must not end the watch. What failed is tried again.
-                self._trouble = f"fleetui cannot save its state: {error}."
+                self._trouble = cannot_save(error)
                 self._listener(Update(health=self._health_now()))
                 time.sleep(_TICK)
 
@@ -178,10 +182,7 @@ class Engine:
 
     def _hear(self, paths: set[str]) -> None:
         self._paths |= paths
-        if not paths:
-            self._homes_are_stale = True
-            fleeting = (home for home in self._survey.inventory.homes if home.kind != "default")
-            self._paths.update(home.path for home in fleeting)
+        self._homes_are_stale |= not paths
 
     def _take_answer(self, answer: Answer) -> None:
         survey = self._survey
@@ -191,9 +192,9 @@ class Engine:
     def _follow_files(self) -> None:
         survey, files = self._survey, self._files
         paths, self._paths = self._paths, set()
-        if any(os.path.dirname(path) in files.log_folders for path in paths):
-            self._logs.follow()
-        self._writers_are_stale |= any(map(files.names_a_registry, paths))
+        if self._logs.is_behind or not files.log_folders.isdisjoint(map(os.path.dirname, paths)):
+            self._logs.follow(_LOG_PATIENCE)
+        self._stale_registries |= files.registries_among(paths)
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
             self._homes_are_stale = False
             self._writers_are_stale |= survey.inventory.find_new_homes()
@@ -207,9 +208,13 @@ class Engine:
         """Look for what no file announces: processes, the passing of time, missed changes."""
         survey, now = self._survey, time.time()
         self._ticks += 1
+        self._context.database.catch_up()
         if survey.writers.may_have_changed():
-            self._writers_are_stale = True
-            settle_runs(self._context)
+            self._writers_are_stale = self._runs_are_unsettled = True
+        if self._runs_are_unsettled:
+            with suppress(sqlite3.OperationalError):
+                settle_runs(self._context)
+                self._runs_are_unsettled = False
         if self._ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
             self._writers_are_stale = self._homes_are_stale = True
             if not self._context.store.enumerable:
@@ -217,7 +222,7 @@ class Engine:
         if self._ticks % _TICKS_BETWEEN_SWEEPS == 0:
             self._paths.update(home.path for home in survey.inventory.homes)
             survey.review_folders()
-        self._logs.follow()
+        self._logs.follow(_LOG_PATIENCE)
         due = [ref for ref, review_at in survey.reviews.items() if review_at <= now]
         survey.touch(due)
         live = [survey.sessions[ref] for ref in survey.writers.by_session if ref in survey.sessions]
@@ -231,9 +236,11 @@ class Engine:
             runs = dict(survey.memory.runs)
             self._poller.ask(survey.store_keys(survey.take_memory()))
             self._writers_are_stale |= runs != survey.memory.runs
-        if self._writers_are_stale:
-            self._writers_are_stale = False
-            survey.writers.table.refresh()
+        if self._writers_are_stale or self._stale_registries:
+            survey.writers.table.refresh(
+                None if self._writers_are_stale else self._stale_registries
+            )
+            self._writers_are_stale, self._stale_registries = False, set()
             survey.take_writers()
         changed, removed = survey.update()
         events = self._new_events() if database.revision() != self._revision else []
@@ -262,5 +269,6 @@ class Engine:
     def _health_now(self, progress: tuple[int, int] | None = None) -> Health:
         trouble = [self._trouble] if self._trouble else []
         trouble += (f"{path} {problem}" for path, problem in self._logs.problems.items())
+        trouble += ["Still reading the failure logs."] * self._logs.is_behind
         trouble += (f"`{one.label}` {one.problem}" for one in self._commands if one.problem)
         return health(self._survey, [*trouble, *self._files.notices], progress)

@@ -17,23 +17,23 @@ class WatchedFiles:
         self._lasting = Watch(on_paths, recursive=True)
         self._fleeting = Watch(on_paths, recursive=True)
         self._shallow = Watch(on_paths, recursive=False)
-        self._registries: tuple[str, ...] = ()
+        self._registries: dict[str, str] = {}
+        """The harness of each."""
         self._nurseries: set[str] = set()
         self.log_folders: set[str] = set()
 
     def aim(self, homes: list[Home], logs: list[str]) -> list[str]:
         """Watch these homes and logs. Returns folders in which changes may have been missed."""
         context = self._context
-        lasting, fleeting, registries = list[str](), list[str](), list[str]()
+        lasting, fleeting, self._registries = list[str](), list[str](), {}
         for home in homes:
             layout = HARNESSES[home.harness].layout
-            registries += (os.path.join(home.path, name) for name in layout.REGISTRIES)
+            self._registries |= {f"{home.path}/{name}": home.harness for name in layout.REGISTRIES}
             folders = [os.path.join(home.path, name) for name in layout.FOLDERS + layout.REGISTRIES]
             if home.kind in ("default", "extra"):
                 lasting += filter(os.path.isdir, folders)
             else:
                 fleeting += filter(os.path.isdir, folders) if home.lasts else [home.path]
-        self._registries = tuple(registries)
         self._nurseries = {
             temporary_folder(context),
             *(context.path(own, name) for own in OWN_HOMES.values() for name in HARNESSES),
@@ -46,8 +46,10 @@ class WatchedFiles:
         added = [*self._fleeting.aim(fleeting), *self._lasting.aim(lasting)]
         return added + [folder for folder in self._shallow.aim(shallow) if folder in tops]
 
-    def names_a_registry(self, path: str) -> bool:
-        return path.startswith(self._registries)
+    def registries_among(self, paths: set[str]) -> set[str]:
+        """The harnesses whose registry is, or holds, one of these paths."""
+        places = self._registries.keys() & {*paths, *map(os.path.dirname, paths)}
+        return {self._registries[place] for place in places}
 
     def may_be_a_home(self, path: str) -> bool:
         """Whether a home, or a folder of one that is not watched yet, may have come or gone."""

@@ -1,8 +1,8 @@
 """What the watch cannot see. A blind spot is said, never shown as health."""
 
+import os
 from collections.abc import Iterable
 
-from fleetui.mirror.spool import backlog_notices
 from fleetui.mirror.survey import Survey
 from fleetui.model.text import printable
 from fleetui.model.update import Health
@@ -15,6 +15,12 @@ def health(
 ) -> Health:
     context, store = survey.context, survey.store
     notices = [f"{path} {problem}" for path, problem in survey.inventory.problems.items()]
+    if context.database.trouble:
+        notices.insert(0, cannot_save(context.database.trouble))
+    if os.path.exists(context.path("spool")):
+        from fleetui.mirror.spool import backlog_notices
+
+        notices += backlog_notices(context)
     watched = [
         printable(home.path) for home in survey.inventory.homes if home.kind in ("default", "extra")
     ]
@@ -23,9 +29,13 @@ def health(
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
         looked_in=(*watched, temporary_folder(context)),
-        notices=(*trouble, *notices, *backlog_notices(context), *_blind_spots(survey)),
+        notices=(*trouble, *notices, *_blind_spots(survey)),
         progress=progress,
     )
+
+
+def cannot_save(cause: object) -> str:
+    return f"fleetui cannot save its state: {cause}."
 
 
 def _blind_spots(survey: Survey) -> list[str]:

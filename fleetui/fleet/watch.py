@@ -1,18 +1,32 @@
 """Hearing of changes to files, through watchfiles."""
 
 import os
-from collections.abc import Callable, Iterable
-from threading import Event, Thread
+import time
+from collections.abc import Callable, Iterable, Iterator
+from threading import Thread
 
 from watchfiles._rust_notify import RustNotify
 
-from fleetui.model.text import is_encodable
+from fleetui.model.text import is_encodable, one_line
 
 _DEBOUNCE_MS = 25
 _STEP_MS = 15
 _POLL_MS = 1_000
 _REST_AFTER_ERROR = 0.2
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse.sshfs", "9p", "ceph", "lustre")
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afp", "fuse.sshfs", "9p", "ceph", "lustre", "gpfs")
+
+
+class _Stop:
+    """A notifier asks this at each step, and on stopping discards what it has not yet told."""
+
+    _steps, _last_step = 0, float("inf")
+
+    def after(self, milliseconds: int) -> None:
+        self._last_step = self._steps + milliseconds / _STEP_MS
+
+    def is_set(self) -> bool:
+        self._steps += 1
+        return self._steps > self._last_step
 
 
 class Watch:
@@ -26,8 +40,8 @@ class Watch:
         self._on_paths = on_paths
         self._recursive = recursive
         self._folders: dict[str, int] = {}
-        self._stopping = Event()
-        self._threads: list[Thread] = []
+        self._stop = _Stop()
+        self._threads: dict[Thread, _Stop] = {}
 
     def aim(self, folders: Iterable[str]) -> list[str]:
         """Watch those of these folders that exist. Returns those that were not watched before."""
@@ -35,58 +49,90 @@ class Watch:
         if wanted == self._folders:
             return []
         added = [folder for folder, inode in wanted.items() if self._folders.get(folder) != inode]
-        superseded, self._stopping = self._stopping, Event()
+        # The old watch goes on for long enough to tell what came before the new one.
+        linger = 2 * _POLL_MS if self.polling_because else 4 * _DEBOUNCE_MS
+        superseded, self._stop = self._stop, _Stop()
         self._folders = wanted
         try:
             if wanted:
-                self._start(list(wanted), superseded)
+                self._start(list(wanted))
         except FileNotFoundError:
-            self._folders = {}  # One has just gone: the next call will try again.
+            # One has just gone: the old watch stays, and the next call will try again.
+            self._folders, self._stop = {}, superseded
         else:
-            superseded.set()
+            superseded.after(linger)
         return added
 
-    def _start(self, folders: list[str], superseded: Event) -> None:
-        self.polling_because = "it is on a network file system" if _is_remote(folders) else None
+    def _start(self, folders: list[str]) -> None:
+        # macOS reports real paths whatever it was asked to watch, so ask for those everywhere.
+        aliases = [(os.path.realpath(folder), folder) for folder in folders]
+        real = list(dict(aliases))
+        self.polling_because = "it is on a network file system" if _is_remote(real) else None
         try:
-            notifier = self._notifier(folders)
-        except OSError as error:
-            if isinstance(error, FileNotFoundError):
-                self._stopping = superseded
-                raise
-            self.polling_because = f"the kernel refused a watch ({error})"
-            notifier = self._notifier(folders)
-        thread = Thread(target=self._listen, args=(notifier, self._stopping), name="watch")
+            notifier = self._notifier(real)
+        except FileNotFoundError:
+            raise
+        except (OSError, RuntimeError) as error:  # The latter at the limit on inotify instances.
+            cause = one_line(str(error).partition(" (")[0], 120)
+            self.polling_because = f"the kernel refused a watch ({cause})"
+            notifier = self._notifier(real)
+        links = [(target, name) for target, name in aliases if target != name]
+        thread = Thread(target=self._listen, args=(notifier, links, self._stop), name="watch")
         thread.daemon = True
         thread.start()
-        self._threads = [*(one for one in self._threads if one.is_alive()), thread]
+        self._threads = {one: stop for one, stop in self._threads.items() if one.is_alive()}
+        self._threads[thread] = self._stop
 
     def _notifier(self, folders: list[str]) -> RustNotify:
         polling = self.polling_because is not None
-        return RustNotify(folders, False, polling, _POLL_MS, self._recursive, True)
+        # The last argument hides every error, not only a denied permission: the watch limit too.
+        return RustNotify(folders, False, polling, _POLL_MS, self._recursive, polling)
 
-    def _listen(self, notifier: RustNotify, stopping: Event) -> None:
+    def _listen(self, notifier: RustNotify, links: list[tuple[str, str]], stop: _Stop) -> None:
         try:
             with notifier:
-                while isinstance(heard := notifier.watch(_DEBOUNCE_MS, _STEP_MS, 0, stopping), set):
-                    self._on_paths({path for _, path in heard})
+                for paths in _changes(notifier, stop, polled=self.polling_because is not None):
+                    self._on_paths(paths | _through(links, paths))
         except (OSError, RuntimeError):
             # A notifier is of no use after an error, such as a name that is not UTF-8.
-            if not stopping.wait(_REST_AFTER_ERROR):
-                self._folders = {}
-        self._on_paths(set())
+            time.sleep(_REST_AFTER_ERROR)
+            self._folders = {}
+            self._on_paths(set())
 
     def close(self) -> None:
-        self._stopping.set()
+        for stop in self._threads.values():
+            stop.after(0)
         for thread in self._threads:
             thread.join()
 
 
+def _changes(notifier: RustNotify, stop: _Stop, *, polled: bool) -> Iterator[set[str]]:
+    """Polling compares times in whole seconds, so each change is told again after its second."""
+    again: set[str] = set()
+    while True:
+        heard = notifier.watch(_DEBOUNCE_MS, _STEP_MS, _POLL_MS if again else 0, stop)
+        if heard in ("stop", "signal"):
+            return
+        paths = {path for _, path in heard} if isinstance(heard, set) else set()
+        if paths or again:
+            yield paths | again
+        again = paths if polled else set()
+
+
+def _through(links: list[tuple[str, str]], paths: set[str]) -> set[str]:
+    """The same paths by way of the links that lead to their folders."""
+    return {
+        name + path[len(target) :]
+        for target, name in links
+        for path in paths
+        if (path + "/").startswith(target + "/")
+    }
+
+
 def _inode(folder: str) -> int | None:
     try:
-        return (
-            os.stat(folder).st_ino if is_encodable(folder) and os.access(folder, os.R_OK) else None
-        )
+        is_watchable = is_encodable(os.path.realpath(folder)) and os.access(folder, os.R_OK)
+        return os.stat(folder).st_ino if is_watchable else None
     except OSError:
         return None
 

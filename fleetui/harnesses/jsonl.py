@@ -120,16 +120,20 @@ class LineDecoder(Generic[T]):
             except msgspec.ValidationError as error:
                 where = str(error).partition(" - at `$")[2]
                 path = [key or int(at) for key, at in re.findall(r"\.([\w/-]+)|\[(\d+)\]", where)]
-                if not _drop(value, path):
+                if not _mend(value, path, wants_int=str(error).startswith("Expected `int")):
                     break
         return None
 
 
-def _drop(value: Any, path: list[str | int]) -> bool:
+def _mend(value: Any, path: list[str | int], *, wants_int: bool) -> bool:
+    """Drop a field of the wrong type, unless it is a whole number in another spelling."""
     try:
         for step in path[:-1]:
             value = value[step]
-        del value[path[-1]]
+        if wants_int and (whole := re.fullmatch(r"(\d{1,15})(\.0)?", str(value[path[-1]]))):
+            value[path[-1]] = int(whole[1])
+        else:
+            del value[path[-1]]
     except (LookupError, TypeError):
         return False
     return True

@@ -130,16 +130,18 @@ class Judging:
     def save(self) -> None:
         """Write what the latest verdicts settled, with an event for each that is news."""
         settled, self._settled = self._settled, []
-        if not settled:
-            return
-        notes = Notes(self._context.database)
-        with notes.database.transaction():
+
+        def write() -> None:
+            notes = Notes(self._context.database)
             for ref, before, after, reason in settled:
                 # If another process got there first, its change brings the session round again.
                 if (notes.get(Notes.key(ref)) or _NO_NOTE) == before:
                     notes.put(Notes.key(ref), after)
                     if kind := _news(before, after):
                         self._context.events.record(kind, ref, reason)
+
+        if settled:
+            self._context.database.eventually(write)
 
 
 def _made_good(given: Circumstances, verdict: Verdict) -> bool:

@@ -19,6 +19,7 @@ class StoreStatus:
         self.error: str | None = NOT_ASKED
         self._context = context
         self._index = index
+        self._outages = Records(context.database, "store_outages", bool)
         self._memo = f"surveyed-{context.store.identity}"
         self.surveyed_at = self._remembered = index.memo(self._memo, float) or 0
         """When the store last listed all that it holds."""
@@ -64,12 +65,16 @@ class StoreStatus:
 
     def _announce(self) -> None:
         """Log the start and the end of an outage once, however many processes see it."""
-        store, down = self._context.store, self.error is not None
-        outages = Records(self._context.database, "store_outages", bool)
-        if bool(outages.get(store.identity)) == down:
-            return
-        with outages.database.transaction():
-            if bool(outages.get(store.identity)) != down:
-                outages.put(store.identity, down)
-                detail = f"{store.label}: {self.error or 'answers again'}"
-                self._context.events.record("store.down" if down else "store.up", None, detail)
+        context, down = self._context, self.error is not None
+        detail = f"{context.store.label}: {self.error or 'answers again'}"
+
+        def is_news() -> bool:
+            return bool(self._outages.get(context.store.identity)) != down
+
+        def write() -> None:
+            if is_news():
+                self._outages.put(context.store.identity, down)
+                context.events.record("store.down" if down else "store.up", None, detail)
+
+        if context.database.trouble or is_news():
+            context.database.eventually(write)

@@ -1,43 +1,42 @@
 """Sessions that a live agent may be writing, though no registry or lock says so."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.writers import Suspect, Writer
 
 
 def doubts(
-    suspects: Iterable[Suspect], sessions: dict[SessionRef, Session], claimed: Iterable[SessionRef]
+    suspects: Iterable[Suspect], sessions: dict[SessionRef, Session], claimed: Container[SessionRef]
 ) -> dict[SessionRef, Writer]:
     """A doubtful writer for each such session, so that it is never `stopped` and free to resume."""
-    by_folder: dict[str | None, list[Suspect]] = {}
+    groups: dict[tuple[str | None, str, str | None], list[Suspect]] = {}
     for suspect in suspects:
-        by_folder.setdefault(suspect.cwd, []).append(suspect)
-    if not by_folder:
+        groups.setdefault((suspect.cwd, suspect.harness, suspect.home), []).append(suspect)
+    if not groups:
         return {}
-    taken = set(claimed)
-    nearby: dict[str | None, list[Session]] = {folder: [] for folder in by_folder}
-    for ref, session in sessions.items():
-        for folder in (session.cwd, None):
-            if folder in nearby and session.home and ref not in taken:
-                nearby[folder].append(session)
+    nearby: dict[str | None, list[Session]] = {folder: [] for folder, _, _ in groups}
+    for session in sessions.values():
+        if session.cwd in nearby:
+            nearby[session.cwd].append(session)
     found = {}
-    for folder, here in by_folder.items():
-        for suspect in here:
+    for (folder, harness, home), group in groups.items():
+        possible = [
+            session
+            for session in (sessions.values() if folder is None else nearby[folder])
+            if session.harness == harness and session.home and home in (None, session.home)
+            if session.ref not in claimed
+        ]
+        for suspect in group if possible else ():
             doubt = f"process {suspect.pid} may be writing it, and does not say"
-            for session in _within_reach(suspect, nearby[folder], sessions):
+            for session in _within_reach(suspect, possible, sessions):
                 found[session.ref] = Writer(None, doubt=doubt)
     return found
 
 
 def _within_reach(
-    suspect: Suspect, nearby: list[Session], sessions: dict[SessionRef, Session]
+    suspect: Suspect, possible: list[Session], sessions: dict[SessionRef, Session]
 ) -> list[Session]:
-    possible = [
-        session
-        for session in nearby
-        if session.harness == suspect.harness and suspect.home in (None, session.home)
-    ]
     if suspect.claimed:
         # Its registry may name an old session: one that began after the last sign of that.
         named = sessions.get(suspect.claimed)

@@ -30,7 +30,12 @@ def note_vanished(
     name = stream_name(gone, ref)
     others = (copy.streams.get(name) for copy in (*remaining.local, *remaining.stored))
     held = {entry for source in others if source for entry in ledger(source).ids}
-    if unheld := [entry for entry in ids if entry not in held]:
+    unheld = [entry for entry in ids if entry not in held]
+
+    def write() -> None:
         with notes.editing(ref) as note:
             note.vanished[name] = list(dict.fromkeys((*note.vanished.get(name, ()), *unheld)))
             note.cwd = note.cwd or gone.facts.cwd
+
+    if unheld:
+        notes.database.eventually(write)

@@ -1,6 +1,8 @@
 """Turning reports of dropped batches into events, and into notes on their sessions."""
 
 import time
+from collections.abc import Iterator
+from io import BytesIO
 
 from fleetui.harnesses.claude.failures import MARKS, Report, parse
 from fleetui.model.session import SessionRef
@@ -13,13 +15,16 @@ _FAILURES_KEPT = 20
 _TWINS_WITHIN = 60
 
 
-def reports_in(chunk: bytes) -> list[tuple[bytes, Report]]:
-    """Each line of a log that reports a failure."""
-    if not any(mark in chunk for mark in MARKS):
-        return []
-    lines = [line for line in chunk.split(b"\n") if any(mark in line for mark in MARKS)]
-    parsed = ((line, parse(line.decode("utf-8-sig", "replace"))) for line in lines)
-    return [(line, report) for line, report in parsed if report]
+def reports_in(chunk: bytes) -> Iterator[tuple[int, Report]]:
+    """Each failure that these lines of a log report, with the offset at which its line ends."""
+    lines = BytesIO(chunk)
+    for line in lines if _is_marked(chunk) else ():
+        if _is_marked(line) and (report := parse(line.decode("utf-8-sig", "replace"))):
+            yield lines.tell(), report
+
+
+def _is_marked(text: bytes) -> bool:
+    return any(mark in text for mark in MARKS)
 
 
 def record_failure(context: Context, ref: SessionRef | None, failure: Failure) -> None:

@@ -2,19 +2,24 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
-from collections import Counter
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from threading import Event, Lock, Thread
 
+from fleetui.harnesses.claude.failures import Report
 from fleetui.model.text import one_line, redact
 from fleetui.observe.failures import record_report, reports_in
 from fleetui.state.context import Context
+from fleetui.state.events import KEPT
 
 _LINE_LIMIT = 1 << 20
 _FIRST_RETRY, _LAST_RETRY = 1, 30
+_REST = 0.001
+"""After each report, so that a flood of them keeps no other writer waiting."""
 
 
 class LogCommand(Thread):
@@ -54,22 +59,38 @@ class LogCommand(Thread):
                 start_new_session=True,
             )
         self.problem, last = None, b""
-        repeats: Counter[str] = Counter()
+        repeats: OrderedDict[str, int] = OrderedDict()
         with process:
             assert process.stdout is not None
             while output := process.stdout.readline(_LINE_LIMIT):
                 last = output
-                for line, report in reports_in(output):
+                for _, report in reports_in(output):
                     # Such commands replay old lines when they start, and have no offsets.
-                    digest = sha256(line.strip()).hexdigest()[:32]
-                    repeats[digest] += 1
-                    record_report(self._context, report, f"line:{digest}:{repeats[digest]}")
-                    self._on_change()
+                    digest = sha256(output.strip()).hexdigest()[:32]
+                    repeats[digest] = repeats.pop(digest, 0) + 1
+                    self._record(report, f"line:{digest}:{repeats[digest]}")
+                    if len(repeats) > KEPT:
+                        repeats.popitem(last=False)
         said = one_line(redact(last.decode(errors="replace")), 120)
         return f"exited with code {process.returncode}: {said}" if process.returncode else None
 
+    def _record(self, report: Report, once: str) -> None:
+        """While the disk is full, later lines wait in the command's pipe."""
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            try:
+                record_report(self._context, report, once)
+            except sqlite3.OperationalError as error:
+                self.problem, pause = f"will be read later: {error}", _FIRST_RETRY
+            else:
+                self.problem = None
+                self._on_change()
+                self._stopping.wait(_REST)
+                return
+
     def stop(self) -> None:
-        with self._starting, suppress(ProcessLookupError):
+        with self._starting, suppress(ProcessLookupError, PermissionError):
             self._stopping.set()
             if self._process and self._process.returncode is None:
+                # macOS refuses a signal to a group of zombies.
                 os.killpg(self._process.pid, signal.SIGTERM)

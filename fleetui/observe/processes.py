@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -12,6 +13,9 @@ import psutil
 from fleetui.harnesses import HARNESSES
 
 T = TypeVar("T")
+_LOCK_TABLE = "/proc/locks"
+_START_FIELD = 19
+"""In /proc/<pid>/stat, counted from the field after the name."""
 _MAY_STILL_EXEC = 3
 """Seconds for which a new process is looked at again: a wrapper may turn into an agent."""
 
@@ -22,14 +26,17 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._process = psutil.Process(pid)
-        self.started: float = self._process.create_time()
         self.argv: Sequence[str] = self._ask(self._process.cmdline) or ()
 
     def _ask(self, question: Callable[[], T]) -> T | None:
         try:
             return question()
-        except (psutil.Error, OSError):
+        except (psutil.Error, OSError, RuntimeError):  # The last when a call fails on macOS.
             return None
+
+    @cached_property
+    def started(self) -> float:
+        return self._ask(self._process.create_time) or 0
 
     @cached_property
     def harness(self) -> str | None:
@@ -52,7 +59,9 @@ class Process:
 
     @cached_property
     def start_ticks(self) -> int:
-        return round((self.started - psutil.boot_time()) * os.sysconf("SC_CLK_TCK"))
+        """Not from `started`: the boot time in that moves whenever the clock is set."""
+        status = self._ask(Path(f"/proc/{self.pid}/stat").read_bytes)
+        return int(status.rpartition(b")")[2].split()[_START_FIELD]) if status else -1
 
     @cached_property
     def cwd(self) -> str | None:
@@ -60,10 +69,14 @@ class Process:
 
     @cached_property
     def tty(self) -> str | None:
-        if psutil.LINUX:  # psutil remembers the terminals that existed when it was first asked.
+        """psutil's `terminal` knows only those that existed when it was first asked."""
+        if psutil.LINUX:
             stdin = self._ask(lambda: os.readlink(f"/proc/{self.pid}/fd/0")) or ""
             return stdin if stdin.startswith(("/dev/pts/", "/dev/tty")) else None
-        return self._ask(self._process.terminal)
+        from subprocess import getoutput
+
+        name = getoutput(f"ps -o tty= -p {self.pid}").strip()
+        return f"/dev/{name}" if name.startswith(("pts/", "tty")) else None
 
     @cached_property
     def parent(self) -> int | None:
@@ -98,11 +111,22 @@ def find_process(pid: int | None, started: float | None = None) -> Process | Non
 class ProcessTable:
     def __init__(self) -> None:
         self._known: dict[int, Process] = {}
+        self._seen_alive: set[Process] = set()
         self._locks: dict[int, int] | None = None
         self.agents: list[Process] = []
 
-    def refresh(self) -> bool:
-        """Follow processes that began or ended, and say whether an agent is among them."""
+    def refresh(self, only: Container[str] | None = None) -> bool:
+        """Follow processes that began or ended, and say whether an agent is among them.
+
+        With `only`, those that are still listed are taken to be alive, and only the agents of
+        these harnesses to have opened or closed a file.
+        """
+        self._locks = None
+        if only is None:
+            self._seen_alive.clear()
+        for agent in self.agents:
+            if only is None or agent.harness in only:
+                agent.forget_open_files()
         now, known = time.time(), {}
         for pid in psutil.pids():
             process = self._known.get(pid)
@@ -119,24 +143,23 @@ class ProcessTable:
     def has(self, process: Process) -> bool:
         return self._known.get(process.pid) is process
 
-    def forget_what_is_open(self) -> None:
-        self._locks = None
-        for process in self.agents:
-            process.forget_open_files()
-
     def get(self, pid: int) -> Process | None:
         process = self._known.get(pid)
+        if process in self._seen_alive:
+            return process
         if process is None or not process.is_alive():
             self._known.pop(pid, None)
-            if process := find_process(pid):
-                self._known[pid] = process
+            process = find_process(pid)
+        if process:
+            self._known[pid] = process
+            self._seen_alive.add(process)
         return process
 
     def lock_holder(self, path: str) -> Process | None:
-        if not psutil.LINUX:
+        if not os.path.exists(_LOCK_TABLE):  # macOS has none, nor have some sandboxes.
             return next((one for one in self.agents if path in one.open_files), None)
         if self._locks is None:
-            with open("/proc/locks") as table:
+            with open(_LOCK_TABLE) as table:
                 rows = [row.split() for row in table if "->" not in row]
             self._locks = {_lock_key(row[5]): int(row[4]) for row in rows if row[1] == "FLOCK"}
         with suppress(OSError, KeyError):
@@ -159,4 +182,12 @@ class HomeProcesses:
         self.lock_holder = table.lock_holder
 
     def in_namespace(self, namespace: str) -> bool:
-        return psutil.LINUX and os.readlink("/proc/self/ns/pid") == namespace
+        return namespace == _own_namespace()
+
+
+@cache
+def _own_namespace() -> str | None:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return None

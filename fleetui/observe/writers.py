@@ -56,11 +56,12 @@ class Writers:
         self.processes: list[Process] = []
         """The processes behind `by_session`."""
         self._path_map = path_map
-        self._once_seen: set[tuple[SessionRef, float | None]] = set()
+        self._once_seen: dict[SessionRef, float] = {}
+        """The date of the last claim on each session whose process could be seen."""
 
     def may_have_changed(self) -> bool:
         """Whether an agent has begun or ended, or is so new that it may not have settled."""
-        came_or_went = self.table.refresh()
+        came_or_went = self.table.refresh(only=())
         settling = any(time.time() - one.started < _SETTLING for one in self.table.agents)
         return came_or_went or settling or not all(map(self.table.has, self.processes))
 
@@ -98,15 +99,14 @@ class Writers:
             ref = SessionRef(home.harness, claim.session_id)
             if process := self.table.get(claim.process.pid) if claim.process else None:
                 self._take_claim(ref, claim, process, home)
-            elif (ref, claim.since) not in self._once_seen:
+            elif claim.since is None or self._once_seen.get(ref) != claim.since:
                 doubt = "its process is in another pid namespace, and cannot be seen from here"
                 self.by_session.setdefault(ref, Writer(None, doubt=doubt))
 
     def _take_claim(self, ref: SessionRef, claim: Claim, process: Process, home: Home) -> None:
         self._add(ref, process, claim.status, claim.waiting_for, claim.tmux_pane)
         if claim.since is not None:
-            self._once_seen = {seen for seen in self._once_seen if seen[0] != ref}
-            self._once_seen.add((ref, claim.since))
+            self._once_seen[ref] = claim.since
             self.suspects.append(self._suspect(process, home.path, ref, claim.since))
 
     def _take_run(self, run: Run) -> None:

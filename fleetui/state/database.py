@@ -2,13 +2,21 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any
 
 from fleetui.model.errors import FleetuiError
 from fleetui.stores.folders import private_folder
+
+DAMAGED = (
+    "It was left as it is. Put back a backup, or move it aside with its -wal file to start "
+    "afresh, which forgets its events, tickets and runs"
+)
+_POSTPONED_KEPT = 10_000
+_FORMATS = "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER)"
 
 
 class NewerFormat(FleetuiError):
@@ -24,18 +32,37 @@ class Database:
 
     def __init__(self, path: str, *, durable: bool = True) -> None:
         self.path = path
+        self.trouble: str | None = None
+        """Why postponed writes are waiting, while any is."""
+        self._postponed: deque[Callable[[], object]] = deque()
+        self._durable = durable
         private_folder(os.path.dirname(path))
         if not os.path.exists(path):
             # Closing a descriptor drops this process's locks on the file, so only on a new one.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        elif _size(path + "-wal") and not _size(path):  # SQLite would delete the log.
+            raise sqlite3.DatabaseError(f"{path}: it has been emptied. {DAMAGED}")
         self._lock = RLock()
         self._connection = sqlite3.connect(
             path, timeout=30, isolation_level=None, check_same_thread=False
         )
         self._required: set[str] = set()
-        self._use_write_ahead_log()
-        self.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-        self.execute("CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER)")
+        with self._hurrying():
+            self._use_write_ahead_log()
+            self.execute(_FORMATS)
+
+    @contextmanager
+    def _hurrying(self) -> Iterator[None]:
+        """For writes that can be made again, and so need not wait for the disk."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self.execute(f"PRAGMA synchronous={'NORMAL' if self._durable else 'OFF'}")
+            try:
+                yield
+            finally:
+                self.execute(f"PRAGMA synchronous={'FULL' if self._durable else 'OFF'}")
 
     def _use_write_ahead_log(self) -> None:
         if self.query("PRAGMA journal_mode") == [("wal",)]:
@@ -55,12 +82,13 @@ class Database:
         if name in self._required:
             return
         if self._version(name, len(migrations)) < len(migrations):
-            with self.transaction():
+            with self._hurrying(), self.transaction():
                 for script in migrations[self._version(name, len(migrations)) :]:
                     for statement in script.split(";"):
                         self.execute(statement)
                 self.execute("REPLACE INTO formats VALUES (?, ?)", name, len(migrations))
-        self._required.add(name)
+        if not self._connection.in_transaction:  # An outer one may yet take the tables back.
+            self._required.add(name)
 
     def _version(self, name: str, newest: int) -> int:
         rows = self.query("SELECT version FROM formats WHERE name = ?", name)
@@ -74,12 +102,22 @@ class Database:
 
     def query(self, sql: str, *values: object) -> list[Any]:
         with self._lock:
-            return self._connection.execute(sql, values).fetchall()
+            try:
+                return self._connection.execute(sql, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from error
 
     def execute(self, sql: str, *values: object) -> int:
         """Run one statement and return how many rows it changed."""
         with self._lock:
-            return self._connection.execute(sql, values).rowcount
+            try:
+                return self._connection.execute(sql, values).rowcount
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from error
+
+    def _explained(self, error: sqlite3.DatabaseError) -> sqlite3.DatabaseError:
+        is_damage = type(error) is sqlite3.DatabaseError
+        return type(error)(f"{self.path}: {error}" + f". {DAMAGED}" * is_damage)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         with self._lock:
@@ -92,9 +130,34 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
-            self._connection.execute("BEGIN IMMEDIATE")
-            with self._connection:
+            self.execute("BEGIN IMMEDIATE")
+            try:
                 yield
+                self.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def eventually(self, write: Callable[[], object]) -> None:
+        """Run `write` in a transaction: now or, if the disk is full, at a later `catch_up`."""
+        with self._lock:
+            if len(self._postponed) < _POSTPONED_KEPT:
+                self._postponed.append(write)
+            if not self.trouble:
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """Make the postponed writes, in their order, as far as that is possible."""
+        with self._lock:
+            while self._postponed:
+                write = self._postponed.popleft()
+                try:
+                    with self.transaction():
+                        write()
+                except sqlite3.OperationalError as error:
+                    self._postponed.appendleft(write)
+                    self.trouble = str(error)
+                    return
+            self.trouble = None
 
     def revision(self) -> tuple[int, int]:
         """Differs after any write, by this process or another."""
@@ -103,3 +166,10 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0

@@ -11,11 +11,15 @@ _MIGRATIONS = (
     """CREATE TABLE events (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL,
         harness TEXT, id TEXT, detail TEXT NOT NULL);
-    CREATE TABLE events_once (key TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE events_once (key TEXT UNIQUE NOT NULL);
+    CREATE INDEX events_by_kind ON events (kind, seq);
     CREATE INDEX events_by_session ON events (id, seq)""",
 )
 _COLUMNS = "seq, time, kind, harness, id, detail"
 DETAIL_LIMIT = 1_000
+KEPT = 100_000
+"""Of each kind of event, so that a flood of one pushes out no other; and of `once` keys."""
+_PRUNE_EVERY = 1_000
 
 
 class EventLog:
@@ -37,7 +41,19 @@ class EventLog:
                 "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
                 *(time.time(), kind, harness, session_id, detail),
             )
+            if self._database.query("SELECT last_insert_rowid()")[0][0] % _PRUNE_EVERY == 0:
+                self._prune()
             return True
+
+    def _prune(self) -> None:
+        database = self._database
+        for kind, number in database.query("SELECT kind, count(*) FROM events GROUP BY kind"):
+            oldest = "SELECT seq FROM events WHERE kind = ? ORDER BY seq LIMIT ?"
+            database.execute(
+                f"DELETE FROM events WHERE seq IN ({oldest})", kind, max(0, number - KEPT)
+            )
+        newest = "SELECT max(rowid) FROM events_once"
+        database.execute(f"DELETE FROM events_once WHERE rowid <= ({newest}) - ?", KEPT)
 
     def first_time(self, key: str) -> bool:
         """True once for each key, among all processes and across restarts."""

@@ -5,9 +5,12 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from fleetui.state.database import Database
+from fleetui.model.errors import FleetuiError
+from fleetui.state.database import DAMAGED, Database
 
 T = TypeVar("T")
+DELETIONS_KEPT_FOR = 100_000
+"""For how many revisions of a table a follower can still learn of a deletion."""
 
 
 class Records(Generic[T]):
@@ -17,15 +20,23 @@ class Records(Generic[T]):
         self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()
     ) -> None:
         create = f"""CREATE TABLE {name} (
-            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB)"""
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+            CREATE INDEX {name}_deleted ON {name} (revision) WHERE document IS NULL"""
         database.require(name, (create, *migrations))
         self.database = database
         self._name = name
-        self._decode = msgspec.json.Decoder(record_type).decode
+        self._decoder = msgspec.json.Decoder(record_type)
+
+    def _decode(self, key: str, document: bytes | None) -> T | None:
+        try:
+            return self._decoder.decode(document) if document else None
+        except ValueError as error:
+            where = f"{self.database.path}: {key!r} in {self._name}"
+            raise FleetuiError(f"{where} is damaged ({error}). {DAMAGED}") from error
 
     def get(self, key: str) -> T | None:
         rows = self.database.query(f"SELECT document FROM {self._name} WHERE key = ?", key)
-        return self._decode(rows[0][0]) if rows and rows[0][0] else None
+        return self._decode(key, rows[0][0]) if rows else None
 
     def all(self) -> dict[str, T]:
         """Every record, the least recently changed first."""
@@ -36,13 +47,19 @@ class Records(Generic[T]):
         rows = self.database.query(
             f"SELECT revision, key, document FROM {self._name} WHERE revision > ? ORDER BY 1", after
         )
-        changed = {key: self._decode(document) if document else None for _, key, document in rows}
+        changed = {key: self._decode(key, document) for _, key, document in rows}
         return changed, rows[-1][0] if rows else after
 
     def put(self, key: str, record: T | None) -> None:
         """Store a record, or with None delete it."""
         document = None if record is None else msgspec.json.encode(record)
         self.database.execute(f"REPLACE INTO {self._name} VALUES (NULL, ?, ?)", key, document)
+        if record is None:
+            self.database.execute(
+                f"DELETE FROM {self._name} WHERE document IS NULL "
+                f"AND revision <= (SELECT max(revision) FROM {self._name}) - ?",
+                DELETIONS_KEPT_FOR,
+            )
 
     def update(self, key: str, change: Callable[[T | None], T | None]) -> T | None:
         """Read, change and write a record, with no other writer in between."""

@@ -1,7 +1,9 @@
 """Claude holds no file open. Each process describes itself in `sessions/<pid>.json`."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +21,8 @@ _STATUSES: dict[str | None, Literal["working", "waiting", "idle"]] = {
     "idle": "idle",
 }
 _CLOCK_SLACK = 2
+_SETTLED_AFTER = 1
+"""Until then a file could change again within one tick of its clock, and look the same."""
 
 
 class _Registration(Struct, rename="camel"):
@@ -48,8 +52,7 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
     except OSError:
         return
     for name in names:
-        path = os.path.join(registry, name)
-        record = read_document(path, _Registration) if name.endswith(".json") else None
+        record = _registration(f"{registry}/{name}") if name.endswith(".json") else None
         if record is None or not record.session_id:
             continue
         namespace = record.pid_domain[record.pid_domain.find("pid:[") :]
@@ -69,8 +72,22 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
             )
 
 
+def _registration(path: str) -> _Registration | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    read = _read if time.time() > status.st_ctime + _SETTLED_AFTER else _read.__wrapped__
+    return read(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(4_096)
+def _read(path: str, version: tuple[int, int, int]) -> _Registration | None:
+    return read_document(path, _Registration)
+
+
 def foreground(home: str, process: Process) -> str | None:
-    record = read_document(os.path.join(home, "sessions", f"{process.pid}.json"), _Registration)
+    record = _registration(os.path.join(home, "sessions", f"{process.pid}.json"))
     return record.session_id if record else None
 
 
