@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sqlite3
 import sys
@@ -17,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Imports and a first read make many objects and no garbage, and at exit none is worth finding.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     from fleetui.cli.parser import parse
     from fleetui.state.context import Context
 

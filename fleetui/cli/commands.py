@@ -42,5 +42,5 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "completion": ("completion:completion", "print a shell's completion script"),
     },
 }
-HIDDEN = {"relay": ("remote:relay", "the far end of an action over ssh")}
+HIDDEN = {"relay": ("relay:relay", "the far end of an action over ssh")}
 DASHBOARD = "dashboard:dashboard"

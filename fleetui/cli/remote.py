@@ -5,7 +5,6 @@ from argparse import Namespace
 
 from fleetui.cli.output import show_progress, warn
 from fleetui.cli.parser import SETTING_FLAGS, bind_values
-from fleetui.cli.relay import relay as relay
 from fleetui.fleet.view import snapshot
 from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
 from fleetui.model.session import Session
