@@ -12,7 +12,7 @@ from fleetui.model.text import one_line
 from fleetui.tui.actions import ACTIONS, label
 from fleetui.tui.advice import advise
 from fleetui.tui.bars import Bar
-from fleetui.tui.ink import ACCENT, MUTED, hints, ink
+from fleetui.tui.ink import ACCENT, MUTED, hints, ink, short_name
 
 if TYPE_CHECKING:
     from fleetui.tui.board import Board
@@ -56,7 +56,9 @@ class Guidance:
         if session:
             advice = advise(session)
             possible = [name for name in advice.actions if not board.why_not(name)]
-            said = ink((f"{labels.mark(session)} {one_line(advice.text, 500)}", advice.tone))
+            name = f"{short_name(session)}  " if board.has_class("zoomed") else ""
+            mark, text = f"{labels.mark(session)} ", one_line(advice.text, 500)
+            said = ink((mark, advice.tone), (name, "bold"), (text, advice.tone))
             hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
             if hushed and None not in hushed:
                 said += ink((f"  {', '.join(sorted(filter(None, hushed)))}", MUTED))

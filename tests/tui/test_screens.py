@@ -211,6 +211,14 @@ async def empty(seat):
     assert not seat.board.roster.sessions
 
 
+def picture(seat):
+    """Of a dialog, only its box: what is behind it stopped wherever it was."""
+    if seat.app.screen is seat.board:
+        return seat.text
+    x, y, width, height = seat.app.screen.query_one("#box").region
+    return "\n".join(strip.crop(x, x + width).text for strip in seat.strips()[y : y + height])
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("name", SCENES)
 async def test_screen(bare_stage, name, size):
@@ -221,7 +229,7 @@ async def test_screen(bare_stage, name, size):
         await play(seat)
         if UPDATING:
             await seat.pilot.pause(1)
-            stored.write_text(seat.text + "\n")
+            stored.write_text(picture(seat) + "\n")
         wanted = stored.read_text().removesuffix("\n")
-        await seat.until(lambda: seat.text == wanted)
+        await seat.until(lambda: picture(seat) == wanted)
         assert {cell_len(strip.text) for strip in seat.strips()} == {SIZES[size][0]}
