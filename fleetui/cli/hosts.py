@@ -7,8 +7,8 @@ from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.census import Census
 from fleetui.fleet.retiring import retire
 from fleetui.fleet.view import snapshot
-from fleetui.model.text import age, count
-from fleetui.model.update import Host
+from fleetui.model.details import HOST_COLUMNS, host_cells
+from fleetui.model.text import count
 from fleetui.state.context import Context
 from fleetui.state.shared.server import FleetDown
 
@@ -36,22 +36,11 @@ def _list(context: Context, arguments: Namespace) -> int:
     if arguments.json:
         print_json(known)
         return 0
-    header = ("HOST", "STATUS", "SEEN", "SESSIONS", "LIVE", "ALARMS", "VERSIONS")
-    print_table(header, list(map(_cells, known)), shrink=("VERSIONS",))
+    print_table(HOST_COLUMNS, list(map(host_cells, known)), shrink=("VERSIONS",))
     for host in known:
         if host.problem:
             warn(f"note: {host.name}: {host.problem}")
     return 0
-
-
-def _cells(host: Host) -> list[str]:
-    seen = "here" if host.is_local else "" if host.seen_ago is None else f"{age(host.seen_ago)} ago"
-    versions = {"fleetui": host.version or "?", **host.harnesses}
-    return [
-        *(host.name, host.status, seen),
-        *(f"{number:,}" for number in (host.sessions, host.live, host.alarms)),
-        ", ".join(map(" ".join, versions.items())),
-    ]
 
 
 def _retire(context: Context, arguments: Namespace) -> int:

@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from fleetui.model.change import Change, Keep
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
-from fleetui.state.context import Context
 
 if TYPE_CHECKING:
     from fleetui.fleet.copy_map import CopyMap
-    from fleetui.fleet.engine import Engine
     from fleetui.terminal.screen import Screen
 
 Chore = Literal["repair", "sync", "restore"]
@@ -49,24 +47,3 @@ class Operator(Protocol):
 
     def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
         """`keep` chooses between the branches of a conversation that has diverged."""
-
-
-class Operators:
-    """The way to each host, and to this one's live engine."""
-
-    def __init__(self, context: Context, engine: Engine) -> None:
-        self.context = context
-        self.engine = engine
-
-    def on(self, host: str) -> Operator:
-        if host != self.context.settings.host:
-            from fleetui.fleet.remote_operator import RemoteOperator
-
-            return RemoteOperator(self.context, host)
-        from fleetui.fleet.local_operator import LocalOperator
-
-        return LocalOperator(self.context, self.engine)
-
-    def of_copies(self, session: Session) -> Operator:
-        """On the host whose copy the verdict is about, which need not be where it runs."""
-        return self.on(session.judged_on or session.host)

@@ -36,7 +36,7 @@ def _on_marked(
 
 
 def _in_transcript(keys: str, summary: str, action: str) -> Action:
-    return Action(keys, summary, f"moving:in_transcript {action}", no.none, in_pane=action)
+    return Action(keys, summary, f"navigation:in_transcript {action}", no.none, in_pane=action)
 
 
 IN_TRANSCRIPT = {
@@ -76,39 +76,41 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "snooze": _on_marked("z", "snooze its alerts", "fleet:snooze"),
     },
     "Find": {
-        "next": Action("] !", "next one that needs you", "moving:next_needing 1"),
-        "previous": Action("[", "previous one", "moving:next_needing -1"),
+        "next": Action("] !", "next one that needs you", "navigation:next_needing 1"),
+        "previous": Action("[", "previous one", "navigation:next_needing -1"),
         "filter": Action("/", "filter, and search turns", "viewing:filter_"),
         "group": Action("b", "group by repository, host…", "viewing:group"),
         "sort": Action("o", "sort in another order", "viewing:sort"),
-        "mark": Action("space", "mark, to act on several", "moving:mark", no.none),
-        "mark_all": Action("ctrl+a", "mark all that are shown", "moving:mark_all"),
+        "mark": Action("space", "mark, to act on several", "navigation:mark", no.none),
+        "mark_all": Action("ctrl+a", "mark all that are shown", "navigation:mark_all"),
         "copy_id": Action("y", "copy the id", "viewing:copy id", no.none, many=True),
         "copy_command": Action("Y", "copy its resume command", "viewing:copy command", no.none),
     },
     "Look": {
-        "copies": Action("1", "copies, with their holes", "moving:pane Copies"),
-        "terminal": Action("2", "terminal, live", "moving:pane Terminal"),
-        "transcript": Action("3", "transcript", "moving:pane Transcript"),
-        "usage": Action("4", "usage, cost and details", "moving:pane Usage"),
-        "events": Action("5", "events", "moving:pane Events"),
-        "next_pane": Action("tab", "the next pane", "moving:next_pane"),
-        "zoom": Action("enter", "open the pane in full", "moving:zoom"),
+        "copies": Action("1", "copies, with their holes", "navigation:pane Copies"),
+        "terminal": Action("2", "terminal, live", "navigation:pane Terminal"),
+        "transcript": Action("3", "transcript", "navigation:pane Transcript"),
+        "usage": Action("4", "usage, cost and details", "navigation:pane Usage"),
+        "events": Action("5", "events", "navigation:pane Events"),
+        "next_pane": Action("tab", "the next pane", "navigation:next_pane"),
+        "zoom": Action("enter", "open the pane in full", "navigation:zoom"),
         "hosts": Action("H", "hosts of the fleet", "fleet:hosts"),
         "notices": Action("B", "notices and blind spots", "fleet:notices"),
         "theme": Action("T", "theme", "viewing:theme"),
     },
     "Move": {
-        "down": Action("j down", "down", "moving:line 1", in_pane="move(1)"),
-        "up": Action("k up", "up", "moving:line -1", in_pane="move(-1)"),
-        "page_down": Action("pagedown ctrl+d", "a page down", "moving:page 1", in_pane="page(1)"),
-        "page_up": Action("pageup ctrl+u", "a page up", "moving:page -1", in_pane="page(-1)"),
-        "top": Action("g home", "to the top", "moving:end -1", in_pane="start"),
-        "bottom": Action("G end", "to the bottom", "moving:end 1", in_pane="follow"),
-        "back": Action("escape", "back, or clear", "moving:back"),
+        "down": Action("j down", "down", "navigation:line 1", in_pane="move(1)"),
+        "up": Action("k up", "up", "navigation:line -1", in_pane="move(-1)"),
+        "page_down": Action(
+            "pagedown ctrl+d", "a page down", "navigation:page 1", in_pane="page(1)"
+        ),
+        "page_up": Action("pageup ctrl+u", "a page up", "navigation:page -1", in_pane="page(-1)"),
+        "top": Action("g home", "to the top", "navigation:end -1", in_pane="start"),
+        "bottom": Action("G end", "to the bottom", "navigation:end 1", in_pane="follow"),
+        "back": Action("escape", "back, or clear", "navigation:back"),
         "commands": Action(": ctrl+p", "every action, by name", "viewing:commands"),
         "help": Action("? f1", "these keys", "viewing:help_"),
-        "quit": Action("q ctrl+c", "quit; agents run on", "moving:quit_"),
+        "quit": Action("q ctrl+c", "quit; agents run on", "navigation:quit_"),
     },
     "In an open transcript": IN_TRANSCRIPT,
 }

@@ -16,7 +16,7 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from fleetui.fleet.operator import Operators
+from fleetui.fleet.operators import Operators
 from fleetui.fleet.watch import Watch
 from fleetui.model.errors import UsageError
 from fleetui.model.text import one_line, printable, redact

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from fleetui.fleet.operator import Operators
+from fleetui.fleet.operators import Operators
 from fleetui.mirror.search import Search, searchable
 from fleetui.model.errors import FleetuiError
 from fleetui.model.filters import Filter

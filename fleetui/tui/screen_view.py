@@ -9,16 +9,15 @@ from itertools import accumulate, groupby
 from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from rich.style import Style
-from textual.geometry import Region
 from textual.strip import Strip
-from textual.widget import Widget
 
 from fleetui.terminal import screen as terminal
+from fleetui.tui.lines import Lines
 
 _NOT_FRAME = re.compile(r"[^\s\u2500-\u259f]")
 
 
-class ScreenView(Widget):
+class ScreenView(Lines):
     """Agents are told that their terminal is dark, so this is dark in every theme."""
 
     DEFAULT_CSS = """
@@ -28,22 +27,9 @@ class ScreenView(Widget):
     }
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[Strip] = []
-
     def draw(self, lines: list[Strip]) -> None:
-        before, self.lines = self.lines, lines
-        if len(lines) != len(before):
-            self.styles.height = len(lines)
-            self.refresh()
-        for y, (was, now) in enumerate(zip(before, lines, strict=False)):
-            if was != now:
-                self.refresh(Region(0, y, self.size.width, 1))
-
-    def render_line(self, y: int) -> Strip:
-        line = self.lines[y] if y < len(self.lines) else Strip([])
-        return line.adjust_cell_length(self.size.width, Style()).apply_style(self.rich_style)
+        self.styles.height = len(lines)
+        super().draw(lines)
 
 
 def fitted(screen: terminal.Screen, width: int, height: int) -> list[Strip]:

@@ -11,7 +11,7 @@ def run_dashboard(context: Context, label: str = "") -> int:
     engine = watch(context, feed.put)
     try:
         # Textual takes a while to import, and the engine reads the sessions meanwhile.
-        from fleetui.fleet.operator import Operators
+        from fleetui.fleet.operators import Operators
         from fleetui.tui.app import Dashboard
 
         app = Dashboard(feed, Operators(context, engine), label)

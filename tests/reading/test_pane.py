@@ -9,7 +9,7 @@ from fleetui.fleet.view import watch
 from fleetui.mirror.search import Search, searchable
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.reading import TranscriptPane
+from fleetui.tui.reading import TranscriptView
 from fleetui.tui.themes import load_theme
 
 
@@ -22,7 +22,7 @@ class Desk(App):
         self.theme = theme.name
         self.session_id, self.row, self.match = session_id, None, None
         self.engine = watch(context, self.hear, on_duty=False)
-        self.pane = TranscriptPane(context, self.engine.ask, keymap := Keymap({}))
+        self.pane = TranscriptView(context, self.engine.ask, keymap := Keymap({}))
         for key, name in keymap.in_transcript.items():
             if action := ACTIONS[name].in_pane:
                 self.bind(key, f"focused.{action}")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fleetui.fleet.engine import Engine
 from fleetui.fleet.local_operator import LocalOperator
-from fleetui.fleet.operator import Operators
+from fleetui.fleet.operators import Operators
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Pen
 from fleetui.model.event import Event

@@ -1,6 +1,7 @@
 """A box with a title, a body and a row of choices, each with its key."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
 from textual import events
@@ -25,15 +26,13 @@ class Choice(NamedTuple):
 
 CANCEL = Choice("esc", "Cancel")
 CLOSE = Choice("esc", "Close")
+_MOST_CHOICES = 8
 
 
 class ChoiceButton(Static, can_focus=True):
     ALLOW_SELECT = False
     BINDINGS = [Binding("enter,space", "press")]
-
-    def __init__(self, choice: Choice) -> None:
-        super().__init__()
-        self.choice = choice
+    choice = CANCEL
 
     def render(self) -> Content:
         key, label = self.choice
@@ -79,7 +78,7 @@ class Dialog(Modal[T]):
         super().__init__(classes=classes)
         self.heading = title
         self.scroller = VerticalScroll(can_focus=False)
-        self._buttons = HorizontalGroup(id="choices")
+        self._buttons = [ChoiceButton() for _ in range(_MOST_CHOICES)]
         self._choices: Sequence[Choice] = ()
 
     def compose(self) -> ComposeResult:
@@ -90,7 +89,7 @@ class Dialog(Modal[T]):
             with Vertical(id="controls"):
                 if fields := self.fields():
                     yield VerticalGroup(*fields, id="fields")
-                yield self._buttons
+                yield HorizontalGroup(*self._buttons)
 
     def body(self) -> Sequence[Widget]:
         return ()
@@ -102,13 +101,14 @@ class Dialog(Modal[T]):
     def chosen(self, choice: Choice) -> None:
         """Called for any choice but the one that Esc makes."""
 
-    async def offer(self, choices: Sequence[Choice], focus: Choice | None = None) -> None:
+    def offer(self, choices: Sequence[Choice], focus: Choice | None = None) -> None:
+        """The buttons are reused, so that no key finds them changed and the focus not yet moved."""
         self._choices = choices
-        if choices != [button.choice for button in self.query(ChoiceButton)]:
-            await self._buttons.remove_children()
-            await self._buttons.mount_all(map(ChoiceButton, choices))
-        for button in self.query(ChoiceButton):
-            if button.choice == focus:
+        for button, choice in zip_longest(self._buttons, choices):
+            button.display = choice is not None
+            button.choice = choice or CANCEL
+            button.refresh(layout=True)
+            if choice and choice == focus:
                 self.set_focus(button)
 
     def press(self, choice: Choice) -> None:
@@ -147,8 +147,8 @@ class Ask(Dialog[Choice]):
     def body(self) -> Sequence[Widget]:
         return [self._body]
 
-    async def on_mount(self) -> None:
-        await self.offer(self._offered, self._offered[0 if self._harmless else -1])
+    def on_mount(self) -> None:
+        self.offer(self._offered, self._offered[0 if self._harmless else -1])
 
     def chosen(self, choice: Choice) -> None:
         self.answer(choice)

@@ -69,6 +69,6 @@ class Help(Dialog[None]):
             heights[shortest] += len(lines) + 2
         return [HorizontalGroup(*(VerticalGroup(*column) for column in columns), id="columns")]
 
-    async def on_mount(self) -> None:
+    def on_mount(self) -> None:
         self.query_one("#box").border_subtitle = "↑↓ scroll"
-        await self.offer([CLOSE], CLOSE)
+        self.offer([CLOSE], CLOSE)

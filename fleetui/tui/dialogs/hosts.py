@@ -7,13 +7,13 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.model.text import age, one_line
+from fleetui.model.details import HOST_COLUMNS, host_cells
+from fleetui.model.text import one_line
 from fleetui.model.update import Host
 from fleetui.tui.dialogs.dialog import CLOSE, Choice, Dialog
 from fleetui.tui.ink import ERROR, MUTED, SUCCESS, WARNING, Span, fit, ink, stack
 
 RETIRE = Choice("r", "Retire a host")
-_TITLES = ("HOST", "STATUS", "SEEN", "SESSIONS", "LIVE", "ALARMS", "VERSIONS")
 _TONES = {"up": SUCCESS, "silent": ERROR, "away": MUTED, "unknown": WARNING}
 
 
@@ -26,10 +26,10 @@ class Hosts(Dialog[Choice]):
     def body(self) -> Sequence[Widget]:
         return [self._table]
 
-    async def on_mount(self) -> None:
+    def on_mount(self) -> None:
         self._redraw()
         self.set_interval(1, self._redraw)
-        await self.offer([RETIRE, CLOSE] if self._may_retire else [CLOSE], CLOSE)
+        self.offer([RETIRE, CLOSE] if self._may_retire else [CLOSE], CLOSE)
 
     def _redraw(self) -> None:
         self._table.update(_table(self._hosts()))
@@ -39,7 +39,7 @@ class Hosts(Dialog[Choice]):
 
 
 def _table(hosts: Sequence[Host]) -> Content:
-    rows = [[(title, MUTED) for title in _TITLES], *map(_cells, hosts)]
+    rows = [[(title, MUTED) for title in HOST_COLUMNS], *map(_cells, hosts)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
     lines = []
     for row, host in zip(rows, (None, *hosts), strict=True):
@@ -53,13 +53,7 @@ def _table(hosts: Sequence[Host]) -> Content:
 
 
 def _cells(host: Host) -> list[Span]:
-    versions = {"fleetui": host.version or "?", **host.harnesses}
-    return [
-        (one_line(host.name, 32), "bold"),
-        (host.status, _TONES[host.status]),
-        ("here" if host.is_local else "" if host.seen_ago is None else age(host.seen_ago), ""),
-        (f"{host.sessions:,}", ""),
-        (f"{host.live:,}", ""),
-        (f"{host.alarms:,}", ERROR if host.alarms else MUTED),
-        (one_line(", ".join(map(" ".join, versions.items()))), MUTED),
-    ]
+    tones = {"HOST": "bold", "STATUS": _TONES[host.status], "VERSIONS": MUTED}
+    tones["ALARMS"] = ERROR if host.alarms else MUTED
+    cells = zip(HOST_COLUMNS, host_cells(host), strict=True)
+    return [(one_line(text), tones.get(column, "")) for column, text in cells]

@@ -62,8 +62,8 @@ class LaunchDialog(Dialog[Request]):
     def fields(self) -> Sequence[Widget]:
         return list(self._fields.values())
 
-    async def on_mount(self) -> None:
-        await self.offer([CANCEL], CANCEL)
+    def on_mount(self) -> None:
+        self.offer([CANCEL], CANCEL)
         self._amend({})
 
     def on_input_changed(self) -> None:
@@ -106,12 +106,12 @@ class LaunchDialog(Dialog[Request]):
         for check in plan.failures:
             if check.option in self._fields:
                 self._fields[check.option].display = True
-        await self._offer_for(plan)
+        self._offer_for(plan)
         self.plan = plan
         if self._go_once_checked:
             self.chosen(self._go)
 
-    async def _offer_for(self, plan: Plan) -> None:
+    def _offer_for(self, plan: Plan) -> None:
         self._changes = {}
         for option in filter(None, (check.option for check in plan.failures)):
             self._changes |= _REMEDIES.get(option, {})
@@ -125,7 +125,7 @@ class LaunchDialog(Dialog[Request]):
             self.request.action not in ("restart", "switch") and not self.request.take_over
         )
         focus = self._go if plan.ok and is_harmless else CANCEL
-        await self.offer([*choices, CANCEL], None if isinstance(self.focused, Input) else focus)
+        self.offer([*choices, CANCEL], None if isinstance(self.focused, Input) else focus)
 
 
 def command_line(plan: Plan) -> str:

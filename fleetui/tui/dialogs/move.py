@@ -30,8 +30,8 @@ class Move(Dialog[tuple[str | None, bool]]):
     def fields(self) -> Sequence[Widget]:
         return [self._folder]
 
-    async def on_mount(self) -> None:
-        await self.offer([_MOVE, _TRUST, CANCEL], CANCEL)
+    def on_mount(self) -> None:
+        self.offer([_MOVE, _TRUST, CANCEL], CANCEL)
 
     def chosen(self, choice: Choice) -> None:
         self.answer((self._folder.text, choice == _TRUST))

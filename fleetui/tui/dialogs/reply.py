@@ -32,9 +32,9 @@ class Reply(Dialog[str]):
     def fields(self) -> Sequence[Widget]:
         return [self._field]
 
-    async def on_mount(self) -> None:
+    def on_mount(self) -> None:
         self.set_focus(self._field.input)
-        await self.offer([_SEND, CANCEL])
+        self.offer([_SEND, CANCEL])
         if self._session and self._operator:
             self._following = self._operator.follow(self._session, self._pass_on)
 

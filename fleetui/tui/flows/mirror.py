@@ -14,9 +14,9 @@ from fleetui.model.session import Session
 from fleetui.model.text import entries
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.dialog import Ask, Choice
+from fleetui.tui.differences import Differences, map_of
 from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
 from fleetui.tui.ink import ink, short_name
-from fleetui.tui.panes.copies import Differences, map_of
 
 _KEEPS: dict[Choice, Keep] = {
     Choice("l", "Keep local"): "local",

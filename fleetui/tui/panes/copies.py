@@ -1,30 +1,23 @@
 """Each copy along the conversation with its holes, the evidence, and the missing turns."""
 
 import asyncio
-from collections.abc import Iterable
 from itertools import groupby
 
 from textual.app import ComposeResult
-from textual.containers import HorizontalGroup
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.fleet.copy_map import MESSAGES_READ, CopyMap, Strand
-from fleetui.fleet.operator import Operators
+from fleetui.fleet.copy_map import CopyMap, Strand
 from fleetui.model import labels
-from fleetui.model.change import Keep
-from fleetui.model.message import Message
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
+from fleetui.tui.differences import Differences, map_of
 from fleetui.tui.failures import FAILURES, explain
-from fleetui.tui.hanging import Hanging, Labelled
 from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink, stack
 from fleetui.tui.panes.pane import Pane
 
 _NAMES = {"lasting": "local", "temporary": "temp", "rescued": "rescued", "store": "store"}
-_SIDES: dict[Keep, str] = {"local": "Only local", "store": "Only in the store"}
-_SIGNS = {"prompt": ("❯", ACCENT), "reply": ("●", ""), "error": ("!", ERROR)}
 _LONGEST_BAR = 100
 _DWELL = 0.5
 """A cursor that is only passing over another host's row opens no connection."""
@@ -53,22 +46,6 @@ class Picture(Widget):
         marks = (hole if cell in holed or not strand.entries else held for cell in range(cells))
         bar = ((glyph * len(list(run)), tone) for (glyph, tone), run in groupby(marks))
         return ink(f"{_NAMES[strand.keeping]:<8}", *bar, f" {strand.entries:>{digits},}")
-
-
-class Differences(HorizontalGroup):
-    """What each side alone holds, side by side when both hold something."""
-
-    def __init__(self, found: CopyMap | None = None) -> None:
-        self._columns = {side: Hanging() for side in _SIDES}
-        super().__init__(*self._columns.values())
-        self.show(found or CopyMap())
-
-    def show(self, found: CopyMap) -> None:
-        for side, column in self._columns.items():
-            messages = found.only.get(side, [])
-            column.display = bool(messages)
-            column.border_title = f"{_SIDES[side]} "
-            column.update(_said(messages))
 
 
 class CopiesPane(Pane):
@@ -116,16 +93,6 @@ class CopiesPane(Pane):
         self._differences.show(found)
 
 
-async def map_of(operators: Operators, session: Session) -> CopyMap:
-    read = session.mirror in ("dropped", "behind", "lost", "synced")
-    found = await asyncio.to_thread(lambda: operators.of_copies(session).copy_map(session, read))
-    if session.mirror == "unreachable":
-        found.strands = [strand for strand in found.strands if strand.keeping != "store"]
-    elif session.missing_in_store and not session.store_entries:
-        found.strands.append(Strand("store", 0))
-    return found
-
-
 def _version(row: Session) -> object:
     """It changes whenever the picture may."""
     return row.ref, row.mirror, row.entries, row.digest, row.store_entries, row.rescued, row.home
@@ -139,14 +106,3 @@ def _evidence(session: Session) -> Content:
     if session.expires_at and session.mirror == "off":
         lines.append(ink((f"Its harness deletes it on {labels.clock(session.expires_at)}.", MUTED)))
     return stack(lines)
-
-
-def _said(messages: list[Message]) -> Iterable[Labelled]:
-    for message in messages:
-        if sign := _SIGNS.get(message.kind):
-            yield ink(sign), ink(one_line(message.text, 600))
-        elif message.kind in ("call", "subagent", "compaction"):
-            text = one_line(f"{message.tool or message.kind} {message.title}")
-            yield ink(("▸", MUTED)), ink((text, MUTED))
-    if len(messages) == MESSAGES_READ:
-        yield ink(), ink(("… the Transcript pane has the rest", MUTED))

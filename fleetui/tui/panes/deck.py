@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.content import Content
 
-from fleetui.fleet.operator import Operators
+from fleetui.fleet.operators import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.tui.advice import advise
 from fleetui.tui.ink import KEY, MUTED, ink
@@ -17,15 +17,8 @@ from fleetui.tui.panes.events import EventsPane, LatestEvents
 from fleetui.tui.panes.pane import Pane
 from fleetui.tui.roster import Roster
 
-_CLASSES = {
-    "Copies": "CopiesPane",
-    "Terminal": "TerminalPane",
-    "Transcript": "ConversationPane",
-    "Usage": "UsagePane",
-    "Events": "EventsPane",
-}
-"""Each is in the module of the pane's name, which is imported when it is first shown."""
-PANES = tuple(_CLASSES)
+PANES = ("Copies", "Terminal", "Transcript", "Usage", "Events")
+"""Each is the class `<Name>Pane` in the module of its name, imported when it is first shown."""
 _ROOM_FOR_BOTH = 160
 """In a narrower deck, a terminal or a transcript gets the whole width."""
 _BETWEEN_TABS = "  "
@@ -112,7 +105,7 @@ class Deck(Horizontal):
         async with self._redoing:
             if (name := self._wanted()) not in self._panes:
                 path = f"fleetui.tui.panes.{name.lower()}"
-                kind = getattr(await asyncio.to_thread(import_module, path), _CLASSES[name])
+                kind = getattr(await asyncio.to_thread(import_module, path), f"{name}Pane")
                 self._panes[name] = kind(self._roster, self._operators, self._keymap)
                 await self._frame.mount(self._panes[name])
             if self._panes[name].is_mounted:  # Nothing is mounted once the app is closing.

@@ -16,9 +16,11 @@ from fleetui.tui.panes.pane import Pane
 from fleetui.tui.roster import Roster
 
 _TONES = {
-    **dict.fromkeys(("error", "dropped", "lost", "down", "silent", "crashed", "failed"), ERROR),
-    **dict.fromkeys(("refused", "removed", "raised", "interrupted", "queued"), WARNING),
-    **dict.fromkeys(("rescued", "repaired", "healed", "up", "started", "cleared"), SUCCESS),
+    **dict.fromkeys(("error", "dropped", "lost", "down", "silent", "failed"), ERROR),
+    **dict.fromkeys(("refused", "removed", "skipped", "seized"), WARNING),
+    **dict.fromkeys(
+        ("rescued", "repaired", "restored", "delivered", "healed", "up", "started"), SUCCESS
+    ),
 }
 _CRAMPED = 44
 _DETAIL_BESIDE_FROM = 90

@@ -6,11 +6,11 @@ from textual.message import Message
 from fleetui.fleet.operator import Following
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
-from fleetui.tui.panes.transcript import ConversationPane
+from fleetui.tui.panes.transcript import TranscriptPane
 from fleetui.tui.screen_view import ScreenView, fitted
 
 
-class TerminalPane(ConversationPane):
+class TerminalPane(TranscriptPane):
     class Arrived(Message):
         def __init__(self, subject: object, screen: Screen | None) -> None:
             super().__init__()

@@ -2,18 +2,18 @@
 
 from fleetui.model.session import Session
 from fleetui.tui.panes.pane import Pane
-from fleetui.tui.reading import TranscriptPane
+from fleetui.tui.reading import TranscriptView
 
 
-class ConversationPane(Pane):
-    reader: TranscriptPane | None = None
+class TranscriptPane(Pane):
+    reader: TranscriptView | None = None
 
     def changed(self, session: Session | None, before: Session | None) -> None:
         self.read(session)
 
     def read(self, session: Session | None) -> None:
         if session and not self.reader:
-            self.reader = TranscriptPane(
+            self.reader = TranscriptView(
                 self.operators.context, self.operators.engine.ask, self.keymap
             )
             self.mount(self.reader)

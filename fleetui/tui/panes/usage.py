@@ -1,13 +1,12 @@
 """Tokens, context and cost, and where a session lives."""
 
-import time
-
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
 from fleetui.model import labels
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.details import session_fields
+from fleetui.model.session import Session
 from fleetui.model.text import count, one_line
 from fleetui.tui.ink import ACCENT, MUTED, WARNING, compact, ink, stack
 from fleetui.tui.panes.pane import Pane
@@ -29,9 +28,9 @@ class UsagePane(Pane):
         if (group := self.roster.group_of(session.ref)) is not None:
             fields["its group"] = _sum(group)
         fields["the fleet"] = _sum(self.roster.totals)
-        fields |= {
-            name: ink(one_line(text, 500)) for name, text in _details(session).items() if text
-        }
+        for name, text in session_fields(session).items():
+            if text:
+                fields.setdefault(name, ink(one_line(text, 500)))
         self._text.update(stack(ink((f"{name:<11}", MUTED)) + one for name, one in fields.items()))
 
 
@@ -66,25 +65,3 @@ def _gauge(session: Session) -> Content:
 def _sum(totals: Totals) -> Content:
     sessions = count(totals.sessions, "session")
     return ink(f"{totals.cost} · {compact(totals.tokens)} tokens · {sessions}")
-
-
-def _details(session: Session) -> dict[str, str | None]:
-    expires = session.expires_at and time.strftime("%Y-%m-%d", time.localtime(session.expires_at))
-    return {
-        "title": session.title,
-        "session": f"{session.harness} {session.id}",
-        "running": f"pid {session.pid} on {session.host}" if session.pid else None,
-        "model": session.model,
-        "subagents": str(session.subagents or ""),
-        "folder": session.cwd,
-        "branch": session.branch,
-        "ticket": session.ticket,
-        "took over": _link(session.switched_from),
-        "handed to": _link(session.switched_to),
-        "file": session.path,
-        "expires": expires or None,
-    }
-
-
-def _link(ref: SessionRef | None) -> str | None:
-    return " ".join(ref) if ref else None

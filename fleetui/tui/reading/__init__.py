@@ -1,5 +1,5 @@
 """Reading a conversation on the screen."""
 
-from fleetui.tui.reading.pane import TranscriptPane
+from fleetui.tui.reading.pane import TranscriptView
 
-__all__ = ["TranscriptPane"]
+__all__ = ["TranscriptView"]

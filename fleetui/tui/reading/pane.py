@@ -7,10 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
-from textual.geometry import Region
 from textual.message import Message
-from textual.strip import Strip
-from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from fleetui.model.message import Match, View
@@ -19,6 +16,7 @@ from fleetui.model.text import one_line
 from fleetui.state.context import Context
 from fleetui.tui.ink import ACCENT, MUTED, WARNING, hints, ink
 from fleetui.tui.keymap import Keymap
+from fleetui.tui.lines import Lines
 from fleetui.tui.reading.reader import Ask, Errand, Frame, Reader, Stage
 from fleetui.tui.reading.typesetter import Typesetter
 
@@ -27,37 +25,24 @@ _VIEW_NAMES = {"resume": "what a resume would show", "raw": "raw entries"}
 _WHEEL_LINES = 3
 
 
-class _Lines(Widget):
-    ALLOW_SELECT = False
-    lines: list[Strip] = []
-
-    def draw(self, lines: list[Strip]) -> None:
-        before, self.lines = self.lines, lines
-        for y in range(max(len(before), len(lines))):
-            if before[y : y + 1] != lines[y : y + 1]:
-                self.refresh(Region(0, y, self.size.width, 1))
-
-    def render_line(self, y: int) -> Strip:
-        line = self.lines[y] if y < len(self.lines) else Strip([])
-        return line.adjust_cell_length(self.size.width, self.rich_style)
-
+class _Lines(Lines):
     def on_resize(self) -> None:
-        self.post_message(TranscriptPane.Resized())
+        self.post_message(TranscriptView.Resized())
 
 
 class _FindField(Input):
     BINDINGS = [Binding("escape", "blur")]
 
     def action_blur(self) -> None:
-        self.query_ancestor(TranscriptPane).focus()
+        self.query_ancestor(TranscriptView).focus()
 
     def on_blur(self) -> None:
         self.display = False
 
 
-class TranscriptPane(Vertical, can_focus=True):
+class TranscriptView(Vertical, can_focus=True):
     DEFAULT_CSS = """
-    TranscriptPane {
+    TranscriptView {
         _Lines { height: 1fr; }
         Static { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
         _FindField { display: none; dock: bottom; }
@@ -126,15 +111,15 @@ class TranscriptPane(Vertical, can_focus=True):
         else:
             self._reader = Reader(self._fleet_context, self._ask, stage, self._match, self._deliver)
 
-    def on_transcript_pane_resized(self) -> None:
+    def on_transcript_view_resized(self) -> None:
         self._restage()
 
-    on_focus = on_blur = on_transcript_pane_resized
+    on_focus = on_blur = on_transcript_view_resized
 
     def _deliver(self, reader: Reader, frame: Frame | Exception) -> None:
         self.post_message(self.Drawn(reader, frame))
 
-    def on_transcript_pane_drawn(self, drawn: Drawn) -> None:
+    def on_transcript_view_drawn(self, drawn: Drawn) -> None:
         drawn.stop()
         if isinstance(drawn.frame, Exception):
             raise drawn.frame

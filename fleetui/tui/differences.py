@@ -1,0 +1,55 @@
+"""How a session's copies differ, for the Copies pane and for settling a divergence."""
+
+import asyncio
+from collections.abc import Iterable
+
+from textual.containers import HorizontalGroup
+
+from fleetui.fleet.copy_map import MESSAGES_READ, CopyMap, Strand
+from fleetui.fleet.operators import Operators
+from fleetui.model.change import Keep
+from fleetui.model.message import Message
+from fleetui.model.session import Session
+from fleetui.model.text import one_line
+from fleetui.tui.hanging import Hanging, Labelled
+from fleetui.tui.ink import ACCENT, ERROR, MUTED, ink
+
+_SIDES: dict[Keep, str] = {"local": "Only local", "store": "Only in the store"}
+_SIGNS = {"prompt": ("❯", ACCENT), "reply": ("●", ""), "error": ("!", ERROR)}
+
+
+class Differences(HorizontalGroup):
+    """What each side alone holds, side by side when both hold something."""
+
+    def __init__(self, found: CopyMap | None = None) -> None:
+        self._columns = {side: Hanging() for side in _SIDES}
+        super().__init__(*self._columns.values())
+        self.show(found or CopyMap())
+
+    def show(self, found: CopyMap) -> None:
+        for side, column in self._columns.items():
+            messages = found.only.get(side, [])
+            column.display = bool(messages)
+            column.border_title = f"{_SIDES[side]} "
+            column.update(_said(messages))
+
+
+async def map_of(operators: Operators, session: Session) -> CopyMap:
+    read = session.mirror in ("dropped", "behind", "lost", "synced")
+    found = await asyncio.to_thread(lambda: operators.of_copies(session).copy_map(session, read))
+    if session.mirror == "unreachable":
+        found.strands = [strand for strand in found.strands if strand.keeping != "store"]
+    elif session.missing_in_store and not session.store_entries:
+        found.strands.append(Strand("store", 0))
+    return found
+
+
+def _said(messages: list[Message]) -> Iterable[Labelled]:
+    for message in messages:
+        if sign := _SIGNS.get(message.kind):
+            yield ink(sign), ink(one_line(message.text, 600))
+        elif message.kind in ("call", "subagent", "compaction"):
+            text = one_line(f"{message.tool or message.kind} {message.title}")
+            yield ink(("▸", MUTED)), ink((text, MUTED))
+    if len(messages) == MESSAGES_READ:
+        yield ink(), ink(("… the Transcript pane has the rest", MUTED))
