@@ -58,6 +58,8 @@ class Liveness(Protocol):
     """Arguments with which a process takes the latest session of its folder."""
     FORK_FLAGS: frozenset[str]
     """Arguments with which a process only reads the session that it names."""
+    ASKING_TITLE: str | None
+    """A pattern for how its terminal's title starts while it waits for a person."""
 
     def is_agent(self, argv: Sequence[str]) -> bool:
         """Whether this command line is the harness, in a mode that can write a session."""

@@ -10,6 +10,7 @@ from threading import Event, Thread
 
 from msgspec.structs import replace
 
+from fleetui.harnesses import HARNESSES
 from fleetui.launch.keeper_session import SessionFinder
 from fleetui.model.errors import FleetuiError
 from fleetui.model.session import SessionRef
@@ -19,8 +20,6 @@ from fleetui.state.locks import Lock, lock_session
 from fleetui.state.runs import Ending, Run, Runs, end_run
 from fleetui.state.tickets import follow_run
 
-_ASKS = re.compile(r"(?:\[ . \]|⚠\ufe0f?) Action Required").match
-"""A session's own title may follow, so the words count only at the start, after their mark."""
 _ATTENTION = "an approval or an answer"
 _AT_FIRST, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
 """Seconds between looks at which session is open. It seldom changes unless something was typed."""
@@ -55,7 +54,9 @@ class Recorder:
         self._woken.set()
 
     def notice_output(self, title: str) -> None:
-        before, self._attention = self._attention, _ATTENTION if _ASKS(title) else None
+        asking = HARNESSES[self.run.harness].liveness.ASKING_TITLE
+        asks = asking and re.match(asking, title)
+        before, self._attention = self._attention, _ATTENTION if asks else None
         if self._attention != before or time.monotonic() > self._looked_at + _AFTER_OUTPUT:
             self._woken.set()
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator
 
 from fleetui.harnesses import HARNESSES
@@ -11,6 +10,7 @@ from fleetui.harnesses.launching import History
 from fleetui.harnesses.layout import UUID
 from fleetui.launch.found import Found
 from fleetui.launch.resolving import Look
+from fleetui.model.labels import clock
 from fleetui.model.plan import Check
 from fleetui.model.text import entries
 from fleetui.observe.paths import Folder
@@ -142,6 +142,6 @@ def check_stored_copy(look: Look, found: Found) -> Iterator[Check]:
 
 def check_limit(look: Look, harness: Harness) -> Iterator[Check]:
     if limited := look.limited:
-        clock = limited.resets_at and time.strftime("%a %H:%M", time.localtime(limited.resets_at))
-        detail = f"{harness.title} is at a rate or usage limit{f' until {clock}' if clock else ''}."
+        until = f" until {clock(limited.resets_at)}" if limited.resets_at else ""
+        detail = f"{harness.title} is at a rate or usage limit{until}."
         yield Check("limit", True, detail, warning=True)

@@ -1,12 +1,13 @@
 """The home, folder and environment that a harness is given."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from zlib import crc32
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import Site
+from fleetui.model.text import redact
 from fleetui.observe.homes import is_temporary
 from fleetui.observe.paths import Folder
 from fleetui.state.context import ASKED_BY, Context
@@ -22,6 +23,15 @@ def own_environment(context: Context) -> dict[str, str]:
         if is_temporary(name, harness.home(context.env)):
             dropped.add(harness.layout.HOME_VARIABLE)
     return {name: value for name, value in context.env.items() if name not in dropped}
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """Less fleetui's own passwords: an agent can print its environment to a model."""
+    return {
+        name: value
+        for name, value in env.items()
+        if not name.startswith("FLEETUI_") or (name != "FLEETUI_ALERTS" and redact(value) == value)
+    }
 
 
 def site_for(

@@ -7,6 +7,7 @@ from fleetui.launch.draft import Draft
 from fleetui.launch.handoff import handoff, invitation
 from fleetui.launch.keeper import start_keeper
 from fleetui.launch.opening import screen_text, wait_for_opening
+from fleetui.launch.sites import without_secrets
 from fleetui.launch.steps import steps
 from fleetui.launch.writer_checks import own_run
 from fleetui.model.errors import FleetuiError
@@ -102,12 +103,12 @@ def _start_keeper(claimed: Claim) -> None:
         cwd=site.cwd,
         home=site.home,
         extra=draft.extra,
-        service=not draft.uses_cli,
         ticket=plan.ticket,
         switched_from=plan.source if plan.action == "switch" else None,
         started_at=time.time(),
     )
     env = launching.environment(site, draft.call)
+    env = without_secrets(env) if draft.uses_cli else env
     argv = [draft.program or plan.argv[0], *plan.argv[1:]]
     start_keeper(claimed.context, run, argv, env, lock=claimed.lock, mirror=draft.uses_cli)
     plan.run = run.id

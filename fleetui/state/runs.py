@@ -26,8 +26,6 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     home: str
     extra: tuple[str, ...] = ()
     """The arguments that were passed through to the harness, never a prompt."""
-    service: bool = False
-    """A configured command was started in place of the harness's own CLI."""
     ticket: str | None = None
     switched_from: SessionRef | None = None
     started_at: float

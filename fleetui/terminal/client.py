@@ -23,6 +23,8 @@ _TMUX_POLL = 0.5
 _ECHO_WAIT, _SETTLE = 5.0, 0.15
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SAMPLE = 16
+_LOOSE_END = re.compile(r"(?<!\S)[@$:/#?]\S*$|\\$")
+"""After such a word, Enter would pick a completion or start a new line. A space closes it."""
 
 
 def peek(context: Context, target: Target) -> Screen | None:
@@ -101,6 +103,7 @@ def send(context: Context, target: Target, text: str, submit: bool = True) -> No
         elif waiting and len(text) == 1:
             connection.tell(Data(typed))
         else:
+            typed += b" " * bool(submit and _LOOSE_END.search(text))
             connection.tell(Data(b"\x1b[200~%b\x1b[201~" % typed))
             if not _appears(connection, text, before.screen):
                 raise FleetuiError(

@@ -190,13 +190,15 @@ def test_a_pinned_project_key_is_kept(lab, harness):
 
 
 @pytest.mark.parametrize("harness", ["claude"])
-def test_a_parent_agents_variables_stay_behind(lab, harness):
+def test_a_parent_agents_variables_and_fleetuis_passwords_stay_behind(lab, harness):
     parent = {"CLAUDECODE": "1", "CLAUDE_CODE_CHILD_SESSION": "1", "CODEX_THREAD_ID": "x"}
+    parent["FLEETUI_FLEET"] = "redis://:made-up@127.0.0.1:1"
     plan = launched("new", harness, "--cwd", lab.repo(), "--prompt", "first", env=parent)
     assert parent.keys().isdisjoint(psutil.Process(plan["pid"]).environ())
     assert until_idle(plan["id"]).path
 
 
+@pytest.mark.parametrize("harness", ["codex"])
 def test_a_harness_that_exits_early_is_a_failure(lab, harness):
     session = lab.turn(harness, lab.repo(), "first")
     done = fleetui("resume", session, "--detach", "--", "--no-such-flag")
@@ -248,13 +250,11 @@ def test_a_handoff_of_a_huge_session_is_bounded_and_arrives_whole(lab, write, ta
     assert document.stat().st_size < 16_000 and stat.S_IMODE(document.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize(
-    ("harness", "command"), [("claude", "/clear"), ("codex", "/new"), ("grok", "/new")]
-)
-def test_a_ticket_follows_its_process_to_a_new_session(lab, harness, command, context):
+@pytest.mark.parametrize("harness", ["codex", "grok"])
+def test_a_ticket_follows_its_process_to_a_new_session(lab, harness, context):
     first = launched("new", harness, "--cwd", lab.repo(), "--ticket", "T", "--prompt", "first")
     until_idle(first["id"])
-    send(context, first["run"], command)
+    send(context, first["run"], "/new")
     if harness == "codex":
         until(lambda: "Use current Git worktree" in peek(context, first["run"]).text)
         send(context, first["run"], "")

@@ -139,12 +139,13 @@ def test_a_session_of_another_host_is_refused(context, keep):
         stop(context, row_of(keep("signal.pause()"), host="elsewhere"))
 
 
-def test_attention_follows_the_title(context, keep):
-    kept = keep("while True: out(f'\\x1b]0;{input()}\\x07')")
+@pytest.mark.parametrize(("harness", "mark"), [("codex", "[ ! ]"), ("grok", "⚠")])
+def test_attention_follows_the_title(context, keep, harness, mark):
+    kept = keep("while True: out(f'\\x1b]0;{input()}\\x07')", harness=harness)
     for title, wanted in [
-        ("[ ! ] Action Required | Fix it", True),
+        (f"{mark} Action Required", True),
         ("Action Required: a task by that name", False),
-        ("⚠ Action Required - grok", True),
+        (f"{mark} Action Required | Fix it", True),
     ]:
         send(context, kept.id, title)
         until(lambda wanted=wanted: bool(kept.run.attention) == wanted)

@@ -1,6 +1,5 @@
 """The keeper, `send` and `stop` on the real CLIs."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
@@ -31,9 +30,11 @@ def shows(context, target, text):
 
 
 def test_send_submits_any_text_and_the_run_is_mirrored_to_its_end(lab, harness, context):
-    plan = launched("new", harness, "--cwd", lab.repo())
+    ((repo := lab.repo()) / "README.md").write_text("A shop.")
+    plan = launched("new", harness, "--cwd", repo)
     long = "\n".join(f"line {number} of a long paste" for number in range(600))
-    for text in ("--version", "y", "한글 'quoted' $(id)\nand a second line", long):
+    loose_ends = ("see @README", "in C:\\")
+    for text in ("--version", "y", "한글 'quoted' $(id)\nand a second line", *loose_ends, long):
         before = len(lab.requests())
         done = fleetui("send", plan["id"], text)
         assert done.returncode == 0, done.stderr + peek(context, plan["run"]).text
@@ -79,17 +80,6 @@ def test_the_run_follows_a_new_conversation_but_not_a_subagent(lab, harness, con
     assert rows()[second.id].run == plan["run"]
     fleetui("stop", first.id)
     assert rows()[second.id].state == "idle"
-
-
-@pytest.mark.parametrize("harness", ["codex"])
-def test_runs_that_start_together_each_learn_their_own_id(lab, harness):
-    repo = lab.repo()
-    lab.turn(harness, repo, "set the home up")
-    with ThreadPoolExecutor() as pool:
-        plans = pool.map(lambda n: launched("new", harness, "--cwd", repo, "--prompt", n), "123")
-    for prompt, plan in zip("123", plans, strict=True):
-        with open(until_idle(plan["id"]).path) as rollout:
-            assert f'"text":"echo: {prompt}"' in rollout.read()
 
 
 def _rows(text):

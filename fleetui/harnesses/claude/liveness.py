@@ -13,6 +13,7 @@ from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
 FORK_FLAGS = frozenset({"--fork-session"})
+ASKING_TITLE: str | None = None
 
 _NO_SESSION = frozenset({"mcp", "auth", "doctor", "update", "install", "plugin", "--version"})
 _STATUSES: dict[str | None, Literal["working", "waiting", "idle"]] = {

@@ -12,6 +12,7 @@ from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--last"})
 FORK_FLAGS = frozenset({"fork"})
+ASKING_TITLE: str | None = r"\[ . \] Action Required"
 
 _NO_SESSION = frozenset({"login", "logout", "mcp", "sandbox", "doctor", "update", "--version"})
 _FIRST_LINE_LIMIT = 1 << 20

@@ -12,6 +12,7 @@ from fleetui.harnesses.reading import seconds
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
 FORK_FLAGS = frozenset({"--fork-session"})
+ASKING_TITLE: str | None = r"⚠\ufe0f? Action Required"
 
 _NO_SESSION = frozenset({"login", "sessions", "export", "usage", "trace", "update", "--version"})
 _CLOCK_SLACK = 2
