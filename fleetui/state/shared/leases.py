@@ -134,9 +134,10 @@ class Lease:
             return True
         with self._lock, self._connect() as server:
             while self.taken_by is None:
+                own_age = time.monotonic() - self._began
                 page = server.find([("leases", key(*self._ref))])
                 record, claim = _lease_in(page)
-                if record and claim and self._lost_to(claim, page.now - record.at):
+                if record and claim and self._lost_to(claim, page.now - record.at < own_age):
                     self.taken_by = one_line(claim.host)
                     said = f"{self.taken_by} has the session now: new turns here stay local"
                     once = f"lease.lost:{self._token}:{self._ref.id}"
@@ -145,11 +146,12 @@ class Lease:
                     return True
         return False
 
-    def _lost_to(self, claim: Claim, written_ago: float) -> bool:
+    def _lost_to(self, claim: Claim, is_later: bool) -> bool:
+        """A claim that is over counts only if it was made since this lease was."""
         if claim.token == self._token:
             return False
         is_over = claim.released or claim.origin == own_origin(self._context)
-        return not is_over or written_ago < time.monotonic() - self._began
+        return is_later or not is_over
 
     def _write(self, server: Server, revision: int, released: bool = False) -> bool:
         context, asked = self._context, (time.monotonic(), time.time())

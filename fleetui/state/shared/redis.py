@@ -59,13 +59,11 @@ class RedisServer:
         return self._read(((f"k {topic}/{key}", f"k {topic}/{key}") for topic, key in prefixes), -1)
 
     def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
-        triples = (
-            (f"{topic}/{key}", int(value is None), value or b"") for topic, key, value in puts
-        )
+        words: list[str | bytes | int] = ["" if expect is None else expect]
+        for topic, key, value in puts:
+            words += (f"{topic}/{key}", int(value is None), value or b"")
         with self._errors():
-            done = self._write(
-                (_RECORDS, _INDEX), ("" if expect is None else expect, *chain(*triples))
-            )
+            done = self._write((_RECORDS, _INDEX), words)
         return Page(float(done[0]), int(done[1]), []) if done else None
 
     def close(self) -> None:
