@@ -1,5 +1,6 @@
 """`mirror sync`, `repair`, `restore`, `rm` and `prune`."""
 
+import sqlite3
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -9,7 +10,6 @@ from functools import partial
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
-from fleetui.mirror.bulk import side_by_side
 from fleetui.mirror.names import find_session, may_be_named
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
 from fleetui.mirror.restore import restore
@@ -121,12 +121,11 @@ def _named(survey: Survey, arguments: Namespace) -> SessionRef:
 def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operation) -> int:
     """Naming a session is consent enough, except to delete it."""
     ref = _named(survey, arguments)
-    attempt = partial(_attempt, survey, action, operation)
     asks = action == "rm" and not (arguments.yes or arguments.dry_run)
-    change = attempt(arguments.dry_run or asks, Subject.of(survey, ref))
+    change = _attempt(survey, ref, action, operation, arguments.dry_run or asks)
     if asks and change.outcome == "planned":
         _confirm(survey, [change])
-        change = attempt(False, Subject.of(survey, ref))
+        change = _attempt(survey, ref, action, operation, dry_run=False)
     if arguments.json:
         print_json(change)
     elif change.outcome in ("refused", "failed") and not (change.steps or change.sides):
@@ -145,14 +144,15 @@ def _many(
 ) -> int:
     def each(refs: Sequence[SessionRef], dry_run: bool) -> dict[SessionRef, Change]:
         changes = {}
-        attempt = partial(_attempt, survey, action, operation, dry_run)
-        for done, (ref, change) in enumerate(side_by_side(survey, refs, attempt), 1):
-            changes[ref] = change
+        for done, ref in enumerate(refs, 1):
+            changes[ref] = _attempt(survey, ref, action, operation, dry_run)
             show_progress((done, len(refs)), "comparing" if dry_run else action)
         return changes
 
     _require_store(survey)
     refs = [ref for ref in refs if arguments.harness in (None, ref.harness)]
+    # An SDK continues the session that the store saw last, so the newest is written last.
+    refs.sort(key=lambda ref: survey.sessions[ref].updated_at or 0)
     changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
     due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):
@@ -167,17 +167,21 @@ def _many(
         say(_summary(listed))
     # Passing over a live session is what pruning is meant to do.
     problems = ("failed",) if action == "rm" else ("failed", "refused")
-    return int(any(change.outcome in problems for change in listed))
+    if undone := [change for change in listed if change.outcome in problems]:
+        first = f"{one_line(undone[0].id)}: {undone[0].reason}"
+        warn(f"fleetui: {count(len(undone), 'session')} not done; the first is {first}")
+    return int(bool(undone))
 
 
 def _attempt(
-    survey: Survey, action: Action, operation: Operation, dry_run: bool, subject: Subject
+    survey: Survey, ref: SessionRef, action: Action, operation: Operation, dry_run: bool
 ) -> Change:
+    subject = Subject.of(survey, ref)
     try:
         if action != "restore":  # Which may have enough in the local copies.
             _require_store(survey)
         return operation(survey.context, subject, dry_run=dry_run)
-    except (FleetuiError, OSError) as error:
+    except (FleetuiError, OSError, sqlite3.Error) as error:
         change = subject.change(action)
         change.outcome = "refused" if isinstance(error, Refused) else "failed"
         change.reason = one_line(str(error), 1_000)

@@ -1,6 +1,7 @@
 """The duty of delivering what `guard` left on disk, when its process has gone or is idle."""
 
 import math
+import sqlite3
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -36,7 +37,7 @@ class Backlog:
     def _look(self) -> None:
         pause = min(2 * self._pause, _SLOWEST_RETRY)
         try:
-            with suppress(FleetuiError, OSError):  # The backlog's notice says why it waits.
+            with suppress(FleetuiError, OSError, sqlite3.Error):  # Its notice says why it waits.
                 self.deliver()
                 pause = _LOOK_EVERY
         finally:

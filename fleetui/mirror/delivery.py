@@ -18,23 +18,27 @@ class Delivery:
         self._context = context
         self._store = SessionStore(open_backend(context.store_url, discover=False))
         self._own = Spool.of(context, destination(self._store))
+        self._watched = open_backend(context.store_url)
+        """Under the prefix that an adapter uses, where the URL names none."""
         self._couriers: dict[str, Courier] = {}
         self._strangers: list[Witness] = []
 
+    def is_meant(self, spool: Spool) -> bool:
+        """Whether its batches are for the store that is watched."""
+        return spool.folder == self._own.folder or self._recognises(spool.witness)
+
     def deliver(self, spool: Spool) -> None:
-        """Only if it was meant for the store that is watched."""
-        if spool.folder != self._own.folder and not self._recognises(spool.witness):
+        if not self.is_meant(spool):
             return
-        courier = self._couriers.setdefault(
-            spool.folder, Courier(self._context, self._store, spool)
-        )
+        store = self._store if spool.folder == self._own.folder else SessionStore(self._watched)
+        courier = self._couriers.setdefault(spool.folder, Courier(self._context, store, spool))
         with self._context.action("deliver guard's backlog"):
             if not anyio.run(courier.deliver_all):
                 raise StoreError("the store did not take all of it")
 
     def _recognises(self, witness: Witness | None) -> bool:
         """An adapter at this address whose entry is read back here has this store's layout."""
-        store = self._store.backend
+        store = self._watched
         if not witness or witness in self._strangers or not is_at(witness.address, store.identity):
             return False
         note = Notes(self._context.database).get(Notes.key(ref_of(witness.key)))

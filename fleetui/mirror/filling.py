@@ -133,12 +133,8 @@ def put_snapshot(
 
     An append is cheap and a rewrite is not, so the older ones are cleared only now and then.
     """
-    if held >= _SNAPSHOTS_KEPT and store.why_not_replace(only_inserts=False) is None:
-        store.replace(key, [snapshot.text], version)
-        return store.read(key).version, 1
-    if held >= _SNAPSHOTS_KEPT and "delete" not in store.missing:
-        store.delete(key)
-        version, held = ABSENT, 0
+    if held >= _SNAPSHOTS_KEPT:
+        return store.supersede(key, snapshot.text, version), 1
     return store.append(key, [snapshot.text], version), held + 1
 
 

@@ -156,9 +156,15 @@ class Follower:
             places = [source.place for source in index.sources(store.identity).values()]
         projects = {own, *(place.project for place in places if place.id == self._ref.id)}
         found = store.stamps({Key(one, file.place.id) for one in projects for file in files})
+        if not found and self._was_stored():
+            found = {key: one for key, one in store.survey().items() if key.session == self._ref.id}
         holders = {key.project for key in found}
         self._project = own if own in holders else min(holders, default=own)
         self._marks = None if found else {}
+
+    def _was_stored(self) -> bool:
+        note = Notes(self._context.database).get(Notes.key(self._ref))
+        return note is not None and note.store == self._context.store.identity
 
     def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
         name = Name.of(file)

@@ -2,32 +2,21 @@
 
 import inspect
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
-from fleetui.harnesses.claude import layout
-from fleetui.harnesses.jsonl import read_document
+from fleetui.harnesses.claude import account, layout
 from fleetui.harnesses.launching import Site
 from fleetui.mirror.preflight_history import check_history
 from fleetui.model.errors import Refused
 from fleetui.model.plan import Check
 from fleetui.stores.methods import COSTS, has_method, missing_methods
 
-_PIN = "CLAUDE_CODE_PROJECT_DIR_NAME"
 _UNSAVED = "no-session-persistence"
 _SKIP_HISTORY = "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
 _SELECTORS = ("resume", "continue")
-_is_login = re.compile(
-    "ANTHROPIC_(API_KEY|AUTH_TOKEN)|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY))"
-).fullmatch
-
-
-class _Settings(Struct, rename="camel"):
-    api_key_helper: str | None = None
-    env: dict[str, object] = {}
 
 
 class Report(Struct):
@@ -104,25 +93,21 @@ def _methods(options: Any) -> Iterator[Check]:
 def _key(site: Site, project: str) -> Iterator[Check]:
     """The CLI names the key that is written; the SDK works out its own to read."""
     # A pin needs CLAUDE_CONFIG_DIR, which the SDK itself sets when it resumes from a store.
-    pinned = site.env.get(_PIN)
+    pinned = site.env.get(layout.PIN_VARIABLE)
     written = pinned or layout.project_key(site.cwd)
     if written != project:
         detail = f"Entries are stored under {written}, but a resume looks under {project}."
-        fix = f"Unset {_PIN}." if pinned else "Use a cwd without emoji or decomposed letters."
+        fix = (
+            f"Unset {layout.PIN_VARIABLE}."
+            if pinned
+            else "Use a cwd without emoji or decomposed letters."
+        )
         yield Check("key", False, detail, fix)
 
 
 def _login(options: Any, site: Site) -> Iterator[Check]:
     """A resume from the store runs in a temporary home, with only what the SDK copies there."""
-    user, *others = (
-        _logs_in(read_document(path, _Settings) or _Settings())
-        for path in (f"{site.home}/settings.json", f"{site.cwd}/.claude/settings.json")
-    )
-    others += (
-        _logs_in(_Settings(env=dict(site.env))),
-        os.path.isfile(f"{site.home}/.credentials.json"),
-    )
-    if not user or any(others):
+    if not account.logs_in_only_by_user_settings(site):
         return
     where = f"The only login is in {site.home}/settings.json"
     fix = "Pass it in options.env or the environment"
@@ -132,12 +117,6 @@ def _login(options: Any, site: Site) -> Iterator[Check]:
     elif not _sdk_copies_settings():
         detail = f"{where}, which this SDK does not copy when it resumes from a store."
         yield Check("login", False, detail, f"{fix}, or upgrade claude-agent-sdk.")
-
-
-def _logs_in(settings: _Settings) -> bool:
-    return bool(settings.api_key_helper) or any(
-        map(settings.env.get, filter(_is_login, settings.env))
-    )
 
 
 def _sdk_copies_settings() -> bool:

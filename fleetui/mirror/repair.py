@@ -102,7 +102,9 @@ def _fill_transcript(task: Task, filler: Filler, write: Write) -> None:
     """Where it cannot be rewritten now, it still gets its tail, which disturbs nothing."""
     name, writer = write.name, task.subject.writer
     is_own = name.id == task.subject.ref.id
-    what = one_line(name.part or ("the transcript" if is_own else f"subagent {name.id}"))
+    what = "the store's " + one_line(
+        name.part or ("transcript" if is_own else f"subagent {name.id}")
+    )
     if write.rewrite and (obstacle := filler.obstacle(write)):
         task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
     elif write.rewrite and writer:

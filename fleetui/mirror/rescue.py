@@ -28,7 +28,7 @@ from fleetui.observe.chunks import CHUNK, anchor, open_file
 from fleetui.observe.homes import OWN_HOMES, Home
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat
-from fleetui.state.files import draft_of, sync_folder, write_atomically
+from fleetui.state.files import draft_of, sync_path, write_atomically
 from fleetui.stores.folders import private_folder
 
 _FORMAT = 1
@@ -162,7 +162,7 @@ def _link(path: str, kept: str, status: os.stat_result) -> bool:
     try:
         if linked := os.path.samestat(status, os.lstat(draft)):
             os.replace(draft, kept)
-            sync_folder(os.path.dirname(kept))
+            sync_path(os.path.dirname(kept))
         return linked
     finally:
         with suppress(FileNotFoundError):

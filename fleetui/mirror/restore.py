@@ -22,24 +22,22 @@ def restore(
     subject: Subject,
     source: Keep | None = None,
     home: str | None = None,
-    folder: str | None = None,
     *,
     dry_run: bool = False,
     locked: bool = False,
 ) -> Change:
     """Make `home` hold all of a session, or with `source`, that side of it.
 
-    `folder` is the project folder to put it in, if not its own. `locked` says that the caller
-    holds the session's lock, and has made sure that nothing is writing it.
+    `locked` says that the caller holds the session's lock, and that nothing is writing it.
     """
     task = Task(context, subject, "restore", dry_run)
     target = Home(subject.ref.harness, os.path.realpath(home), "extra") if home else None
     with task.audited(), nullcontext() if locked else task.alone():
-        _restore(task, source, target or task.lasting_home(), folder)
+        _restore(task, source, target or task.lasting_home())
     return task.change
 
 
-def _restore(task: Task, source: Keep | None, home: Home, folder: str | None) -> None:
+def _restore(task: Task, source: Keep | None, home: Home) -> None:
     holdings = _read(task, source)
     choice = choose(task, holdings, source, "`--from local` or `--from store`")
     if task.change.sides and not choice:
@@ -53,7 +51,7 @@ def _restore(task: Task, source: Keep | None, home: Home, folder: str | None) ->
             task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
         holdings = _read(task, source)
     wanted = choice.wanted if choice else merge(holdings)
-    _write_out(task, _holding_in(home, holdings, folder), wanted, folder)
+    _write_out(task, _holding_in(home, holdings), wanted)
 
 
 def _read(task: Task, source: Keep | None) -> list[Holding]:
@@ -80,19 +78,19 @@ def _one_side(task: Task, holdings: list[Holding], source: Keep) -> Choice | Non
     return choice if any(adds_to(one, wanted) for one in holdings) else None
 
 
-def _holding_in(home: Home, holdings: list[Holding], folder: str | None) -> Holding:
+def _holding_in(home: Home, holdings: list[Holding]) -> Holding:
     here = [one for one in holdings if one.home and one.home.path == home.path]
     if here:
-        return max(reversed(here), key=lambda one: one.project == folder)
+        return here[-1]
     fullest = max(
         holdings, key=lambda one: (not one.home, len(identities(one.streams))), default=None
     )
     return Holding(project=fullest.project if fullest else "", home=home)
 
 
-def _write_out(task: Task, there: Holding, wanted: Streams, folder: str | None) -> None:
+def _write_out(task: Task, there: Holding, wanted: Streams) -> None:
     ref, change = task.subject.ref, task.change
-    outlay, unpacked = lay_out(task.subject.facet, ref.id, there, wanted, folder)
+    outlay, unpacked = lay_out(task.subject.facet, ref.id, there, wanted)
     if (main := unpacked.main_path(ref.id)) is None:
         raise Refused("no copy of this session has a transcript that belongs in a harness's home")
     change.path = os.path.join(outlay.home, main)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from fleetui.mirror.backups import backups_of
 from fleetui.mirror.holdings import Name, identities
 from fleetui.mirror.rescue import discard
-from fleetui.mirror.spool import backlog
+from fleetui.mirror.spool import Waiting, backlog, spools, waiting
 from fleetui.mirror.subject import Subject, needed_parent
 from fleetui.mirror.survey import Survey
 from fleetui.mirror.task import Task
@@ -24,11 +24,11 @@ from fleetui.stores.backend import Backend, Key
 
 def older_than(survey: Survey, cutoff: float) -> list[SessionRef]:
     """Sessions that the store or a rescue keeps, of which no copy was written since `cutoff`."""
-    old = []
+    old, unsent = [], {one.key.session for one in backlog(survey.context)}
     for ref, row in survey.sessions.items():
         copies = survey.copies(ref)
         written = [copy.modified for copy in (*copies.local, *copies.stored)]
-        if (copies.stored or row.rescued) and 0 < max(written) < cutoff:
+        if (copies.stored or row.rescued) and 0 < max(written) < cutoff and ref.id not in unsent:
             old.append(ref)
     return old
 
@@ -77,7 +77,7 @@ def _remove(task: Task) -> None:
         raise Refused("something has just written it to the store, so it may be live elsewhere")
     doomed = {entry for one in (*stored, *rescued) for entry in identities(one.streams)}
     lasting = [one for one in holdings if one.home and one.home.lasts]
-    spooled = [one for one in backlog(context) if one.key.session == ref.id]
+    spooled = _backlog_for_this_store(task)
     doomed |= {(Name(*one.key[1:]), uuid) for one in spooled for uuid in one.queue.uuids()}
     unique = doomed.difference(*(identities(one.streams) for one in lasting))
     change.entries, change.only_copy = len(doomed), bool(unique)
@@ -94,8 +94,11 @@ def _remove(task: Task) -> None:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if task.dry_run or not change.steps:
         return
-    for waiting in spooled:
-        waiting.queue.clear()
+    for one in spooled:
+        with one.queue.locked() as held:
+            if not held:
+                raise Refused("a guard is delivering it just now, so it may be live")
+            one.queue.clear()
     for holding in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):
@@ -107,3 +110,17 @@ def _remove(task: Task) -> None:
     if os.path.isdir(backups):
         shutil.rmtree(backups)
     purge(context, ref)
+
+
+def _backlog_for_this_store(task: Task) -> list[Waiting]:
+    ours = []
+    for spool in spools(task.context):
+        found = [one for one in waiting(spool.queues()) if one.key.session == task.subject.ref.id]
+        if found:
+            from fleetui.mirror.delivery import Delivery
+
+            if Delivery(task.context).is_meant(spool):
+                ours += found
+            else:
+                task.change.warnings.append("A guard's backlog for another store is left as it is.")
+    return ours

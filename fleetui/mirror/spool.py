@@ -18,7 +18,7 @@ from msgspec import Struct
 from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries
 from fleetui.state.context import Context
-from fleetui.state.files import draft_of, sync_folder, write_atomically
+from fleetui.state.files import sync_path, write_atomically
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import Entry, decode, encode, uuid_of
 
@@ -50,21 +50,14 @@ class Queue:
         return self._write(name, content)
 
     def _write(self, name: str, content: bytes) -> str:
-        draft = draft_of(path := f"{self.folder}/{name}")
-        try:
-            with open(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
-                file.write(content)
-            os.rename(draft, path)
-        except OSError:
-            self.remove(os.path.basename(draft))
-            raise
+        write_atomically(f"{self.folder}/{name}", [content], sync=False)
         return name
 
     def sync(self, name: str) -> None:
         with suppress(FileNotFoundError):
             path = f"{self.folder}/{name}"
             for _ in ("batch", "stream", "store", "format", "spool", "state"):
-                sync_folder(path)
+                sync_path(path)
                 path = os.path.dirname(path)
 
     def read(self, name: str) -> list[Entry]:

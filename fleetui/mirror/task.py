@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from fleetui.harnesses import HARNESSES
 from fleetui.mirror.backups import Backup
 from fleetui.mirror.subject import Subject
 from fleetui.model.change import Action, Outcome
 from fleetui.model.errors import Refused
-from fleetui.observe.homes import Home
+from fleetui.observe.homes import Home, find_homes
 from fleetui.state.context import Audit, Context
 from fleetui.state.locks import lock_session
 
@@ -59,8 +58,12 @@ class Task:
     def lasting_home(self) -> Home:
         """The home that has the session already, or else the harness's default one."""
         harness, copies = self.subject.ref.harness, self.subject.copies
-        default = Home(harness, HARNESSES[harness].home(self.context.env), "default")
-        return [default, *(one.home for one in copies.local if one.home and one.home.lasts)][-1]
+        own = (one.home for one in reversed(copies.local) if one.home and one.home.lasts)
+        return next(own, None) or next(
+            home
+            for home in find_homes(self.context)
+            if home.harness == harness and home.kind == "default"
+        )
 
     def warn_of_loss(self) -> None:
         if self.subject.row and self.subject.row.mirror == "lost":

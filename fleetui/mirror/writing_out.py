@@ -125,11 +125,11 @@ def _content(path: str) -> bytes | None:
 
 
 def lay_out(
-    facet: Mirroring, session_id: str, there: Holding, wanted: Streams, folder: str | None = None
+    facet: Mirroring, session_id: str, there: Holding, wanted: Streams
 ) -> tuple[Outlay, Unpacked]:
-    """Plan to make a home's holding of a session what is wanted, where it is or in `folder`."""
+    """Plan to make a home's holding of a session what is wanted, in the folder that it is in."""
     assert there.home is not None
-    if folder is None and (main := there.streams.get(Name(session_id))):
-        folder = facet.folder(there.project, main)
+    main = there.streams.get(Name(session_id))
+    folder = facet.folder(there.project, main) if main else None
     unpacked = unpack(facet, wanted, there.project, (session_id, folder))
     return Outlay.plan(facet, there.home.path, there, wanted, unpacked), unpacked

@@ -12,23 +12,28 @@ def draft_of(path: str) -> str:
     return os.path.join(private_folder(os.path.dirname(path)), f".{os.urandom(6).hex()}.tmp")
 
 
-def write_atomically(path: str, pieces: Iterable[bytes]) -> None:
-    """Afterwards, however this ends, the file is the old one or the whole new one."""
+def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -> None:
+    """Afterwards, however this ends, the file is the old one or the whole new one.
+
+    Without `sync` that holds if the process dies, but not if the machine does.
+    """
     draft = draft_of(path)
     try:
         with open(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file:
             file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
-    sync_folder(os.path.dirname(path))
+    if sync:
+        sync_path(os.path.dirname(path))
 
 
-def sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_path(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

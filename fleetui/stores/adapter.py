@@ -110,6 +110,14 @@ class AdapterStore(Store):
         self._call("append", key_to_sdk(key), entries)
         return _WRITTEN
 
+    def supersede(self, key: Key, entry: bytes, version: str) -> str:
+        """It is stored before the deletion too, so a store that refuses it loses nothing."""
+        version = self.append(key, [entry], version)
+        if "delete" in self.missing:
+            return version
+        self.delete(key)
+        return self.append(key, [entry], ABSENT)
+
     def delete(self, key: Key) -> None:
         self.prepare()
         if "delete" in self.missing:

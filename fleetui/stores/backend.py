@@ -92,6 +92,9 @@ class Backend(Protocol):
     def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
         """Rewrite the stream in one step. Raises `Conflict` unless it is still at `version`."""
 
+    def supersede(self, key: Key, entry: bytes, version: str) -> str:
+        """Append an entry that makes the earlier ones needless, and clear those if possible."""
+
     def delete(self, key: Key) -> None:
         """Remove a subpath, or with a main key, the session and all that belongs to it."""
 

@@ -114,6 +114,12 @@ class S3Store(Store):
             ]
         )
 
+    def supersede(self, key: Key, entry: bytes, version: str) -> str:
+        earlier = self._parts(key)
+        self.append(key, [entry], version)
+        self._bucket.delete(earlier)
+        return _version(self._parts(key))
+
     def delete(self, key: Key) -> None:
         objects = self._bucket.list(_folder(key), deep=not key.subpath)
         # Main parts go last, so that a delete that fails halfway leaves the session listed.

@@ -173,6 +173,9 @@ class Store(Backend):
         self._recent.take(key)
         self._write(key, list(entries), version, encode(summary), rewrite=True)
 
+    def supersede(self, key: Key, entry: bytes, version: str) -> str:
+        return self._write(key, [entry], version, encode({}), rewrite=True)
+
     def load(self, key: Key) -> list[Entry]:
         """Every whole entry, without the duplicates that another adapter may have let in."""
         seen = _Seen()

@@ -64,6 +64,7 @@ def test_a_bulk_repair_mends_what_is_safe_and_names_what_needs_a_person(write, c
     changes = fleetui_json("mirror", "repair", "--yes", code=1)
 
     assert outcomes(changes) == {holed.id: "done", branched.id: "refused"}
+    assert branched.id in fleetui("mirror", "repair", "--yes").stderr
     assert fleetui("mirror", "repair", "--keep", "local").returncode == 2
     refused = fleetui("mirror", "repair", branched.id[:8])
     assert refused.returncode == 3 and "--keep local" in refused.stdout
@@ -139,17 +140,18 @@ def test_rm_spares_a_session_that_was_written_after_its_preview(write, context):
     assert context.store.survey()
 
 
-async def test_rm_drops_a_guards_backlog(write, context):
+async def test_a_guards_backlog_is_spared_by_prune_and_dropped_by_rm_of_its_store(write, context):
     author = write("claude").turn("a")
     act(sync, author)
     store = FlakyStore(open_store())
     store.down = True
     key = {"project_key": claude_key(author).project, "session_id": author.id}
-    await guard(store).append(key, [{"type": "user", "uuid": "waiting"}])
-    assert backlog(context)
+    for uuid, meant in (("ours", {"url": context.store_url}), ("theirs", {"name": "another"})):
+        await guard(store, **meant).append(key, [{"type": "user", "uuid": uuid}])
+    assert fleetui_json("mirror", "prune", "--older-than", "0s", "--yes") == []
     change = act(remove, author)
     assert "guard" in change.steps[-1] and change.only_copy
-    assert not backlog(context)
+    assert [one.queue.uuids() for one in backlog(context)] == [{"theirs"}]
 
 
 def test_prune_spares_the_young_the_live_and_what_a_fork_needs(write, context):

@@ -159,6 +159,12 @@ def test_a_node_knows_a_users_adapter_for_its_own_store_and_not_for_a_clone(requ
     assert not backlog(context)
 
 
+def test_a_node_delivers_under_the_prefix_that_it_has_found(redis_url, context):
+    strand(prefixed := f"{redis_url}?prefix=app")
+    Backlog(Context.load({"store": redis_url})).deliver()
+    assert plain_call(prefixed, "load", KEY) == entries("ab")
+
+
 def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, context):
     class Reversed(PlainRedis):
         def name(self, *names):

@@ -50,6 +50,8 @@ def test_a_login_in_settings_that_would_not_be_read(home):
     (cwd := home / "shop").mkdir()
     assert failures(cwd, setting_sources=["project"]) == ["login"]
     assert failures(cwd, setting_sources=[], env={"ANTHROPIC_API_KEY": "made-up"}) == []
+    assert failures(cwd, setting_sources=[], env={"CLAUDE_CODE_USE_MANTLE": "1"}) == []
+    assert failures(cwd, setting_sources=[], env={"CLAUDE_CODE_USE_VERTEX": "0"}) == ["login"]
     assert failures(cwd) == []
 
 

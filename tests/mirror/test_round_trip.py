@@ -206,13 +206,20 @@ def test_restoring_a_stale_copy_keeps_it_and_its_files_do_not_replace_newer_ones
 def test_a_session_keeps_its_project_key_when_it_moves(write, context):
     author = write("claude").turn("a")
     act(sync, author)
-    moved = Path(act(restore, author, folder="pinned").path)
-    assert moved.parent.name == "pinned" and not author.path.exists()
+    moved = author.path.parent.rename(author.path.parent.with_name("pinned")) / author.path.name
     with moved.open("a") as file:
         file.write(json.dumps({"type": "user", "uuid": "new"}) + "\n")
     assert Follower(context, ref_of(author), str(author.home)).finish()
     assert list(context.store.survey()) == [claude_key(author)]
     assert context.store.read(claude_key(author)).entries == lines(moved)
+
+
+def test_a_restore_from_inside_a_temporary_home_writes_to_one_that_lasts(write, monkeypatch):
+    author = write("claude").turn("a")
+    act(sync, author)
+    shutil.rmtree(author.home)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", f"{os.environ['TMPDIR']}/claude-resume-1")
+    assert act(restore, author).path == str(author.path)
 
 
 def test_a_live_session_is_not_restored_over(write):

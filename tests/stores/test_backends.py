@@ -186,3 +186,14 @@ def test_a_wrong_password_is_named(server_url):
     with pytest.raises(StoreError, match=r"(?i)password|signature") as raised:
         open_backend(server_url.replace(PASSWORD, "hunter2")).survey()
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_superseding_entry_that_fails_leaves_the_earlier_ones(store_url):
+    store, key = open_backend(store_url), Key("-srv-shop", "one", "files/summary.json")
+    stale = store.append(key, [b'{"n":1}'])
+    version = store.append(key, [b'{"n":2}'])
+    with pytest.raises(Conflict):
+        store.supersede(key, b'{"n":3}', stale)
+    assert store.load(key) == [{"n": 1}, {"n": 2}]
+    version = store.supersede(key, b'{"n":3}', version)
+    assert (store.load(key), store.read(key).version) == ([{"n": 3}], version)

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -109,8 +109,25 @@ def _key_mark(site: Site) -> str:
 
 
 def _provider(site: Site) -> str | None:
-    env, names = _variables(site), (f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
+    return _provider_in(_variables(site))
+
+
+def _provider_in(env: Mapping[str, object]) -> str | None:
+    names = (f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
     return next((name for name in names if _is_on(env.get(name))), None)
+
+
+def logs_in_only_by_user_settings(site: Site) -> bool:
+    """Whether the home's settings file has a login, and nothing else does."""
+    paths = [f"{site.home}/settings.json", _MANAGED]
+    paths += (f"{site.cwd}/.claude/{name}" for name in ("settings.json", "settings.local.json"))
+    sources = [read_document(path, _Settings) or _Settings() for path in paths]
+    user, *others = (
+        bool(one.api_key_helper or _provider_in(one.env))
+        or any(map(one.env.get, (_API_KEY, *_TOKENS)))
+        for one in (*sources, _Settings(env=dict(site.env)))
+    )
+    return user and not any(others) and not os.path.isfile(os.path.join(site.home, _CREDENTIALS))
 
 
 def login(site: Site) -> Check:

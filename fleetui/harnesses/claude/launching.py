@@ -15,7 +15,7 @@ from fleetui.harnesses.claude.account import (
     untrusted,
     with_trust,
 )
-from fleetui.harnesses.claude.layout import HOME_VARIABLE, project_key
+from fleetui.harnesses.claude.layout import HOME_VARIABLE, PIN_VARIABLE, project_key
 from fleetui.harnesses.launching import Call, Flags, History, Site
 from fleetui.model.plan import Check
 
@@ -58,14 +58,13 @@ PARENT_VARIABLES = frozenset(
         )
     }
 )
-_PIN = "CLAUDE_CODE_PROJECT_DIR_NAME"
 
 
 def arguments(site: Site, call: Call) -> list[str]:
     words = []
     if history := call.history:
         # By id it may find a namesake in another project, or give up between the two.
-        its_project = environment(site, call).get(_PIN) or project_key(site.cwd)
+        its_project = environment(site, call).get(PIN_VARIABLE) or project_key(site.cwd)
         path = f"{site.home}/projects/{history.project}/{history.id}.jsonl"
         words += ["--resume", history.id if history.project == its_project else path]
     if call.forks:
@@ -84,10 +83,10 @@ def environment(site: Site, call: Call) -> Mapping[str, str]:
     history, can_pin = call.history, bool(site.env.get(HOME_VARIABLE))
     if history is None and can_pin:
         return site.env
-    env = {name: value for name, value in site.env.items() if name != _PIN}
+    env = {name: value for name, value in site.env.items() if name != PIN_VARIABLE}
     # A key that was made from a path starts with the dash that stands for its first slash.
     if history and can_pin and re.fullmatch(r"\w[\w-]{0,63}", history.project, re.ASCII):
-        env[_PIN] = history.project
+        env[PIN_VARIABLE] = history.project
     return env
 
 

@@ -11,6 +11,7 @@ from fleetui.harnesses.layout import SUBAGENTS, TRANSCRIPT, UUID, Place
 
 HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
 HOME_FOLDER = ".claude"
+PIN_VARIABLE = "CLAUDE_CODE_PROJECT_DIR_NAME"
 TEMPORARY_HOMES: tuple[str, ...] = ("claude-resume-*", "claude-resume-*/.claude/claude-resume-*")
 """The Python SDK's, and the TypeScript SDK's."""
 FOLDERS: tuple[str, ...] = ("projects",)
