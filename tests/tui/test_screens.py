@@ -93,8 +93,8 @@ async def usage(seat):
 @scene()
 async def events(seat):
     await seat.press("5")
+    await seat.until(lambda: seat.board.deck.current == "Events")
     await seat.sees("run.started")
-    assert seat.board.deck.current == "Events"
 
 
 @scene()
