@@ -22,8 +22,9 @@ _CREATE = (
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _COLUMNS = "topic, key, encode(value, 'base64'), revision, at"
 _HEAD = f"SELECT '', '', '', coalesce(max(revision), 0), {_NOW} FROM fleetui_fleet_head"
+# Postgres takes a JSON array for 100 rows, and would compile a query that looked so costly.
 _CHANGES = f"""{_HEAD} UNION ALL
-    SELECT found.* FROM json_array_elements_text($1::json) AS asked (name), LATERAL (
+    SELECT found.* FROM unnest($1::text[]) AS asked (name), LATERAL (
         SELECT {_COLUMNS} FROM fleetui_fleet WHERE topic = name AND revision > $2::bigint
         ORDER BY revision DESC LIMIT $3::bigint) AS found"""
 _FIND = f"""{_HEAD} UNION ALL
@@ -53,7 +54,7 @@ _WRITE = f"""WITH
     written AS (
         INSERT INTO fleetui_fleet SELECT topic, key, value, revision, at FROM puts, allowed
         WHERE value IS NOT NULL AND NOT is_guard {_UPSERT}),
-    erased AS (
+    erased AS (  -- By ctid, so that no plan can scan the table for each heartbeat.
         DELETE FROM fleetui_fleet WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM fleetui_fleet WHERE topic = puts.topic AND key = puts.key)
             FROM puts, allowed WHERE puts.value IS NULL)))
@@ -67,7 +68,7 @@ class PostgresServer:
         self._link = Link(url)
 
     def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
-        return self._read(_CHANGES, msgspec.json.encode(list(topics)), after, last)
+        return self._read(_CHANGES, f"{{{','.join(topics)}}}".encode(), after, last)
 
     def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
         return self._read(_FIND, msgspec.json.encode(list(prefixes)))
