@@ -201,8 +201,8 @@ class Engine:
             if unheard := files.aim(survey.inventory.homes, self._logs.paths()):
                 paths.update(unheard)
                 self._writers_are_stale = True
-        state = self._context.path("state.db")
-        survey.inventory.notice(path for path in paths if not path.startswith(state))
+        homes = tuple(home.path + "/" for home in survey.inventory.homes)
+        survey.inventory.notice(path for path in paths if (path + "/").startswith(homes))
 
     def _tick(self) -> None:
         """Look for what no file announces: processes, the passing of time, missed changes."""
@@ -268,7 +268,6 @@ class Engine:
 
     def _health_now(self, progress: tuple[int, int] | None = None) -> Health:
         trouble = [self._trouble] if self._trouble else []
-        trouble += (f"{path} {problem}" for path, problem in self._logs.problems.items())
-        trouble += ["Still reading the failure logs."] * self._logs.is_behind
+        trouble += self._logs.notices
         trouble += (f"`{one.label}` {one.problem}" for one in self._commands if one.problem)
         return health(self._survey, [*trouble, *self._files.notices], progress)

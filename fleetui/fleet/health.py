@@ -29,7 +29,7 @@ def health(
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
         looked_in=(*watched, temporary_folder(context)),
-        notices=(*trouble, *notices, *_blind_spots(survey)),
+        notices=(*trouble, *survey.log_notices, *notices, *_blind_spots(survey)),
         progress=progress,
     )
 

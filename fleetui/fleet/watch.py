@@ -77,7 +77,8 @@ class Watch:
             self.polling_because = f"the kernel refused a watch ({cause})"
             notifier = self._notifier(real)
         links = [(target, name) for target, name in aliases if target != name]
-        thread = Thread(target=self._listen, args=(notifier, links, self._stop), name="watch")
+        changes = _changes(notifier, self._stop, real if self.polling_because else [])
+        thread = Thread(target=self._listen, args=(changes, links), name="watch")
         thread.daemon = True
         thread.start()
         self._threads = {one: stop for one, stop in self._threads.items() if one.is_alive()}
@@ -88,11 +89,10 @@ class Watch:
         # The last argument hides every error, not only a denied permission: the watch limit too.
         return RustNotify(folders, False, polling, _POLL_MS, self._recursive, polling)
 
-    def _listen(self, notifier: RustNotify, links: list[tuple[str, str]], stop: _Stop) -> None:
+    def _listen(self, changes: Iterator[set[str]], links: list[tuple[str, str]]) -> None:
         try:
-            with notifier:
-                for paths in _changes(notifier, stop, polled=self.polling_because is not None):
-                    self._on_paths(paths | _through(links, paths))
+            for paths in changes:
+                self._on_paths(paths | _through(links, paths))
         except (OSError, RuntimeError):
             # A notifier is of no use after an error, such as a name that is not UTF-8.
             time.sleep(_REST_AFTER_ERROR)
@@ -106,17 +106,22 @@ class Watch:
             thread.join()
 
 
-def _changes(notifier: RustNotify, stop: _Stop, *, polled: bool) -> Iterator[set[str]]:
-    """Polling compares times in whole seconds, so each change is told again after its second."""
-    again: set[str] = set()
-    while True:
-        heard = notifier.watch(_DEBOUNCE_MS, _STEP_MS, _POLL_MS if again else 0, stop)
-        if heard in ("stop", "signal"):
-            return
-        paths = {path for _, path in heard} if isinstance(heard, set) else set()
-        if paths or again:
-            yield paths | again
-        again = paths if polled else set()
+def _changes(notifier: RustNotify, stop: _Stop, polled: list[str]) -> Iterator[set[str]]:
+    """Polling compares times in whole seconds, so what it saw is told again a second later."""
+    seen_at = dict.fromkeys(polled, time.monotonic())
+    with notifier:
+        while True:
+            heard = notifier.watch(_DEBOUNCE_MS, _STEP_MS, _POLL_MS if seen_at else 0, stop)
+            if heard in ("stop", "signal"):
+                return
+            now = time.monotonic()
+            paths = {path for _, path in heard} if isinstance(heard, set) else set()
+            again = {path for path, at in seen_at.items() if now >= at + 1}
+            if polled:
+                seen_at = {path: at for path, at in seen_at.items() if path not in again}
+                seen_at |= dict.fromkeys(paths, now)
+            if paths or again:
+                yield paths | again
 
 
 def _through(links: list[tuple[str, str]], paths: set[str]) -> set[str]:

@@ -119,24 +119,27 @@ class LineDecoder(Generic[T]):
                 return self._decoder.decode(text)
             except msgspec.ValidationError as error:
                 where = str(error).partition(" - at `$")[2]
-                path = [key or int(at) for key, at in re.findall(r"\.([\w/-]+)|\[(\d+)\]", where)]
+                path = re.findall(r"\.\.\.|[\w/-]+", where)
                 if not _mend(value, path, wants_int=str(error).startswith("Expected `int")):
                     break
         return None
 
 
-def _mend(value: Any, path: list[str | int], *, wants_int: bool) -> bool:
+def _mend(value: Any, path: list[str], *, wants_int: bool) -> bool:
     """Drop a field of the wrong type, unless it is a whole number in another spelling."""
-    try:
-        for step in path[:-1]:
-            value = value[step]
-        if wants_int and (whole := re.fullmatch(r"(\d{1,15})(\.0)?", str(value[path[-1]]))):
-            value[path[-1]] = int(whole[1])
-        else:
-            del value[path[-1]]
-    except (LookupError, TypeError):
-        return False
-    return True
+    with suppress(LookupError, TypeError):
+        # An error says `...` for a key of a mapping, whichever it was.
+        name = path[0]
+        steps = list(value) if name == "..." else [int(name) if name.isdigit() else name]
+        if path[1:]:
+            return sum(_mend(value[step], path[1:], wants_int=wants_int) for step in steps) > 0
+        for step in steps:
+            if wants_int and (whole := re.fullmatch(r"(\d{1,15})(\.0)?", str(value[step]))):
+                value[step] = int(whole[1])
+            else:
+                del value[step]
+        return True
+    return False
 
 
 def read_document(path: str, document_type: type[T]) -> T | None:

@@ -37,6 +37,8 @@ class Survey:
         self.sessions: dict[SessionRef, Session] = {}
         self.reviews: dict[SessionRef, float] = {}
         """When a session's state or verdict will change by the mere passing of time."""
+        self.log_notices: list[str] = []
+        """What kept the last `refresh` from reading a failure log."""
         self.index = Index(context.path("cache"))
         self.catalog = Catalog()
         self.memory = Memory(context.database)
@@ -64,7 +66,8 @@ class Survey:
         if self.context.settings.logs:
             from fleetui.observe.logs import LogFiles
 
-            LogFiles(self.context).follow()
+            (logs := LogFiles(self.context)).follow()
+            self.log_notices = logs.notices
         self.take_memory()
         for step in self.inventory.take_stock():
             if progress:

@@ -41,7 +41,8 @@ class _Cursor(Struct, frozen=True):
 
 class LogFiles:
     def __init__(self, context: Context) -> None:
-        self.problems: dict[str, str] = {}
+        self._problems: dict[str, str] = {}
+        self._unmatched: list[str] = []
         self._context = context
         self._cursors = Records(context.database, "log_cursors", _Cursor)
         self._seen: dict[str, tuple[int, int, int]] = {}
@@ -58,9 +59,18 @@ class LogFiles:
                 self._cursors.put(path, None)
         return {path for path, cursor in cursors.items() if cursor.rotated}
 
+    @property
+    def notices(self) -> list[str]:
+        return [
+            *(f"{path} {problem}" for path, problem in self._problems.items()),
+            *(f"No failure log matches {pattern} yet." for pattern in self._unmatched),
+            *["Still reading the failure logs."] * self.is_behind,
+        ]
+
     def paths(self) -> list[str]:
-        matches = (glob(one, recursive=True) for one in self._context.settings.logs)
-        found = [os.path.abspath(path) for paths in matches for path in paths]
+        matches = {one: glob(one, recursive=True) for one in self._context.settings.logs}
+        self._unmatched = [pattern for pattern, paths in matches.items() if not paths]
+        found = [os.path.abspath(path) for paths in matches.values() for path in paths]
         return [path for path in found if os.path.isfile(path) and not path.endswith(_COMPRESSED)]
 
     def follow(self, patience: float = float("inf")) -> None:
@@ -81,19 +91,19 @@ class LogFiles:
                 self._read_unread()
                 self.is_behind = bool(self._unread) and time.monotonic() > deadline
         except sqlite3.OperationalError as error:
-            self.problems |= dict.fromkeys(self._unread, f"will be read later: {error}")
+            self._problems |= dict.fromkeys(self._unread, f"will be read later: {error}")
 
     def _read_unread(self) -> None:
         self._unread.update(self._follow_rotation(sorted(self._unread)))
         for path in sorted(self._unread, reverse=True):  # `app.log.1` is older than `app.log`.
-            self.problems.pop(path, None)
+            self._problems.pop(path, None)
             try:
                 if not self._read_some(path):
                     continue
             except FileNotFoundError:
                 pass
             except OSError as error:
-                self.problems[path] = f"cannot be read: {error.strerror or error}"
+                self._problems[path] = f"cannot be read: {error.strerror or error}"
             self._unread.remove(path)
 
     def _follow_rotation(self, paths: list[str]) -> list[str]:

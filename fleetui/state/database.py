@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import Any
 
@@ -16,6 +16,8 @@ DAMAGED = (
     "afresh, which forgets its events, tickets and runs"
 )
 _POSTPONED_KEPT = 10_000
+_RESERVE = 512 << 10
+"""Bytes set aside beside each file, since even opening it needs room."""
 _FORMATS = "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER)"
 
 
@@ -39,7 +41,7 @@ class Database:
         private_folder(os.path.dirname(path))
         if not os.path.exists(path):
             # Closing a descriptor drops this process's locks on the file, so only on a new one.
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            os.close(_private_file(path))
         elif _size(path + "-wal") and not _size(path):  # SQLite would delete the log.
             raise sqlite3.DatabaseError(f"{path}: it has been emptied. {DAMAGED}")
         self._lock = RLock()
@@ -47,9 +49,27 @@ class Database:
             path, timeout=30, isolation_level=None, check_same_thread=False
         )
         self._required: set[str] = set()
+        self._reserve = path + "-reserve"
+        self._set_up(self._begin)
+        if _size(self._reserve) < _RESERVE:
+            with suppress(OSError), open(_private_file(self._reserve), "wb") as reserve:
+                reserve.write(bytes(_RESERVE))
+
+    def _begin(self) -> None:
         with self._hurrying():
             self._use_write_ahead_log()
             self.execute(_FORMATS)
+
+    def _set_up(self, step: Callable[[], None]) -> None:
+        """A full disk is just when people look, so the reserve is spent on getting started."""
+        is_alone = not self._connection.in_transaction
+        try:
+            step()
+        except sqlite3.OperationalError:
+            if not (is_alone and _size(self._reserve)):
+                raise
+            os.truncate(self._reserve, 0)
+            step()
 
     @contextmanager
     def _hurrying(self) -> Iterator[None]:
@@ -81,14 +101,19 @@ class Database:
         """Bring the tables called `name` up to date. Migration n makes format version n + 1."""
         if name in self._required:
             return
-        if self._version(name, len(migrations)) < len(migrations):
+
+        def migrate() -> None:
             with self._hurrying(), self.transaction():
                 for script in migrations[self._version(name, len(migrations)) :]:
                     for statement in script.split(";"):
                         self.execute(statement)
                 self.execute("REPLACE INTO formats VALUES (?, ?)", name, len(migrations))
-        if not self._connection.in_transaction:  # An outer one may yet take the tables back.
-            self._required.add(name)
+
+        with self._lock:
+            if self._version(name, len(migrations)) < len(migrations):
+                self._set_up(migrate)
+            if not self._connection.in_transaction:  # An outer one may yet take the tables back.
+                self._required.add(name)
 
     def _version(self, name: str, newest: int) -> int:
         rows = self.query("SELECT version FROM formats WHERE name = ?", name)
@@ -166,6 +191,10 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def _private_file(path: str) -> int:
+    return os.open(path, os.O_CREAT | os.O_WRONLY, 0o600)
 
 
 def _size(path: str) -> int:

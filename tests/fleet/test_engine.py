@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -140,6 +139,15 @@ def test_a_name_that_is_not_utf8_is_reported_and_hides_nothing(open_screen, writ
     screen.shows(fine.turn("c"), tokens=fine.spent)
 
 
+def test_a_change_to_a_folder_above_a_home_removes_no_row(open_screen, write, home):
+    author, screen = write("claude").turn("a"), open_screen()
+    screen.shows(author.turn("b"), tokens=author.spent)
+    screen.shows(write("codex").turn("a"))
+    os.utime(home)
+    screen.shows(write("grok").turn("a"))
+    assert author.id in screen.rows
+
+
 def test_an_open_turn_stalls_by_itself(open_screen, write):
     author, screen = write("codex"), open_screen(stall_after=0.5)
     with author.alive():
@@ -161,5 +169,4 @@ def test_at_the_kernels_watch_limit_it_polls_and_says_so(open_screen, write, mon
     screen = open_screen()
     until(lambda: any("Polling" in notice for notice in screen.health.notices))
     author.turn("b")
-    os.utime(author.path, (time.time() + 2,) * 2)
     screen.shows(author, tokens=author.spent)
