@@ -151,6 +151,10 @@ class Rescue:
         for original in self._open.values():
             original.close()
         self._open = {}
+        # A hard link has grown unheard by whoever watches its folder.
+        with suppress(OSError):
+            for folder in HARNESSES[self.home.harness].layout.FOLDERS:
+                os.utime(os.path.join(self._folder, folder))
 
 
 def _link(path: str, kept: str, status: os.stat_result) -> bool:

@@ -169,6 +169,17 @@ def test_a_dropped_turn_is_kept_until_the_store_has_it(node, resumed, file_syste
     assert "mirror.lost" not in event_kinds()
 
 
+def test_a_home_that_only_the_rescuer_saw_is_judged_by_its_last_turn(node, resumed, context):
+    author = resumed("elsewhere/claude-resume-1")
+    rescue = Rescue(context, Home("claude", str(author.home), "temporary"))
+    rescue.hold()
+    rows = node()
+    shows(rows, author, mirror="synced")
+    author.turn("dropped")
+    rescue.close()
+    shows(rows, author, mirror="dropped")
+
+
 def test_a_rescued_copy_stays_while_its_home_does_and_then_goes(node, resumed):
     rows = node(read_only=True)
     stays, goes = resumed("claude-resume-1"), resumed("claude-resume-2")
