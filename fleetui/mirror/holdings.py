@@ -15,7 +15,7 @@ from fleetui.observe.chunks import anchor, chunks, is_compressed, open_file
 from fleetui.observe.homes import Home
 from fleetui.stores.backend import Backend, Key
 
-_MEMORY_PER_BYTE = 5
+_MEMORY_PER_BYTE = 6
 
 
 class Name(NamedTuple):
