@@ -4,6 +4,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.launch.found import Found
 from fleetui.launch.worktrees import git
 from fleetui.mirror.recap import recap
+from fleetui.mirror.shelf import Shelf
 from fleetui.model.message import Message
 from fleetui.model.text import printable
 from fleetui.state.context import Context
@@ -21,12 +22,14 @@ def invitation(prompt: str | None) -> str:
     return f"Take over this work from another agent. {prompt or 'Go on with it.'}"
 
 
-def handoff(context: Context, source: Found, cwd: str) -> str:
+def handoff(context: Context, source: Found, cwd: str, beginning: Shelf | None) -> str:
     """It names no id, since an id means nothing to another harness."""
     told = recap(context, source.shelf)
+    # A session that began with a handoff has no goal of its own.
+    goal = (beginning and recap(context, beginning).goal) or told.goal
     status = git(cwd, "status", "--short", "--branch")
     sections = {
-        "Goal": _fit(told.goal or "", _GOAL),
+        "Goal": _fit(goal or "", _GOAL),
         "Earlier work, in summary": _fit(told.summary or "", _SUMMARY),
         "Recent turns": _turns(told.recent),
         "Files touched": _fit("\n".join(f"- {path}" for path in told.files), _FILES),

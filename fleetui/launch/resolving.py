@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from math import inf
 
 from msgspec import Struct
 
@@ -9,6 +10,7 @@ from fleetui.launch.found import Found, find
 from fleetui.launch.requests import current_folder, validated
 from fleetui.mirror.elsewhere import fuller_copy
 from fleetui.mirror.names import NoSuchSession, find_session
+from fleetui.mirror.shelf import Shelf
 from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, Request
 from fleetui.model.session import Session, SessionRef
@@ -33,6 +35,8 @@ class Look(Struct, kw_only=True):
     """The session that the harness resumes or forks."""
     outgoing: Found | None = None
     """The session whose run is stopped first."""
+    beginning: Shelf | None = None
+    """For work that has been switched before, the session that was first given its goal."""
     ticket: Ticket | None = None
     colleague: Session | None = None
     """Another live session that is doing the same work."""
@@ -104,6 +108,9 @@ def _take_sessions(look: Look, survey: Survey) -> None:
         look.history = found
     elif request.back:
         look.history = find(survey, _earlier(survey, session, look), request)
+    if request.action == "switch":
+        first = min(_switches(survey, session), key=lambda one: one.created_at or inf)
+        look.beginning = None if first is session else Shelf.of(survey, first.ref)
     if look.history:
         look.harness = look.history.ref.harness
 
@@ -152,13 +159,18 @@ def _unasked(survey: Survey) -> str:
     return " The store, which may hold one, does not answer." if survey.store.error else ""
 
 
-def _earlier(survey: Survey, session: Session, look: Look) -> Session:
-    """The session that this work last had in another harness."""
-    refs = look.ticket.history[::-1] if look.ticket else []
+def _switches(survey: Survey, session: Session) -> list[Session]:
+    """This session, and those that its work was switched from, the latest first."""
     chain = [session.ref]
     while (before := survey.memory.switched_from.get(chain[-1])) and before not in chain:
         chain.append(before)
-    for ref in (*refs, *chain):
+    return [survey.sessions[ref] for ref in chain if ref in survey.sessions]
+
+
+def _earlier(survey: Survey, session: Session, look: Look) -> Session:
+    """The session that this work last had in another harness."""
+    refs = look.ticket.history[::-1] if look.ticket else []
+    for ref in (*refs, *(one.ref for one in _switches(survey, session))):
         is_wanted = ref.harness != session.harness and look.request.to in (None, ref.harness)
         if is_wanted and ref in survey.sessions:
             return survey.sessions[ref]

@@ -10,8 +10,8 @@ from fleetui.launch.opening import screen_text, wait_for_opening
 from fleetui.launch.sites import without_secrets
 from fleetui.launch.steps import steps
 from fleetui.launch.writer_checks import own_run
-from fleetui.model.errors import FleetuiError
-from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.plan import Check, LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.files import write_atomically
 from fleetui.state.runs import Run, describe_exit, is_live
@@ -49,6 +49,9 @@ def attempt(request: Request, context: Context) -> Plan:
         return start(request, context)
     except (LaunchRefused, LaunchFailed) as error:
         return error.plan
+    except Refused as error:  # By `read_only`, before there is any plan.
+        check = Check("allowed", False, f"{error}.", "Until then, only --dry-run works.")
+        return Plan(ok=False, action=request.action, harness=request.harness, checks=[check])
 
 
 def _carry_out(claimed: Claim, old: Run | None) -> None:
@@ -85,7 +88,7 @@ def _write_handoff(draft: Draft) -> str | None:
     """Returns whatever the command does not carry, to be typed once the session is open."""
     look, typed = draft.look, draft.look.request.prompt
     if look.outgoing and look.request.action == "switch":
-        document = handoff(look.context, look.outgoing, draft.site.cwd)
+        document = handoff(look.context, look.outgoing, draft.site.cwd, look.beginning)
         write_atomically(draft.handoff_path, [document.encode()])
         typed = f"{invitation(look.request.prompt)}\n\n{document}"
     return None if draft.call.prompt else typed

@@ -115,7 +115,8 @@ def test_a_ticket_goes_back_to_its_earlier_session(lab, context):
     until_idle(second["id"])
     assert launched("switch", "T", "--back", "--prompt", "third")["id"] == first["id"]
     asked = lab.shown("third", "codex")
-    assert asked.prompts[0] == "first" and "echo: second" in asked.prompt
+    assert asked.prompts[0] == "first" and "agent. second" in asked.prompt
+    assert "## Goal\n\nfirst\n" in asked.prompt
     history = Tickets(context.database).get("T").history
     assert [ref.id for ref in history] == [first["id"], second["id"], first["id"]]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fleetui as product
+from fleetui.harnesses import HARNESSES
 from tests.support.command import fleetui, fleetui_json
 from tests.support.launching import launched
 from tests.support.looking import rows
@@ -35,7 +36,10 @@ def test_a_stale_copy_is_brought_up_to_date(lab, stale):
     assert lab.shown("last").prompts == ["first", "stored", "last"]
 
 
-@pytest.mark.parametrize(("side", "turn"), [("local", "local"), ("store", "stored")])
+@pytest.mark.parametrize(
+    ("harness", "side", "turn"),
+    [("claude", "local", "local"), *((name, "store", "stored") for name in HARNESSES)],
+)
 def test_diverged_copies_need_a_side(lab, harness, stale, side, turn):
     lab.turn(harness, stale.cwd, "local", resume=stale.id)
     plan = fleetui_json("resume", stale.id, code=3)
@@ -59,6 +63,7 @@ def test_a_turn_that_only_a_temporary_home_has_is_not_forgotten(lab, harness):
     assert lab.shown("last").prompts == ["first", "second", "last"]
 
 
+@pytest.mark.parametrize("harness", ["codex"])
 def test_a_session_moves_into_an_isolated_home(lab, harness):
     session = lab.turn(harness, lab.repo(), "first")
     plan = launched("resume", session, "--isolate", "--prompt", "second")

@@ -265,6 +265,8 @@ def test_bad_usage_and_read_only(session, write, harness):
     twin = write(harness, session.cwd, session.id[:-1] + "0f"[session.id[-1] == "0"]).turn("a", "b")
     done = fleetui("resume", session.id[:8])
     assert done.returncode == 2 and twin.id in done.stderr and session.id in done.stderr
+    [check] = fleetui_json("resume", session.id, "--read-only", code=3)["checks"]
+    assert not check["ok"] and "read-only" in check["detail"]
     with pytest.raises(Refused, match="read-only"):
         launch.start(
             Request(action="resume", session=session.id), Context.load({"read_only": True})
