@@ -20,6 +20,8 @@ from tests.support.lab import Lab, Model
 SESSIONS = 2_000
 PLANS = 50
 STARTS = 5
+FIRST_KEY_AFTER = 0.5
+"""Seconds from the full list to the first plan. An earlier one queues behind the start-up."""
 
 
 def timed(work):
@@ -33,6 +35,7 @@ def plans_in_the_dashboard(context, requests):
     ready = Event()
     engine = watch(context, lambda update: update.health.progress or ready.set(), on_duty=False)
     ready.wait()
+    time.sleep(FIRST_KEY_AFTER)
 
     def plan(request):
         made = launch.check(engine.ask(partial(launch.resolve, request)).result())
