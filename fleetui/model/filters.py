@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import get_args
 
 from fleetui.model.errors import UsageError
@@ -42,8 +43,9 @@ class Filter:
     def __init__(self, tests: list[Test], words: list[str]) -> None:
         self.words = words
         """The terms that are not `key:value`."""
-        self._tests = tests
-        self._folded = [word.casefold() for word in words]
+        self.tests = tests
+        self.folded = [word.casefold() for word in words]
+        """Each has to be in a session's `row_text`."""
 
     @classmethod
     def parse(cls, texts: Iterable[str]) -> "Filter":
@@ -59,18 +61,19 @@ class Filter:
 
     def admits(self, session: Session) -> bool:
         """Whether the `key:value` terms hold."""
-        for test in self._tests:  # noqa: SIM110 (a generator costs more, at each key and row)
+        for test in self.tests:  # noqa: SIM110 (a generator costs more, at each key and row)
             if not test(session):
                 return False
         return True
 
     def matches(self, session: Session) -> bool:
         """Whether they hold, and the row itself has each of the words."""
-        if self._tests and not self.admits(session):
-            return False
-        fields = (session.title, session.id, session.cwd, session.ticket, session.branch)
-        text = " ".join(filter(None, fields)).casefold() if self._folded else ""
-        return all(map(text.__contains__, self._folded))
+        return self.admits(session) and all(word in row_text(session) for word in self.folded)
+
+
+def row_text(session: Session) -> str:
+    fields = (session.title, session.id, session.cwd, session.ticket, session.branch)
+    return " ".join(filter(None, fields)).casefold()
 
 
 def _negated(test: Test) -> Test:
@@ -84,7 +87,8 @@ def _test(key: str, value: str) -> Test:
         return lambda one: bool(one.updated_at and (time.time() - one.updated_at > limit) == older)
     if key in _TEXTS:
         text_of = _TEXTS[key]
-        return lambda one: any(_is_named(text_of(one), name) for name in wanted)
+        is_wanted = cache(lambda text: any(_is_named(text, name) for name in wanted))
+        return lambda one: is_wanted(text_of(one))
     choices, values_of = _CHOICES[key]
     chosen = {choice for choice in choices if choice.startswith(tuple(wanted))}
     if unknown := [one for one in wanted if not any(c.startswith(one) for c in choices)]:

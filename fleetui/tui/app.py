@@ -85,6 +85,8 @@ class Dashboard(App[None], inherit_bindings=False):
         self._theme_watch.aim(map(str, (user_folder(), *linked)))
 
     def tell(self, message: str, title: str = "", severity: SeverityLevel = "information") -> None:
+        """It takes the place of the last one, since a pile of them would hide the pane."""
+        self.clear_notifications()
         seconds = 3 if severity == "information" else 8
         message, title = printable(message), one_line(title)
         self.notify(message, title=title, severity=severity, timeout=seconds, markup=False)

@@ -64,7 +64,6 @@ class Board(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self._feed.wake = lambda: self.post_message(self.Fed())
         self.on_board_fed()
-        self.set_interval(1, self.list.repaint)
 
     def on_board_fed(self) -> None:
         if not (update := self._feed.take()):

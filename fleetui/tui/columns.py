@@ -8,10 +8,12 @@ from rich.cells import cell_len
 from fleetui.model import labels
 from fleetui.model.message import Match
 from fleetui.model.session import Session
+from fleetui.model.text import age
 from fleetui.model.update import Activity
 from fleetui.tui.ink import ERROR, MUTED, STATE_TONES, SUCCESS, Span, compact, mirror_tone
 
 GUTTER = 3
+AGE_STEP = 10
 BARS = {"pty": "▁▂▃▄▅▆▇", "appends": "⣀⣤⣶⣿"}
 _ROOMY = 99
 """Below this width, columns keep only their first word."""
@@ -36,6 +38,14 @@ class Column(NamedTuple):
     shown: range = range(10_000)
     """The widths of list that have this column."""
     right: bool = False
+
+
+def calm_age(session: Session, now: float) -> str:
+    """In steps, since a column of ticking seconds draws the eye and keeps the screen busy."""
+    if not session.updated_at:
+        return ""
+    seconds = (now - session.updated_at) // AGE_STEP * AGE_STEP
+    return age(seconds) if seconds > 0 else "now"
 
 
 def sparkline(activity: Activity, width: int) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from textual.content import Content
 
 from fleetui.model import labels
+from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.actions import ACTIONS, label
 from fleetui.tui.advice import advise
@@ -56,16 +57,28 @@ class Guidance:
         if session:
             advice = advise(session)
             possible = [name for name in advice.actions if not board.why_not(name)]
-            name = f"{short_name(session)}  " if board.has_class("zoomed") else ""
             mark, text = f"{labels.mark(session)} ", one_line(advice.text, 500)
+            is_unnamed = board.has_class("zoomed") and short_name(session) not in text
+            name = f"{short_name(session)}  " if is_unnamed else ""
             said = ink((mark, advice.tone), (name, "bold"), (text, advice.tone))
-            hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
-            if hushed and None not in hushed:
-                said += ink((f"  {', '.join(sorted(filter(None, hushed)))}", MUTED))
+            if seen_to := self._seen_to(session):
+                said += ink((f"  {one_line(', '.join(seen_to))}", MUTED))
             return said, possible[:1] if advice.tone != MUTED else [], possible
         if board.roster.filter:
             return ink(("  No session matches.", MUTED)), ["back"], []
         return ink(), [], ["new", "quit"]
+
+    def _seen_to(self, session: Session) -> list[str]:
+        """What someone has already done about it."""
+        board = self._board
+        hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
+        done = [] if None in hushed else sorted(filter(None, hushed))
+        if session.state == "limited" and session.pid:
+            own = (one for one in reversed(board.roster.events) if one.ref == session.ref)
+            latest = next((one for one in own if one.kind.startswith("run.")), None)
+            if latest and latest.kind == "run.scheduled":
+                done.append(latest.detail)
+        return done
 
     def _hints(self, names: Iterable[str]) -> Content:
         return hints((self._board.keymap.shown(name), label(name)) for name in names)

@@ -47,6 +47,11 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
     return " " * spare + text if right else text + " " * spare
 
 
+def sentence(text: str) -> str:
+    """A reason or an error, made fit to stand among sentences."""
+    return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?", "…")))
+
+
 def compact(number: int) -> str:
     """`950`, `12k`, `3.4M`."""
     for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):

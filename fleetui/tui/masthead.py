@@ -83,7 +83,7 @@ def notices_of(roster: Roster, health: Health, keymap: Keymap) -> list[Content]:
 def _progress(done: int, total: int) -> Content:
     filled = _PROGRESS_CELLS * done // max(total, 1)
     bar = ("━" * filled, ACCENT), ("─" * (_PROGRESS_CELLS - filled), MUTED)
-    return ink("Reading sessions ", *bar, f" {done:,} of {total:,}")
+    return ink("… Reading sessions ", *bar, f" {done:,} of {total:,}")
 
 
 def empty_state(health: Health, keymap: Keymap) -> Content:

@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 from fleetui.model import labels
 from fleetui.model.event import Event
-from fleetui.model.filters import Filter
+from fleetui.model.filters import Filter, row_text
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Activity, Update
 from fleetui.tui.feed import EVENTS_KEPT
 from fleetui.tui.totals import Totals
 
+
+def _steady_urgency(session: Session) -> tuple[Any, ...]:
+    """By their latest write, agents at work would change places all the time."""
+    *rank, recency = urgency(session)
+    return *rank, labels.place_label(session) if session.state == "working" else recency
+
+
 ORDERS: dict[str, Callable[[Session], tuple[Any, ...]]] = {
-    "urgency": urgency,
+    "urgency": _steady_urgency,
     "latest write": lambda one: (-(one.updated_at or 0),),
     "worktree": lambda one: (labels.place_label(one).casefold(), -(one.updated_at or 0)),
     "title": lambda one: (not one.title, (one.title or "").casefold()),
@@ -43,6 +50,17 @@ class Line(NamedTuple):
     ref: SessionRef | None = None
     """None for a group's heading."""
     session: Session | None = None
+    text: str = ""
+    """What a filter's words are looked for in."""
+
+
+def _matching(lines: list[Line], wanted: Filter) -> list[Line]:
+    """As `Filter.matches` would have it, but a term at a time, which is far quicker."""
+    for word in wanted.folded:
+        lines = [one for one in lines if word in one.text]
+    for test in wanted.tests:
+        lines = [one for one in lines if one.session and test(one.session)]
+    return list(lines)
 
 
 class Roster:
@@ -109,15 +127,9 @@ class Roster:
         if further and self.shown_count < len(among) // 2:
             among = sorted(self._places[line.ref] for line in self.lines if line.ref)
         self.filter, self.hits = wanted, {ref: rank for rank, ref in enumerate(hits)}
-        if wanted is None:
-            self.lines = list(among)
-        else:
-            ranks, matches = self.hits, wanted.matches
-            self.lines = [
-                one
-                for one in among
-                if one.session and one.ref not in ranks and matches(one.session)
-            ]
+        self.lines = _matching(among, wanted) if wanted else list(among)
+        if wanted and (ranks := self.hits):
+            self.lines = [one for one in self.lines if one.ref not in ranks]
             found = (self.sessions[ref] for ref in ranks if ref in self.sessions)
             self.lines += (self._line(one.ref) for one in found if wanted.admits(one))
         self.groups = {}
@@ -128,7 +140,8 @@ class Roster:
 
     def _place(self, session: Session) -> Line:
         group = (GROUPINGS[self.grouping](session) or UNGROUPED) if self.grouping else ""
-        return Line(group, _MATCH, ORDERS[self.order](session), session.ref, session)
+        key = ORDERS[self.order](session)
+        return Line(group, _MATCH, key, session.ref, session, row_text(session))
 
     def _line(self, ref: SessionRef) -> Line:
         place = self._places[ref]

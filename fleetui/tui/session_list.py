@@ -9,9 +9,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from fleetui.model import labels
 from fleetui.model.session import Session, SessionRef
-from fleetui.tui.columns import Layout, Row
+from fleetui.tui.columns import AGE_STEP, Layout, Row, calm_age
 from fleetui.tui.drawing import Heading, Pen
 from fleetui.tui.roster import Line, Roster
 
@@ -50,6 +49,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         return max(self.size.height - 1, 1)
 
     def on_mount(self) -> None:
+        self.set_interval(AGE_STEP / 2, self.repaint)
         self._take_theme()
         self.app.theme_changed_signal.subscribe(self, lambda _: self._take_theme())
 
@@ -118,7 +118,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         roster, ref, session = self.roster, line.ref, line.session
         if ref is None or session is None:
             return Heading.of(line.group, roster.grouping, roster.groups[line.group])
-        age, activity = labels.age_label(session, now), roster.activity.get(ref)
+        age, activity = calm_age(session, now), roster.activity.get(ref)
         match = roster.matches.get(ref)
         return Row(session, age, activity, match, ref in self.marked, ref == self.cursor)
 

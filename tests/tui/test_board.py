@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from fleetui.model.errors import UsageError
+from fleetui.model.event import Event
 from fleetui.model.update import Alert, Update
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 from fleetui.tui.keymap import Keymap
@@ -39,6 +40,9 @@ async def test_an_action_that_is_not_possible_says_why(stage):
         await seat.go_to("T-301")
         await seat.press("x")
         await seat.sees("Cannot stop: it is not running.")
+        await seat.press("a")
+        await seat.sees("Cannot attach")
+        await seat.until(lambda: "Cannot stop" not in seat.text)
         assert not stage.done
 
 
@@ -101,6 +105,31 @@ async def test_a_repair_is_seen_by_watching(stage):
         await seat.press("y")
         await seat.until(lambda: seat.board.selected.mirror == "synced")
         assert seat.board.selected.ticket == "T-101"
+        await seat.sees("✓ Repair T-101", "It added 2 entries.")
+
+
+async def test_a_limited_session_says_that_it_is_scheduled_until_its_run_changes(stage):
+    async with stage.dashboard() as seat:
+        session = await seat.go_to("T-202")
+
+        def report(kind, detail):
+            about = {"harness": session.harness, "id": session.id, "host": session.host}
+            event = Event(time=0, kind=kind, detail=detail, **about)
+            stage.feed.put(Update(health=seat.board.health, events=[event]))
+
+        report("run.scheduled", "to be continued")
+        await seat.sees("until 14:05.  to be continued")
+        report("run.skipped", "it had already gone on")
+        await seat.until(lambda: "to be continued" not in seat.text)
+
+
+async def test_the_key_that_a_notice_names_works_among_the_notices(stage):
+    stage.looks[stage.authors["T-301"].id]["crashed"] = True
+    async with stage.dashboard() as seat:
+        await seat.press("B")
+        await seat.sees("U Recover")
+        await seat.press("U")
+        await seat.sees("No run on this host")
 
 
 async def test_a_filter_narrows_the_list_and_a_bad_one_says_what_there_is(stage):

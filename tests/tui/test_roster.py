@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from fleetui.model.filters import Filter
 from fleetui.model.session import Session, SessionRef, Tokens, urgency
 from fleetui.model.update import Health, Update
+from fleetui.tui.columns import calm_age
 from fleetui.tui.feed import Feed
 from fleetui.tui.roster import GROUPINGS, ORDERS, Roster
 from fleetui.tui.totals import Totals
@@ -41,7 +42,7 @@ def summary(roster):
     UPDATES,
     st.sampled_from(list(ORDERS)),
     st.sampled_from([None, *GROUPINGS]),
-    st.sampled_from(["", "state:waiting", "fix"]),
+    st.sampled_from(["", "state:waiting", "fix", "IT ticket:t-1 port"]),
     st.lists(IDS.map(lambda id: SessionRef("claude", id)), unique=True),
 )
 def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed, hits):
@@ -63,7 +64,23 @@ def test_following_each_change_equals_arranging_afresh(updates, order, grouping,
 def test_the_most_urgent_come_first(sessions):
     roster = Roster()
     roster.take(Update(health=HEALTH, changed=sessions))
-    assert list(map(urgency, shown(roster))) == sorted(map(urgency, sessions))
+    assert [urgency(one)[:2] for one in shown(roster)] == sorted(urgency(s)[:2] for s in sessions)
+    at_rest = [urgency(one) for one in shown(roster) if one.state != "working"]
+    assert at_rest == sorted(at_rest)
+
+
+def test_agents_at_work_keep_their_places_as_they_write():
+    roster = Roster()
+    for now, id in enumerate("abba", 1):
+        row = Session(harness="claude", id=id, host="one", state="working", updated_at=now)
+        roster.take(Update(health=HEALTH, changed=[row]))
+        assert shown(roster)[0].id == "a"
+
+
+def test_an_age_moves_in_steps():
+    row = Session(harness="claude", id="a", host="one", updated_at=100)
+    ages = [calm_age(row, now) for now in (99, 109, 110, 119, 165)]
+    assert ages == ["now", "now", "10s", "10s", "1m"]
 
 
 def test_a_total_says_when_it_is_estimated_or_partial():

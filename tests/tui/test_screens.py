@@ -138,7 +138,7 @@ async def new(seat):
 async def switch(seat):
     await seat.go_to("T-201")
     await seat.press("s")
-    await seat.sees("Switch to", "limited too")
+    await seat.sees("Switch T-201 to", "limited too")
     assert seat.text.index("a new Grok") < seat.text.index("a new Claude")
 
 

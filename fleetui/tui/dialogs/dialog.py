@@ -91,6 +91,12 @@ class Dialog(Modal[T]):
                     yield VerticalGroup(*fields, id="fields")
                 yield HorizontalGroup(*self._buttons)
 
+    def on_mount(self) -> None:
+        self.watch(self.scroller, "show_vertical_scrollbar", self._say_if_there_is_more)
+
+    def _say_if_there_is_more(self, is_cut_short: bool) -> None:
+        self.query_one("#box").border_subtitle = "↑↓ for more" if is_cut_short else None
+
     def body(self) -> Sequence[Widget]:
         return ()
 

@@ -15,6 +15,13 @@ from fleetui.tui.ink import KEY, ink
 from fleetui.tui.keymap import Keymap
 
 _LEGEND = {
+    "True copy": {
+        "both": "local and store agree",
+        "local": "trust the local file",
+        "store": "trust the store",
+        "diverged": "each has its own turns",
+        "unknown": "it cannot be told yet",
+    },
     "Mirror": {
         "synced": "the store has all of it",
         "pending": "a turn is on its way",
@@ -27,7 +34,7 @@ _LEGEND = {
     "Signs": {
         "!": "a copy is in danger",
         "?": "the agent needs you",
-        "~": "damaged, or its folder is gone",
+        "~": "damaged, or folder gone",
         "●": "marked",
         BARS["pty"][1:6]: "terminal output",
         BARS["appends"]: "appends to a transcript",
@@ -70,5 +77,4 @@ class Help(Dialog[None]):
         return [HorizontalGroup(*(VerticalGroup(*column) for column in columns), id="columns")]
 
     def on_mount(self) -> None:
-        self.query_one("#box").border_subtitle = "↑↓ scroll"
         self.offer([CLOSE], CLOSE)

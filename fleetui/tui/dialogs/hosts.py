@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from rich.cells import cell_len
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Static
 
 from fleetui.model.details import HOST_COLUMNS, host_cells
 from fleetui.model.text import one_line
 from fleetui.model.update import Host
 from fleetui.tui.dialogs.dialog import CLOSE, Choice, Dialog
-from fleetui.tui.ink import ERROR, MUTED, SUCCESS, WARNING, Span, fit, ink, stack
+from fleetui.tui.hanging import Hanging, Labelled
+from fleetui.tui.ink import ERROR, MUTED, SUCCESS, WARNING, Span, fit, ink
 
 RETIRE = Choice("r", "Retire a host")
 _TONES = {"up": SUCCESS, "silent": ERROR, "away": MUTED, "unknown": WARNING}
@@ -21,7 +21,7 @@ class Hosts(Dialog[Choice]):
     def __init__(self, hosts: Callable[[], Sequence[Host]], *, may_retire: bool) -> None:
         super().__init__("Hosts", classes="wide")
         self._hosts, self._may_retire = hosts, may_retire
-        self._table = Static(classes="table")
+        self._table = Hanging()
 
     def body(self) -> Sequence[Widget]:
         return [self._table]
@@ -38,18 +38,17 @@ class Hosts(Dialog[Choice]):
         self.answer(choice)
 
 
-def _table(hosts: Sequence[Host]) -> Content:
+def _table(hosts: Sequence[Host]) -> list[Labelled]:
+    """The last column wraps, and under it go a host's troubles."""
     rows = [[(title, MUTED) for title in HOST_COLUMNS], *map(_cells, hosts)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
     lines = []
-    for row, host in zip(rows, (None, *hosts), strict=True):
-        cells = zip(row, widths, strict=True)
-        lines.append(
-            ink(*((fit(text, width) + "  ", tone) for (text, tone), width in cells)).rstrip()
-        )
+    for (*row, last), host in zip(rows, (None, *hosts), strict=True):
+        cells = (ink((fit(text, widths[at]), tone)) for at, (text, tone) in enumerate(row))
+        lines.append((Content("  ").join(cells), ink(last)))
         for trouble in filter(None, (host.store_error, host.problem) if host else ()):
-            lines.append(ink((f"  △ {one_line(trouble)}", WARNING)))
-    return stack(lines)
+            lines.append((ink(), ink((f"△ {one_line(trouble)}", WARNING))))
+    return lines
 
 
 def _cells(host: Host) -> list[Span]:

@@ -143,4 +143,6 @@ def describe(plan: Plan) -> list[tuple[Content, Content]]:
         if check.fix and tone != SUCCESS:
             text += ink(("\nFix: ", "bold"), check.fix)
         lines.append((ink((sign, tone), f" {check.name}"), text))
-    return lines + [(ink(("→", ACCENT), " first"), ink(step)) for step in plan.steps]
+    for at, step in enumerate(plan.steps):
+        lines.append((ink(("→", ACCENT), " then" if at else " first"), ink(step)))
+    return lines

@@ -14,7 +14,8 @@ from fleetui.tui.dialogs.dialog import Ask, Choice
 from fleetui.tui.dialogs.hosts import Hosts
 from fleetui.tui.dialogs.move import Move
 from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
-from fleetui.tui.ink import ink, short_name, stack
+from fleetui.tui.hanging import Hanging
+from fleetui.tui.ink import ink, sentence, short_name
 from fleetui.tui.masthead import notices_of
 
 _SNOOZES = ("15m", "1h", "4h", "1d")
@@ -26,7 +27,8 @@ async def ack(board: Board) -> None:
     def job(session: Session) -> Job:
         name, alerts = short_name(session), _alerts(board, {session.ref})
         if session.alarm == "lost":
-            preview = f"{' '.join(session.evidence)}\nAccept that this cannot be got back."
+            evidence = " ".join(map(sentence, session.evidence))
+            preview = f"{evidence}\nAccept that this cannot be got back."
             return Job(name, preview, partial(_accept_loss, board, session))
         if not alerts:
             return Job(name, "It has no open alert.")
@@ -43,9 +45,14 @@ async def notices(board: Board) -> None:
     """Alerts that are about no session are hushed from here."""
     lines = notices_of(board.roster, board.health, board.keymap)
     alerts = [] if board.context.settings.read_only else _alerts(board, {None})
-    body = stack(lines) if lines else ink("The watch has no blind spot that it knows of.")
-    choice = await board.app.ask(Ask("Notices", body, [_ACKNOWLEDGE, _SNOOZE] * bool(alerts)))
-    if choice == _SNOOZE:
+    rows = Hanging((line[:1], line[2:]) for line in lines)
+    body = rows if lines else ink("The watch has no blind spot that it knows of.")
+    recover = Choice(board.keymap.shown("recover"), "Recover")
+    choices = [recover] * bool(board.roster.totals.cut_off) + [_ACKNOWLEDGE, _SNOOZE] * bool(alerts)
+    choice = await board.app.ask(Ask("Notices", body, choices))
+    if choice == recover:
+        await board.app.action_do("recover")
+    elif choice == _SNOOZE:
         await _snooze(board, alerts)
     elif choice:
         job = _acknowledgement(board, count(len(alerts), "alert"), alerts)

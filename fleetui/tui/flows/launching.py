@@ -61,7 +61,8 @@ async def switch(board: Board) -> None:
     ]
     if first.switched_from and not others:
         targets.append(Item(f"back to {first.switched_from.harness}", "its earlier session"))
-    if name := await board.app.ask(Chooser("Switch to", targets)):
+    whom = count(len(sessions), "session") if others else short_name(first)
+    if name := await board.app.ask(Chooser(f"Switch {whom} to", targets)):
         await _relaunch(board, "switch", sessions, name.split()[-1], back=name not in HARNESSES)
 
 
@@ -101,12 +102,17 @@ async def at_reset(board: Board) -> None:
 
     def job(session: Session) -> Job:
         by_host.setdefault(session.host, []).append(session)
-        preview = f"It will be told to go on after {labels.clock(session.resets_at or 0)}, in turn."
+        preview = (
+            f"Tell it to go on once its limit resets, at {labels.clock(session.resets_at or 0)}."
+        )
         return Job(short_name(session), preview, partial(schedule, session.host))
 
     if await agreed(board, "Schedule", await prepare(board, "at_reset", board.targets(), job)):
         # One job for each host, since a host staggers its own sessions.
-        jobs = [Job(f"on {host}", "", partial(schedule, host)) for host in by_host]
+        jobs = [
+            Job(", ".join(map(short_name, sessions)), "", partial(schedule, host))
+            for host, sessions in by_host.items()
+        ]
         await carry_out(board, "Schedule", jobs)
 
 
@@ -122,7 +128,8 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
     if not plan.ok:
         return Job(name, "\n".join(f"{one.detail} {one.fix or ''}" for one in plan.failures))
     notes = [check.detail for check in plan.checks if check.warning]
-    preview = "\n".join([f"{count(len(plan.checks), 'check')} passed.", *notes, *plan.steps])
+    gist = f"{count(len(plan.checks), 'check')} passed. Start {plan.harness} in {plan.cwd}."
+    preview = "\n".join([gist, *notes, *plan.steps])
     return Job(name, preview, partial(_start, board, host, request, False))
 
 

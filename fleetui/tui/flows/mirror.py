@@ -16,13 +16,18 @@ from fleetui.tui.board import Board
 from fleetui.tui.dialogs.dialog import Ask, Choice
 from fleetui.tui.differences import Differences, map_of
 from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
-from fleetui.tui.ink import ink, short_name
+from fleetui.tui.ink import ink, sentence, short_name
 
 _KEEPS: dict[Choice, Keep] = {
     Choice("l", "Keep local"): "local",
     Choice("s", "Keep store"): "store",
 }
 _MERGE = Choice("y", "Merge")
+_ENDINGS = {
+    "done": "It is done.",
+    "queued": "The rest is queued.",
+    "unchanged": "There was nothing left to do.",
+}
 
 
 async def mend(board: Board, name: str) -> None:
@@ -69,9 +74,16 @@ def _do(board: Board, chore: Chore, session: Session, keep: Keep | None) -> str:
     change = board.operators.of_copies(session).mend(chore, session, keep, False)
     if change.outcome in ("refused", "failed"):
         raise FleetuiError(_told(change))
-    return _told(change)
+    forks = (f"The other side is now the session {fork[:8]}." for fork in change.forks)
+    gist = _ENDINGS[change.outcome]
+    if change.entries and change.outcome == "done" and not change.forks:
+        gist = f"It added {entries(change.entries)}."
+    return "\n".join([gist, *forks, *_caveats(change)])
 
 
 def _told(change: Change) -> str:
-    lines = [*change.steps, *change.warnings, *filter(None, [change.reason])]
-    return "\n".join(lines) or "There is nothing to do."
+    return "\n".join([*change.steps, *_caveats(change)]) or "There is nothing to do."
+
+
+def _caveats(change: Change) -> list[str]:
+    return [sentence(text) for text in (*change.warnings, change.reason) if text]

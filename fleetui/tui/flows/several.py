@@ -82,7 +82,7 @@ async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
         title = f"{verb}: {failed} of {len(jobs)} failed" if len(jobs) > 1 else f"{verb} failed"
         await board.app.ask(Ask(title, _table(outcomes)))
     else:
-        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"{verb} {about}")
+        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"✓ {verb} {about}")
 
 
 def _attempt(job: Job) -> Outcome:

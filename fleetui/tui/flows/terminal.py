@@ -52,7 +52,7 @@ async def stop(board: Board) -> None:
         return "It has stopped, and can be resumed."
 
     def job(session: Session) -> Job:
-        preview = f"It is {session.state} (pid {session.pid}). It is asked to exit, then made to."
+        preview = f"It is {session.state}. Ask process {session.pid} to exit, or else kill it."
         if not session.run:
             preview += " fleetui did not start it."
         return Job(short_name(session), preview, partial(end, session))

@@ -14,7 +14,7 @@ from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.differences import Differences, map_of
 from fleetui.tui.failures import FAILURES, explain
-from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink, stack
+from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink, sentence, stack
 from fleetui.tui.panes.pane import Pane
 
 _NAMES = {"lasting": "local", "temporary": "temp", "rescued": "rescued", "store": "store"}
@@ -99,7 +99,7 @@ def _version(row: Session) -> object:
 
 
 def _evidence(session: Session) -> Content:
-    lines = [ink(one_line(" ".join(session.evidence), 4_000))]
+    lines = [ink(one_line(" ".join(map(sentence, session.evidence)), 4_000))]
     if session.true_host:
         lines.append(ink(f"The true copy is on {one_line(session.true_host)}."))
     lines += (ink((one_line(problem, 1_000), WARNING)) for problem in session.problems)
