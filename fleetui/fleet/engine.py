@@ -269,5 +269,7 @@ class Engine:
     def _health_now(self, progress: tuple[int, int] | None = None) -> Health:
         trouble = [self._trouble] if self._trouble else []
         trouble += self._logs.notices
-        trouble += (f"`{one.label}` {one.problem}" for one in self._commands if one.problem)
+        trouble += (
+            f"The log command `{one.label}` {one.problem}" for one in self._commands if one.problem
+        )
         return health(self._survey, [*trouble, *self._files.notices], progress)

@@ -27,7 +27,9 @@ class LogCommand(Thread):
 
     def __init__(self, context: Context, command: str, on_change: Callable[[], None]) -> None:
         super().__init__(name="log-command", daemon=True)
-        self.label = one_line(redact(command), 60)
+        program = next((word for word in command.split() if "=" not in word), "")
+        self.label = one_line(program, 60)
+        """Only the program's name: its arguments and variables may hold a secret."""
         self.problem: str | None = None
         self._context = context
         self._command = command

@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses import HARNESSES
 from fleetui.model.words import fold
 from fleetui.observe.abridging import LONG_LINE, abridged
-from fleetui.observe.chunks import CHUNK, anchor, chunks, is_compressed, open_file
+from fleetui.observe.chunks import CHUNK, Unreadable, anchor, chunks, is_compressed, open_file
 from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
 from fleetui.observe.tape import split, stored_lines
@@ -64,6 +64,8 @@ def read_file(source: Source, before: Mark | None) -> Passage:
                 length += sum(len(text) for _, _, text in heard)
                 mark.offset = offset + len(chunk)
             mark.anchor = anchor(file, mark.offset) if plain else 0
+    except Unreadable:
+        pass  # It will be no better until it changes.
     except OSError:
         passage.mark.version = ""
     return _filled(passage, said)

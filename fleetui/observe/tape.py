@@ -10,7 +10,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
 from fleetui.harnesses.wire import Wrapped
 from fleetui.observe.abridging import LONG_LINE, abridged
-from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
+from fleetui.observe.chunks import LINE_LIMIT, Unreadable, anchor, chunks, is_compressed, open_file
 from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
 from fleetui.state.context import Context
@@ -101,8 +101,11 @@ class Tape:
     def _expand(self) -> bool:
         """A compressed file never grows: to resume it is to replace it with a plain one."""
         if self._version is None:
-            with open_file(self.source.path) as packed:
-                self._file.writelines(chunk for _, chunk in chunks(packed, self.source.path))
+            try:
+                with open_file(path := self.source.path) as packed:
+                    self._file.writelines(chunk for _, chunk in chunks(packed, path))
+            except Unreadable as error:
+                raise Unreadable(f"{path} cannot be read: {error}") from error
             self._version = self.source.version
         return True
 

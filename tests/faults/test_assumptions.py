@@ -11,7 +11,6 @@ import psutil
 
 from fleetui.fleet.watch import Watch
 from fleetui.observe import processes
-from tests.support.command import fleetui
 from tests.support.waiting import until
 
 
@@ -70,8 +69,3 @@ def test_a_system_without_proc_still_gives_terminals_and_locks(monkeypatch, home
         agent.wait()
         os.close(ours)
         os.close(theirs)
-
-
-def test_a_log_that_is_not_there_is_said_to_be_a_blind_spot(home):
-    said = fleetui("check", env={"FLEETUI_LOGS": f"{home}/tpyo/*.log"}).stdout
-    assert f"No failure log matches {home}/tpyo/*.log" in said

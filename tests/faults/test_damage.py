@@ -3,6 +3,8 @@
 import json
 import os
 
+import zstandard
+
 from fleetui.harnesses.authoring import USAGE
 from tests.support.command import fleetui, fleetui_json
 from tests.tui.seat import dashboard
@@ -107,3 +109,13 @@ async def test_what_is_no_session_hides_none(context, write, each_harness, home)
         await seat.sees("no longer exists")
         write(each_harness, cwd=home / "later").turn("newcomer")
         await seat.sees("newcomer")
+
+
+def test_a_file_that_expands_without_end_is_refused_by_name(write):
+    bomb, fine = write("codex").turn("bomb"), write("codex").turn("fine")
+    packed = bomb.path.rename(bomb.path.with_suffix(".jsonl.zst"))
+    line = json.dumps({"padding": "x" * 50_000}).encode() + b"\n"
+    packed.write_bytes(zstandard.compress(line * 1_000) * 20)
+    done = fleetui("log", bomb.id)
+    assert done.returncode == 1 and f"{packed} cannot be read: it expands" in done.stderr
+    assert [row["id"] for row in fleetui_json("search", "fine")] == [fine.id]

@@ -11,6 +11,7 @@ from fleetui.harnesses.claude.failures import parse
 from fleetui.observe.log_commands import LogCommand
 from fleetui.observe.logs import LogFiles
 from fleetui.state.context import Context
+from tests.support.command import fleetui
 from tests.support.waiting import until
 
 ID = "0b7e676d-43f8-4b43-919f-ec049b068912"
@@ -138,3 +139,13 @@ def test_stopping_ends_a_command_that_is_still_following(context):
     until(context.events.after)
     command.stop()
     until(lambda: not command.is_alive())
+
+
+def test_a_log_that_is_not_there_is_said_to_be_a_blind_spot(home):
+    said = fleetui("check", env={"FLEETUI_LOGS": f"{home}/tpyo/*.log"}).stdout
+    assert f"No failure log matches {home}/tpyo/*.log" in said
+
+
+def test_a_command_is_named_without_its_secrets(context):
+    command = LogCommand(context, "KEY=hunter2 curl -H 'Authorization: Bearer hunter2'", print)
+    assert command.label == "curl"
