@@ -18,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Imports and a first read make many objects and no garbage, and at exit none is worth finding.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (None if it was closed)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     from fleetui.cli.parser import parse

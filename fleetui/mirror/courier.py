@@ -98,16 +98,14 @@ class Courier:
             queue.note_error(cause)
             if earlier is None:
                 logger.warning("session %s: %s%s", key.session, _HELD, cause)
-                failure = Failure(time(), _HELD + cause, key.subpath)
+                failure = Failure(time(), _HELD + cause, key.subpath, spool=queue.folder)
                 record_failure(self._context, ref_of(key), failure)
 
     def _record_delivery(self, key: Key, delivered: int) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
         with Notes(self._context.database).editing(ref_of(key)) as note:
             note.failures = [
-                failure
-                for failure in note.failures
-                if failure.part != key.subpath or not failure.error.startswith(_HELD)
+                one for one in note.failures if not (one.spool and one.part == key.subpath)
             ]
             detail = f"{entries(delivered)} from guard's backlog"
             self._context.events.record("mirror.delivered", ref_of(key), detail)

@@ -1,5 +1,6 @@
 """Gathering a session's circumstances for the verdict, and remembering what it settles."""
 
+import os
 import time
 from collections.abc import Callable
 
@@ -68,6 +69,7 @@ class Judging:
             ticketed=row.ticket is not None,
             failure=note.failures[-1].error if note.failures else None,
             unaccounted_failures=sum(not self._has_its_copy(one, copies) for one in note.failures),
+            guarded=any(one.spool and os.path.isdir(one.spool) for one in note.failures),
             live=row.pid is not None or row.state == "unknown",
             written_at=written_at,
             mirrored_by_fleetui=mirrored and note.mirroring,
@@ -122,7 +124,7 @@ class Judging:
             wanted.verdict = (verdict.authority, verdict.mirror)
         if given.failure is None or given.removed:
             wanted.failures = []
-        if verdict.mirror != "lost":
+        if verdict.mirror != "lost" and not given.guarded:
             wanted.vanished, wanted.acknowledged = {}, 0
         if wanted != note:
             self._settled.append((row.ref, note, wanted, verdict.evidence[0]))
@@ -147,7 +149,7 @@ class Judging:
 def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     """The store holds all of a local copy, which is always read again after a report."""
     found = verdict.comparison
-    if found is None or given.store_error or given.unaccounted_failures:
+    if found is None or given.store_error or given.unaccounted_failures or given.guarded:
         return False
     return not (found.missing_in_store or found.disordered)
 

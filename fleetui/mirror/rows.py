@@ -44,10 +44,7 @@ class Describer:
             harness=ref.harness,
             id=ref.id,
             host=self._settings.host,
-            title=facts.given_title
-            or title
-            or facts.generated_title
-            or (facts.first_prompt and _unwrapped(facts.first_prompt)),
+            title=title_of(facts, title),
             branch=None if facts.branch == "HEAD" else facts.branch or None,
             model=facts.model,
             sdk=facts.sdk,
@@ -128,8 +125,13 @@ class Describer:
         ]
 
 
+def title_of(facts: Facts, from_elsewhere: str | None) -> str | None:
+    named = facts.given_title or from_elsewhere or facts.generated_title
+    return named or (facts.first_prompt and _unwrapped(facts.first_prompt))
+
+
 def _unwrapped(text: str) -> str:
-    return text if text.isprintable() else " ".join(text.split())
+    return text.rstrip() if text.isprintable() else " ".join(text.split())
 
 
 def _damage(copies: Copies, facts: Facts) -> list[str]:
@@ -153,6 +155,6 @@ def _harm(source: Source) -> str:
         where = f"The store's {source.place.part or 'transcript'}"
         return f"{where} is damaged: {count(facts.damaged, 'row')} cannot be read."
     if facts.error:
-        return f"{source.path} cannot be read: {facts.error}."
+        return f"A file cannot be read ({facts.error}): {source.path}"
     lines = count(facts.damaged, "line")
-    return f"{source.path} is damaged: {lines} cannot be read, from byte {facts.damaged_at:,}."
+    return f"It is damaged: {lines} cannot be read, from byte {facts.damaged_at:,} of {source.path}"

@@ -11,7 +11,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Ledger
 from fleetui.mirror.copies import Copies
 from fleetui.mirror.judging import EXPIRY_WARNING, Judging
-from fleetui.mirror.rows import Describer
+from fleetui.mirror.rows import Describer, title_of
 from fleetui.mirror.store_status import StoreStatus
 from fleetui.mirror.suspects import doubts
 from fleetui.mirror.vanished import note_vanished
@@ -210,7 +210,7 @@ class Survey:
         if not (lead or copies.stored or has_loss or (writer and writer.pid)):
             return None
         facts = lead.facts if lead else _NO_FACTS
-        title = self.catalog.titles.get(ref)
+        title = self._title_of_work(ref) or self.catalog.titles.get(ref)
         cwd = run.cwd if run and run.opened else None
         if not (cwd or facts.cwd):
             cwd = (writer and writer.cwd) or (note.cwd if note else None)
@@ -241,6 +241,16 @@ class Survey:
         if review_at or overdue_at:
             self.reviews[ref] = min(review_at or _NO_TIME, overdue_at or _NO_TIME)
         return row
+
+    def _title_of_work(self, ref: SessionRef) -> str | None:
+        """After a switch the first prompt is a handoff, so the title is the earlier session's."""
+        chain = [ref]
+        while (source := self.memory.switched_from.get(chain[-1])) and source not in chain:
+            chain.append(source)
+        for source in chain[:0:-1]:
+            if lead := self.copies(source).fullest:
+                return title_of(lead.facts, self.catalog.titles.get(source))
+        return None
 
     def close(self) -> None:
         self.index.close()

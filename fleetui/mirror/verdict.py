@@ -28,6 +28,8 @@ class Circumstances(Struct, kw_only=True, gc=False):
     """The latest reported failure that has not been made good."""
     unaccounted_failures: int = 0
     """Reported failures whose batch was written to a copy that is no longer here."""
+    guarded: bool = False
+    """`guard` is keeping a failed batch on disk, so what no copy has may well be there."""
     live: bool = False
     written_at: float = 0
     mirrored_by_fleetui: bool = False
@@ -71,7 +73,7 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
         evidence = (*evidence, f"Its writer reported a failed batch: {given.failure}")
     if found.only_rescued and verdict.mirror != "pending":
         evidence = (*evidence, f"A rescued copy keeps {entries(found.only_rescued)} safe.")
-    losses = found.lost + given.unaccounted_failures
+    losses = found.lost + given.unaccounted_failures if verdict.mirror == "lost" else 0
     return Verdict(
         verdict.authority,
         verdict.mirror,
@@ -91,6 +93,9 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     if given.removed:
         said = "The store once held this session, and it has since been removed whole."
         return Verdict("local", "off", (said,))
+    if given.guarded and (found.lost or not found.missing_in_store):
+        said = "The store lacks a batch that `guard` is keeping on disk."
+        return Verdict("local", "dropped", (said,), "The service, or a node, will deliver it.")
     if found.lost or given.unaccounted_failures:
         return _lost(found)
     if not found.local:

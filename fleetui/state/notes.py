@@ -18,6 +18,8 @@ class Failure(Struct, omit_defaults=True):
     part: str = ""
     path: str | None = None
     """The local file that the batch was written to, if the report says."""
+    spool: str | None = None
+    """The folder in which `guard` keeps the batch until it is delivered."""
 
 
 class Note(Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from fleetui.mirror.survey import Survey
 from fleetui.observe.failures import record_failure
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure
+from fleetui.state.tickets import Switch, Switches
 from fleetui.stores.backend import Key, StoreError
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import event_kinds, row, rows
@@ -187,6 +189,13 @@ def test_unchanged_sessions_load_no_entries(service, monkeypatch):
     before = rows()
     monkeypatch.setattr(type(service.store), "read", None)
     assert rows() == before
+
+
+def test_a_switched_session_keeps_the_title_of_its_work(write, context):
+    authors = [write(name).turn(f"{name}'s prompt") for name in ("claude", "codex", "grok")]
+    for source, target in pairwise(row(author).ref for author in authors):
+        Switches(context.database).put(target.id, Switch(source, target))
+    assert {session.title for session in rows().values()} == {"claude's prompt"}
 
 
 def test_blind_spots_are_said(service):

@@ -65,6 +65,11 @@ ROWS = {
     "removed whole": (verdict("ab", "", removed=True), "local", "off"),
     "broken chain": (verdict("", version("ac", "store", gaps={"b": 1})), "store", "lost"),
     "failure, no copy": (verdict("", "ab", failure="x", unaccounted_failures=1), "store", "lost"),
+    "failure, guarded": (
+        verdict("", "a", unaccounted_failures=1, guarded=True),
+        "local",
+        "dropped",
+    ),
     "copy gone": (verdict("ab", "a", vanished="z"), "local", "lost"),
     "hole that local fills": (
         verdict("abc", version("ac", "store", gaps={"b": 1})),

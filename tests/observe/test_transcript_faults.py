@@ -84,7 +84,7 @@ def test_every_whole_entry_around_damage_is_read(two_turns, damage):
     damaged = row(two_turns)
     assert damaged.tokens == clean.tokens
     assert damaged.problems == (
-        f"{two_turns.path} is damaged: 1 line cannot be read, from byte {len(before):,}.",
+        f"It is damaged: 1 line cannot be read, from byte {len(before):,} of {two_turns.path}",
     )
 
 
