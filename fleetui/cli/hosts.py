@@ -46,11 +46,10 @@ def _list(context: Context, arguments: Namespace) -> int:
 def _retire(context: Context, arguments: Namespace) -> int:
     context.require_writable()
     if not arguments.yes:
-        rows = [one for one in snapshot(context).sessions if one.host == arguments.name]
-        unstored = sum(one.mirror not in ("synced", "sole") for one in rows)
-        warn(
-            f"It has {count(len(rows), 'session')}, of which {unstored:,} not wholly in the store."
-        )
+        if rows := [one for one in snapshot(context).sessions if one.host == arguments.name]:
+            unstored = sum(one.mirror not in ("synced", "sole") for one in rows)
+            held = count(len(rows), "session")
+            warn(f"It has {held}, of which {unstored:,} not wholly in the store.")
         confirm(f"Retire {arguments.name}?")
     retire(context, arguments.name)
     if arguments.json:

@@ -2,17 +2,23 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
 
 from fleetui.cli.output import show_progress, warn
 from fleetui.cli.parser import SETTING_FLAGS, bind_values
 from fleetui.fleet.view import snapshot
 from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
+from fleetui.mirror.survey import Survey
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs, is_live
 
-_FOLLOW_THE_SESSION = ("attach", "peek", "send", "stop", "restart", "switch", "fork", "log")
+_AT_THE_TERMINAL = ("attach", "peek", "send", "stop")
+_FOLLOW_THE_SESSION = (*_AT_THE_TERMINAL, "restart", "switch", "fork", "log")
 """Not `resume`: where that happens is the user's choice."""
+_PATIENCE = 1.0
+_NOT_ASKED = "note: other hosts cannot be asked, as the fleet's server is down; try --on HOST"
 
 
 def dispatch(context: Context, arguments: Namespace, words: list[str]) -> int:
@@ -35,16 +41,35 @@ def _host_of_session(context: Context, arguments: Namespace) -> str | None:
         mends or (command in _FOLLOW_THE_SESSION and not _runs_here(context, name))
     ):
         return None
+    if command in _AT_THE_TERMINAL:
+        return _host_of_terminal(context, name, arguments.harness)
     seen = snapshot(context, show_progress, may_be_named(name))
-    try:
-        session = find_session(name, seen.sessions, arguments.harness)
-    except NoSuchSession:
+    if (session := _named(name, seen.sessions, arguments.harness)) is None:
         if seen.health.fleet_error:
-            warn("note: other hosts cannot be asked, as the fleet's server is down; try --on HOST")
+            warn(_NOT_ASKED)
         return None  # It may yet name a run, and the command has its own way to refuse.
     if command == "log" and session.ref in seen.survey.sessions and _is_stored(session):
         return None
     return (session.judged_on or session.host) if mends else session.host
+
+
+def _host_of_terminal(context: Context, name: str, harness: str | None) -> str | None:
+    """The store is not asked, and what is here does not wait long for the fleet's server."""
+    from fleetui.fleet.glance import whereabouts
+
+    survey = Survey(context).refresh((), show_progress, may_be_named(name))
+    here = _named(name, survey.sessions.values(), harness)
+    if (rows := whereabouts(survey, _PATIENCE if here and here.home else None)) is None:
+        if not (here and here.pid):
+            warn(_NOT_ASKED)
+        return None
+    return session.host if (session := _named(name, rows, harness)) else None
+
+
+def _named(name: str, rows: Iterable[Session], harness: str | None) -> Session | None:
+    with suppress(NoSuchSession):
+        return find_session(name, rows, harness)
+    return None
 
 
 def _runs_here(context: Context, name: str) -> bool:

@@ -5,7 +5,7 @@ what is written during an outage until the server is back.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from threading import Lock
 from typing import Literal
 
@@ -27,6 +27,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     alert: Alert
     until: float | None = None
     """When a snooze ends. On the server, it is counted from the time of writing."""
+    storm: str | None = None
+    """The key that it was sent under, if it shared a message."""
 
     @property
     def key(self) -> str:
@@ -59,9 +61,20 @@ class Book:
         self._revision = 0
         self._lock = Lock()
 
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self.local.values(), *self.shared.values())
+
     def get(self, mark: Mark, alert: Alert) -> Entry | None:
         name = key(mark, alert.key)
         return self.local.get(name) or self.shared.get(name)
+
+    def closed_by(self, cleared: Sequence[Entry]) -> list[str]:
+        """The keys that these were sent under, less those of storms that are not over yet."""
+        names = {entry.key for entry in cleared}
+        going_on = {one.storm for one in self.entries if one.storm and one.key not in names}
+        keys = {entry.storm or entry.alert.key for entry in cleared} - going_on
+        return sorted(keys) or [cleared[0].alert.key]
 
     def marked(self, alert: Alert) -> Alert:
         """The alert, saying whether it is hushed."""
@@ -88,6 +101,8 @@ class Book:
                 self.roles = self.roles | {record.key: (record.value, time.monotonic() - ago)}
                 continue
             entry = decode(record.value, Entry)
+            if entry and entry.key != record.key:
+                entry = None  # It could never be cleared.
             if entry and entry.until is not None:
                 entry = msgspec.structs.replace(entry, until=time.time() - ago + entry.until)
             changes[record.key] = entry

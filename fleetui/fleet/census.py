@@ -11,9 +11,12 @@ from fleetui.model.update import Health, Host
 from fleetui.state.shared.documents import Beat
 from fleetui.state.shared.peers import Peers
 
+_NAMESAKE = "another machine or user publishes under this name, and is not shown; change `host`"
+
 
 class Census:
-    def __init__(self, own_host: str, rows: Iterable[Session] = ()) -> None:
+    def __init__(self, own_host: str, rows: Iterable[Session] = (), origin: str = "") -> None:
+        self._origin = origin
         self._own_host = own_host
         self._counts = Counter[tuple[str, str]]()
         for row in rows:
@@ -41,6 +44,8 @@ class Census:
     ) -> Health:
         """This host's health with the fleet's. `stale_for` is how long the server has been down."""
         own = self.own(local, peers.own_beat)
+        if not error and peers.has_namesake(self._origin):
+            own = msgspec.structs.replace(own, problem=_NAMESAKE)
         others = [self._counted(host) for host in peers.hosts()]
         if error:
             others = [_last_known(host, stale_for) for host in others]

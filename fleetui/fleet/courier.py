@@ -16,23 +16,23 @@ _UNDELIVERED_KEPT = 50
 class Message(NamedTuple):
     title: str
     body: str
-    key: str
+    keys: Sequence[str]
+    """The incidents that it opens or closes at a pager. A URL with `{key}` gets it for each."""
     clears: bool
 
 
-def word(alerts: Sequence[Alert], *, clears: bool) -> Message:
+def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Message:
     """One message for however many alerts."""
     kinds = Counter(alert.kind for alert in alerts)
     what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
-    key = f"storm:{alerts[0].key}"
     if len(alerts) == 1:
-        what, key = alerts[0].kind + (f" on {alerts[0].host}" * bool(alerts[0].host)), alerts[0].key
+        what = alerts[0].kind + (f" on {alerts[0].host}" * bool(alerts[0].host))
     # The rarest kinds come first, so that a storm of one kind hides no other.
     listed = sorted(alerts, key=lambda alert: kinds[alert.kind])[:_LINES]
     lines = [f"{'No longer: ' * clears}{alert.summary} [{alert.key}]" for alert in listed]
     if unlisted := len(alerts) - len(listed):
         lines.append(f"and {count(unlisted, 'other')}")
-    return Message(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), key, clears)
+    return Message(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), keys, clears)
 
 
 class Courier:
@@ -56,8 +56,8 @@ class Courier:
 
     def deliver(self, message: Message) -> bool:
         """False if nobody got it, in which case it is not kept."""
-        for queue in self._undelivered.values():
-            queue.append(message)
+        for url, queue in self._undelivered.items():
+            queue.append(message if "{key}" in url else message._replace(keys=message.keys[:1]))
         self.retry()
         if not all(self._undelivered.values()):
             return True
@@ -68,9 +68,11 @@ class Courier:
     def retry(self) -> None:
         for url, queue in self._undelivered.items():
             while queue and self._send(url, queue[0]):
-                queue.popleft()
+                sent = queue.popleft()
+                if rest := sent.keys[1:]:
+                    queue.appendleft(sent._replace(keys=rest))
 
     def _send(self, url: str, message: Message) -> bool:
-        sender = self._apprise(url.replace("{key}", quote(message.key, safe="")))
+        sender = self._apprise(url.replace("{key}", quote(message.keys[0], safe="")))
         kind = "success" if message.clears else "failure"
         return bool(sender.notify(message.body, message.title, kind, body_format="text"))

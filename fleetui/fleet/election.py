@@ -1,9 +1,12 @@
 """Choosing the one host that fills a role for the whole fleet."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
 
 from fleetui.state.shared.documents import BEAT_EVERY, SILENT_AFTER, key
-from fleetui.state.shared.server import NEW, Put, Server
+from fleetui.state.shared.server import NEW, FleetDown, Put, Server
 
 ROLE = "role"
 
@@ -13,6 +16,8 @@ class Election:
 
     def __init__(self, server: Server, role: str, origin: str) -> None:
         self.key = key(ROLE, role)
+        self.server_has_forgotten = False
+        """A claim that had been seen is gone, and so is whatever else the server held."""
         self._server = server
         self._origin = origin.encode()
         self._renewed_at = float("-inf")
@@ -26,6 +31,7 @@ class Election:
             return False
         page = self._server.find([("alerts", self.key)])
         record = next(iter(page.records), None)
+        self.server_has_forgotten |= last_seen is not None and record is None
         if record and self._is_anothers(record.value, page.now - record.at):
             return False
         claim = Put("alerts", self.key, self._origin)
@@ -33,6 +39,23 @@ class Election:
             return False
         self._renewed_at = asked_at
         return True
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Stay in the role through something slow."""
+        done = Event()
+
+        def renew() -> None:
+            while not done.wait(BEAT_EVERY / 2):
+                with suppress(FleetDown):
+                    self.is_won(None)
+
+        (renewer := Thread(target=renew, name="role", daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
 
     def _is_anothers(self, origin: bytes, renewed_ago: float) -> bool:
         return origin != self._origin and renewed_ago < SILENT_AFTER

@@ -1,17 +1,21 @@
 """The other hosts' part in a command that looks once."""
 
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
+from threading import Thread
+
+import msgspec
 
 from fleetui.fleet.census import Census
-from fleetui.mirror.elsewhere import Joiner
+from fleetui.mirror.elsewhere import Joiner, has_a_stake
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health
 from fleetui.state.context import Context
+from fleetui.state.shared.documents import own_origin
 from fleetui.state.shared.peers import Peers
-from fleetui.state.shared.server import FleetDown
+from fleetui.state.shared.server import FleetDown, Page
 from fleetui.state.shared.urls import open_server
 
 
@@ -26,8 +30,27 @@ def fleet_sessions(survey: Survey, local: Health) -> tuple[Collection[Session], 
             rows = rows | Joiner(peers).rows(survey, server, peers.rows)
         except FleetDown as down:
             error = down.cause
-    census = Census(settings.host, rows.values())
+            rows = {ref: _unasked(survey, row) for ref, row in rows.items()}
+    census = Census(settings.host, rows.values(), own_origin(survey.context))
     return rows.values(), census.health(local, peers, server.label, error)
+
+
+def whereabouts(survey: Survey, within: float | None) -> list[Session] | None:
+    """Rows that serve only to tell where sessions are, or None with no answer in time."""
+    settings, pages = survey.context.settings, list[Page]()
+    server = open_server(settings.fleet or "")
+
+    def ask() -> None:
+        with closing(server), suppress(FleetDown):
+            pages.append(server.changes(["hosts", "sessions"]))
+
+    (asking := Thread(target=ask, name="fleet", daemon=True)).start()
+    asking.join(within)
+    if not pages:
+        return None
+    (peers := Peers(settings.host)).take(pages[0])
+    joiner = Joiner(peers)
+    return list(filter(None, (joiner.row(survey, ref) for ref in {*survey.sessions, *peers.rows})))
 
 
 def fleet_events(context: Context) -> list[Event]:
@@ -36,3 +59,10 @@ def fleet_events(context: Context) -> list[Event]:
     with closing(open_server(context.settings.fleet or "")) as server:
         _, events = peers.take(server.changes(["hosts", "events"]))
     return list(dict.fromkeys((*events, *peers.silences().values())))
+
+
+def _unasked(survey: Survey, row: Session) -> Session:
+    """A session that only the store has here may well be running on another host."""
+    if has_a_stake(survey, row):
+        return row
+    return msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")

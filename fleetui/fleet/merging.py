@@ -12,6 +12,8 @@ from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health, Update
+from fleetui.state.context import Context
+from fleetui.state.shared.documents import own_origin
 from fleetui.state.shared.peers import Peers
 from fleetui.state.shared.server import Page
 
@@ -19,15 +21,17 @@ from fleetui.state.shared.server import Page
 class Merging:
     """It belongs to the engine's thread."""
 
-    def __init__(self, host: str, follower: Follower, on_page: Callable[[Page], None]) -> None:
+    def __init__(
+        self, context: Context, follower: Follower, on_page: Callable[[Page], None]
+    ) -> None:
         self.has_rows = False
         """Other hosts' rows are among these."""
         self.silences: dict[str, Event] = {}
-        self._host = host
+        self._host = host = context.settings.host
         self._follower = follower
         self._on_page = on_page
         self._joiner = Joiner(Peers(host))
-        self._census = Census(host)
+        self._census = Census(host, origin=own_origin(context))
         self._sessions: dict[SessionRef, Session] = {}
         self._silences_told: set[Event] = set()
 

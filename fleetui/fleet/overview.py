@@ -1,5 +1,6 @@
 """What a live watch tells its listener: this host's changes, the fleet's, and their alerts."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ class Overview:
         self._follower = self._merging = None
         if settings.fleet:
             self._follower = Follower(settings.fleet, for_screen=not is_node)
-            self._merging = Merging(settings.host, self._follower, book.read_shared)
+            self._merging = Merging(context, self._follower, book.read_shared)
         self._pager = Pager(context, book, self._follower, is_node=is_node) if pages else None
         self._sounding: set[str] = set()
 
@@ -67,7 +68,8 @@ class Overview:
             for alert in ended:
                 pager.ended.put(alert)
             covers_fleet = merging is not None and merging.has_rows
-            pager.briefing = Briefing(situation, covers_fleet, merging.silences if merging else {})
+            silences = merging.silences if merging else {}
+            pager.briefing = Briefing(situation, covers_fleet, silences, time.monotonic())
         if situation.due:
             self._book.read_local()
         alerts = tuple(map(self._book.marked, situation.due.values()))

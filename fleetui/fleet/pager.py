@@ -7,7 +7,7 @@ the whole fleet. While that server is down, or if there is none, each alerts for
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from queue import SimpleQueue
 from threading import Event as Signal
 from threading import Thread
@@ -25,7 +25,7 @@ from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
 from fleetui.model.update import Alert
 from fleetui.state.context import Context
-from fleetui.state.shared.documents import own_origin
+from fleetui.state.shared.documents import STUCK_AFTER, own_origin
 from fleetui.state.shared.server import FleetDown, Put
 from fleetui.state.shared.sweeping import sweep
 
@@ -34,13 +34,16 @@ MESSAGE_GAP = 10.0
 _SETTLE = 8.0
 """After an outage, how long hosts are given to say what they have sent themselves."""
 _TICK = 0.5
+_LAST_WORD_WITHIN = 2.0
 _SWEEP_EVERY = 6 * 3_600
+Write = Callable[[Mapping[str, Entry | None]], None]
 
 
 class Briefing(NamedTuple):
     situation: Situation
     covers_fleet: bool
     silences: Mapping[str, Event]
+    at: float
 
 
 class Pager(Thread):
@@ -79,16 +82,18 @@ class Pager(Thread):
                 break
             except (FleetDown, OSError, sqlite3.Error):
                 pass  # The watch reports these.
-            entries = (*self.book.local.values(), *self.book.shared.values())
-            self._ended &= {entry.alert.key for entry in entries}
+            self._ended &= {entry.alert.key for entry in self.book.entries}
         self._turn.give_up()
 
     def stop(self) -> None:
+        """A message that is on its way is given time to be noted, or it would be sent again."""
         self._stopping.set()
+        if self._courier and self.is_alive():
+            self.join(_LAST_WORD_WITHIN)
 
     def _tick(self) -> None:
         follower, briefing, book = self._follower, self.briefing, self.book
-        if briefing is None or not self._turn.is_mine():
+        if not (briefing and time.monotonic() < briefing.at + STUCK_AFTER and self._turn.is_mine()):
             if follower:
                 follower.want_rows(False)
             return
@@ -114,11 +119,14 @@ class Pager(Thread):
             self._write_shared(written_here)
             book.write_local(dict.fromkeys(written_here))
         follower.want_rows(leads := election.is_won(book.roles.get(election.key)))
+        if election.server_has_forgotten:
+            self._write_shared(book.shared)
+            election.server_has_forgotten = False
         if not (leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE):
             self._ended.clear()  # Rows that are merely no longer followed end nothing.
             return
         self._publish_silences(follower, briefing)
-        self._settle(briefing.situation, book.shared, self._write_shared)
+        self._settle(briefing.situation, book.shared, self._write_shared, election.kept)
         if time.monotonic() > self._sweep_at:
             self._sweep_at = time.monotonic() + _SWEEP_EVERY
             sweep(follower.server)
@@ -148,7 +156,8 @@ class Pager(Thread):
         self,
         situation: Situation,
         entries: Mapping[str, Entry],
-        write: Callable[[Mapping[str, Entry | None]], None],
+        write: Write,
+        keep_role: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         """Send what is new and clear what is over, of the part of the book that `write` changes."""
         self._ended -= situation.due.keys()
@@ -164,24 +173,35 @@ class Pager(Thread):
             spent += (snooze, again) if again else (snooze,)
         if spent:
             write({entry.key: None for entry in spent})
-        elif self._courier and time.monotonic() > self._sent_at + MESSAGE_GAP:
+        elif (courier := self._courier) and time.monotonic() > self._sent_at + MESSAGE_GAP:
             fresh = [
-                Entry("sent", alert)
+                alert
                 for alert in situation.due.values()
                 if not (self.book.get("sent", alert) or self.book.get("hushed", alert))
             ]
             cleared = [entry for entry in over if entry.mark == "sent"]
-            if fresh and self._send(self._courier, fresh, clears=False):
-                write({entry.key: entry for entry in fresh})
-            if cleared and self._send(self._courier, cleared, clears=True):
-                write({entry.key: None for entry in cleared})
-            if not (fresh or cleared) and self._courier.failing:
-                self._courier.retry()
-                self._note(self._courier, delivered=True)
+            if fresh or cleared or courier.failing:
+                with keep_role():
+                    self._tell(courier, fresh, cleared, write)
 
-    def _send(self, courier: Courier, entries: list[Entry], *, clears: bool) -> bool:
-        alerts = [entry.alert for entry in entries]
-        delivered = courier.deliver(message := word(alerts, clears=clears))
+    def _tell(
+        self, courier: Courier, fresh: list[Alert], cleared: list[Entry], write: Write
+    ) -> None:
+        # Every node reports the server's outage, so that message must have the same key from all.
+        outage = [alert for alert in fresh if alert.kind == "fleet.down"]
+        for alerts in filter(None, (outage, [one for one in fresh if one not in outage])):
+            storm = f"storm:{alerts[0].key}" if len(alerts) > 1 else None
+            if self._send(courier, alerts, [storm or alerts[0].key], clears=False):
+                write({one.key: one for one in (Entry("sent", it, storm=storm) for it in alerts)})
+        over = [entry.alert for entry in cleared]
+        if over and self._send(courier, over, self.book.closed_by(cleared), clears=True):
+            write({entry.key: None for entry in cleared})
+        if not (fresh or cleared):
+            courier.retry()
+            self._note(courier, delivered=True)
+
+    def _send(self, courier: Courier, alerts: list[Alert], keys: list[str], clears: bool) -> bool:
+        delivered = courier.deliver(message := word(alerts, keys, clears=clears))
         self._note(courier, delivered)
         if delivered:
             ref = alerts[0].ref if len(alerts) == 1 else None

@@ -40,6 +40,13 @@ _TIMES = ("created_at", "updated_at", "expires_at", "last_verdict_at")
 _DEFAULTS = msgspec.structs.asdict(Session(harness="", id="", host=""))
 
 
+class NameTaken(FleetuiError):
+    def __init__(self, host: str, is_certain: bool) -> None:
+        super().__init__(f"another host is called {host}; set `host` to a new name")
+        self.is_certain = is_certain
+        """One heartbeat may be the last of a machine that this one has replaced."""
+
+
 class Stake(NamedTuple):
     row: Session
     ids: Callable[[], list[str] | None]
@@ -54,10 +61,11 @@ class Publication:
         self._server = server
         self._host = own_name(context)
         self._revision: int | None = None
+        self._namesake: int | None = None
         self._skew = 0
         self._stakes: dict[SessionRef, Stake] = {}
         self._unsent: set[SessionRef] = set()
-        self._sent: dict[SessionRef, int] = {}
+        self._sent: dict[SessionRef, int | None] = {}
         self._trails: dict[SessionRef, tuple[bytes, float]] = {}
         self._trails_behind: set[SessionRef] = set()
         self._erasures: list[Put] = []
@@ -123,8 +131,11 @@ class Publication:
         before = record and decode(record.value, Beat)
         is_ours = before is not None and before.origin == origin
         if record and before and not is_ours and page.now - record.at <= SILENT_AFTER:
-            raise FleetuiError(f"another host is called {self._host}; set `host` to a new name")
-        self._sent, self._trails, self._erasures = {}, {}, []
+            self._namesake = self._namesake or record.revision
+            raise NameTaken(self._host, is_certain=self._namesake != record.revision)
+        # A row that the server has lost may still be on screens, which must be told if it goes.
+        self._sent, self._trails, self._erasures = dict.fromkeys(self._sent), {}, []
+        self._namesake = None
         for held in self._server.find([("sessions", own), ("trails", own)]).records:
             names = parts(held.key)[1:]
             if len(names) != 2:

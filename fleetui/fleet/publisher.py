@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from threading import Event, Lock, Thread
 
-from fleetui.fleet.publication import Publication, Stake
+from fleetui.fleet.publication import NameTaken, Publication, Stake
 from fleetui.fleet.turn import Turn
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.programs import find_program, version_of
@@ -18,13 +18,13 @@ from fleetui.model.update import Update
 from fleetui.observe.index import Index
 from fleetui.observe.source import Source
 from fleetui.state.context import Context
+from fleetui.state.shared.documents import STUCK_AFTER
 from fleetui.state.shared.server import FleetDown
 from fleetui.state.shared.urls import open_server
 
 _RETRY_AFTER = 1.0
 _REST = 0.1
 """Changes that come within this time of each other share a query."""
-_WATCH_STUCK_AFTER = 60.0
 _LAST_WORD_WITHIN = 2.0
 
 
@@ -52,7 +52,9 @@ class Publisher:
         )
 
     def write_error(self) -> str | None:
-        return error.cause if isinstance(error := self._error, FleetDown) else None
+        if isinstance(error := self._error, NameTaken):
+            return str(error) if error.is_certain else None
+        return error.cause if isinstance(error, FleetDown) else None
 
     def step(self, survey: Survey, update: Update) -> None:
         health, knew_all = update.health, self._knows_all
@@ -94,7 +96,7 @@ class Publisher:
             changes, self._changes, knows_all = self._changes, {}, self._knows_all
         publication.take(changes)
         # A heartbeat vouches for the rows, so a watch that is stuck must fall silent.
-        if not self._turn.is_mine() or time.monotonic() > self._stepped_at + _WATCH_STUCK_AFTER:
+        if not self._turn.is_mine() or time.monotonic() > self._stepped_at + STUCK_AFTER:
             self._error = None
             return
         if publication.beat.store_error != self._store_error:

@@ -1,6 +1,7 @@
 """Taking a host that is gone for good out of the fleet."""
 
 from contextlib import closing
+from urllib.parse import unquote
 
 import msgspec
 
@@ -18,14 +19,14 @@ def retire(context: Context, host: str) -> None:
     """Its rows go and its leases are freed. Its events stay. If it does return, it joins again."""
     if not context.settings.fleet:
         raise UsageError("no `fleet` is set, so there are no hosts to retire")
-    name = one_line(host)
+    name, host = one_line(host), unquote(host)  # A malformed name is listed escaped.
     with (
         context.action(f"hosts retire {name}") as audit,
         closing(open_server(context.settings.fleet)) as server,
     ):
         page = server.find([(topic, key(host)) for topic in _TOPICS])
         held = [record for record in page.records if record.value]
-        beat = next((record for record in page.records if record.topic == "hosts"), None)
+        beat = next((one for one in page.records if one[:2] == ("hosts", key(host))), None)
         if not held:
             raise Refused(f"the fleet has no host called {name!r}; see `fleetui hosts`")
         is_up = beat and beat.value and page.now - beat.at <= SILENT_AFTER

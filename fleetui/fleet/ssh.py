@@ -18,6 +18,7 @@ from fleetui.state.context import Context
 from fleetui.state.shared.documents import is_host_name
 
 _SSH_FAILED = 255
+_NOT_RUN = (126, 127)
 _LONGEST_WORD = 120_000
 UNATTENDED = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
 _ERRORS = {error.exit_code: error for error in (UsageError, Refused)}
@@ -60,8 +61,10 @@ def run_attended(context: Context, host: str, argv: Sequence[str], *, terminal: 
     """Run a command on this process's own input and output, where ssh may ask for a password."""
     options = ("-t", "-oLogLevel=ERROR", "-enone") if terminal else ("-T",)
     code = _run(ssh_command(context, host, Errand(argv), options), context).returncode
-    if code == _SSH_FAILED:
-        raise _unreachable(host, "ssh failed")
+    if code in (_SSH_FAILED, *_NOT_RUN):
+        raise failure(
+            host, code, b"ssh failed" if code == _SSH_FAILED else b"fleetui did not start"
+        )
     return code
 
 
@@ -81,14 +84,12 @@ def failure(host: str, code: int, stderr: bytes) -> FleetuiError:
     text = stderr.decode(errors="replace")
     said = one_line(text.rpartition("fleetui: ")[2] if code in (1, 2, 3) else text[-500:], 500)
     if code == _SSH_FAILED:
-        return _unreachable(host, said)
-    if code in (126, 127):
+        return FleetuiError(
+            f"cannot reach {host} ({said}); check ~/.ssh/config, or set `ssh_hosts`"
+        )
+    if code in _NOT_RUN:
         return FleetuiError(f"on {host}: {said}; set `remote_command` to fleetui's path there")
     return _ERRORS.get(code, FleetuiError)(f"on {host}: {said}")
-
-
-def _unreachable(host: str, said: str) -> FleetuiError:
-    return FleetuiError(f"cannot reach {host} ({said}); check ~/.ssh/config, or set `ssh_hosts`")
 
 
 def _run(

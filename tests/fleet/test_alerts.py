@@ -1,16 +1,18 @@
 """One alert for each incident, at a real webhook."""
 
 import time
+from threading import Event
 
 import pytest
 import redis
 
-from fleetui.fleet import hushing
+from fleetui.fleet import election, hushing, pager, publication
 from fleetui.fleet.courier import Courier, Message
 from fleetui.fleet.incidents import session_alerts
 from fleetui.fleet.view import past_events
 from fleetui.model.session import Session
 from fleetui.state.shared import peers
+from fleetui.state.shared.server import Put
 from tests.support.hosts import Webhook
 from tests.support.waiting import until
 
@@ -64,6 +66,29 @@ def test_a_storm_is_one_message(alone, webhook):
     assert message["message"].endswith("and 10 others")
 
 
+def test_a_pager_hears_of_an_end_under_the_key_of_its_beginning(alone, webhook):
+    first, second = drop_a_batch(alone), drop_a_batch(alone)
+    alone.watch(is_node=True)
+    storm = until(lambda: webhook.messages)[0]["incident"]
+    third = drop_a_batch(alone)
+    until(lambda: len(webhook.messages) == 2)
+    repair(alone, first)
+    until(lambda: len(webhook.messages) == 3)
+    assert webhook.messages[2]["incident"] != storm, "the storm is not over"
+    repair(alone, second), repair(alone, third)
+    until(lambda: len(webhook.messages) == 5)
+    closed = {message["incident"] for message in webhook.messages[3:]}
+    assert closed == {storm, f"dropped:claude:{third.id}"}
+
+
+def test_only_a_url_with_a_key_gets_a_message_for_each_key(webhook):
+    with Webhook() as chat:
+        courier = Courier([webhook.url, chat.url.partition("?")[0]])
+        assert courier.deliver(Message("over", "body", ["one", "two"], clears=True))
+    assert [message["incident"] for message in webhook.messages] == ["one", "two"]
+    assert chat.titles == ["over"]
+
+
 def test_an_alert_waits_for_a_webhook_that_is_down(alone, webhook):
     webhook.refusing = True
     drop_a_batch(alone)
@@ -78,7 +103,7 @@ def test_an_alert_waits_for_a_webhook_that_is_down(alone, webhook):
 def test_a_destination_that_was_down_catches_up_and_the_other_hears_it_once(webhook):
     with Webhook() as flaky:
         courier, flaky.refusing = Courier([webhook.url, flaky.url]), True
-        assert courier.deliver(Message("one", "body", "key", clears=False))
+        assert courier.deliver(Message("one", "body", ["key"], clears=False))
         assert courier.failing == ["json"]
         flaky.refusing = False
         courier.retry()
@@ -183,6 +208,73 @@ def test_the_outage_of_one_postgres_that_is_both_store_and_fleet(
     ]
     assert {webhook.messages[at]["incident"] for at in (1, 2, 4)} == {"fleet.down"}
     assert not any(host.status == "silent" for one in screen.healths for host in one.hosts)
+
+
+@pytest.fixture
+def alerting(fleet_at, redis_url, webhook, monkeypatch):
+    """A fleet with alerts and quick heartbeats."""
+    monkeypatch.setattr(election, "BEAT_EVERY", 0.2)
+    monkeypatch.setattr(publication, "BEAT_EVERY", 0.2)
+    return fleet_at(redis_url, alerts=webhook.url, grace=0)
+
+
+def alert_records(server, prefix):
+    return [one for one in server.find([("alerts", prefix)]).records if one.value]
+
+
+def test_a_slow_destination_does_not_cost_a_host_its_role(alerting, webhook):
+    a, server = alerting.host("a"), alerting.server()
+    drop_a_batch(a)
+    webhook.answering.clear()
+    a.watch(is_node=True)
+    until(lambda: webhook.messages)
+    [role] = alert_records(server, "role/")
+    until(lambda: alert_records(server, "role/")[0].at > role.at + 0.5)
+    assert not alert_records(server, "sent/") and len(webhook.messages) == 1
+    webhook.answering.set()
+
+
+def test_a_watch_that_is_stuck_leaves_the_alerting_to_another_host(alerting, webhook, monkeypatch):
+    monkeypatch.setattr(pager, "STUCK_AFTER", 2)
+    monkeypatch.setattr(election, "SILENT_AFTER", 1)
+    a, b, server = alerting.host("a"), alerting.host("b"), alerting.server()
+    node, freed = a.watch(is_node=True), Event()
+    until(lambda: alert_records(server, "role/"))
+    node.engine.ask(lambda _: freed.wait())
+    alerting.callback(freed.set)
+    drop_a_batch(b)
+    b.watch(is_node=True)
+    until(lambda: webhook.titles == ["dropped on b"])
+
+
+def test_a_server_that_came_back_empty_is_told_what_was_sent_and_acknowledged(alerting, webhook):
+    a, server = alerting.host("a"), alerting.server()
+    a.json("ack", drop_a_batch(a).id)
+    drop_a_batch(a)
+    a.watch(is_node=True)
+    until(lambda: alert_records(server, "sent/"))
+    alerting.wipe()
+    until(lambda: alert_records(server, "sent/") and alert_records(server, "hushed/"))
+    assert webhook.titles == ["dropped on a"]
+
+
+def test_a_malformed_acknowledgement_holds_up_no_alert(alerting, webhook):
+    entry = b'{"mark": "hushed", "alert": {"key": "other", "kind": "k", "summary": "s"}}'
+    alerting.server().write([Put("alerts", "hushed/one/", entry)])
+    drop_a_batch(a := alerting.host("a"))
+    a.watch(is_node=True)
+    until(lambda: webhook.titles == ["dropped on a"])
+
+
+def test_a_node_whose_name_is_taken_alerts_directly(alerting, webhook):
+    alerting.host("a").watch(is_node=True)
+    until(lambda: alert_records(alerting.server(), "role/"))
+    author = drop_a_batch(twin := alerting.host("twin", host="a"))
+    twin.watch(is_node=True)
+    until(lambda: len(webhook.messages) == 2)
+    sent = {message["incident"]: message["message"] for message in webhook.messages}
+    assert sent.keys() == {"fleet.down", f"dropped:claude:{author.id}"}
+    assert "another host is called a" in sent["fleet.down"]
 
 
 def test_a_server_that_is_full_is_an_outage_too(fleet_at, webhook, redis_url):

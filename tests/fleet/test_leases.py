@@ -46,6 +46,14 @@ def test_exactly_one_of_two_racing_hosts_gets_it_a_hundred_times(hosts):
             winner.release()
 
 
+def test_machines_made_from_one_image_do_not_share_a_lease(fleet):
+    a = fleet.host("a")
+    Lease(a.context, REF, "first").acquire()
+    clone = fleet.host("b", state_dir=a.root / "state")
+    with pytest.raises(Held, match="a is running"):
+        Lease(clone.context, REF, "second").acquire()
+
+
 def test_a_live_holder_is_named_and_cannot_be_taken_over(hosts):
     a, b = hosts
     Lease(a, REF, "run-a").acquire()

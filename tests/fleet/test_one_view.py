@@ -15,6 +15,7 @@ from fleetui.fleet.view import past_events, snapshot
 from fleetui.state.shared.documents import FORMAT, Beat, key
 from fleetui.state.shared.server import Put
 from fleetui.state.shared.sweeping import sweep
+from tests.support.servers import free_ports
 from tests.support.waiting import until
 
 
@@ -118,16 +119,17 @@ def test_a_node_catches_up_with_no_event_lost_or_doubled(fleet, proxy, fault):
 
 def test_a_server_that_lost_its_data_is_filled_again(fleet):
     a, b = fleet.host("a"), fleet.host("b")
-    author = a.write().turn("hello", "hi")
+    author, gone = a.write().turn("hello", "hi"), a.write().turn("hello", "hi")
     a.context.events.record("test", None, "before")
     a.watch(is_node=True)
-    b.row(author.id)
-    server = fleet.server()
-    everything = server.changes(["hosts", "sessions", "events"]).records
-    server.write([Put(record.topic, record.key, None) for record in everything])
+    screen = b.watch()
+    until(lambda: len(screen.rows) == 2 and details(screen.events))
+    fleet.wipe()
+    Path(gone.path).unlink()
     a.context.events.record("test", None, "after")
     b.row(author.id)
-    assert details(past_events(b.context)) == ["before", "after"]
+    until(lambda: screen.rows.keys() == {author.id} and "after" in details(screen.events))
+    assert details(screen.events) == details(past_events(b.context)) == ["before", "after"]
 
 
 def test_a_restarted_node_sends_only_what_has_changed(fleet):
@@ -224,6 +226,39 @@ def test_bad_records_and_newer_releases_mark_their_host_and_hide_nothing(fleet):
         assert done.returncode == 0 and "\x1b" not in done.stdout, done.stderr
 
 
+def test_a_name_that_no_host_can_have_is_marked_and_can_be_retired(fleet):
+    name, b = "\x1b[2Jb", fleet.host("b")
+    row = json.dumps({"harness": "claude", "id": "one", "host": name}).encode()
+    beat = msgspec.json.encode(Beat(format=FORMAT, node=True))
+    puts = [Put("hosts", key(name), beat), Put("sessions", key(name, "claude", "one"), row)]
+    fleet.server().write(puts)
+    fleet.age(20, "hosts")
+    odd, _ = b.json("hosts")
+    assert odd["name"] == "%1B%5B2Jb" and "2 malformed" in odd["problem"] and not b.rows()
+    b.json("hosts", "retire", odd["name"], "--yes")
+    assert [host["name"] for host in b.json("hosts")] == ["b"]
+
+
+def test_without_the_fleets_server_a_stored_session_is_not_said_to_be_stopped(fleet_at, redis_url):
+    fleet = fleet_at("redis://127.0.0.1:{}".format(*free_ports()), store=redis_url)
+    a, b = fleet.host("a"), fleet.host("b")
+    a.store(there := a.write().turn("hello", "hi"))
+    here = b.write().turn("hello", "hi")
+    assert {row["id"]: row["state"] for row in b.json("ls")} == {
+        there.id: "unknown",
+        here.id: "stopped",
+    }
+
+
+def test_a_session_that_is_here_is_reached_without_a_server_that_hangs(fleet, proxy):
+    link = proxy(fleet.url)
+    a = fleet.host("a", fleet=link.url, store=link.url)
+    author = a.write().turn("hello", "hi")
+    link.hang()
+    assert "not running" in a.run("stop", author.id[:6]).stdout
+    assert [event.kind for event in a.context.events.after()] == ["audit"], "the store was asked"
+
+
 def test_two_machines_with_one_name_do_not_overwrite_each_other(fleet):
     a, b = fleet.host("a"), fleet.host("b")
     twin = fleet.host("a", state_dir=fleet.root / "twin")
@@ -232,3 +267,5 @@ def test_two_machines_with_one_name_do_not_overwrite_each_other(fleet):
     b.row(author.id)
     second = twin.watch(is_node=True)
     until(lambda: any("another host is called a" in notice for notice in second.health.notices))
+    assert "another machine or user publishes under this name" in twin.run("ls").stderr
+    assert not snapshot(a.context).health.notices

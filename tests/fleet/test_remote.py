@@ -210,6 +210,8 @@ def test_a_host_that_cannot_be_reached_or_lacks_fleetui_says_how_to_fix_it(fleet
     sshd.join(lacking)
     with pytest.raises(FleetuiError, match="set `remote_command`"):
         RemoteOperator(lacking.context, "far").plan(Request(action="resume", session="x"))
+    done = lacking.run("show", "x", "--on", "far")
+    assert done.returncode == 1 and "set `remote_command`" in done.stderr
     sshd.stop()
     done = b.run("show", "x", "--on", "a")
     assert done.returncode == 1 and "cannot reach a" in done.stderr

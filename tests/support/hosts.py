@@ -8,10 +8,12 @@ import threading
 from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import get_args
 
 from fleetui.fleet.view import snapshot, watch
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
+from fleetui.state.shared.server import Put, Topic
 from fleetui.state.shared.urls import open_server
 from fleetui.stores.backend import Key
 from tests.support.command import fleetui, fleetui_json
@@ -45,6 +47,11 @@ class Fleet(ExitStack):
                     revision, at, value = held.split(b" ", 2)
                     older = b"%s %f %s" % (revision, float(at) - seconds, value)
                     client.hset("fleetui.fleet.records", field, older)
+
+    def wipe(self):
+        """As a server that has come back empty."""
+        everything = (server := self.server()).changes(get_args(Topic)).records
+        server.write([Put(record.topic, record.key, None) for record in everything])
 
     def server(self):
         return self.enter_context(closing(open_server(self.url)))
@@ -149,15 +156,21 @@ class Watcher:
 
 
 class Webhook(ThreadingHTTPServer):
-    """Keeps what apprise posts to `url`. While `refusing`, it answers 500."""
+    """Keeps what apprise posts to `url`. While `refusing`, it answers 500.
+
+    It answers only while `answering` is set.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Hook)
         self.messages, self.refusing, self.refused = [], False, 0
+        self.answering = threading.Event()
+        self.answering.set()
         self.url = f"json://127.0.0.1:{self.server_port}/?:incident={{key}}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *error):
+        self.answering.set()
         self.shutdown()
         self.server_close()
 
@@ -173,6 +186,7 @@ class _Hook(BaseHTTPRequestHandler):
             hook.refused += 1
         else:
             hook.messages.append(json.loads(message))
+        hook.answering.wait()
         self.send_response(500 if refusing else 200)
         self.end_headers()
 

@@ -17,6 +17,8 @@ FORMAT = 1
 """Raised when an older release would misread what this one publishes."""
 BEAT_EVERY = 4.0
 SILENT_AFTER = 15.0
+STUCK_AFTER = 60.0
+"""A watch that has not looked for this long speaks neither for its host nor for the fleet."""
 
 
 class Beat(Struct, kw_only=True, omit_defaults=True):
@@ -72,8 +74,8 @@ def own_name(context: Context) -> str:
 
 
 def own_origin(context: Context) -> str:
-    """Identifies this state folder, whose locks and event log are its own whatever its name."""
-    known = Records(context.database, "fleet_identity", str)
-    origin = known.get("origin") or known.update("origin", lambda was: was or os.urandom(8).hex())
+    """Identifies this state folder under this name: machines made from one image differ too."""
+    known, name = Records(context.database, "fleet_identity", str), context.settings.host
+    origin = known.get(name) or known.update(name, lambda was: was or os.urandom(8).hex())
     assert origin
     return origin

@@ -12,7 +12,15 @@ from fleetui.model.labels import clock
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, one_line
 from fleetui.model.update import Host
-from fleetui.state.shared.documents import FORMAT, SILENT_AFTER, Beat, decode, key, parts
+from fleetui.state.shared.documents import (
+    FORMAT,
+    SILENT_AFTER,
+    Beat,
+    decode,
+    is_host_name,
+    key,
+    parts,
+)
 from fleetui.state.shared.server import Page, Record
 
 Status = Literal["up", "silent", "away"]
@@ -39,6 +47,8 @@ class Peers:
         self.rows: dict[SessionRef, dict[str, Session]] = {}
         self.trails: dict[str, bytes] = {}
         self._own_host = own_host
+        self._own_beat_at = 0.0
+        self._last_events: dict[tuple[str, str], int] = {}
         self._malformed: dict[str, set[str]] = {}
         self._listening_since = 0.0
 
@@ -49,13 +59,17 @@ class Peers:
             self._listening_since = page.now
         self.now = page.now
         touched, events = set[SessionRef](), list[Event]()
-        for record in page.records:
+        told = dict(self._last_events)
+        for record in (one for one in page.records if one.topic != "alerts"):
             host, *rest = parts(record.key) or [""]
-            if record.topic == "events":
-                events += self._event(record, host, rest)
+            if not is_host_name(host) or (record.topic == "hosts" and rest):
+                # No fleetui wrote this. Under its escaped name it passes for no other host.
+                self._mark(record.key.partition("/")[0], record, is_bad=bool(record.value))
+            elif record.topic == "events":
+                events += self._event(record, host, rest, told)
             elif host == self._own_host:
                 if record.topic == "hosts":
-                    self.own_beat = decode(record.value, Beat)
+                    self.own_beat, self._own_beat_at = decode(record.value, Beat), record.at
             elif record.topic == "hosts":
                 self._take_beat(record, host)
             elif record.topic == "sessions" and len(rest) == 2:
@@ -78,8 +92,13 @@ class Peers:
             for host, row in self.rows.get(ref, {}).items()
         ]
 
+    def has_namesake(self, own_origin: str) -> bool:
+        """Whether the heartbeat under this host's name is another's."""
+        is_heard = self.now - self._own_beat_at <= SILENT_AFTER
+        return is_heard and self.own_beat is not None and self.own_beat.origin != own_origin
+
     def hosts(self) -> list[Host]:
-        return [self._describe(name) for name in self.heard.keys() | self._malformed.keys()]
+        return [self._describe(name) for name in {*self.heard, *self._malformed} - {self._own_host}]
 
     def silences(self) -> dict[str, Event]:
         """For each silent host, an event and its key, on which all who notice it agree."""
@@ -114,12 +133,17 @@ class Peers:
         if not rows:
             del self.rows[ref]
 
-    def _event(self, record: Record, host: str, rest: list[str]) -> list[Event]:
+    def _event(
+        self, record: Record, host: str, rest: list[str], told: dict[tuple[str, str], int]
+    ) -> list[Event]:
+        """A host sends its events again to a server that has lost them. They are not news."""
         if host == self._own_host and SILENCE not in rest:
             return []
         event = decode(record.value, Event)
         if event and event.host == host and 0 <= event.time < _LATEST_TIME:
-            return [event]
+            log = (host, "".join(rest[:1]))
+            self._last_events[log] = max(event.seq, self._last_events.get(log, 0))
+            return [] if 0 < event.seq <= told.get(log, 0) else [event]
         self._mark(host, record, is_bad=bool(record.value))
         return []
 
