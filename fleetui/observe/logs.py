@@ -57,7 +57,7 @@ class LogFiles:
         with suppress(sqlite3.OperationalError):
             for path in gone[:-GONE_LOGS_KEPT]:
                 self._cursors.put(path, None)
-        return {path for path, cursor in cursors.items() if cursor.rotated}
+        return {path for path, cursor in cursors.items() if cursor.rotated}.difference(gone)
 
     @property
     def notices(self) -> list[str]:
@@ -85,15 +85,17 @@ class LogFiles:
                 versions[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
         paths = versions.keys() | self._seen.keys()
         self._unread.update(path for path in paths if versions.get(path) != self._seen.get(path))
+        if self._seen.keys() - versions.keys():
+            self._review_cursors()
         self._seen, self.is_behind = versions, False
         try:
             while self._unread and not self.is_behind:
-                self._read_unread()
+                self._read_unread(deadline)
                 self.is_behind = bool(self._unread) and time.monotonic() > deadline
         except sqlite3.OperationalError as error:
             self._problems |= dict.fromkeys(self._unread, f"will be read later: {error}")
 
-    def _read_unread(self) -> None:
+    def _read_unread(self, deadline: float) -> None:
         self._unread.update(self._follow_rotation(sorted(self._unread)))
         for path in sorted(self._unread, reverse=True):  # `app.log.1` is older than `app.log`.
             self._problems.pop(path, None)
@@ -105,6 +107,8 @@ class LogFiles:
             except OSError as error:
                 self._problems[path] = f"cannot be read: {error.strerror or error}"
             self._unread.remove(path)
+            if time.monotonic() > deadline:
+                return
 
     def _follow_rotation(self, paths: list[str]) -> list[str]:
         """Move each cursor to where its log has been renamed or copied, and return those places."""
@@ -116,11 +120,12 @@ class LogFiles:
             ]
             moves = {}
             for path, cursor in displaced:
-                self._cursors.put(path, None)
                 relatives = glob(escape(os.path.splitext(path)[0]) + "*")
                 relatives.sort(key=lambda relative: relative == path)
                 if heir := next((one for one in relatives if _fits(cursor, one)), None):
                     moves[heir] = replace(cursor, rotated=heir != path)
+                if heir or os.access(path, os.R_OK):
+                    self._cursors.put(path, None)
             for heir, cursor in moves.items():
                 self._cursors.put(heir, cursor)
         return list(moves)

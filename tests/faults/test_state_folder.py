@@ -95,6 +95,20 @@ def test_a_rotated_log_that_was_left_half_read_is_finished_after_a_restart(home)
     assert failures(context) == [f"n{number}" for number in range(1_000)]
 
 
+def test_a_log_whose_volume_goes_and_comes_back_repeats_nothing(home):
+    (volume := home / "volume").mkdir()
+    context = Context.load({"logs": str(log := volume / "service.log")})
+    log_failures(log, [1])
+    following = logs.LogFiles(context)
+    following.follow()
+    volume.rename(home / "away")
+    following.follow()
+    (home / "away").rename(volume)
+    log_failures(log, [2])
+    following.follow()
+    assert failures(context) == ["n1", "n2"]
+
+
 def test_what_is_remembered_is_bounded(home, monkeypatch):
     monkeypatch.setattr(events, "KEPT", 100)
     monkeypatch.setattr(records, "DELETIONS_KEPT_FOR", 100)

@@ -10,7 +10,6 @@ from tests.stores.adapters import TwoMethods
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import event_kinds
 from tests.support.mirroring import claude_key, lines
-from tests.support.servers import free_ports
 from tests.tui.seat import dashboard
 
 
@@ -71,8 +70,9 @@ async def test_an_adapter_that_answers_nonsense_is_down_until_it_stops(write, mo
         await seat.until(lambda: not seat.board.health.store_error)
 
 
-def test_a_command_that_needs_no_store_does_not_declare_it_well(write):
-    author, url = write("claude").turn("a"), f"redis://127.0.0.1:{free_ports()[0]}"
-    fleetui("ls", "--store", url)
-    fleetui("peek", author.id, "--store", url)
+def test_a_command_that_needs_no_store_does_not_declare_it_well(write, redis_url, proxy):
+    author, line = write("claude").turn("a"), proxy(redis_url)
+    line.cut()
+    fleetui("ls", "--store", line.url)
+    fleetui("peek", author.id, "--store", line.url)
     assert event_kinds() == ["store.down"]
