@@ -86,7 +86,9 @@ class Shelf(Struct):
                 # Turns that a revert took back were still said in this session.
                 whole = view != "resume" and earlier.owner == source.owner
                 tape = opened.enter_context(closing(Tape(context, earlier)))
-                pieces.insert(0, Piece(tape, None if whole else base.end))
+                pieces.insert(
+                    0, Piece(tape, reverted_at=base.end) if whole else Piece(tape, base.end)
+                )
             opened.pop_all()
         return Transcript(pieces, view, partial(subagent_of, copy), notes)
 

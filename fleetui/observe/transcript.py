@@ -13,12 +13,16 @@ from fleetui.observe.tape import Tape
 
 PAGE = 200
 _PAGE_BYTES = 4 << 20
+_REVERT_BEGINS = "A revert took back the turns from here"
+_REVERT_ENDS = "End of the reverted turns"
 
 
 class Piece(NamedTuple):
     tape: Tape
     end: int | None = None
     """How much of the tape counts. None for all, however it grows."""
+    reverted_at: int | None = None
+    """Where the turns begin that a revert took back."""
 
 
 class Transcript:
@@ -41,10 +45,14 @@ class Transcript:
 
     def _lay_out(self) -> None:
         self._spans: list[tuple[Tape, int, int]] = []
+        self._notices: dict[int, str] = {}
         self.end = 0
-        for tape, end in self._pieces:
+        for tape, end, reverted_at in self._pieces:
             length = tape.end if end is None else min(end, tape.end)
             self._spans.append((tape, self.end, length))
+            if self.view == "all" and reverted_at is not None and reverted_at < length:
+                self._notices[self.end + reverted_at] = _REVERT_BEGINS
+                self._notices[self.end + length] = _REVERT_ENDS
             self.end += length
         self._recall = _Recall(self._conversation.recalled(self._entries_backwards))
 
@@ -94,6 +102,8 @@ class Transcript:
             return []
         read = raw_entry if self.view == "raw" else messages_in
         messages = list(read(self._conversation, line))
+        if at in self._notices:
+            messages.insert(0, Message("notice", self._notices[at]))
         for message in messages:
             message.at = at
             if message.kind == "subagent":

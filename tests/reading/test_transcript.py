@@ -184,6 +184,9 @@ def test_a_book_follows_codex_through_a_revert_and_compression(context, write):
         assert not book.catch_up(shelf_of(context, author.id))
         assert said(book.transcript().messages()) == ["One", "1", "Mistake", "oops", "Two", "2"]
     assert said(read(context, author.id, "resume")) == ["One", "1", "Two", "2"]
+    texts = [message.text for message in read(context, author.id)]
+    assert "took back" in texts[texts.index("Mistake") - 1]
+    assert texts.index("oops") < texts.index("End of the reverted turns") < texts.index("Two")
 
 
 def test_a_grok_rewind_is_left_out_of_a_resume(context, write):
