@@ -30,7 +30,8 @@ def advise(session: Session) -> Advice:
         last_known = " ".join(session.evidence[-1:])
         return Advice(last_known, ERROR, actions, "Terminal" if live else "Copies")
     if session.problems:
-        return Advice(session.problems[0], WARNING, actions, "Terminal" if live else "Copies")
+        pane = "Terminal" if live else "Copies" if session.problems[1:] else "Transcript"
+        return Advice(session.problems[0], WARNING, actions, pane)
     detail = f": {session.state_detail}" if session.state_detail else ""
     # With nothing to say of its copies, there is room for the title that its row may cut short.
     is_plain = session.mirror == "off" or session.authority == "both"
@@ -65,7 +66,7 @@ def _about_the_agent(session: Session) -> Advice | None:
         return Advice(f"Stalled{detail}.", WARNING, ("restart", "attach", "stop"), pane)
     if session.state == "limited":
         until = f" until {labels.clock(session.resets_at)}" if session.resets_at else ""
-        text = f"At a rate or usage limit{until}."
+        text = f"Rate or usage limit{until}."
         return Advice(text, WARNING, ("switch", "at_reset", "attach"), pane)
     if was_cut_off(session):
         text = "Its run was cut off, by a crash or a reboot."

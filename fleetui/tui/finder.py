@@ -42,10 +42,14 @@ class Finder:
         return await asyncio.wrap_future(self._thread.submit(run))
 
     async def matches(self, wanted: Filter, sessions: list[Session]) -> dict[SessionRef, Match]:
-        """Where in the conversation, for those that do not match by their title alone."""
+        """Where in the conversation, for those whose title does not say why they are listed."""
+
+        def is_plain_from(title: str) -> bool:
+            return all(word in title.casefold() for word in wanted.folded)
 
         def run() -> dict[SessionRef, Match]:
-            found = {one.ref: self._search.match(one, wanted.words) for one in sessions}
+            unclear = (one for one in sessions if not is_plain_from(one.title or ""))
+            found = {one.ref: self._search.match(one, wanted.words) for one in unclear}
             return {ref: match for ref, match in found.items() if match.kind != "title"}
 
         return await asyncio.wrap_future(self._thread.submit(run))

@@ -72,7 +72,7 @@ class Guidance:
         """What someone has already done about it."""
         board = self._board
         hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
-        done = [] if None in hushed else sorted(filter(None, hushed))
+        done: list[str] = [] if None in hushed else sorted(filter(None, hushed))
         if session.state == "limited" and session.pid:
             own = (one for one in reversed(board.roster.events) if one.ref == session.ref)
             latest = next((one for one in own if one.kind.startswith("run.")), None)

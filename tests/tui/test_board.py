@@ -152,6 +152,25 @@ async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
         assert seat.board.selected.ticket == "T-302"
 
 
+async def test_a_title_that_has_the_words_is_not_pushed_out_by_a_snippet(stage):
+    stage.authors["T-302"].turn("Is the nav bar in the bundle?")
+    async with stage.dashboard() as seat:
+        await seat.press("/", *"nav bar")
+        await seat.sees("2 of 6", "› ")
+        assert [ref.id for ref in seat.board.roster.matches] == [stage.authors["T-302"].id]
+
+
+async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
+    async with stage.dashboard() as seat:
+        await seat.press("n", "enter")
+        await seat.sees("New worktree")
+        await seat.press("w", *"T-9")
+        await seat.until(lambda: seat.app.screen.request.ticket == "T-9")
+        await seat.press("enter")
+        (request,) = await seat.until(lambda: stage.done)
+        assert (request.worktree, request.ticket) == (True, "T-9")
+
+
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
     async with stage.dashboard() as seat:
         await seat.pilot.click(seat.board.list, offset=(20, 3))
@@ -217,6 +236,18 @@ async def test_any_size_of_terminal_will_do(stage, size):
         await seat.press(*"2345G1?", "escape", "r", "escape")
         await seat.pilot.resize_terminal(80, 24)
         await seat.sees("Upgrade", "Fix checkout")
+
+
+async def test_a_narrow_terminal_gives_the_copies_its_whole_width(stage):
+    async with stage.dashboard((70, 24)) as seat:
+        await seat.sees("Round half up", "4 Usage  5 Events")
+
+
+async def test_a_session_whose_folder_is_gone_shows_its_conversation(stage):
+    stage.looks[stage.authors["T-301"].id]["problems"] = ("Its folder no longer exists.",)
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-301")
+        await seat.sees("~ Its folder no longer exists.", "quokka")
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -123,7 +123,7 @@ async def resume(seat):
 async def refused(seat):
     await seat.go_to("T-301")
     await seat.press("r")
-    await seat.sees("Refused", "Trust the folder")
+    await seat.sees("Refused", "Trust the folder", "press t")
     assert seat.app.focused.choice.label == "Cancel"
 
 

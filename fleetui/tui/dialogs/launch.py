@@ -17,7 +17,7 @@ from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
 from fleetui.tui.dialogs.field import Field
 from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.hanging import Hanging
-from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink
+from fleetui.tui.ink import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, ink
 
 _REMEDIES: dict[Option, dict[Choice, dict[str, Any]]] = {
     "trust": {Choice("t", "Trust the folder"): {"trust": True}},
@@ -49,7 +49,7 @@ class LaunchDialog(Dialog[Request]):
         self._fields = {
             "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
             "home": Field("Home", "the harness home to run in"),
-            "ticket": Field("Ticket", "optional"),
+            "ticket": Field("Ticket", "optional; a new worktree is named after it"),
             "prompt": Field("Prompt", "optional; shift+tab to type one"),
         }
         self._fields["cwd"].display = request.action in ("new", "continue")
@@ -77,6 +77,8 @@ class LaunchDialog(Dialog[Request]):
 
     def chosen(self, choice: Choice) -> None:
         if choice in self._changes:
+            if self._changes[choice].get("worktree") and not self.request.ticket:
+                self.set_focus(self._fields["ticket"].input)
             self._amend(self._changes[choice])
         elif self.plan and choice == _COPY:
             self.app.copy_to_clipboard(command_line(self.plan))
@@ -142,6 +144,9 @@ def describe(plan: Plan) -> list[tuple[Content, Content]]:
         text = ink((check.detail, MUTED if tone == SUCCESS else tone))
         if check.fix and tone != SUCCESS:
             text += ink(("\nFix: ", "bold"), check.fix)
+            if not check.ok and check.option in _REMEDIES:
+                keys = " or ".join(choice.key for choice in _REMEDIES[check.option])
+                text += ink(" Here, press ", (keys, KEY), ".")
         lines.append((ink((sign, tone), f" {check.name}"), text))
     for at, step in enumerate(plan.steps):
         lines.append((ink(("→", ACCENT), " then" if at else " first"), ink(step)))

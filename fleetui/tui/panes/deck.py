@@ -21,6 +21,7 @@ PANES = ("Copies", "Terminal", "Transcript", "Usage", "Events")
 """Each is the class `<Name>Pane` in the module of its name, imported when it is first shown."""
 _ROOM_FOR_BOTH = 160
 """In a narrower deck, a terminal or a transcript gets the whole width."""
+_ROOM_BESIDE_COPIES = 80
 _BETWEEN_TABS = "  "
 _BREATH = 0.05
 """While a key repeats, or a session is written to, the pane is redone no more often than this."""
@@ -150,8 +151,8 @@ class Deck(Horizontal):
 
     @property
     def _has_events_beside(self) -> bool:
-        is_roomy = self.app.size.width >= _ROOM_FOR_BOTH
-        return self.current == "Copies" or (is_roomy and self.current != "Events")
+        needed = _ROOM_BESIDE_COPIES if self.current == "Copies" else _ROOM_FOR_BOTH
+        return self.current != "Events" and self.app.size.width >= needed
 
     def _draw_frame(self) -> None:
         caption = self.pane.caption if self.pane and self._session else ""
