@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from fleetui.state.shared.documents import BEAT_EVERY, SILENT_AFTER, key
-from fleetui.state.shared.server import NEW, FleetDown, Put, Server
+from fleetui.state.shared.server import GONE, NEW, FleetDown, Put, Server
 
 ROLE = "role"
 
@@ -20,6 +20,7 @@ class Election:
         """A claim that had been seen is gone, and so is whatever else the server held."""
         self._server = server
         self._origin = origin.encode()
+        self._revision = NEW
         self._renewed_at = float("-inf")
 
     def is_won(self, last_seen: tuple[bytes, float] | None) -> bool:
@@ -31,14 +32,19 @@ class Election:
             return False
         page = self._server.find([("alerts", self.key)])
         record = next(iter(page.records), None)
-        self.server_has_forgotten |= last_seen is not None and record is None
+        self.server_has_forgotten |= bool(last_seen and last_seen[0]) and record is None
         if record and self._is_anothers(record.value, page.now - record.at):
             return False
         claim = Put("alerts", self.key, self._origin)
-        if self._server.write([claim], record.revision if record else NEW) is None:
+        if (won := self._server.write([claim], record.revision if record else NEW)) is None:
             return False
-        self._renewed_at = asked_at
+        self._renewed_at, self._revision = asked_at, won.revision
         return True
+
+    def resign(self) -> None:
+        """Whoever asks next gets it."""
+        self._renewed_at = float("-inf")
+        self._server.write([Put("alerts", self.key, GONE)], self._revision)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -58,4 +64,4 @@ class Election:
             renewer.join()
 
     def _is_anothers(self, origin: bytes, renewed_ago: float) -> bool:
-        return origin != self._origin and renewed_ago < SILENT_AFTER
+        return origin not in (self._origin, GONE) and renewed_ago < SILENT_AFTER

@@ -33,6 +33,8 @@ MESSAGE_GAP = 10.0
 """Whatever comes up within this time of a message goes into the next one."""
 _SETTLE = 8.0
 """After an outage, how long hosts are given to say what they have sent themselves."""
+_FAILURES_TO_RESIGN = 6
+"""It may be only this host that cannot reach the destinations."""
 _TICK = 0.5
 _LAST_WORD_WITHIN = 2.0
 _SWEEP_EVERY = 6 * 3_600
@@ -68,6 +70,8 @@ class Pager(Thread):
         self._ended: set[str] = set()
         self._silences_published: set[str] = set()
         self._down_at = self._sent_at = float("-inf")
+        self._failures = 0
+        self._stands_again_at = float("-inf")
         self._sweep_at = time.monotonic() + _SWEEP_EVERY
         self._stopping = Signal()
 
@@ -118,6 +122,11 @@ class Pager(Thread):
         if written_here := book.local:
             self._write_shared(written_here)
             book.write_local(dict.fromkeys(written_here))
+        if self._failures >= _FAILURES_TO_RESIGN:
+            self._failures, self._stands_again_at = 0, time.monotonic() + MESSAGE_GAP
+            election.resign()
+        if time.monotonic() < self._stands_again_at:
+            return
         follower.want_rows(leads := election.is_won(book.roles.get(election.key)))
         if election.server_has_forgotten:
             self._write_shared(book.shared)
@@ -210,7 +219,7 @@ class Pager(Thread):
         return delivered
 
     def _note(self, courier: Courier, delivered: bool) -> None:
-        self._sent_at = time.monotonic()
+        self._sent_at, self._failures = time.monotonic(), 0 if delivered else self._failures + 1
         where = ", ".join(courier.failing) if delivered else "any of `alerts`"
         self.problem = (
             f"Alerts are not getting through to {where}; trying again." if where else None

@@ -247,6 +247,18 @@ def test_a_watch_that_is_stuck_leaves_the_alerting_to_another_host(alerting, web
     until(lambda: webhook.titles == ["dropped on b"])
 
 
+def test_a_host_that_can_deliver_nothing_hands_over(alerting, webhook, monkeypatch):
+    monkeypatch.setattr(pager, "_FAILURES_TO_RESIGN", 1)
+    monkeypatch.setattr(pager, "MESSAGE_GAP", 3)
+    with Webhook() as closed:
+        closed.refusing = True
+        drop_a_batch(a := alerting.host("a", alerts=closed.url))
+        a.watch(is_node=True)
+        until(lambda: closed.refused)
+        alerting.host("b").watch(is_node=True)
+        until(lambda: webhook.titles == ["dropped on a"])
+
+
 def test_a_server_that_came_back_empty_is_told_what_was_sent_and_acknowledged(alerting, webhook):
     a, server = alerting.host("a"), alerting.server()
     a.json("ack", drop_a_batch(a).id)
