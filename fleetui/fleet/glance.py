@@ -4,10 +4,8 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 from threading import Thread
 
-import msgspec
-
 from fleetui.fleet.census import Census
-from fleetui.mirror.elsewhere import Joiner, has_a_stake
+from fleetui.mirror.elsewhere import Joiner, without_peers
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
@@ -30,7 +28,7 @@ def fleet_sessions(survey: Survey, local: Health) -> tuple[Collection[Session], 
             rows = rows | Joiner(peers).rows(survey, server, peers.rows)
         except FleetDown as down:
             error = down.cause
-            rows = {ref: _unasked(survey, row) for ref, row in rows.items()}
+            rows = {ref: without_peers(survey, row) for ref, row in rows.items()}
     census = Census(settings.host, rows.values(), own_origin(survey.context))
     return rows.values(), census.health(local, peers, server.label, error)
 
@@ -59,10 +57,3 @@ def fleet_events(context: Context) -> list[Event]:
     with closing(open_server(context.settings.fleet or "")) as server:
         _, events = peers.take(server.changes(["hosts", "events"]))
     return list(dict.fromkeys((*events, *peers.silences().values())))
-
-
-def _unasked(survey: Survey, row: Session) -> Session:
-    """A session that only the store has here may well be running on another host."""
-    if has_a_stake(survey, row):
-        return row
-    return msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")

@@ -7,7 +7,7 @@ import msgspec
 
 from fleetui.fleet.census import Census
 from fleetui.fleet.follower import Follower
-from fleetui.mirror.elsewhere import Joiner, has_a_stake
+from fleetui.mirror.elsewhere import Joiner, has_a_stake, without_peers
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
@@ -29,6 +29,7 @@ class Merging:
         self.silences: dict[str, Event] = {}
         self._host = host = context.settings.host
         self._follower = follower
+        self._is_cut_off = False
         self._on_page = on_page
         self._joiner = Joiner(Peers(host))
         self._census = Census(host, origin=own_origin(context))
@@ -37,6 +38,9 @@ class Merging:
 
     def merge(self, survey: Survey, local: Update) -> Update:
         touched, events = self._take_news(survey)
+        if self._is_cut_off != (not self.has_rows and self._follower.error is not None):
+            self._is_cut_off = not self._is_cut_off
+            touched.update(survey.sessions)
         touched.update((row.ref for row in local.changed), local.removed)
         update = Update(health=local.health, activity=local.activity)
         for ref in touched:
@@ -63,6 +67,8 @@ class Merging:
 
     def _row(self, survey: Survey, ref: SessionRef) -> Session | None:
         row = self._joiner.row(survey, ref)
+        if row and self._is_cut_off:
+            row = without_peers(survey, row)
         # Without the others' rows, a hole in the store that one of them can fill looks like a loss.
         may_judge = self.has_rows or self._follower.for_screen
         return row if may_judge or (row and has_a_stake(survey, row)) else None

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from contextlib import closing
 
+import msgspec
+
 from fleetui.mirror.across import goes_beyond_store, is_current, merge, passes_through, trail
 from fleetui.mirror.survey import Survey
 from fleetui.model.session import Session, SessionRef
@@ -19,6 +21,18 @@ def has_a_stake(survey: Survey, row: Session) -> bool:
         return True
     note = survey.memory.notes.get(row.ref)
     return bool(note and (note.failures or note.vanished))
+
+
+def without_peers(survey: Survey, row: Session) -> Session:
+    """What only the store has here, another host may be running, or may hold in full."""
+    if has_a_stake(survey, row):
+        return row
+    row = msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")
+    if row.mirror == "lost":
+        row.authority, row.mirror = "unknown", "unreachable"
+        row.evidence = ("The store's copy has a hole, which another host may be able to fill.",)
+        row.next_step = "Restore the connection to the fleet's server."
+    return row
 
 
 def main_source(survey: Survey, ref: SessionRef) -> Source | None:

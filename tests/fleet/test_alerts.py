@@ -223,7 +223,7 @@ def alert_records(server, prefix):
 
 
 def test_a_slow_destination_does_not_cost_a_host_its_role(alerting, webhook):
-    a, server = alerting.host("a"), alerting.server()
+    a, server = alerting.host("a", alerts=f"{webhook.url}&rto=120"), alerting.server()
     drop_a_batch(a)
     webhook.answering.clear()
     a.watch(is_node=True)

@@ -15,7 +15,6 @@ from fleetui.fleet.view import past_events, snapshot
 from fleetui.state.shared.documents import FORMAT, Beat, key
 from fleetui.state.shared.server import Put
 from fleetui.state.shared.sweeping import sweep
-from tests.support.servers import free_ports
 from tests.support.waiting import until
 
 
@@ -239,15 +238,20 @@ def test_a_name_that_no_host_can_have_is_marked_and_can_be_retired(fleet):
     assert [host["name"] for host in b.json("hosts")] == ["b"]
 
 
-def test_without_the_fleets_server_a_stored_session_is_not_said_to_be_stopped(fleet_at, redis_url):
-    fleet = fleet_at("redis://127.0.0.1:{}".format(*free_ports()), store=redis_url)
-    a, b = fleet.host("a"), fleet.host("b")
-    a.store(there := a.write().turn("hello", "hi"))
+def test_what_only_other_hosts_can_tell_is_unknown_until_they_are_heard(fleet_at, redis_url, proxy):
+    fleet, link = fleet_at(redis_url, store=redis_url, grace=0), proxy(redis_url)
+    a, b = fleet.host("a"), fleet.host("b", fleet=link.url)
+    there = a.write(sdk=True).turn("one", "1").turn("two", "2").turn("three", "3")
+    a.store(there, skip=['"two"'])
     here = b.write().turn("hello", "hi")
-    assert {row["id"]: row["state"] for row in b.json("ls")} == {
-        there.id: "unknown",
-        here.id: "stopped",
-    }
+    link.cut()
+    rows = {row["id"]: (row["state"], row["authority"]) for row in b.json("ls")}
+    assert rows == {there.id: ("unknown", "unknown"), here.id: ("stopped", "local")}
+    screen = b.watch()
+    until(lambda: there.id in screen.rows and screen.rows[there.id].mirror == "unreachable")
+    a.watch(is_node=True)
+    link.heal()
+    until(lambda: screen.rows[there.id].mirror == "dropped")
 
 
 def test_a_session_that_is_here_is_reached_without_a_server_that_hangs(fleet, proxy):
