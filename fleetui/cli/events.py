@@ -25,7 +25,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     health = snapshot(context, show_progress).health  # Comparing is what finds some events.
     if health.fleet_error:
         warn(f"note: only this host's events are shown: {health.fleet_error}")
-    past = past_events(context)
+    past = context.events.after() if health.fleet_error else past_events(context)
     for event in past if arguments.last is None else past[max(0, len(past) - arguments.last) :]:
         tell(event)
     if not arguments.follow:

@@ -11,7 +11,7 @@ from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
 from fleetui.mirror.names import find_session, may_be_named
-from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.restore import restore
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
@@ -42,7 +42,9 @@ def mirror(parser: ArgumentParser) -> None:
         action.set_defaults(run=run, harness=None)
         return action
 
-    add("sync", "store a session, or every local one", _sync, "3f2a", "--dry-run", "--yes")
+    add(
+        "sync", "store a session, or every local one", _sync, "3f2a", "--dry-run", "--yes"
+    ).add_argument("--removed", action="store_true", help="also those removed from the store")
     add(
         "repair", "fill the holes in the store's copy", _repair, "--dry-run", "3f2a --keep local"
     ).add_argument(
@@ -63,7 +65,11 @@ def _sync(context: Context, arguments: Namespace) -> int:
     survey = _survey(context, arguments)
     if arguments.session is not None:
         return _one(survey, arguments, "sync", sync)
-    refs = [ref for ref, row in survey.sessions.items() if needs_sync(survey, row)]
+    refs = [
+        ref
+        for ref, row in survey.sessions.items()
+        if needs_sync(survey, row) or (arguments.removed and was_removed(survey, row))
+    ]
     return _many(survey, arguments, refs, "sync", sync)
 
 

@@ -74,6 +74,14 @@ class Engine:
         self._inbox.put(lambda: None)
         self._thread.join()
 
+    def fail(self, error: BaseException) -> None:
+        """End the watch with an error from another thread."""
+
+        def throw() -> None:
+            raise RuntimeError(f"a background task has died: {error!r}") from error
+
+        self._inbox.put(throw)
+
     def ask(self, question: Callable[[Survey], T]) -> Future[T]:
         """Run a quick function of the survey on the engine's thread."""
         answer: Future[T] = Future()

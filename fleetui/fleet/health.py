@@ -29,13 +29,24 @@ def health(
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
         looked_in=(*watched, temporary_folder(context)),
-        notices=(*trouble, *survey.log_notices, *notices, *_blind_spots(survey)),
+        notices=(*trouble, *survey.log_notices, *notices, *_emptied(survey), *_blind_spots(survey)),
         progress=progress,
     )
 
 
 def cannot_save(cause: object) -> str:
     return f"fleetui cannot save its state: {cause}."
+
+
+def _emptied(survey: Survey) -> list[str]:
+    """Each session reads as removed on purpose, but all at once is more likely a lost server."""
+    if survey.store.error or not survey.store_reader.is_empty:
+        return []
+    identity = survey.context.store.identity
+    removed = (ref for ref, note in survey.memory.notes.items() if note.store == identity)
+    count = sum(ref in survey.sessions for ref in removed)
+    said = f"The store is empty, though it held {count:,} sessions that are still here."
+    return [f"{said} `fleetui mirror sync --removed` puts them back."] if count > 1 else []
 
 
 def _blind_spots(survey: Survey) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
@@ -91,4 +92,17 @@ def watch(
         duties += (Upkeep(context), Backlog(context))
     engine = Engine(context, overview.hear, duties)
     overview.start(lambda: engine.ask(lambda _: None))
+    if on_duty:
+        _end_with_any_thread(engine)
     return engine.start()
+
+
+def _end_with_any_thread(engine: Engine) -> None:
+    """A watch whose rescuer or pager had died of a bug would go on looking healthy."""
+    report = threading.excepthook
+
+    def on_death(death: threading.ExceptHookArgs) -> None:
+        report(death)
+        engine.fail(death.exc_value or death.exc_type())
+
+    threading.excepthook = on_death

@@ -51,6 +51,10 @@ class StoreReader:
         self._error: str | None = None
         self._sources = {key_of(one): one for one in index.sources(backend.identity).values()}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._sources
+
     def last_known(self) -> list[Source]:
         return list(self._sources.values())
 

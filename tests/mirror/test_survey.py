@@ -151,6 +151,16 @@ def test_a_session_removed_whole_is_off_with_one_event(service):
     assert event_kinds() == ["mirror.removed"]
 
 
+def test_a_store_that_has_lost_everything_is_noticed_and_can_be_refilled(write, context):
+    authors = [write(name).turn("a") for name in ("claude", "codex")]
+    fleetui("mirror", "sync", "--yes")
+    for key in context.store.survey():
+        context.store.delete(key)
+    assert "The store is empty, though it held 2 sessions" in fleetui("check").stdout
+    assert fleetui("mirror", "sync", "--removed", "--yes").returncode == 0
+    assert [row(author).mirror for author in authors] == ["synced", "synced"]
+
+
 def test_a_watcher_behind_another_process_announces_nothing(service, context):
     late = service.turn("a", mirrored=False)
     watcher = Survey(context).refresh()
