@@ -17,7 +17,7 @@ from fleetui.tui.roster import UNGROUPED
 from fleetui.tui.totals import Totals
 
 _MARK_TONES = {"!": ERROR, "?": WARNING}
-_TITLE_BESIDE_FROM = 42
+_TITLE_BESIDE_FROM = 36
 
 
 class Heading(NamedTuple):
@@ -79,7 +79,7 @@ class Pen:
 
 def _found(title: str, match: Match, width: int) -> list[Span]:
     """What a search found, with the words picked out, after the title if there is room."""
-    head = fit(title, width // 3) + " › " if width >= _TITLE_BESIDE_FROM else "› "
+    head = fit(title, width * 2 // 5) + " › " if width >= _TITLE_BESIDE_FROM else "› "
     room = max(width - cell_len(head), 0)
     first = match.spans[0][0] if match.spans else 0
     start = max(first - room // 4, 0)

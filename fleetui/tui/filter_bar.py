@@ -13,7 +13,7 @@ from fleetui.model.filters import Filter
 from fleetui.model.session import SessionRef
 from fleetui.tui.bars import Bar
 from fleetui.tui.failures import FAILURES, explain
-from fleetui.tui.finder import Finder
+from fleetui.tui.finder import MOST_HITS, Finder
 from fleetui.tui.ink import ERROR, KEY, MUTED, ink
 
 if TYPE_CHECKING:
@@ -122,7 +122,9 @@ class FilterBar(HorizontalGroup):
 
     def _show_count(self) -> None:
         roster = self._board.roster
-        self._count.update(ink((f"{roster.shown_count:,} of {len(roster.sessions):,}", MUTED)))
+        shown, total = roster.shown_count, len(roster.sessions)
+        is_cut_short = len(roster.hits) == MOST_HITS and shown < total
+        self._count.update(ink((f"{'the best ' * is_cut_short}{shown:,} of {total:,}", MUTED)))
 
     def _show_progress(self, step: tuple[int, int]) -> None:
         self._count.update(ink((f"reading conversations: {step[0]:,} of {step[1]:,}", MUTED)))

@@ -12,6 +12,9 @@ from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
 
+MOST_HITS = 2_000
+"""Every key lays the hits out again, and a word such as "the" is in every session."""
+
 
 class Finder:
     def __init__(self, operators: Operators, progress: Callable[[tuple[int, int]], object]) -> None:
@@ -35,9 +38,8 @@ class Finder:
             if self._is_behind:
                 self._is_behind = False
                 self._search.catch_up(self._operators.engine.ask(searchable).result(), self._step)
-            return [
-                one.ref for one in self._search.rank(wanted.words, filter(wanted.admits, sessions))
-            ]
+            ranked = self._search.rank(wanted.words, filter(wanted.admits, sessions))
+            return [one.ref for one in ranked[:MOST_HITS]]
 
         return await asyncio.wrap_future(self._thread.submit(run))
 

@@ -1,5 +1,7 @@
 """Opening the dashboard."""
 
+import sys
+
 from fleetui.fleet.view import watch
 from fleetui.state.context import Context
 from fleetui.tui.feed import Feed
@@ -7,6 +9,7 @@ from fleetui.tui.feed import Feed
 
 def run_dashboard(context: Context, label: str = "") -> int:
     """Blocks until the user quits. `label` is shown in the header. Returns the exit code."""
+    sys.setswitchinterval(0.001)  # A key must not wait long for a busy search or engine.
     feed = Feed()
     engine = watch(context, feed.put)
     try:

@@ -152,6 +152,16 @@ async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
         assert seat.board.selected.ticket == "T-302"
 
 
+async def test_a_search_says_when_it_lists_only_the_best(stage, monkeypatch):
+    for module in ("finder", "filter_bar"):
+        monkeypatch.setattr(f"fleetui.tui.{module}.MOST_HITS", 2)
+    async with stage.dashboard() as seat:
+        await seat.press("/", *"quokka")
+        await seat.sees("the best 2 of 6")
+        await seat.press(*" harness:grok")
+        await seat.until(lambda: "1 of 6" in seat.text and "the best" not in seat.text)
+
+
 async def test_a_title_that_has_the_words_is_not_pushed_out_by_a_snippet(stage):
     stage.authors["T-302"].turn("Is the nav bar in the bundle?")
     async with stage.dashboard() as seat:
