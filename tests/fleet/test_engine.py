@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
 
-from fleetui.fleet import watch
+from fleetui.fleet import view, watch
 from fleetui.fleet.engine import Engine
 from fleetui.model.session import SessionRef
 from fleetui.observe import parallel
@@ -146,6 +147,13 @@ def test_a_change_to_a_folder_above_a_home_removes_no_row(open_screen, write, ho
     os.utime(home)
     screen.shows(write("grok").turn("a"))
     assert author.id in screen.rows
+
+
+def test_a_background_thread_that_dies_ends_the_watch_loudly(context, monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", lambda death: None)
+    engine = view.watch(context, lambda update: None)
+    threading.Thread(target=lambda: 1 / 0).start()
+    assert "ZeroDivisionError" in str(engine.finished.exception())
 
 
 def test_an_open_turn_stalls_by_itself(open_screen, write):

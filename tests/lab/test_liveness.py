@@ -33,6 +33,7 @@ def test_the_state_follows_a_terminal_through_its_life(lab, harness):
     worktree = lab.worktree(repo, "ticket-1")
     terminal = lab.terminal(harness, worktree, "--", "first HANG")
     lab.shown("first")
+    until(lambda: only_row("working")["branch"])
     row = only_row("working")
     assert (row["harness"], row["pid"]) == (harness, terminal.pid)
     assert (row["cwd"], row["repo"], row["branch"]) == (str(worktree), str(repo), "ticket-1")
