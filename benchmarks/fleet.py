@@ -20,7 +20,7 @@ import redis
 from benchmarks.agents import live_agents
 from benchmarks.bench import FLEETUI, Run, Screen, ms, scratch_home, table
 from benchmarks.dashboard import latency
-from fleetui.fleet.follower import Follower
+from fleetui.fleet.follower import Subscriber
 from fleetui.fleet.publication import Publication, Stake
 from fleetui.model.session import Session, Tokens
 from fleetui.state.context import Context
@@ -72,7 +72,7 @@ def simulate(url, root, number, busy, ready):
     context = Context.load({"fleet": url, "host": name, "state_dir": f"{root}/{name}"})
     publication = Publication(context, open_server(url), is_node=True)
     changed = [made_up(name, one, pen) for one in range(SESSIONS // (HOSTS - 1) + 1)]
-    live, follower, step = changed[:LIVE_ON_EACH], Follower(url, for_screen=False), 0
+    live, follower, step = changed[:LIVE_ON_EACH], Subscriber(url, for_screen=False), 0
     time.sleep(pen.uniform(0, 4))
     follower.start()
     while True:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.bench import FLEETUI, Screen, ms, p95, scratch_home, table
 from fleetui.state.context import Context
-from fleetui.terminal.client import Follower, send
+from fleetui.terminal.client import ScreenFollower, send
 from tests.support.terminals import AGENT, PRELUDE, Kept, Tmux
 from tests.support.waiting import until
 
@@ -98,7 +98,9 @@ def flood_kept(context, code):
     pictures = []
     with closing(Kept(context, code, size=SIZE)) as kept:
         kept.shows("ready")
-        watch = Follower(context, kept.id, lambda screen: pictures.append((time.time(), screen)))
+        watch = ScreenFollower(
+            context, kept.id, lambda screen: pictures.append((time.time(), screen))
+        )
         with closing(watch):
             send(context, kept.id, "")
             until(lambda: pictures and "finished" in pictures[-1][1].text)

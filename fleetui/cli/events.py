@@ -1,12 +1,12 @@
 """`events`."""
 
-import time
 from argparse import ArgumentParser, Namespace
 from queue import SimpleQueue
 
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.view import past_events, snapshot, watch
+from fleetui.model import labels
 from fleetui.model.event import Event
 from fleetui.model.text import one_line
 from fleetui.state.context import Context
@@ -46,7 +46,7 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _print_event(event: Event) -> None:
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+    when = labels.clock(event.time, "%Y-%m-%d %H:%M:%S")
     about = f"{event.harness} {event.id}" if event.id else "-"
     say(
         "  ".join(

@@ -1,7 +1,6 @@
 """`log`: print a conversation, and follow it."""
 
 import sys
-import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import closing
@@ -17,7 +16,8 @@ from fleetui.fleet.view import snapshot, watch
 from fleetui.mirror.book import Book
 from fleetui.mirror.names import find_session, may_be_named
 from fleetui.mirror.narration import Narration, Told
-from fleetui.mirror.shelf import NoTranscript, Shelf
+from fleetui.mirror.shelf import NoTranscript, SessionTranscripts
+from fleetui.model import labels
 from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.model.session import SessionRef
@@ -64,7 +64,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, may_be_named(arguments.session))
     ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
     tell = _tell_json if arguments.json else _Printer(arguments.full).tell
-    shelf = Shelf.of(seen.survey, ref)
+    shelf = SessionTranscripts.of(seen.survey, ref)
     with closing(Book(context, shelf, arguments.view, arguments.side)) as book:
         narration, noted = Narration(book, arguments.last), set[str]()
         for news in chain([None], _changes(context, ref) if arguments.follow else ()):
@@ -83,7 +83,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     return 0
 
 
-def _changes(context: Context, ref: SessionRef) -> Iterator[Shelf]:
+def _changes(context: Context, ref: SessionRef) -> Iterator[SessionTranscripts]:
     """The session's shelf, each time its row changes."""
     changed: SimpleQueue[bool] = SimpleQueue()
 
@@ -95,7 +95,7 @@ def _changes(context: Context, ref: SessionRef) -> Iterator[Shelf]:
     engine.finished.add_done_callback(lambda _: changed.put(False))
     try:
         while changed.get():
-            yield engine.ask(lambda survey: Shelf.of(survey, ref)).result()
+            yield engine.ask(lambda survey: SessionTranscripts.of(survey, ref)).result()
     finally:
         engine.stop()
     engine.finished.result()
@@ -130,7 +130,7 @@ class _Printer:
         """The time of day, after a line with the date if that has changed."""
         if when is None:
             return " " * 8
-        day, clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when)).split()
+        day, clock = labels.clock(when, "%Y-%m-%d %H:%M:%S").split()
         if day != self._day:
             self._day = day
             print(day)

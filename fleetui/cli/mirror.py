@@ -1,6 +1,5 @@
 """`mirror sync`, `repair`, `restore`, `rm` and `prune`."""
 
-import sqlite3
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -16,7 +15,7 @@ from fleetui.mirror.restore import restore
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Action, Change
-from fleetui.model.errors import FleetuiError, Refused, UsageError
+from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries, one_line
@@ -187,7 +186,7 @@ def _attempt(
         if action != "restore":  # Which may have enough in the local copies.
             _require_store(survey)
         return operation(survey.context, subject, dry_run=dry_run)
-    except (FleetuiError, OSError, sqlite3.Error) as error:
+    except FAILURES as error:
         change = subject.change(action)
         change.outcome = "refused" if isinstance(error, Refused) else "failed"
         change.reason = one_line(str(error), 1_000)

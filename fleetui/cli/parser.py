@@ -9,6 +9,7 @@ from typing import Any
 from fleetui import __version__
 from fleetui.cli.commands import COMMANDS, DASHBOARD, HIDDEN
 from fleetui.harnesses import HARNESSES
+from fleetui.model.text import suggestion
 
 _DEFINITIONS = {name: command for group in COMMANDS.values() for name, command in group.items()}
 SETTING_FLAGS = (
@@ -101,10 +102,8 @@ def parse(argv: list[str]) -> Namespace:
     """For a launch, what follows `--` is the harness's, and is left unparsed in `extra`."""
     word = _command_word(argv)
     if word is not None and word not in _DEFINITIONS | HIDDEN:
-        from difflib import get_close_matches
-
-        hint = "".join(f"; did you mean {one}?" for one in get_close_matches(word, _DEFINITIONS, 1))
-        build(()).error(f"there is no command {word!r}{hint}")
+        hint = suggestion(word, _DEFINITIONS) or "see the list in `fleetui --help`"
+        build(()).error(f"there is no command {word!r}; {hint}")
     parser = build([word] if word else ())
     if word is None and {"-h", "--help", "--version"}.isdisjoint(argv):
         _define(DASHBOARD, parser)

@@ -1,6 +1,5 @@
 """`recover`: restart what a crash or a reboot ended, or continue what a limit stopped."""
 
-import time
 from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from fleetui.launch.recovery import AT_ONCE, is_handed_on
 from fleetui.launch.resets import GAP, schedule
 from fleetui.mirror.names import find_session
 from fleetui.mirror.survey import Survey
+from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
 from fleetui.state.context import Context
@@ -95,7 +95,7 @@ def _continue_limited(survey: Survey, arguments: Namespace) -> int:
     if arguments.json:
         print_json(wakeups)
     elif wakeups:
-        times = [[one.harness, one.id, time.ctime(one.at)] for one in wakeups]
+        times = [[one.harness, one.id, labels.clock(one.at, "%a %H:%M:%S")] for one in wakeups]
         print_table(["HARNESS", "ID", "CONTINUES AT"], times)
         say("The wait outlives this terminal and the dashboard, but not a reboot.")
     else:

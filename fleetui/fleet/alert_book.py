@@ -49,7 +49,7 @@ def _encode(entry: Entry | None) -> bytes:
     return msgspec.json.encode(entry) if entry else GONE
 
 
-class Book:
+class AlertBook:
     """Threads may share it: each table is replaced whole, never changed in place."""
 
     def __init__(self, context: Context) -> None:

@@ -1,7 +1,6 @@
 """The duty of delivering what `guard` left on disk, when its process has gone or is idle."""
 
 import math
-import sqlite3
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fleetui.mirror.spool import spools, waiting
 from fleetui.mirror.survey import Survey
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES
 from fleetui.model.update import Update
 from fleetui.state.context import Context
 
@@ -37,7 +36,7 @@ class Backlog:
     def _look(self) -> None:
         pause = min(2 * self._pause, _SLOWEST_RETRY)
         try:
-            with suppress(FleetuiError, OSError, sqlite3.Error):  # Its notice says why it waits.
+            with suppress(*FAILURES):  # Its notice says why it waits.
                 self.deliver()
                 pause = _LOOK_EVERY
         finally:

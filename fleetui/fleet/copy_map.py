@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 from msgspec import Struct
 
 from fleetui.mirror.compare import Keeping, union
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Keep
 from fleetui.model.message import Message
@@ -35,7 +35,7 @@ class CopyMap(Struct):
 class Identities(NamedTuple):
     """What a map is made from. It is taken on the survey's thread, and then used on any."""
 
-    shelf: Shelf
+    shelf: SessionTranscripts
     streams: dict[str, Held]
     vanished: dict[str, list[str]]
 
@@ -68,7 +68,7 @@ def identities_of(ref: SessionRef, survey: Survey) -> Identities:
         for version in (*stream.local, *stream.stored):
             ids, earlier = version.ledger().ids, held.get(version.keeping)
             held[version.keeping] = union([earlier, ids]) if earlier else list(ids)
-    return Identities(Shelf.of(survey, ref), streams, vanished)
+    return Identities(SessionTranscripts.of(survey, ref), streams, vanished)
 
 
 def _extend(strand: Strand, whole: list[str], held: set[str], start: int) -> None:

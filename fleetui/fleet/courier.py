@@ -35,7 +35,7 @@ def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Messa
     return Message(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), keys, clears)
 
 
-class Courier:
+class Sender:
     """A destination that fails is sent its messages later, without repeating them to the rest."""
 
     def __init__(self, urls: Sequence[str]) -> None:

@@ -28,7 +28,7 @@ class News(NamedTuple):
     has_rows: bool
 
 
-class Follower(Thread):
+class Subscriber(Thread):
     """A screen follows everything. A node follows rows only while it alerts for the fleet."""
 
     def __init__(self, url: str, *, for_screen: bool) -> None:

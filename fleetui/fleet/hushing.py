@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
-from fleetui.fleet.alert_book import Book, Entry, puts_for
+from fleetui.fleet.alert_book import AlertBook, Entry, puts_for
 from fleetui.model.errors import Refused
 from fleetui.model.text import age
 from fleetui.model.update import Alert
@@ -37,4 +37,4 @@ def _hush(context: Context, command: str, alerts: Sequence[Alert], until: float 
                 return
             except FleetDown:
                 audit.result += " (on this host only, until the fleet's server is back)"
-        Book(context).write_local(entries)
+        AlertBook(context).write_local(entries)

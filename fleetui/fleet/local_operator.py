@@ -15,7 +15,7 @@ from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.terminal.attach import attach
-from fleetui.terminal.client import Follower, send
+from fleetui.terminal.client import ScreenFollower, send
 from fleetui.terminal.screen import Screen
 from fleetui.terminal.stop import stop
 
@@ -42,7 +42,7 @@ class LocalOperator:
         launch.continue_at_reset(self._context, sessions)
 
     def follow(self, session: Session, on_screen: Callable[[Screen | None], None]) -> Following:
-        return Follower(self._context, session, on_screen)
+        return ScreenFollower(self._context, session, on_screen)
 
     def attach(self, session: Session) -> str:
         return attach(self._context, session)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from fleetui.fleet.census import Census
-from fleetui.fleet.follower import Follower
+from fleetui.fleet.follower import Subscriber
 from fleetui.mirror.elsewhere import Joiner, has_a_stake, without_peers
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
@@ -22,7 +22,7 @@ class Merging:
     """It belongs to the engine's thread."""
 
     def __init__(
-        self, context: Context, follower: Follower, on_page: Callable[[Page], None]
+        self, context: Context, follower: Subscriber, on_page: Callable[[Page], None]
     ) -> None:
         self.has_rows = False
         """Other hosts' rows are among these."""

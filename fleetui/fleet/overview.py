@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from fleetui.fleet.alert_book import Book
-from fleetui.fleet.follower import Follower
+from fleetui.fleet.alert_book import AlertBook
+from fleetui.fleet.follower import Subscriber
 from fleetui.fleet.incidents import Incidents
 from fleetui.fleet.merging import Merging
 from fleetui.fleet.pager import Briefing, Pager
@@ -29,11 +29,11 @@ class Overview:
         self.health: Health | None = None
         self._notices: list[Callable[[], str | None]] = []
         self._listener = listener
-        self._book = book = Book(context)
+        self._book = book = AlertBook(context)
         self._incidents = Incidents(settings.alert_waiting_after)
         self._follower = self._merging = None
         if settings.fleet:
-            self._follower = Follower(settings.fleet, for_screen=not is_node)
+            self._follower = Subscriber(settings.fleet, for_screen=not is_node)
             self._merging = Merging(context, self._follower, book.read_shared)
         self._pager = Pager(context, book, self._follower, is_node=is_node) if pages else None
         self._sounding: set[str] = set()

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetui.fleet.alert_book import Book, Entry, puts_for
-from fleetui.fleet.courier import Courier, word
+from fleetui.fleet.alert_book import AlertBook, Entry, puts_for
+from fleetui.fleet.courier import Sender, word
 from fleetui.fleet.election import Election
-from fleetui.fleet.follower import Follower
+from fleetui.fleet.follower import Subscriber
 from fleetui.fleet.incidents import Situation
-from fleetui.fleet.turn import Turn
+from fleetui.fleet.turn import HostLock
 from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
 from fleetui.model.update import Alert
@@ -52,7 +52,7 @@ class Pager(Thread):
     """One with nowhere to send still ends acknowledgements, and publishes hosts' silences."""
 
     def __init__(
-        self, context: Context, book: Book, follower: Follower | None, *, is_node: bool
+        self, context: Context, book: AlertBook, follower: Subscriber | None, *, is_node: bool
     ) -> None:
         super().__init__(name="pager", daemon=True)
         self.book = book
@@ -63,9 +63,9 @@ class Pager(Thread):
         self._follower = follower
         self._urls = context.settings.alerts
         # A node must refuse bad settings at once. A dashboard must not wait for apprise to load.
-        self._courier = Courier(self._urls) if self._urls and is_node else None
+        self._courier = Sender(self._urls) if self._urls and is_node else None
         role = "alert" if self._urls else "tidy"
-        self._turn = Turn(context, role, is_node=is_node)
+        self._turn = HostLock(context, role, is_node=is_node)
         self._election = Election(follower.server, role, own_origin(context)) if follower else None
         self._ended: set[str] = set()
         self._silences_published: set[str] = set()
@@ -102,7 +102,7 @@ class Pager(Thread):
                 follower.want_rows(False)
             return
         if self._urls and self._courier is None:
-            self._courier = Courier(self._urls)
+            self._courier = Sender(self._urls)
         book.read_local()
         due = briefing.situation.due
         if follower is None:
@@ -116,7 +116,7 @@ class Pager(Thread):
         elif follower.answered_at:
             self._serve_fleet(follower, briefing)
 
-    def _serve_fleet(self, follower: Follower, briefing: Briefing) -> None:
+    def _serve_fleet(self, follower: Subscriber, briefing: Briefing) -> None:
         book, election = self.book, self._election
         assert election
         if written_here := book.local:
@@ -140,7 +140,7 @@ class Pager(Thread):
             self._sweep_at = time.monotonic() + _SWEEP_EVERY
             sweep(follower.server)
 
-    def _publish_silences(self, follower: Follower, briefing: Briefing) -> None:
+    def _publish_silences(self, follower: Subscriber, briefing: Briefing) -> None:
         puts = [
             Put("events", name, msgspec.json.encode(event))
             for name, event in briefing.silences.items()
@@ -194,7 +194,7 @@ class Pager(Thread):
                     self._tell(courier, fresh, cleared, write)
 
     def _tell(
-        self, courier: Courier, fresh: list[Alert], cleared: list[Entry], write: Write
+        self, courier: Sender, fresh: list[Alert], cleared: list[Entry], write: Write
     ) -> None:
         # Every node reports the server's outage, so that message must have the same key from all.
         outage = [alert for alert in fresh if alert.kind == "fleet.down"]
@@ -209,7 +209,7 @@ class Pager(Thread):
             courier.retry()
             self._note(courier, delivered=True)
 
-    def _send(self, courier: Courier, alerts: list[Alert], keys: list[str], clears: bool) -> bool:
+    def _send(self, courier: Sender, alerts: list[Alert], keys: list[str], clears: bool) -> bool:
         delivered = courier.deliver(message := word(alerts, keys, clears=clears))
         self._note(courier, delivered)
         if delivered:
@@ -218,7 +218,7 @@ class Pager(Thread):
                 self._context.events.record("alert.sent", ref, message.title)
         return delivered
 
-    def _note(self, courier: Courier, delivered: bool) -> None:
+    def _note(self, courier: Sender, delivered: bool) -> None:
         self._sent_at, self._failures = time.monotonic(), 0 if delivered else self._failures + 1
         where = ", ".join(courier.failing) if delivered else "any of `alerts`"
         self.problem = (

@@ -7,12 +7,12 @@ from functools import partial
 from threading import Event, Lock, Thread
 
 from fleetui.fleet.publication import NameTaken, Publication, Stake
-from fleetui.fleet.turn import Turn
+from fleetui.fleet.turn import HostLock
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.programs import find_program, version_of
 from fleetui.mirror.elsewhere import has_a_stake, main_source
 from fleetui.mirror.survey import Survey
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.index import Index
@@ -34,7 +34,7 @@ class Publisher:
         self._context = context
         self._server = open_server(context.settings.fleet or "")
         self._publication = Publication(context, self._server, is_node=is_node)
-        self._turn = Turn(context, "publish", is_node=is_node)
+        self._turn = HostLock(context, "publish", is_node=is_node)
         self._changes: dict[SessionRef, Stake | None] = {}
         self._handover = Lock()
         self._news, self._stopping = Event(), Event()
@@ -87,7 +87,7 @@ class Publisher:
     def _try(self) -> None:
         try:
             self._catch_up()
-        except (FleetuiError, OSError, sqlite3.Error) as error:
+        except FAILURES as error:
             self._note(error)
 
     def _catch_up(self) -> None:

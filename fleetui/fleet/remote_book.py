@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from fleetui.fleet.ssh import output_of
 from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.model.message import Message, Page, View
 from fleetui.model.session import Session
 from fleetui.state.context import Context
@@ -57,7 +57,7 @@ class RemoteBook:
         notes = [f"Only the end is shown: `fleetui log` prints it all from {self._session.host}."]
         return Excerpt(notes if cut else [], list(own))
 
-    def catch_up(self, shelf: Shelf) -> bool:
+    def catch_up(self, shelf: SessionTranscripts) -> bool:
         before = self._messages
         self._fetch()
         return not before or before[-1] in self._messages

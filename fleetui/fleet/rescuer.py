@@ -11,7 +11,7 @@ from threading import Thread
 
 from fleetui.fleet.watch import Watch
 from fleetui.mirror.rescue import Rescue
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES
 from fleetui.observe.homes import Home, find_homes, temporary_folder
 from fleetui.state.context import Context
 
@@ -88,7 +88,7 @@ class Rescuer(Thread):
     def _hold(self, home: Home) -> None:
         try:
             self.holds[home].hold()
-        except (OSError, FleetuiError, sqlite3.Error) as error:
+        except FAILURES as error:
             if home not in self._failing:
                 with suppress(sqlite3.Error):
                     self._context.events.record("rescue.failed", None, f"{home.path}: {error}")

@@ -4,7 +4,7 @@ from fleetui.state.context import Context
 from fleetui.state.locks import Lock, is_locked, take_lock
 
 
-class Turn:
+class HostLock:
     """A dashboard does the work only while no node wants it."""
 
     def __init__(self, context: Context, work: str, *, is_node: bool) -> None:

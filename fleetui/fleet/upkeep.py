@@ -2,7 +2,6 @@
 `auto_repair` and `mirror_all`."""
 
 import os
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +9,13 @@ from queue import SimpleQueue
 from threading import Thread
 
 from fleetui.fleet.rescuer import Rescuer
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Change, Outcome
-from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.homes import Home
@@ -45,7 +44,7 @@ class Upkeep:
         """Sessions to look at, each no sooner than this."""
         self._busy: set[SessionRef] = set()
         self._gone_since: dict[Home, float] = {}
-        self._followers: dict[SessionRef, Follower] = {}
+        self._followers: dict[SessionRef, LiveMirror] = {}
         self._jobs: SimpleQueue[tuple[SessionRef, Job] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
         self._delays: dict[SessionRef, float] = {}
@@ -121,7 +120,7 @@ class Upkeep:
         if (follower := self._followers.get(ref)) is None:
             with Notes(context.database).editing(ref) as note:
                 note.mirrored_to = context.store.identity
-            follower = Follower(context, ref, home, lambda: not subject.writer_elsewhere(context))
+            follower = LiveMirror(context, ref, home, lambda: not subject.writer_elsewhere(context))
             self._followers[ref] = follower
         follower.send()
 
@@ -179,7 +178,7 @@ class Upkeep:
                 return 0
         except Refused:
             return 0
-        except (FleetuiError, OSError, sqlite3.Error):
+        except FAILURES:
             pass
         self._delays[ref] = min(2 * delay, _SLOWEST_RETRY)
         return delay

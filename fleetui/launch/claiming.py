@@ -21,7 +21,7 @@ from fleetui.state.shared.leases import Held, Lease
 from fleetui.state.shared.server import FleetDown
 
 
-class Claim:
+class Reservation:
     """A plan that has passed its checks. After `secure`, nothing else can launch its session."""
 
     plan: Plan
@@ -102,10 +102,10 @@ class Claim:
 
 
 @contextmanager
-def claim(request: Request, context: Context, *, lent: bool = False) -> Iterator[Claim]:
+def claim(request: Request, context: Context, *, lent: bool = False) -> Iterator[Reservation]:
     """The locks last to the end of the block, unless a keeper has taken them over."""
     with ExitStack() as held, closing(Survey(context)) as survey:
-        yield Claim(request, survey.refresh(), held, lent=lent)
+        yield Reservation(request, survey.refresh(), held, lent=lent)
 
 
 def command_of(request: Request) -> str:

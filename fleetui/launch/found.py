@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from fleetui.mirror.copies import Copy
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Request
@@ -27,7 +27,7 @@ class Found(Struct, kw_only=True):
     is_overtaken: bool
     """A temporary or rescued copy has entries that `copy` lacks."""
     subject: Subject
-    shelf: Shelf
+    shelf: SessionTranscripts
 
     @property
     def ref(self) -> SessionRef:
@@ -69,7 +69,7 @@ def find(survey: Survey, session: Session, request: Request) -> Found:
         rivals=[copy for copy in others if best and _has_more(survey, copy, best)],
         is_overtaken=any(best and _has_more(survey, copy, best) for copy in fleeting),
         subject=Subject.of(survey, ref),
-        shelf=Shelf.of(survey, ref),
+        shelf=SessionTranscripts.of(survey, ref),
     )
 
 

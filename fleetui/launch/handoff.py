@@ -4,7 +4,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.launch.found import Found
 from fleetui.launch.worktrees import git
 from fleetui.mirror.recap import recap
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.model.message import Message
 from fleetui.model.text import printable
 from fleetui.state.context import Context
@@ -22,7 +22,7 @@ def invitation(prompt: str | None) -> str:
     return f"Take over this work from another agent. {prompt or 'Go on with it.'}"
 
 
-def handoff(context: Context, source: Found, cwd: str, beginning: Shelf | None) -> str:
+def handoff(context: Context, source: Found, cwd: str, beginning: SessionTranscripts | None) -> str:
     """It names no id, since an id means nothing to another harness."""
     told = recap(context, source.shelf)
     # A session that began with a handoff has no goal of its own.

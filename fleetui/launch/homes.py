@@ -1,19 +1,16 @@
 """The changes that a launch can make to harness homes: record an answer, or make a new home."""
 
-import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from fleetui.files import private_folder, taking_turns, write_atomically
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import Site
 from fleetui.observe.homes import OWN_HOMES
 from fleetui.state.context import Context
-from fleetui.state.files import write_atomically
-from fleetui.state.locks import Lock
-from fleetui.stores.folders import private_folder
 
 
 def record_trust(harness: Harness, site: Site, folder: str) -> None:
@@ -23,8 +20,7 @@ def record_trust(harness: Harness, site: Site, folder: str) -> None:
 def edit_trust_file(harness: Harness, site: Site, edit: Callable[[str], str]) -> None:
     """A file that is a link, as into someone's dotfiles, stays one, and it keeps its mode."""
     path = Path(harness.launching.trust_file(site)).resolve()
-    with Lock(os.open(private_folder(site.home), os.O_RDONLY)) as turn:
-        fcntl.flock(turn.descriptor, fcntl.LOCK_EX)
+    with taking_turns(site.home):
         before, mode = (path.read_bytes(), path.stat().st_mode) if path.exists() else (b"", 0o600)
         write_atomically(str(path), [edit(before.decode()).encode(errors="backslashreplace")])
         path.chmod(mode)

@@ -7,13 +7,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fleetui.files import private_folder
 from fleetui.launch.detached import start_module
 from fleetui.model.errors import FleetuiError
 from fleetui.model.settings import Settings
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, take_lock
 from fleetui.state.runs import Run, Runs, end_run, is_live, prune_runs, run_folder
-from fleetui.stores.folders import private_folder
 from fleetui.terminal.screen import Size
 
 DEFAULT_SIZE = (120, 40)

@@ -7,7 +7,7 @@ import signal
 import time
 
 from fleetui.launch.keeper_sidecar import FINISH, LINGER, Errand
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.state.context import Context
 from fleetui.state.shared.leases import Lease
 
@@ -24,7 +24,7 @@ def main() -> None:
     assert run.ref
     with Lease(context, run.ref, run.id).kept() as lease:
         lease.may_write()  # Takes the lease of a session whose id has only now been learnt.
-        follower = Follower(context, run.ref, run.home, allowed=lease.may_write)
+        follower = LiveMirror(context, run.ref, run.home, allowed=lease.may_write)
         nudged_at = time.monotonic()
         while True:
             mirrors = errand.mirror and not lease.taken_by

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.keeper_session import SessionFinder
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import SessionRef
 from fleetui.observe.processes import find_process
 from fleetui.state.context import Context
@@ -66,7 +66,7 @@ class Recorder:
             self._looked_at = time.monotonic()
             try:
                 self._update()
-            except (OSError, sqlite3.Error, FleetuiError):
+            except FAILURES:
                 self._alert_until = time.monotonic() + _ALERT_FOR
             starting_for = inf if self.run.opened else time.time() - self.run.started_at
             self._stopped.wait(_AT_FIRST if starting_for < _ALERT_FOR else _AFTER_INPUT)

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
+from fleetui.files import private_folder, write_atomically
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.measured import measured_version
 from fleetui.model.plan import Check
 from fleetui.state.context import Context
-from fleetui.state.files import write_atomically
-from fleetui.stores.folders import private_folder
 
 _VERSION_TIMEOUT, _ASK_AGAIN_AFTER = 3, 60
 

@@ -17,7 +17,8 @@ from fleetui.launch.detached import start_module
 from fleetui.launch.recovery import is_handed_on
 from fleetui.launch.starting import attempt
 from fleetui.mirror.survey import Survey
-from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model import labels
+from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.settings import Settings
@@ -73,7 +74,7 @@ def continue_at_reset(
         if waiter.returncode:
             raise FleetuiError("the process that waits for the reset could not be started")
         for wakeup in wakeups:
-            clock = time.strftime("%a %H:%M:%S", time.localtime(wakeup.at))
+            clock = labels.clock(wakeup.at, "%a %H:%M:%S")
             context.events.record("run.scheduled", wakeup.ref, f"to be continued at {clock}")
     return wakeups
 
@@ -91,7 +92,7 @@ def _wait_and_wake(orders: _Orders) -> None:
         with lock:
             try:
                 _wake(context, wakeup.ref, orders.prompt)
-            except (FleetuiError, OSError) as error:
+            except FAILURES as error:
                 context.events.record("run.failed", wakeup.ref, f"at its reset: {error}")
 
 

@@ -10,7 +10,7 @@ from fleetui.launch.found import Found, find
 from fleetui.launch.requests import current_folder, validated
 from fleetui.mirror.elsewhere import fuller_copy
 from fleetui.mirror.names import NoSuchSession, find_session
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, Request
 from fleetui.model.session import Session, SessionRef
@@ -35,7 +35,7 @@ class Look(Struct, kw_only=True):
     """The session that the harness resumes or forks."""
     outgoing: Found | None = None
     """The session whose run is stopped first."""
-    beginning: Shelf | None = None
+    beginning: SessionTranscripts | None = None
     """For work that has been switched before, the session that was first given its goal."""
     ticket: Ticket | None = None
     colleague: Session | None = None
@@ -110,7 +110,7 @@ def _take_sessions(look: Look, survey: Survey) -> None:
         look.history = find(survey, _earlier(survey, session, look), request)
     if request.action == "switch":
         first = min(_switches(survey, session), key=lambda one: one.created_at or inf)
-        look.beginning = None if first is session else Shelf.of(survey, first.ref)
+        look.beginning = None if first is session else SessionTranscripts.of(survey, first.ref)
     if look.history:
         look.harness = look.history.ref.harness
 

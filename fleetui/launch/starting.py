@@ -2,7 +2,8 @@
 
 import time
 
-from fleetui.launch.claiming import Claim, claim, command_of
+from fleetui.files import write_atomically
+from fleetui.launch.claiming import Reservation, claim, command_of
 from fleetui.launch.draft import Draft
 from fleetui.launch.handoff import handoff, invitation
 from fleetui.launch.keeper import start_keeper
@@ -10,10 +11,9 @@ from fleetui.launch.opening import screen_text, wait_for_opening
 from fleetui.launch.sites import without_secrets
 from fleetui.launch.steps import steps
 from fleetui.launch.writer_checks import own_run
-from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import Check, LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.state.context import Context
-from fleetui.state.files import write_atomically
 from fleetui.state.runs import Run, describe_exit, is_live
 from fleetui.terminal.client import send
 from fleetui.terminal.stop import stop
@@ -27,7 +27,7 @@ def start(request: Request, context: Context | None = None) -> Plan:
         old = own_run(look, look.outgoing) if look.outgoing else None
         try:
             _carry_out(claimed, old)
-        except (FleetuiError, OSError) as error:
+        except FAILURES as error:
             plan, is_refusal = claimed.plan, isinstance(error, LaunchRefused)
             causes = [] if is_refusal else [str(error)]
             if old and not (plan.pid or is_live(context, old)):
@@ -54,7 +54,7 @@ def attempt(request: Request, context: Context) -> Plan:
         return Plan(ok=False, action=request.action, harness=request.harness, checks=[check])
 
 
-def _carry_out(claimed: Claim, old: Run | None) -> None:
+def _carry_out(claimed: Reservation, old: Run | None) -> None:
     context, first = claimed.context, claimed.plan
     if old:
         stop(context, old.id)
@@ -74,7 +74,7 @@ def _carry_out(claimed: Claim, old: Run | None) -> None:
         send(context, claimed.draft.ids.run, typed)
 
 
-def _prepare(claimed: Claim) -> None:
+def _prepare(claimed: Reservation) -> None:
     """The checks run again after the steps, since those change what there is to see."""
     done: set[str] = set()
     while due := {text: do for text, do in steps(claimed.draft) if do and text not in done}:
@@ -94,7 +94,7 @@ def _write_handoff(draft: Draft) -> str | None:
     return None if draft.call.prompt else typed
 
 
-def _start_keeper(claimed: Claim) -> None:
+def _start_keeper(claimed: Reservation) -> None:
     draft, plan = claimed.draft, claimed.plan
     site, launching = draft.site, draft.harness.launching
     if draft.uses_cli:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import partial
 from urllib.parse import quote
 
+from fleetui.files import write_atomically
 from fleetui.model.session import SessionRef
 from fleetui.observe.chunks import CHUNK, open_file
 from fleetui.state.context import Context
-from fleetui.state.files import write_atomically
 from fleetui.stores.backend import Key
 
 _ROOT = "backups"

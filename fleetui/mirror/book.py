@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fleetui.mirror.shelf import Shelf, subagent_of
+from fleetui.mirror.shelf import SessionTranscripts, subagent_of
 from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.observe.transcript import Transcript
@@ -15,7 +15,7 @@ class Book:
     def __init__(
         self,
         context: Context,
-        shelf: Shelf,
+        shelf: SessionTranscripts,
         view: View = "all",
         side: Keep | None = None,
         holding: str | None = None,
@@ -30,7 +30,7 @@ class Book:
             self._open[subagent] = self._shelf.open(self._context, self._view, copy, subagent)
         return self._open[subagent]
 
-    def catch_up(self, shelf: Shelf) -> bool:
+    def catch_up(self, shelf: SessionTranscripts) -> bool:
         """Take in what was appended. False if positions from before no longer hold."""
         self._shelf, copy = shelf, shelf.copy(self._side, self._holding)
         for subagent, transcript in self._open.items():

@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Fork, only_in
 from fleetui.mirror.filling import Filler, needed_writes
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.mirror.holdings import Holding, Name, Streams, identities
 from fleetui.mirror.merging import adds_to, branches, merge, merge_branch
 from fleetui.mirror.task import Task
@@ -103,7 +103,7 @@ def _fork(task: Task, streams: Streams, kept: Streams, project: str, home: Home)
         for path, data in facet.fork(files, fork).items():
             (outlay.append if path in facet.SHARED_FILES else outlay.write)[path] = data
         outlay.apply(task.backup)
-    if not Follower(task.context, SessionRef(ref.harness, new_id), home.path).finish():
+    if not LiveMirror(task.context, SessionRef(ref.harness, new_id), home.path).finish():
         task.change.warnings.append(f"The fork {new_id} is not in the store yet.")
 
 

@@ -24,7 +24,7 @@ from fleetui.mirror.holdings import (
     require_memory,
 )
 from fleetui.mirror.merging import adds_to, branches, merge
-from fleetui.model.errors import FleetuiError, Refused
+from fleetui.model.errors import FAILURES, Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
 from fleetui.observe.chunks import chunks, open_file
@@ -39,7 +39,7 @@ _SEARCH_EVERY = 5.0
 _Version = tuple[int, int, int]
 
 
-class Follower:
+class LiveMirror:
     """For the one process that answers for a session's writer. It belongs to one thread.
 
     `allowed` is asked before each write to the store. The local files are the only backlog: after
@@ -76,7 +76,7 @@ class Follower:
         try:
             self._undertake()
             self.send()
-        except (FleetuiError, OSError, sqlite3.Error) as error:
+        except FAILURES as error:
             self.error = str(error)
             return False
         self.error = None
@@ -230,7 +230,7 @@ class Follower:
             ref = SessionRef(self._ref.harness, parent)
             # If the store has another branch of the parent, that is the parent's alarm.
             with suppress(Refused, RecursionError):
-                Follower(self._context, ref, self._home.path, self._allowed).send()
+                LiveMirror(self._context, ref, self._home.path, self._allowed).send()
 
     def _require_allowed(self) -> None:
         if not self._allowed():

@@ -10,6 +10,7 @@ from fleetui.harnesses.reading import Ledger
 from fleetui.mirror.copies import Copies
 from fleetui.mirror.store_status import StoreStatus
 from fleetui.mirror.verdict import Circumstances, Verdict, judge
+from fleetui.model import labels
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
@@ -108,7 +109,7 @@ class Judging:
         if not (as_of and note.verdict):
             return "It has never been compared with this store."
         row.last_verdict, row.last_verdict_at = note.verdict, as_of
-        clock = time.strftime("%H:%M", time.localtime(as_of))
+        clock = labels.clock(as_of, "%H:%M")
         return f"Last known, {age(time.time() - as_of)} ago at {clock}: {', '.join(note.verdict)}."
 
     def _settle(

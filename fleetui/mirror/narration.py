@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleetui.mirror.book import Book
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.model.message import Message
 
 _STARTING_OVER = "The transcript was rewritten or has moved"
@@ -33,7 +33,7 @@ class Narration:
             start, count = page.start, count - len(page.messages)
         return start
 
-    def news(self, shelf: Shelf | None = None) -> Iterator[Told]:
+    def news(self, shelf: SessionTranscripts | None = None) -> Iterator[Told]:
         """What has not been told yet. A fresh `shelf` brings the book up to date first."""
         rewritten = shelf is not None and not self._book.catch_up(shelf)
         before = list(self._latest) if rewritten else []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.model.message import Message
 from fleetui.observe.transcript import Transcript
 from fleetui.state.context import Context
@@ -25,7 +25,7 @@ class Recap(Struct):
     """What it and its subagents edited, the latest first."""
 
 
-def recap(context: Context, shelf: Shelf, turns: int = 6) -> Recap:
+def recap(context: Context, shelf: SessionTranscripts, turns: int = 6) -> Recap:
     """Only the start and the last stretch of a very long conversation are read."""
     with shelf.open(context) as whole:
         prompts = (message.text for message in whole.messages() if message.kind == "prompt")

@@ -16,6 +16,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
+from fleetui.files import draft_of, private_folder, sync_path, write_atomically
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.layout import SNAPSHOTS
@@ -28,8 +29,6 @@ from fleetui.observe.chunks import CHUNK, anchor, open_file
 from fleetui.observe.homes import OWN_HOMES, Home
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat
-from fleetui.state.files import draft_of, sync_path, write_atomically
-from fleetui.stores.folders import private_folder
 
 _FORMAT = 1
 _RECORD = "rescue.json"

@@ -21,7 +21,7 @@ from fleetui.observe.chunks import chunks, open_file
 from fleetui.observe.messages import clipped, messages_in
 from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
-from fleetui.observe.tape import Tape, stored_lines
+from fleetui.observe.tape import LineReader, stored_lines
 from fleetui.observe.transcript import Piece, Transcript
 from fleetui.state.context import Context
 
@@ -30,7 +30,7 @@ class NoTranscript(FleetuiError):
     pass
 
 
-class Shelf(Struct):
+class SessionTranscripts(Struct):
     """Taken from a survey without any I/O, and then used on any thread."""
 
     copies: Copies
@@ -39,7 +39,7 @@ class Shelf(Struct):
     store_is_down: bool
 
     @classmethod
-    def of(cls, survey: Survey, ref: SessionRef) -> "Shelf":
+    def of(cls, survey: Survey, ref: SessionRef) -> "SessionTranscripts":
         line: dict[SessionRef, Copies] = {}
         while ref.id and ref not in line:
             line[ref] = copies = survey.copies(ref)
@@ -75,7 +75,7 @@ class Shelf(Struct):
         if source is None:
             raise NoTranscript("nothing has been said in this session yet")
         with ExitStack() as opened:
-            pieces, notes = [Piece(opened.enter_context(closing(Tape(context, source))))], []
+            pieces, notes = [Piece(opened.enter_context(closing(LineReader(context, source))))], []
             if self.store_is_down and any(one.entries > copy.entries for one in self.copies.stored):
                 notes.append("The store holds more of it, but does not answer.")
             while base := _base(pieces[0].tape):
@@ -85,7 +85,7 @@ class Shelf(Struct):
                     break
                 # Turns that a revert took back were still said in this session.
                 whole = view != "resume" and earlier.owner == source.owner
-                tape = opened.enter_context(closing(Tape(context, earlier)))
+                tape = opened.enter_context(closing(LineReader(context, earlier)))
                 pieces.insert(
                     0, Piece(tape, reverted_at=base.end) if whole else Piece(tape, base.end)
                 )
@@ -134,7 +134,7 @@ def subagent_of(copy: Copy, message: Message) -> str | None:
     return min(doubts, key=doubts.__getitem__, default=None)
 
 
-def _base(tape: Tape) -> Base | None:
+def _base(tape: LineReader) -> Base | None:
     conversation = HARNESSES[tape.source.harness].conversation
     _, line = next(tape.after(0, tape.end), (0, b""))
     entries = conversation.ENTRIES.entries(line)

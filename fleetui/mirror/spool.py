@@ -15,10 +15,10 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
+from fleetui.files import sync_path, write_atomically
 from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries
 from fleetui.state.context import Context
-from fleetui.state.files import sync_path, write_atomically
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import Entry, decode, encode, uuid_of
 

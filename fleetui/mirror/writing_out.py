@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetui.files import write_atomically
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.mirroring import Mirroring
 from fleetui.mirror.backups import Backup
@@ -12,7 +13,6 @@ from fleetui.mirror.filling import in_sending_order
 from fleetui.mirror.holdings import Holding, Name, Streams, ids_of
 from fleetui.model.text import one_line
 from fleetui.observe.chunks import open_file
-from fleetui.state.files import write_atomically
 
 _NAME_LIMIT = 255
 

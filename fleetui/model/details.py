@@ -1,7 +1,5 @@
 """A session's fields and a host's cells, the same in the dashboard and on the command line."""
 
-import time
-
 from fleetui.model import labels
 from fleetui.model.session import Session, Tokens
 from fleetui.model.text import age
@@ -50,4 +48,4 @@ def _tokens(tokens: Tokens) -> str:
 
 
 def _date(when: float | None) -> str | None:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(when)) if when else None
+    return labels.clock(when, "%Y-%m-%d %H:%M") if when else None

@@ -1,5 +1,9 @@
 """Failures that are told to the user in one line, each with its exit code."""
 
+import sqlite3
+
+from fleetui.model.text import redact
+
 
 class FleetuiError(Exception):
     """An action failed. The message names the cause and, where there is one, the fix."""
@@ -17,3 +21,11 @@ class Refused(FleetuiError):
     """A precondition does not hold, so nothing was done."""
 
     exit_code = 3
+
+
+FAILURES = (FleetuiError, OSError, sqlite3.Error)
+"""What an action may fail with. Anything else is a bug."""
+
+
+def explain(error: Exception) -> str:
+    return redact(str(error))

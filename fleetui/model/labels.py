@@ -49,9 +49,9 @@ def mark(session: Session) -> str:
     return "~" if session.problems else " "
 
 
-def clock(when: float) -> str:
-    """A time of day, with the date unless it is within a day of now."""
-    pattern = "%H:%M" if abs(when - time.time()) < 86_400 else "%b %d"
+def clock(when: float, pattern: str | None = None) -> str:
+    """Local time. By default the time of day, or the date unless it is within a day of now."""
+    pattern = pattern or ("%H:%M" if abs(when - time.time()) < 86_400 else "%b %d")
     try:
         return time.strftime(pattern, time.localtime(when))
     except (OverflowError, OSError, ValueError):

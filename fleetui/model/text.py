@@ -1,6 +1,7 @@
 """Making text from sessions, logs and URLs safe and short enough to show."""
 
 import re
+from collections.abc import Collection
 
 _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _ESCAPE_SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
@@ -46,3 +47,11 @@ def age(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def suggestion(word: str, choices: Collection[str]) -> str | None:
+    """A question that names the choice nearest to a mistyped word."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean `{close[0]}`?" if close else None

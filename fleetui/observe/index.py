@@ -14,7 +14,7 @@ import msgspec
 
 from fleetui.harnesses.reading import Ledger
 from fleetui.observe.source import Read, Source, pack_ids, unpack_ids
-from fleetui.state.database import Database
+from fleetui.state.database import Database, discard_cache
 
 T = TypeVar("T")
 FORMAT = 1
@@ -39,19 +39,15 @@ class Index:
         self._recent: dict[str, tuple[int, Ledger]] = {}
         try:
             self._open()
-        except sqlite3.OperationalError:
-            raise  # A full disk is no fault of the file's.
-        except sqlite3.DatabaseError:
-            self._start_over()
+        except sqlite3.DatabaseError as damage:
+            self._start_over(damage)
 
     def _open(self) -> None:
         self._database = Database(self._path, durable=False)
         self._database.require("index", (_TABLES,))
 
-    def _start_over(self) -> None:
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                os.unlink(self._path + suffix)
+    def _start_over(self, damage: Exception) -> None:
+        discard_cache(self._path, damage)
         self._open()
 
     def sources(self, scope: str) -> dict[str, Source]:
@@ -60,8 +56,8 @@ class Index:
             return {(source := _decode_source(row[0])).path: source for row in rows}
         except sqlite3.OperationalError:
             return {}
-        except (sqlite3.DatabaseError, msgspec.DecodeError):
-            self._start_over()
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as damage:
+            self._start_over(damage)
             return {}
 
     def save(self, scope: str, reads: list[Read], gone: Iterable[str] = ()) -> None:

@@ -71,7 +71,7 @@ class Inventory:
 
     def notice(self, paths: Iterable[str]) -> None:
         """Look again at files or folders that may have changed."""
-        found: dict[str, scan.Found] = {}
+        found: dict[str, scan.SessionFile] = {}
         missing: list[str] = []
         for path in paths:
             home, names = self._locate(path)
@@ -99,7 +99,7 @@ class Inventory:
         in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
         return in_folders and not os.path.isfile(path)
 
-    def _catch_up(self, files: Iterable[scan.Found]) -> list[scan.Found]:
+    def _catch_up(self, files: Iterable[scan.SessionFile]) -> list[scan.SessionFile]:
         """Read what is new in the files that are known, and return the others."""
         indexed = self._indexed or {}
         unread, grown = [], []
@@ -121,7 +121,7 @@ class Inventory:
             self._add(read.source)
         return unread
 
-    def _read_afresh(self, unread: list[scan.Found]) -> Iterator[list[Read]]:
+    def _read_afresh(self, unread: list[scan.SessionFile]) -> Iterator[list[Read]]:
         unread.sort(key=lambda found: (found.version[1] > _READ_LAST, -found.version[2]))
         unsaved: list[Read] = []
         for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
@@ -156,7 +156,7 @@ class Inventory:
         if (ledger := self._index.ledger(source)) is not None:
             return ledger
         assert source.home is not None and isinstance(source.version, tuple)
-        again = scan.read(scan.Found(source.path, source.home, source.place, source.version))
+        again = scan.read(scan.SessionFile(source.path, source.home, source.place, source.version))
         self._index.save(LOCAL, [again])
         ledger, count = again.ledger, source.facts.entries
         return Ledger(ledger.ids[:count], [end for end in ledger.turn_ends if end[0] <= count])

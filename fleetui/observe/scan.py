@@ -19,30 +19,30 @@ from fleetui.observe.source import Read, Source
 _DEPTH_LIMIT = 10
 
 
-class Found(Struct, gc=False):
+class SessionFile(Struct, gc=False):
     path: str
     home: Home
     place: Place
     version: tuple[int, int, int]
 
 
-def examine(home: Home, path: str, names: tuple[str, ...]) -> Found | None:
+def examine(home: Home, path: str, names: tuple[str, ...]) -> SessionFile | None:
     """The session file at this path, if it is one."""
     place = HARNESSES[home.harness].layout.place(names)
     return _found(home, path, place) if place and is_encodable(path) else None
 
 
-def _found(home: Home, path: str, place: Place) -> Found | None:
+def _found(home: Home, path: str, place: Place) -> SessionFile | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
     if not S_ISREG(status.st_mode):
         return None
-    return Found(path, home, place, (status.st_ino, status.st_size, status.st_mtime_ns))
+    return SessionFile(path, home, place, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
-def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[Found]:
+def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[SessionFile]:
     """The session files of a home, or of one folder in it. What cannot be read is a problem."""
     layout = HARNESSES[home.harness].layout
     files, pending = [], [start]
@@ -81,7 +81,7 @@ def _is_folder(child: os.DirEntry[str]) -> bool:
 
 
 def read(
-    found: Found,
+    found: SessionFile,
     before: Source | None = None,
     earlier_ids: Callable[[Source], Iterable[str]] = lambda _: (),
 ) -> Read:
@@ -105,7 +105,7 @@ def copy_facts(facts: Facts) -> Facts:
     return msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=Facts)
 
 
-def _only_grew(file: BinaryIO, found: Found, before: Source) -> bool:
+def _only_grew(file: BinaryIO, found: SessionFile, before: Source) -> bool:
     return (
         found.version[0] == before.version[0]
         and found.version[1] > int(before.version[1])

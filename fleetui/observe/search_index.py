@@ -4,23 +4,22 @@ What was said is a few hundredths of what is on disk, so looking through all of 
 finds any part of a word in any script, which an index of tokens could not.
 """
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing
 from typing import NamedTuple
 
 import msgspec
 
+from fleetui.files import taking_turns
 from fleetui.model.session import SessionRef
 from fleetui.observe.parallel import read_all
 from fleetui.observe.source import Source
 from fleetui.observe.speech import Mark, Passage, Said, read_file, read_stored
 from fleetui.state.context import Context
-from fleetui.state.database import Database
+from fleetui.state.database import Database, discard_cache
 from fleetui.stores.backend import StoreError
-from fleetui.stores.folders import private_folder
 
 FORMAT = 1
 """Raise it when what is indexed changes. Each format has a file of its own."""
@@ -68,12 +67,7 @@ class SearchIndex:
             self.start_over(error)
 
     def start_over(self, damage: Exception) -> None:
-        """Begin an empty index, unless the trouble is not the file's, as with a full disk."""
-        if isinstance(damage, sqlite3.OperationalError):
-            raise damage
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                os.unlink(self._path + suffix)
+        discard_cache(self._path, damage)
         self._open()
 
     def catch_up(
@@ -113,16 +107,9 @@ class SearchIndex:
             if source.home is None:
                 yield [read_stored(self._context.store, source, mark)]
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self) -> AbstractContextManager[None]:
         """A second process waits for the first to finish, and then has nothing to read."""
-        private_folder(os.path.dirname(self._path))
-        lock = os.open(self._path + ".lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(lock)
+        return taking_turns(self._path + ".turn")
 
     def _save(self, passages: list[Passage], wanted: Mapping[str, Searchable]) -> None:
         execute = self._database.execute

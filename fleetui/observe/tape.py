@@ -6,6 +6,7 @@ from itertools import accumulate
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+from fleetui.files import private_folder
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
 from fleetui.harnesses.wire import Wrapped
@@ -15,7 +16,6 @@ from fleetui.observe.source import Source
 from fleetui.observe.stored import key_of
 from fleetui.state.context import Context
 from fleetui.stores.backend import ABSENT
-from fleetui.stores.folders import private_folder
 
 _TOO_LONG = b"a line that is too long to read"
 """Stands in for one. It is no entry, so it reads as damage."""
@@ -39,7 +39,7 @@ def split(chunk: bytes, offset: int) -> tuple[list[bytes], list[int]]:
     return lines, list(accumulate((len(line) + 1 for line in lines[:-1]), initial=offset))
 
 
-class Tape:
+class LineReader:
     """A plain file is read in place. Any other source is first written out to a nameless one."""
 
     def __init__(self, context: Context, source: Source) -> None:

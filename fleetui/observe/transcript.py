@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from fleetui.harnesses import HARNESSES
 from fleetui.model.message import Message, Page, View
 from fleetui.observe.messages import clipped, messages_in, raw_entry
-from fleetui.observe.tape import Tape
+from fleetui.observe.tape import LineReader
 
 PAGE = 200
 _PAGE_BYTES = 4 << 20
@@ -18,7 +18,7 @@ _REVERT_ENDS = "End of the reverted turns"
 
 
 class Piece(NamedTuple):
-    tape: Tape
+    tape: LineReader
     end: int | None = None
     """How much of the tape counts. None for all, however it grows."""
     reverted_at: int | None = None
@@ -44,7 +44,7 @@ class Transcript:
         self._lay_out()
 
     def _lay_out(self) -> None:
-        self._spans: list[tuple[Tape, int, int]] = []
+        self._spans: list[tuple[LineReader, int, int]] = []
         self._notices: dict[int, str] = {}
         self.end = 0
         for tape, end, reverted_at in self._pieces:

@@ -10,6 +10,7 @@ import platformdirs
 
 from fleetui.model.errors import UsageError
 from fleetui.model.settings import Settings
+from fleetui.model.text import suggestion
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
 _PATH_LISTS = ("expect", "homes", "logs")
@@ -79,10 +80,7 @@ def _from_text(key: str, text: str, variable: str) -> object:
 
 def _validate(key: str, value: object, source: str) -> Any:
     if key not in _DEFAULTS:
-        from difflib import get_close_matches
-
-        close = get_close_matches(key.lower(), _DEFAULTS, n=1)
-        fix = f"did you mean `{close[0]}`?" if close else "`fleetui config` lists the settings"
+        fix = suggestion(key, _DEFAULTS) or "`fleetui config` lists the settings"
         raise UsageError(f"{source}: there is no setting {key!r}; {fix}")
     default = _DEFAULTS[key]
     if isinstance(default, tuple) and isinstance(value, str):

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import Any
 
+from fleetui.files import private_folder, taking_turns
 from fleetui.model.errors import FleetuiError
-from fleetui.stores.folders import private_folder
 
 DAMAGED = (
     "It was left as it is. Put back a backup, or move it aside with its -wal file to start "
@@ -23,6 +23,15 @@ _FORMATS = "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version I
 
 class NewerFormat(FleetuiError):
     """The data was written by a later release, and is left untouched."""
+
+
+def discard_cache(path: str, damage: Exception) -> None:
+    """Delete a damaged cache, unless the trouble is not the file's, as with a full disk."""
+    if isinstance(damage, sqlite3.OperationalError):
+        raise damage
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.unlink(path + suffix)
 
 
 class Database:
@@ -87,15 +96,9 @@ class Database:
     def _use_write_ahead_log(self) -> None:
         if self.query("PRAGMA journal_mode") == [("wal",)]:
             return
-        import fcntl
-
         # Changing the mode ignores SQLite's busy timeout, so first openers take turns.
-        folder = os.open(os.path.dirname(self.path), os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with taking_turns(os.path.dirname(self.path)):
             self.query("PRAGMA journal_mode=WAL")
-        finally:
-            os.close(folder)
 
     def require(self, name: str, migrations: Sequence[str]) -> None:
         """Bring the tables called `name` up to date. Migration n makes format version n + 1."""

@@ -3,13 +3,12 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from urllib.parse import quote
 
+from fleetui.files import taking_turns
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
-from fleetui.state.database import private_folder
 
 Key = tuple[str, str]
 _LONGEST_FAREWELL = 15
@@ -96,13 +95,6 @@ def _remove_if_free(path: str) -> bool:
     return lock is not None
 
 
-@contextmanager
-def _turn(context: Context) -> Iterator[None]:
+def _turn(context: Context) -> AbstractContextManager[None]:
     """Testing a lock takes it for a moment. Taking turns keeps that from failing a real start."""
-    with Lock(os.open(private_folder(context.path("locks")), os.O_RDONLY)) as folder:
-        fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            # Closing is not enough if another thread has forked meanwhile.
-            fcntl.flock(folder.descriptor, fcntl.LOCK_UN)
+    return taking_turns(context.path("locks"))

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from threading import Lock
 
+from fleetui.files import taking_turns
 from fleetui.stores.backend import ABSENT, Key, Page, Stamp, StoreError
-from fleetui.stores.folders import private_folder
 from fleetui.stores.store import TIMEOUT, Store, changed, current, next_mtime
 
 _FORMAT = 1
@@ -185,15 +185,9 @@ def _is_ready(database: sqlite3.Connection) -> bool:
 
 def _prepare(path: str) -> None:
     """Make the file and its tables. Changing the journal mode cannot wait, so makers take turns."""
-    import fcntl
-
-    folder = os.open(private_folder(os.path.dirname(path)), os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with taking_turns(os.path.dirname(path)):
         if not os.path.exists(path):
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         with closing(_open(path)) as database:
             if not _is_ready(database):
                 database.executescript("PRAGMA journal_mode=WAL;" + _SCHEMA)
-    finally:
-        os.close(folder)

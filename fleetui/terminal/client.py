@@ -10,7 +10,7 @@ from threading import Event, Thread
 
 import msgspec
 
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES, FleetuiError
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import run_folder
@@ -45,7 +45,7 @@ def peek(context: Context, target: Target) -> Screen | None:
     return None
 
 
-class Follower:
+class ScreenFollower:
     """Passes on the screen and then each change to it, from a thread of its own."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Follower:
             while screen and screen.source == "tmux" and not self._closed.wait(_TMUX_POLL):
                 if (latest := peek(context, target)) != screen:
                     yield (screen := latest)
-        except (FleetuiError, OSError):
+        except FAILURES:
             yield None
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from fleetui.state.files import write_atomically
+from fleetui.files import write_atomically
 from fleetui.terminal import protocol
 from fleetui.terminal.loop import Channel, Loop
 from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE

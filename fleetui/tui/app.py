@@ -18,12 +18,11 @@ from textual.screen import Screen
 
 from fleetui.fleet.operators import Operators
 from fleetui.fleet.watch import Watch
-from fleetui.model.errors import UsageError
+from fleetui.model.errors import FAILURES, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.feed import Feed
 from fleetui.tui.themes import load_theme, theme_files, user_folder
 

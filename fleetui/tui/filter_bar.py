@@ -8,11 +8,10 @@ from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Input, Static
 
-from fleetui.model.errors import UsageError
+from fleetui.model.errors import FAILURES, UsageError, explain
 from fleetui.model.filters import Filter
 from fleetui.model.session import SessionRef
 from fleetui.tui.bars import Bar
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.finder import MOST_HITS, Finder
 from fleetui.tui.ink import ERROR, KEY, MUTED, ink
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 
 from textual.binding import Binding
 
 from fleetui.model.errors import UsageError
+from fleetui.model.text import suggestion
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 
 _NAMED = (
@@ -53,8 +53,7 @@ def _by_key(keys: dict[str, list[str]]) -> dict[str, str]:
 def _validate(setting: Mapping[str, str]) -> None:
     for name, keys in setting.items():
         if name not in ACTIONS:
-            close = get_close_matches(name, ACTIONS, n=1)
-            fix = f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(ACTIONS)}"
+            fix = suggestion(name, ACTIONS) or f"choose from {', '.join(ACTIONS)}"
             raise UsageError(f"`keys`: there is no action {name!r}; {fix}")
         for key in keys.split():
             if not _KEY.fullmatch(key):

@@ -1,12 +1,12 @@
 """What a theme's file may hold."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from fleetui.model.errors import UsageError
+from fleetui.model.text import suggestion
 from fleetui.state.config import read_toml
 
 Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$")]
@@ -45,7 +45,6 @@ def read_theme(path: Path, bundled: Path) -> ThemeFile:
 def _fix(key: str) -> str:
     keys = [*ThemeFile.model_fields, "extends"]
     if key not in keys:
-        close = get_close_matches(key.lower(), keys, n=1)
-        hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(keys)}"
+        hint = suggestion(key, keys) or f"the keys are {', '.join(keys)}"
         return f"a theme has no such key; {hint}"
     return "write true or false" if key == "dark" else f'write a colour like {key} = "#7fb4ff"'

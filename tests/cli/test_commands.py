@@ -52,7 +52,7 @@ def test_a_name_that_fits_none_or_several(write):
 
 def test_a_mistyped_command_is_bad_usage():
     done = fleetui("resum")
-    assert done.returncode == 2 and "did you mean resume" in done.stderr
+    assert done.returncode == 2 and "did you mean `resume`" in done.stderr
 
 
 def test_events_are_one_object_a_line_and_can_be_followed(context):

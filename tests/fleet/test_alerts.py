@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from fleetui.fleet import election, hushing, pager, publication
-from fleetui.fleet.courier import Courier, Message
+from fleetui.fleet.courier import Message, Sender
 from fleetui.fleet.incidents import session_alerts
 from fleetui.fleet.view import past_events
 from fleetui.model.session import Session
@@ -83,7 +83,7 @@ def test_a_pager_hears_of_an_end_under_the_key_of_its_beginning(alone, webhook):
 
 def test_only_a_url_with_a_key_gets_a_message_for_each_key(webhook):
     with Webhook() as chat:
-        courier = Courier([webhook.url, chat.url.partition("?")[0]])
+        courier = Sender([webhook.url, chat.url.partition("?")[0]])
         assert courier.deliver(Message("over", "body", ["one", "two"], clears=True))
     assert [message["incident"] for message in webhook.messages] == ["one", "two"]
     assert chat.titles == ["over"]
@@ -102,7 +102,7 @@ def test_an_alert_waits_for_a_webhook_that_is_down(alone, webhook):
 
 def test_a_destination_that_was_down_catches_up_and_the_other_hears_it_once(webhook):
     with Webhook() as flaky:
-        courier, flaky.refusing = Courier([webhook.url, flaky.url]), True
+        courier, flaky.refusing = Sender([webhook.url, flaky.url]), True
         assert courier.deliver(Message("one", "body", ["key"], clears=False))
         assert courier.failing == ["json"]
         flaky.refusing = False

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.mirror.repair import repair
 from fleetui.state.context import Context
 from tests.support.looking import event_kinds, row, rows
@@ -10,7 +10,7 @@ from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of
 
 
 def follow(author, context=None, **options):
-    return Follower(context or Context.load(), ref_of(author), str(author.home), **options)
+    return LiveMirror(context or Context.load(), ref_of(author), str(author.home), **options)
 
 
 def test_each_flush_leaves_the_session_synced(write, each_harness):

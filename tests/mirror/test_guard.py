@@ -14,13 +14,13 @@ from claude_agent_sdk import InMemorySessionStore
 from claude_agent_sdk.testing import run_session_store_conformance
 
 import fleetui
+from fleetui.files import private_folder
 from fleetui.fleet.backlog import Backlog
 from fleetui.mirror import courier
 from fleetui.mirror.destination import destination
 from fleetui.mirror.spool import backlog, backlog_notices
 from fleetui.state.context import Context
 from fleetui.state.notes import Notes
-from fleetui.stores.folders import private_folder
 from tests.stores.adapters import Folder, TwoMethods
 from tests.stores.test_backends import KEY, entries
 from tests.support.lab.sdk import FlakyStore

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetui.harnesses import HARNESSES, wire
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.mirror.repair import sync
 from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
@@ -93,7 +93,7 @@ def test_mirror_then_restore_gives_back_the_same_entries(home, harness, steps):
     root = Path(tempfile.mkdtemp(dir=home))
     context = Context.load(env={"HOME": str(root), "FLEETUI_STATE_DIR": str(root / "state")})
     author = HARNESSES[harness].authoring.Author(root / "a", root, bookkeeping=True).turn("start")
-    follower = Follower(context, ref_of(author), str(author.home))
+    follower = LiveMirror(context, ref_of(author), str(author.home))
     for step, text in steps:
         if step == "flush":
             assert follower.flush(), follower.error
@@ -209,7 +209,7 @@ def test_a_session_keeps_its_project_key_when_it_moves(write, context):
     moved = author.path.parent.rename(author.path.parent.with_name("pinned")) / author.path.name
     with moved.open("a") as file:
         file.write(json.dumps({"type": "user", "uuid": "new"}) + "\n")
-    assert Follower(context, ref_of(author), str(author.home)).finish()
+    assert LiveMirror(context, ref_of(author), str(author.home)).finish()
     assert list(context.store.survey()) == [claude_key(author)]
     assert context.store.read(claude_key(author)).entries == lines(moved)
 

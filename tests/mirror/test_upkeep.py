@@ -11,7 +11,7 @@ import pytest
 from fleetui.fleet.engine import Engine
 from fleetui.fleet.upkeep import Upkeep
 from fleetui.harnesses.authoring import Pen
-from fleetui.mirror.follow import Follower
+from fleetui.mirror.follow import LiveMirror
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.rescue import Rescue, release
 from fleetui.mirror.retention import remove
@@ -222,7 +222,7 @@ def test_several_nodes_repair_a_hole_once_between_them(node, holed):
 
 def test_what_a_dead_keeper_left_is_delivered_but_nothing_else_by_default(node, write, holed):
     author = write("grok").turn("a")
-    assert Follower(Context.load(), ref_of(author), str(author.home)).flush()
+    assert LiveMirror(Context.load(), ref_of(author), str(author.home)).flush()
     author.turn("after the keeper was killed")
     shows(node(), author, mirror="synced")
     assert row(holed).mirror == "dropped"

@@ -5,7 +5,7 @@ import msgspec
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import numbered_lines
 from fleetui.harnesses.wire import LINE, Wrapped
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
 from fleetui.stores.backend import Key
 
@@ -13,7 +13,9 @@ from fleetui.stores.backend import Key
 def shelf_of(context, session_id):
     survey = Survey(context).refresh()
     survey.close()
-    return Shelf.of(survey, next(ref for ref in survey.sessions if ref.id == session_id))
+    return SessionTranscripts.of(
+        survey, next(ref for ref in survey.sessions if ref.id == session_id)
+    )
 
 
 def said(messages):

@@ -16,7 +16,7 @@ from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.state.locks import is_locked, lock_session
 from fleetui.state.runs import KEPT_FOR, Run, Runs, interrupted_runs, prune_runs, run_folder
-from fleetui.terminal.client import Follower, peek, press, send
+from fleetui.terminal.client import ScreenFollower, peek, press, send
 from fleetui.terminal.connection import connect
 from fleetui.terminal.output import output_count
 from fleetui.terminal.protocol import Attach, Look
@@ -156,7 +156,7 @@ def test_attention_follows_the_title(context, keep, harness, mark):
 
 def test_a_follower_gets_each_change_and_then_the_last_screen(context, keep):
     kept, screens = keep("out('one'); input(); out('two'); input()"), Queue()
-    follower = Follower(context, kept.id, screens.put)
+    follower = ScreenFollower(context, kept.id, screens.put)
     for word in ("one", "two"):
         until(lambda word=word: word in screens.get(timeout=60).text)
         send(context, kept.id, "")

@@ -12,10 +12,10 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from fleetui.fleet.operator import Operator
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.plan import Check, Option, Plan, Request
 from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
 from fleetui.tui.dialogs.field import Field
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.hanging import Hanging
 from fleetui.tui.ink import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, ink
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.dialog import Ask, Choice
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.hanging import Hanging
 from fleetui.tui.ink import ERROR, MUTED, SUCCESS, fit, ink, short_name
 

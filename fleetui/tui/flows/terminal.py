@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.reply import Reply
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
 from fleetui.tui.ink import short_name
 

@@ -10,10 +10,10 @@ from textual.widgets import Static
 
 from fleetui.fleet.copy_map import CopyMap, Strand
 from fleetui.model import labels
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.differences import Differences, map_of
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink, sentence, stack
 from fleetui.tui.panes.pane import Pane
 

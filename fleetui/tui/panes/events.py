@@ -78,6 +78,4 @@ def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
 
 def _moment(when: float) -> str:
     is_recent = time.time() - when < 86_400
-    return (
-        time.strftime("%H:%M:%S", time.localtime(when)) if is_recent else f"{labels.clock(when):<8}"
-    )
+    return labels.clock(when, "%H:%M:%S") if is_recent else f"{labels.clock(when):<8}"

@@ -12,17 +12,17 @@ from textual.strip import Strip
 
 from fleetui.fleet.remote_book import RemoteBook
 from fleetui.mirror.book import Book
-from fleetui.mirror.shelf import Shelf
+from fleetui.mirror.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.message import Match, View
 from fleetui.model.session import Session
 from fleetui.state.context import Context
-from fleetui.tui.failures import FAILURES, explain
 from fleetui.tui.reading.outline import Outline
 from fleetui.tui.reading.typesetter import Typesetter
 from fleetui.tui.reading.viewport import Viewport
 
-Ask = Callable[[Callable[[Survey], Shelf]], Future[Shelf]]
+Ask = Callable[[Callable[[Survey], SessionTranscripts]], Future[SessionTranscripts]]
 Errand = Callable[[Viewport], object]
 _AS_GOOD_IN_THE_STORE = ("synced", "pending", "sole")
 
@@ -157,8 +157,8 @@ class Reader:
                 return RemoteBook(self._context, session, stage.view)
         return Book(self._context, shelf, stage.view, holding=holding)
 
-    def _shelf(self, session: Session) -> Shelf:
-        return self._ask(lambda survey: Shelf.of(survey, session.ref)).result()
+    def _shelf(self, session: Session) -> SessionTranscripts:
+        return self._ask(lambda survey: SessionTranscripts.of(survey, session.ref)).result()
 
     def _jump(self, viewport: Viewport) -> None:
         match, outline = self._match, viewport.outline

@@ -1,6 +1,5 @@
 """From a message to its lines on the screen."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from fleetui.harnesses.jsonl import UNREADABLE
+from fleetui.model import labels
 from fleetui.model.message import Message
 from fleetui.model.text import count, one_line, printable
 from fleetui.model.words import spans
@@ -117,7 +117,7 @@ class Typesetter:
 
 
 def _rule(when: float | None, width: int) -> str:
-    stamp = time.strftime(" %a %d %b %H:%M ", time.localtime(when)) if when else ""
+    stamp = labels.clock(when, " %a %d %b %H:%M ") if when else ""
     return f"{stamp}──".rjust(width, "─")
 
 

@@ -1,10 +1,29 @@
-"""Writing files that must survive a crash."""
+"""Files and folders that are private, survive a crash, and are shared among processes."""
 
+import fcntl
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-from fleetui.stores.folders import private_folder
+
+def private_folder(path: str) -> str:
+    """Make a folder, and any missing parent, that only this user can enter."""
+    if not os.path.isdir(path):
+        private_folder(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+    return path
+
+
+@contextmanager
+def taking_turns(folder: str) -> Iterator[None]:
+    """Wait until no other process or thread is in such a block for this folder."""
+    descriptor = os.open(private_folder(folder), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough after a fork.
+        os.close(descriptor)
 
 
 def draft_of(path: str) -> str:
