@@ -20,8 +20,8 @@ import redis
 from benchmarks.agents import live_agents
 from benchmarks.bench import FLEETUI, Run, Screen, ms, scratch_home, table
 from benchmarks.dashboard import latency
-from fleetui.fleet.follower import Subscriber
-from fleetui.fleet.publication import Publication, Stake
+from fleetui.fleet.sharing.publication import Publication, Stake
+from fleetui.fleet.sharing.subscriber import Subscriber
 from fleetui.model.session import Session, Tokens
 from fleetui.state.context import Context
 from fleetui.state.shared.urls import open_server

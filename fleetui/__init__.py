@@ -10,14 +10,14 @@ __all__ = ["guard", "launch", "open_store", "preflight"]
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleetui import launch
-    from fleetui.mirror.guard import guard
-    from fleetui.mirror.opening import open_store
-    from fleetui.mirror.preflight import preflight
+    from fleetui.mirror.sdk.guard import guard
+    from fleetui.mirror.sdk.open_store import open_store
+    from fleetui.mirror.sdk.preflight import preflight
 
 _EXPORTS = {
-    "guard": "fleetui.mirror.guard",
-    "open_store": "fleetui.mirror.opening",
-    "preflight": "fleetui.mirror.preflight",
+    "guard": "fleetui.mirror.sdk.guard",
+    "open_store": "fleetui.mirror.sdk.open_store",
+    "preflight": "fleetui.mirror.sdk.preflight",
 }
 
 

@@ -4,8 +4,8 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.census import Census
-from fleetui.fleet.retiring import retire
+from fleetui.fleet.sharing.census import Census
+from fleetui.fleet.sharing.retiring import retire
 from fleetui.fleet.view import snapshot
 from fleetui.model.details import HOST_COLUMNS, host_cells
 from fleetui.model.text import count

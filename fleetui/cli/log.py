@@ -13,10 +13,10 @@ from msgspec import to_builtins
 from fleetui.cli.output import print_json, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.fleet.view import snapshot, watch
-from fleetui.mirror.book import Book
 from fleetui.mirror.names import find_session, may_be_named
-from fleetui.mirror.narration import Narration, Told
-from fleetui.mirror.shelf import NoTranscript, SessionTranscripts
+from fleetui.mirror.reading.book import Book
+from fleetui.mirror.reading.narration import Narration, Told
+from fleetui.mirror.reading.shelf import NoTranscript, SessionTranscripts
 from fleetui.model import labels
 from fleetui.model.change import Keep
 from fleetui.model.message import View

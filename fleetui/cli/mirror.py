@@ -8,11 +8,11 @@ from functools import partial
 
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.mirror import retention
+from fleetui.mirror.actions import retention
+from fleetui.mirror.actions.repair import needs_repair, needs_sync, repair, sync, was_removed
+from fleetui.mirror.actions.restore import restore
+from fleetui.mirror.actions.subject import Subject
 from fleetui.mirror.names import find_session, may_be_named
-from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
-from fleetui.mirror.restore import restore
-from fleetui.mirror.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.change import Action, Change
 from fleetui.model.errors import FAILURES, Refused, UsageError

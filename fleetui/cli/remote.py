@@ -28,7 +28,7 @@ def dispatch(context: Context, arguments: Namespace, words: list[str]) -> int:
     if host in (None, context.settings.host):
         code: int = arguments.run(context, arguments)
         return code
-    from fleetui.fleet.ssh import run_attended
+    from fleetui.fleet.operating.ssh import run_attended
 
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     return run_attended(context, host, _without_local_flags(words, arguments), terminal=terminal)
@@ -55,7 +55,7 @@ def _host_of_session(context: Context, arguments: Namespace) -> str | None:
 
 def _host_of_terminal(context: Context, name: str, harness: str | None) -> str | None:
     """The store is not asked, and what is here does not wait long for the fleet's server."""
-    from fleetui.fleet.glance import whereabouts
+    from fleetui.fleet.sharing.one_shot import whereabouts
 
     survey = Survey(context).refresh((), show_progress, may_be_named(name))
     here = _named(name, survey.sessions.values(), harness)

@@ -11,7 +11,7 @@ from fleetui.cli.listing import short_ids
 from fleetui.cli.output import print_json, print_table, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.fleet.view import snapshot
-from fleetui.mirror.search import Search, searchable
+from fleetui.mirror.reading.search import Search, searchable
 from fleetui.mirror.survey import Survey
 from fleetui.model import labels
 from fleetui.model.errors import UsageError

@@ -14,8 +14,8 @@ from fleetui.demo.story import Tale
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Author, Pen
 from fleetui.harnesses.measured import read_contract
-from fleetui.launch.homes import record_trust
-from fleetui.launch.sites import site_for
+from fleetui.launch.workspace.homes import record_trust
+from fleetui.launch.workspace.sites import site_for
 from fleetui.observe.paths import describe_folder
 from fleetui.state.context import Context
 

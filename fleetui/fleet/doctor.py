@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
-from fleetui.fleet.files import WatchedFiles
 from fleetui.fleet.view import Snapshot
+from fleetui.fleet.watching.watched_files import WatchedFiles
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import BadSettings
 from fleetui.harnesses.measured import measured_version
 from fleetui.launch.probe import probe
-from fleetui.launch.programs import find_program, version_note, version_of
-from fleetui.launch.sites import site_for
+from fleetui.launch.workspace.programs import find_program, version_note, version_of
+from fleetui.launch.workspace.sites import site_for
 from fleetui.model.plan import Check
 from fleetui.model.text import count, redact
 from fleetui.observe.paths import describe_folder

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from fleetui.fleet.alert_book import AlertBook
-from fleetui.fleet.follower import Subscriber
-from fleetui.fleet.incidents import Incidents
-from fleetui.fleet.merging import Merging
-from fleetui.fleet.pager import Briefing, Pager
+from fleetui.fleet.alerts.alert_book import AlertBook
+from fleetui.fleet.alerts.incidents import Incidents
+from fleetui.fleet.alerts.pager import Briefing, Pager
+from fleetui.fleet.sharing.fleet_rows import Merging
+from fleetui.fleet.sharing.subscriber import Subscriber
 from fleetui.mirror.survey import Survey
 from fleetui.model.update import Alert, Health, Update
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
-    from fleetui.fleet.publisher import Publisher
+    from fleetui.fleet.sharing.publisher import Publisher
 
 
 class Overview:

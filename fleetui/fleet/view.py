@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from fleetui.fleet.health import health
+from fleetui.fleet.watching.health import health
 from fleetui.mirror.survey import Survey
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef, urgency
@@ -16,7 +16,7 @@ from fleetui.model.update import Health, Update
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
-    from fleetui.fleet.engine import Engine
+    from fleetui.fleet.watching.engine import Engine
 
 
 class Snapshot(Struct):
@@ -37,7 +37,7 @@ def snapshot(
     sessions: Collection[Session] = survey.sessions.values()
     its_health = health(survey)
     if context.settings.fleet:
-        from fleetui.fleet.glance import fleet_sessions
+        from fleetui.fleet.sharing.one_shot import fleet_sessions
 
         sessions, its_health = fleet_sessions(survey, its_health)
     return Snapshot(survey, sorted(sessions, key=urgency), its_health)
@@ -48,7 +48,7 @@ def past_events(context: Context) -> list[Event]:
     events = context.events.after()
     if not context.settings.fleet:
         return events
-    from fleetui.fleet.glance import fleet_events
+    from fleetui.fleet.sharing.one_shot import fleet_events
     from fleetui.state.shared.server import FleetDown
 
     try:
@@ -68,11 +68,11 @@ def watch(
 
     A node has no screen, so its listener is told of other hosts only while it alerts for them.
     """
-    from fleetui.fleet.backlog import Backlog
-    from fleetui.fleet.duties import Duty
-    from fleetui.fleet.engine import Engine
+    from fleetui.fleet.chores.backlog import Backlog
+    from fleetui.fleet.chores.upkeep import Upkeep
     from fleetui.fleet.overview import Overview
-    from fleetui.fleet.upkeep import Upkeep
+    from fleetui.fleet.watching.duties import Duty
+    from fleetui.fleet.watching.engine import Engine
 
     settings = context.settings
     # A read-only dashboard may have no right to write to the fleet's server.
@@ -80,11 +80,11 @@ def watch(
     overview = Overview(context, listener, pages=speaks, is_node=is_node)
     duties: list[Duty] = [overview]
     if is_node and settings.metrics:
-        from fleetui.fleet.metrics import Metrics
+        from fleetui.fleet.alerts.metrics import Metrics
 
         duties.append(Metrics(settings.metrics, lambda: overview.health))
     if speaks and settings.fleet:
-        from fleetui.fleet.publisher import Publisher
+        from fleetui.fleet.sharing.publisher import Publisher
 
         duties.append(publisher := Publisher(context, is_node=is_node))
         overview.heed(publisher)

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from fleetui.launch.recovery import interrupted as interrupted
     from fleetui.launch.recovery import start_all as start_all
     from fleetui.launch.resets import continue_at_reset as continue_at_reset
-    from fleetui.launch.resolving import Look as Look
-    from fleetui.launch.resolving import resolve as resolve
+    from fleetui.launch.resolution.resolving import Look as Look
+    from fleetui.launch.resolution.resolving import resolve as resolve
     from fleetui.launch.starting import start as start
     from fleetui.model.plan import Check as Check
     from fleetui.model.plan import LaunchFailed as LaunchFailed
@@ -27,7 +27,7 @@ _EXPORTS = {
     "launch.planning": ("check", "plan"),
     "launch.recovery": ("interrupted", "start_all"),
     "launch.resets": ("continue_at_reset",),
-    "launch.resolving": ("Look", "resolve"),
+    "launch.resolution.resolving": ("Look", "resolve"),
     "launch.starting": ("start",),
     "model.plan": ("Check", "LaunchFailed", "LaunchRefused", "Plan", "Request"),
 }

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from fleetui.launch import writer_checks
+from fleetui.launch.checks import writer_checks
 from fleetui.launch.draft import Draft, Ids
 from fleetui.launch.planning import consider
-from fleetui.launch.resolving import look_afresh
-from fleetui.launch.sites import slug
+from fleetui.launch.resolution.resolving import look_afresh
+from fleetui.launch.workspace.sites import slug
 from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, LaunchRefused, Plan, Request
 from fleetui.model.session import SessionRef

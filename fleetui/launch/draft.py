@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.launching import Call, History, Site
-from fleetui.launch.found import Found
-from fleetui.launch.handoff import invitation
-from fleetui.launch.homes import isolated_home
-from fleetui.launch.programs import find_program
-from fleetui.launch.requests import current_folder
-from fleetui.launch.resolving import Look
-from fleetui.launch.services import fill, service_for
-from fleetui.launch.sites import site_for, slug
-from fleetui.launch.worktrees import plan_worktree
-from fleetui.mirror.copies import Copies
+from fleetui.launch.resolution.found import Found
+from fleetui.launch.resolution.resolving import Look
+from fleetui.launch.resolution.validation import current_folder
+from fleetui.launch.workspace.handoff import invitation
+from fleetui.launch.workspace.homes import isolated_home
+from fleetui.launch.workspace.programs import find_program
+from fleetui.launch.workspace.services import fill, service_for
+from fleetui.launch.workspace.sites import site_for, slug
+from fleetui.launch.workspace.worktrees import plan_worktree
+from fleetui.mirror.verdicts.copies import Copies
 from fleetui.model.plan import Check
 from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.runs import new_run_id, run_folder

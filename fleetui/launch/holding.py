@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from fleetui.launch.checks.writer_checks import is_within
 from fleetui.launch.claiming import claim, command_of
-from fleetui.launch.writer_checks import is_within
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan, Request
 from fleetui.state.context import Context

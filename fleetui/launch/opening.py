@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from fleetui.launch.keeper import wait_until_opened
+from fleetui.launch.keepers.start import wait_until_opened
 from fleetui.state.context import Context
 from fleetui.state.runs import Run
 from fleetui.terminal.client import peek

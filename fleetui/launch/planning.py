@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from fleetui.harnesses.launching import BadSettings
-from fleetui.launch import session_checks, writer_checks
+from fleetui.launch.checks import session_checks, writer_checks
+from fleetui.launch.checks.argument_checks import check_extra
 from fleetui.launch.draft import Draft, Ids
-from fleetui.launch.extras import check_extra
-from fleetui.launch.programs import version_note
-from fleetui.launch.resolving import Look, look_afresh
+from fleetui.launch.resolution.resolving import Look, look_afresh
 from fleetui.launch.steps import steps
+from fleetui.launch.workspace.programs import version_note
 from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, Plan, Request
 from fleetui.state.context import Context

@@ -3,14 +3,14 @@
 import time
 
 from fleetui.files import write_atomically
+from fleetui.launch.checks.writer_checks import own_run
 from fleetui.launch.claiming import Reservation, claim, command_of
 from fleetui.launch.draft import Draft
-from fleetui.launch.handoff import handoff, invitation
-from fleetui.launch.keeper import start_keeper
+from fleetui.launch.keepers.start import start_keeper
 from fleetui.launch.opening import screen_text, wait_for_opening
-from fleetui.launch.sites import without_secrets
 from fleetui.launch.steps import steps
-from fleetui.launch.writer_checks import own_run
+from fleetui.launch.workspace.handoff import handoff, invitation
+from fleetui.launch.workspace.sites import without_secrets
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import Check, LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.state.context import Context

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from fleetui.launch.checks.writer_checks import own_run
 from fleetui.launch.draft import Draft
-from fleetui.launch.found import Found
-from fleetui.launch.homes import edit_trust_file, make_isolated, record_trust
-from fleetui.launch.worktrees import make_worktree
-from fleetui.launch.writer_checks import own_run
-from fleetui.mirror.restore import restore
+from fleetui.launch.resolution.found import Found
+from fleetui.launch.workspace.homes import edit_trust_file, make_isolated, record_trust
+from fleetui.launch.workspace.worktrees import make_worktree
+from fleetui.mirror.actions.restore import restore
 from fleetui.model.errors import FleetuiError
 
 

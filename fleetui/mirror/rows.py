@@ -5,14 +5,14 @@ import os
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.reading import Facts
-from fleetui.mirror.copies import Copies, Copy
+from fleetui.mirror.verdicts.copies import Copies, Copy
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries
 from fleetui.observe.homes import Home
-from fleetui.observe.index import Index
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.prices import Prices
+from fleetui.observe.indexing.source import Source
 from fleetui.observe.paths import Folder, describe_folder, on_host
-from fleetui.observe.prices import Prices
-from fleetui.observe.source import Source
 from fleetui.state.context import Context
 
 NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."

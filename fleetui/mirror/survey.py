@@ -9,20 +9,20 @@ from collections.abc import Callable, Collection, Container, Iterable
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Ledger
-from fleetui.mirror.copies import Copies
-from fleetui.mirror.judging import EXPIRY_WARNING, Judging
 from fleetui.mirror.rows import Describer, title_of
-from fleetui.mirror.store_status import StoreStatus
-from fleetui.mirror.suspects import doubts
-from fleetui.mirror.vanished import note_vanished
+from fleetui.mirror.verdicts.copies import Copies
+from fleetui.mirror.verdicts.judging import EXPIRY_WARNING, Judging
+from fleetui.mirror.verdicts.store_status import StoreStatus
+from fleetui.mirror.verdicts.vanished import note_vanished
 from fleetui.model.session import Session, SessionRef
-from fleetui.observe.catalog import Catalog
-from fleetui.observe.index import Index
-from fleetui.observe.inventory import Inventory, Progress
-from fleetui.observe.source import Source
-from fleetui.observe.status import status
-from fleetui.observe.stored import Answer, StoreReader
-from fleetui.observe.writers import Writer, Writers
+from fleetui.observe.indexing.catalog import Catalog
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.inventory import Inventory, Progress
+from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.store_reader import Answer, StoreReader
+from fleetui.observe.live.status import status
+from fleetui.observe.live.suspects import doubts
+from fleetui.observe.live.writers import Writer, Writers
 from fleetui.state.context import Context
 from fleetui.state.memory import Memory
 from fleetui.stores.backend import Key, StoreError
@@ -64,7 +64,7 @@ class Survey:
         `choose` picks from the catalog the sessions that need rows; a few more may get one.
         """
         if self.context.settings.logs:
-            from fleetui.observe.logs import LogFiles
+            from fleetui.observe.failure_logs.log_files import LogFiles
 
             (logs := LogFiles(self.context)).follow()
             self.log_notices = logs.notices

@@ -60,7 +60,7 @@ def run_of(context: Context, target: Target) -> Run | None:
         raise Refused(f"this session is on {target.host}; add --on {target.host}")
     run = Runs(context.database).get(target.run) if target.run else None
     if run and target.pid and not is_live(context, run):
-        from fleetui.observe.processes import find_process
+        from fleetui.observe.live.processes import find_process
 
         return None if find_process(target.pid) else run
     return run

@@ -12,8 +12,8 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session
 from fleetui.observe.homes import find_homes
-from fleetui.observe.processes import Process, find_process
-from fleetui.observe.writers import Writers
+from fleetui.observe.live.processes import Process, find_process
+from fleetui.observe.live.writers import Writers
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
 from fleetui.state.runs import Run, Runs, end_run, is_live

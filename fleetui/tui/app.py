@@ -16,8 +16,8 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from fleetui.fleet.operators import Operators
-from fleetui.fleet.watch import Watch
+from fleetui.fleet.operating.by_host import Operators
+from fleetui.fleet.watching.watch import Watch
 from fleetui.model.errors import FAILURES, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert

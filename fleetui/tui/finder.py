@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from fleetui.fleet.operators import Operators
-from fleetui.mirror.search import Search, searchable
+from fleetui.fleet.operating.by_host import Operators
+from fleetui.mirror.reading.search import Search, searchable
 from fleetui.model.errors import FleetuiError
 from fleetui.model.filters import Filter
 from fleetui.model.message import Match

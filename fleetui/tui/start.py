@@ -14,7 +14,7 @@ def run_dashboard(context: Context, label: str = "") -> int:
     engine = watch(context, feed.put)
     try:
         # Textual takes a while to import, and the engine reads the sessions meanwhile.
-        from fleetui.fleet.operators import Operators
+        from fleetui.fleet.operating.by_host import Operators
         from fleetui.tui.app import Dashboard
 
         app = Dashboard(feed, Operators(context, engine), label)

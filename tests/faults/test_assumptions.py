@@ -9,8 +9,8 @@ from threading import Event
 
 import psutil
 
-from fleetui.fleet.watch import Watch
-from fleetui.observe import processes
+from fleetui.fleet.watching.watch import Watch
+from fleetui.observe.live import processes
 from tests.support.waiting import until
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetui.observe import logs
+from fleetui.observe.failure_logs import log_files as logs
 from fleetui.state import events, records
 from fleetui.state.context import Context
 from fleetui.state.tickets import Tickets

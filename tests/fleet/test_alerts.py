@@ -6,9 +6,10 @@ from threading import Event
 import pytest
 import redis
 
-from fleetui.fleet import election, hushing, pager, publication
-from fleetui.fleet.courier import Message, Sender
-from fleetui.fleet.incidents import session_alerts
+from fleetui.fleet.alerts import hushing, pager
+from fleetui.fleet.alerts.incidents import session_alerts
+from fleetui.fleet.alerts.sender import Message, Sender
+from fleetui.fleet.sharing import election, publication
 from fleetui.fleet.view import past_events
 from fleetui.model.session import Session
 from fleetui.state.shared import peers

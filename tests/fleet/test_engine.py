@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from fleetui.fleet import view, watch
-from fleetui.fleet.engine import Engine
+from fleetui.fleet import view
+from fleetui.fleet.watching import watch
+from fleetui.fleet.watching.engine import Engine
 from fleetui.model.session import SessionRef
-from fleetui.observe import parallel
+from fleetui.observe.indexing import parallel
 from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket, Tickets
 from fleetui.stores.backend import Key

@@ -7,7 +7,7 @@ from threading import Barrier
 
 import pytest
 
-from fleetui.fleet.retiring import retire
+from fleetui.fleet.sharing.retiring import retire
 from fleetui.model.session import SessionRef
 from fleetui.state.shared import leases
 from fleetui.state.shared.leases import Held, Lease, holder

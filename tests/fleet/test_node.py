@@ -15,7 +15,7 @@ import pytest
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
-from fleetui.fleet.hushing import acknowledge
+from fleetui.fleet.alerts.hushing import acknowledge
 from fleetui.model.session import SessionRef
 from fleetui.model.update import Alert
 from fleetui.state.shared.leases import Lease

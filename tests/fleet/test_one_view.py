@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from fleetui.fleet import publication
+from fleetui.fleet.sharing import publication
 from fleetui.fleet.view import past_events, snapshot
 from fleetui.state.shared.documents import FORMAT, Beat, key
 from fleetui.state.shared.server import Put

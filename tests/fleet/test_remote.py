@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 import fleetui
-from fleetui.fleet.remote_operator import RemoteOperator
-from fleetui.fleet.ssh import Errand
+from fleetui.fleet.operating.remote import RemoteOperator
+from fleetui.fleet.operating.ssh import Errand
 from fleetui.fleet.view import past_events
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Request

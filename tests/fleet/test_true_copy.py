@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetui.mirror.across import TRAIL_LENGTH, merge, trail
-from fleetui.mirror.elsewhere import fuller_copy
+from fleetui.mirror.hosts.merged_row import TRAIL_LENGTH, merge, trail
+from fleetui.mirror.hosts.peer_rows import fuller_copy
 from fleetui.mirror.survey import Survey
 from fleetui.model.session import Session, SessionRef
 from tests.support.waiting import until

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from fleetui import launch
-from fleetui.launch import opening, programs
+from fleetui.launch import opening
+from fleetui.launch.workspace import programs
 from tests.support.command import fleetui
 from tests.support.launching import launched
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ import pytest
 
 from fleetui import launch
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.homes import record_trust
-from fleetui.launch.sites import site_for
+from fleetui.launch.workspace.homes import record_trust
+from fleetui.launch.workspace.sites import site_for
 from fleetui.observe.paths import describe_folder
 from tests.support.waiting import until
 

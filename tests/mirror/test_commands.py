@@ -11,10 +11,10 @@ import pytest
 
 from fleetui import guard, open_store
 from fleetui.harnesses.authoring import Pen
-from fleetui.mirror.repair import sync
-from fleetui.mirror.rescue import Rescue
-from fleetui.mirror.retention import remove
-from fleetui.mirror.spool import backlog
+from fleetui.mirror.actions.repair import sync
+from fleetui.mirror.actions.rescue import Rescue
+from fleetui.mirror.actions.retention import remove
+from fleetui.mirror.sdk.spool import backlog
 from fleetui.model.errors import Refused
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fleetui.mirror.follow import LiveMirror
-from fleetui.mirror.repair import repair
+from fleetui.mirror.actions.repair import repair
+from fleetui.mirror.transfer.live_mirror import LiveMirror
 from fleetui.state.context import Context
 from tests.support.looking import event_kinds, row, rows
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, verdict

@@ -15,10 +15,10 @@ from claude_agent_sdk.testing import run_session_store_conformance
 
 import fleetui
 from fleetui.files import private_folder
-from fleetui.fleet.backlog import Backlog
-from fleetui.mirror import courier
-from fleetui.mirror.destination import destination
-from fleetui.mirror.spool import backlog, backlog_notices
+from fleetui.fleet.chores.backlog import Backlog
+from fleetui.mirror.sdk import courier
+from fleetui.mirror.sdk.destination import destination
+from fleetui.mirror.sdk.spool import backlog, backlog_notices
 from fleetui.state.context import Context
 from fleetui.state.notes import Notes
 from tests.stores.adapters import Folder, TwoMethods

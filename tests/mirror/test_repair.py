@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from fleetui.harnesses.authoring import Pen
-from fleetui.mirror.repair import repair, sync
-from fleetui.mirror.restore import restore
+from fleetui.mirror.actions.repair import repair, sync
+from fleetui.mirror.actions.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.state.context import Context
 from fleetui.state.shared.leases import Lease

@@ -11,7 +11,7 @@ import pytest
 
 from fleetui.harnesses.authoring import Pen
 from fleetui.mirror.survey import Survey
-from fleetui.observe.failures import record_failure
+from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.state.context import Context
 from fleetui.state.notes import Failure
 from fleetui.state.tickets import Switch, Switches

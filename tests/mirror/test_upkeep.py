@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from fleetui.fleet.engine import Engine
-from fleetui.fleet.upkeep import Upkeep
+from fleetui.fleet.chores.upkeep import Upkeep
+from fleetui.fleet.watching.engine import Engine
 from fleetui.harnesses.authoring import Pen
-from fleetui.mirror.follow import LiveMirror
-from fleetui.mirror.repair import repair, sync
-from fleetui.mirror.rescue import Rescue, release
-from fleetui.mirror.retention import remove
+from fleetui.mirror.actions.repair import repair, sync
+from fleetui.mirror.actions.rescue import Rescue, release
+from fleetui.mirror.actions.retention import remove
+from fleetui.mirror.transfer.live_mirror import LiveMirror
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat

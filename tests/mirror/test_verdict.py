@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fleetui.harnesses.reading import Facts, Ledger
-from fleetui.mirror.compare import Stream, Version, compare, union
-from fleetui.mirror.verdict import Circumstances, judge
+from fleetui.mirror.verdicts.compare import Stream, Version, compare, union
+from fleetui.mirror.verdicts.verdict import Circumstances, judge
 
 LONG_AFTER = 10_000
 

@@ -8,8 +8,8 @@ from uuid import uuid4
 import pytest
 
 from fleetui.harnesses.claude.failures import parse
-from fleetui.observe.log_commands import LogCommand
-from fleetui.observe.logs import LogFiles
+from fleetui.observe.failure_logs.log_commands import LogCommand
+from fleetui.observe.failure_logs.log_files import LogFiles
 from fleetui.state.context import Context
 from tests.support.command import fleetui
 from tests.support.waiting import until

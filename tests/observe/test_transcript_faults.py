@@ -275,7 +275,7 @@ def test_an_append_reads_only_the_new_bytes(two_turns, monkeypatch):
         starts.append((path, offset))
         return chunks.chunks(file, path, offset, on_long_line)
 
-    monkeypatch.setattr("fleetui.observe.scan.chunks", spy)
+    monkeypatch.setattr("fleetui.observe.indexing.scan.chunks", spy)
     row(two_turns)
     assert starts == []
     assert row(two_turns.turn("third")).tokens == two_turns.spent

@@ -6,7 +6,7 @@ import pytest
 from textual.app import App
 
 from fleetui.fleet.view import watch
-from fleetui.mirror.search import Search, searchable
+from fleetui.mirror.reading.search import Search, searchable
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.reading import TranscriptView

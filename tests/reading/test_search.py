@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.corpus import make_corpus
-from fleetui.mirror.search import Search, searchable
+from fleetui.mirror.reading.search import Search, searchable
 from fleetui.mirror.survey import Survey
 from fleetui.model.session import SessionRef
 from fleetui.model.words import spans
-from fleetui.observe import speech
-from fleetui.observe.search_index import purge
+from fleetui.observe.transcripts import passages as speech
+from fleetui.observe.transcripts.search_index import purge
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import rows
 from tests.support.reading import shelf_of, store_transcript

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.book import Book
-from fleetui.mirror.recap import recap
+from fleetui.mirror.reading.book import Book
+from fleetui.mirror.reading.recap import recap
 from fleetui.mirror.survey import Survey
 from fleetui.model.message import Message
-from fleetui.observe import tape
-from fleetui.observe.abridging import abridged
-from fleetui.observe.messages import TEXT_LIMIT, messages_in, raw_entry
+from fleetui.observe.transcripts import line_reader as tape
+from fleetui.observe.transcripts.abridging import abridged
+from fleetui.observe.transcripts.messages import TEXT_LIMIT, messages_in, raw_entry
 from tests.support.reading import read, said, shelf_of, store_transcript
 
 

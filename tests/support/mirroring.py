@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.subject import Subject
+from fleetui.mirror.actions.subject import Subject
 from fleetui.mirror.survey import Survey
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context

@@ -5,7 +5,7 @@ import msgspec
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import numbered_lines
 from fleetui.harnesses.wire import LINE, Wrapped
-from fleetui.mirror.shelf import SessionTranscripts
+from fleetui.mirror.reading.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
 from fleetui.stores.backend import Key
 

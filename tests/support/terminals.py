@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.keeper import start_keeper
+from fleetui.launch.keepers.start import start_keeper
 from fleetui.state.runs import Run, Runs, new_run_id
 from fleetui.terminal.client import peek
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from fleetui.launch.keeper import start_keeper
+from fleetui.launch.keepers.start import start_keeper
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.state.locks import is_locked, lock_session

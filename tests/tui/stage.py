@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from fleetui.fleet.engine import Engine
-from fleetui.fleet.local_operator import LocalOperator
-from fleetui.fleet.operators import Operators
+from fleetui.fleet.operating.by_host import Operators
+from fleetui.fleet.operating.local import LocalOperator
+from fleetui.fleet.watching.engine import Engine
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Pen
 from fleetui.model.event import Event

@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from fleetui.fleet import hushing, moving
-from fleetui.fleet.retiring import retire
+from fleetui.fleet.alerts import hushing
+from fleetui.fleet.operating import moving
+from fleetui.fleet.sharing.retiring import retire
 from fleetui.model.filters import duration
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetui.fleet.remote_book import RemoteBook
-from fleetui.mirror.book import Book
+from fleetui.fleet.operating.remote_book import RemoteBook
+from fleetui.mirror.reading.book import Book
 from fleetui.model.message import Message, Page
 
 _MESSAGES_A_PAGE = 50

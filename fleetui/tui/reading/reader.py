@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from textual.strip import Strip
 
-from fleetui.fleet.remote_book import RemoteBook
-from fleetui.mirror.book import Book
-from fleetui.mirror.shelf import SessionTranscripts
+from fleetui.fleet.operating.remote_book import RemoteBook
+from fleetui.mirror.reading.book import Book
+from fleetui.mirror.reading.shelf import SessionTranscripts
 from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.message import Match, View

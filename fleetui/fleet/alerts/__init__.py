@@ -1,0 +1,1 @@
+"""Incidents, and telling a person of each one once."""

@@ -1,0 +1,1 @@
+"""Acting on a session, here or over ssh on another host."""

@@ -1,0 +1,1 @@
+"""Telling the fleet's server of this host, and learning from it of the others."""

@@ -1,0 +1,112 @@
+"""The keeper's process: it lives as long as its run, and sleeps while the agent is silent."""
+
+import os
+import pickle
+import signal
+import sqlite3
+import sys
+import time
+import traceback
+from contextlib import suppress
+
+from fleetui.launch.keepers.recorder import Recorder
+from fleetui.launch.keepers.sidecars import Sidecars
+from fleetui.launch.keepers.start import STARTED, Assignment
+from fleetui.state.context import Context
+from fleetui.state.locks import Lock
+from fleetui.state.runs import Ending, describe_exit, run_folder
+from fleetui.terminal.loop import Loop
+from fleetui.terminal.program import Program
+from fleetui.terminal.server import Server
+
+_GRACE = 5
+
+
+class Keeper:
+    def __init__(self, assignment: Assignment) -> None:
+        run, session_lock = assignment.run, assignment.session_lock
+        context = Context(assignment.settings, assignment.own_env)
+        self._run_lock = Lock(assignment.run_lock)
+        self._loop = loop = Loop()
+        self._told_to_end = False
+        self._listen_for_signals()
+        self._program = Program(loop, assignment.argv, assignment.env, run.cwd, assignment.size)
+        self._server = Server(loop, self._program, run_folder(context, run.id))
+        self._sidecars = Sidecars(loop, context, assignment.mirror)
+        self._recorder = Recorder(
+            context,
+            run,
+            self._program.process.pid,
+            None if session_lock is None else Lock(session_lock),
+            on_session=lambda run: loop.from_thread(lambda: self._sidecars.follow(run)),
+        )
+        self._program.on_input.append(self._recorder.notice_input)
+        self._program.on_frame.append(self._notice_output)
+
+    def _listen_for_signals(self) -> None:
+        """The starter may have passed on ignored signals. Handlers never reach the agent."""
+
+        def note(number: int, _: object) -> None:
+            if number != signal.SIGCHLD:
+                self._told_to_end = True
+
+        signal.set_wakeup_fd(self._loop.doorbell, warn_on_full_buffer=False)
+        for number in (
+            signal.SIGCHLD,
+            signal.SIGTERM,
+            signal.SIGHUP,
+            signal.SIGINT,
+            signal.SIGQUIT,
+        ):
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def _notice_output(self) -> None:
+        self._recorder.notice_output(self._program.emulator.modes.title)
+        self._sidecars.nudge()
+
+    def keep(self) -> None:
+        code = self._wait_for_exit()
+        self._recorder.stop()
+        self._program.drain()
+        last = self._program.emulator.last_screen()
+        last.exit_code = code
+        self._server.close(last, f"the agent has ended: {describe_exit(code)}")
+        ending: Ending = "interrupted" if self._told_to_end else "crashed" if code else "exited"
+        self._recorder.record_end(ending, code)
+        self._sidecars.finish(self._recorder.run)
+
+    def _wait_for_exit(self) -> int:
+        process = self._program.process
+        while process.poll() is None and not self._told_to_end:
+            try:
+                self._loop.turn()
+            except Exception:  # A fault in drawing or serving must not hang up on a working agent.
+                with suppress(OSError):
+                    traceback.print_exc()
+        process.terminate()
+        deadline = time.monotonic() + _GRACE
+        while process.poll() is None:
+            self._loop.turn(0.1)
+            if time.monotonic() > deadline:
+                process.kill()
+        return process.returncode
+
+
+def main() -> None:
+    assignment: Assignment = pickle.load(sys.stdin.buffer)
+    if os.fork():
+        os._exit(0)  # So the starter, which may live for weeks, has no child to wait for.
+    try:
+        keeper = Keeper(assignment)
+    except (OSError, ValueError, sqlite3.Error) as error:
+        os.write(1, str(error).encode(errors="replace"))
+        return
+    with suppress(BrokenPipeError):
+        os.write(1, STARTED)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    keeper.keep()
+
+
+if __name__ == "__main__":
+    main()

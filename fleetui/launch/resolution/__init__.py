@@ -1,0 +1,1 @@
+"""From a request to the sessions and copies that it is about."""

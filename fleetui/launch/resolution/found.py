@@ -1,0 +1,84 @@
+"""A session that a launch is about, and the copy of it that a harness would open."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from fleetui.mirror.actions.subject import Subject
+from fleetui.mirror.reading.shelf import SessionTranscripts
+from fleetui.mirror.survey import Survey
+from fleetui.mirror.verdicts.copies import Copy
+from fleetui.model.plan import Request
+from fleetui.model.session import Session, SessionRef
+from fleetui.observe.live.writers import Writer
+from fleetui.state.runs import Run
+
+
+class Found(Struct, kw_only=True):
+    session: Session
+    writer: Writer | None
+    run: Run | None
+    """The latest, live or ended."""
+    fullest: Copy | None
+    copy: Copy | None
+    """The best of those in a home that lasts."""
+    rivals: list[Copy]
+    """Other lasting copies, with entries that `copy` lacks."""
+    is_overtaken: bool
+    """A temporary or rescued copy has entries that `copy` lacks."""
+    subject: Subject
+    shelf: SessionTranscripts
+
+    @property
+    def ref(self) -> SessionRef:
+        return self.session.ref
+
+    @property
+    def ancestors(self) -> Iterator[Subject]:
+        """The sessions in whose files a fork's history starts."""
+        subject = self.subject
+        while subject.parent:
+            yield (subject := subject.parent)
+
+    @property
+    def home(self) -> str | None:
+        return self.copy.home.path if self.copy and self.copy.home else None
+
+
+def find(survey: Survey, session: Session, request: Request) -> Found:
+    ref = session.ref
+    copies, run = survey.copies(ref), survey.memory.latest_run.get(ref)
+    lasting = [copy for copy in copies.local if copy.home and copy.home.lasts]
+    fleeting = [copy for copy in copies.local if copy.home and not copy.home.lasts]
+    if request.home:
+        lasting = [copy for copy in lasting if copy.home and copy.home.path == request.home]
+    if len(lasting) > 1:
+        lasting = [copy for copy in lasting if copy.facts.cwd == request.cwd] or lasting
+    best = max(
+        reversed(lasting),
+        key=lambda copy: (copy.entries, bool(run and copy.home and copy.home.path == run.home)),
+        default=None,
+    )
+    others = [copy for copy in lasting if copy is not best]
+    return Found(
+        session=session,
+        writer=survey.writer(ref),
+        run=run,
+        fullest=copies.fullest,
+        copy=best,
+        rivals=[copy for copy in others if best and _has_more(survey, copy, best)],
+        is_overtaken=any(best and _has_more(survey, copy, best) for copy in fleeting),
+        subject=Subject.of(survey, ref),
+        shelf=SessionTranscripts.of(survey, ref),
+    )
+
+
+def _has_more(survey: Survey, copy: Copy, than: Copy) -> bool:
+    theirs = than.streams
+    for name, source in copy.streams.items():
+        if name not in theirs:
+            return True
+        differs = source.facts.digest != theirs[name].facts.digest
+        if differs and not set(survey.ledger(theirs[name]).ids) >= set(survey.ledger(source).ids):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""What a harness is started with: its program, environment, home, worktree and handoff."""

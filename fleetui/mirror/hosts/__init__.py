@@ -1,0 +1,1 @@
+"""One row and one verdict for a session that several hosts hold."""

@@ -1,0 +1,1 @@
+"""Reading and searching conversations, from whichever copy holds them."""

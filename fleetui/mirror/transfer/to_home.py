@@ -1,0 +1,135 @@
+"""Turning a session's entries back into the files of a home."""
+
+import os
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fleetui.files import write_atomically
+from fleetui.harnesses.layout import Place
+from fleetui.harnesses.mirroring import Mirroring
+from fleetui.mirror.transfer.backups import Backup
+from fleetui.mirror.transfer.holdings import Holding, Name, Streams, ids_of
+from fleetui.mirror.transfer.to_store import in_sending_order
+from fleetui.model.text import one_line
+from fleetui.observe.chunks import open_file
+
+_NAME_LIMIT = 255
+
+
+class Unpacked(Struct):
+    files: dict[Name, dict[str, bytes]] = {}
+    """For each stream, its files by their paths in a home. Main transcripts are last."""
+    skipped: list[str] = []
+
+    @property
+    def by_path(self) -> dict[str, bytes]:
+        return {path: data for one in self.files.values() for path, data in one.items()}
+
+    def main_path(self, session_id: str) -> str | None:
+        return next(iter(self.files.get(Name(session_id), ())), None)
+
+
+def unpack(
+    facet: Mirroring, streams: Streams, project: str, moved: tuple[str, str | None]
+) -> Unpacked:
+    """`moved` is an id, and the folder to put it in, if not the one that it came from."""
+    unpacked = Unpacked()
+    for name in sorted(streams, key=lambda name: (*in_sending_order(name), name.id == moved[0])):
+        folder = moved[1] if name.id == moved[0] else None
+        folder = folder or facet.folder(project, streams.get(Name(name.id), ()))
+        files = facet.unpack(Place(project, *name), streams[name], folder)
+        if files and all(map(_stays_inside, files)):
+            unpacked.files[name] = files
+        else:
+            unpacked.skipped.append(one_line("/".join(filter(None, name))))
+    return unpacked
+
+
+def _stays_inside(path: str) -> bool:
+    return path.isprintable() and all(
+        name not in ("", ".", "..") and len(name.encode()) <= _NAME_LIMIT
+        for name in path.split("/")
+    )
+
+
+class Outlay(Struct):
+    """What must change in a home for it to hold a session."""
+
+    home: str
+    write: dict[str, bytes] = {}
+    append: dict[str, bytes] = {}
+    remove: list[str] = []
+
+    @classmethod
+    def plan(
+        cls, facet: Mirroring, home: str, there: Holding, wanted: Streams, unpacked: Unpacked
+    ) -> "Outlay":
+        """`there` is what the home holds now."""
+        outlay = cls(home)
+        # A transcript with the right entries is left alone: it has lines that do not travel.
+        settled = {
+            file.path.removesuffix(".zst")
+            for file in there.marks
+            if not file.replaced
+            and (ids := ids_of(there.streams.get(name := Name.of(file), ())))
+            and ids == ids_of(wanted.get(name, ()))
+        }
+        files = unpacked.by_path
+        for name, stream_files in unpacked.files.items():
+            for path, data in stream_files.items():
+                if path in facet.SHARED_FILES:
+                    if there.streams.get(name) != wanted[name]:
+                        outlay.append[path] = outlay.append.get(path, b"") + data
+                elif path not in settled and _content(os.path.join(home, path)) != data:
+                    outlay.write[path] = data
+        kept = {*files, *facet.SHARED_FILES, *(f"{one}.zst" for one in files.keys() & settled)}
+        outlay.remove = [
+            file.path
+            for file in there.marks
+            if file.path not in kept
+            and file.place.id in file.path
+            and Name.of(file) in there.streams
+        ]
+        return outlay
+
+    def __bool__(self) -> bool:
+        return bool(self.write or self.append or self.remove)
+
+    @property
+    def replaces(self) -> list[str]:
+        paths = (os.path.join(self.home, path) for path in (*self.write, *self.remove))
+        return list(filter(os.path.isfile, paths))
+
+    def apply(self, backup: Backup) -> None:
+        for path in self.replaces:
+            backup.keep_file(path)
+        for path, data in self.write.items():
+            write_atomically(os.path.join(self.home, path), [data])
+        for path, data in self.append.items():
+            flags = os.O_CREAT | os.O_APPEND | os.O_WRONLY
+            with open(os.open(os.path.join(self.home, path), flags, 0o600), "ab") as file:
+                file.write(data)
+        for path in self.remove:
+            os.unlink(os.path.join(self.home, path))
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(os.path.join(self.home, path)))
+
+
+def _content(path: str) -> bytes | None:
+    try:
+        with open_file(path) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+def lay_out(
+    facet: Mirroring, session_id: str, there: Holding, wanted: Streams
+) -> tuple[Outlay, Unpacked]:
+    """Plan to make a home's holding of a session what is wanted, in the folder that it is in."""
+    assert there.home is not None
+    main = there.streams.get(Name(session_id))
+    folder = facet.folder(there.project, main) if main else None
+    unpacked = unpack(facet, wanted, there.project, (session_id, folder))
+    return Outlay.plan(facet, there.home.path, there, wanted, unpacked), unpacked

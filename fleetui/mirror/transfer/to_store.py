@@ -1,0 +1,149 @@
+"""Bringing the store's copy of a session up to what it should hold, one stream at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.harnesses.mirroring import Entry, Mirroring, only_in
+from fleetui.mirror.transfer.backups import Backup
+from fleetui.mirror.transfer.holdings import Holding, Name, Streams, ids_of, reread
+from fleetui.mirror.transfer.merging import content
+from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
+from fleetui.stores.store import changed
+
+_BATCH_BYTES = 4 << 20
+_SNAPSHOTS_KEPT = 4
+
+
+class Write(Struct, kw_only=True):
+    """What one stream of the store needs."""
+
+    name: Name
+    wanted: list[Entry]
+    tail: list[Entry] = []
+    """What follows all that the store holds, and so can simply be appended."""
+    missing: int = 0
+    rewrite: bool = False
+    only_inserts: bool = True
+    """A rewrite would neither move nor remove an entry."""
+
+
+def needed_writes(stored: Holding, wanted: Streams) -> list[Write]:
+    """Transcripts come last, so that one is never in the store ahead of the files it needs."""
+    writes = [_need(stored, name, entries) for name, entries in wanted.items()]
+    return sorted(
+        (write for write in writes if write.tail or write.rewrite),
+        key=lambda write: in_sending_order(write.name),
+    )
+
+
+def in_sending_order(name: Name) -> tuple[bool, bool]:
+    return not name.is_snapshot, not name.part.startswith(SUBAGENTS)
+
+
+def _need(stored: Holding, name: Name, wanted: list[Entry]) -> Write:
+    held = stored.streams.get(name, [])
+    if name.is_snapshot:
+        same = held and content(held[-1]) == content(wanted[-1])
+        return Write(name=name, wanted=wanted, tail=[] if same else wanted)
+    has, should = ids_of(held), ids_of(wanted)
+    holds, damaged = set(has), name in stored.damaged
+    return Write(
+        name=name,
+        wanted=wanted,
+        tail=_tail(held, wanted),
+        missing=len(set(should) - holds),
+        rewrite=damaged or has != should[: len(has)],
+        only_inserts=not damaged and has == [one for one in should if one in holds],
+    )
+
+
+def _tail(held: list[Entry], wanted: list[Entry]) -> list[Entry]:
+    holds = set(ids_of(held))
+    start = max((at + 1 for at, entry in enumerate(wanted) if entry.id in holds), default=0)
+    seam = list(takewhile(lambda entry: not entry.id, wanted[start:]))
+    # The bookkeeping that the store ends with may have come in any order, or in a late batch.
+    last = wanted[start - 1].id if start else None
+    since = next((at for at, entry in enumerate(held) if last and entry.id == last), 0)
+    there = Counter(content(entry) for entry in held[since:] if not entry.id)
+    tail = []
+    for entry in seam:
+        there[noted := content(entry)] -= 1
+        if there[noted] < 0:
+            tail.append(entry)
+    return tail + wanted[start + len(seam) :]
+
+
+class Filler(Struct):
+    """Each write fails unless the stream is still as `stored` has it, which is kept up to date."""
+
+    facet: Mirroring
+    store: Backend
+    stored: Holding
+    backup: Backup
+
+    def obstacle(self, write: Write) -> str | None:
+        return self.store.why_not_replace(only_inserts=write.only_inserts)
+
+    def append(self, write: Write) -> None:
+        key, version = self.stored.key(write.name), self._version(write.name)
+        if write.name.is_snapshot:
+            held = len(self.stored.streams.get(write.name, ()))
+            put_snapshot(self.store, key, write.tail[-1], version, held)
+        else:
+            for batch in _batches(write.tail):
+                version = self.store.append(key, batch, version)
+        reread(self.facet, self.store, self.stored, write.name)
+        if only_in(write.tail, self.stored.streams.get(write.name, ())):
+            raise StoreError("the store accepted entries that it does not give back")
+
+    def rewrite(self, write: Write) -> None:
+        lines = [entry.text for entry in write.wanted]
+        self.store.replace(self._back_up(write.name), lines, self._version(write.name))
+        reread(self.facet, self.store, self.stored, write.name)
+        should = ids_of(write.wanted)
+        if ids_of(self.stored.streams.get(write.name, ()))[: len(should)] != should:
+            raise StoreError(
+                f"the store does not give back what was written; its earlier entries are in "
+                f"{self.backup.folder}"
+            )
+
+    def delete(self, name: Name) -> None:
+        self.store.delete(self._back_up(name))
+
+    def _back_up(self, name: Name) -> Key:
+        key = self.stored.key(name)
+        page = self.store.read(key)
+        if page.version != self._version(name):
+            raise changed(key)
+        self.backup.keep_stream(key, page.entries)
+        return key
+
+    def _version(self, name: Name) -> str:
+        return self.stored.versions.get(name, ABSENT)
+
+
+def put_snapshot(
+    store: Backend, key: Key, snapshot: Entry, version: str, held: int
+) -> tuple[str, int]:
+    """Make this the last of a stream's snapshots. Returns its version, and how many it holds.
+
+    An append is cheap and a rewrite is not, so the older ones are cleared only now and then.
+    """
+    if held >= _SNAPSHOTS_KEPT:
+        return store.supersede(key, snapshot.text, version), 1
+    return store.append(key, [snapshot.text], version), held + 1
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for entry in entries:
+        batch.append(entry.text)
+        if (size := size + len(entry.text)) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Comparing a session's copies, and saying which is the true one."""

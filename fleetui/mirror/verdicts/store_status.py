@@ -1,0 +1,80 @@
+"""When the store last answered, and what it said if it did not."""
+
+import time
+from collections.abc import Iterable
+
+from fleetui.model.session import SessionRef
+from fleetui.model.text import one_line, redact
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.store_reader import Answer, harness_of
+from fleetui.state.context import Context
+from fleetui.state.records import Records
+
+NOT_ASKED = "it has not answered yet"
+_REMEMBER_EVERY = 30
+
+
+class StoreStatus:
+    def __init__(self, context: Context, index: Index) -> None:
+        self.error: str | None = NOT_ASKED
+        self._context = context
+        self._index = index
+        self._outages = Records(context.database, "store_outages", bool)
+        self._memo = f"surveyed-{context.store.identity}"
+        self.surveyed_at = self._remembered = index.memo(self._memo, float) or 0
+        """When the store last listed all that it holds."""
+        self._asked_at: dict[SessionRef, float] = {}
+        self._doubted_at: dict[SessionRef, float] = {}
+
+    @property
+    def has_answered(self) -> bool:
+        return self.error is not NOT_ASKED
+
+    def as_of(self, ref: SessionRef) -> float:
+        """The time at which what is known of this session in the store was true."""
+        return max(self.surveyed_at, self._asked_at.get(ref, 0))
+
+    def doubt(self, refs: Iterable[SessionRef]) -> None:
+        """Another process may have seen a later state of these sessions than this one has."""
+        self._doubted_at.update(dict.fromkeys(refs, time.time()))
+
+    def is_doubted(self, ref: SessionRef) -> bool:
+        return ref in self._doubted_at
+
+    def dispel_doubts(self) -> list[SessionRef]:
+        """The doubted sessions that the store has since been asked about."""
+        answered = [ref for ref, since in self._doubted_at.items() if self.as_of(ref) >= since]
+        for ref in answered:
+            del self._doubted_at[ref]
+        return answered
+
+    def take(self, answer: Answer) -> bool:
+        """Note an answer, and say whether the store's health has changed."""
+        before, self.error = self.error, answer.error and one_line(redact(answer.error))
+        if answer.error is None and answer.sessions is None:
+            self.surveyed_at, self._asked_at = answer.asked_at, {}
+            if before is NOT_ASKED or self.surveyed_at > self._remembered + _REMEMBER_EVERY:
+                self._remembered = self.surveyed_at
+                self._index.remember(self._memo, self.surveyed_at)
+        elif answer.error is None:
+            for key in answer.sessions or ():
+                self._asked_at[SessionRef(harness_of(key.project), key.session)] = answer.asked_at
+        if before is NOT_ASKED or (before is None) != (self.error is None):
+            self._announce()
+        return before != self.error
+
+    def _announce(self) -> None:
+        """Log the start and the end of an outage once, however many processes see it."""
+        context, down = self._context, self.error is not None
+        detail = f"{context.store.label}: {self.error or 'answers again'}"
+
+        def is_news() -> bool:
+            return bool(self._outages.get(context.store.identity)) != down
+
+        def write() -> None:
+            if is_news():
+                self._outages.put(context.store.identity, down)
+                context.events.record("store.down" if down else "store.up", None, detail)
+
+        if context.database.trouble or is_news():
+            context.database.eventually(write)

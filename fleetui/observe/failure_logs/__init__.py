@@ -1,0 +1,1 @@
+"""Writers' reports of dropped batches, from log files and from commands."""

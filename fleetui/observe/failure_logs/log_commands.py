@@ -1,0 +1,98 @@
+"""Following the output of commands such as `journalctl -f` for mirror failures."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from threading import Event, Lock, Thread
+
+from fleetui.harnesses.claude.failures import Report
+from fleetui.model.text import one_line, redact
+from fleetui.observe.failure_logs.reports import record_report, reports_in
+from fleetui.state.context import Context
+from fleetui.state.events import KEPT
+
+_LINE_LIMIT = 1 << 20
+_FIRST_RETRY, _LAST_RETRY = 1, 30
+_REST = 0.001
+"""After each report, so that a flood of them keeps no other writer waiting."""
+
+
+class LogCommand(Thread):
+    """Runs one command from the user's settings, and runs it again whenever it ends."""
+
+    def __init__(self, context: Context, command: str, on_change: Callable[[], None]) -> None:
+        super().__init__(name="log-command", daemon=True)
+        program = next((word for word in command.split() if "=" not in word), "")
+        self.label = one_line(program, 60)
+        """Only the program's name: its arguments and variables may hold a secret."""
+        self.problem: str | None = None
+        self._context = context
+        self._command = command
+        self._on_change = on_change
+        self._stopping = Event()
+        self._starting = Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self) -> None:
+        pause = _FIRST_RETRY
+        while True:
+            self.problem = self._follow()
+            self._on_change()
+            if self._stopping.wait(pause):
+                return
+            pause = min(pause * 2, _LAST_RETRY)
+
+    def _follow(self) -> str | None:
+        with self._starting:
+            if self._stopping.is_set():
+                return None
+            self._process = process = subprocess.Popen(
+                self._command,
+                shell=True,
+                env=self._context.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.problem, last = None, b""
+        repeats: OrderedDict[str, int] = OrderedDict()
+        with process:
+            assert process.stdout is not None
+            while output := process.stdout.readline(_LINE_LIMIT):
+                last = output
+                for _, report in reports_in(output):
+                    # Such commands replay old lines when they start, and have no offsets.
+                    digest = sha256(output.strip()).hexdigest()[:32]
+                    repeats[digest] = repeats.pop(digest, 0) + 1
+                    self._record(report, f"line:{digest}:{repeats[digest]}")
+                    if len(repeats) > KEPT:
+                        repeats.popitem(last=False)
+        said = one_line(redact(last.decode(errors="replace")), 120)
+        return f"exited with code {process.returncode}: {said}" if process.returncode else None
+
+    def _record(self, report: Report, once: str) -> None:
+        """While the disk is full, later lines wait in the command's pipe."""
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            try:
+                record_report(self._context, report, once)
+            except sqlite3.OperationalError as error:
+                self.problem, pause = f"will be read later: {error}", _FIRST_RETRY
+            else:
+                self.problem = None
+                self._on_change()
+                self._stopping.wait(_REST)
+                return
+
+    def stop(self) -> None:
+        with self._starting, suppress(ProcessLookupError, PermissionError):
+            self._stopping.set()
+            if self._process and self._process.returncode is None:
+                # macOS refuses a signal to a group of zombies.
+                os.killpg(self._process.pid, signal.SIGTERM)

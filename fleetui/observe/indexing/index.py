@@ -1,0 +1,129 @@
+"""The index: what has been read so far, so that an append costs only its new bytes.
+
+It is a cache. When it is damaged it is made again, and when it cannot be written nothing is lost.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeVar
+from zlib import crc32
+
+import msgspec
+
+from fleetui.harnesses.reading import Ledger
+from fleetui.observe.indexing.source import Read, Source, pack_ids, unpack_ids
+from fleetui.state.database import Database, discard_cache
+
+T = TypeVar("T")
+FORMAT = 1
+"""Raise it when a reader or `Source` changes. Each format has a file of its own."""
+LOCAL = ""
+"""The scope of local files. A store's scope is its identity."""
+
+_TABLES = """
+    CREATE TABLE sources (path TEXT PRIMARY KEY, scope TEXT, source BLOB);
+    CREATE TABLE ledgers (path TEXT, start INTEGER, ids BLOB, turn_ends BLOB);
+    CREATE INDEX ledgers_by_path ON ledgers (path, start);
+    CREATE TABLE memos (name TEXT PRIMARY KEY, value BLOB)"""
+_LEDGERS_KEPT = 512
+_encode = msgspec.msgpack.Encoder().encode
+_decode_source = msgspec.msgpack.Decoder(Source).decode
+_decode_turn_ends = msgspec.msgpack.Decoder(list[tuple[int, float]]).decode
+
+
+class Index:
+    def __init__(self, cache_folder: str) -> None:
+        self._path = os.path.join(cache_folder, f"index-{FORMAT}.db")
+        self._recent: dict[str, tuple[int, Ledger]] = {}
+        try:
+            self._open()
+        except sqlite3.DatabaseError as damage:
+            self._start_over(damage)
+
+    def _open(self) -> None:
+        self._database = Database(self._path, durable=False)
+        self._database.require("index", (_TABLES,))
+
+    def _start_over(self, damage: Exception) -> None:
+        discard_cache(self._path, damage)
+        self._open()
+
+    def sources(self, scope: str) -> dict[str, Source]:
+        try:
+            rows = self._database.query("SELECT source FROM sources WHERE scope = ?", scope)
+            return {(source := _decode_source(row[0])).path: source for row in rows}
+        except sqlite3.OperationalError:
+            return {}
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as damage:
+            self._start_over(damage)
+            return {}
+
+    def save(self, scope: str, reads: list[Read], gone: Iterable[str] = ()) -> None:
+        removed = [(path,) for path in gone]
+        if not reads and not removed:
+            return
+        restarted = [(read.source.path,) for read in reads if not read.continued]
+        sources = [(read.source.path, scope, _encode(read.source)) for read in reads]
+        ledgers = [
+            (read.source.path, _start(read), read.ids, _encode(read.turn_ends))
+            for read in reads
+            if read.ids
+        ]
+        with suppress(sqlite3.DatabaseError), self._database.transaction():
+            self._database.execute_many("DELETE FROM sources WHERE path = ?", removed)
+            self._database.execute_many("DELETE FROM ledgers WHERE path = ?", removed + restarted)
+            self._database.execute_many("REPLACE INTO sources VALUES (?, ?, ?)", sources)
+            self._database.execute_many("INSERT INTO ledgers VALUES (?, ?, ?, ?)", ledgers)
+        for read in reads:
+            self._extend_recent(read)
+
+    def _extend_recent(self, read: Read) -> None:
+        path, digest = read.source.path, read.source.facts.digest
+        if (kept := self._recent.pop(path, None)) and crc32(read.ids, kept[0]) == digest:
+            before, added = kept[1], read.ledger
+            ledger = Ledger(before.ids + added.ids, before.turn_ends + added.turn_ends)
+            self._recent[path] = digest, ledger
+
+    def ledger(self, source: Source) -> Ledger | None:
+        """A source's entries; None if another process or a failed write has made them unsure."""
+        facts = source.facts
+        kept = self._recent.get(source.path)
+        if kept and kept[0] == facts.digest:
+            return kept[1]
+        ids: list[str] = []
+        turn_ends: dict[int, float] = {}
+        with suppress(sqlite3.DatabaseError, ValueError):
+            # Processes that read the same file in different steps leave rows that overlap.
+            for start, packed, ends in self._database.query(
+                "SELECT start, ids, turn_ends FROM ledgers WHERE path = ? ORDER BY start",
+                source.path,
+            ):
+                ids += unpack_ids(packed)[max(0, len(ids) - start) :]
+                turn_ends.update(_decode_turn_ends(ends))
+        del ids[facts.entries :]
+        if crc32(pack_ids(ids)) != facts.digest:
+            return None
+        ledger = Ledger(ids, sorted(end for end in turn_ends.items() if end[0] <= facts.entries))
+        if len(self._recent) >= _LEDGERS_KEPT:
+            self._recent.clear()
+        self._recent[source.path] = facts.digest, ledger
+        return ledger
+
+    def memo(self, name: str, memo_type: type[T]) -> T | None:
+        with suppress(sqlite3.DatabaseError, msgspec.DecodeError):
+            for (value,) in self._database.query("SELECT value FROM memos WHERE name = ?", name):
+                return msgspec.msgpack.decode(value, type=memo_type)
+        return None
+
+    def remember(self, name: str, value: object) -> None:
+        with suppress(sqlite3.DatabaseError):
+            self._database.execute("REPLACE INTO memos VALUES (?, ?)", name, _encode(value))
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _start(read: Read) -> int:
+    return read.source.facts.entries - read.ids.count(b"\x1e") if read.continued else 0

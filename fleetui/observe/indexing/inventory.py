@@ -1,0 +1,172 @@
+"""The local session files, kept up to date in a catalog."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.reading import Ledger
+from fleetui.model.session import SessionRef
+from fleetui.observe.homes import Home, find_homes
+from fleetui.observe.indexing import scan
+from fleetui.observe.indexing.catalog import Catalog
+from fleetui.observe.indexing.index import LOCAL, Index
+from fleetui.observe.indexing.parallel import read_all
+from fleetui.observe.indexing.source import Read, Source
+from fleetui.state.context import Context
+
+Progress = tuple[int, int]
+"""Files read, and files to read."""
+_FILES_PER_SAVE = 250
+_READ_LAST = 64 << 20
+"""A file of more bytes than this must not hold back the first rows."""
+
+
+class Inventory:
+    def __init__(
+        self,
+        context: Context,
+        index: Index,
+        catalog: Catalog,
+        on_vanished: Callable[[Source, Ledger], None],
+    ) -> None:
+        self.homes: list[Home] = []
+        self.sources: dict[str, Source] = {}
+        self.problems: dict[str, str] = {}
+        """What is wrong with a folder, by its path."""
+        self.unread: Container[SessionRef] | None = None
+        """While stock is being taken, the owners of files that are still to be read."""
+        self._context = context
+        self._index = index
+        self._catalog = catalog
+        self._on_vanished = on_vanished
+        self._indexed: dict[str, Source] | None = None
+
+    def take_stock(self) -> Iterator[Progress]:
+        """Look at every home. Files never read before come newest first, a batch at each step."""
+        first_time = self._indexed is None
+        self._indexed = self._index.sources(LOCAL) if first_time else {}
+        self.homes, self.problems = find_homes(self._context), {}
+        found = {one.path: one for home in self.homes for one in scan.walk(home, self.problems)}
+        unread = self._catch_up(found.values())
+        remaining = Counter(SessionRef(one.home.harness, one.place.id) for one in unread)
+        self.unread, done = remaining, 0
+        for reads in self._read_afresh(unread):
+            for read in reads:
+                remaining[owner := read.source.owner] -= 1
+                if not remaining[owner]:
+                    del remaining[owner]
+            done += len(reads)
+            yield done, len(unread)
+        self.unread = None
+        self._drop([path for path in (*self.sources, *self._indexed) if path not in found])
+        self._indexed = {}
+
+    def find_new_homes(self) -> bool:
+        """Follow homes that have come or gone, and say whether any has."""
+        before, self.homes = self.homes, find_homes(self._context)
+        differing = set(before).symmetric_difference(self.homes)
+        self.notice(home.path for home in differing)
+        return bool(differing)
+
+    def notice(self, paths: Iterable[str]) -> None:
+        """Look again at files or folders that may have changed."""
+        found: dict[str, scan.SessionFile] = {}
+        missing: list[str] = []
+        for path in paths:
+            home, names = self._locate(path)
+            if home and names and (file := scan.examine(home, path, names)):
+                found[path] = file
+            elif path in self.sources:
+                missing.append(path)
+            elif not home or self._may_hold_sessions(home, names, path):
+                self.problems.pop(path, None)
+                inside = scan.walk(home, self.problems, names) if home else ()
+                found.update((file.path, file) for file in inside)
+                missing += (known for known in self.sources if known.startswith(path + "/"))
+        for _ in self._read_afresh(self._catch_up(found.values())):
+            pass
+        self._drop([path for path in missing if path not in found])
+
+    def _locate(self, path: str) -> tuple[Home | None, tuple[str, ...]]:
+        holders = [home for home in self.homes if (path + "/").startswith(home.path + "/")]
+        home = max(holders, key=lambda home: len(home.path), default=None)
+        within = path[len(home.path) + 1 :] if home else ""
+        return home, tuple(within.split("/")) if within else ()
+
+    def _may_hold_sessions(self, home: Home, names: tuple[str, ...], path: str) -> bool:
+        layout = HARNESSES[home.harness].layout
+        in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
+        return in_folders and not os.path.isfile(path)
+
+    def _catch_up(self, files: Iterable[scan.SessionFile]) -> list[scan.SessionFile]:
+        """Read what is new in the files that are known, and return the others."""
+        indexed = self._indexed or {}
+        unread, grown = [], []
+        for found in files:
+            current = self.sources.get(found.path)
+            before = current or indexed.get(found.path)
+            if before is None:
+                unread.append(found)
+            elif (before.version, before.home, before.facts.error) != (
+                found.version,
+                found.home,
+                None,
+            ):
+                grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
+            elif current is None:
+                self._add(before)
+        self._index.save(LOCAL, grown)
+        for read in grown:
+            self._add(read.source)
+        return unread
+
+    def _read_afresh(self, unread: list[scan.SessionFile]) -> Iterator[list[Read]]:
+        unread.sort(key=lambda found: (found.version[1] > _READ_LAST, -found.version[2]))
+        unsaved: list[Read] = []
+        for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
+            for read in reads:
+                self._add(read.source)
+            unsaved += reads
+            if len(unsaved) >= _FILES_PER_SAVE:
+                self._index.save(LOCAL, unsaved)
+                unsaved = []
+            yield reads
+        self._index.save(LOCAL, unsaved)
+
+    def _add(self, source: Source) -> None:
+        self.sources[source.path] = source
+        self._catalog.add(source)
+
+    def _drop(self, paths: list[str]) -> None:
+        dropped = []
+        for path in dict.fromkeys(paths):
+            source = self.sources.pop(path, None) or (self._indexed or {})[path]
+            self._catalog.remove(source)
+            # A file may merely be in a home that these settings do not name, or be out of reach.
+            if _is_gone(path):
+                dropped.append(source)
+        for source in dropped:
+            if source.is_transcript and (ledger := self._index.ledger(source)):
+                self._on_vanished(source, ledger)
+        self._index.save(LOCAL, [], [source.path for source in dropped])
+
+    def ledger(self, source: Source) -> Ledger:
+        """A local transcript's entries, as far as `source` has read."""
+        if (ledger := self._index.ledger(source)) is not None:
+            return ledger
+        assert source.home is not None and isinstance(source.version, tuple)
+        again = scan.read(scan.SessionFile(source.path, source.home, source.place, source.version))
+        self._index.save(LOCAL, [again])
+        ledger, count = again.ledger, source.facts.entries
+        return Ledger(ledger.ids[:count], [end for end in ledger.turn_ends if end[0] <= count])
+
+
+def _is_gone(path: str) -> bool:
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:
+        pass
+    return False

@@ -1,0 +1,132 @@
+"""Finding a home's session files, and reading what is new in one."""
+
+import os
+from collections.abc import Callable, Iterable
+from stat import S_ISREG
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import Place
+from fleetui.harnesses.reading import Facts, Reading
+from fleetui.model.text import is_encodable, printable
+from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
+from fleetui.observe.homes import Home
+from fleetui.observe.indexing.source import Read, Source
+
+_DEPTH_LIMIT = 10
+
+
+class SessionFile(Struct, gc=False):
+    path: str
+    home: Home
+    place: Place
+    version: tuple[int, int, int]
+
+
+def examine(home: Home, path: str, names: tuple[str, ...]) -> SessionFile | None:
+    """The session file at this path, if it is one."""
+    place = HARNESSES[home.harness].layout.place(names)
+    return _found(home, path, place) if place and is_encodable(path) else None
+
+
+def _found(home: Home, path: str, place: Place) -> SessionFile | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if not S_ISREG(status.st_mode):
+        return None
+    return SessionFile(path, home, place, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[SessionFile]:
+    """The session files of a home, or of one folder in it. What cannot be read is a problem."""
+    layout = HARNESSES[home.harness].layout
+    files, pending = [], [start]
+    while pending:
+        names = pending.pop()
+        folder = "/".join((home.path, *names))
+        try:
+            children = list(os.scandir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            problems[printable(folder)] = f"cannot be read: {error.strerror}"
+            continue
+        for child in children:
+            within, path = (*names, child.name), child.path
+            if not (path.isascii() or is_encodable(path)):
+                problems[printable(path)] = "is skipped: its name is not UTF-8"
+            elif place := layout.place(within):
+                if found := _found(home, path, place):
+                    files.append(found)
+            elif (
+                within[0] in layout.FOLDERS
+                and len(within) < _DEPTH_LIMIT
+                and layout.descends(within)
+                and _is_folder(child)
+            ):
+                pending.append(within)
+    return files
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    if not child.is_symlink():
+        return child.is_dir()
+    leads_back = (os.path.dirname(child.path) + "/").startswith(os.path.realpath(child) + "/")
+    return os.path.isdir(child) and not leads_back
+
+
+def read(
+    found: SessionFile,
+    before: Source | None = None,
+    earlier_ids: Callable[[Source], Iterable[str]] = lambda _: (),
+) -> Read:
+    """Read a file onward from `before` if that is still how it begins, else from its start."""
+    path, home, place, version = found.path, found.home, found.place, found.version
+    source = Source(path, home.harness, home, place, Facts(), version, version[2] / 1e9)
+    reading = Reading(path, place.id, source.facts)
+    continued = False
+    try:
+        with open_file(path) as file:
+            if before and (continued := _only_grew(file, found, before)):
+                source.facts, source.offset = copy_facts(before.facts), before.offset
+                reading = Reading(path, place.id, source.facts, lambda: earlier_ids(before))
+            _fold(file, source, reading)
+    except OSError as error:
+        source.facts.error = error.strerror or str(error)
+    return Read.of(source, reading.added, continued)
+
+
+def copy_facts(facts: Facts) -> Facts:
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=Facts)
+
+
+def _only_grew(file: BinaryIO, found: SessionFile, before: Source) -> bool:
+    return (
+        found.version[0] == before.version[0]
+        and found.version[1] > int(before.version[1])
+        and before.facts.error is None
+        and not is_compressed(found.path)
+        and found.place.kind not in HARNESSES[before.harness].reader.REPLACED
+        and anchor(file, before.offset) == before.anchor
+    )
+
+
+def _fold(file: BinaryIO, source: Source, reading: Reading) -> None:
+    reader, kind = HARNESSES[source.harness].reader, source.place.kind
+    if kind in reader.REPLACED:
+        reader.fold(reading, kind, file.read(min(int(source.version[1]) + 4096, LINE_LIMIT)))
+        return
+
+    def on_long_line(offset: int) -> None:
+        reading.note_damage(offset - reading.offset)
+
+    for reading.offset, chunk in chunks(file, source.path, source.offset, on_long_line):
+        reader.fold(reading, kind, chunk)
+        source.offset = reading.offset + len(chunk)
+    if not is_compressed(source.path):
+        source.anchor = anchor(file, source.offset)

@@ -1,0 +1,152 @@
+"""What the store holds, read like local files and only where it has changed."""
+
+import time
+from collections.abc import Collection
+from threading import Lock
+
+from msgspec import Struct
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.layout import Place
+from fleetui.harnesses.reading import Facts, Ledger, Reading
+from fleetui.harnesses.wire import SNAPSHOT, Wrapped
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.scan import copy_facts
+from fleetui.observe.indexing.source import Read, Source
+from fleetui.stores.backend import ABSENT, Backend, Key, Stamp, StoreError
+
+_WRAPPED = LineDecoder(Wrapped)
+_STREAMS_PER_SAVE = 100
+
+
+class Answer(Struct):
+    """The outcome of asking the store."""
+
+    asked_at: float
+    sessions: Collection[Key] | None
+    """The sessions that were asked about; None for all."""
+    changed: list[Source] = []
+    removed: list[Source] = []
+    error: str | None = None
+
+
+def harness_of(project: str) -> str:
+    """The harness whose sessions are stored under a project key."""
+    by_project = {harness.layout.STORE_PROJECT: name for name, harness in HARNESSES.items()}
+    return by_project.get(project) or by_project[None]
+
+
+def key_of(source: Source) -> Key:
+    return Key(source.place.project, source.place.id, source.place.part)
+
+
+class StoreReader:
+    """`ask` blocks for as long as the store takes, so a live engine gives it its own thread."""
+
+    def __init__(self, backend: Backend, index: Index) -> None:
+        self.backend = backend
+        self._index = index
+        self._lock = Lock()
+        self._error: str | None = None
+        self._sources = {key_of(one): one for one in index.sources(backend.identity).values()}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._sources
+
+    def last_known(self) -> list[Source]:
+        return list(self._sources.values())
+
+    def ask(self, sessions: Collection[Key] | None, local: Collection[Key] = ()) -> Answer:
+        """Catch up with some sessions or all. A store that cannot list is asked about `local`."""
+        answer = Answer(time.time(), sessions)
+        with self._lock:
+            try:
+                self._catch_up(answer, self._stamps(sessions, local))
+            except StoreError as error:
+                answer.error = str(error)
+            except Exception as error:  # A user's adapter may answer anything.
+                answer.error = f"its answer was not understood ({type(error).__name__}: {error})"
+            self._error = answer.error
+        return answer
+
+    def _stamps(self, sessions: Collection[Key] | None, local: Collection[Key]) -> dict[Key, Stamp]:
+        if sessions is not None:
+            return self.backend.stamps(sessions)
+        if self.backend.enumerable:
+            return self.backend.survey()
+        known = {*local, *self._sources}
+        fixed = filter(None, (harness.layout.STORE_PROJECT for harness in HARNESSES.values()))
+        stamps = self.backend.survey({*fixed, *(key.project for key in known)})
+        return stamps | self.backend.stamps(known - stamps.keys())
+
+    def _catch_up(self, answer: Answer, stamps: dict[Key, Stamp]) -> None:
+        reads: list[Read] = []
+        try:
+            for key, stamp in stamps.items():
+                before = self._sources.get(key)
+                if (not before or before.version != stamp.version) and (
+                    read := self._read(key, stamp.modified, before)
+                ):
+                    self._sources[key] = read.source
+                    answer.changed.append(read.source)
+                    reads.append(read)
+                if len(reads) >= _STREAMS_PER_SAVE:
+                    self._index.save(self.backend.identity, reads)
+                    reads = []
+            asked = None if answer.sessions is None else {key[:2] for key in answer.sessions}
+            for key in self._sources.keys() - stamps.keys():
+                if asked is None or key[:2] in asked:
+                    answer.removed.append(self._sources.pop(key))
+        finally:
+            self._index.save(self.backend.identity, reads, [one.path for one in answer.removed])
+
+    def _read(self, key: Key, modified: float | None, before: Source | None) -> Read | None:
+        harness = HARNESSES[harness_of(key.project)]
+        kind = harness.layout.stored_kind(key.subpath)
+        if kind is None:
+            return None
+        earlier = self._index.ledger(before) if before else None
+        page = self.backend.read(key, str(before.version) if before and earlier else ABSENT)
+        facts = copy_facts(before.facts) if before and page.continued else Facts()
+        path = "/".join((f"store:{self.backend.identity}", *key))
+        known = earlier.ids if earlier and page.continued else []
+        reading = Reading(path, key.session, facts, lambda: known)
+        if harness.layout.STORE_PROJECT is None:
+            harness.reader.fold(reading, kind, b"\n".join(page.entries))
+        else:
+            reading = _fold_wrapped(harness.name, kind, reading, page.entries)
+        place = Place(key.project, key.session, key.subpath, kind)
+        source = Source(path, harness.name, None, place, reading.facts, page.version, modified)
+        return Read.of(source, reading.added, page.continued)
+
+    def ledger(self, source: Source) -> Ledger:
+        """A stream's entries. Raises `StoreError` if the index lacks them and the store is down."""
+        if (ledger := self._index.ledger(source)) is not None:
+            return ledger
+        if self._error:  # Waiting for a hung store once for each session would freeze the watch.
+            raise StoreError(self._error)
+        try:
+            again = self._read(key_of(source), source.modified, None)
+        except StoreError as error:
+            self._error = str(error)
+            raise
+        assert again is not None
+        self._index.save(self.backend.identity, [again])
+        return again.ledger
+
+
+def _fold_wrapped(harness: str, kind: str, reading: Reading, entries: list[bytes]) -> Reading:
+    """Fold lines by the identities that they were stored with, or else the last snapshot."""
+    reader = HARNESSES[harness].reader
+    wrapped = _WRAPPED.entries(b"\n".join(entries), reading.note_damage)
+    if snapshots := [entry for entry in wrapped if entry.type == SNAPSHOT]:
+        reading = Reading(snapshots[-1].path or reading.path, reading.session_id, Facts())
+        reader.fold(reading, kind, snapshots[-1].content)
+        return reading
+    lines = {line.uuid: line for line in wrapped if line.uuid and not reading.knows(line.uuid)}
+    count = reading.facts.entries + len(lines)
+    reader.fold(reading, kind, b"\n".join(line.content for line in lines.values()))
+    reading.added.ids, reading.facts.entries = list(lines), count
+    return reading

@@ -1,0 +1,163 @@
+"""Which sessions have a live writer, from the harnesses' registries, runs and the process table."""
+
+import re
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import UUID
+from fleetui.harnesses.liveness import Claim
+from fleetui.model.session import SessionRef
+from fleetui.observe.homes import Home
+from fleetui.observe.live.processes import HomeProcesses, Process, ProcessTable
+from fleetui.observe.paths import on_host
+from fleetui.state.runs import Run
+
+_STARTING = "a start-up dialog"
+_SETTLING = 5
+
+
+class Writer(Struct, frozen=True):
+    """A process that has a session open, or may have."""
+
+    pid: int | None
+    started: float | None = None
+    status: Literal["working", "waiting", "idle"] | None = None
+    waiting_for: str | None = None
+    doubt: str | None = None
+    """Why it is not certain that this process is alive, or has this session."""
+    cwd: str | None = None
+    tty: str | None = None
+    tmux_pane: str | None = None
+
+
+class Suspect(Struct, frozen=True):
+    """An agent whose session is not known for sure. It may be writing any that is newer."""
+
+    harness: str
+    home: str | None
+    cwd: str | None
+    pid: int
+    started: float
+    takes_latest: bool = False
+    """It was told to continue the latest session of its folder."""
+    claimed: SessionRef | None = None
+    claimed_at: float = 0
+
+
+class Writers:
+    def __init__(self, path_map: dict[str, str]) -> None:
+        self.table = ProcessTable()
+        self.by_session: dict[SessionRef, Writer] = {}
+        self.suspects: list[Suspect] = []
+        self.processes: list[Process] = []
+        """The processes behind `by_session`."""
+        self._path_map = path_map
+        self._once_seen: dict[SessionRef, float] = {}
+        """The date of the last claim on each session whose process could be seen."""
+
+    def may_have_changed(self) -> bool:
+        """Whether an agent has begun or ended, or is so new that it may not have settled."""
+        came_or_went = self.table.refresh(only=())
+        settling = any(time.time() - one.started < _SETTLING for one in self.table.agents)
+        return came_or_went or settling or not all(map(self.table.has, self.processes))
+
+    def refresh(self, homes: list[Home], runs: Iterable[Run]) -> set[SessionRef]:
+        """Match processes to sessions again, and return the sessions whose writer differs."""
+        before, self.by_session = self.by_session, {}
+        self.suspects, self.processes = [], []
+        watched = {home.path for home in homes}
+        for home in homes:
+            if home.kind != "rescued":
+                self._take_claims(home, watched)
+        for run in runs:
+            self._take_run(run)
+        accounted = {pid for one in self.processes for pid in (one.pid, one.parent)}
+        for process in self.table.agents:
+            its = self._home_of(process)
+            if process.pid not in accounted and its in (None, *watched) and process.is_alive():
+                self._take_unclaimed(process, its)
+        after = self.by_session
+        return {ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)}
+
+    def _home_of(self, process: Process) -> str | None:
+        return on_host(process.home, self._path_map) if process.home else None
+
+    def _take_claims(self, home: Home, watched: set[str]) -> None:
+        # A container's process may know this home by a path that means nothing here.
+        agents = [
+            process
+            for process in self.table.agents
+            if process.harness == home.harness
+            and ((its := self._home_of(process)) == home.path or its not in watched)
+        ]
+        view = HomeProcesses(self.table, agents)
+        for claim in HARNESSES[home.harness].liveness.claims(home.path, view):
+            ref = SessionRef(home.harness, claim.session_id)
+            if process := self.table.get(claim.process.pid) if claim.process else None:
+                self._take_claim(ref, claim, process, home)
+            elif claim.since is None or self._once_seen.get(ref) != claim.since:
+                doubt = "its process is in another pid namespace, and cannot be seen from here"
+                self.by_session.setdefault(ref, Writer(None, doubt=doubt))
+
+    def _take_claim(self, ref: SessionRef, claim: Claim, process: Process, home: Home) -> None:
+        self._add(ref, process, claim.status, claim.waiting_for, claim.tmux_pane)
+        if claim.since is not None:
+            self._once_seen[ref] = claim.since
+            self.suspects.append(self._suspect(process, home.path, ref, claim.since))
+
+    def _take_run(self, run: Run) -> None:
+        process = self.table.get(run.pid) if run.pid and run.ended_at is None else None
+        if process is None or not process.started_at(run.pid_started) or run.ref is None:
+            return
+        if run.attention or run.ref not in self.by_session:
+            waiting_for = run.attention or (None if run.opened else _STARTING)
+            self._add(run.ref, process, "waiting" if waiting_for else None, waiting_for)
+
+    def _take_unclaimed(self, process: Process, home: str | None) -> None:
+        assert process.harness is not None
+        liveness = HARNESSES[process.harness].liveness
+        # An id counts as a whole argument or a file's name, not within a prompt.
+        pattern = rf"(?:--[\w-]+=|/.*/)?({UUID})(?:\.jsonl)?"
+        named = [found[1] for word in process.argv if (found := re.fullmatch(pattern, word))]
+        if named and home and liveness.FORK_FLAGS.isdisjoint(process.argv):
+            ref = SessionRef(process.harness, named[0])
+            if ref not in self.by_session and process.tty:
+                self._add(ref, process, "waiting", _STARTING)
+            elif ref not in self.by_session:
+                self._add(ref, process)
+        self.suspects.append(self._suspect(process, home))
+
+    def _suspect(
+        self, process: Process, home: str | None, claimed: SessionRef | None = None, at: float = 0
+    ) -> Suspect:
+        harness = claimed.harness if claimed else process.harness or ""
+        flags = HARNESSES[harness].liveness.CONTINUE_FLAGS
+        takes_latest = claimed is None and not flags.isdisjoint(process.argv)
+        cwd = self._cwd_of(process)
+        return Suspect(harness, home, cwd, process.pid, process.started, takes_latest, claimed, at)
+
+    def _cwd_of(self, process: Process) -> str | None:
+        return on_host(process.cwd, self._path_map) if process.cwd else None
+
+    def _add(
+        self,
+        ref: SessionRef,
+        process: Process,
+        status: Literal["working", "waiting", "idle"] | None = None,
+        waiting_for: str | None = None,
+        tmux_pane: str | None = None,
+    ) -> None:
+        self.processes.append(process)
+        self.by_session[ref] = Writer(
+            process.pid,
+            process.started,
+            status,
+            waiting_for,
+            cwd=self._cwd_of(process),
+            tty=process.tty,
+            tmux_pane=tmux_pane or process.tmux_pane,
+        )
