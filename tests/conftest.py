@@ -25,9 +25,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+IN_CI = bool(os.environ.get("CI"))
 KEPT_VARIABLES = (
     "PATH",
-    "CI",
     "PYTEST_CURRENT_TEST",
     "PYTEST_XDIST_WORKER",
     "GROK_BIN",
@@ -60,7 +60,7 @@ def context(home):
 def pytest_runtest_makereport():
     """In CI everything can be installed, so a skip is a failure."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and IN_CI:
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
     return report

@@ -162,7 +162,7 @@ def test_a_purge_leaves_no_trace(context, write, search):
     gone.path.unlink()
     purge(context, SessionRef("claude", gone.id))
 
-    files = Path(context.path("cache")).glob("text-*")
+    files = Path(context.path("cache")).glob("text-*.db*")
     assert not any(b"topsecret" in path.read_bytes() for path in files)
     assert list(search("public")) == [kept.id]
 

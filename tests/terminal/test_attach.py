@@ -47,7 +47,7 @@ def test_screen_modes_keys_paste_and_size_go_in_and_the_terminal_comes_back(atta
 def test_the_terminal_comes_back_when_either_dies(attached, who, said):
     kept, terminal = attached
     getattr(kept, who).kill()
-    assert said in terminal.shows("code=")
+    terminal.shows(said)
     assert is_as_before(terminal)
 
 

@@ -183,8 +183,10 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
 
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
     async with stage.dashboard() as seat:
-        await seat.pilot.click(seat.board.list, offset=(20, 3))
-        assert seat.board.selected.ticket == "T-201"
+        await seat.sees("? waiting")
+        row = next(at for at, line in enumerate(seat.text.splitlines()) if "? waiting" in line)
+        await seat.pilot.click(offset=(20, row))
+        await seat.until(lambda: seat.board.selected.ticket == "T-201")
         await seat.pilot.click(seat.board.list, offset=(0, 2))
         await seat.sees("1 marked")
         line, tabs = next(one for one in enumerate(seat.text.splitlines()) if "Usage" in one[1])

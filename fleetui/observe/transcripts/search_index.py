@@ -109,7 +109,7 @@ class SearchIndex:
 
     def _alone(self) -> AbstractContextManager[None]:
         """A second process waits for the first to finish, and then has nothing to read."""
-        return taking_turns(self._path + ".turn")
+        return taking_turns(self._context.path("cache", "text-lock"))
 
     def _save(self, passages: list[Passage], wanted: Mapping[str, Searchable]) -> None:
         execute = self._database.execute
