@@ -136,6 +136,16 @@ def test_a_plain_cli_leaves_the_store_behind(service, write):
     assert verdict(service) == ("local", "behind")
 
 
+def test_a_long_run_of_appends_keeps_an_exact_and_compact_ledger(service, context):
+    survey, missing = Survey(context), 0
+    for turn in range(40):
+        batch = service.turn(str(turn), mirrored=turn % 3 == 0)
+        missing += counted(batch) if turn % 3 else 0
+        (session,) = survey.refresh().sessions.values()
+        assert session.missing_in_store == missing
+    assert survey.index._database.query("SELECT count(*) FROM ledgers")[0][0] < 40
+
+
 def test_the_expect_setting_covers_a_folder_and_what_is_in_it(service, home):
     service.turn("a", mirrored=False)
     assert verdict(service) == verdict(service, expect=f"{home}/other") == ("local", "off")

@@ -27,7 +27,8 @@ _TABLES = """
     CREATE TABLE ledgers (path TEXT, start INTEGER, ids BLOB, turn_ends BLOB);
     CREATE INDEX ledgers_by_path ON ledgers (path, start);
     CREATE TABLE memos (name TEXT PRIMARY KEY, value BLOB)"""
-_LEDGERS_KEPT = 512
+_LEDGERS_KEPT = 16
+_ROWS_PER_LEDGER = 16
 _encode = msgspec.msgpack.Encoder().encode
 _decode_source = msgspec.msgpack.Decoder(Source).decode
 _decode_turn_ends = msgspec.msgpack.Decoder(list[tuple[int, float]]).decode
@@ -76,15 +77,6 @@ class Index:
             self._database.execute_many("DELETE FROM ledgers WHERE path = ?", removed + restarted)
             self._database.execute_many("REPLACE INTO sources VALUES (?, ?, ?)", sources)
             self._database.execute_many("INSERT INTO ledgers VALUES (?, ?, ?, ?)", ledgers)
-        for read in reads:
-            self._extend_recent(read)
-
-    def _extend_recent(self, read: Read) -> None:
-        path, digest = read.source.path, read.source.facts.digest
-        if (kept := self._recent.pop(path, None)) and crc32(read.ids, kept[0]) == digest:
-            before, added = kept[1], read.ledger
-            ledger = Ledger(before.ids + added.ids, before.turn_ends + added.turn_ends)
-            self._recent[path] = digest, ledger
 
     def ledger(self, source: Source) -> Ledger | None:
         """A source's entries; None if another process or a failed write has made them unsure."""
@@ -92,23 +84,38 @@ class Index:
         kept = self._recent.get(source.path)
         if kept and kept[0] == facts.digest:
             return kept[1]
-        ids: list[str] = []
-        turn_ends: dict[int, float] = {}
+        whole = Ledger()
         with suppress(sqlite3.DatabaseError, ValueError):
-            # Processes that read the same file in different steps leave rows that overlap.
-            for start, packed, ends in self._database.query(
-                "SELECT start, ids, turn_ends FROM ledgers WHERE path = ? ORDER BY start",
-                source.path,
-            ):
-                ids += unpack_ids(packed)[max(0, len(ids) - start) :]
-                turn_ends.update(_decode_turn_ends(ends))
-        del ids[facts.entries :]
+            whole = self._load(source.path)
+        ids = whole.ids[: facts.entries]
         if crc32(pack_ids(ids)) != facts.digest:
             return None
-        ledger = Ledger(ids, sorted(end for end in turn_ends.items() if end[0] <= facts.entries))
+        ledger = Ledger(ids, [end for end in whole.turn_ends if end[0] <= facts.entries])
         if len(self._recent) >= _LEDGERS_KEPT:
             self._recent.clear()
         self._recent[source.path] = facts.digest, ledger
+        return ledger
+
+    def _load(self, path: str) -> Ledger:
+        """Each append adds a row. Once there are many, they are written back as one."""
+        rows = self._database.query(
+            "SELECT rowid, start, ids, turn_ends FROM ledgers WHERE path = ? ORDER BY start", path
+        )
+        ids: list[str] = []
+        turn_ends: dict[int, float] = {}
+        # Processes that read the same file in different steps leave rows that overlap.
+        for _, start, packed, ends in rows:
+            ids += unpack_ids(packed)[max(0, len(ids) - start) :]
+            turn_ends.update(_decode_turn_ends(ends))
+        ledger = Ledger(ids, sorted(turn_ends.items()))
+        if len(rows) > _ROWS_PER_LEDGER:
+            merged = (path, 0, pack_ids(ids), _encode(ledger.turn_ends))
+            with suppress(sqlite3.DatabaseError), self._database.transaction():
+                self._database.execute_many(
+                    "DELETE FROM ledgers WHERE rowid = ? AND path = ?",
+                    [(row[0], path) for row in rows],
+                )
+                self._database.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?)", *merged)
         return ledger
 
     def memo(self, name: str, memo_type: type[T]) -> T | None:
