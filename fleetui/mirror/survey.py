@@ -6,6 +6,8 @@ feeds it each change as it hears of it. It belongs to one thread.
 
 import time
 from collections.abc import Callable, Collection, Container, Iterable
+from heapq import nlargest
+from operator import attrgetter
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Ledger
@@ -111,6 +113,15 @@ class Survey:
     def touch(self, refs: Iterable[SessionRef]) -> None:
         """Have the next `update` look at these sessions again."""
         self.catalog.touched.update(refs)
+
+    def put_off_all_but(self, count: int) -> set[SessionRef]:
+        """Leave the live, the alarming and the latest for the next `update`. Returns the rest."""
+        latest = nlargest(count, self.inventory.sources.values(), key=attrgetter("modified"))
+        first = {*(source.owner for source in latest), *self.writers.by_session}
+        first.update(ref for ref, note in self.memory.notes.items() if note.is_alarming)
+        later = self.catalog.touched - first
+        self.catalog.touched &= first
+        return later
 
     def review_folders(self) -> None:
         """Catch worktrees that have gone and transcripts near clean-up, which no file announces."""

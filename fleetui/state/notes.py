@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from fleetui.model.session import Authority, Mirror, SessionRef
+from fleetui.model.session import ALARMS, Authority, Mirror, SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import Records
 
@@ -42,6 +42,10 @@ class Note(Struct, omit_defaults=True):
     repair_queued: bool = False
     acknowledged: int = 0
     """How many losses a person has accepted. A further one is an alarm again."""
+
+    @property
+    def is_alarming(self) -> bool:
+        return bool(self.failures) or (self.verdict is not None and self.verdict[1] in ALARMS)
 
 
 class Notes(Records[Note]):

@@ -11,11 +11,13 @@ import pytest
 from fleetui.fleet import view
 from fleetui.fleet.watching import watch
 from fleetui.fleet.watching.engine import Engine
+from fleetui.harnesses.authoring import Pen
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing import parallel
 from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket, Tickets
 from fleetui.stores.backend import Key
+from tests.support.looking import rows
 from tests.support.waiting import until
 
 
@@ -155,6 +157,18 @@ def test_a_background_thread_that_dies_ends_the_watch_loudly(context, monkeypatc
     engine = view.watch(context, lambda update: None)
     threading.Thread(target=lambda: 1 / 0).start()
     assert "ZeroDivisionError" in str(engine.finished.exception())
+
+
+def test_the_latest_rows_come_first_and_the_rest_follow(write, monkeypatch):
+    monkeypatch.setattr("fleetui.fleet.watching.engine._FIRST_ROWS", 1)
+    authors = [write("claude", pen=Pen(now=1e9 + at * 100)).turn("a") for at in range(6)]
+    rows()
+    updates = []
+    engine = Engine(Context.load(), updates.append).start()
+    until(lambda: sum(len(update.changed) for update in updates) >= 6)
+    engine.stop()
+    assert [row.id for row in updates[0].changed] == [authors[-1].id]
+    assert updates[0].health.progress and not updates[-1].health.progress
 
 
 def test_an_open_turn_stalls_by_itself(open_screen, write):

@@ -35,6 +35,8 @@ _TICKS_BETWEEN_WRITER_CHECKS = 10
 _TICKS_BETWEEN_SWEEPS = 60
 _FIRST_ANSWER_WAIT = 0.15
 _PROGRESS_EVERY = 0.1
+_FIRST_ROWS = 200
+"""Enough to fill a screen, which then need not wait for the rest."""
 _LOG_PATIENCE = 0.05
 """A flooded log is read for this long, and then left for as long, by turns."""
 
@@ -155,13 +157,22 @@ class Engine:
                 return
             if time.monotonic() > told_at + _PROGRESS_EVERY:
                 self._drain(0)
+                self._tell_first_rows()
                 self._tell(progress)
                 told_at = time.monotonic()
         if not self._context.store.enumerable:
             self._poller.local_keys = survey.store_keys(survey.catalog.owners())
             self._poller.start()
+        self._tell_first_rows()
         self._tell()
         self._homes_are_stale = True
+
+    def _tell_first_rows(self) -> None:
+        survey = self._survey
+        if not survey.sessions and (total := len(survey.catalog.touched)) > _FIRST_ROWS * 4:
+            later = survey.put_off_all_but(_FIRST_ROWS)
+            self._tell((total - len(later), total))
+            survey.touch(later)
 
     def _serve(self) -> None:
         tick_at = time.monotonic()

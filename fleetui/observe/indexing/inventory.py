@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
+from sys import intern
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Ledger
@@ -115,6 +116,7 @@ class Inventory:
             ):
                 grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
             elif current is None:
+                before.home, before.place = found.home, found.place  # Equal, and shared.
                 self._add(before)
         self._index.save(LOCAL, grown)
         for read in grown:
@@ -135,6 +137,11 @@ class Inventory:
         self._index.save(LOCAL, unsaved)
 
     def _add(self, source: Source) -> None:
+        facts = source.facts  # Thousands of sessions share a few of each of these.
+        facts.cwd = facts.cwd and intern(facts.cwd)
+        facts.later_cwd = facts.later_cwd and intern(facts.later_cwd)
+        facts.model = facts.model and intern(facts.model)
+        facts.branch = facts.branch and intern(facts.branch)
         self.sources[source.path] = source
         self._catalog.add(source)
 
