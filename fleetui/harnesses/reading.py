@@ -86,6 +86,10 @@ class Ledger(Struct, array_like=True):
     turn_ends: list[tuple[int, float]] = []
     """For each finished turn, how many entries the transcript had by then, and the time."""
 
+    def first(self, count: int) -> "Ledger":
+        """The ledger as it was when the transcript had this many entries."""
+        return Ledger(self.ids[:count], [end for end in self.turn_ends if end[0] <= count])
+
 
 class Reading:
     """A file being read: its facts so far, and the ledger entries that this reading adds."""

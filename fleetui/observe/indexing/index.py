@@ -84,13 +84,11 @@ class Index:
         kept = self._recent.get(source.path)
         if kept and kept[0] == facts.digest:
             return kept[1]
-        whole = Ledger()
+        ledger = Ledger()
         with suppress(sqlite3.DatabaseError, ValueError):
-            whole = self._load(source.path)
-        ids = whole.ids[: facts.entries]
-        if crc32(pack_ids(ids)) != facts.digest:
+            ledger = self._load(source.path).first(facts.entries)
+        if crc32(pack_ids(ledger.ids)) != facts.digest:
             return None
-        ledger = Ledger(ids, [end for end in whole.turn_ends if end[0] <= facts.entries])
         if len(self._recent) >= _LEDGERS_KEPT:
             self._recent.clear()
         self._recent[source.path] = facts.digest, ledger

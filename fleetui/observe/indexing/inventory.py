@@ -165,8 +165,7 @@ class Inventory:
         assert source.home is not None and isinstance(source.version, tuple)
         again = scan.read(scan.SessionFile(source.path, source.home, source.place, source.version))
         self._index.save(LOCAL, [again])
-        ledger, count = again.ledger, source.facts.entries
-        return Ledger(ledger.ids[:count], [end for end in ledger.turn_ends if end[0] <= count])
+        return again.ledger.first(source.facts.entries)
 
 
 def _is_gone(path: str) -> bool:
