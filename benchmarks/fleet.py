@@ -20,11 +20,11 @@ import redis
 from benchmarks.agents import live_agents
 from benchmarks.bench import FLEETUI, Run, Screen, ms, scratch_home, table
 from benchmarks.dashboard import latency
-from fleetui.fleet.sharing.publication import Publication, Stake
-from fleetui.fleet.sharing.subscriber import Subscriber
+from fleetui.engine.duties.publication import Publication, Stake
+from fleetui.fleet.subscriber import Subscriber
+from fleetui.fleet.urls import open_server
 from fleetui.model.session import Session, Tokens
 from fleetui.state.context import Context
-from fleetui.state.shared.urls import open_server
 from tests.support.proxy import Proxy
 from tests.support.servers import PostgresServer, RedisServer
 

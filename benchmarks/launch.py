@@ -12,7 +12,7 @@ from uuid import uuid4
 from benchmarks.bench import FLEETUI, Run, medians, ms, p95, scratch_home, table
 from benchmarks.corpus import make_corpus
 from fleetui import launch
-from fleetui.fleet.view import watch
+from fleetui.engine.view import watch
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
 from tests.support.lab import Lab, Model

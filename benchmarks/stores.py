@@ -15,7 +15,7 @@ from uuid import UUID
 from claude_agent_sdk import list_sessions_from_store, project_key_for_directory
 
 import fleetui
-from fleetui.mirror.survey import Survey
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from tests.support.plain_stores import plain_store
 from tests.support.servers import PostgresServer, RedisServer, S3Server

@@ -10,15 +10,20 @@ __all__ = ["guard", "launch", "open_store", "preflight"]
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleetui import launch
-    from fleetui.mirror.sdk.guard import guard
-    from fleetui.mirror.sdk.open_store import open_store
-    from fleetui.mirror.sdk.preflight import preflight
+    from fleetui.guard.open_store import open_store
+    from fleetui.guard.preflight import preflight
+    from fleetui.guard.wrapper import guard
 
 _EXPORTS = {
-    "guard": "fleetui.mirror.sdk.guard",
-    "open_store": "fleetui.mirror.sdk.open_store",
-    "preflight": "fleetui.mirror.sdk.preflight",
+    "guard": "fleetui.guard.wrapper",
+    "open_store": "fleetui.guard.open_store",
+    "preflight": "fleetui.guard.preflight",
 }
+
+# Python binds a subpackage to its parent when it is first loaded. Load the empty `guard/` now
+# and unbind it, so that `fleetui.guard` always means the function.
+import_module("fleetui.guard")
+del globals()["guard"]
 
 
 def __getattr__(name: str) -> object:

@@ -2,17 +2,17 @@
 
 from argparse import ArgumentParser, Namespace
 
+from fleetui.alerts.incidents import fleet_alerts, session_alerts
+from fleetui.alerts.silencing import acknowledge, snooze
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.alerts.hushing import acknowledge, snooze
-from fleetui.fleet.alerts.incidents import fleet_alerts, session_alerts
-from fleetui.fleet.view import Snapshot, snapshot
+from fleetui.engine.view import Snapshot, snapshot
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.actions.acknowledge import acknowledge_loss
-from fleetui.mirror.names import find_session
+from fleetui.mirror.acknowledge import acknowledge_loss
 from fleetui.model.filters import duration
 from fleetui.model.session import Session
 from fleetui.model.text import count
+from fleetui.sessions.names import find_session
 from fleetui.state.context import ASKED_BY, Context
 
 
@@ -64,6 +64,6 @@ def _accept_loss(context: Context, seen: Snapshot, session: Session) -> None:
     if host == context.settings.host or ASKED_BY in context.env:
         acknowledge_loss(seen.survey, session.ref)
     else:
-        from fleetui.fleet.operating.remote import RemoteOperator
+        from fleetui.actions.remote import RemoteOperator
 
         RemoteOperator(context, host).accept_loss(session)

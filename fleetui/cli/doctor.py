@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import asdict
 
+from fleetui.actions.doctor import examine
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.doctor import examine
-from fleetui.fleet.view import snapshot
+from fleetui.engine.view import snapshot
 from fleetui.model.plan import Check
 from fleetui.model.text import count
 from fleetui.state.context import Context

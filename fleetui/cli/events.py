@@ -5,7 +5,7 @@ from queue import SimpleQueue
 
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.view import past_events, snapshot, watch
+from fleetui.engine.view import past_events, snapshot, watch
 from fleetui.model import labels
 from fleetui.model.event import Event
 from fleetui.model.text import one_line

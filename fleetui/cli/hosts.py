@@ -4,13 +4,13 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.sharing.census import Census
-from fleetui.fleet.sharing.retiring import retire
-from fleetui.fleet.view import snapshot
+from fleetui.engine.view import snapshot
+from fleetui.fleet.host_counts import Census
+from fleetui.fleet.retiring import retire
+from fleetui.fleet.server import FleetDown
 from fleetui.model.details import HOST_COLUMNS, host_cells
 from fleetui.model.text import count
 from fleetui.state.context import Context
-from fleetui.state.shared.server import FleetDown
 
 
 def hosts(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fleetui.cli.output import print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.view import snapshot
+from fleetui.engine.view import snapshot
 from fleetui.model import labels
 from fleetui.model.filters import Filter
 from fleetui.model.session import Session, SessionRef

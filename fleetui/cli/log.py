@@ -12,19 +12,19 @@ from msgspec import to_builtins
 
 from fleetui.cli.output import print_json, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.fleet.view import snapshot, watch
-from fleetui.mirror.names import find_session, may_be_named
-from fleetui.mirror.reading.book import Book
-from fleetui.mirror.reading.narration import Narration, Told
-from fleetui.mirror.reading.shelf import NoTranscript, SessionTranscripts
+from fleetui.engine.view import snapshot, watch
 from fleetui.model import labels
 from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, printable, redact
 from fleetui.model.update import Update
+from fleetui.sessions.names import find_session, may_be_named
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
+from fleetui.transcripts.message_stream import Narration, Told
+from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.session_transcripts import NoTranscript, SessionTranscripts
 
 
 def log(parser: ArgumentParser) -> None:

@@ -8,17 +8,17 @@ from functools import partial
 
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.mirror.actions import retention
-from fleetui.mirror.actions.repair import needs_repair, needs_sync, repair, sync, was_removed
-from fleetui.mirror.actions.restore import restore
-from fleetui.mirror.actions.subject import Subject
-from fleetui.mirror.names import find_session, may_be_named
-from fleetui.mirror.survey import Survey
+from fleetui.mirror import retention
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
+from fleetui.mirror.restore import restore
+from fleetui.mirror.target import Subject
 from fleetui.model.change import Action, Change
 from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries, one_line
+from fleetui.sessions.names import find_session, may_be_named
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 

@@ -2,13 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
+from fleetui.actions import moving
 from fleetui.cli.output import print_json, show_progress
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
-from fleetui.fleet.operating import moving
-from fleetui.fleet.view import snapshot
-from fleetui.mirror.names import find_session, may_be_named
+from fleetui.engine.view import snapshot
 from fleetui.model.plan import LaunchFailed, LaunchRefused
+from fleetui.sessions.names import find_session, may_be_named
 from fleetui.state.context import Context
 
 

@@ -8,7 +8,7 @@ from threading import Event
 
 from fleetui.cli.output import warn
 from fleetui.cli.parser import add_examples
-from fleetui.fleet.view import watch
+from fleetui.engine.view import watch
 from fleetui.model.text import one_line
 from fleetui.model.update import Update
 from fleetui.state.context import Context

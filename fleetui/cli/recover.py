@@ -10,11 +10,11 @@ from fleetui.cli.parser import add_examples, add_json
 from fleetui.cli.plans import exit_code
 from fleetui.launch.recovery import AT_ONCE, is_handed_on
 from fleetui.launch.resets import GAP, schedule
-from fleetui.mirror.names import find_session
-from fleetui.mirror.survey import Survey
 from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
+from fleetui.sessions.names import find_session
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.runs import live_run
 

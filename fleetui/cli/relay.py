@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
+from fleetui.actions.ssh import Errand
 from fleetui.cli.parser import parse
-from fleetui.fleet.operating.ssh import Errand
 from fleetui.state.context import ASKED_BY, Context
 
 
@@ -23,7 +23,7 @@ def _relay(context: Context, arguments: Namespace) -> int:
         asked = parse(list(errand.argv))
         code: int = asked.run(context, asked)
         return code
-    from fleetui.fleet.operating.remote_calls import serve
+    from fleetui.actions.remote_calls import serve
 
     serve(context, errand.call)
     return 0

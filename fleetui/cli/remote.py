@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from fleetui.cli.output import show_progress, warn
 from fleetui.cli.parser import SETTING_FLAGS, bind_values
-from fleetui.fleet.view import snapshot
-from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
-from fleetui.mirror.survey import Survey
+from fleetui.engine.view import snapshot
 from fleetui.model.session import Session
+from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs, is_live
 
@@ -28,7 +28,7 @@ def dispatch(context: Context, arguments: Namespace, words: list[str]) -> int:
     if host in (None, context.settings.host):
         code: int = arguments.run(context, arguments)
         return code
-    from fleetui.fleet.operating.ssh import run_attended
+    from fleetui.actions.ssh import run_attended
 
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     return run_attended(context, host, _without_local_flags(words, arguments), terminal=terminal)
@@ -55,7 +55,7 @@ def _host_of_session(context: Context, arguments: Namespace) -> str | None:
 
 def _host_of_terminal(context: Context, name: str, harness: str | None) -> str | None:
     """The store is not asked, and what is here does not wait long for the fleet's server."""
-    from fleetui.fleet.sharing.one_shot import whereabouts
+    from fleetui.engine.one_shot import whereabouts
 
     survey = Survey(context).refresh((), show_progress, may_be_named(name))
     here = _named(name, survey.sessions.values(), harness)

@@ -10,16 +10,16 @@ from msgspec.structs import asdict
 from fleetui.cli.listing import short_ids
 from fleetui.cli.output import print_json, print_table, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.fleet.view import snapshot
-from fleetui.mirror.reading.search import Search, searchable
-from fleetui.mirror.survey import Survey
+from fleetui.engine.view import snapshot
 from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
+from fleetui.transcripts.search import Search, searchable
 
 _TITLE_WIDTH = 30
 

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.fleet.view import snapshot
-from fleetui.mirror.names import find_session, may_be_named
+from fleetui.engine.view import snapshot
 from fleetui.model.details import session_fields
 from fleetui.model.text import one_line
+from fleetui.sessions.names import find_session, may_be_named
 from fleetui.state.context import Context
 
 

@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.mirror.names import NoSuchSession, find_session, may_be_named
-from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Session
+from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, describe_exit, unopened_runs
 from fleetui.terminal import client

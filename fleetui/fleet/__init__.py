@@ -1,1 +1,1 @@
-"""The running engine: watch, judge, publish and alert, as one stream of changes."""
+"""The server that hosts share: their records, leases and elections."""

@@ -7,18 +7,18 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from fleetui.fleet.leases import Held, Lease
+from fleetui.fleet.server import FleetDown
 from fleetui.launch.checks import writer_checks
 from fleetui.launch.draft import Draft, Ids
 from fleetui.launch.planning import consider
 from fleetui.launch.resolution.resolving import look_afresh
 from fleetui.launch.workspace.sites import slug
-from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, LaunchRefused, Plan, Request
 from fleetui.model.session import SessionRef
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, lock_session, take_lock
-from fleetui.state.shared.leases import Held, Lease
-from fleetui.state.shared.server import FleetDown
 
 
 class Reservation:

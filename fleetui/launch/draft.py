@@ -15,10 +15,10 @@ from fleetui.launch.workspace.programs import find_program
 from fleetui.launch.workspace.services import fill, service_for
 from fleetui.launch.workspace.sites import site_for, slug
 from fleetui.launch.workspace.worktrees import plan_worktree
-from fleetui.mirror.verdicts.copies import Copies
 from fleetui.model.plan import Check
 from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.runs import new_run_id, run_folder
+from fleetui.verdicts.copies import Copies
 
 _LONGEST_PROMPT = 100_000
 """In bytes. The kernel limits the length of one argument."""

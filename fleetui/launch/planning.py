@@ -10,8 +10,8 @@ from fleetui.launch.draft import Draft, Ids
 from fleetui.launch.resolution.resolving import Look, look_afresh
 from fleetui.launch.steps import steps
 from fleetui.launch.workspace.programs import version_note
-from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, Plan, Request
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 
 

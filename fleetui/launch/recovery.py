@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from fleetui.launch.starting import attempt
-from fleetui.mirror.rows import NO_CONVERSATION
-from fleetui.mirror.survey import Survey
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
+from fleetui.sessions.rows import NO_CONVERSATION
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.runs import interrupted_runs
 

@@ -16,12 +16,12 @@ from msgspec import Struct
 from fleetui.launch.detached import start_module
 from fleetui.launch.recovery import is_handed_on
 from fleetui.launch.starting import attempt
-from fleetui.mirror.survey import Survey
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.settings import Settings
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.state.locks import take_lock
 from fleetui.state.runs import live_run

@@ -9,7 +9,7 @@ from fleetui.launch.draft import Draft
 from fleetui.launch.resolution.found import Found
 from fleetui.launch.workspace.homes import edit_trust_file, make_isolated, record_trust
 from fleetui.launch.workspace.worktrees import make_worktree
-from fleetui.mirror.actions.restore import restore
+from fleetui.mirror.restore import restore
 from fleetui.model.errors import FleetuiError
 
 

@@ -1,1 +1,1 @@
-"""The two copies of a conversation: comparing them, and keeping them whole."""
+"""Moving data between homes and the store: sync, repair, restore, rescue, prune."""

@@ -16,11 +16,11 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from fleetui.fleet.operating.by_host import Operators
-from fleetui.fleet.watching.watch import Watch
+from fleetui.actions.by_host import Operators
 from fleetui.model.errors import FAILURES, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
+from fleetui.observe.folder_watch import Watch
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
 from fleetui.tui.feed import Feed

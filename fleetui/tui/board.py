@@ -13,7 +13,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.fleet.operating.by_host import Operators
+from fleetui.actions.by_host import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health
 from fleetui.tui.actions import ACTIONS

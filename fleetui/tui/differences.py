@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from textual.containers import HorizontalGroup
 
-from fleetui.fleet.operating.by_host import Operators
-from fleetui.fleet.operating.copy_map import MESSAGES_READ, CopyMap, Strand
+from fleetui.actions.by_host import Operators
+from fleetui.actions.copy_map import MESSAGES_READ, CopyMap, Strand
 from fleetui.model.change import Keep
 from fleetui.model.message import Message
 from fleetui.model.session import Session

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from fleetui.fleet.operating.by_host import Operators
-from fleetui.mirror.reading.search import Search, searchable
+from fleetui.actions.by_host import Operators
 from fleetui.model.errors import FleetuiError
 from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
+from fleetui.transcripts.search import Search, searchable
 
 MOST_HITS = 2_000
 """Every key lays the hits out again, and a word such as "the" is in every session."""

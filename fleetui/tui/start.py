@@ -2,7 +2,7 @@
 
 import sys
 
-from fleetui.fleet.view import watch
+from fleetui.engine.view import watch
 from fleetui.state.context import Context
 from fleetui.tui.feed import Feed
 
@@ -14,7 +14,7 @@ def run_dashboard(context: Context, label: str = "") -> int:
     engine = watch(context, feed.put)
     try:
         # Textual takes a while to import, and the engine reads the sessions meanwhile.
-        from fleetui.fleet.operating.by_host import Operators
+        from fleetui.actions.by_host import Operators
         from fleetui.tui.app import Dashboard
 
         app = Dashboard(feed, Operators(context, engine), label)

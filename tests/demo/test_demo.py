@@ -14,7 +14,7 @@ from fleetui.demo.opening import findable, open_demo
 from fleetui.demo.sandbox import MARK, Sandbox
 from fleetui.demo.store import outage
 from fleetui.demo.story import story
-from fleetui.fleet.view import watch
+from fleetui.engine.view import watch
 from fleetui.harnesses import HARNESSES
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab.terminal import Terminal

@@ -9,7 +9,7 @@ from threading import Event
 
 import psutil
 
-from fleetui.fleet.watching.watch import Watch
+from fleetui.observe.folder_watch import Watch
 from fleetui.observe.live import processes
 from tests.support.waiting import until
 

@@ -7,11 +7,11 @@ from threading import Barrier
 
 import pytest
 
-from fleetui.fleet.sharing.retiring import retire
+from fleetui.fleet import leases
+from fleetui.fleet.leases import Held, Lease, holder
+from fleetui.fleet.retiring import retire
+from fleetui.fleet.server import FleetDown
 from fleetui.model.session import SessionRef
-from fleetui.state.shared import leases
-from fleetui.state.shared.leases import Held, Lease, holder
-from fleetui.state.shared.server import FleetDown
 from tests.support.waiting import until
 
 REF = SessionRef("claude", "one")
@@ -152,7 +152,7 @@ def test_one_machine_needs_no_server_and_loads_no_driver():
 import sys
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
-from fleetui.state.shared.leases import Lease
+from fleetui.fleet.leases import Lease
 lease = Lease(Context.load(), SessionRef("claude", "one"), "run")
 lease.acquire()
 with lease.kept():

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fleetui.fleet.documents import key
+from fleetui.fleet.server import GONE, NEW, FleetDown, Put
+from fleetui.fleet.urls import open_server
 from fleetui.model.errors import UsageError
-from fleetui.state.shared.documents import key
-from fleetui.state.shared.server import GONE, NEW, FleetDown, Put
-from fleetui.state.shared.urls import open_server
 from fleetui.stores.urls import open_backend
 
 

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from fleetui.harnesses.authoring import USAGE, Pen
-from fleetui.mirror.survey import Survey
 from fleetui.model.session import Tokens
+from fleetui.sessions.table import Survey
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@
 import pytest
 
 from fleetui import launch
+from fleetui.fleet.leases import Lease
 from fleetui.launch import Request
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
-from fleetui.state.shared.leases import Lease
 from tests.support.command import fleetui, fleetui_json
 from tests.support.launching import launched
 from tests.support.looking import event_kinds

@@ -15,12 +15,12 @@ import pytest
 
 from fleetui.harnesses.authoring import Pen
 from fleetui.harnesses.claude.authoring import Author
-from fleetui.mirror.actions.repair import repair
-from fleetui.mirror.actions.rescue import Rescue, release
-from fleetui.mirror.actions.restore import restore
-from fleetui.mirror.actions.subject import Subject
-from fleetui.mirror.survey import Survey
+from fleetui.mirror.repair import repair
+from fleetui.mirror.rescue import Rescue, release
+from fleetui.mirror.restore import restore
+from fleetui.mirror.target import Subject
 from fleetui.observe.homes import Home
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 from tests.support.looking import row

@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fleetui.fleet.leases import Lease
 from fleetui.harnesses.authoring import Pen
-from fleetui.mirror.actions.repair import repair, sync
-from fleetui.mirror.actions.restore import restore
+from fleetui.mirror.repair import repair, sync
+from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.state.context import Context
-from fleetui.state.shared.leases import Lease
 from fleetui.stores.backend import Conflict
 from tests.support.command import fleetui
 from tests.support.looking import event_kinds, row, rows

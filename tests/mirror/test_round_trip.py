@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetui.harnesses import HARNESSES, wire
-from fleetui.mirror.actions.repair import sync
-from fleetui.mirror.actions.restore import restore
-from fleetui.mirror.transfer.live_mirror import LiveMirror
+from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.mirror.repair import sync
+from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context

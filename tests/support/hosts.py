@@ -10,11 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import get_args
 
-from fleetui.fleet.view import snapshot, watch
+from fleetui.engine.view import snapshot, watch
+from fleetui.fleet.server import Put, Topic
+from fleetui.fleet.urls import open_server
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
-from fleetui.state.shared.server import Put, Topic
-from fleetui.state.shared.urls import open_server
 from fleetui.stores.backend import Key
 from tests.support.command import fleetui, fleetui_json
 from tests.support.waiting import until

@@ -1,6 +1,6 @@
 """Looking at the scratch home as a one-shot command does."""
 
-from fleetui.mirror.survey import Survey
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 
 

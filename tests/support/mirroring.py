@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.actions.subject import Subject
-from fleetui.mirror.survey import Survey
+from fleetui.mirror.target import Subject
 from fleetui.model.session import SessionRef
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 

@@ -5,9 +5,9 @@ import msgspec
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import numbered_lines
 from fleetui.harnesses.wire import LINE, Wrapped
-from fleetui.mirror.reading.shelf import SessionTranscripts
-from fleetui.mirror.survey import Survey
+from fleetui.sessions.table import Survey
 from fleetui.stores.backend import Key
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 
 def shelf_of(context, session_id):

@@ -8,8 +8,8 @@ from textual.events import Key
 from textual.keys import _character_to_key
 from textual.strip import Strip
 
-from fleetui.fleet.operating.by_host import Operators
-from fleetui.fleet.view import watch
+from fleetui.actions.by_host import Operators
+from fleetui.engine.view import watch
 from fleetui.tui.app import Dashboard
 from fleetui.tui.feed import Feed
 

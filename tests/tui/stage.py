@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from fleetui.fleet.operating.by_host import Operators
-from fleetui.fleet.operating.local import LocalOperator
-from fleetui.fleet.watching.engine import Engine
+from fleetui.actions.by_host import Operators
+from fleetui.actions.local import LocalOperator
+from fleetui.engine.loop import Engine
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Pen
 from fleetui.model.event import Event

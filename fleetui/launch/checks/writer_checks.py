@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from fleetui.fleet.leases import Holder, holder
+from fleetui.fleet.server import FleetDown
 from fleetui.launch.resolution.found import Found
 from fleetui.launch.resolution.resolving import Look
 from fleetui.model.plan import Check
@@ -9,8 +11,6 @@ from fleetui.model.session import SessionRef
 from fleetui.observe.live.processes import find_process
 from fleetui.state.locks import is_locked
 from fleetui.state.runs import Run, is_live, unopened_runs
-from fleetui.state.shared.leases import Holder, holder
-from fleetui.state.shared.server import FleetDown
 
 
 def own_run(look: Look, found: Found) -> Run | None:

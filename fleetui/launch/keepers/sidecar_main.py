@@ -6,10 +6,10 @@ import select
 import signal
 import time
 
+from fleetui.fleet.leases import Lease
 from fleetui.launch.keepers.sidecars import FINISH, LINGER, Errand
-from fleetui.mirror.transfer.live_mirror import LiveMirror
+from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.state.context import Context
-from fleetui.state.shared.leases import Lease
 
 _FLUSH_EVERY = 0.5
 _RETRY_EVERY = 2.0

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleetui.mirror.actions.subject import Subject
-from fleetui.mirror.reading.shelf import SessionTranscripts
-from fleetui.mirror.survey import Survey
-from fleetui.mirror.verdicts.copies import Copy
+from fleetui.mirror.target import Subject
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.live.writers import Writer
+from fleetui.sessions.table import Survey
 from fleetui.state.runs import Run
+from fleetui.transcripts.session_transcripts import SessionTranscripts
+from fleetui.verdicts.copies import Copy
 
 
 class Found(Struct, kw_only=True):

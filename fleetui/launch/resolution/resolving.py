@@ -6,19 +6,19 @@ from math import inf
 
 from msgspec import Struct
 
+from fleetui.fleet.server import FleetDown
 from fleetui.launch.resolution.found import Found, find
 from fleetui.launch.resolution.validation import current_folder, validated
-from fleetui.mirror.hosts.peer_rows import fuller_copy
-from fleetui.mirror.names import NoSuchSession, find_session
-from fleetui.mirror.reading.shelf import SessionTranscripts
-from fleetui.mirror.survey import Survey
 from fleetui.model.plan import Check, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
+from fleetui.sessions.names import NoSuchSession, find_session
+from fleetui.sessions.peer_rows import fuller_copy
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
-from fleetui.state.shared.server import FleetDown
 from fleetui.state.tickets import Ticket
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 
 class Look(Struct, kw_only=True):

@@ -3,11 +3,11 @@
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.resolution.found import Found
 from fleetui.launch.workspace.worktrees import git
-from fleetui.mirror.reading.recap import recap
-from fleetui.mirror.reading.shelf import SessionTranscripts
 from fleetui.model.message import Message
 from fleetui.model.text import printable
 from fleetui.state.context import Context
+from fleetui.transcripts.recap import recap
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 # In bytes. Together they stay under what every harness will take in with a prompt.
 _GOAL, _SUMMARY, _TURNS, _FILES, _STATUS = 2_500, 2_500, 7_000, 1_500, 1_500

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from fleetui.harnesses.jsonl import UNREADABLE
 from fleetui.harnesses.mirroring import Entry, Mirroring
-from fleetui.mirror.transfer.holdings import Holding, Name, Streams, identities, ids_of
-from fleetui.mirror.verdicts.compare import union
+from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, identities, ids_of
+from fleetui.verdicts.compare import union
 
 
 def merge(holdings: Sequence[Holding]) -> Streams:

@@ -9,7 +9,7 @@ from fleetui.files import write_atomically
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.mirroring import Mirroring
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.holdings import Holding, Name, Streams, ids_of
+from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, ids_of
 from fleetui.mirror.transfer.to_store import in_sending_order
 from fleetui.model.text import one_line
 from fleetui.observe.chunks import open_file

@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Entry, Mirroring, only_in
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.holdings import Holding, Name, Streams, ids_of, reread
+from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, ids_of, reread
 from fleetui.mirror.transfer.merging import content
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed

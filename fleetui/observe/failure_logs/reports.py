@@ -8,7 +8,7 @@ from fleetui.harnesses.claude.failures import MARKS, Report, parse
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.state.context import Context
-from fleetui.state.notes import Failure, Notes
+from fleetui.state.mirror_state import Failure, Notes
 from fleetui.state.records import Records
 
 _FAILURES_KEPT = 20

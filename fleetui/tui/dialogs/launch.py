@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from fleetui.fleet.operating.operator import Operator
+from fleetui.actions.operator import Operator
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.plan import Check, Option, Plan, Request
 from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog

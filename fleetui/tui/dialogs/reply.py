@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from textual.widget import Widget
 
-from fleetui.fleet.operating.operator import Following, Operator
+from fleetui.actions.operator import Following, Operator
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
 from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog

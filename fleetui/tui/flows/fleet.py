@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from fleetui.fleet.alerts import hushing
-from fleetui.fleet.operating import moving
-from fleetui.fleet.sharing.retiring import retire
+from fleetui.actions import moving
+from fleetui.alerts import silencing
+from fleetui.fleet.retiring import retire
 from fleetui.model.filters import duration
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count
@@ -71,7 +71,7 @@ def _accept_loss(board: Board, session: Session) -> str:
 
 def _acknowledgement(board: Board, name: str, alerts: list[Alert]) -> Job:
     def run() -> str:
-        hushing.acknowledge(board.context, alerts)
+        silencing.acknowledge(board.context, alerts)
         return "It stays quiet until it has cleared."
 
     return Job(name, "\n".join(alert.summary for alert in alerts), run)
@@ -85,7 +85,7 @@ async def _snooze(board: Board, alerts: list[Alert]) -> None:
     if span := await board.app.ask(Chooser(f"Snooze {name} for", list(map(Item, _SNOOZES)))):
 
         def run() -> str:
-            hushing.snooze(board.context, alerts, duration(span))
+            silencing.snooze(board.context, alerts, duration(span))
             return f"Quiet for {span}."
 
         await carry_out(board, "Snooze", [Job(name, "", run)])

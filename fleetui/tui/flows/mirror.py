@@ -7,7 +7,7 @@ from typing import cast
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from fleetui.fleet.operating.operator import Chore
+from fleetui.actions.operator import Chore
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import FleetuiError
 from fleetui.model.session import Session

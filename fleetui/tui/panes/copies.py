@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.fleet.operating.copy_map import CopyMap, Strand
+from fleetui.actions.copy_map import CopyMap, Strand
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session

@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.content import Content
 
-from fleetui.fleet.operating.by_host import Operators
+from fleetui.actions.by_host import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.tui.advice import advise
 from fleetui.tui.ink import KEY, MUTED, ink

@@ -3,7 +3,7 @@
 from textual.containers import VerticalScroll
 from textual.message import Message
 
-from fleetui.fleet.operating.by_host import Operators
+from fleetui.actions.by_host import Operators
 from fleetui.model.session import Session
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.roster import Roster

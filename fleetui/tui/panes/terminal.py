@@ -3,7 +3,7 @@
 from textual.app import ComposeResult
 from textual.message import Message
 
-from fleetui.fleet.operating.operator import Following
+from fleetui.actions.operator import Following
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
 from fleetui.tui.panes.transcript import TranscriptPane

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetui.fleet.operating.remote_book import RemoteBook
-from fleetui.mirror.reading.book import Book
+from fleetui.actions.remote_conversation import RemoteBook
 from fleetui.model.message import Message, Page
+from fleetui.transcripts.open_conversation import Book
 
 _MESSAGES_A_PAGE = 50
 _PAGES_KEPT = 8

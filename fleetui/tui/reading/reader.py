@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from textual.strip import Strip
 
-from fleetui.fleet.operating.remote_book import RemoteBook
-from fleetui.mirror.reading.book import Book
-from fleetui.mirror.reading.shelf import SessionTranscripts
-from fleetui.mirror.survey import Survey
+from fleetui.actions.remote_conversation import RemoteBook
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.message import Match, View
 from fleetui.model.session import Session
+from fleetui.sessions.table import Survey
 from fleetui.state.context import Context
+from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.tui.reading.outline import Outline
 from fleetui.tui.reading.typesetter import Typesetter
 from fleetui.tui.reading.viewport import Viewport

@@ -1,0 +1,1 @@
+"""All that a person can do to a session, on this host or over ssh."""

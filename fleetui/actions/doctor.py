@@ -1,0 +1,131 @@
+"""Whether this machine is fit to watch and to launch: homes, CLIs, logins, the store and limits."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from glob import glob
+from pathlib import Path
+
+from fleetui.engine.view import Snapshot
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.launching import BadSettings
+from fleetui.harnesses.measured import measured_version
+from fleetui.launch.probe import probe
+from fleetui.launch.workspace.programs import find_program, version_note, version_of
+from fleetui.launch.workspace.sites import site_for
+from fleetui.model.plan import Check
+from fleetui.model.text import count, redact
+from fleetui.observe.paths import describe_folder
+from fleetui.observe.watched_files import WatchedFiles
+from fleetui.state.context import Context
+
+_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
+_LOW_DISK = 1 << 30
+
+
+def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tuple[str, Check]]:
+    """Each finding as it is made, with what it is about."""
+    for name, harness in HARNESSES.items():
+        yield from ((name, check) for check in _homes(harness, seen))
+        yield from ((name, check) for check in _program(context, harness, probing))
+    for check in (*_servers(context, seen), *_globs(context), _state(context), *_watch(seen)):
+        yield "fleetui", check
+    for notice in seen.health.notices:
+        yield "fleetui", Check("blind spot", True, notice, warning=True)
+
+
+def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
+    sessions = Counter(row.home for row in seen.survey.sessions.values())
+    homes = [home for home in seen.survey.inventory.homes if home.harness == harness.name]
+    passing = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
+    for home in homes:
+        if home.kind in passing:
+            continue
+        if not os.path.exists(home.path):
+            yield Check("home", True, f"{home.path} does not exist yet.")
+        elif os.path.isdir(home.path) and os.access(home.path, os.R_OK | os.X_OK):
+            yield Check("home", True, f"{home.path} has {count(sessions[home.path], 'session')}.")
+        else:
+            fix = "Run fleetui as its owner, or let this user read it."
+            yield Check("home", False, f"{home.path} is not a folder that can be read.", fix)
+    if passing:
+        kinds = ", ".join(count(number, f"{kind} home") for kind, number in passing.items())
+        yield Check("home", True, f"Also watched: {kinds}.")
+
+
+def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Check]:
+    launching = harness.launching
+    program = find_program(launching.PROGRAM, context.env)
+    if program is None:
+        detail = f"`{launching.PROGRAM}` is not on PATH: its sessions can be seen, not started."
+        yield Check("program", True, detail, f"Run `{launching.INSTALL}`.", warning=True)
+        return
+    if version_of(context, harness, program) is None:
+        detail = f"`{program} --version` tells no version."
+        yield Check("program", False, detail, f"Install it again: `{launching.INSTALL}`.")
+        return
+    detail = f"{program} is {measured_version(harness.name)}, the version that was measured."
+    yield version_note(context, harness, program) or Check("version", True, detail)
+    try:
+        yield launching.login(site_for(context, harness, describe_folder(os.getcwd())))
+    except BadSettings as error:
+        yield Check("login", False, str(error), "Repair that file.")
+    if probing:
+        yield from probe(harness, program, context.env.get("PATH", os.defpath))
+
+
+def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
+    health = seen.health
+    stored = sum(bool(row.store_entries) for row in seen.survey.sessions.values())
+    servers = [("store", context.store_url, health.store_error, count(stored, "session"))]
+    if fleet := context.settings.fleet:
+        servers.append(("fleet", fleet, health.fleet_error, count(len(health.hosts), "host")))
+    for name, url, error, contents in servers:
+        if error:
+            fix = f"Check the server, and the `{name}` setting."
+            yield Check(name, False, f"{redact(url)} does not answer: {error}", fix)
+        else:
+            yield Check(name, True, f"{redact(url)} answers, and has {contents}.")
+
+
+def _globs(context: Context) -> Iterator[Check]:
+    for key, patterns in (("homes", context.settings.homes), ("logs", context.settings.logs)):
+        for pattern in patterns:
+            paths = glob(pattern, recursive=True)
+            closed = [path for path in paths if not os.access(path, os.R_OK)]
+            if closed:
+                yield Check(key, False, f"{closed[0]} cannot be read.", "Let this user read it.")
+            else:
+                detail = f"{pattern} matches {count(len(paths), 'path')}."
+                yield Check(key, True, detail, warning=not paths)
+
+
+def _state(context: Context) -> Check:
+    folder = context.settings.state_dir
+    if os.stat(folder).st_mode & 0o077:
+        detail = f"{folder} holds conversations, and other users can open it."
+        return Check("state", False, detail, "Set its mode to 700.")
+    free = shutil.disk_usage(folder).free
+    detail = f"{folder} is private, with {free / 1e9:,.1f} GB free."
+    if free < _LOW_DISK:
+        return Check("state", True, detail, "Make room: rescued transcripts go there.", True)
+    return Check("state", True, detail)
+
+
+def _watch(seen: Snapshot) -> Iterator[Check]:
+    """The real watch is set up for a moment, which is the only way to know that it can be."""
+    files = WatchedFiles(seen.survey.context, lambda paths: None)
+    try:
+        files.aim(seen.survey.inventory.homes, [])
+    finally:
+        files.close()
+    fix = "On a local disk, raise fs.inotify.max_user_watches and max_user_instances with sysctl."
+    for notice in files.notices:
+        yield Check("watch", True, notice, fix, warning=True)
+    if not files.notices:
+        detail = "Changes are heard as they happen."
+        if _WATCH_LIMIT.exists():
+            detail += f" The kernel allows {int(_WATCH_LIMIT.read_text()):,} watches, one a folder."
+        yield Check("watch", True, detail)

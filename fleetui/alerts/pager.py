@@ -1,0 +1,226 @@
+"""Sending one alert for each incident, and a message when it clears.
+
+One process on each host takes part. One of those, elected through the fleet's server, alerts for
+the whole fleet. While that server is down, or if there is none, each alerts for its own host.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from queue import SimpleQueue
+from threading import Event as Signal
+from threading import Thread
+from typing import NamedTuple
+
+import msgspec
+
+from fleetui.alerts.incidents import Situation
+from fleetui.alerts.records import AlertBook, Entry, puts_for
+from fleetui.alerts.sender import Sender, word
+from fleetui.fleet.documents import STUCK_AFTER, own_origin
+from fleetui.fleet.election import Election
+from fleetui.fleet.server import FleetDown, Put
+from fleetui.fleet.subscriber import Subscriber
+from fleetui.fleet.sweeping import sweep
+from fleetui.model.errors import UsageError
+from fleetui.model.event import Event
+from fleetui.model.update import Alert
+from fleetui.state.context import Context
+from fleetui.state.host_lock import HostLock
+
+MESSAGE_GAP = 10.0
+"""Whatever comes up within this time of a message goes into the next one."""
+_SETTLE = 8.0
+"""After an outage, how long hosts are given to say what they have sent themselves."""
+_FAILURES_TO_RESIGN = 6
+"""It may be only this host that cannot reach the destinations."""
+_TICK = 0.5
+_LAST_WORD_WITHIN = 2.0
+_SWEEP_EVERY = 6 * 3_600
+Write = Callable[[Mapping[str, Entry | None]], None]
+
+
+class Briefing(NamedTuple):
+    situation: Situation
+    covers_fleet: bool
+    silences: Mapping[str, Event]
+    at: float
+
+
+class Pager(Thread):
+    """One with nowhere to send still ends acknowledgements, and publishes hosts' silences."""
+
+    def __init__(
+        self, context: Context, book: AlertBook, follower: Subscriber | None, *, is_node: bool
+    ) -> None:
+        super().__init__(name="pager", daemon=True)
+        self.book = book
+        self.briefing: Briefing | None = None
+        self.ended: SimpleQueue[Alert] = SimpleQueue()
+        self.problem: str | None = None
+        self._context = context
+        self._follower = follower
+        self._urls = context.settings.alerts
+        # A node must refuse bad settings at once. A dashboard must not wait for apprise to load.
+        self._courier = Sender(self._urls) if self._urls and is_node else None
+        role = "alert" if self._urls else "tidy"
+        self._turn = HostLock(context, role, is_node=is_node)
+        self._election = Election(follower.server, role, own_origin(context)) if follower else None
+        self._ended: set[str] = set()
+        self._silences_published: set[str] = set()
+        self._down_at = self._sent_at = float("-inf")
+        self._failures = 0
+        self._stands_again_at = float("-inf")
+        self._sweep_at = time.monotonic() + _SWEEP_EVERY
+        self._stopping = Signal()
+
+    def run(self) -> None:
+        while not self._stopping.wait(_TICK):
+            while not self.ended.empty():
+                self._ended.add(self.ended.get().key)
+            try:
+                self._tick()
+            except UsageError as error:
+                self.problem = f"No alerts are sent from here: {error}."
+                break
+            except (FleetDown, OSError, sqlite3.Error):
+                pass  # The watch reports these.
+            self._ended &= {entry.alert.key for entry in self.book.entries}
+        self._turn.give_up()
+
+    def stop(self) -> None:
+        """A message that is on its way is given time to be noted, or it would be sent again."""
+        self._stopping.set()
+        if self._courier and self.is_alive():
+            self.join(_LAST_WORD_WITHIN)
+
+    def _tick(self) -> None:
+        follower, briefing, book = self._follower, self.briefing, self.book
+        if not (briefing and time.monotonic() < briefing.at + STUCK_AFTER and self._turn.is_mine()):
+            if follower:
+                follower.want_rows(False)
+            return
+        if self._urls and self._courier is None:
+            self._courier = Sender(self._urls)
+        book.read_local()
+        due = briefing.situation.due
+        if follower is None:
+            self._settle(briefing.situation, book.local, book.write_local)
+        elif follower.error:
+            self._down_at = time.monotonic()
+            if "fleet.down" in due:
+                own = (None, self._context.settings.host)
+                due = {name: alert for name, alert in due.items() if alert.host in own}
+                self._settle(briefing.situation._replace(due=due), book.local, book.write_local)
+        elif follower.answered_at:
+            self._serve_fleet(follower, briefing)
+
+    def _serve_fleet(self, follower: Subscriber, briefing: Briefing) -> None:
+        book, election = self.book, self._election
+        assert election
+        if written_here := book.local:
+            self._write_shared(written_here)
+            book.write_local(dict.fromkeys(written_here))
+        if self._failures >= _FAILURES_TO_RESIGN:
+            self._failures, self._stands_again_at = 0, time.monotonic() + MESSAGE_GAP
+            election.resign()
+        if time.monotonic() < self._stands_again_at:
+            return
+        follower.want_rows(leads := election.is_won(book.roles.get(election.key)))
+        if election.server_has_forgotten:
+            self._write_shared(book.shared)
+            election.server_has_forgotten = False
+        if not (leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE):
+            self._ended.clear()  # Rows that are merely no longer followed end nothing.
+            return
+        self._publish_silences(follower, briefing)
+        self._settle(briefing.situation, book.shared, self._write_shared, election.kept)
+        if time.monotonic() > self._sweep_at:
+            self._sweep_at = time.monotonic() + _SWEEP_EVERY
+            sweep(follower.server)
+
+    def _publish_silences(self, follower: Subscriber, briefing: Briefing) -> None:
+        puts = [
+            Put("events", name, msgspec.json.encode(event))
+            for name, event in briefing.silences.items()
+            if name not in self._silences_published
+            and f"host.silent:{event.host}" in briefing.situation.due
+        ]
+        if puts:
+            follower.server.write(puts)
+            self._silences_published.update(put.key for put in puts)
+
+    def _write_shared(self, changes: Mapping[str, Entry | None]) -> None:
+        """What has been sent must be remembered, even if the server fails at that moment."""
+        assert self._follower
+        try:
+            self._follower.server.write(puts_for(changes))
+        except FleetDown:
+            self.book.write_local(changes)
+            raise
+        self.book.note_shared(changes)
+
+    def _settle(
+        self,
+        situation: Situation,
+        entries: Mapping[str, Entry],
+        write: Write,
+        keep_role: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """Send what is new and clear what is over, of the part of the book that `write` changes."""
+        self._ended -= situation.due.keys()
+        over = [
+            entry
+            for entry in entries.values()
+            if entry.alert.key in self._ended or situation.is_over(entry.alert)
+        ]
+        spent = [one for one in over if one.mark == "hushed" and one.until is None]
+        for snooze in (entry for entry in entries.values() if entry.has_lapsed):
+            # If it is still open when its snooze ends, it is news again.
+            again = snooze.alert.key in situation.due and self.book.get("sent", snooze.alert)
+            spent += (snooze, again) if again else (snooze,)
+        if spent:
+            write({entry.key: None for entry in spent})
+        elif (courier := self._courier) and time.monotonic() > self._sent_at + MESSAGE_GAP:
+            fresh = [
+                alert
+                for alert in situation.due.values()
+                if not (self.book.get("sent", alert) or self.book.get("hushed", alert))
+            ]
+            cleared = [entry for entry in over if entry.mark == "sent"]
+            if fresh or cleared or courier.failing:
+                with keep_role():
+                    self._tell(courier, fresh, cleared, write)
+
+    def _tell(
+        self, courier: Sender, fresh: list[Alert], cleared: list[Entry], write: Write
+    ) -> None:
+        # Every node reports the server's outage, so that message must have the same key from all.
+        outage = [alert for alert in fresh if alert.kind == "fleet.down"]
+        for alerts in filter(None, (outage, [one for one in fresh if one not in outage])):
+            storm = f"storm:{alerts[0].key}" if len(alerts) > 1 else None
+            if self._send(courier, alerts, [storm or alerts[0].key], clears=False):
+                write({one.key: one for one in (Entry("sent", it, storm=storm) for it in alerts)})
+        over = [entry.alert for entry in cleared]
+        if over and self._send(courier, over, self.book.closed_by(cleared), clears=True):
+            write({entry.key: None for entry in cleared})
+        if not (fresh or cleared):
+            courier.retry()
+            self._note(courier, delivered=True)
+
+    def _send(self, courier: Sender, alerts: list[Alert], keys: list[str], clears: bool) -> bool:
+        delivered = courier.deliver(message := word(alerts, keys, clears=clears))
+        self._note(courier, delivered)
+        if delivered:
+            ref = alerts[0].ref if len(alerts) == 1 else None
+            with suppress(OSError, sqlite3.Error):
+                self._context.events.record("alert.sent", ref, message.title)
+        return delivered
+
+    def _note(self, courier: Sender, delivered: bool) -> None:
+        self._sent_at, self._failures = time.monotonic(), 0 if delivered else self._failures + 1
+        where = ", ".join(courier.failing) if delivered else "any of `alerts`"
+        self.problem = (
+            f"Alerts are not getting through to {where}; trying again." if where else None
+        )

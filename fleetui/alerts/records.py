@@ -1,0 +1,119 @@
+"""Which alerts have been sent, acknowledged or snoozed.
+
+The fleet's server holds the book. This host's own state holds it when there is no fleet, and holds
+what is written during an outage until the server is back.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from threading import Lock
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from fleetui.fleet.documents import decode, key
+from fleetui.fleet.election import ROLE
+from fleetui.fleet.server import GONE, Page, Put
+from fleetui.model.update import Alert
+from fleetui.state.context import Context
+from fleetui.state.records import Records
+
+Mark = Literal["sent", "hushed"]
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    mark: Mark
+    alert: Alert
+    until: float | None = None
+    """When a snooze ends. On the server, it is counted from the time of writing."""
+    storm: str | None = None
+    """The key that it was sent under, if it shared a message."""
+
+    @property
+    def key(self) -> str:
+        return key(self.mark, self.alert.key)
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.until is not None and self.until <= time.time()
+
+
+def puts_for(changes: Mapping[str, Entry | None]) -> list[Put]:
+    return [Put("alerts", name, _encode(entry)) for name, entry in changes.items()]
+
+
+def _encode(entry: Entry | None) -> bytes:
+    if entry and entry.until is not None:
+        entry = msgspec.structs.replace(entry, until=entry.until - time.time())
+    return msgspec.json.encode(entry) if entry else GONE
+
+
+class AlertBook:
+    """Threads may share it: each table is replaced whole, never changed in place."""
+
+    def __init__(self, context: Context) -> None:
+        self.local: dict[str, Entry] = {}
+        self.shared: dict[str, Entry] = {}
+        self.roles: dict[str, tuple[bytes, float]] = {}
+        """Who fills each role, and when that was last renewed."""
+        self._records = Records(context.database, "alerts", Entry)
+        self._revision = 0
+        self._lock = Lock()
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self.local.values(), *self.shared.values())
+
+    def get(self, mark: Mark, alert: Alert) -> Entry | None:
+        name = key(mark, alert.key)
+        return self.local.get(name) or self.shared.get(name)
+
+    def closed_by(self, cleared: Sequence[Entry]) -> list[str]:
+        """The keys that these were sent under, less those of storms that are not over yet."""
+        names = {entry.key for entry in cleared}
+        going_on = {one.storm for one in self.entries if one.storm and one.key not in names}
+        keys = {entry.storm or entry.alert.key for entry in cleared} - going_on
+        return sorted(keys) or [cleared[0].alert.key]
+
+    def marked(self, alert: Alert) -> Alert:
+        """The alert, saying whether it is hushed."""
+        entry = self.get("hushed", alert)
+        if entry is None or entry.has_lapsed:
+            return alert
+        return msgspec.structs.replace(alert, hushed="snoozed" if entry.until else "acknowledged")
+
+    def read_local(self) -> None:
+        with self._lock:
+            changes, self._revision = self._records.changes(self._revision)
+            self.local = _updated(self.local, changes)
+
+    def write_local(self, changes: Mapping[str, Entry | None]) -> None:
+        with self._records.database.transaction():
+            for name, entry in changes.items():
+                self._records.put(name, entry)
+
+    def read_shared(self, page: Page) -> None:
+        changes: dict[str, Entry | None] = {}
+        for record in (one for one in page.records if one.topic == "alerts"):
+            ago = page.now - record.at
+            if record.key.startswith(key(ROLE)):
+                self.roles = self.roles | {record.key: (record.value, time.monotonic() - ago)}
+                continue
+            entry = decode(record.value, Entry)
+            if entry and entry.key != record.key:
+                entry = None  # It could never be cleared.
+            if entry and entry.until is not None:
+                entry = msgspec.structs.replace(entry, until=time.time() - ago + entry.until)
+            changes[record.key] = entry
+        self.note_shared(changes)
+
+    def note_shared(self, changes: Mapping[str, Entry | None]) -> None:
+        with self._lock:
+            self.shared = _updated(self.shared, changes)
+
+
+def _updated(table: dict[str, Entry], changes: Mapping[str, Entry | None]) -> dict[str, Entry]:
+    if not changes:
+        return table
+    return {name: entry for name, entry in {**table, **changes}.items() if entry}

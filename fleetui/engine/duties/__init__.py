@@ -1,0 +1,1 @@
+"""What a dashboard or node does unasked: rescue, repair, deliver, publish."""

@@ -1,0 +1,184 @@
+"""What a dashboard or node does for copies by itself: rescue, queued repairs, and the settings
+`auto_repair` and `mirror_all`."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+
+from fleetui.engine.duties.rescuer import Rescuer
+from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
+from fleetui.mirror.rescue import origin_of, release
+from fleetui.mirror.target import Subject
+from fleetui.model.change import Change, Outcome
+from fleetui.model.errors import FAILURES, FleetuiError, Refused
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.update import Update
+from fleetui.observe.homes import Home
+from fleetui.observe.paths import on_host
+from fleetui.sessions.table import Survey
+from fleetui.state.context import Context
+from fleetui.state.locks import is_locked, take_lock
+from fleetui.state.mirror_state import Note, Notes
+
+Job = Callable[[], object]
+_REST = 1.0
+"""Between two jobs for one session."""
+_FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
+_LAST_BYTES = 1.0
+"""How long another process may take to copy the end of a transcript whose home has gone."""
+_JOBS_QUEUED = 64
+_NO_NOTE = Note()
+_IDLE: tuple[Outcome, ...] = ("unchanged", "refused")
+
+
+class Upkeep:
+    """A `Duty`. It chooses jobs on the engine's thread, and does them on its own."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._due: dict[SessionRef, float] = {}
+        """Sessions to look at, each no sooner than this."""
+        self._busy: set[SessionRef] = set()
+        self._gone_since: dict[Home, float] = {}
+        self._followers: dict[SessionRef, LiveMirror] = {}
+        self._jobs: SimpleQueue[tuple[SessionRef, Job] | None] = SimpleQueue()
+        self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
+        self._delays: dict[SessionRef, float] = {}
+        self._closing = False
+        self._rescuer = Rescuer(context) if context.settings.rescue else None
+        if self._rescuer:
+            self._rescuer.start()
+        Thread(target=self._work, name="upkeep", daemon=True).start()
+
+    def step(self, survey: Survey, update: Update) -> None:
+        now = time.monotonic()
+        while not self._results.empty():
+            ref, again_in = self._results.get()
+            self._busy.remove(ref)
+            if ref in self._due or again_in:
+                self._due[ref] = now + (_REST if ref in self._due else again_in)
+        for changed in update.changed:
+            self._due[changed.ref] = min(self._due.get(changed.ref, now), now + _REST)
+        if update.health.progress or survey.store.error:
+            return
+        for ref in [ref for ref, at in self._due.items() if at <= now and ref not in self._busy]:
+            if len(self._busy) >= _JOBS_QUEUED:
+                break
+            del self._due[ref]
+            if (row := survey.sessions.get(ref)) and (job := self._job(survey, row)):
+                self._busy.add(ref)
+                self._jobs.put((ref, job))
+
+    def close(self) -> None:
+        """A job that is cut off leaves the old state or the new, so none is waited for."""
+        self._closing = True
+        self._jobs.put(None)
+        if self._rescuer:
+            self._rescuer.stop()
+
+    def _job(self, survey: Survey, row: Session) -> Job | None:
+        note = survey.memory.notes.get(row.ref, _NO_NOTE)
+        may_write = not (self._context.settings.read_only or was_removed(survey, row))
+        job = self._mirroring(survey, row, note) if may_write else None
+        return job or (self._releasing(survey, row, note) if row.rescued else None)
+
+    def _mirroring(self, survey: Survey, row: Session, note: Note) -> Job | None:
+        context, settings, ref = self._context, self._context.settings, row.ref
+        live = survey.writer(ref) is not None
+        was_followed = not live and self._followers.pop(ref, None) is not None
+        if note.mirrored_to == context.store.identity:
+            if live and note.mirroring:
+                return None
+            if not live and (note.repair_queued or note.mirroring):
+                if is_locked(context, ref):  # Its keeper is making the last flush.
+                    return self._later(ref)
+                return partial(self._unless_idle, sync, Subject.of(survey, ref), ())
+        if settings.mirror_all and live and not row.sdk and len(survey.copies(ref).local) == 1:
+            return partial(self._follow, Subject.of(survey, ref), row.home or "")
+        if settings.mirror_all and (was_followed or needs_sync(survey, row)):
+            # A service may have a first batch of its own on the way.
+            quiet_for = time.time() - (row.updated_at or 0)
+            if live and (row.state == "working" or quiet_for < settings.grace):
+                return self._later(ref)
+            return partial(self._unless_idle, sync, Subject.of(survey, ref), _IDLE)
+        if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
+            if row.state == "working":  # The end of its turn will bring it round again.
+                return None
+            return partial(self._unless_idle, repair, Subject.of(survey, ref), _IDLE)
+        return None
+
+    def _later(self, ref: SessionRef) -> Job | None:
+        self._due[ref] = time.monotonic() + _REST
+        return None
+
+    def _follow(self, subject: Subject, home: str) -> None:
+        context, ref = self._context, subject.ref
+        if (follower := self._followers.get(ref)) is None:
+            with Notes(context.database).editing(ref) as note:
+                note.mirrored_to = context.store.identity
+            follower = LiveMirror(context, ref, home, lambda: not subject.writer_elsewhere(context))
+            self._followers[ref] = follower
+        follower.send()
+
+    def _unless_idle(
+        self, action: Callable[..., Change], subject: Subject, idle: tuple[Outcome, ...]
+    ) -> Change:
+        """A preview first, so that a try that changes nothing leaves no audit event."""
+        preview = action(self._context, subject, dry_run=True)
+        waits_on = preview.outcome == "queued" and subject.row and subject.row.repair_queued
+        return preview if waits_on or preview.outcome in idle else action(self._context, subject)
+
+    def _releasing(self, survey: Survey, row: Session, note: Note) -> Job | None:
+        if row.mirror not in ("synced", "lost") or row.missing_in_store or survey.writer(row.ref):
+            return None
+        homes = (copy.home for copy in survey.copies(row.ref).local)
+        free = [
+            one for one in homes if one and one.kind == "rescued" and self._is_free(survey, one)
+        ]
+        if note.failures or not free:
+            return self._later(row.ref)
+        for home in free:
+            del self._gone_since[home]
+        return partial(release, self._context, Subject.of(survey, row.ref), free)
+
+    def _is_free(self, survey: Survey, rescued: Home) -> bool:
+        """Its home is gone, and so is every process that used it."""
+        try:
+            origin = origin_of(rescued.path)
+        except FleetuiError:
+            return False
+        path_map, now = self._context.settings.path_map, time.monotonic()
+        in_use = [on_host(one.home, path_map) for one in survey.writers.table.agents if one.home]
+        in_use += (home.path for home in list(self._rescuer.holds if self._rescuer else ()))
+        if origin is None or origin in in_use or os.path.lexists(origin):
+            self._gone_since.pop(rescued, None)
+            return False
+        # A report of a failed batch may still be on its way, and needs its copy to be made good.
+        patience = max(_LAST_BYTES, self._context.settings.grace)
+        return now >= self._gone_since.setdefault(rescued, now) + patience
+
+    def _work(self) -> None:
+        while (item := self._jobs.get()) and not self._closing:
+            ref, job = item
+            self._results.put((ref, self._attempt(ref, job)))
+
+    def _attempt(self, ref: SessionRef, job: Job) -> float:
+        """Returns the seconds after which to look at the session again; 0 if it is settled."""
+        delay = self._delays.pop(ref, _FIRST_RETRY)
+        try:
+            if (lock := take_lock(self._context, ("turn", "upkeep"))) is None:
+                return _REST
+            with lock:
+                result = job()
+            if not (isinstance(result, Change) and result.outcome == "queued"):
+                return 0
+        except Refused:
+            return 0
+        except FAILURES:
+            pass
+        self._delays[ref] = min(2 * delay, _SLOWEST_RETRY)
+        return delay

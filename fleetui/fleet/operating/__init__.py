@@ -1,1 +1,0 @@
-"""Acting on a session, here or over ssh on another host."""

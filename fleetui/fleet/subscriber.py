@@ -1,0 +1,107 @@
+"""Reading the fleet's changes, on a thread of its own so that a hung server holds up nothing.
+
+One read brings all that has changed and the server's time, however large the fleet is.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from threading import Event, Thread
+from typing import NamedTuple
+
+from fleetui.fleet.server import FleetDown, Page, Topic
+from fleetui.fleet.urls import open_server
+
+_STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts")
+_EARLIER_EVENTS = 200
+_SCREEN_EVERY = 0.2
+_NODE_EVERY = 1.0
+_ALERTS_ONLY_EVERY = 4.0
+_TRAILS_EVERY = 3.0
+_RETRY_AFTER = 1.0
+
+
+class News(NamedTuple):
+    page: Page
+    is_first: bool
+    """It replaces all that came before."""
+    has_rows: bool
+
+
+class Subscriber(Thread):
+    """A screen follows everything. A node follows rows only while it alerts for the fleet."""
+
+    def __init__(self, url: str, *, for_screen: bool) -> None:
+        super().__init__(name="fleet", daemon=True)
+        self.server = open_server(url)
+        self.news: deque[News] = deque()
+        self.on_news: Callable[[], object] = lambda: None
+        self.write_error: Callable[[], str | None] = lambda: None
+        self.answered_at: float | None = None
+        self.wants_rows = for_screen
+        self.wanted_trails: Collection[str] = ()
+        self.for_screen = for_screen
+        self._read_error: str | None = None
+        self._has_rows: bool | None = None
+        self._revision = 0
+        self._trails_asked: tuple[Collection[str], float] = ((), 0)
+        self._stopping = Event()
+
+    @property
+    def error(self) -> str | None:
+        """To a node, a server that reads but will not write (full, or a replica) is down too."""
+        return self._read_error or (None if self.for_screen else self.write_error())
+
+    def want_rows(self, wanted: bool) -> None:
+        self.wants_rows = wanted or self.for_screen
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            before = self.error
+            try:
+                urgent = self._read()
+            except FleetDown as error:
+                self._read_error, urgent = error.cause, False
+            else:
+                self._read_error, self.answered_at = None, time.monotonic()
+            if urgent or before != self.error:
+                self.on_news()
+            self._stopping.wait(self._pause())
+        self.server.close()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _pause(self) -> float:
+        if self.error:
+            return _RETRY_AFTER
+        if self.for_screen:
+            return _SCREEN_EVERY
+        return _NODE_EVERY if self.wants_rows else _ALERTS_ONLY_EVERY
+
+    def _read(self) -> bool:
+        """Returns whether there is more to tell than heartbeats."""
+        with_rows = self.wants_rows
+        is_first = with_rows != self._has_rows
+        topics: tuple[Topic, ...] = _STATE if with_rows else ("alerts",)
+        if is_first:
+            page = self.server.changes(topics)
+            if self.for_screen:
+                past = self.server.changes(["events"], last=_EARLIER_EVENTS).records
+                page.records.extend(one for one in past if one.revision <= page.revision)
+        else:
+            events: tuple[Topic, ...] = ("events",) if self.for_screen else ()
+            page = self.server.changes(topics + events, self._revision)
+        page.records.extend(self._trails().records if self._needs_trails() else ())
+        self._revision, self._has_rows = max(self._revision, page.revision), with_rows
+        self.news.append(News(page, is_first, with_rows))
+        return is_first or any(record.topic != "hosts" for record in page.records)
+
+    def _needs_trails(self) -> bool:
+        asked, at = self._trails_asked
+        wanted = self.wanted_trails
+        return bool(wanted) and (wanted != asked or time.monotonic() > at + _TRAILS_EVERY)
+
+    def _trails(self) -> Page:
+        self._trails_asked = (wanted := self.wanted_trails, time.monotonic())
+        return self.server.find([("trails", one) for one in wanted])

@@ -1,1 +1,0 @@
-"""One row and one verdict for a session that several hosts hold."""

@@ -1,0 +1,237 @@
+"""Mirroring one session as it is written. A flush costs only what is new."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import TRANSCRIPT
+from fleetui.harnesses.mirroring import Entry, File
+from fleetui.harnesses.reading import Facts, Reading
+from fleetui.mirror.transfer.backups import Backup
+from fleetui.mirror.transfer.loaded_copies import (
+    Holding,
+    Mark,
+    Name,
+    Rewritten,
+    list_files,
+    read_local,
+    read_onward,
+    read_stored,
+    require_memory,
+)
+from fleetui.mirror.transfer.merging import adds_to, branches, merge
+from fleetui.mirror.transfer.to_store import Filler, in_sending_order, needed_writes, put_snapshot
+from fleetui.model.errors import FAILURES, Refused
+from fleetui.model.session import SessionRef
+from fleetui.model.text import entries
+from fleetui.observe.chunks import chunks, open_file
+from fleetui.observe.failure_logs.reports import record_failure
+from fleetui.observe.homes import Home
+from fleetui.observe.indexing.index import Index
+from fleetui.state.context import Context
+from fleetui.state.mirror_state import Failure, Notes
+from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
+
+_SEARCH_EVERY = 5.0
+_Version = tuple[int, int, int]
+
+
+class LiveMirror:
+    """For the one process that answers for a session's writer. It belongs to one thread.
+
+    `allowed` is asked before each write to the store. The local files are the only backlog: after
+    any failure the next flush sends whatever the store lacks, in order.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        ref: SessionRef,
+        home: str,
+        allowed: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.error: str | None = None
+        """Why the last flush failed."""
+        self._context = context
+        self._ref = ref
+        self._home = Home(ref.harness, os.path.realpath(home), "extra")
+        self._facet = HARNESSES[ref.harness].mirroring
+        self._allowed = allowed
+        self._transcripts: list[str] = []
+        self._search_at = 0.0
+        self._sent: dict[File, _Version] = {}
+        self._project: str | None = None
+        self._marks: dict[File, Mark] | None = None
+        """None until the store is known to end exactly where these files' marks do."""
+        self._versions: dict[Name, str] = {}
+        self._snapshots: dict[Name, tuple[int, int]] = {}
+        """How many of each the store has, and a hash of the last."""
+        self._undertaken = False
+
+    def flush(self) -> bool:
+        """Send what is new, and say whether the store now has it all."""
+        try:
+            self._undertake()
+            self.send()
+        except FAILURES as error:
+            self.error = str(error)
+            return False
+        self.error = None
+        return True
+
+    def finish(self) -> bool:
+        """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
+        self._search_at = 0
+        with suppress(StoreError):
+            self._check_the_store()
+        done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
+        with suppress(OSError, sqlite3.Error), self._context.database.transaction():
+            with Notes(self._context.database).editing(self._ref) as note:
+                note.mirroring = not done
+            if not done and self._transcripts:
+                path = os.path.join(self._home.path, self._transcripts[0])
+                failure = Failure(time.time(), f"the last flush failed: {self.error}", path=path)
+                record_failure(self._context, self._ref, failure)
+        return done
+
+    def _check_the_store(self) -> None:
+        """It may have lost what it took, as a Redis does that restarts without its data."""
+        main = Key(self._project or "", self._ref.id)
+        if sent := self._versions.get(Name(self._ref.id)):
+            stamp = self._context.store.stamps([main]).get(main)
+            if stamp is None or stamp.version != sent:
+                self._sent, self._marks = {}, None
+
+    def _undertake(self) -> None:
+        if not self._undertaken:
+            with Notes(self._context.database).editing(self._ref) as note:
+                note.mirrored_to, note.mirroring = self._context.store.identity, True
+            self._undertaken = True
+
+    def send(self) -> None:
+        """As `flush`, but it raises, and leaves the session's note alone."""
+        files = self._files()
+        if files == self._sent or not files:
+            return
+        if not self._sent:
+            self._send_parent()
+        if self._project is None:
+            self._begin(list(files))
+        try:
+            if self._marks is None:
+                raise Rewritten
+            changed = [file for file in files if files[file] != self._sent.get(file)]
+            for file in sorted(changed, key=lambda file: in_sending_order(Name.of(file))):
+                with suppress(FileNotFoundError):
+                    self._send_onward(file, self._marks)
+        except (Rewritten, Conflict):
+            self._marks = None
+            self._reconcile(list(files))
+        self._sent = files
+
+    def _files(self) -> dict[File, _Version]:
+        """Looking for new transcripts costs more, so an idle session is searched less often."""
+        files = self._stat()
+        if files != self._sent or time.monotonic() >= self._search_at or not files:
+            self._transcripts = self._facet.transcripts(self._home.path, self._ref.id)
+            self._search_at = time.monotonic() + _SEARCH_EVERY
+            files = self._stat()
+        return files
+
+    def _stat(self) -> dict[File, _Version]:
+        versions = {}
+        for file in list_files(self._facet, self._home, self._transcripts):
+            with suppress(FileNotFoundError):
+                status = os.stat(os.path.join(self._home.path, file.path))
+                versions[file] = status.st_ino, status.st_size, status.st_mtime_ns
+        return versions
+
+    def _begin(self, files: list[File]) -> None:
+        """A session stays under the project that the store has it in, wherever its folder went."""
+        store, own = self._context.store, files[0].place.project
+        with closing(Index(self._context.path("cache"))) as index:
+            places = [source.place for source in index.sources(store.identity).values()]
+        projects = {own, *(place.project for place in places if place.id == self._ref.id)}
+        found = store.stamps({Key(one, file.place.id) for one in projects for file in files})
+        if not found and self._was_stored():
+            found = {key: one for key, one in store.survey().items() if key.session == self._ref.id}
+        holders = {key.project for key in found}
+        self._project = own if own in holders else min(holders, default=own)
+        self._marks = None if found else {}
+
+    def _was_stored(self) -> bool:
+        note = Notes(self._context.database).get(Notes.key(self._ref))
+        return note is not None and note.store == self._context.store.identity
+
+    def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
+        name = Name.of(file)
+        is_new = not file.replaced and file not in marks
+        if is_new and any(Name.of(one) == name for one in marks if not one.replaced):
+            raise Rewritten  # The transcript has moved.
+        for batch, mark in read_onward(self._facet, self._home, file, marks.get(file, Mark())):
+            if batch:
+                self._send_batch(name, batch)
+            marks[file] = mark
+
+    def _send_batch(self, name: Name, batch: list[Entry]) -> None:
+        held, last = self._snapshots.get(name, (0, None))
+        if name.is_snapshot and last == hash(batch[-1].text):
+            return
+        self._require_allowed()
+        store, key = self._context.store, Key(self._project or "", *name)
+        version = self._versions.get(name, ABSENT)
+        if name.is_snapshot:
+            self._versions[name], held = put_snapshot(store, key, batch[-1], version, held)
+            self._snapshots[name] = held, hash(batch[-1].text)
+        else:
+            self._versions[name] = store.append(key, [entry.text for entry in batch], version)
+
+    def _reconcile(self, files: list[File]) -> None:
+        """Read both copies whole, and repair or extend the store's."""
+        facet, store = self._facet, self._context.store
+        require_memory([(self._home, files)])
+        stored = read_stored(facet, store, self._project or "", set(map(Name.of, files)))
+        local = read_local(facet, self._home, files)
+        if len(branches(facet, [local, stored])) > 1:
+            raise Refused("the store holds another branch of this session")
+        wanted = merge([local, stored])
+        filler = Filler(facet, store, stored, Backup(self._context, self._ref))
+        for write in needed_writes(stored, wanted):
+            self._require_allowed()
+            if write.rewrite and not filler.obstacle(write):
+                filler.rewrite(write)
+                said = f"{entries(write.missing)} added to the store"
+                self._context.events.record("mirror.repaired", self._ref, said)
+            elif write.tail:
+                filler.append(write)
+        self._go_on_from(local, stored)
+
+    def _go_on_from(self, local: Holding, stored: Holding) -> None:
+        """Where the store is ahead, a new local entry may start a branch, so each is checked."""
+        shared = {name: one for name, one in stored.streams.items() if name in local.streams}
+        if not adds_to(Holding(project="", streams=shared), local.streams):
+            self._marks, self._versions = local.marks, stored.versions
+            self._snapshots = {
+                name: (len(held), hash(local.streams.get(name, held)[-1].text))
+                for name, held in stored.streams.items()
+                if name.is_snapshot
+            }
+
+    def _send_parent(self) -> None:
+        path = os.path.join(self._home.path, self._transcripts[0])
+        reading = Reading(path, self._ref.id, Facts())
+        with open_file(path) as file:
+            _, start = next(chunks(file, path), (0, b""))
+        HARNESSES[self._ref.harness].reader.fold(reading, TRANSCRIPT, start)
+        if reading.facts.borrows_history and (parent := reading.facts.forked_from):
+            ref = SessionRef(self._ref.harness, parent)
+            # If the store has another branch of the parent, that is the parent's alarm.
+            with suppress(Refused, RecursionError):
+                LiveMirror(self._context, ref, self._home.path, self._allowed).send()
+
+    def _require_allowed(self) -> None:
+        if not self._allowed():
+            raise Refused("this host does not hold the session's lease")

@@ -1,0 +1,124 @@
+"""`restore`: writing the true copy of a session to a home that lasts."""
+
+import os
+from contextlib import nullcontext
+
+from fleetui.mirror.branch_choice import Choice, choose
+from fleetui.mirror.target import Subject
+from fleetui.mirror.task import Task
+from fleetui.mirror.transfer.loaded_copies import Holding, Streams, identities
+from fleetui.mirror.transfer.merging import adds_to, merge
+from fleetui.mirror.transfer.to_home import lay_out
+from fleetui.model.change import Change, Keep
+from fleetui.model.errors import Refused
+from fleetui.model.text import count, entries, one_line
+from fleetui.observe.homes import Home
+from fleetui.state.context import Context
+from fleetui.stores.backend import StoreError
+
+
+def restore(
+    context: Context,
+    subject: Subject,
+    source: Keep | None = None,
+    home: str | None = None,
+    *,
+    dry_run: bool = False,
+    locked: bool = False,
+) -> Change:
+    """Make `home` hold all of a session, or with `source`, that side of it.
+
+    `locked` says that the caller holds the session's lock, and that nothing is writing it.
+    """
+    task = Task(context, subject, "restore", dry_run)
+    target = Home(subject.ref.harness, os.path.realpath(home), "extra") if home else None
+    with task.audited(), nullcontext() if locked else task.alone():
+        _restore(task, source, target or task.lasting_home())
+    return task.change
+
+
+def _restore(task: Task, source: Keep | None, home: Home) -> None:
+    holdings = _read(task, source)
+    choice = choose(task, holdings, source, "`--from local` or `--from store`")
+    if task.change.sides and not choice:
+        return
+    if task.subject.parent:
+        _restore_parent(task, task.subject.parent, home)
+    if choice := choice or (source and _one_side(task, holdings, source)):
+        try:
+            choice.make(home)
+        except Refused as refusal:
+            task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
+        holdings = _read(task, source)
+    wanted = choice.wanted if choice else merge(holdings)
+    _write_out(task, _holding_in(home, holdings), wanted)
+
+
+def _read(task: Task, source: Keep | None) -> list[Holding]:
+    subject = task.subject
+    try:
+        return subject.read(task.context)
+    except StoreError as error:
+        if source != "local" and not (subject.row and subject.row.mirror == "off"):
+            raise StoreError(
+                f"the {task.context.store.label} store does not answer: {str(error).rstrip('.')}; "
+                "`--from local` uses the local copies alone"
+            ) from error
+        task.change.warnings.append(f"Only local copies were used: {error}")
+        return subject.read(task.context, ask_store=False)
+
+
+def _one_side(task: Task, holdings: list[Holding], source: Keep) -> Choice | None:
+    """Taking the shorter of two copies is a choice too: the later turns become a fork."""
+    kept = [one for one in holdings if (one.home is None) == (source == "store")]
+    if not any(one.streams for one in kept):
+        raise Refused(f"this session has no {source} copy")
+    choice = Choice(task, holdings, kept, [holdings])
+    wanted = choice.wanted
+    return choice if any(adds_to(one, wanted) for one in holdings) else None
+
+
+def _holding_in(home: Home, holdings: list[Holding]) -> Holding:
+    here = [one for one in holdings if one.home and one.home.path == home.path]
+    if here:
+        return here[-1]
+    fullest = max(
+        holdings, key=lambda one: (not one.home, len(identities(one.streams))), default=None
+    )
+    return Holding(project=fullest.project if fullest else "", home=home)
+
+
+def _write_out(task: Task, there: Holding, wanted: Streams) -> None:
+    ref, change = task.subject.ref, task.change
+    outlay, unpacked = lay_out(task.subject.facet, ref.id, there, wanted)
+    if (main := unpacked.main_path(ref.id)) is None:
+        raise Refused("no copy of this session has a transcript that belongs in a harness's home")
+    change.path = os.path.join(outlay.home, main)
+    change.warnings += (f"Skipped {name}: it has no place in a home." for name in unpacked.skipped)
+    task.warn_of_loss()
+    if not outlay:
+        return
+    change.entries = len(identities(wanted) - identities(there.streams))
+    if replaced := outlay.replaces:
+        task.step(f"Back up {count(len(replaced), 'file')} that this replaces.")
+    files, added = count(len(outlay.write) + len(outlay.append), "file"), entries(change.entries)
+    if task.step(f"Write {files} in {outlay.home}, adding {added}."):
+        outlay.apply(task.backup)
+        task.context.events.record("mirror.restored", ref, f"{added} written to {outlay.home}")
+
+
+def _restore_parent(task: Task, parent: Subject, home: Home) -> None:
+    """One that this home has may be running in it, and is then left as it is."""
+    which = f"its parent {one_line(parent.ref.id)}"
+    here = any(copy.home and copy.home.path == home.path for copy in parent.copies.local)
+    try:
+        theirs = restore(
+            task.context, parent, None, home.path, dry_run=task.dry_run, locked=not here
+        )
+    except (Refused, StoreError) as error:
+        theirs = parent.change("restore")
+        theirs.reason = str(error)
+    if theirs.steps:
+        task.step(f"Restore {which}, which holds the start of its history.")
+    if theirs.reason and not here:
+        task.change.warnings.append(f"A resume needs {which}, but {theirs.reason}.")

@@ -1,0 +1,91 @@
+"""What an action needs to know of a session, taken from a survey so that any thread can act."""
+
+import os
+
+from msgspec import Struct
+
+from fleetui.fleet.leases import holder
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.harnesses.mirroring import Mirroring
+from fleetui.mirror.transfer.loaded_copies import (
+    Holding,
+    Name,
+    list_files,
+    read_local,
+    read_stored,
+    require_memory,
+)
+from fleetui.model.change import Action, Change
+from fleetui.model.session import Session, SessionRef
+from fleetui.sessions.table import Survey
+from fleetui.state.context import Context
+from fleetui.verdicts.copies import Copies, Copy
+
+_ANCESTORS_FOLLOWED = 100
+
+
+class Subject(Struct, kw_only=True):
+    ref: SessionRef
+    copies: Copies
+    row: Session | None = None
+    writer: str | None = None
+    """What is, or may be, writing it on this host."""
+    parent: "Subject | None" = None
+    """The session whose files hold the start of this fork's history."""
+
+    @classmethod
+    def of(cls, survey: Survey, ref: SessionRef, depth: int = 0) -> "Subject":
+        """It reads nothing, so it can run on the engine's thread."""
+        subject = cls(ref=ref, copies=survey.copies(ref), row=survey.sessions.get(ref))
+        if writer := survey.writer(ref):
+            subject.writer = writer.doubt or f"process {writer.pid} is writing it"
+        if (parent := needed_parent(subject.copies)) and depth < _ANCESTORS_FOLLOWED:
+            subject.parent = cls.of(survey, parent, depth + 1)
+        return subject
+
+    @property
+    def facet(self) -> Mirroring:
+        return HARNESSES[self.ref.harness].mirroring
+
+    def change(self, action: Action) -> Change:
+        title = self.row.title if self.row else None
+        return Change(action=action, harness=self.ref.harness, id=self.ref.id, title=title)
+
+    def writer_elsewhere(self, context: Context) -> str | None:
+        return other.detail if (other := holder(context, self.ref)) else None
+
+    def read(self, context: Context, *, ask_store: bool = True) -> list[Holding]:
+        """Each copy as it is now: the local ones, oldest first, then the store's.
+
+        The store is read first, so that it never seems ahead of a file that has merely grown.
+        """
+        facet, copies = self.facet, self.copies
+        listed = [
+            (copy.home, list_files(facet, copy.home, _transcripts(copy)))
+            for copy in copies.local
+            if copy.home
+        ]
+        require_memory(listed)
+        known = {Name.of(file) for _, files in listed for file in files}
+        known |= {Name(one.place.id) for copy in copies.stored for one in copy.sources}
+        lead = copies.fullest_local
+        projects = [copy.project for copy in copies.stored or ([lead] if lead else [])]
+        stored = [read_stored(facet, context.store, one, known) for one in projects if ask_store]
+        return [read_local(facet, home, files) for home, files in listed] + stored
+
+
+def needed_parent(copies: Copies) -> SessionRef | None:
+    facts = lead.facts if (lead := copies.fullest) else None
+    if facts and facts.borrows_history and facts.forked_from:
+        return SessionRef(copies.ref.harness, facts.forked_from)
+    return None
+
+
+def _transcripts(copy: Copy) -> list[str]:
+    assert copy.home is not None
+    return [
+        os.path.relpath(source.path, copy.home.path)
+        for source in copy.streams.values()
+        if not source.place.part.startswith(SUBAGENTS)
+    ]

@@ -1,1 +1,0 @@
-"""What a transcript says: its messages page by page, and its text for search."""

@@ -1,0 +1,1 @@
+"""The session table: one row for each session, and finding one by name."""

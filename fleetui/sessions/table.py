@@ -1,0 +1,267 @@
+"""Every session on this host with its state and verdict, redone only where something changed.
+
+A command makes a `Survey`, calls `refresh` and reads `sessions`. The live engine keeps one, and
+feeds it each change as it hears of it. It belongs to one thread.
+"""
+
+import time
+from collections.abc import Callable, Collection, Container, Iterable
+from heapq import nlargest
+from operator import attrgetter
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.session import Session, SessionRef
+from fleetui.observe.indexing.catalog import Catalog
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.inventory import Inventory, Progress
+from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.store_reader import Answer, StoreReader
+from fleetui.observe.live.status import status
+from fleetui.observe.live.suspects import doubts
+from fleetui.observe.live.writers import Writer, Writers
+from fleetui.sessions.rows import Describer, title_of
+from fleetui.state.cache import Memory
+from fleetui.state.context import Context
+from fleetui.stores.backend import Key, StoreError
+from fleetui.verdicts.copies import Copies
+from fleetui.verdicts.judging import EXPIRY_WARNING, Judging
+from fleetui.verdicts.store_status import StoreStatus
+from fleetui.verdicts.vanished import note_vanished
+
+_NO_FACTS = Facts()
+_NO_TIME = float("inf")
+
+
+class Survey:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.sessions: dict[SessionRef, Session] = {}
+        self.reviews: dict[SessionRef, float] = {}
+        """When a session's state or verdict will change by the mere passing of time."""
+        self.log_notices: list[str] = []
+        """What kept the last `refresh` from reading a failure log."""
+        self.index = Index(context.path("cache"))
+        self.catalog = Catalog()
+        self.memory = Memory(context.database)
+        self.inventory = Inventory(context, self.index, self.catalog, self._on_vanished)
+        self.store_reader = StoreReader(context.store, self.index)
+        self.store = StoreStatus(context, self.index)
+        self.writers = Writers(context.settings.path_map)
+        self.describer = Describer(context, self.index)
+        self._judging = Judging(context, self.store, self.ledger)
+        self._doubts: dict[SessionRef, Writer] = {}
+        self._has_new_writers = False
+        for source in self.store_reader.last_known():
+            self.catalog.add(source)
+
+    def refresh(
+        self,
+        only: Collection[SessionRef] | None = None,
+        progress: Callable[[Progress], None] | None = None,
+        choose: Callable[["Survey"], Collection[SessionRef]] | None = None,
+    ) -> "Survey":
+        """Bring every session up to date now. With `only`, ask the store about just those.
+
+        `choose` picks from the catalog the sessions that need rows; a few more may get one.
+        """
+        if self.context.settings.logs:
+            from fleetui.observe.failure_logs.log_files import LogFiles
+
+            (logs := LogFiles(self.context)).follow()
+            self.log_notices = logs.notices
+        self.take_memory()
+        for step in self.inventory.take_stock():
+            if progress:
+                progress(step)
+            if step[0] < step[1] and not choose:
+                self.describer.prices.prepare()
+        keys = None if only is None else self.store_keys(only)
+        if only and not all(self.catalog.family(ref) for ref in only):
+            keys = None  # Without a copy to tell its project, a session has to be searched for.
+        unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
+        if keys is None or keys:  # An answer about nothing would pass for a sign of health.
+            self.take_answer(self.store_reader.ask(keys, unlisted))
+        self.writers.table.refresh()
+        self.take_writers()
+        self.describer.review()
+        self.touch(self.sessions)
+        # Which session is a folder's latest can only be told from all the rows.
+        if choose and not any(suspect.takes_latest for suspect in self.writers.suspects):
+            self.catalog.touched = {*choose(self), *self.writers.by_session}
+        elif choose:
+            choose(self)
+        self.update()
+        return self
+
+    def copies(self, ref: SessionRef) -> Copies:
+        return Copies.of(ref, self.catalog.family(ref))
+
+    def ledger(self, source: Source) -> Ledger:
+        return (self.inventory if source.home else self.store_reader).ledger(source)
+
+    def writer(self, ref: SessionRef) -> Writer | None:
+        """The process that has this session open, or may have."""
+        return self.writers.by_session.get(ref) or self._doubts.get(ref)
+
+    def store_keys(self, refs: Iterable[SessionRef]) -> set[Key]:
+        """Where the store may hold these sessions: their main keys, or all if it cannot list."""
+        places = (source.place for ref in refs for source in self.catalog.family(ref))
+        lists = self.context.store.enumerable
+        return {Key(one.project, one.id, "" if lists else one.part) for one in places}
+
+    def touch(self, refs: Iterable[SessionRef]) -> None:
+        """Have the next `update` look at these sessions again."""
+        self.catalog.touched.update(refs)
+
+    def put_off_all_but(self, count: int) -> set[SessionRef]:
+        """Leave the live, the alarming and the latest for the next `update`. Returns the rest."""
+        latest = nlargest(count, self.inventory.sources.values(), key=attrgetter("modified"))
+        first = {*(source.owner for source in latest), *self.writers.by_session}
+        first.update(ref for ref, note in self.memory.notes.items() if note.is_alarming)
+        later = self.catalog.touched - first
+        self.catalog.touched &= first
+        return later
+
+    def review_folders(self) -> None:
+        """Catch worktrees that have gone and transcripts near clean-up, which no file announces."""
+        moved, soon = self.describer.review(), time.time() + EXPIRY_WARNING
+        self.touch(
+            ref
+            for ref, row in self.sessions.items()
+            if row.cwd in moved or (not row.at_risk and (row.expires_at or _NO_TIME) < soon)
+        )
+
+    def take_memory(self) -> set[SessionRef]:
+        touched = {ref for ref in self.memory.refresh() if ref.harness in HARNESSES}
+        self.touch(touched)
+        self.store.doubt(touched)
+        self._reread(
+            ref for ref in touched if (note := self.memory.notes.get(ref)) and note.failures
+        )
+        return touched
+
+    def take_writers(self) -> None:
+        self._has_new_writers = True
+        self.touch(self.writers.refresh(self.inventory.homes, self.memory.runs.values()))
+
+    def take_answer(self, answer: Answer) -> None:
+        for source in answer.changed:
+            self.catalog.add(source)
+        for source in answer.removed:
+            self.catalog.remove(source)
+        if self.store.take(answer):
+            self.touch(self.sessions)
+        self.touch(self.store.dispel_doubts())
+        # The store must not look ahead of a file that has merely grown since it was read.
+        self._reread({self.catalog.root(source.owner) for source in answer.changed})
+
+    def _reread(self, refs: Iterable[SessionRef]) -> None:
+        sources = (source for ref in refs for source in self.catalog.family(ref))
+        self.inventory.notice([source.path for source in sources if source.home])
+
+    def _reread_rescued(self) -> None:
+        """A rescued hard link grows with its original, and no watch on its own folder says so."""
+        if any(home.kind == "rescued" for home in self.inventory.homes):
+            sources = (one for ref in self.catalog.touched for one in self.catalog.family(ref))
+            self.inventory.notice([s.path for s in sources if s.home and s.home.kind == "rescued"])
+
+    def _on_vanished(self, source: Source, ledger: Ledger) -> None:
+        remaining = self.copies(self.catalog.root(source.owner))
+        note_vanished(self.memory.note_table, source, ledger.ids, remaining, self._last_ledger)
+        self.touch(self.memory.refresh())
+
+    def _last_ledger(self, source: Source) -> Ledger:
+        return self.ledger(source) if source.home else self.index.ledger(source) or Ledger()
+
+    def update(self) -> tuple[list[Session], list[SessionRef]]:
+        """Redo the rows of the sessions that were touched. Returns those changed and those gone."""
+        changed: dict[SessionRef, Session | None] = {}
+        self._reread_rescued()
+        self._redo(changed)
+        # A session that has its own writer can put no other in doubt.
+        if self._has_new_writers or self._doubts or changed.keys() - self.writers.by_session.keys():
+            before, self._has_new_writers = self._doubts, False
+            self._doubts = doubts(self.writers.suspects, self.sessions, self.writers.by_session)
+            self.touch(
+                ref for ref in {*before, *self._doubts} if before.get(ref) != self._doubts.get(ref)
+            )
+            self._redo(changed)
+        self._judging.save()
+        gone = [ref for ref, row in changed.items() if row is None]
+        return [row for row in changed.values() if row], gone
+
+    def _redo(self, changed: dict[SessionRef, Session | None]) -> None:
+        touched, self.catalog.touched = self.catalog.touched, set()
+        now = time.time()
+        roots = set(map(self.catalog.root, touched))
+        for ref in touched | roots:
+            if self.inventory.unread is not None and self._must_wait(ref, self.inventory.unread):
+                self.catalog.touched.add(ref)
+                continue
+            row = self._row(ref, now) if ref in roots else None
+            if row != self.sessions.get(ref):
+                changed[ref] = row
+                if row:
+                    self.sessions[ref] = row
+                else:
+                    del self.sessions[ref]
+
+    def _must_wait(self, ref: SessionRef, unread: Container[SessionRef]) -> bool:
+        """A verdict on some of a session's files would be a guess, and any file may be one."""
+        stored = any(source.home is None for source in self.catalog.family(ref))
+        return ref in unread or stored or ref in self.memory.notes
+
+    def _row(self, ref: SessionRef, now: float) -> Session | None:
+        copies, memory = self.copies(ref), self.memory
+        writer, note, run = self.writer(ref), memory.notes.get(ref), memory.latest_run.get(ref)
+        lead = copies.fullest
+        self.reviews.pop(ref, None)
+        has_loss = note is not None and bool(note.vanished or note.failures)
+        if not (lead or copies.stored or has_loss or (writer and writer.pid)):
+            return None
+        facts = lead.facts if lead else _NO_FACTS
+        title = self._title_of_work(ref) or self.catalog.titles.get(ref)
+        cwd = run.cwd if run and run.opened else None
+        if not (cwd or facts.cwd):
+            cwd = (writer and writer.cwd) or (note.cwd if note else None)
+        row = self.describer.describe(copies, lead, facts, title, cwd)
+        if ticket := memory.ticket_of.get(ref):
+            row.ticket, row.ticket_current = ticket, memory.tickets[ticket].current == ref
+        row.switched_from, row.switched_to = (
+            memory.switched_from.get(ref),
+            memory.switched_to.get(ref),
+        )
+        if run:
+            row.run, row.exit_code = run.id, run.exit_code
+            row.crashed = writer is None and run.ending in ("crashed", "interrupted")
+        if writer:
+            row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
+            row.updated_at = row.updated_at or writer.started
+        stall_after = self.context.settings.stall_after
+        row.state, row.state_detail, review_at = status(
+            facts, row.updated_at, writer, now, stall_after
+        )
+        if row.switched_to and writer is None:
+            row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
+        try:
+            overdue_at = self._judging.verdict(row, copies, note, run).review_at
+        except StoreError as error:
+            row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
+            overdue_at = now + 1
+        if review_at or overdue_at:
+            self.reviews[ref] = min(review_at or _NO_TIME, overdue_at or _NO_TIME)
+        return row
+
+    def _title_of_work(self, ref: SessionRef) -> str | None:
+        """After a switch the first prompt is a handoff, so the title is the earlier session's."""
+        chain = [ref]
+        while (source := self.memory.switched_from.get(chain[-1])) and source not in chain:
+            chain.append(source)
+        for source in chain[:0:-1]:
+            if lead := self.copies(source).fullest:
+                return title_of(lead.facts, self.catalog.titles.get(source))
+        return None
+
+    def close(self) -> None:
+        self.index.close()

@@ -1,0 +1,67 @@
+"""An up-to-date view, by session, of the notes, runs and tickets that any process writes."""
+
+from typing import Any, TypeVar
+
+from fleetui.model.session import SessionRef
+from fleetui.state.database import Database
+from fleetui.state.mirror_state import Note, Notes
+from fleetui.state.records import Records
+from fleetui.state.runs import Run, Runs
+from fleetui.state.tickets import Switches, Ticket, Tickets
+
+T = TypeVar("T")
+
+
+class Memory:
+    def __init__(self, database: Database) -> None:
+        self.notes: dict[SessionRef, Note] = {}
+        self.runs: dict[str, Run] = {}
+        self.latest_run: dict[SessionRef, Run] = {}
+        self.tickets: dict[str, Ticket] = {}
+        self.ticket_of: dict[SessionRef, str] = {}
+        self.switched_from: dict[SessionRef, SessionRef] = {}
+        self.switched_to: dict[SessionRef, SessionRef] = {}
+        self.note_table = Notes(database)
+        self._tables = Runs(database), Tickets(database), Switches(database)
+        self._revisions: dict[Records[Any], int] = {}
+
+    def refresh(self) -> set[SessionRef]:
+        """Catch up, and return the sessions that are affected."""
+        runs, tickets, switches = self._tables
+        touched = set()
+        for key, note in self._changes(self.note_table).items():
+            touched.add(ref := Notes.ref(key))
+            _assign(self.notes, ref, note)
+        for run_id, run in self._changes(runs).items():
+            touched |= self._take_run(run_id, run)
+        for name, ticket in self._changes(tickets).items():
+            for holder, label in ((self.tickets.get(name), None), (ticket, name)):
+                for ref in holder.history if holder else ():
+                    touched.add(ref)
+                    _assign(self.ticket_of, ref, label)
+            _assign(self.tickets, name, ticket)
+        for switch in filter(None, self._changes(switches).values()):
+            self.switched_to[switch.source] = switch.target
+            self.switched_from[switch.target] = switch.source
+            touched |= {switch.source, switch.target}
+        return touched
+
+    def _take_run(self, run_id: str, run: Run | None) -> set[SessionRef]:
+        before = self.runs.get(run_id)
+        _assign(self.runs, run_id, run)
+        if before and before.ref and self.latest_run.get(before.ref) is before:
+            del self.latest_run[before.ref]
+        if run and run.ref and run.started_at >= self.latest_run.get(run.ref, run).started_at:
+            self.latest_run[run.ref] = run
+        return {one.ref for one in (before, run) if one and one.ref}
+
+    def _changes(self, table: Records[T]) -> dict[str, T | None]:
+        changed, self._revisions[table] = table.changes(self._revisions.get(table, 0))
+        return changed
+
+
+def _assign(mapping: dict[Any, T], key: object, value: T | None) -> None:
+    if value is None:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value

@@ -1,1 +1,0 @@
-"""What hosts share through the `fleet` server: heartbeats, rows, events, leases and alerts."""

@@ -1,0 +1,46 @@
+"""An open conversation that stays current, whichever file or store comes to hold it."""
+
+from functools import partial
+
+from fleetui.model.change import Keep
+from fleetui.model.message import View
+from fleetui.state.context import Context
+from fleetui.transcripts.session_transcripts import SessionTranscripts, subagent_of
+from fleetui.transcripts.transcript import Transcript
+
+
+class Book:
+    """Its copy is the one that has the source `holding`, else the fullest on `side`."""
+
+    def __init__(
+        self,
+        context: Context,
+        shelf: SessionTranscripts,
+        view: View = "all",
+        side: Keep | None = None,
+        holding: str | None = None,
+    ) -> None:
+        self._context, self._shelf, self._view = context, shelf, view
+        self._side, self._holding = side, holding
+        self._open: dict[str | None, Transcript] = {}
+
+    def transcript(self, subagent: str | None = None) -> Transcript:
+        if subagent not in self._open:
+            copy = self._shelf.copy(self._side, self._holding)
+            self._open[subagent] = self._shelf.open(self._context, self._view, copy, subagent)
+        return self._open[subagent]
+
+    def catch_up(self, shelf: SessionTranscripts) -> bool:
+        """Take in what was appended. False if positions from before no longer hold."""
+        self._shelf, copy = shelf, shelf.copy(self._side, self._holding)
+        for subagent, transcript in self._open.items():
+            transcript.find_subagent = partial(subagent_of, copy)
+            source = copy.streams.get(subagent) if subagent else copy.main
+            if not source or source.path != transcript.source.path or not transcript.catch_up():
+                self.close()
+                return False
+        return True
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()

@@ -1,0 +1,192 @@
+"""Finding sessions by what was said in them. A session matches when it has every word."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeVar
+
+from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.model.message import Match
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import one_line
+from fleetui.model.words import fold, spans
+from fleetui.observe.indexing.source import Source
+from fleetui.sessions.table import Survey
+from fleetui.state.context import Context
+from fleetui.stores.backend import StoreError
+from fleetui.transcripts.search_index import DAMAGE, Searchable, SearchIndex
+from fleetui.verdicts.copies import Copies, stream_name
+
+_IN_TITLE, _IN_PROMPT, _IN_REPLY = 8, 3, 1
+_AS_A_PHRASE = 4
+"""Multiplies the worth of finding the words next to each other."""
+_SNIPPET, _LEAD_IN = 160, 24
+
+T = TypeVar("T")
+Scores = dict[tuple[str, str], int]
+"""By harness and id."""
+
+
+def searchable(survey: Survey) -> dict[str, Searchable]:
+    """The transcripts to search, by path. The store's count only where they hold more."""
+    found, catalog = {}, survey.catalog
+    for ref in catalog.owners():
+        if catalog.root(ref) != ref:
+            continue
+        sources = [source for source in catalog.family(ref) if source.is_transcript]
+        local = [source for source in sources if source.home]
+        if local and not _store_has_more(survey, ref, sources):
+            sources = local
+        for source in sources:
+            name = stream_name(source, ref)
+            subagent = name if name.startswith(SUBAGENTS) else None
+            found[source.path] = Searchable(ref, source, subagent)
+    return found
+
+
+def _store_has_more(survey: Survey, ref: SessionRef, sources: list[Source]) -> bool:
+    held = {source.facts.digest for source in sources if source.home}
+    if all(source.facts.digest in held for source in sources):
+        return False
+    try:
+        return Copies.of(ref, sources).compare(survey.ledger, {}).missing_locally > 0
+    except StoreError:
+        return True
+
+
+class Search:
+    """It belongs to one thread."""
+
+    def __init__(self, context: Context) -> None:
+        self.store_error: str | None = None
+        """Why some of what is only in the store has not been read."""
+        self._index = SearchIndex(context)
+        self._wanted: dict[str, Searchable] = {}
+        self._sources: dict[SessionRef, list[Searchable]] = {}
+        self._scores: dict[str, Scores] = {}
+
+    def catch_up(
+        self,
+        wanted: dict[str, Searchable],
+        progress: Callable[[tuple[int, int]], None] | None = None,
+    ) -> None:
+        self._wanted, self._sources, self._scores = wanted, {}, {}
+        for one in wanted.values():
+            self._sources.setdefault(one.session, []).append(one)
+        self.store_error = self._ask(lambda: self._index.catch_up(wanted, progress))
+
+    def candidates(self, words: Sequence[str], survey: Survey) -> list[SessionRef]:
+        """The sessions that may match, known before there are rows to take their titles from."""
+        titles = _titles(survey)
+        found = ({*self._said(word), *_titled(titles, word)} for word in map(fold, words))
+        return [SessionRef(*ref) for ref in set.intersection(*found)]
+
+    def rank(self, words: Sequence[str], sessions: Iterable[Session]) -> list[Session]:
+        """Those that match, the best first; among equals, the latest."""
+        folded = [fold(word) for word in words]
+        rows: list[tuple[int, Session, tuple[str, str], str]]
+        rows = [(0, row, (row.harness, row.id), fold(row.title or "")) for row in sessions]
+        for word in folded:
+            said = self._said(word)
+            rows = [
+                (score + worth, row, ref, title)
+                for score, row, ref, title in rows
+                if (worth := said.get(ref, 0) + _IN_TITLE * (word in title))
+            ]
+        phrase = " ".join(folded)
+        said = self._said(phrase) if rows else {}
+        self._scores = {text: known for text, known in self._scores.items() if text in phrase}
+        rows.sort(
+            key=lambda one: (
+                one[0] + _AS_A_PHRASE * (said.get(one[2], 0) + _IN_TITLE * (phrase in one[3])),
+                one[1].updated_at or 0,
+            ),
+            reverse=True,
+        )
+        return [row for _, row, _, _ in rows]
+
+    def _said(self, text: str) -> Scores:
+        """How much each session's prompts and replies have to say of this folded text."""
+        if text not in self._scores:
+            # As a word is typed, only the sessions that had its start need a look.
+            parts = (known for part, known in self._scores.items() if part in text)
+            among = min(parts, key=len, default=self._sources)
+            self._scores[text] = self._ask(lambda: self._look_for(text, among))
+        return self._scores[text]
+
+    def _look_for(self, text: str, among: Container[tuple[str, str]]) -> Scores:
+        needle, wanted = text.encode(errors="surrogatepass"), self._wanted
+        mentions: dict[SessionRef, tuple[int, int]] = {}
+        for _, path, prompts, replies in self._index.passages():
+            if (one := wanted.get(path)) and (ref := one.session) in among:
+                asked, answered = mentions.get(ref, (0, 0))
+                counts = _mentions(prompts, needle, asked), _mentions(replies, needle, answered)
+                if counts != (0, 0):
+                    mentions[ref] = counts
+        return {ref: _IN_PROMPT * p + _IN_REPLY * r for ref, (p, r) in mentions.items()}
+
+    def match(self, session: Session, words: Sequence[str]) -> Match:
+        """The first message with the phrase, or else with the most of the words; else the title."""
+        return self._ask(lambda: self._best_match(session, words))
+
+    def _best_match(self, session: Session, words: Sequence[str]) -> Match:
+        phrase = " ".join(words)
+        wanted = {fold(text) for text in (phrase, *words)}
+        best, most = None, 0
+        for _, source, subagent in self._sources.get(session.ref, ()):
+            for offset, kind, text in self._index.said(source.path):
+                folded = fold(text)
+                if most < (count := sum(word in folded for word in wanted)):
+                    best, most = (kind, text, source.path, offset, subagent), count
+                    if most == len(wanted):
+                        return _match(words, *best)
+        title = session.title or ""
+        if best is None or most < sum(word in fold(title) for word in wanted):
+            return _match(words, "title", title)
+        return _match(words, *best)
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        try:
+            return question()
+        except DAMAGE as damage:
+            self._index.start_over(damage)
+            self._index.catch_up(self._wanted, None)
+            return question()
+
+    def close(self) -> None:
+        self._index.close()
+
+
+def _mentions(text: bytes, needle: bytes, count: int) -> int:
+    """Go on counting, but only to two: more tells little, and would take a look at every byte."""
+    at = -1
+    while count < 2 and (at := text.find(needle, at + 1)) >= 0:
+        count += 1
+    return count
+
+
+def _titles(survey: Survey) -> list[tuple[SessionRef, str]]:
+    """Every title that a session has had. One made from its first prompt is in the index."""
+    titles = list(survey.catalog.titles.items())
+    for source in (*survey.inventory.sources.values(), *survey.store_reader.last_known()):
+        for title in (source.facts.given_title, source.facts.generated_title):
+            if title:
+                titles.append((source.owner, title))
+    return titles
+
+
+def _titled(titles: list[tuple[SessionRef, str]], word: str) -> list[SessionRef]:
+    return [ref for ref, title in titles if word in fold(title)]
+
+
+def _match(
+    words: Sequence[str],
+    kind: str,
+    text: str,
+    source: str | None = None,
+    offset: int | None = None,
+    subagent: str | None = None,
+) -> Match:
+    first = next(spans(text, [" ".join(words)]), None) or next(spans(text, words), (0, 0))
+    start = max(0, first[0] - _LEAD_IN)
+    snippet = ("…" if start else "") + one_line(text[start:], _SNIPPET)
+    places = tuple(spans(snippet, words))
+    return Match(kind, snippet, places, tuple(words), source, offset, subagent)

@@ -1,0 +1,188 @@
+"""Every prompt and reply, kept apart from the bulk of the transcripts. It is a cache.
+
+What was said is a few hundredths of what is on disk, so looking through all of it is quick. That
+finds any part of a word in any script, which an index of tokens could not.
+"""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing
+from typing import NamedTuple
+
+import msgspec
+
+from fleetui.files import taking_turns
+from fleetui.model.session import SessionRef
+from fleetui.observe.indexing.parallel import read_all
+from fleetui.observe.indexing.source import Source
+from fleetui.state.context import Context
+from fleetui.state.database import Database, discard_cache
+from fleetui.stores.backend import StoreError
+from fleetui.transcripts.passages import Mark, Passage, Said, read_file, read_stored
+
+FORMAT = 1
+"""Raise it when what is indexed changes. Each format has a file of its own."""
+
+_TABLES = """
+    CREATE TABLE marks (path TEXT PRIMARY KEY, harness TEXT, id TEXT, mark BLOB);
+    CREATE TABLE passages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT, prompts BLOB, replies BLOB
+    );
+    CREATE INDEX passages_by_path ON passages (path);
+    CREATE TABLE originals (id INTEGER PRIMARY KEY, said BLOB)"""
+_BYTES_KEPT = 48 << 20
+_ROWS_AT_ONCE = 32
+_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+_decode_said = msgspec.msgpack.Decoder(list[Said]).decode
+
+DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)
+Folded = tuple[int, str, bytes, bytes]
+"""A passage's id, its source's path, and its folded prompts and replies."""
+
+
+class Searchable(NamedTuple):
+    session: SessionRef
+    source: Source
+    subagent: str | None
+
+
+class SearchIndex:
+    """It belongs to one thread. Any number of processes may share the file."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._path = _path(context)
+        self._open()
+
+    def _open(self) -> None:
+        self._kept: list[Folded] = []
+        self._room = _BYTES_KEPT
+        self._revision: object = None
+        try:
+            self._database = Database(self._path, durable=False)
+            self._database.execute("PRAGMA secure_delete=ON")
+            self._database.require("text", (_TABLES,))
+        except sqlite3.DatabaseError as error:
+            self.start_over(error)
+
+    def start_over(self, damage: Exception) -> None:
+        discard_cache(self._path, damage)
+        self._open()
+
+    def catch_up(
+        self, wanted: Mapping[str, Searchable], progress: Callable[[tuple[int, int]], None] | None
+    ) -> str | None:
+        """Read what is new in these sources. Returns the store's error, if it left any unread."""
+        with self._alone():
+            rows = self._database.query("SELECT path, mark FROM marks")
+            marks = {path: _decode_mark(mark) for path, mark in rows}
+            # A file that is not wanted may merely be in a home that these settings do not name.
+            self._drop([path for path in marks.keys() - wanted.keys() if not os.path.exists(path)])
+            stale = [
+                (source, mark)
+                for path, (_, source, _) in wanted.items()
+                if not (mark := marks.get(path)) or mark.version != source.version
+            ]
+            done = 0
+            try:
+                for passages in self._read(stale):
+                    self._save(passages, wanted)
+                    done += sum(not passage.unfinished for passage in passages)
+                    if progress:
+                        progress((done, len(stale)))
+            except StoreError as error:
+                return str(error)
+        return None
+
+    def _read(self, stale: list[tuple[Source, Mark | None]]) -> Iterator[list[Passage]]:
+        files = [(source, mark) for source, mark in stale if source.home]
+        sources = {source.path: source for source, _ in files}
+        while reading := files:
+            files = []
+            for passages in read_all(reading, _unread, _read_file, Passage):
+                files += ((sources[one.path], one.mark) for one in passages if one.unfinished)
+                yield passages
+        for source, mark in stale:
+            if source.home is None:
+                yield [read_stored(self._context.store, source, mark)]
+
+    def _alone(self) -> AbstractContextManager[None]:
+        """A second process waits for the first to finish, and then has nothing to read."""
+        return taking_turns(self._context.path("cache", "text-lock"))
+
+    def _save(self, passages: list[Passage], wanted: Mapping[str, Searchable]) -> None:
+        execute = self._database.execute
+        with self._database.transaction():
+            self._drop([passage.path for passage in passages if not passage.continued])
+            for one in passages:
+                session, mark = wanted[one.path].session, msgspec.msgpack.encode(one.mark)
+                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", one.path, *session, mark)
+                if one.said:
+                    folded = (one.path, one.prompts, one.replies)
+                    execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", *folded)
+                    execute("INSERT INTO originals VALUES (last_insert_rowid(), ?)", one.said)
+
+    def _drop(self, paths: list[str]) -> None:
+        if not paths:
+            return
+        with self._database.transaction():
+            for rows in (
+                "originals WHERE id IN (SELECT id FROM passages WHERE path = ?)",
+                "passages WHERE path = ?",
+                "marks WHERE path = ?",
+            ):
+                self._database.execute_many(f"DELETE FROM {rows}", [(path,) for path in paths])
+
+    def passages(self) -> Iterator[Folded]:
+        """All of them. As many as there is room for stay in memory."""
+        if self._revision != (revision := self._database.revision()):
+            self._revision = revision
+            alive = {id for (id,) in self._database.query("SELECT id FROM passages")}
+            self._kept = [row for row in self._kept if row[0] in alive]
+            self._room = _BYTES_KEPT - sum(len(row[2]) + len(row[3]) for row in self._kept)
+        yield from self._kept
+        last = self._kept[-1][0] if self._kept else 0
+        newer = "SELECT * FROM passages WHERE id > ? ORDER BY id LIMIT ?"
+        while rows := self._database.query(newer, last, _ROWS_AT_ONCE):
+            last = rows[-1][0]
+            self._room -= sum(len(row[2]) + len(row[3]) for row in rows)
+            if self._room > 0:
+                self._kept += rows
+            yield from rows
+
+    def said(self, path: str) -> Iterator[Said]:
+        """A source's prompts and replies, as they were written."""
+        query = self._database.query
+        for (id,) in query("SELECT id FROM passages WHERE path = ? ORDER BY id", path):
+            for (said,) in query("SELECT said FROM originals WHERE id = ?", id):
+                yield from _decode_said(said)
+
+    def purge(self, ref: SessionRef) -> None:
+        with self._alone():
+            rows = self._database.query("SELECT path FROM marks WHERE harness = ? AND id = ?", *ref)
+            self._drop([path for (path,) in rows])
+            self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def purge(context: Context, ref: SessionRef) -> None:
+    """Wipe a session's text from the index. What is still in a transcript will come back."""
+    if os.path.exists(_path(context)):
+        with closing(SearchIndex(context)) as index:
+            index.purge(ref)
+
+
+def _path(context: Context) -> str:
+    return context.path("cache", f"text-{FORMAT}.db")
+
+
+def _unread(job: tuple[Source, Mark | None]) -> int:
+    source, mark = job
+    return max(0, source.offset - (mark.offset if mark else 0))
+
+
+def _read_file(job: tuple[Source, Mark | None]) -> Passage:
+    return read_file(*job)

@@ -1,0 +1,153 @@
+"""The transcripts of one session, local or stored, and how to open them."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import islice
+
+from msgspec import Struct
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.conversation import Base
+from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.harnesses.reading import TITLE_LIMIT
+from fleetui.model.change import Keep
+from fleetui.model.errors import FleetuiError
+from fleetui.model.message import Message, View
+from fleetui.model.session import SessionRef
+from fleetui.observe.chunks import chunks, open_file
+from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.store_reader import key_of
+from fleetui.sessions.table import Survey
+from fleetui.state.context import Context
+from fleetui.transcripts.line_reader import LineReader, stored_lines
+from fleetui.transcripts.messages import clipped, messages_in
+from fleetui.transcripts.transcript import Piece, Transcript
+from fleetui.verdicts.copies import Copies, Copy
+
+
+class NoTranscript(FleetuiError):
+    pass
+
+
+class SessionTranscripts(Struct):
+    """Taken from a survey without any I/O, and then used on any thread."""
+
+    copies: Copies
+    ancestors: list[Copies]
+    """The sessions that it was forked from, the nearest first."""
+    store_is_down: bool
+
+    @classmethod
+    def of(cls, survey: Survey, ref: SessionRef) -> "SessionTranscripts":
+        line: dict[SessionRef, Copies] = {}
+        while ref.id and ref not in line:
+            line[ref] = copies = survey.copies(ref)
+            fullest = copies.fullest
+            sources = fullest.own_sources if fullest else ()
+            parents = (source.facts.forked_from for source in sources)
+            ref = SessionRef(ref.harness, next(filter(None, parents), ""))
+        own, *ancestors = line.values()
+        return cls(own, ancestors, survey.store.has_answered and survey.store.error is not None)
+
+    def copy(self, side: Keep | None = None, holding: str | None = None) -> Copy:
+        """The copy that has the source `holding`, else the fullest on that side or on either."""
+        ref, local, stored = self.copies.ref, self.copies.local, self.copies.stored
+        for copy in (*local, *stored):
+            if any(source.path == holding for source in copy.sources):
+                return copy
+        side = side or ("local" if local and self.store_is_down else None)
+        chosen = Copies(ref, [] if side == "store" else local, [] if side == "local" else stored)
+        if fullest := chosen.fullest:
+            return fullest
+        where = {"local": " on this host", "store": " in the store", None: " yet"}[side]
+        raise NoTranscript(f"this session has no transcript{where}")
+
+    def open(
+        self,
+        context: Context,
+        view: View = "all",
+        copy: Copy | None = None,
+        subagent: str | None = None,
+    ) -> Transcript:
+        copy = copy or self.copy()
+        source = copy.streams.get(subagent) if subagent else copy.main
+        if source is None:
+            raise NoTranscript("nothing has been said in this session yet")
+        with ExitStack() as opened:
+            pieces, notes = [Piece(opened.enter_context(closing(LineReader(context, source))))], []
+            if self.store_is_down and any(one.entries > copy.entries for one in self.copies.stored):
+                notes.append("The store holds more of it, but does not answer.")
+            while base := _base(pieces[0].tape):
+                earlier = self._holder(base, copy, {piece.tape.source.path for piece in pieces})
+                if earlier is None:
+                    notes.append(f"Its earlier turns are in {base.id}, which is not here.")
+                    break
+                # Turns that a revert took back were still said in this session.
+                whole = view != "resume" and earlier.owner == source.owner
+                tape = opened.enter_context(closing(LineReader(context, earlier)))
+                pieces.insert(
+                    0, Piece(tape, reverted_at=base.end) if whole else Piece(tape, base.end)
+                )
+            opened.pop_all()
+        return Transcript(pieces, view, partial(subagent_of, copy), notes)
+
+    def _holder(self, base: Base, first: Copy, used: Collection[str]) -> Source | None:
+        copies = [first, *filter(None, (one.fullest for one in (self.copies, *self.ancestors)))]
+        sources = (source for copy in copies for source in copy.streams.values())
+        named = (one for one in sources if (one.place.part or one.place.id).endswith(base.id))
+        return next((source for source in named if source.path not in used), None)
+
+    def messages_of(
+        self, context: Context, ids: Collection[str], stream: str = "", limit: int = 200
+    ) -> list[Message]:
+        """The first `limit` messages in these entries, from whichever copies hold them."""
+        return list(islice(self._messages_of(context, set(ids), stream), limit))
+
+    def _messages_of(self, context: Context, wanted: set[str], stream: str) -> Iterator[Message]:
+        conversation = HARNESSES[self.copies.ref.harness].conversation
+        for copy in (*self.copies.local, *self.copies.stored):
+            source = copy.streams.get(stream)
+            for identity, line in _identified(context, source) if source and wanted else ():
+                if identity in wanted:
+                    wanted.remove(identity)
+                    yield from map(clipped, messages_in(conversation, line))
+                    if not wanted:
+                        return
+
+
+def subagent_of(copy: Copy, message: Message) -> str | None:
+    """The name of the transcript of the subagent that a message started."""
+    streams = {name: one for name, one in copy.streams.items() if name.startswith(SUBAGENTS)}
+    if message.subagent:
+        return next((name for name in streams if message.subagent in name), None)
+    task = message.text.strip()[:TITLE_LIMIT]
+    started_by = HARNESSES[copy.ref.harness].conversation.started_by
+    doubts = {
+        name: (
+            not source.home or started_by(source.path) != message.call,
+            abs((source.facts.created_at or 0) - (message.time or 0)),
+        )
+        for name, source in streams.items()
+        if source.facts.first_prompt == task
+    }
+    return min(doubts, key=doubts.__getitem__, default=None)
+
+
+def _base(tape: LineReader) -> Base | None:
+    conversation = HARNESSES[tape.source.harness].conversation
+    _, line = next(tape.after(0, tape.end), (0, b""))
+    entries = conversation.ENTRIES.entries(line)
+    return conversation.base(entries[0]) if entries else None
+
+
+def _identified(context: Context, source: Source) -> Iterator[tuple[str | None, bytes]]:
+    if source.home is None:
+        yield from stored_lines(source, context.store.read(key_of(source)).entries)
+        return
+    position = 0
+    with open_file(source.path) as file:
+        for _, chunk in chunks(file, source.path, on_long_line=lambda _: None):
+            lines, ids = HARNESSES[source.harness].conversation.identities(chunk, position)
+            position += len(ids)
+            yield from zip(ids, lines, strict=True)

@@ -1,0 +1,161 @@
+"""One conversation, read a page at a time. It belongs to one thread.
+
+A position counts bytes through the files that hold the conversation, laid end to end.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from fleetui.harnesses import HARNESSES
+from fleetui.model.message import Message, Page, View
+from fleetui.transcripts.line_reader import LineReader
+from fleetui.transcripts.messages import clipped, messages_in, raw_entry
+
+PAGE = 200
+_PAGE_BYTES = 4 << 20
+_REVERT_BEGINS = "A revert took back the turns from here"
+_REVERT_ENDS = "End of the reverted turns"
+
+
+class Piece(NamedTuple):
+    tape: LineReader
+    end: int | None = None
+    """How much of the tape counts. None for all, however it grows."""
+    reverted_at: int | None = None
+    """Where the turns begin that a revert took back."""
+
+
+class Transcript:
+    def __init__(
+        self,
+        pieces: Sequence[Piece],
+        view: View,
+        find_subagent: Callable[[Message], str | None],
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.view = view
+        self.notes = notes
+        """What is known to be missing from it."""
+        self.find_subagent = find_subagent
+        self.source = pieces[-1].tape.source
+        """The one that grows."""
+        self._pieces = pieces
+        self._conversation = HARNESSES[self.source.harness].conversation
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._spans: list[tuple[LineReader, int, int]] = []
+        self._notices: dict[int, str] = {}
+        self.end = 0
+        for tape, end, reverted_at in self._pieces:
+            length = tape.end if end is None else min(end, tape.end)
+            self._spans.append((tape, self.end, length))
+            if self.view == "all" and reverted_at is not None and reverted_at < length:
+                self._notices[self.end + reverted_at] = _REVERT_BEGINS
+                self._notices[self.end + length] = _REVERT_ENDS
+            self.end += length
+        self._recall = _Recall(self._conversation.recalled(self._entries_backwards))
+
+    def catch_up(self) -> bool:
+        """Move `end` past what was appended. False if what was read before no longer holds."""
+        tape, before = self._pieces[-1].tape, self._recall
+        length, continued = tape.end, tape.catch_up()
+        if continued and tape.end == length:
+            return True
+        self._lay_out()
+        return continued and self._recall.goes_on_from(before)
+
+    def before(self, stop: int, count: int = PAGE) -> Page:
+        """About `count` messages that come before `stop`; fewer if they are large."""
+        found: list[list[Message]] = []
+        start = 0
+        for at, line in self._lines_before(stop):
+            if self.view == "resume" and self._recall.has_none_up_to(at):
+                break
+            if messages := self._messages(at, line):
+                found.append(list(map(clipped, messages)))
+                count -= len(messages)
+            if count <= 0 or (found and stop - at > _PAGE_BYTES):
+                start = at
+                break
+        return Page([message for messages in reversed(found) for message in messages], start, stop)
+
+    def after(self, start: int, count: int = PAGE) -> Page:
+        found: list[Message] = []
+        for at, line in self._lines_after(start):
+            if len(found) >= count or (found and at - start > _PAGE_BYTES):
+                return Page(found, start, at)
+            found += map(clipped, self._messages(at, line))
+        return Page(found, start, self.end)
+
+    def messages(self, start: int = 0) -> Iterator[Message]:
+        for at, line in self._lines_after(start):
+            yield from map(clipped, self._messages(at, line))
+
+    def position(self, source: str, offset: int) -> int | None:
+        """Where this offset of one of its files is."""
+        spans = (span for span in self._spans if span[0].source.path == source)
+        return next((start + offset for _, start, length in spans if offset < length), None)
+
+    def _messages(self, at: int, line: bytes) -> list[Message]:
+        if self.view == "resume" and not self._recall.has(at):
+            return []
+        read = raw_entry if self.view == "raw" else messages_in
+        messages = list(read(self._conversation, line))
+        if at in self._notices:
+            messages.insert(0, Message("notice", self._notices[at]))
+        for message in messages:
+            message.at = at
+            if message.kind == "subagent":
+                message.subagent = self.find_subagent(message)
+        if self.view == "resume":
+            return [message for message in messages if message.kind != "error"]
+        return messages
+
+    def _lines_after(self, position: int) -> Iterator[tuple[int, bytes]]:
+        for tape, start, length in self._spans:
+            for offset, line in tape.after(max(0, position - start), length):
+                yield start + offset, line
+
+    def _lines_before(self, position: int) -> Iterator[tuple[int, bytes]]:
+        for tape, start, length in reversed(self._spans):
+            for offset, line in tape.before(min(length, position - start)):
+                yield start + offset, line
+
+    def _entries_backwards(self) -> Iterator[tuple[int, Any]]:
+        for at, line in self._lines_before(self.end):
+            yield from ((at, entry) for entry in reversed(self._conversation.ENTRIES.entries(line)))
+
+    def close(self) -> None:
+        for piece in self._pieces:
+            piece.tape.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Recall:
+    """Which entries a resume would show, worked out from the end only as far back as is asked."""
+
+    def __init__(self, positions: Iterator[int]) -> None:
+        self._positions = positions
+        self._known: set[int] = set()
+        self._earliest: int | None = None
+
+    def has(self, at: int) -> bool:
+        while self._earliest is None or self._earliest > at:
+            if (earlier := next(self._positions, None)) is None:
+                break
+            self._known.add(earlier)
+            self._earliest = earlier
+        return at in self._known
+
+    def has_none_up_to(self, at: int) -> bool:
+        return not self.has(at) and (self._earliest is None or self._earliest > at)
+
+    def goes_on_from(self, before: "_Recall") -> bool:
+        """False after a compaction or a rewind, which forget some of what was recalled."""
+        return all(map(self.has, before._known))

@@ -1,0 +1,158 @@
+"""A session's sources sorted into copies, and what those say together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.session import SessionRef
+from fleetui.observe.homes import Home
+from fleetui.observe.indexing.source import Source
+from fleetui.verdicts.compare import Comparison, Keeping, Stream, Version, compare
+
+_LATEST_WINS = (
+    *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
+    *("context_tokens", "context_window", "forked_from", "sandbox", "provider"),
+)
+
+
+def stream_name(source: Source, ref: SessionRef) -> str:
+    """A transcript's name within its session. The main one's is empty."""
+    place = source.place
+    return place.part if place.id == ref.id else f"{SUBAGENTS}{place.id}/{place.part}"
+
+
+class Copy(Struct, gc=False):
+    """One session as one project of one home holds it, or of the store when `home` is None."""
+
+    ref: SessionRef
+    home: Home | None
+    project: str
+    sources: list[Source]
+    _streams: dict[str, Source] | None = None
+
+    @property
+    def streams(self) -> dict[str, Source]:
+        """Its transcripts by name. A plain file wins over its compressed twin."""
+        if self._streams is None:
+            transcripts = [source for source in self.sources if source.is_transcript]
+            transcripts.sort(key=lambda source: (source.facts.entries, -len(source.path)))
+            self._streams = {stream_name(source, self.ref): source for source in transcripts}
+        return self._streams
+
+    @property
+    def main(self) -> Source | None:
+        """The transcript that the next turn would be appended to."""
+        if len(self.sources) == 1:
+            return self.sources[0] if self.sources[0].is_transcript else None
+        own = {name: one for name, one in self.streams.items() if not name.startswith(SUBAGENTS)}
+        return own[max(own)] if own else None
+
+    @property
+    def entries(self) -> int:
+        return sum(source.facts.entries for source in self.streams.values())
+
+    @property
+    def modified(self) -> float:
+        return max(source.modified or 0 for source in self.sources)
+
+    @property
+    def own_sources(self) -> list[Source]:
+        """All but its subagents' sources: transcripts in order, then the files beside them."""
+        own = [one for one in self.sources if not stream_name(one, self.ref).startswith(SUBAGENTS)]
+        return sorted(own, key=lambda source: (not source.is_transcript, source.place.part))
+
+    @property
+    def facts(self) -> Facts:
+        """What its files say of the session as a whole."""
+        if len(self.sources) == 1:
+            return self.sources[0].facts
+        first, *rest = self.own_sources
+        merged = msgspec.structs.replace(first.facts)
+        for source in rest:
+            facts = source.facts
+            for name in _LATEST_WINS:
+                setattr(merged, name, getattr(facts, name) or getattr(merged, name))
+            merged.created_at = merged.created_at or facts.created_at
+            if facts.turn and (source.is_transcript or merged.turn == "open"):
+                merged.turn, merged.waiting_for = facts.turn, facts.waiting_for
+        return merged
+
+
+class Copies(Struct, gc=False):
+    ref: SessionRef
+    local: list[Copy]
+    """The least recently written first."""
+    stored: list[Copy]
+
+    @classmethod
+    def of(cls, ref: SessionRef, sources: Sequence[Source]) -> "Copies":
+        if len(sources) == 1 and (only := sources[0]).home and not only.place.part:
+            return cls(ref, [Copy(ref, only.home, only.place.project, [only])], [])
+        groups: dict[tuple[Home | None, str], list[Source]] = {}
+        for source in sources:
+            groups.setdefault((source.home, source.place.project), []).append(source)
+        copies = cls(ref, [], [])
+        for (home, project), group in groups.items():
+            # Subagents' files with nothing of the session itself are leftovers, not a session.
+            if home is None or any(not stream_name(s, ref).startswith(SUBAGENTS) for s in group):
+                (copies.local if home else copies.stored).append(Copy(ref, home, project, group))
+        if len(copies.local) > 1:
+            copies.local.sort(key=lambda copy: copy.modified)
+        return copies
+
+    @property
+    def fullest(self) -> Copy | None:
+        """The copy with the most entries; among equals a lasting, then any local, one."""
+        if len(self.local) == 1 and not self.stored:
+            return self.local[0]
+        whole = [copy for copy in (*self.local, *self.stored) if copy.own_sources]
+        return max(whole, key=_preference, default=None)
+
+    @property
+    def fullest_local(self) -> Copy | None:
+        return (
+            max(self.local, key=_preference)
+            if len(self.local) > 1
+            else next(iter(self.local), None)
+        )
+
+    def streams(
+        self, ledger: Callable[[Source], Ledger], vanished: Mapping[str, Sequence[str]]
+    ) -> dict[str, Stream]:
+        """Each transcript in all its copies, by name."""
+        local, stored = _versions(self.local, ledger), _versions(self.stored, ledger)
+        return {
+            name: Stream(local.get(name, ()), stored.get(name, ()), vanished.get(name, ()))
+            for name in sorted({*local, *stored, *vanished})
+        }
+
+    def compare(
+        self, ledger: Callable[[Source], Ledger], vanished: Mapping[str, Sequence[str]]
+    ) -> Comparison:
+        streams = self.streams(ledger, vanished)
+        main = max((name for name in streams if not name.startswith(SUBAGENTS)), default="")
+        return compare(streams.pop(main, Stream()), streams.values())
+
+
+def keeping(home: Home | None) -> Keeping:
+    if home is None:
+        return "store"
+    return "lasting" if home.lasts else "rescued" if home.kind == "rescued" else "temporary"
+
+
+def _preference(copy: Copy) -> tuple[int, int, float]:
+    rank = ("store", "rescued", "temporary", "lasting").index(keeping(copy.home))
+    return copy.entries, rank, copy.modified
+
+
+def _versions(copies: list[Copy], ledger: Callable[[Source], Ledger]) -> dict[str, list[Version]]:
+    versions: dict[str, list[Version]] = {}
+    for copy in copies:
+        for name, source in copy.streams.items():
+            version = Version(keeping(copy.home), source.facts, partial(ledger, source))
+            versions.setdefault(name, []).append(version)
+    return versions

@@ -1,0 +1,180 @@
+"""The verdict table: which copy is the true one, and whether the mirror is whole. Pure."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from fleetui.model.session import Authority, Mirror
+from fleetui.model.text import count, entries
+from fleetui.verdicts.compare import Comparison
+
+_TURNS_NAMED = 6
+
+
+class Circumstances(Struct, kw_only=True, gc=False):
+    """What bears on a verdict besides the entries."""
+
+    now: float
+    """When the store was last read: nothing is overdue before the store has been asked."""
+    grace: float = 10
+    store_error: str | None = None
+    seen_absent: bool = False
+    """The store last answered without it, and no mirroring writer has touched it since."""
+    expected: bool = False
+    """The store holds some of it, or for another reason should."""
+    removed: bool = False
+    ticketed: bool = False
+    failure: str | None = None
+    """The latest reported failure that has not been made good."""
+    unaccounted_failures: int = 0
+    """Reported failures whose batch was written to a copy that is no longer here."""
+    guarded: bool = False
+    """`guard` is keeping a failed batch on disk, so what no copy has may well be there."""
+    live: bool = False
+    written_at: float = 0
+    mirrored_by_fleetui: bool = False
+    mirroring_since: float = 0
+    """When fleetui's live run began. The history that it started with gets `grace` from then."""
+    expiring: bool = False
+    """The harness will soon delete the local copy."""
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    authority: Authority
+    mirror: Mirror
+    evidence: tuple[str, ...]
+    next_step: str | None = None
+    at_risk: bool = False
+    comparison: Comparison | None = None
+    losses: int = 0
+    review_at: float | None = None
+    """When a pending tail becomes overdue."""
+
+
+_REPAIR = "Run `fleetui mirror repair` to fill the store from the local copy."
+_SYNC = "Run `fleetui mirror sync` to bring the store up to date."
+_NOT_EXPECTED = Verdict(
+    "local", "off", ("The store holds none of this session, and nothing says that it should.",)
+)
+
+
+def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
+    """`compared` is not called for the many sessions that the store has nothing to do with."""
+    off = not given.expected and (given.store_error is None or given.seen_absent)
+    if off and not given.ticketed:
+        return _NOT_EXPECTED
+    found = compared()
+    verdict = _NOT_EXPECTED if off else _first_row_that_fits(given, found)
+    evidence, next_step = verdict.evidence, verdict.next_step
+    risk = None if verdict.mirror == "pending" else _risk(given, found)
+    if risk:
+        evidence, next_step = (*evidence, risk), next_step or _SYNC
+    if given.failure and verdict.mirror in ("dropped", "lost", "unreachable"):
+        evidence = (*evidence, f"Its writer reported a failed batch: {given.failure}")
+    if found.only_rescued and verdict.mirror != "pending":
+        evidence = (*evidence, f"A rescued copy keeps {entries(found.only_rescued)} safe.")
+    losses = found.lost + given.unaccounted_failures if verdict.mirror == "lost" else 0
+    return Verdict(
+        verdict.authority,
+        verdict.mirror,
+        evidence,
+        next_step,
+        risk is not None,
+        found,
+        losses,
+        verdict.review_at,
+    )
+
+
+def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
+    if given.store_error is not None:
+        said = f"The store does not answer: {given.store_error}"
+        return Verdict("unknown", "unreachable", (said,), "Restore the connection to the store.")
+    if given.removed:
+        said = "The store once held this session, and it has since been removed whole."
+        return Verdict("local", "off", (said,))
+    if given.guarded and (found.lost or not found.missing_in_store):
+        said = "The store lacks a batch that `guard` is keeping on disk."
+        return Verdict("local", "dropped", (said,), "The service, or a node, will deliver it.")
+    if found.lost or given.unaccounted_failures:
+        return _lost(found)
+    if not found.local:
+        return _without_local_copy(found)
+    if found.missing_in_store and found.missing_locally:
+        said = (
+            f"Each side has entries that the other lacks: {found.missing_in_store:,} are only "
+            f"local, and {found.missing_locally:,} only in the store."
+        )
+        step = "Run `fleetui mirror repair` to merge them, or to choose a side."
+        return Verdict("diverged", "dropped", (said,), step)
+    if found.missing_in_store or found.disordered:
+        return _store_falls_short(given, found)
+    if found.missing_locally:
+        said = f"The store has all of the local copy and {entries(found.missing_locally)} more."
+        step = "A resume will first write out the store's copy."
+        return Verdict("store", "synced", (said, "The local copy is stale."), step)
+    if found.lasting < found.local:
+        said = f"The store has all {entries(found.local)}. The only whole local copy is temporary."
+        return Verdict("store", "synced", (said,))
+    return Verdict("both", "synced", (f"Both copies hold the same {entries(found.local)}.",))
+
+
+def _lost(found: Comparison) -> Verdict:
+    said = (
+        f"At least {entries(found.lost)} that once existed cannot be found in any copy."
+        if found.lost
+        else "A batch failed to reach the store, and the copy it was written to is gone."
+    )
+    fullest: Authority = "local" if found.local >= found.stored else "store"
+    if found.local and not (found.missing_in_store or found.missing_locally):
+        fullest = "both"
+    step = "Look for another copy, on another host or in a backup. If there is none: `fleetui ack`."
+    return Verdict(fullest, "lost", (said,), step)
+
+
+def _without_local_copy(found: Comparison) -> Verdict:
+    if not found.stored:
+        return Verdict("local", "off", ("There are no entries to mirror yet.",))
+    said = (
+        f"Only the store has this session, with {entries(found.stored)}.",
+        "Nothing is known to be missing, though a dropped tail could not be seen.",
+    )
+    return Verdict("store", "sole", said, "A resume will first write out the store's copy.")
+
+
+def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
+    lacks = f"The store lacks {entries(found.missing_in_store)}{_turns(found.missing_turns)}."
+    if not (found.has_hole or found.disordered or given.failure):
+        if found.overdue_since is None and given.live:
+            return Verdict("local", "pending", (lacks, "They belong to the turn in progress."))
+        # No entry was finished after its file was last written, whatever its timestamp says.
+        finished = min(found.overdue_since or given.written_at, given.written_at)
+        due = max(finished, given.mirroring_since) + given.grace
+        if given.now < due:
+            said = (lacks, "They were written just now, and may be on their way.")
+            return Verdict("local", "pending", said, review_at=due)
+        if found.plain_tail and not given.mirrored_by_fleetui:
+            said = (lacks, "A plain CLI wrote them, and nothing was mirroring it.")
+            return Verdict("local", "behind", said, _SYNC)
+    evidence = [lacks] if found.missing_in_store else []
+    if found.disordered:
+        evidence.append("The store holds entries in the wrong order.")
+    if found.missing_locally:
+        evidence.append(f"It also has {entries(found.missing_locally)} that a repair will keep.")
+    evidence.append("A resume from the store would forget part of the conversation.")
+    return Verdict("local", "dropped", tuple(evidence), _REPAIR)
+
+
+def _risk(given: Circumstances, found: Comparison) -> str | None:
+    if found.only_temporary:
+        return f"Only a temporary folder holds {entries(found.only_temporary)}: it goes at exit."
+    if given.expiring and (exposed := found.missing_in_store - found.only_rescued):
+        return f"The harness is about to clean up the only copy of {entries(exposed)}."
+    return None
+
+
+def _turns(turns: list[int]) -> str:
+    if len(turns) > _TURNS_NAMED:
+        return f", in {count(len(turns), 'turn')} from turn {turns[0]} on"
+    named = ", ".join(map(str, turns))
+    return f", in turn{'s' * (len(turns) > 1)} {named}" if turns else ""

@@ -1,0 +1,230 @@
+"""`guard` through outages and crashes."""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from claude_agent_sdk import InMemorySessionStore
+from claude_agent_sdk.testing import run_session_store_conformance
+
+import fleetui
+from fleetui.engine.duties.backlog import Backlog
+from fleetui.files import private_folder
+from fleetui.guard import sender
+from fleetui.guard.destination import destination
+from fleetui.guard.spool import backlog, backlog_notices
+from fleetui.state.context import Context
+from fleetui.state.mirror_state import Notes
+from tests.stores.adapters import Folder, TwoMethods
+from tests.stores.test_backends import KEY, entries
+from tests.support.lab.sdk import FlakyStore
+from tests.support.plain_stores import PlainRedis, plain_call, plain_store
+from tests.support.waiting import until
+
+OTHER = KEY | {"session_id": "two"}
+KILLED_IN_MID_APPEND = """
+import asyncio, os, sys, fleetui
+from tests.stores.adapters import Folder
+
+async def die(key, entries):
+    os.kill(os.getpid(), 9)
+
+store = fleetui.open_store(sys.argv[1]) if ":" in sys.argv[1] else Folder(sys.argv[1])
+store.append = die
+key = {"project_key": "-srv-shop", "session_id": "one"}
+asyncio.run(fleetui.guard(store).append(key, [{"type": "user", "uuid": "a"}]))
+"""
+
+
+def crash(where):
+    done = subprocess.run([sys.executable, "-c", KILLED_IN_MID_APPEND, str(where)])
+    assert done.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("kind", [InMemorySessionStore, TwoMethods])
+async def test_it_conforms_with_the_methods_of_its_store(kind):
+    await run_session_store_conformance(lambda: fleetui.guard(kind()))
+
+
+async def test_an_outage_loses_nothing_and_shows(context):
+    inner = InMemorySessionStore()
+    flaky = FlakyStore(inner)
+    store = fleetui.guard(flaky)
+    await store.append(KEY, entries("a"))
+    flaky.down = True
+    await store.append(KEY, entries("b"))
+    await store.append(KEY, entries("c"))
+    await store.append(OTHER | {"subpath": "subagents/agent-a"}, entries("x"))
+    assert await store.load(KEY) == entries("abc")
+    assert await store.list_subkeys(OTHER) == ["subagents/agent-a"]
+    assert "3 entries of 2 sessions" in backlog_notices(context)[0]
+
+    flaky.down = False
+    await store.append(OTHER, entries("y"))
+    assert await inner.load(KEY) == entries("abc")
+    assert backlog(context) == []
+    kinds = [event.kind for event in context.events.after() if event.id == "one"]
+    assert kinds == ["mirror.error", "mirror.delivered"]
+    assert not any(note.failures for note in Notes(context.database).all().values())
+
+
+async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):
+    class Slow(TwoMethods):
+        async def append(self, key, batch):
+            await super().append(key, batch)
+            if len(self.streams[tuple(key.values())]) == 2:
+                await asyncio.Event().wait()
+
+    monkeypatch.setattr(sender, "PATIENCE", 0.2)
+    store = fleetui.guard(inner := Slow())
+    await store.append(KEY, [*entries("a"), {"type": "tag"}])
+    await store.append(KEY, entries("b"))
+    assert await inner.load(KEY) == [*entries("a"), {"type": "tag"}, *entries("b")]
+
+
+async def test_with_no_room_on_disk_the_store_decides(context):
+    Path(private_folder(context.path()), "spool").touch()
+    flaky = FlakyStore(InMemorySessionStore())
+    store = fleetui.guard(flaky)
+    await store.append(KEY, entries("a"))
+    flaky.down = True
+    with pytest.raises(ConnectionError):
+        await store.append(KEY, entries("b"))
+    assert await store.load(KEY) == entries("a")
+
+
+async def test_a_deleted_session_does_not_come_back():
+    flaky = FlakyStore(InMemorySessionStore())
+    store, flaky.down = fleetui.guard(flaky), True
+    await store.append(KEY, entries("a"))
+    await store.delete(KEY)
+    flaky.down = False
+    assert await store.flush()
+    assert await store.load(KEY) is None
+
+
+async def test_the_next_process_delivers_only_to_the_same_store(home):
+    for name in ("meant", "another"):
+        (home / name).mkdir()
+    crash(home / "meant")
+    for name, expected in (("another", "b"), ("meant", "ab")):
+        await fleetui.guard(Folder(home / name)).append(KEY, entries("b"))
+        assert await Folder(home / name).load(KEY) == entries(expected)
+
+
+def test_a_node_delivers_only_to_the_same_store(home, sqlite_url, context):
+    crash(sqlite_url)
+    until(lambda: backlog_notices(context))
+    Backlog(context).deliver()
+    assert context.store.survey() == {}
+    node = subprocess.Popen(
+        [sys.executable, "-m", "fleetui", "node"], env=os.environ | {"FLEETUI_STORE": sqlite_url}
+    )
+    try:
+        until(lambda: not backlog(context))
+    finally:
+        node.terminate()
+        node.wait()
+    assert len(Context.load({"store": sqlite_url}).store.survey()) == 1
+
+
+def strand(url, adapt=lambda store: store):
+    """A service's own adapter stores `a`, and the service ends with `b` undelivered."""
+
+    async def serve():
+        async with plain_store(url) as plain:
+            store = fleetui.guard(flaky := FlakyStore(adapt(plain)))
+            await store.append(KEY, entries("a"))
+            flaky.down = True
+            await store.append(KEY, entries("b"))
+
+    asyncio.run(serve())
+
+
+@pytest.mark.parametrize("kind", ["redis", "postgres", "s3"])
+def test_a_node_knows_a_users_adapter_for_its_own_store_and_not_for_a_clone(request, kind, context):
+    server = request.getfixturevalue(f"{kind}_server").start()
+    clone, meant = server.fresh_url(), server.fresh_url()
+    plain_call(clone, "append", KEY, entries("a"))
+    strand(meant)
+    for url, expected in ((clone, "a"), (meant, "ab")):
+        Backlog(Context.load({"store": url})).deliver()
+        assert plain_call(url, "load", KEY) == entries(expected)
+    assert not backlog(context)
+
+
+def test_a_node_delivers_under_the_prefix_that_it_has_found(redis_url, context):
+    strand(prefixed := f"{redis_url}?prefix=app")
+    Backlog(Context.load({"store": redis_url})).deliver()
+    assert plain_call(prefixed, "load", KEY) == entries("ab")
+
+
+def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, context):
+    class Reversed(PlainRedis):
+        def name(self, *names):
+            return ":".join(reversed(names))
+
+    strand(redis_url, lambda plain: Reversed(plain.client))
+    Backlog(Context.load({"store": redis_url})).deliver()
+    assert backlog(context) and plain_call(redis_url, "load", KEY) is None
+
+
+async def test_the_next_process_delivers_without_an_append_of_its_own(home):
+    crash(home)
+    store = fleetui.guard(Folder(home))
+    async with asyncio.timeout(60):
+        while not await Folder(home).load(KEY):
+            await asyncio.sleep(0.05)
+    assert await store.load(KEY) == entries("a")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        lambda n: {"partition_key": f"tenant-{n}"},
+        lambda n: {"tenant_id": n},
+        lambda n: {"connection": sqlite3.connect(f"{os.environ['HOME']}/{n}.db")},
+    ],
+)
+def test_adapters_that_differ_in_one_setting_have_different_names(settings):
+    one, again, other = (SimpleNamespace(table="t", **settings(n)) for n in (1, 1, 2))
+    assert destination(one) == destination(again) != destination(other)
+
+
+@pytest.mark.parametrize("kind", ["redis", "postgres", "s3"])
+def test_an_adapters_name_follows_its_settings_not_its_state(request, kind):
+    server = request.getfixturevalue(f"{kind}_server").start()
+
+    async def name(url, used):
+        async with plain_store(url) as store:
+            if used:
+                await store.append(KEY, entries("a"))
+            return destination(store)
+
+    one, other = server.fresh_url(), server.fresh_url()
+    first = asyncio.run(name(one, False))
+    assert asyncio.run(name(one, True)) == first != asyncio.run(name(other, False))
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_the_real_sdk_loses_no_turn(lab, harness):
+    cwd, flaky = lab.repo(), FlakyStore(InMemorySessionStore())
+    store = fleetui.guard(flaky)
+
+    async def converse():
+        async with lab.service(cwd, store) as service:
+            for prompt in ("apple", "banana", "cherry"):
+                flaky.down = prompt == "banana"
+                await service.turn(prompt)
+        assert not service.mirror_errors
+        async with lab.service(cwd, flaky, resume=service.id) as resumed:
+            await resumed.turn("damson")
+
+    asyncio.run(converse())
+    assert lab.shown("damson").prompts == ["apple", "banana", "cherry", "damson"]
