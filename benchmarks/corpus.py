@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.authoring import Author, Pen, Tool
+from fleetui.harnesses.authoring import Author, EntryStamper, Tool
 from fleetui.model.session import Tokens
 
 MARKER = "zyxquokka"
@@ -91,7 +91,7 @@ class _Maker:
         self._home, self._now, self._worktrees = home, now, worktrees
         self._random = Random(seed)
         self._prose = _Prose(self._random)
-        self._pen = Pen(self._random.getrandbits(64), step=2)
+        self._pen = EntryStamper(self._random.getrandbits(64), step=2)
         self._last: tuple[str, Author] | None = None
 
     def session(self, size: int, marked: bool) -> Expected:

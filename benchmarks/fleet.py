@@ -20,7 +20,7 @@ import redis
 from benchmarks.agents import live_agents
 from benchmarks.bench import FLEETUI, Run, Screen, ms, scratch_home, table
 from benchmarks.dashboard import latency
-from fleetui.engine.duties.publication import Publication, Stake
+from fleetui.engine.duties.publication import OwnRow, Publication
 from fleetui.fleet.subscriber import Subscriber
 from fleetui.fleet.urls import open_server
 from fleetui.model.session import Session, Tokens
@@ -76,7 +76,7 @@ def simulate(url, root, number, busy, ready):
     time.sleep(pen.uniform(0, 4))
     follower.start()
     while True:
-        publication.take({row.ref: Stake(row, lambda: IDS) for row in changed})
+        publication.take({row.ref: OwnRow(row, lambda: IDS) for row in changed})
         while publication.publish(with_rows=True):
             pass
         if step == 0:

@@ -15,7 +15,7 @@ from uuid import UUID
 from claude_agent_sdk import list_sessions_from_store, project_key_for_directory
 
 import fleetui
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from tests.support.plain_stores import plain_store
 from tests.support.servers import PostgresServer, RedisServer, S3Server
@@ -85,12 +85,12 @@ async def listing(store):
 
 def streams_read_on_refresh(url):
     """By a second command, after a first has seen the store."""
-    Survey(Context.load({"store": url})).refresh()
+    SessionTable(Context.load({"store": url})).refresh()
     context, reads = Context.load({"store": url}), []
     read = context.store.read
     context.store.read = lambda *arguments: reads.append(arguments) or read(*arguments)
     began = time.perf_counter()
-    assert len(Survey(context).refresh().sessions) >= SESSIONS
+    assert len(SessionTable(context).refresh().sessions) >= SESSIONS
     return len(reads), time.perf_counter() - began
 
 

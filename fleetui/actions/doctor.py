@@ -37,8 +37,8 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
 
 
 def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
-    sessions = Counter(row.home for row in seen.survey.sessions.values())
-    homes = [home for home in seen.survey.inventory.homes if home.harness == harness.name]
+    sessions = Counter(row.home for row in seen.table.sessions.values())
+    homes = [home for home in seen.table.inventory.homes if home.harness == harness.name]
     passing = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
     for home in homes:
         if home.kind in passing:
@@ -78,7 +78,7 @@ def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Chec
 
 def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
     health = seen.health
-    stored = sum(bool(row.store_entries) for row in seen.survey.sessions.values())
+    stored = sum(bool(row.store_entries) for row in seen.table.sessions.values())
     servers = [("store", context.store_url, health.store_error, count(stored, "session"))]
     if fleet := context.settings.fleet:
         servers.append(("fleet", fleet, health.fleet_error, count(len(health.hosts), "host")))
@@ -116,9 +116,9 @@ def _state(context: Context) -> Check:
 
 def _watch(seen: Snapshot) -> Iterator[Check]:
     """The real watch is set up for a moment, which is the only way to know that it can be."""
-    files = WatchedFiles(seen.survey.context, lambda paths: None)
+    files = WatchedFiles(seen.table.context, lambda paths: None)
     try:
-        files.aim(seen.survey.inventory.homes, [])
+        files.aim(seen.table.inventory.homes, [])
     finally:
         files.close()
     fix = "On a local disk, raise fs.inotify.max_user_watches and max_user_instances with sysctl."

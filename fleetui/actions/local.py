@@ -12,7 +12,7 @@ from fleetui.mirror.acknowledge import acknowledge_loss
 from fleetui.model.change import Change, Keep
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.terminal.attach import attach
 from fleetui.terminal.client import ScreenFollower, send
@@ -57,22 +57,25 @@ class LocalOperator:
         return copy_map(self._context, self._ask(partial(identities_of, session.ref)), read)
 
     def accept_loss(self, session: Session) -> None:
-        self._ask(lambda survey: acknowledge_loss(survey, session.ref))
+        self._ask(lambda table: acknowledge_loss(table, session.ref))
 
     def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
         # The Terminal pane needs an operator at once, and none of this.
         from fleetui.mirror.repair import repair, sync
         from fleetui.mirror.restore import restore
-        from fleetui.mirror.target import Subject
+        from fleetui.mirror.target import ActionTarget
 
-        context, subject = self._context, self._ask(lambda survey: Subject.of(survey, session.ref))
+        context, target = (
+            self._context,
+            self._ask(lambda table: ActionTarget.of(table, session.ref)),
+        )
         if chore == "sync":
-            return sync(context, subject, dry_run=dry_run)
+            return sync(context, target, dry_run=dry_run)
         if chore == "repair":
-            return repair(context, subject, keep=keep, dry_run=dry_run)
-        return restore(context, subject, source=keep, dry_run=dry_run)
+            return repair(context, target, keep=keep, dry_run=dry_run)
+        return restore(context, target, source=keep, dry_run=dry_run)
 
-    def _ask(self, question: Callable[[Survey], T]) -> T:
+    def _ask(self, question: Callable[[SessionTable], T]) -> T:
         if self._engine:
             return self._engine.ask(question).result()
-        return question(Survey(self._context).refresh())
+        return question(SessionTable(self._context).refresh())

@@ -13,10 +13,10 @@ import msgspec
 
 from fleetui.actions.copy_map import CopyMap
 from fleetui.actions.operator import Chore, Following
-from fleetui.actions.remote_calls import ANSWER, Call
+from fleetui.actions.remote_calls import ANSWER, RemoteCall
 from fleetui.actions.ssh import (
     UNATTENDED,
-    Errand,
+    RelayRequest,
     ask,
     failure,
     run_attended,
@@ -41,19 +41,19 @@ class RemoteOperator:
         self._host = host
 
     def plan(self, request: Request) -> Plan:
-        return self._call(Plan, Call("plan", request=request))
+        return self._call(Plan, RemoteCall("plan", request=request))
 
     def start(self, request: Request) -> Plan:
-        plan = self._call(Plan, Call("start", request=request))
+        plan = self._call(Plan, RemoteCall("start", request=request))
         if not plan.ok:
             raise LaunchRefused(plan) if plan.failures else LaunchFailed(plan)
         return plan
 
     def continue_at_reset(self, sessions: list[Session]) -> None:
-        self._call(object, Call("continue_at_reset", [session.ref for session in sessions]))
+        self._call(object, RemoteCall("continue_at_reset", [session.ref for session in sessions]))
 
     def follow(self, session: Session, on_screen: Callable[[Screen | None], None]) -> Following:
-        errand = Errand(call=msgspec.to_builtins(Call("follow", [session.ref])))
+        errand = RelayRequest(call=msgspec.to_builtins(RemoteCall("follow", [session.ref])))
         return _Following(self._context, self._host, errand, on_screen)
 
     def attach(self, session: Session) -> str:
@@ -63,27 +63,27 @@ class RemoteOperator:
         return f"back from {self._host}"
 
     def send(self, session: Session, text: str) -> None:
-        self._call(object, Call("send", [session.ref], text=text))
+        self._call(object, RemoteCall("send", [session.ref], text=text))
 
     def stop(self, session: Session) -> None:
-        self._call(object, Call("stop", [session.ref]))
+        self._call(object, RemoteCall("stop", [session.ref]))
 
     def accept_loss(self, session: Session) -> None:
-        self._call(object, Call("accept_loss", [session.ref]))
+        self._call(object, RemoteCall("accept_loss", [session.ref]))
 
     def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
-        call = Call("mend", [session.ref], chore=chore, keep=keep, dry_run=dry_run)
+        call = RemoteCall("mend", [session.ref], chore=chore, keep=keep, dry_run=dry_run)
         return self._call(Change, call)
 
     def copy_map(self, session: Session, read: bool) -> CopyMap:
-        return self._call(CopyMap, Call("copy_map", [session.ref], read=read))
+        return self._call(CopyMap, RemoteCall("copy_map", [session.ref], read=read))
 
     def row(self, ref: SessionRef) -> Session:
         """That host's own view of a session, as of now."""
-        return self._call(Session, Call("row", [ref]))
+        return self._call(Session, RemoteCall("row", [ref]))
 
-    def _call(self, answer: type[T], call: Call) -> T:
-        printed = ask(self._context, self._host, Errand(call=msgspec.to_builtins(call)))
+    def _call(self, answer: type[T], call: RemoteCall) -> T:
+        printed = ask(self._context, self._host, RelayRequest(call=msgspec.to_builtins(call)))
         try:
             return msgspec.json.decode(printed.rpartition(ANSWER)[2], type=answer)
         except ValueError as error:
@@ -92,7 +92,11 @@ class RemoteOperator:
 
 class _Following(Thread):
     def __init__(
-        self, context: Context, host: str, errand: Errand, tell: Callable[[Screen | None], None]
+        self,
+        context: Context,
+        host: str,
+        errand: RelayRequest,
+        tell: Callable[[Screen | None], None],
     ) -> None:
         super().__init__(name="remote screen", daemon=True)
         self._context, self._host, self._errand, self._tell = context, host, errand, tell

@@ -16,14 +16,14 @@ from fleetui.model.change import Keep
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.names import find_session
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 ANSWER = b"fleetui-answer:"
 """Marks our lines, since a login script may print too."""
 
 
-class Call(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class RemoteCall(Struct, omit_defaults=True, forbid_unknown_fields=True):
     method: str
     sessions: list[SessionRef] = []
     request: Request | None = None
@@ -35,14 +35,16 @@ class Call(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 def own_rows(context: Context, refs: list[SessionRef]) -> list[Session]:
-    rows = Survey(context).refresh(refs, choose=lambda _: refs).sessions.values() if refs else ()
+    rows = (
+        SessionTable(context).refresh(refs, choose=lambda _: refs).sessions.values() if refs else ()
+    )
     return [find_session(ref.id, rows, ref.harness) for ref in refs]
 
 
 def serve(context: Context, asked: dict[str, object]) -> None:
     """The far end of a call."""
     try:
-        call = msgspec.convert(asked, Call)
+        call = msgspec.convert(asked, RemoteCall)
     except ValueError as error:
         raise ReleasesDiffer(error) from error
     operator, sessions = LocalOperator(context), own_rows(context, call.sessions)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from fleetui.actions.ssh import output_of
 from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.model.message import Message, Page, View
+from fleetui.model.message import Message, MessagePage, View
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.transcripts.session_transcripts import SessionTranscripts
@@ -12,11 +12,11 @@ from fleetui.transcripts.session_transcripts import SessionTranscripts
 _MESSAGES = 500
 
 
-class _Told(Message):
+class _PrintedMessage(Message):
     within: tuple[str, ...] = ()
 
 
-_LINES = LineDecoder(_Told)
+_LINES = LineDecoder(_PrintedMessage)
 
 
 class Excerpt(Struct):
@@ -29,17 +29,19 @@ class Excerpt(Struct):
     def end(self) -> int:
         return self.messages[-1].at + 1 if self.messages else 0
 
-    def before(self, stop: int, count: int) -> Page:
-        return Page([one for one in self.messages if one.at < stop], 0, stop)
+    def before(self, stop: int, count: int) -> MessagePage:
+        return MessagePage([message for message in self.messages if message.at < stop], 0, stop)
 
-    def after(self, start: int, count: int) -> Page:
-        return Page([one for one in self.messages if one.at >= start], start, self.end)
+    def after(self, start: int, count: int) -> MessagePage:
+        return MessagePage(
+            [message for message in self.messages if message.at >= start], start, self.end
+        )
 
     def position(self, source: str, offset: int) -> None:
         return None
 
 
-class RemoteBook:
+class RemoteConversation:
     def __init__(self, context: Context, session: Session, view: View) -> None:
         self._context, self._session, self._view = context, session, view
         self._fetch()
@@ -52,12 +54,12 @@ class RemoteBook:
         self._messages = _LINES.entries(printed)
 
     def transcript(self, subagent: str | None = None) -> Excerpt:
-        own = [one for one in self._messages if (None, *one.within)[-1] == subagent]
+        own = [message for message in self._messages if (None, *message.within)[-1] == subagent]
         cut = len(own) >= _MESSAGES
         notes = [f"Only the end is shown: `fleetui log` prints it all from {self._session.host}."]
         return Excerpt(notes if cut else [], list(own))
 
-    def catch_up(self, shelf: SessionTranscripts) -> bool:
+    def catch_up(self, transcripts: SessionTranscripts) -> bool:
         before = self._messages
         self._fetch()
         return not before or before[-1] in self._messages

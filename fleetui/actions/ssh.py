@@ -29,7 +29,7 @@ class ReleasesDiffer(UsageError):
         super().__init__(f"this host's fleetui is too old for that request; upgrade it ({cause})")
 
 
-class Errand(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class RelayRequest(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """A command line, or a call of the dashboard's operator."""
 
     argv: Sequence[str] = ()
@@ -38,14 +38,16 @@ class Errand(Struct, omit_defaults=True, forbid_unknown_fields=True):
     asked_by: str = ""
 
     @classmethod
-    def unpack(cls, word: str) -> "Errand":
+    def unpack(cls, word: str) -> "RelayRequest":
         try:
             return msgspec.json.decode(b64decode(word), type=cls)
         except ValueError as error:
             raise ReleasesDiffer(error) from error
 
 
-def ssh_command(context: Context, host: str, errand: Errand, options: Sequence[str]) -> list[str]:
+def ssh_command(
+    context: Context, host: str, errand: RelayRequest, options: Sequence[str]
+) -> list[str]:
     settings = context.settings
     if host not in settings.ssh_hosts and not is_host_name(host):
         raise UsageError(f"{one_line(host)!r} is not a host's name; see `fleetui hosts`")
@@ -60,7 +62,7 @@ def ssh_command(context: Context, host: str, errand: Errand, options: Sequence[s
 def run_attended(context: Context, host: str, argv: Sequence[str], *, terminal: bool) -> int:
     """Run a command on this process's own input and output, where ssh may ask for a password."""
     options = ("-t", "-oLogLevel=ERROR", "-enone") if terminal else ("-T",)
-    code = _run(ssh_command(context, host, Errand(argv), options), context).returncode
+    code = _run(ssh_command(context, host, RelayRequest(argv), options), context).returncode
     if code in (_SSH_FAILED, *_NOT_RUN):
         raise failure(
             host, code, b"ssh failed" if code == _SSH_FAILED else b"fleetui did not start"
@@ -68,7 +70,7 @@ def run_attended(context: Context, host: str, argv: Sequence[str], *, terminal: 
     return code
 
 
-def ask(context: Context, host: str, errand: Errand) -> bytes:
+def ask(context: Context, host: str, errand: RelayRequest) -> bytes:
     """What a command prints. One that fails with nothing to show raises its own error."""
     done = _run(ssh_command(context, host, errand, UNATTENDED), context, capture=True)
     if done.returncode == 0 or (done.stdout and done.returncode != _SSH_FAILED):
@@ -77,7 +79,7 @@ def ask(context: Context, host: str, errand: Errand) -> bytes:
 
 
 def output_of(context: Context, host: str, *argv: str) -> bytes:
-    return ask(context, host, Errand(argv))
+    return ask(context, host, RelayRequest(argv))
 
 
 def failure(host: str, code: int, stderr: bytes) -> FleetuiError:

@@ -61,7 +61,10 @@ class Incidents:
         return ended + self._replace(None, list(fleet_alerts(update.health)), kept)
 
     def situation(self) -> Situation:
-        now, opened = time.monotonic(), [one for of in self._open.values() for one in of.values()]
+        now, opened = (
+            time.monotonic(),
+            [incident for of in self._open.values() for incident in of.values()],
+        )
         unsettled = {subject(alert) for alert, _ in opened}
         unsettled.update(("copies", ref) for ref in self._unknown_copies)
         unsettled.update((kind, ref) for ref in self._unknown_states for kind in STATE_KINDS)
@@ -72,7 +75,11 @@ class Incidents:
     ) -> list[Alert]:
         """Those of a `kept` kind that are already due stay, as nothing says that they are over."""
         before, now = self._open.pop(ref, {}), time.monotonic()
-        after = {key: one for key, one in before.items() if one[0].kind in kept and one[1] <= now}
+        after = {
+            key: incident
+            for key, incident in before.items()
+            if incident[0].kind in kept and incident[1] <= now
+        }
         for alert in alerts:
             due = before[alert.key][1] if alert.key in before else self._due(alert)
             after[alert.key] = (alert, due)

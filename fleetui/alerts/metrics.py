@@ -14,8 +14,8 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Mirror, SessionRef, State
 from fleetui.model.update import Health, Update
-from fleetui.sessions.peer_rows import has_a_stake
-from fleetui.sessions.table import Survey
+from fleetui.sessions.peer_rows import has_own_knowledge
+from fleetui.sessions.table import SessionTable
 
 try:
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
@@ -52,12 +52,12 @@ class Metrics(Collector):
         except OSError as error:
             raise FleetuiError(f"cannot serve metrics on {address}: {error.strerror}") from error
 
-    def step(self, survey: Survey, update: Update) -> None:
+    def step(self, table: SessionTable, update: Update) -> None:
         for ref in (*update.removed, *(row.ref for row in update.changed)):
             self._counts.subtract(self._series.pop(ref, ()))
         for row in update.changed:
             # Every host of a fleet sees the sessions that only the store has.
-            if not survey.context.settings.fleet or has_a_stake(survey, row):
+            if not table.context.settings.fleet or has_own_knowledge(table, row):
                 labels: list[tuple[str, str]] = [("sessions", row.state), ("verdicts", row.mirror)]
                 labels += (("incidents", alert.kind) for alert in session_alerts(row))
                 self._series[row.ref] = [(name, row.harness, label) for name, label in labels]

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import msgspec
 
 from fleetui.alerts.incidents import Situation
-from fleetui.alerts.records import AlertBook, Entry, puts_for
-from fleetui.alerts.sender import Sender, word
+from fleetui.alerts.records import AlertRecord, AlertRecords, puts_for
+from fleetui.alerts.sender import AlertSender, word
 from fleetui.fleet.documents import STUCK_AFTER, own_origin
 from fleetui.fleet.election import Election
 from fleetui.fleet.server import FleetDown, Put
@@ -38,10 +38,10 @@ _FAILURES_TO_RESIGN = 6
 _TICK = 0.5
 _LAST_WORD_WITHIN = 2.0
 _SWEEP_EVERY = 6 * 3_600
-Write = Callable[[Mapping[str, Entry | None]], None]
+RecordWriter = Callable[[Mapping[str, AlertRecord | None]], None]
 
 
-class Briefing(NamedTuple):
+class AlertInput(NamedTuple):
     situation: Situation
     covers_fleet: bool
     silences: Mapping[str, Event]
@@ -52,18 +52,18 @@ class Pager(Thread):
     """One with nowhere to send still ends acknowledgements, and publishes hosts' silences."""
 
     def __init__(
-        self, context: Context, book: AlertBook, follower: Subscriber | None, *, is_node: bool
+        self, context: Context, book: AlertRecords, follower: Subscriber | None, *, is_node: bool
     ) -> None:
         super().__init__(name="pager", daemon=True)
         self.book = book
-        self.briefing: Briefing | None = None
+        self.alert_input: AlertInput | None = None
         self.ended: SimpleQueue[Alert] = SimpleQueue()
         self.problem: str | None = None
         self._context = context
         self._follower = follower
         self._urls = context.settings.alerts
         # A node must refuse bad settings at once. A dashboard must not wait for apprise to load.
-        self._courier = Sender(self._urls) if self._urls and is_node else None
+        self._sender = AlertSender(self._urls) if self._urls and is_node else None
         role = "alert" if self._urls else "tidy"
         self._turn = HostLock(context, role, is_node=is_node)
         self._election = Election(follower.server, role, own_origin(context)) if follower else None
@@ -92,31 +92,33 @@ class Pager(Thread):
     def stop(self) -> None:
         """A message that is on its way is given time to be noted, or it would be sent again."""
         self._stopping.set()
-        if self._courier and self.is_alive():
+        if self._sender and self.is_alive():
             self.join(_LAST_WORD_WITHIN)
 
     def _tick(self) -> None:
-        follower, briefing, book = self._follower, self.briefing, self.book
-        if not (briefing and time.monotonic() < briefing.at + STUCK_AFTER and self._turn.is_mine()):
+        follower, alert_input, book = self._follower, self.alert_input, self.book
+        if not (
+            alert_input and time.monotonic() < alert_input.at + STUCK_AFTER and self._turn.is_mine()
+        ):
             if follower:
                 follower.want_rows(False)
             return
-        if self._urls and self._courier is None:
-            self._courier = Sender(self._urls)
+        if self._urls and self._sender is None:
+            self._sender = AlertSender(self._urls)
         book.read_local()
-        due = briefing.situation.due
+        due = alert_input.situation.due
         if follower is None:
-            self._settle(briefing.situation, book.local, book.write_local)
+            self._settle(alert_input.situation, book.local, book.write_local)
         elif follower.error:
             self._down_at = time.monotonic()
             if "fleet.down" in due:
                 own = (None, self._context.settings.host)
                 due = {name: alert for name, alert in due.items() if alert.host in own}
-                self._settle(briefing.situation._replace(due=due), book.local, book.write_local)
+                self._settle(alert_input.situation._replace(due=due), book.local, book.write_local)
         elif follower.answered_at:
-            self._serve_fleet(follower, briefing)
+            self._serve_fleet(follower, alert_input)
 
-    def _serve_fleet(self, follower: Subscriber, briefing: Briefing) -> None:
+    def _serve_fleet(self, follower: Subscriber, alert_input: AlertInput) -> None:
         book, election = self.book, self._election
         assert election
         if written_here := book.local:
@@ -131,27 +133,27 @@ class Pager(Thread):
         if election.server_has_forgotten:
             self._write_shared(book.shared)
             election.server_has_forgotten = False
-        if not (leads and briefing.covers_fleet and time.monotonic() > self._down_at + _SETTLE):
+        if not (leads and alert_input.covers_fleet and time.monotonic() > self._down_at + _SETTLE):
             self._ended.clear()  # Rows that are merely no longer followed end nothing.
             return
-        self._publish_silences(follower, briefing)
-        self._settle(briefing.situation, book.shared, self._write_shared, election.kept)
+        self._publish_silences(follower, alert_input)
+        self._settle(alert_input.situation, book.shared, self._write_shared, election.kept)
         if time.monotonic() > self._sweep_at:
             self._sweep_at = time.monotonic() + _SWEEP_EVERY
             sweep(follower.server)
 
-    def _publish_silences(self, follower: Subscriber, briefing: Briefing) -> None:
+    def _publish_silences(self, follower: Subscriber, alert_input: AlertInput) -> None:
         puts = [
             Put("events", name, msgspec.json.encode(event))
-            for name, event in briefing.silences.items()
+            for name, event in alert_input.silences.items()
             if name not in self._silences_published
-            and f"host.silent:{event.host}" in briefing.situation.due
+            and f"host.silent:{event.host}" in alert_input.situation.due
         ]
         if puts:
             follower.server.write(puts)
             self._silences_published.update(put.key for put in puts)
 
-    def _write_shared(self, changes: Mapping[str, Entry | None]) -> None:
+    def _write_shared(self, changes: Mapping[str, AlertRecord | None]) -> None:
         """What has been sent must be remembered, even if the server fails at that moment."""
         assert self._follower
         try:
@@ -164,8 +166,8 @@ class Pager(Thread):
     def _settle(
         self,
         situation: Situation,
-        entries: Mapping[str, Entry],
-        write: Write,
+        entries: Mapping[str, AlertRecord],
+        write: RecordWriter,
         keep_role: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         """Send what is new and clear what is over, of the part of the book that `write` changes."""
@@ -175,52 +177,63 @@ class Pager(Thread):
             for entry in entries.values()
             if entry.alert.key in self._ended or situation.is_over(entry.alert)
         ]
-        spent = [one for one in over if one.mark == "hushed" and one.until is None]
+        spent = [record for record in over if record.mark == "hushed" and record.until is None]
         for snooze in (entry for entry in entries.values() if entry.has_lapsed):
             # If it is still open when its snooze ends, it is news again.
             again = snooze.alert.key in situation.due and self.book.get("sent", snooze.alert)
             spent += (snooze, again) if again else (snooze,)
         if spent:
             write({entry.key: None for entry in spent})
-        elif (courier := self._courier) and time.monotonic() > self._sent_at + MESSAGE_GAP:
+        elif (sender := self._sender) and time.monotonic() > self._sent_at + MESSAGE_GAP:
             fresh = [
                 alert
                 for alert in situation.due.values()
                 if not (self.book.get("sent", alert) or self.book.get("hushed", alert))
             ]
             cleared = [entry for entry in over if entry.mark == "sent"]
-            if fresh or cleared or courier.failing:
+            if fresh or cleared or sender.failing:
                 with keep_role():
-                    self._tell(courier, fresh, cleared, write)
+                    self._tell(sender, fresh, cleared, write)
 
     def _tell(
-        self, courier: Sender, fresh: list[Alert], cleared: list[Entry], write: Write
+        self,
+        sender: AlertSender,
+        fresh: list[Alert],
+        cleared: list[AlertRecord],
+        write: RecordWriter,
     ) -> None:
         # Every node reports the server's outage, so that message must have the same key from all.
         outage = [alert for alert in fresh if alert.kind == "fleet.down"]
-        for alerts in filter(None, (outage, [one for one in fresh if one not in outage])):
+        for alerts in filter(None, (outage, [alert for alert in fresh if alert not in outage])):
             storm = f"storm:{alerts[0].key}" if len(alerts) > 1 else None
-            if self._send(courier, alerts, [storm or alerts[0].key], clears=False):
-                write({one.key: one for one in (Entry("sent", it, storm=storm) for it in alerts)})
+            if self._send(sender, alerts, [storm or alerts[0].key], clears=False):
+                write(
+                    {
+                        record.key: record
+                        for record in (AlertRecord("sent", it, storm=storm) for it in alerts)
+                    }
+                )
         over = [entry.alert for entry in cleared]
-        if over and self._send(courier, over, self.book.closed_by(cleared), clears=True):
+        if over and self._send(sender, over, self.book.closed_by(cleared), clears=True):
             write({entry.key: None for entry in cleared})
         if not (fresh or cleared):
-            courier.retry()
-            self._note(courier, delivered=True)
+            sender.retry()
+            self._note(sender, delivered=True)
 
-    def _send(self, courier: Sender, alerts: list[Alert], keys: list[str], clears: bool) -> bool:
-        delivered = courier.deliver(message := word(alerts, keys, clears=clears))
-        self._note(courier, delivered)
+    def _send(
+        self, sender: AlertSender, alerts: list[Alert], keys: list[str], clears: bool
+    ) -> bool:
+        delivered = sender.deliver(message := word(alerts, keys, clears=clears))
+        self._note(sender, delivered)
         if delivered:
             ref = alerts[0].ref if len(alerts) == 1 else None
             with suppress(OSError, sqlite3.Error):
                 self._context.events.record("alert.sent", ref, message.title)
         return delivered
 
-    def _note(self, courier: Sender, delivered: bool) -> None:
+    def _note(self, sender: AlertSender, delivered: bool) -> None:
         self._sent_at, self._failures = time.monotonic(), 0 if delivered else self._failures + 1
-        where = ", ".join(courier.failing) if delivered else "any of `alerts`"
+        where = ", ".join(sender.failing) if delivered else "any of `alerts`"
         self.problem = (
             f"Alerts are not getting through to {where}; trying again." if where else None
         )

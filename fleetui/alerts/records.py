@@ -14,16 +14,16 @@ from msgspec import Struct
 
 from fleetui.fleet.documents import decode, key
 from fleetui.fleet.election import ROLE
-from fleetui.fleet.server import GONE, Page, Put
+from fleetui.fleet.server import GONE, Put, RecordPage
 from fleetui.model.update import Alert
 from fleetui.state.context import Context
 from fleetui.state.records import Records
 
-Mark = Literal["sent", "hushed"]
+AlertMark = Literal["sent", "hushed"]
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
-    mark: Mark
+class AlertRecord(Struct, frozen=True, omit_defaults=True):
+    mark: AlertMark
     alert: Alert
     until: float | None = None
     """When a snooze ends. On the server, it is counted from the time of writing."""
@@ -39,40 +39,42 @@ class Entry(Struct, frozen=True, omit_defaults=True):
         return self.until is not None and self.until <= time.time()
 
 
-def puts_for(changes: Mapping[str, Entry | None]) -> list[Put]:
+def puts_for(changes: Mapping[str, AlertRecord | None]) -> list[Put]:
     return [Put("alerts", name, _encode(entry)) for name, entry in changes.items()]
 
 
-def _encode(entry: Entry | None) -> bytes:
+def _encode(entry: AlertRecord | None) -> bytes:
     if entry and entry.until is not None:
         entry = msgspec.structs.replace(entry, until=entry.until - time.time())
     return msgspec.json.encode(entry) if entry else GONE
 
 
-class AlertBook:
+class AlertRecords:
     """Threads may share it: each table is replaced whole, never changed in place."""
 
     def __init__(self, context: Context) -> None:
-        self.local: dict[str, Entry] = {}
-        self.shared: dict[str, Entry] = {}
+        self.local: dict[str, AlertRecord] = {}
+        self.shared: dict[str, AlertRecord] = {}
         self.roles: dict[str, tuple[bytes, float]] = {}
         """Who fills each role, and when that was last renewed."""
-        self._records = Records(context.database, "alerts", Entry)
+        self._records = Records(context.database, "alerts", AlertRecord)
         self._revision = 0
         self._lock = Lock()
 
     @property
-    def entries(self) -> tuple[Entry, ...]:
+    def entries(self) -> tuple[AlertRecord, ...]:
         return (*self.local.values(), *self.shared.values())
 
-    def get(self, mark: Mark, alert: Alert) -> Entry | None:
+    def get(self, mark: AlertMark, alert: Alert) -> AlertRecord | None:
         name = key(mark, alert.key)
         return self.local.get(name) or self.shared.get(name)
 
-    def closed_by(self, cleared: Sequence[Entry]) -> list[str]:
+    def closed_by(self, cleared: Sequence[AlertRecord]) -> list[str]:
         """The keys that these were sent under, less those of storms that are not over yet."""
         names = {entry.key for entry in cleared}
-        going_on = {one.storm for one in self.entries if one.storm and one.key not in names}
+        going_on = {
+            record.storm for record in self.entries if record.storm and record.key not in names
+        }
         keys = {entry.storm or entry.alert.key for entry in cleared} - going_on
         return sorted(keys) or [cleared[0].alert.key]
 
@@ -88,19 +90,19 @@ class AlertBook:
             changes, self._revision = self._records.changes(self._revision)
             self.local = _updated(self.local, changes)
 
-    def write_local(self, changes: Mapping[str, Entry | None]) -> None:
+    def write_local(self, changes: Mapping[str, AlertRecord | None]) -> None:
         with self._records.database.transaction():
             for name, entry in changes.items():
                 self._records.put(name, entry)
 
-    def read_shared(self, page: Page) -> None:
-        changes: dict[str, Entry | None] = {}
-        for record in (one for one in page.records if one.topic == "alerts"):
+    def read_shared(self, page: RecordPage) -> None:
+        changes: dict[str, AlertRecord | None] = {}
+        for record in (record for record in page.records if record.topic == "alerts"):
             ago = page.now - record.at
             if record.key.startswith(key(ROLE)):
                 self.roles = self.roles | {record.key: (record.value, time.monotonic() - ago)}
                 continue
-            entry = decode(record.value, Entry)
+            entry = decode(record.value, AlertRecord)
             if entry and entry.key != record.key:
                 entry = None  # It could never be cleared.
             if entry and entry.until is not None:
@@ -108,12 +110,14 @@ class AlertBook:
             changes[record.key] = entry
         self.note_shared(changes)
 
-    def note_shared(self, changes: Mapping[str, Entry | None]) -> None:
+    def note_shared(self, changes: Mapping[str, AlertRecord | None]) -> None:
         with self._lock:
             self.shared = _updated(self.shared, changes)
 
 
-def _updated(table: dict[str, Entry], changes: Mapping[str, Entry | None]) -> dict[str, Entry]:
+def _updated(
+    table: dict[str, AlertRecord], changes: Mapping[str, AlertRecord | None]
+) -> dict[str, AlertRecord]:
     if not changes:
         return table
     return {name: entry for name, entry in {**table, **changes}.items() if entry}

@@ -13,7 +13,7 @@ _LINES = 20
 _UNDELIVERED_KEPT = 50
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     title: str
     body: str
     keys: Sequence[str]
@@ -21,7 +21,7 @@ class Message(NamedTuple):
     clears: bool
 
 
-def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Message:
+def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Notification:
     """One message for however many alerts."""
     kinds = Counter(alert.kind for alert in alerts)
     what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
@@ -32,10 +32,10 @@ def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Messa
     lines = [f"{'No longer: ' * clears}{alert.summary} [{alert.key}]" for alert in listed]
     if unlisted := len(alerts) - len(listed):
         lines.append(f"and {count(unlisted, 'other')}")
-    return Message(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), keys, clears)
+    return Notification(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), keys, clears)
 
 
-class Sender:
+class AlertSender:
     """A destination that fails is sent its messages later, without repeating them to the rest."""
 
     def __init__(self, urls: Sequence[str]) -> None:
@@ -47,14 +47,14 @@ class Sender:
         for position, url in enumerate(urls, 1):
             if not Apprise().add(url.replace("{key}", "key")):
                 raise UsageError(f"`alerts`: number {position} is not a URL that apprise knows")
-        self._undelivered = {url: deque[Message](maxlen=_UNDELIVERED_KEPT) for url in urls}
+        self._undelivered = {url: deque[Notification](maxlen=_UNDELIVERED_KEPT) for url in urls}
 
     @property
     def failing(self) -> list[str]:
         """The schemes of the destinations that are behind. The rest of a URL is its secret."""
         return [url.partition(":")[0] for url, queue in self._undelivered.items() if queue]
 
-    def deliver(self, message: Message) -> bool:
+    def deliver(self, message: Notification) -> bool:
         """False if nobody got it, in which case it is not kept."""
         for url, queue in self._undelivered.items():
             queue.append(message if "{key}" in url else message._replace(keys=message.keys[:1]))
@@ -72,7 +72,7 @@ class Sender:
                 if rest := sent.keys[1:]:
                     queue.appendleft(sent._replace(keys=rest))
 
-    def _send(self, url: str, message: Message) -> bool:
+    def _send(self, url: str, message: Notification) -> bool:
         sender = self._apprise(url.replace("{key}", quote(message.keys[0], safe="")))
         kind = "success" if message.clears else "failure"
         return bool(sender.notify(message.body, message.title, kind, body_format="text"))

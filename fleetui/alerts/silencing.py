@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
-from fleetui.alerts.records import AlertBook, Entry, puts_for
+from fleetui.alerts.records import AlertRecord, AlertRecords, puts_for
 from fleetui.fleet.server import FleetDown
 from fleetui.fleet.urls import open_server
 from fleetui.model.errors import Refused
@@ -28,7 +28,9 @@ def _hush(context: Context, command: str, alerts: Sequence[Alert], until: float 
     with context.action(command, refs.pop() if len(refs) == 1 else None) as audit:
         if not alerts:
             raise Refused("there is no open alert for that")
-        entries = {entry.key: entry for entry in (Entry("hushed", one, until) for one in alerts)}
+        entries = {
+            entry.key: entry for entry in (AlertRecord("hushed", alert, until) for alert in alerts)
+        }
         audit.result = ", ".join(alert.key for alert in alerts)
         if context.settings.fleet:
             try:
@@ -37,4 +39,4 @@ def _hush(context: Context, command: str, alerts: Sequence[Alert], until: float 
                 return
             except FleetDown:
                 audit.result += " (on this host only, until the fleet's server is back)"
-        AlertBook(context).write_local(entries)
+        AlertRecords(context).write_local(entries)

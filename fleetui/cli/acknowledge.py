@@ -62,7 +62,7 @@ def _accept_loss(context: Context, seen: Snapshot, session: Session) -> None:
     """On the host that knows of it. That is this one when asked with `--on`."""
     host = session.judged_on or session.host
     if host == context.settings.host or ASKED_BY in context.env:
-        acknowledge_loss(seen.survey, session.ref)
+        acknowledge_loss(seen.table, session.ref)
     else:
         from fleetui.actions.remote import RemoteOperator
 

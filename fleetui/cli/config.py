@@ -30,8 +30,8 @@ def _run(context: Context, arguments: Namespace) -> int:
         print_json(shown)
         return 0
     rows = [
-        (key, msgspec.json.encode(one["value"]).decode(), str(one["source"]))
-        for key, one in shown.items()
+        (key, msgspec.json.encode(setting["value"]).decode(), str(setting["source"]))
+        for key, setting in shown.items()
     ]
     print_table(("SETTING", "VALUE", "FROM"), rows, shrink=("VALUE", "FROM"))
     say(f"\nSettings file: {config_path(context.env)}")

@@ -5,7 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.engine.view import snapshot
-from fleetui.fleet.host_counts import Census
+from fleetui.fleet.host_counts import HostCounts
 from fleetui.fleet.retiring import retire
 from fleetui.fleet.server import FleetDown
 from fleetui.model.details import HOST_COLUMNS, host_cells
@@ -32,7 +32,7 @@ def _list(context: Context, arguments: Namespace) -> int:
     health = seen.health
     if health.fleet_error:
         raise FleetDown(str(health.fleet), health.fleet_error)
-    known = health.hosts or (Census(context.settings.host, seen.sessions).own(health),)
+    known = health.hosts or (HostCounts(context.settings.host, seen.sessions).own(health),)
     if arguments.json:
         print_json(known)
         return 0
@@ -46,8 +46,8 @@ def _list(context: Context, arguments: Namespace) -> int:
 def _retire(context: Context, arguments: Namespace) -> int:
     context.require_writable()
     if not arguments.yes:
-        if rows := [one for one in snapshot(context).sessions if one.host == arguments.name]:
-            unstored = sum(one.mirror not in ("synced", "sole") for one in rows)
+        if rows := [row for row in snapshot(context).sessions if row.host == arguments.name]:
+            unstored = sum(row.mirror not in ("synced", "sole") for row in rows)
             held = count(len(rows), "session")
             warn(f"It has {held}, of which {unstored:,} not wholly in the store.")
         confirm(f"Retire {arguments.name}?")

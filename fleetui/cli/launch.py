@@ -11,7 +11,7 @@ from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.starting import attempt
-from fleetui.model.plan import Action, Plan, Request
+from fleetui.model.plan import LaunchAction, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs
 
@@ -62,7 +62,7 @@ def switch(parser: ArgumentParser) -> None:
     add_examples(parser, "switch SHOP-101 --to codex", "switch SHOP-101 --back")
 
 
-def _add_options(parser: ArgumentParser, action: Action) -> None:
+def _add_options(parser: ArgumentParser, action: LaunchAction) -> None:
     def flag(name: str, summary: str) -> None:
         parser.add_argument(name, action="store_true", help=summary)
 

@@ -22,8 +22,8 @@ from fleetui.model.update import Update
 from fleetui.sessions.names import find_session, may_be_named
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
-from fleetui.transcripts.message_stream import Narration, Told
-from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.message_stream import MessageStream, NestedMessage
+from fleetui.transcripts.open_conversation import OpenConversation
 from fleetui.transcripts.session_transcripts import NoTranscript, SessionTranscripts
 
 
@@ -64,12 +64,12 @@ def _run(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, may_be_named(arguments.session))
     ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
     tell = _tell_json if arguments.json else _Printer(arguments.full).tell
-    shelf = SessionTranscripts.of(seen.survey, ref)
-    with closing(Book(context, shelf, arguments.view, arguments.side)) as book:
-        narration, noted = Narration(book, arguments.last), set[str]()
+    transcripts = SessionTranscripts.of(seen.table, ref)
+    with closing(OpenConversation(context, transcripts, arguments.view, arguments.side)) as book:
+        stream, noted = MessageStream(book, arguments.last), set[str]()
         for news in chain([None], _changes(context, ref) if arguments.follow else ()):
             try:
-                for told in narration.news(news):
+                for told in stream.news(news):
                     tell(told)
                 notes = book.transcript().notes
             except (NoTranscript, StoreError, FileNotFoundError) as error:
@@ -95,13 +95,13 @@ def _changes(context: Context, ref: SessionRef) -> Iterator[SessionTranscripts]:
     engine.finished.add_done_callback(lambda _: changed.put(False))
     try:
         while changed.get():
-            yield engine.ask(lambda survey: SessionTranscripts.of(survey, ref)).result()
+            yield engine.ask(lambda table: SessionTranscripts.of(table, ref)).result()
     finally:
         engine.stop()
     engine.finished.result()
 
 
-def _tell_json(told: Told) -> None:
+def _tell_json(told: NestedMessage) -> None:
     print_json(to_builtins(told.message) | ({"within": told.within} if told.within else {}))
 
 
@@ -110,7 +110,7 @@ class _Printer:
         self._full = full
         self._day = ""
 
-    def tell(self, told: Told) -> None:
+    def tell(self, told: NestedMessage) -> None:
         message = told.message
         text = message.text
         if message.cut:

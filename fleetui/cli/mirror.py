@@ -11,14 +11,14 @@ from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.mirror import retention
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.restore import restore
-from fleetui.mirror.target import Subject
-from fleetui.model.change import Action, Change
+from fleetui.mirror.target import ActionTarget
+from fleetui.model.change import Change, MirrorAction
 from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries, one_line
 from fleetui.sessions.names import find_session, may_be_named
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 
@@ -61,76 +61,78 @@ def mirror(parser: ArgumentParser) -> None:
 
 
 def _sync(context: Context, arguments: Namespace) -> int:
-    survey = _survey(context, arguments)
+    table = _table(context, arguments)
     if arguments.session is not None:
-        return _one(survey, arguments, "sync", sync)
+        return _one(table, arguments, "sync", sync)
     refs = [
         ref
-        for ref, row in survey.sessions.items()
-        if needs_sync(survey, row) or (arguments.removed and was_removed(survey, row))
+        for ref, row in table.sessions.items()
+        if needs_sync(table, row) or (arguments.removed and was_removed(table, row))
     ]
-    return _many(survey, arguments, refs, "sync", sync)
+    return _many(table, arguments, refs, "sync", sync)
 
 
 def _repair(context: Context, arguments: Namespace) -> int:
     if arguments.keep and arguments.session is None:
         raise UsageError("a branch is never chosen in bulk: name the session that --keep is for")
-    survey = _survey(context, arguments)
+    table = _table(context, arguments)
     if arguments.session is not None:
-        return _one(survey, arguments, "repair", partial(repair, keep=arguments.keep))
-    refs = [ref for ref, row in survey.sessions.items() if needs_repair(row)]
-    return _many(survey, arguments, refs, "repair", repair)
+        return _one(table, arguments, "repair", partial(repair, keep=arguments.keep))
+    refs = [ref for ref, row in table.sessions.items() if needs_repair(row)]
+    return _many(table, arguments, refs, "repair", repair)
 
 
 def _restore(context: Context, arguments: Namespace) -> int:
     operation = partial(restore, source=arguments.source, home=arguments.home)
-    return _one(_survey(context, arguments), arguments, "restore", operation)
+    return _one(_table(context, arguments), arguments, "restore", operation)
 
 
 def _rm(context: Context, arguments: Namespace) -> int:
-    survey = _survey(context, arguments)
-    ref = _named(survey, arguments)
-    return _one(survey, arguments, "rm", retention.remover(survey, [ref]))
+    table = _table(context, arguments)
+    ref = _named(table, arguments)
+    return _one(table, arguments, "rm", retention.remover(table, [ref]))
 
 
 def _prune(context: Context, arguments: Namespace) -> int:
     cutoff = time.time() - duration(arguments.older_than)
-    survey = _survey(context, arguments)
-    refs = retention.older_than(survey, cutoff)
+    table = _table(context, arguments)
+    refs = retention.older_than(table, cutoff)
     retention.require_delete(context.store)
-    return _many(survey, arguments, refs, "rm", retention.remover(survey, refs))
+    return _many(table, arguments, refs, "rm", retention.remover(table, refs))
 
 
-def _survey(context: Context, arguments: Namespace) -> Survey:
+def _table(context: Context, arguments: Namespace) -> SessionTable:
     if not arguments.dry_run:
         context.require_writable()
     # A removal must see every session, for the forks that need it.
     name = None if arguments.chore in ("rm", "prune") else arguments.session
     choose = None if name is None else may_be_named(name)
-    return Survey(context).refresh(progress=show_progress, choose=choose)
+    return SessionTable(context).refresh(progress=show_progress, choose=choose)
 
 
-def _require_store(survey: Survey) -> None:
-    if error := survey.store.error:
-        raise StoreError(f"the {survey.context.store.label} store does not answer: {error}")
+def _require_store(table: SessionTable) -> None:
+    if error := table.store.error:
+        raise StoreError(f"the {table.context.store.label} store does not answer: {error}")
 
 
-def _named(survey: Survey, arguments: Namespace) -> SessionRef:
+def _named(table: SessionTable, arguments: Namespace) -> SessionRef:
     try:
-        return find_session(arguments.session, survey.sessions.values(), arguments.harness).ref
+        return find_session(arguments.session, table.sessions.values(), arguments.harness).ref
     except Refused:
-        _require_store(survey)  # It may well be there.
+        _require_store(table)  # It may well be there.
         raise
 
 
-def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operation) -> int:
+def _one(
+    table: SessionTable, arguments: Namespace, action: MirrorAction, operation: Operation
+) -> int:
     """Naming a session is consent enough, except to delete it."""
-    ref = _named(survey, arguments)
+    ref = _named(table, arguments)
     asks = action == "rm" and not (arguments.yes or arguments.dry_run)
-    change = _attempt(survey, ref, action, operation, arguments.dry_run or asks)
+    change = _attempt(table, ref, action, operation, arguments.dry_run or asks)
     if asks and change.outcome == "planned":
-        _confirm(survey, [change])
-        change = _attempt(survey, ref, action, operation, dry_run=False)
+        _confirm(table, [change])
+        change = _attempt(table, ref, action, operation, dry_run=False)
     if arguments.json:
         print_json(change)
     elif change.outcome in ("refused", "failed") and not (change.steps or change.sides):
@@ -141,27 +143,27 @@ def _one(survey: Survey, arguments: Namespace, action: Action, operation: Operat
 
 
 def _many(
-    survey: Survey,
+    table: SessionTable,
     arguments: Namespace,
     refs: Sequence[SessionRef],
-    action: Action,
+    action: MirrorAction,
     operation: Operation,
 ) -> int:
     def each(refs: Sequence[SessionRef], dry_run: bool) -> dict[SessionRef, Change]:
         changes = {}
         for done, ref in enumerate(refs, 1):
-            changes[ref] = _attempt(survey, ref, action, operation, dry_run)
+            changes[ref] = _attempt(table, ref, action, operation, dry_run)
             show_progress((done, len(refs)), "comparing" if dry_run else action)
         return changes
 
-    _require_store(survey)
+    _require_store(table)
     refs = [ref for ref in refs if arguments.harness in (None, ref.harness)]
     # An SDK continues the session that the store saw last, so the newest is written last.
-    refs.sort(key=lambda ref: survey.sessions[ref].updated_at or 0)
+    refs.sort(key=lambda ref: table.sessions[ref].updated_at or 0)
     changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
     due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):
-        _confirm(survey, list(changes.values()))
+        _confirm(table, list(changes.values()))
         changes |= each(due, dry_run=False)
     listed = [change for change in changes.values() if change.outcome != "unchanged"]
     if arguments.json:
@@ -179,28 +181,28 @@ def _many(
 
 
 def _attempt(
-    survey: Survey, ref: SessionRef, action: Action, operation: Operation, dry_run: bool
+    table: SessionTable, ref: SessionRef, action: MirrorAction, operation: Operation, dry_run: bool
 ) -> Change:
-    subject = Subject.of(survey, ref)
+    target = ActionTarget.of(table, ref)
     try:
         if action != "restore":  # Which may have enough in the local copies.
-            _require_store(survey)
-        return operation(survey.context, subject, dry_run=dry_run)
+            _require_store(table)
+        return operation(table.context, target, dry_run=dry_run)
     except FAILURES as error:
-        change = subject.change(action)
+        change = target.change(action)
         change.outcome = "refused" if isinstance(error, Refused) else "failed"
         change.reason = one_line(str(error), 1_000)
         return change
 
 
-def _confirm(survey: Survey, changes: list[Change]) -> None:
+def _confirm(table: SessionTable, changes: list[Change]) -> None:
     for change in changes:
         if change.outcome != "unchanged":
             _print(change, warn)
     warn(_summary(changes))
     confirm("Go ahead?")
-    survey.writers.table.refresh()  # An agent may have started while the question stood.
-    survey.take_writers()
+    table.writers.process_table.refresh()  # An agent may have started while the question stood.
+    table.take_writers()
 
 
 def _print(change: Change, out: Callable[[str], None]) -> None:

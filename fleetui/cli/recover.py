@@ -14,7 +14,7 @@ from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
 from fleetui.sessions.names import find_session
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import live_run
 
@@ -40,29 +40,31 @@ def recover(parser: ArgumentParser) -> None:
 def _run(context: Context, arguments: Namespace) -> int:
     if arguments.at_once < 1 or not 0 <= arguments.gap < float("inf") or arguments.extra:
         raise UsageError("--at-once is at least 1, --gap is at least 0, and nothing follows `--`")
-    survey = Survey(context).refresh(progress=show_progress)
-    return (_continue_limited if arguments.limited else _restart)(survey, arguments)
+    table = SessionTable(context).refresh(progress=show_progress)
+    return (_continue_limited if arguments.limited else _restart)(table, arguments)
 
 
-def _restart(survey: Survey, arguments: Namespace) -> int:
-    named = {find_session(name, survey.sessions.values()).ref for name in arguments.sessions}
+def _restart(table: SessionTable, arguments: Namespace) -> int:
+    named = {find_session(name, table.sessions.values()).ref for name in arguments.sessions}
     requests = [
         replace(request, prompt=arguments.prompt)
-        for request in launch.interrupted(survey)
+        for request in launch.interrupted(table)
         if not named or (request.harness, request.session) in named
     ]
     plans = []
     for plan in (
-        (launch.plan(request, survey=survey) for request in requests)
+        (launch.plan(request, table=table) for request in requests)
         if arguments.dry_run
-        else launch.start_all(requests, survey.context, arguments.at_once)
+        else launch.start_all(requests, table.context, arguments.at_once)
     ):
         plans.append(plan)
         show_progress((len(plans), len(requests)), "recovering")
     if arguments.json:
         print_json(plans)
     elif plans:
-        rows = [[one.harness or "", one.id or "", one.cwd or "", _outcome(one)] for one in plans]
+        rows = [
+            [plan.harness or "", plan.id or "", plan.cwd or "", _outcome(plan)] for plan in plans
+        ]
         print_table(["HARNESS", "ID", "FOLDER", "OUTCOME"], rows, shrink=["FOLDER"])
     else:
         say("No run was ended by a crash or a reboot.")
@@ -72,30 +74,33 @@ def _restart(survey: Survey, arguments: Namespace) -> int:
 def _outcome(plan: Plan) -> str:
     if plan.ok:
         return "restarted" if plan.run else "can be restarted"
-    return plan.error or "refused: " + " ".join(f"{one.detail} {one.fix}" for one in plan.failures)
+    return plan.error or "refused: " + " ".join(
+        f"{check.detail} {check.fix}" for check in plan.failures
+    )
 
 
-def _continue_limited(survey: Survey, arguments: Namespace) -> int:
-    rows = survey.sessions.values()
+def _continue_limited(table: SessionTable, arguments: Namespace) -> int:
+    rows = table.sessions.values()
     sessions = [find_session(name, rows) for name in arguments.sessions]
     sessions = sessions or [
-        one for one in rows if one.state == "limited" and not is_handed_on(survey, one)
+        row for row in rows if row.state == "limited" and not is_handed_on(table, row)
     ]
     for session in sessions:
         if not session.resets_at:
             warn(f"note: {session.harness} {session.id} gives no reset time, and is left out")
-        elif session.pid and not live_run(survey.context, session.ref):
+        elif session.pid and not live_run(table.context, session.ref):
             warn(f"note: fleetui did not start {session.id}; stop it before the reset")
     if arguments.dry_run or not sessions:
         wakeups = schedule(sessions, arguments.gap)
     else:
-        wakeups = launch.continue_at_reset(
-            survey.context, sessions, arguments.prompt, arguments.gap
-        )
+        wakeups = launch.continue_at_reset(table.context, sessions, arguments.prompt, arguments.gap)
     if arguments.json:
         print_json(wakeups)
     elif wakeups:
-        times = [[one.harness, one.id, labels.clock(one.at, "%a %H:%M:%S")] for one in wakeups]
+        times = [
+            [wakeup.harness, wakeup.id, labels.clock(wakeup.at, "%a %H:%M:%S")]
+            for wakeup in wakeups
+        ]
         print_table(["HARNESS", "ID", "CONTINUES AT"], times)
         say("The wait outlives this terminal and the dashboard, but not a reboot.")
     else:

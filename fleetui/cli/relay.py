@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from fleetui.actions.ssh import Errand
+from fleetui.actions.ssh import RelayRequest
 from fleetui.cli.parser import parse
 from fleetui.state.context import ASKED_BY, Context
 
@@ -15,7 +15,7 @@ def relay(parser: ArgumentParser) -> None:
 
 
 def _relay(context: Context, arguments: Namespace) -> int:
-    errand = Errand.unpack(arguments.errand)
+    errand = RelayRequest.unpack(arguments.errand)
     read_only = context.settings.read_only or errand.read_only
     settings = msgspec.structs.replace(context.settings, read_only=read_only)
     context = Context(settings, {**context.env, ASKED_BY: errand.asked_by})

@@ -10,7 +10,7 @@ from fleetui.cli.parser import SETTING_FLAGS, bind_values
 from fleetui.engine.view import snapshot
 from fleetui.model.session import Session
 from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs, is_live
 
@@ -48,7 +48,7 @@ def _host_of_session(context: Context, arguments: Namespace) -> str | None:
         if seen.health.fleet_error:
             warn(_NOT_ASKED)
         return None  # It may yet name a run, and the command has its own way to refuse.
-    if command == "log" and session.ref in seen.survey.sessions and _is_stored(session):
+    if command == "log" and session.ref in seen.table.sessions and _is_stored(session):
         return None
     return (session.judged_on or session.host) if mends else session.host
 
@@ -57,9 +57,9 @@ def _host_of_terminal(context: Context, name: str, harness: str | None) -> str |
     """The store is not asked, and what is here does not wait long for the fleet's server."""
     from fleetui.engine.one_shot import whereabouts
 
-    survey = Survey(context).refresh((), show_progress, may_be_named(name))
-    here = _named(name, survey.sessions.values(), harness)
-    if (rows := whereabouts(survey, _PATIENCE if here and here.home else None)) is None:
+    table = SessionTable(context).refresh((), show_progress, may_be_named(name))
+    here = _named(name, table.sessions.values(), harness)
+    if (rows := whereabouts(table, _PATIENCE if here and here.home else None)) is None:
         if not (here and here.pid):
             warn(_NOT_ASKED)
         return None

@@ -17,7 +17,7 @@ from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.search import Search, searchable
 
@@ -47,9 +47,9 @@ def _run(context: Context, arguments: Namespace) -> int:
         raise UsageError("give a word to search for; with filters alone, use `fleetui ls`")
     with closing(Search(context)) as texts:
 
-        def choose(survey: Survey) -> list[SessionRef]:
-            texts.catch_up(searchable(survey), partial(show_progress, what="indexing"))
-            return texts.candidates(words, survey)
+        def choose(table: SessionTable) -> list[SessionRef]:
+            texts.catch_up(searchable(table), partial(show_progress, what="indexing"))
+            return texts.candidates(words, table)
 
         seen = snapshot(context, show_progress, choose)
         found = texts.rank(words, filter(wanted.admits, seen.sessions))
@@ -57,7 +57,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     if arguments.json:
         print_json([asdict(session) | {"match": match} for session, match in hits])
     elif hits:
-        _print(hits, short_ids([*seen.survey.catalog.owners(), *seen.sessions]))
+        _print(hits, short_ids([*seen.table.catalog.owners(), *seen.sessions]))
     else:
         warn("No session matches.")
     if error := texts.store_error or seen.health.store_error:

@@ -12,7 +12,7 @@ from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Session
 from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, describe_exit, unopened_runs
 from fleetui.terminal import client
@@ -89,7 +89,9 @@ def _find(context: Context, arguments: Namespace) -> Target:
     # Until it has opened a session, its ticket still stands for the one before.
     if run := next(filter(is_named, unopened_runs(context)), None):
         return run.id
-    sessions = Survey(context).refresh((), show_progress, may_be_named(name)).sessions.values()
+    sessions = (
+        SessionTable(context).refresh((), show_progress, may_be_named(name)).sessions.values()
+    )
     try:
         return find_session(name, sessions, harness)
     except NoSuchSession:

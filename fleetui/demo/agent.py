@@ -9,7 +9,7 @@ from collections import deque
 from pathlib import Path
 
 from fleetui.demo.console import END_OF_INPUT, ESCAPE, INTERRUPT, Console
-from fleetui.demo.story import Beat, act, story
+from fleetui.demo.story import StoryBeat, act, story
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Author
 from fleetui.harnesses.harness import Harness
@@ -53,7 +53,7 @@ class Agent:
                 goes_on = self._pause(_PAUSES.get(beat.kind, 0))
             if not goes_on:
                 self._author.interrupt()
-                console.show(Beat("error", "Interrupted. What should be done instead?"))
+                console.show(StoryBeat("error", "Interrupted. What should be done instead?"))
                 break
         console.busy_since = None
 
@@ -125,4 +125,4 @@ def _recall(harness: Harness, author: Author, console: Console) -> None:
     history = author.path.read_bytes() if author.path.exists() else b""
     for entry in conversation.ENTRIES.entries(history):
         if said := conversation.speech(entry):
-            console.show(Beat("prompt" if said.kind == "prompt" else "reply", said.text))
+            console.show(StoryBeat("prompt" if said.kind == "prompt" else "reply", said.text))

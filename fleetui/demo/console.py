@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleetui.demo.story import Beat
+from fleetui.demo.story import StoryBeat
 from fleetui.model.text import one_line, printable
 
 ESCAPE, INTERRUPT, END_OF_INPUT = "\x1b", "\x03", "\x04"
@@ -31,7 +31,7 @@ class Console:
         self.busy_since: float | None = None
         self.question: str | None = None
         self._title, self._subtitle, self._accent = title, subtitle, accent
-        self._beats: deque[Beat] = deque(maxlen=60)
+        self._beats: deque[StoryBeat] = deque(maxlen=60)
         self._drawn: list[str] = []
         self._size = (0, 0)
         self._unread = ""
@@ -47,7 +47,7 @@ class Console:
             print(f"\x1b[?2004l\x1b[?25h\x1b[?7h\x1b[{len(self._drawn)}H\r", flush=True)
             termios.tcsetattr(0, termios.TCSANOW, before)
 
-    def show(self, beat: Beat) -> None:
+    def show(self, beat: StoryBeat) -> None:
         self._beats.append(beat)
 
     def key(self) -> str | None:
@@ -93,7 +93,7 @@ class Console:
         sys.stdout.flush()
         self._drawn = lines
 
-    def _lines(self, beat: Beat, width: int) -> Iterator[str]:
+    def _lines(self, beat: StoryBeat, width: int) -> Iterator[str]:
         text = printable(beat.text).replace("**", "")
         lines = [part for line in text.split("\n") for part in textwrap.wrap(line, width)]
         if beat.kind == "result":

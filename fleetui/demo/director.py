@@ -8,7 +8,7 @@ import time
 from fleetui import launch
 from fleetui.demo.sandbox import MARK, Sandbox
 from fleetui.demo.store import outage
-from fleetui.demo.story import Tale, story
+from fleetui.demo.story import SessionStory, story
 
 _FIRST_OUTAGE, _OUTAGE_LASTS, _BETWEEN_OUTAGES = 75, 12, 300
 _TIP = "`fleetui demo ls` runs a command on this demo, from another terminal."
@@ -34,7 +34,7 @@ def direct(sandbox: Sandbox) -> None:
         time.sleep(_BETWEEN_OUTAGES)
 
 
-def _resume(tale: Tale) -> launch.Request:
+def _resume(tale: SessionStory) -> launch.Request:
     return launch.Request(
         action="resume",
         session=tale.id,

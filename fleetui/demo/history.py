@@ -6,15 +6,15 @@ import time
 from fleetui.demo.sandbox import Sandbox
 from fleetui.demo.sdk_mirror import SdkMirror
 from fleetui.demo.store import backdate
-from fleetui.demo.story import Tale, Turn, act
-from fleetui.harnesses.authoring import Author, Pen
+from fleetui.demo.story import SessionStory, StoryTurn, act
+from fleetui.harnesses.authoring import Author, EntryStamper
 from fleetui.state.runs import Run, Runs, new_run_id
 
 _STEP_SECONDS = 2
 
 
-def write_history(sandbox: Sandbox, tale: Tale) -> None:
-    pen = Pen(now=time.time() - tale.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
+def write_history(sandbox: Sandbox, tale: SessionStory) -> None:
+    pen = EntryStamper(now=time.time() - tale.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
     away = tale.fate in ("stored", "lost")
     author = sandbox.author(tale, pen, away=away)
     mirror = SdkMirror(sandbox, author, tale.harness)
@@ -37,13 +37,13 @@ def write_history(sandbox: Sandbox, tale: Tale) -> None:
         _leave_a_dead_run(sandbox, tale, author)
 
 
-def _write(author: Author, turn: Turn) -> None:
+def _write(author: Author, turn: StoryTurn) -> None:
     with author.batch():
         for _ in act(author, turn):
             pass
 
 
-def _go_on_elsewhere(sandbox: Sandbox, tale: Tale, author: Author, turn: Turn) -> None:
+def _go_on_elsewhere(sandbox: Sandbox, tale: SessionStory, author: Author, turn: StoryTurn) -> None:
     """Another machine resumes the session from the store."""
     copy = sandbox.away / author.path.relative_to(author.home)
     copy.parent.mkdir(parents=True)
@@ -55,7 +55,7 @@ def _go_on_elsewhere(sandbox: Sandbox, tale: Tale, author: Author, turn: Turn) -
     shutil.rmtree(sandbox.away)
 
 
-def _leave_a_dead_run(sandbox: Sandbox, tale: Tale, author: Author) -> None:
+def _leave_a_dead_run(sandbox: Sandbox, tale: SessionStory, author: Author) -> None:
     run = Run(
         id=new_run_id(),
         harness=tale.harness,

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import tomlkit
 
-from fleetui.demo.story import Tale
+from fleetui.demo.story import SessionStory
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.authoring import Author, Pen
+from fleetui.harnesses.authoring import Author, EntryStamper
 from fleetui.harnesses.measured import read_contract
 from fleetui.launch.workspace.homes import record_trust
 from fleetui.launch.workspace.sites import site_for
@@ -61,7 +61,9 @@ class Sandbox:
     def context(self, flags: Mapping[str, object] | None = None) -> Context:
         return Context.load(flags, self.env)
 
-    def author(self, tale: Tale, pen: Pen | None = None, *, away: bool = False) -> Author:
+    def author(
+        self, tale: SessionStory, pen: EntryStamper | None = None, *, away: bool = False
+    ) -> Author:
         harness = HARNESSES[tale.harness]
         home = self.away if away else Path(harness.home(self.env))
         if tale.fate == "rescued":

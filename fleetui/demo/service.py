@@ -7,7 +7,7 @@ from itertools import cycle
 
 from fleetui.demo.sandbox import Sandbox
 from fleetui.demo.sdk_mirror import SdkMirror
-from fleetui.demo.story import Tale, Turn, act
+from fleetui.demo.story import SessionStory, StoryTurn, act
 from fleetui.harnesses.authoring import Author
 from fleetui.observe.homes import OWN_HOMES
 
@@ -16,7 +16,7 @@ _BETWEEN_TURNS = 4
 _LINGER = 8
 
 
-def serve(sandbox: Sandbox, tale: Tale) -> None:
+def serve(sandbox: Sandbox, tale: SessionStory) -> None:
     author = sandbox.author(tale)
     mirror = SdkMirror(sandbox, author, tale.harness)
     with author.alive():
@@ -35,6 +35,6 @@ def serve(sandbox: Sandbox, tale: Tale) -> None:
     shutil.rmtree(author.home)
 
 
-def _work(author: Author, turn: Turn) -> None:
+def _work(author: Author, turn: StoryTurn) -> None:
     for _ in act(author, turn):
         time.sleep(_STEP_SECONDS)

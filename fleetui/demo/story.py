@@ -29,7 +29,7 @@ Fate = Literal[
 _LIMIT_LIFTS_AFTER = 47 * 60
 
 
-class Step(Struct, forbid_unknown_fields=True):
+class StoryStep(Struct, forbid_unknown_fields=True):
     tool: Tool | Literal["subagent"]
     on: str
     gives: str
@@ -37,21 +37,21 @@ class Step(Struct, forbid_unknown_fields=True):
     asks: bool = False
 
 
-class Turn(Struct, forbid_unknown_fields=True):
+class StoryTurn(Struct, forbid_unknown_fields=True):
     prompt: str = ""
     reply: str = ""
-    steps: list[Step] = []
+    steps: list[StoryStep] = []
     ends: Literal["reply", "compaction", "limit", "never"] = "reply"
 
 
-class Tale(Struct, forbid_unknown_fields=True):
+class SessionStory(Struct, forbid_unknown_fields=True):
     title: str
     harness: str
     place: str
     fate: Fate
     hours_ago: float
-    turns: list[Turn]
-    live: list[Turn] = []
+    turns: list[StoryTurn]
+    live: list[StoryTurn] = []
 
     @property
     def id(self) -> str:
@@ -67,14 +67,14 @@ class Tale(Struct, forbid_unknown_fields=True):
 
 
 class Story(Struct, forbid_unknown_fields=True):
-    tales: list[Tale]
-    improvised: Turn
+    tales: list[SessionStory]
+    improvised: StoryTurn
     """How any other prompt is answered."""
 
-    def tale(self, session_id: str) -> Tale:
+    def tale(self, session_id: str) -> SessionStory:
         return next(tale for tale in self.tales if tale.id == session_id)
 
-    def turn_for(self, prompt: str) -> Turn:
+    def turn_for(self, prompt: str) -> StoryTurn:
         scripted = (turn for tale in self.tales for turn in tale.live if turn.prompt == prompt)
         return next(scripted, None) or msgspec.structs.replace(self.improvised, prompt=prompt)
 
@@ -84,44 +84,44 @@ def story() -> Story:
     return msgspec.toml.decode(Path(__file__).with_name("story.toml").read_bytes(), type=Story)
 
 
-class Beat(NamedTuple):
+class StoryBeat(NamedTuple):
     """Something that has just been written."""
 
     kind: Literal["prompt", "reply", "call", "question", "result", "end", "error"]
     text: str
 
 
-def act(author: Author, turn: Turn) -> Generator[Beat, None, None]:
+def act(author: Author, turn: StoryTurn) -> Generator[StoryBeat, None, None]:
     """Write a turn, a step at a time. To go on after a `question` is to approve."""
     author.prompt(turn.prompt)
-    yield Beat("prompt", turn.prompt)
+    yield StoryBeat("prompt", turn.prompt)
     for step in cycle(turn.steps) if turn.ends == "never" else turn.steps:
         yield from _take(author, step)
     if turn.ends == "limit":
         author.limit(author.pen.tick() + _LIMIT_LIFTS_AFTER)
-        yield Beat("error", "You have reached your usage limit. It resets in 47 minutes.")
+        yield StoryBeat("error", "You have reached your usage limit. It resets in 47 minutes.")
         return
     author.reply(turn.reply, _usage(author, turn.reply))
     if turn.ends == "compaction":
         author.compact(f"So far: {turn.reply}")
-    yield Beat("end", turn.reply)
+    yield StoryBeat("end", turn.reply)
 
 
-def _take(author: Author, step: Step) -> Generator[Beat, None, None]:
+def _take(author: Author, step: StoryStep) -> Generator[StoryBeat, None, None]:
     if step.tool == "subagent":
         with author.subagent(step.on) as helper:
-            yield Beat("call", f"Subagent {step.on}")
+            yield StoryBeat("call", f"Subagent {step.on}")
             helper.reply(step.gives, _usage(helper, step.gives))
     else:
         usage = _usage(author, step.saying + step.on)
         call = author.call(step.tool, step.on, usage, saying=step.saying, needs_approval=step.asks)
         if step.saying:
-            yield Beat("reply", step.saying)
+            yield StoryBeat("reply", step.saying)
         if step.asks:
-            yield Beat("question", step.on)
-        yield Beat("call", f"{step.tool.title()} {step.on}")
+            yield StoryBeat("question", step.on)
+        yield StoryBeat("call", f"{step.tool.title()} {step.on}")
         author.result(call, step.gives)
-    yield Beat("result", step.gives)
+    yield StoryBeat("result", step.gives)
 
 
 def _usage(author: Author, said: str) -> Tokens:

@@ -3,11 +3,11 @@
 from typing import Protocol
 
 from fleetui.model.update import Update
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 
 
 class Duty(Protocol):
-    def step(self, survey: Survey, update: Update) -> None:
+    def step(self, table: SessionTable, update: Update) -> None:
         """Called on the engine's thread after each round of changes, and about once a second.
 
         It must not wait for a network: slow work goes to a thread of the duty's own.

@@ -6,23 +6,23 @@ from collections.abc import Callable
 import msgspec
 
 from fleetui.fleet.documents import own_origin
-from fleetui.fleet.host_counts import Census
+from fleetui.fleet.host_counts import HostCounts
 from fleetui.fleet.peers import Peers
-from fleetui.fleet.server import Page
+from fleetui.fleet.server import RecordPage
 from fleetui.fleet.subscriber import Subscriber
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health, Update
-from fleetui.sessions.peer_rows import Joiner, has_a_stake, without_peers
-from fleetui.sessions.table import Survey
+from fleetui.sessions.peer_rows import RowJoiner, has_own_knowledge, without_peers
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 
-class Merging:
+class FleetRows:
     """It belongs to the engine's thread."""
 
     def __init__(
-        self, context: Context, follower: Subscriber, on_page: Callable[[Page], None]
+        self, context: Context, follower: Subscriber, on_page: Callable[[RecordPage], None]
     ) -> None:
         self.has_rows = False
         """Other hosts' rows are among these."""
@@ -31,24 +31,24 @@ class Merging:
         self._follower = follower
         self._is_cut_off = False
         self._on_page = on_page
-        self._joiner = Joiner(Peers(host))
-        self._census = Census(host, origin=own_origin(context))
+        self._joiner = RowJoiner(Peers(host))
+        self._host_counts = HostCounts(host, origin=own_origin(context))
         self._sessions: dict[SessionRef, Session] = {}
         self._silences_told: set[Event] = set()
 
-    def merge(self, survey: Survey, local: Update) -> Update:
-        touched, events = self._take_news(survey)
+    def merge(self, table: SessionTable, local: Update) -> Update:
+        touched, events = self._take_news(table)
         if self._is_cut_off != (not self.has_rows and self._follower.error is not None):
             self._is_cut_off = not self._is_cut_off
-            touched.update(survey.sessions)
+            touched.update(table.sessions)
         touched.update((row.ref for row in local.changed), local.removed)
         update = Update(health=local.health, activity=local.activity)
         for ref in touched:
-            before, row = self._sessions.get(ref), self._row(survey, ref)
+            before, row = self._sessions.get(ref), self._row(table, ref)
             if row == before:
                 continue
-            self._census.count(before, -1)
-            self._census.count(row, 1)
+            self._host_counts.count(before, -1)
+            self._host_counts.count(row, 1)
             if row:
                 self._sessions[ref] = row
                 update.changed.append(row)
@@ -63,22 +63,22 @@ class Merging:
         follower = self._follower
         stale_for = time.monotonic() - (follower.answered_at or 0)
         peers, label = self._joiner.peers, follower.server.label
-        return self._census.health(local, peers, label, follower.error, stale_for)
+        return self._host_counts.health(local, peers, label, follower.error, stale_for)
 
-    def _row(self, survey: Survey, ref: SessionRef) -> Session | None:
-        row = self._joiner.row(survey, ref)
+    def _row(self, table: SessionTable, ref: SessionRef) -> Session | None:
+        row = self._joiner.row(table, ref)
         if row and self._is_cut_off:
-            row = without_peers(survey, row)
+            row = without_peers(table, row)
         # Without the others' rows, a hole in the store that one of them can fill looks like a loss.
         may_judge = self.has_rows or self._follower.for_screen
-        return row if may_judge or (row and has_a_stake(survey, row)) else None
+        return row if may_judge or (row and has_own_knowledge(table, row)) else None
 
-    def _take_news(self, survey: Survey) -> tuple[set[SessionRef], list[Event]]:
+    def _take_news(self, table: SessionTable) -> tuple[set[SessionRef], list[Event]]:
         touched, events = set[SessionRef](), list[Event]()
         while self._follower.news:
             page, is_first, self.has_rows = self._follower.news.popleft()
             if is_first:
-                touched.update(self._joiner.peers.rows, survey.sessions)
+                touched.update(self._joiner.peers.rows, table.sessions)
                 self._joiner.peers = Peers(self._host)
             refs, heard = self._joiner.peers.take(page)
             self.silences = self._joiner.peers.silences()

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from fleetui.model.text import printable
 from fleetui.model.update import Health
 from fleetui.observe.homes import temporary_folder
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.stores.methods import COSTS
 
 
 def health(
-    survey: Survey, trouble: Iterable[str] = (), progress: tuple[int, int] | None = None
+    table: SessionTable, trouble: Iterable[str] = (), progress: tuple[int, int] | None = None
 ) -> Health:
-    context, store = survey.context, survey.store
-    notices = [f"{path} {problem}" for path, problem in survey.inventory.problems.items()]
+    context, store = table.context, table.store
+    notices = [f"{path} {problem}" for path, problem in table.inventory.problems.items()]
     if context.database.trouble:
         notices.insert(0, cannot_save(context.database.trouble))
     if os.path.exists(context.path("spool")):
@@ -22,14 +22,14 @@ def health(
 
         notices += backlog_notices(context)
     watched = [
-        printable(home.path) for home in survey.inventory.homes if home.kind in ("default", "extra")
+        printable(home.path) for home in table.inventory.homes if home.kind in ("default", "extra")
     ]
     return Health(
         store=context.store.label,
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
         looked_in=(*watched, temporary_folder(context)),
-        notices=(*trouble, *survey.log_notices, *notices, *_emptied(survey), *_blind_spots(survey)),
+        notices=(*trouble, *table.log_notices, *notices, *_emptied(table), *_blind_spots(table)),
         progress=progress,
     )
 
@@ -38,25 +38,25 @@ def cannot_save(cause: object) -> str:
     return f"fleetui cannot save its state: {cause}."
 
 
-def _emptied(survey: Survey) -> list[str]:
+def _emptied(table: SessionTable) -> list[str]:
     """Each session reads as removed on purpose, but all at once is more likely a lost server."""
-    if survey.store.error or not survey.store_reader.is_empty:
+    if table.store.error or not table.store_reader.is_empty:
         return []
-    identity = survey.context.store.identity
-    removed = (ref for ref, note in survey.memory.notes.items() if note.store == identity)
-    count = sum(ref in survey.sessions for ref in removed)
+    identity = table.context.store.identity
+    removed = (ref for ref, note in table.state.mirror_states.items() if note.store == identity)
+    count = sum(ref in table.sessions for ref in removed)
     said = f"The store is empty, though it held {count:,} sessions that are still here."
     return [f"{said} `fleetui mirror sync --removed` puts them back."] if count > 1 else []
 
 
-def _blind_spots(survey: Survey) -> list[str]:
-    settings = survey.context.settings
-    store = survey.context.store
+def _blind_spots(table: SessionTable) -> list[str]:
+    settings = table.context.settings
+    store = table.context.store
     spots = [f"The store has no `{name}`: {COSTS[name]}" for name in store.missing]
     if not store.enumerable:
         spots.append("This store cannot list its projects: some store-only sessions are not seen.")
     has_log = settings.logs or settings.log_commands
-    if (settings.store and has_log) or not any(row.sdk for row in survey.sessions.values()):
+    if (settings.store and has_log) or not any(row.sdk for row in table.sessions.values()):
         return spots
     if not settings.store:
         spots.append("SDK runs found, but no `store` is set: their mirror is not being checked.")

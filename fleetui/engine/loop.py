@@ -21,9 +21,9 @@ from fleetui.model.update import Activity, Health, Update
 from fleetui.observe.failure_logs.log_commands import LogCommand
 from fleetui.observe.failure_logs.log_files import LogFiles
 from fleetui.observe.indexing.store_poller import StorePoller
-from fleetui.observe.indexing.store_reader import Answer
+from fleetui.observe.indexing.store_reader import StoreAnswer
 from fleetui.observe.watched_files import WatchedFiles
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import settle_runs
 
@@ -84,7 +84,7 @@ class Engine:
 
         self._inbox.put(throw)
 
-    def ask(self, question: Callable[[Survey], T]) -> Future[T]:
+    def ask(self, question: Callable[[SessionTable], T]) -> Future[T]:
         """Run a quick function of the survey on the engine's thread."""
         answer: Future[T] = Future()
 
@@ -94,7 +94,7 @@ class Engine:
             try:
                 if self.finished.done():
                     raise FleetuiError("the watch has ended")
-                answer.set_result(question(self._survey))
+                answer.set_result(question(self._table))
             except Exception as error:
                 answer.set_exception(error)
 
@@ -125,13 +125,13 @@ class Engine:
         context, post = self._context, self._inbox.put
         for duty in self._duties:
             closing.callback(duty.close)
-        self._survey = Survey(context)
+        self._table = SessionTable(context)
         self._logs = LogFiles(context)
         self._meter = ActivityMeter(context)
         self._files = WatchedFiles(context, lambda paths: post(partial(self._hear, paths)))
         closing.callback(self._files.close)
         self._poller = StorePoller(
-            self._survey.store_reader, lambda answer: post(partial(self._take_answer, answer))
+            self._table.store_reader, lambda answer: post(partial(self._take_answer, answer))
         )
         closing.callback(self._poller.stop)
         self._commands = [
@@ -143,16 +143,16 @@ class Engine:
             closing.callback(command.stop)
 
     def _read_everything(self) -> None:
-        survey = self._survey
+        table = self._table
         self._logs.follow(_LOG_PATIENCE)
-        survey.take_memory()
+        table.reload_state()
         if self._context.store.enumerable:
             self._poller.start()
             self._drain(_FIRST_ANSWER_WAIT)
-        survey.writers.table.refresh()
+        table.writers.process_table.refresh()
         self._writers_are_stale = True
         told_at = 0.0
-        for progress in survey.inventory.take_stock():
+        for progress in table.inventory.take_stock():
             if not self._running:
                 return
             if time.monotonic() > told_at + _PROGRESS_EVERY:
@@ -161,18 +161,18 @@ class Engine:
                 self._tell(progress)
                 told_at = time.monotonic()
         if not self._context.store.enumerable:
-            self._poller.local_keys = survey.store_keys(survey.catalog.owners())
+            self._poller.local_keys = table.store_keys(table.catalog.owners())
             self._poller.start()
         self._tell_first_rows()
         self._tell()
         self._homes_are_stale = True
 
     def _tell_first_rows(self) -> None:
-        survey = self._survey
-        if not survey.sessions and (total := len(survey.catalog.touched)) > _FIRST_ROWS * 4:
-            later = survey.put_off_all_but(_FIRST_ROWS)
+        table = self._table
+        if not table.sessions and (total := len(table.catalog.touched)) > _FIRST_ROWS * 4:
+            later = table.put_off_all_but(_FIRST_ROWS)
             self._tell((total - len(later), total))
-            survey.touch(later)
+            table.touch(later)
 
     def _serve(self) -> None:
         tick_at = time.monotonic()
@@ -203,32 +203,32 @@ class Engine:
         self._paths |= paths
         self._homes_are_stale |= not paths
 
-    def _take_answer(self, answer: Answer) -> None:
-        survey = self._survey
-        survey.take_answer(answer)
-        survey.touch(ref for ref, due in survey.reviews.items() if due <= answer.asked_at)
+    def _take_answer(self, answer: StoreAnswer) -> None:
+        table = self._table
+        table.take_answer(answer)
+        table.touch(ref for ref, due in table.reviews.items() if due <= answer.asked_at)
 
     def _follow_files(self) -> None:
-        survey, files = self._survey, self._files
+        table, files = self._table, self._files
         paths, self._paths = self._paths, set()
         if self._logs.is_behind or not files.log_folders.isdisjoint(map(os.path.dirname, paths)):
             self._logs.follow(_LOG_PATIENCE)
         self._stale_registries |= files.registries_among(paths)
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
             self._homes_are_stale = False
-            self._writers_are_stale |= survey.inventory.find_new_homes()
-            if unheard := files.aim(survey.inventory.homes, self._logs.paths()):
+            self._writers_are_stale |= table.inventory.find_new_homes()
+            if unheard := files.aim(table.inventory.homes, self._logs.paths()):
                 paths.update(unheard)
                 self._writers_are_stale = True
-        homes = tuple(home.path + "/" for home in survey.inventory.homes)
-        survey.inventory.notice(path for path in paths if (path + "/").startswith(homes))
+        homes = tuple(home.path + "/" for home in table.inventory.homes)
+        table.inventory.notice(path for path in paths if (path + "/").startswith(homes))
 
     def _tick(self) -> None:
         """Look for what no file announces: processes, the passing of time, missed changes."""
-        survey, now = self._survey, time.time()
+        table, now = self._table, time.time()
         self._ticks += 1
         self._context.database.catch_up()
-        if survey.writers.may_have_changed():
+        if table.writers.may_have_changed():
             self._writers_are_stale = self._runs_are_unsettled = True
         if self._runs_are_unsettled:
             with suppress(sqlite3.OperationalError):
@@ -237,31 +237,31 @@ class Engine:
         if self._ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
             self._writers_are_stale = self._homes_are_stale = True
             if not self._context.store.enumerable:
-                self._poller.local_keys = survey.store_keys(survey.catalog.owners())
+                self._poller.local_keys = table.store_keys(table.catalog.owners())
         if self._ticks % _TICKS_BETWEEN_SWEEPS == 0:
-            self._paths.update(home.path for home in survey.inventory.homes)
-            survey.review_folders()
+            self._paths.update(home.path for home in table.inventory.homes)
+            table.review_folders()
         self._logs.follow(_LOG_PATIENCE)
-        due = [ref for ref, review_at in survey.reviews.items() if review_at <= now]
-        survey.touch(due)
-        live = [survey.sessions[ref] for ref in survey.writers.by_session if ref in survey.sessions]
+        due = [ref for ref, review_at in table.reviews.items() if review_at <= now]
+        table.touch(due)
+        live = [table.sessions[ref] for ref in table.writers.by_session if ref in table.sessions]
         pending = [session.ref for session in live if session.mirror == "pending"]
-        self._poller.ask(survey.store_keys((*pending, *due)))
+        self._poller.ask(table.store_keys((*pending, *due)))
         self._activity |= self._meter.sample([session for session in live if session.pid])
 
     def _tell(self, progress: tuple[int, int] | None = None) -> None:
-        survey, database = self._survey, self._context.database
+        table, database = self._table, self._context.database
         if (revision := database.revision()) != self._revision:
-            runs = dict(survey.memory.runs)
-            self._poller.ask(survey.store_keys(survey.take_memory()))
-            self._writers_are_stale |= runs != survey.memory.runs
+            runs = dict(table.state.runs)
+            self._poller.ask(table.store_keys(table.reload_state()))
+            self._writers_are_stale |= runs != table.state.runs
         if self._writers_are_stale or self._stale_registries:
-            survey.writers.table.refresh(
+            table.writers.process_table.refresh(
                 None if self._writers_are_stale else self._stale_registries
             )
             self._writers_are_stale, self._stale_registries = False, set()
-            survey.take_writers()
-        changed, removed = survey.update()
+            table.take_writers()
+        changed, removed = table.update()
         events = self._new_events() if database.revision() != self._revision else []
         self._revision = revision
         before = self._health
@@ -275,7 +275,7 @@ class Engine:
         if changed or removed or events or activity or self._health != before:
             self._listener(update)
         for duty in self._duties:
-            duty.step(survey, update)
+            duty.step(table, update)
 
     def _new_events(self) -> list[Event]:
         log = self._context.events
@@ -289,6 +289,8 @@ class Engine:
         trouble = [self._trouble] if self._trouble else []
         trouble += self._logs.notices
         trouble += (
-            f"The log command `{one.label}` {one.problem}" for one in self._commands if one.problem
+            f"The log command `{command.label}` {command.problem}"
+            for command in self._commands
+            if command.problem
         )
-        return health(self._survey, [*trouble, *self._files.notices], progress)
+        return health(self._table, [*trouble, *self._files.notices], progress)

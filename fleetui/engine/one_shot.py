@@ -5,37 +5,37 @@ from contextlib import closing, suppress
 from threading import Thread
 
 from fleetui.fleet.documents import own_origin
-from fleetui.fleet.host_counts import Census
+from fleetui.fleet.host_counts import HostCounts
 from fleetui.fleet.peers import Peers
-from fleetui.fleet.server import FleetDown, Page
+from fleetui.fleet.server import FleetDown, RecordPage
 from fleetui.fleet.urls import open_server
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Health
-from fleetui.sessions.peer_rows import Joiner, without_peers
-from fleetui.sessions.table import Survey
+from fleetui.sessions.peer_rows import RowJoiner, without_peers
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 
-def fleet_sessions(survey: Survey, local: Health) -> tuple[Collection[Session], Health]:
+def fleet_sessions(table: SessionTable, local: Health) -> tuple[Collection[Session], Health]:
     """If the server is down, this host's rows, and a health that says so."""
-    settings = survey.context.settings
+    settings = table.context.settings
     peers, error = Peers(settings.host), None
-    rows: dict[SessionRef, Session] = survey.sessions
+    rows: dict[SessionRef, Session] = table.sessions
     with closing(open_server(settings.fleet or "")) as server:
         try:
             peers.take(server.changes(["hosts", "sessions"]))
-            rows = rows | Joiner(peers).rows(survey, server, peers.rows)
+            rows = rows | RowJoiner(peers).rows(table, server, peers.rows)
         except FleetDown as down:
             error = down.cause
-            rows = {ref: without_peers(survey, row) for ref, row in rows.items()}
-    census = Census(settings.host, rows.values(), own_origin(survey.context))
-    return rows.values(), census.health(local, peers, server.label, error)
+            rows = {ref: without_peers(table, row) for ref, row in rows.items()}
+    host_counts = HostCounts(settings.host, rows.values(), own_origin(table.context))
+    return rows.values(), host_counts.health(local, peers, server.label, error)
 
 
-def whereabouts(survey: Survey, within: float | None) -> list[Session] | None:
+def whereabouts(table: SessionTable, within: float | None) -> list[Session] | None:
     """Rows that serve only to tell where sessions are, or None with no answer in time."""
-    settings, pages = survey.context.settings, list[Page]()
+    settings, pages = table.context.settings, list[RecordPage]()
     server = open_server(settings.fleet or "")
 
     def ask() -> None:
@@ -47,8 +47,8 @@ def whereabouts(survey: Survey, within: float | None) -> list[Session] | None:
     if not pages:
         return None
     (peers := Peers(settings.host)).take(pages[0])
-    joiner = Joiner(peers)
-    return list(filter(None, (joiner.row(survey, ref) for ref in {*survey.sessions, *peers.rows})))
+    joiner = RowJoiner(peers)
+    return list(filter(None, (joiner.row(table, ref) for ref in {*table.sessions, *peers.rows})))
 
 
 def fleet_events(context: Context) -> list[Event]:

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from fleetui.alerts.incidents import Incidents
-from fleetui.alerts.pager import Briefing, Pager
-from fleetui.alerts.records import AlertBook
-from fleetui.engine.fleet_rows import Merging
+from fleetui.alerts.pager import AlertInput, Pager
+from fleetui.alerts.records import AlertRecords
+from fleetui.engine.fleet_rows import FleetRows
 from fleetui.fleet.subscriber import Subscriber
 from fleetui.model.update import Alert, Health, Update
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
     from fleetui.engine.duties.publisher import Publisher
 
 
-class Overview:
+class UpdateRouter:
     """A duty, so that it runs on the engine's thread after each round of changes."""
 
     def __init__(
@@ -29,16 +29,16 @@ class Overview:
         self.health: Health | None = None
         self._notices: list[Callable[[], str | None]] = []
         self._listener = listener
-        self._book = book = AlertBook(context)
+        self._book = book = AlertRecords(context)
         self._incidents = Incidents(settings.alert_waiting_after)
         self._follower = self._merging = None
         if settings.fleet:
             self._follower = Subscriber(settings.fleet, for_screen=not is_node)
-            self._merging = Merging(context, self._follower, book.read_shared)
+            self._merging = FleetRows(context, self._follower, book.read_shared)
         self._pager = Pager(context, book, self._follower, is_node=is_node) if pages else None
         self._sounding: set[str] = set()
 
-    def heed(self, publisher: "Publisher") -> None:
+    def add_publisher(self, publisher: "Publisher") -> None:
         """Count its trouble as the watch's own."""
         assert self._follower
         self._notices.append(publisher.notice)
@@ -59,9 +59,9 @@ class Overview:
             health = self._merging.health(update.health) if self._merging else update.health
             self._tell(Update(health=health), self.health.alerts if self.health else ())
 
-    def step(self, survey: Survey, update: Update) -> None:
+    def step(self, table: SessionTable, update: Update) -> None:
         merging, pager = self._merging, self._pager
-        update = merging.merge(survey, update) if merging else msgspec.structs.replace(update)
+        update = merging.merge(table, update) if merging else msgspec.structs.replace(update)
         ended = self._incidents.take(update)
         situation = self._incidents.situation()
         if pager and update.health.progress is None and update.health.store_answered:
@@ -69,7 +69,7 @@ class Overview:
                 pager.ended.put(alert)
             covers_fleet = merging is not None and merging.has_rows
             silences = merging.silences if merging else {}
-            pager.briefing = Briefing(situation, covers_fleet, silences, time.monotonic())
+            pager.alert_input = AlertInput(situation, covers_fleet, silences, time.monotonic())
         if situation.due:
             self._book.read_local()
         alerts = tuple(map(self._book.marked, situation.due.values()))

@@ -12,7 +12,7 @@ from fleetui.engine.health import health
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Health, Update
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Snapshot(Struct):
-    survey: Survey
+    table: SessionTable
     """This host's part."""
     sessions: list[Session]
     """Of every host, one row each, most urgent first."""
@@ -30,17 +30,17 @@ class Snapshot(Struct):
 def snapshot(
     context: Context,
     progress: Callable[[tuple[int, int]], None] | None = None,
-    choose: Callable[[Survey], Collection[SessionRef]] | None = None,
+    choose: Callable[[SessionTable], Collection[SessionRef]] | None = None,
 ) -> Snapshot:
-    """`choose` is as for `Survey.refresh`. Other hosts' rows are there whatever it chooses."""
-    survey = Survey(context).refresh(progress=progress, choose=choose)
-    sessions: Collection[Session] = survey.sessions.values()
-    its_health = health(survey)
+    """`choose` is as for `SessionTable.refresh`. Other hosts' rows are there whatever it chooses."""
+    table = SessionTable(context).refresh(progress=progress, choose=choose)
+    sessions: Collection[Session] = table.sessions.values()
+    its_health = health(table)
     if context.settings.fleet:
         from fleetui.engine.one_shot import fleet_sessions
 
-        sessions, its_health = fleet_sessions(survey, its_health)
-    return Snapshot(survey, sorted(sessions, key=urgency), its_health)
+        sessions, its_health = fleet_sessions(table, its_health)
+    return Snapshot(table, sorted(sessions, key=urgency), its_health)
 
 
 def past_events(context: Context) -> list[Event]:
@@ -72,26 +72,26 @@ def watch(
     from fleetui.engine.duties.upkeep import Upkeep
     from fleetui.engine.duty import Duty
     from fleetui.engine.loop import Engine
-    from fleetui.engine.router import Overview
+    from fleetui.engine.router import UpdateRouter
 
     settings = context.settings
     # A read-only dashboard may have no right to write to the fleet's server.
     speaks = is_node or (on_duty and not settings.read_only)
-    overview = Overview(context, listener, pages=speaks, is_node=is_node)
-    duties: list[Duty] = [overview]
+    router = UpdateRouter(context, listener, pages=speaks, is_node=is_node)
+    duties: list[Duty] = [router]
     if is_node and settings.metrics:
         from fleetui.alerts.metrics import Metrics
 
-        duties.append(Metrics(settings.metrics, lambda: overview.health))
+        duties.append(Metrics(settings.metrics, lambda: router.health))
     if speaks and settings.fleet:
         from fleetui.engine.duties.publisher import Publisher
 
         duties.append(publisher := Publisher(context, is_node=is_node))
-        overview.heed(publisher)
+        router.add_publisher(publisher)
     if on_duty:
         duties += (Upkeep(context), Backlog(context))
-    engine = Engine(context, overview.hear, duties)
-    overview.start(lambda: engine.ask(lambda _: None))
+    engine = Engine(context, router.hear, duties)
+    router.start(lambda: engine.ask(lambda _: None))
     if on_duty:
         _end_with_any_thread(engine)
     return engine.start()

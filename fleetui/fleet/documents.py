@@ -21,7 +21,7 @@ STUCK_AFTER = 60.0
 """A watch that has not looked for this long speaks neither for its host nor for the fleet."""
 
 
-class Beat(Struct, kw_only=True, omit_defaults=True):
+class Heartbeat(Struct, kw_only=True, omit_defaults=True):
     """A host's heartbeat. It is written with each batch of the host's rows and events."""
 
     format: int
@@ -36,7 +36,7 @@ class Beat(Struct, kw_only=True, omit_defaults=True):
     """The version of each CLI that is installed."""
 
 
-class Claim(Struct, kw_only=True, omit_defaults=True):
+class LeaseClaim(Struct, kw_only=True, omit_defaults=True):
     """A session's lease. A released one is kept, so that an earlier holder learns of it."""
 
     host: str

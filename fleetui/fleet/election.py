@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from fleetui.fleet.documents import BEAT_EVERY, SILENT_AFTER, key
-from fleetui.fleet.server import GONE, NEW, FleetDown, Put, Server
+from fleetui.fleet.server import GONE, NEW, FleetDown, FleetServer, Put
 
 ROLE = "role"
 
@@ -14,7 +14,7 @@ ROLE = "role"
 class Election:
     """Whoever has the role keeps it until it has been silent for as long as a host may be."""
 
-    def __init__(self, server: Server, role: str, origin: str) -> None:
+    def __init__(self, server: FleetServer, role: str, origin: str) -> None:
         self.key = key(ROLE, role)
         self.server_has_forgotten = False
         """A claim that had been seen is gone, and so is whatever else the server held."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from fleetui import __version__
-from fleetui.fleet.documents import Beat
+from fleetui.fleet.documents import Heartbeat
 from fleetui.fleet.peers import Peers
 from fleetui.model.session import Session
 from fleetui.model.update import Health, Host
@@ -14,7 +14,7 @@ from fleetui.model.update import Health, Host
 _NAMESAKE = "another machine or user publishes under this name, and is not shown; change `host`"
 
 
-class Census:
+class HostCounts:
     def __init__(self, own_host: str, rows: Iterable[Session] = (), origin: str = "") -> None:
         self._origin = origin
         self._own_host = own_host
@@ -28,7 +28,7 @@ class Census:
             self._counts[row.host, "live"] += step if row.pid else 0
             self._counts[row.host, "alarms"] += step if row.alarm else 0
 
-    def own(self, local: Health, beat: Beat | None = None) -> Host:
+    def own(self, local: Health, beat: Heartbeat | None = None) -> Host:
         host = Host(
             name=self._own_host,
             status="up",

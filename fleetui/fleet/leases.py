@@ -14,15 +14,15 @@ import msgspec
 
 from fleetui.fleet.documents import (
     SILENT_AFTER,
-    Beat,
-    Claim,
+    Heartbeat,
+    LeaseClaim,
     decode,
     key,
     own_name,
     own_origin,
     parts,
 )
-from fleetui.fleet.server import NEW, FleetDown, Page, Put, Record, Server
+from fleetui.fleet.server import NEW, FleetDown, FleetServer, Put, Record, RecordPage
 from fleetui.fleet.urls import open_server
 from fleetui.model.errors import Refused
 from fleetui.model.session import Session, SessionRef
@@ -34,21 +34,21 @@ _WRITE_WITHIN = 7.0
 _PUBLISHING_LAG = 2.0
 
 
-class Holder(NamedTuple):
+class LeaseHolder(NamedTuple):
     host: str
     silent: bool
     """Nothing shows that it is still writing, or that it has stopped: it can be taken over."""
     detail: str
 
 
-class Held(Refused):
-    def __init__(self, holder: Holder) -> None:
+class LeaseHeld(Refused):
+    def __init__(self, holder: LeaseHolder) -> None:
         self.holder = holder
         fix = "if you are sure that it has stopped, use --take-over"
         super().__init__(f"{holder.detail}; {fix if holder.silent else 'stop it there first'}")
 
 
-def holder(context: Context, ref: SessionRef) -> Holder | None:
+def holder(context: Context, ref: SessionRef) -> LeaseHolder | None:
     """The other host that is writing a session, with a lease or without. Raises `FleetDown`."""
     if not context.settings.fleet:
         return None
@@ -70,14 +70,14 @@ class Lease:
         self._renewed: tuple[float, float] | None = None
 
     def acquire(self, *, take_over: bool = False) -> None:
-        """Call it holding the session's local lock. Raises `Held` or `FleetDown`."""
+        """Call it holding the session's local lock. Raises `LeaseHeld` or `FleetDown`."""
         if not self._context.settings.fleet:
             return
         with self._lock, self._connect() as server:
             while True:
                 other, revision = _inquire(self._context, server, self._ref)
                 if other and not (take_over and other.silent):
-                    raise Held(other)
+                    raise LeaseHeld(other)
                 if self._write(server, revision):
                     break
         if other:
@@ -125,7 +125,7 @@ class Lease:
                 renewer.join()
             self.release()
 
-    def _connect(self) -> "closing[Server]":
+    def _connect(self) -> "closing[FleetServer]":
         """For one use: a lasting connection for every run would exhaust a Postgres."""
         return closing(open_server(self._context.settings.fleet or ""))
 
@@ -146,16 +146,16 @@ class Lease:
                     return True
         return False
 
-    def _lost_to(self, claim: Claim, is_later: bool) -> bool:
+    def _lost_to(self, claim: LeaseClaim, is_later: bool) -> bool:
         """A claim that is over counts only if it was made since this lease was."""
         if claim.token == self._token:
             return False
         is_over = claim.released or claim.origin == own_origin(self._context)
         return is_later or not is_over
 
-    def _write(self, server: Server, revision: int, released: bool = False) -> bool:
+    def _write(self, server: FleetServer, revision: int, released: bool = False) -> bool:
         context, asked = self._context, (time.monotonic(), time.time())
-        claim = Claim(
+        claim = LeaseClaim(
             host=own_name(context), origin=own_origin(context), token=self._token, released=released
         )
         put = Put("leases", key(*self._ref), msgspec.json.encode(claim))
@@ -165,26 +165,30 @@ class Lease:
         return True
 
 
-def _lease_in(page: Page) -> tuple[Record | None, Claim | None]:
-    record = next((one for one in page.records if one.topic == "leases"), None)
-    return record, record and decode(record.value, Claim)
+def _lease_in(page: RecordPage) -> tuple[Record | None, LeaseClaim | None]:
+    record = next((record for record in page.records if record.topic == "leases"), None)
+    return record, record and decode(record.value, LeaseClaim)
 
 
-def _inquire(context: Context, server: Server, ref: SessionRef) -> tuple[Holder | None, int]:
+def _inquire(
+    context: Context, server: FleetServer, ref: SessionRef
+) -> tuple[LeaseHolder | None, int]:
     """Who else is writing, and the revision of the lease that this answer rests on."""
     page = server.find([("leases", key(*ref)), ("hosts", "")])
     lease, claim = _lease_in(page)
     revision = lease.revision if lease else NEW
-    beats = {one.key: one for one in page.records if one.topic == "hosts" and one.value}
+    beats = {
+        record.key: record for record in page.records if record.topic == "hosts" and record.value
+    }
     heard = {name for name, beat in beats.items() if page.now - beat.at <= SILENT_AFTER}
     if lease and claim and not claim.released and claim.origin != own_origin(context):
         host, quiet = one_line(claim.host), page.now - lease.at
         if quiet <= SILENT_AFTER:
-            return Holder(host, False, f"{host} is running this session"), revision
-        beat = decode(beats[key(claim.host)].value, Beat) if key(claim.host) in heard else None
+            return LeaseHolder(host, False, f"{host} is running this session"), revision
+        beat = decode(beats[key(claim.host)].value, Heartbeat) if key(claim.host) in heard else None
         if not (beat and beat.origin == claim.origin):
             said = f"{host} was running this session, and has been silent for {age(quiet)}"
-            return Holder(host, True, said), revision
+            return LeaseHolder(host, True, said), revision
         lease = None  # Its keeper is silent but its node is not, so its row decides.
 
     others = beats.keys() - {key(context.settings.host)}
@@ -200,10 +204,10 @@ def _inquire(context: Context, server: Server, ref: SessionRef) -> tuple[Holder 
     return None, revision
 
 
-def _writer_in(row: Session | None, host: str, is_heard: bool) -> Holder | None:
+def _writer_in(row: Session | None, host: str, is_heard: bool) -> LeaseHolder | None:
     if row is None or not (row.pid or row.state == "unknown"):
         return None
     if row.pid and is_heard:
-        return Holder(host, False, f"{host} is running this session")
+        return LeaseHolder(host, False, f"{host} is running this session")
     said = "cannot see whether it still is" if is_heard else "is silent"
-    return Holder(host, True, f"{host} was running this session, and {said}")
+    return LeaseHolder(host, True, f"{host} was running this session, and {said}")

@@ -9,13 +9,13 @@ from fleetui import __version__
 from fleetui.fleet.documents import (
     FORMAT,
     SILENT_AFTER,
-    Beat,
+    Heartbeat,
     decode,
     is_host_name,
     key,
     parts,
 )
-from fleetui.fleet.server import Page, Record
+from fleetui.fleet.server import Record, RecordPage
 from fleetui.harnesses import HARNESSES
 from fleetui.model.event import Event
 from fleetui.model.labels import clock
@@ -23,7 +23,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, one_line
 from fleetui.model.update import Host
 
-Status = Literal["up", "silent", "away"]
+PeerStatus = Literal["up", "silent", "away"]
 SILENCE = "silence"
 """In an event's key, in place of an origin: the host did not record this event itself."""
 _GAP = 5.0
@@ -31,8 +31,8 @@ _LATEST_TIME = 1e11
 _LARGEST_COUNT = 1e15
 
 
-class Heard(NamedTuple):
-    beat: Beat | None
+class LastHeartbeat(NamedTuple):
+    beat: Heartbeat | None
     """None if it is malformed."""
     at: float
 
@@ -41,9 +41,9 @@ class Peers:
     def __init__(self, own_host: str) -> None:
         self.now = 0.0
         """The server's clock at its last answer."""
-        self.own_beat: Beat | None = None
-        self.heard: dict[str, Heard] = {}
-        self.statuses: dict[str, Status] = {}
+        self.own_beat: Heartbeat | None = None
+        self.heard: dict[str, LastHeartbeat] = {}
+        self.statuses: dict[str, PeerStatus] = {}
         self.rows: dict[SessionRef, dict[str, Session]] = {}
         self.trails: dict[str, bytes] = {}
         self._own_host = own_host
@@ -52,7 +52,7 @@ class Peers:
         self._malformed: dict[str, set[str]] = {}
         self._listening_since = 0.0
 
-    def take(self, page: Page) -> tuple[set[SessionRef], list[Event]]:
+    def take(self, page: RecordPage) -> tuple[set[SessionRef], list[Event]]:
         """Returns the sessions that may look different now, and other hosts' new events."""
         if self.now and page.now > self.now + _GAP:
             # What kept us from the server may have kept the others from it: give them time.
@@ -60,7 +60,7 @@ class Peers:
         self.now = page.now
         touched, events = set[SessionRef](), list[Event]()
         told = dict(self._last_events)
-        for record in (one for one in page.records if one.topic != "alerts"):
+        for record in (record for record in page.records if record.topic != "alerts"):
             host, *rest = parts(record.key) or [""]
             if not is_host_name(host) or (record.topic == "hosts" and rest):
                 # No fleetui wrote this. Under its escaped name it passes for no other host.
@@ -69,7 +69,7 @@ class Peers:
                 events += self._event(record, host, rest, told)
             elif host == self._own_host:
                 if record.topic == "hosts":
-                    self.own_beat, self._own_beat_at = decode(record.value, Beat), record.at
+                    self.own_beat, self._own_beat_at = decode(record.value, Heartbeat), record.at
             elif record.topic == "hosts":
                 self._take_beat(record, host)
             elif record.topic == "sessions" and len(rest) == 2:
@@ -115,7 +115,7 @@ class Peers:
 
     def _take_beat(self, record: Record, host: str) -> None:
         if record.value:
-            self.heard[host] = Heard(decode(record.value, Beat), record.at)
+            self.heard[host] = LastHeartbeat(decode(record.value, Heartbeat), record.at)
         else:
             self.heard.pop(host, None)
 
@@ -155,7 +155,7 @@ class Peers:
             if not keys:
                 del self._malformed[host]
 
-    def _status(self, name: str) -> Status:
+    def _status(self, name: str) -> PeerStatus:
         beat, at = self.heard[name]
         if self.statuses.get(name) == "up":
             at = max(at, self._listening_since)
@@ -175,7 +175,7 @@ class Peers:
 
     def _describe(self, name: str) -> Host:
         heard = self.heard.get(name)
-        beat = (heard and heard.beat) or Beat(format=FORMAT)
+        beat = (heard and heard.beat) or Heartbeat(format=FORMAT)
         problem = None
         if beat.format > FORMAT or _release(beat.version) > _release(__version__):
             problem = "it runs a newer fleetui, so some of what it says may be missed; upgrade here"

@@ -6,7 +6,7 @@ from typing import cast
 
 import msgspec
 
-from fleetui.fleet.server import FleetDown, Page, Put, Record, Topic
+from fleetui.fleet.server import FleetDown, Put, Record, RecordPage, Topic
 from fleetui.stores.backend import StoreError
 from fleetui.stores.postgres_link import Link, Rejected, Rows
 
@@ -67,13 +67,15 @@ class PostgresServer:
     def __init__(self, url: str) -> None:
         self._link = Link(url)
 
-    def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
+    def changes(
+        self, topics: Collection[Topic], after: int = 0, last: int | None = None
+    ) -> RecordPage:
         return self._read(_CHANGES, f"{{{','.join(topics)}}}".encode(), after, last)
 
-    def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
+    def find(self, prefixes: Collection[tuple[Topic, str]]) -> RecordPage:
         return self._read(_FIND, msgspec.json.encode(list(prefixes)))
 
-    def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
+    def write(self, puts: Sequence[Put], expect: int | None = None) -> RecordPage | None:
         latest = msgspec.json.encode(list({put[:2]: put for put in puts}.values()))
         if (rows := self._query(_WRITE, latest, expect)) is None:
             try:
@@ -86,7 +88,7 @@ class PostgresServer:
     def close(self) -> None:
         self._link.close()
 
-    def _read(self, sql: str, *values: bytes | int | None) -> Page:
+    def _read(self, sql: str, *values: bytes | int | None) -> RecordPage:
         rows = self._query(sql, *values) or self._query(f"SELECT '', '', '', 0, {_NOW}")
         return _page(rows or [])
 
@@ -100,7 +102,7 @@ class PostgresServer:
             raise FleetDown(self.label, error) from error
 
 
-def _page(rows: Rows) -> Page:
+def _page(rows: Rows) -> RecordPage:
     head = next(row for row in rows if not row[0])
     records = [
         Record(
@@ -110,4 +112,4 @@ def _page(rows: Rows) -> Page:
         if topic
     ]
     records.sort(key=lambda record: record.revision)
-    return Page(float(head[4]), int(head[3]), records)
+    return RecordPage(float(head[4]), int(head[3]), records)

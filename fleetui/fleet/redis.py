@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any, cast
 
-from fleetui.fleet.server import FleetDown, Page, Put, Record, Topic
+from fleetui.fleet.server import FleetDown, Put, Record, RecordPage, Topic
 from fleetui.stores import redis_link
 from fleetui.stores.backend import StoreError
 
@@ -51,25 +51,27 @@ class RedisServer:
         self._redis: Any = redis_link.client(url)
         self._write = self._redis.register_script(_WRITE)
 
-    def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
+    def changes(
+        self, topics: Collection[Topic], after: int = 0, last: int | None = None
+    ) -> RecordPage:
         ranges = ((f"r {topic}/{after + 1:016d}", f"r {topic}/") for topic in topics)
         return self._read(ranges, -1 if last is None else last)
 
-    def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
+    def find(self, prefixes: Collection[tuple[Topic, str]]) -> RecordPage:
         return self._read(((f"k {topic}/{key}", f"k {topic}/{key}") for topic, key in prefixes), -1)
 
-    def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
+    def write(self, puts: Sequence[Put], expect: int | None = None) -> RecordPage | None:
         words: list[str | bytes | int] = ["" if expect is None else expect]
         for topic, key, value in puts:
             words += (f"{topic}/{key}", int(value is None), value or b"")
         with self._errors():
             done = self._write((_RECORDS, _INDEX), words)
-        return Page(float(done[0]), int(done[1]), []) if done else None
+        return RecordPage(float(done[0]), int(done[1]), []) if done else None
 
     def close(self) -> None:
         self._redis.close()
 
-    def _read(self, ranges: Iterable[tuple[str, str]], limit: int) -> Page:
+    def _read(self, ranges: Iterable[tuple[str, str]], limit: int) -> RecordPage:
         """Each range runs from its first member to the end of a prefix.
 
         The values are fetched afterwards and in pieces, so that the server's other clients are
@@ -87,7 +89,7 @@ class RedisServer:
                 values = zip(some, self._redis.hmget(_RECORDS, some), strict=True)
                 records += [_record(field, held) for field, held in values if held is not None]
         records.sort(key=lambda record: record.revision)
-        return Page(seconds + microseconds / 1e6, int(head or 0), records)
+        return RecordPage(seconds + microseconds / 1e6, int(head or 0), records)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

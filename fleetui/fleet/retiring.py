@@ -5,8 +5,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from fleetui.fleet.documents import SILENT_AFTER, Claim, decode, key
-from fleetui.fleet.server import GONE, NEW, Put, Server, Topic
+from fleetui.fleet.documents import SILENT_AFTER, LeaseClaim, decode, key
+from fleetui.fleet.server import GONE, NEW, FleetServer, Put, Topic
 from fleetui.fleet.urls import open_server
 from fleetui.model.errors import Refused, UsageError
 from fleetui.model.text import count, one_line
@@ -26,7 +26,7 @@ def retire(context: Context, host: str) -> None:
     ):
         page = server.find([(topic, key(host)) for topic in _TOPICS])
         held = [record for record in page.records if record.value]
-        beat = next((one for one in page.records if one[:2] == ("hosts", key(host))), None)
+        beat = next((record for record in page.records if record[:2] == ("hosts", key(host))), None)
         if not held:
             raise Refused(f"the fleet has no host called {name!r}; see `fleetui hosts`")
         is_up = beat and beat.value and page.now - beat.at <= SILENT_AFTER
@@ -39,10 +39,10 @@ def retire(context: Context, host: str) -> None:
         audit.result = f"dropped {count(rows, 'row')}"
 
 
-def _free_leases(server: Server, host: str) -> None:
+def _free_leases(server: FleetServer, host: str) -> None:
     page = server.find([("leases", "")])
     for record in page.records:
-        claim = decode(record.value, Claim)
+        claim = decode(record.value, LeaseClaim)
         is_idle = page.now - record.at > SILENT_AFTER
         if claim and claim.host == host and is_idle and not claim.released:
             claim.released = True

@@ -30,7 +30,7 @@ class Record(NamedTuple):
     """When it was written, on the server's clock."""
 
 
-class Page(NamedTuple):
+class RecordPage(NamedTuple):
     now: float
     """The server's clock, the only one that hosts trust."""
     revision: int
@@ -46,7 +46,7 @@ class FleetDown(FleetuiError):
         super().__init__(f"the fleet's {label} does not answer: {self.cause}")
 
 
-class Server(Protocol):
+class FleetServer(Protocol):
     """Blocking calls, which time out and raise only `FleetDown`.
 
     Opening one does no I/O, it reconnects by itself, even after `close`, and threads may share it.
@@ -55,13 +55,15 @@ class Server(Protocol):
 
     label: str
 
-    def changes(self, topics: Collection[Topic], after: int = 0, last: int | None = None) -> Page:
+    def changes(
+        self, topics: Collection[Topic], after: int = 0, last: int | None = None
+    ) -> RecordPage:
         """What was written after a revision, oldest first; or just the `last` of each topic."""
 
-    def find(self, prefixes: Collection[tuple[Topic, str]]) -> Page:
+    def find(self, prefixes: Collection[tuple[Topic, str]]) -> RecordPage:
         """The records whose keys start with any of these."""
 
-    def write(self, puts: Sequence[Put], expect: int | None = None) -> Page | None:
+    def write(self, puts: Sequence[Put], expect: int | None = None) -> RecordPage | None:
         """Write all, or return None if the first key is not at the revision expected."""
 
     def close(self) -> None: ...

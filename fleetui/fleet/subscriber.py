@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from threading import Event, Thread
 from typing import NamedTuple
 
-from fleetui.fleet.server import FleetDown, Page, Topic
+from fleetui.fleet.server import FleetDown, RecordPage, Topic
 from fleetui.fleet.urls import open_server
 
 _STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts")
@@ -21,8 +21,8 @@ _TRAILS_EVERY = 3.0
 _RETRY_AFTER = 1.0
 
 
-class News(NamedTuple):
-    page: Page
+class FleetChanges(NamedTuple):
+    page: RecordPage
     is_first: bool
     """It replaces all that came before."""
     has_rows: bool
@@ -34,7 +34,7 @@ class Subscriber(Thread):
     def __init__(self, url: str, *, for_screen: bool) -> None:
         super().__init__(name="fleet", daemon=True)
         self.server = open_server(url)
-        self.news: deque[News] = deque()
+        self.news: deque[FleetChanges] = deque()
         self.on_news: Callable[[], object] = lambda: None
         self.write_error: Callable[[], str | None] = lambda: None
         self.answered_at: float | None = None
@@ -88,13 +88,13 @@ class Subscriber(Thread):
             page = self.server.changes(topics)
             if self.for_screen:
                 past = self.server.changes(["events"], last=_EARLIER_EVENTS).records
-                page.records.extend(one for one in past if one.revision <= page.revision)
+                page.records.extend(record for record in past if record.revision <= page.revision)
         else:
             events: tuple[Topic, ...] = ("events",) if self.for_screen else ()
             page = self.server.changes(topics + events, self._revision)
         page.records.extend(self._trails().records if self._needs_trails() else ())
         self._revision, self._has_rows = max(self._revision, page.revision), with_rows
-        self.news.append(News(page, is_first, with_rows))
+        self.news.append(FleetChanges(page, is_first, with_rows))
         return is_first or any(record.topic != "hosts" for record in page.records)
 
     def _needs_trails(self) -> bool:
@@ -102,6 +102,6 @@ class Subscriber(Thread):
         wanted = self.wanted_trails
         return bool(wanted) and (wanted != asked or time.monotonic() > at + _TRAILS_EVERY)
 
-    def _trails(self) -> Page:
+    def _trails(self) -> RecordPage:
         self._trails_asked = (wanted := self.wanted_trails, time.monotonic())
-        return self.server.find([("trails", one) for one in wanted])
+        return self.server.find([("trails", name) for name in wanted])

@@ -1,12 +1,16 @@
 """Keeping the fleet's server from growing with every session and alert that ever was."""
 
-from fleetui.fleet.server import Put, Server
+from fleetui.fleet.server import FleetServer, Put
 
 _TOMBSTONES_KEPT = 7 * 86_400
 
 
-def sweep(server: Server) -> None:
+def sweep(server: FleetServer) -> None:
     """Erase the marks of removal that every follower has long since seen."""
     page = server.changes(["hosts", "sessions", "trails", "alerts"])
-    old = (one for one in page.records if not one.value and page.now - one.at > _TOMBSTONES_KEPT)
+    old = (
+        record
+        for record in page.records
+        if not record.value and page.now - record.at > _TOMBSTONES_KEPT
+    )
     server.write([Put(record.topic, record.key, None) for record in old])

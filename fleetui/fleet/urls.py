@@ -1,10 +1,10 @@
 """From the `fleet` setting to its server. Only the driver that it needs is imported."""
 
-from fleetui.fleet.server import Server
+from fleetui.fleet.server import FleetServer
 from fleetui.model.errors import UsageError
 
 
-def open_server(url: str) -> Server:
+def open_server(url: str) -> FleetServer:
     scheme = url.partition("://")[0].lower()
     try:
         if scheme in ("postgres", "postgresql"):

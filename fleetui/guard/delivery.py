@@ -3,10 +3,10 @@
 import anyio
 
 from fleetui.guard.destination import destination, is_at
-from fleetui.guard.sender import Courier, ref_of
+from fleetui.guard.sender import SpoolSender, ref_of
 from fleetui.guard.spool import Spool, Witness
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Notes
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import StoreError
 from fleetui.stores.entries import uuid_of
 from fleetui.stores.sdk import SessionStore
@@ -20,7 +20,7 @@ class Delivery:
         self._own = Spool.of(context, destination(self._store))
         self._watched = open_backend(context.store_url)
         """Under the prefix that an adapter uses, where the URL names none."""
-        self._couriers: dict[str, Courier] = {}
+        self._senders: dict[str, SpoolSender] = {}
         self._strangers: list[Witness] = []
 
     def is_meant(self, spool: Spool) -> bool:
@@ -31,9 +31,9 @@ class Delivery:
         if not self.is_meant(spool):
             return
         store = self._store if spool.folder == self._own.folder else SessionStore(self._watched)
-        courier = self._couriers.setdefault(spool.folder, Courier(self._context, store, spool))
+        sender = self._senders.setdefault(spool.folder, SpoolSender(self._context, store, spool))
         with self._context.action("deliver guard's backlog"):
-            if not anyio.run(courier.deliver_all):
+            if not anyio.run(sender.deliver_all):
                 raise StoreError("the store did not take all of it")
 
     def _recognises(self, witness: Witness | None) -> bool:
@@ -41,7 +41,7 @@ class Delivery:
         store = self._watched
         if not witness or witness in self._strangers or not is_at(witness.address, store.identity):
             return False
-        note = Notes(self._context.database).get(Notes.key(ref_of(witness.key)))
+        note = MirrorStates(self._context.database).get(MirrorStates.key(ref_of(witness.key)))
         put_there_by_fleetui = note is not None and note.mirrored_to == store.identity
         if not put_there_by_fleetui and witness.uuid in map(uuid_of, store.load(witness.key)):
             return True

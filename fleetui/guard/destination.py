@@ -46,7 +46,9 @@ def destination(store: object) -> str:
         return f"{kind} {settings}"
     # It has no settings of its own, so go by the environment's, and by which of its kind it is.
     variables = [f"{name}={redact(os.environ[name])}" for name in sorted(_variables(store))]
-    number = next(one for one in count() if _unnamed.setdefault((kind, one), store) is store)
+    number = next(
+        number for number in count() if _unnamed.setdefault((kind, number), store) is store
+    )
     return f"{kind} {variables} {number}"
 
 

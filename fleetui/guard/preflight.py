@@ -19,7 +19,7 @@ _SKIP_HISTORY = "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
 _SELECTORS = ("resume", "continue")
 
 
-class Report(Struct):
+class PreflightReport(Struct):
     """Only what is wrong, or worth a warning, has a check here. It is true when `ok`."""
 
     checks: list[Check]
@@ -35,16 +35,18 @@ class Report(Struct):
     def require(self) -> None:
         """Raise `Refused`, naming every failure and its fix, unless `ok`."""
         if not self.ok:
-            raise Refused(str(Report(self.failures)))
+            raise Refused(str(PreflightReport(self.failures)))
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join(f"{one.name}: {one.detail} {one.fix}" for one in self.checks) or "ok"
+        return (
+            "\n".join(f"{check.name}: {check.detail} {check.fix}" for check in self.checks) or "ok"
+        )
 
 
-async def preflight(options: Any) -> Report:
+async def preflight(options: Any) -> PreflightReport:
     """Check a `ClaudeAgentOptions` before using it. This reads the store, and writes nothing."""
     from claude_agent_sdk import project_key_for_directory
 
@@ -57,12 +59,14 @@ async def preflight(options: Any) -> Report:
         checks.append(Check("cwd", False, f"{cwd} is not a folder.", "Make it, or change cwd."))
     if options.session_store is None:
         detail = "There is no session_store, so sessions stay on this machine."
-        return Report([*checks, Check("store", True, detail, "Pass fleetui.open_store().", True)])
+        return PreflightReport(
+            [*checks, Check("store", True, detail, "Pass fleetui.open_store().", True)]
+        )
     project = project_key_for_directory(cwd)
     checks += (*_conflicts(options, env), *_methods(options), *_key(site, project))
     checks += _login(options, site)
     checks += await check_history(options, site, project)
-    return Report(checks)
+    return PreflightReport(checks)
 
 
 def _conflicts(options: Any, env: Mapping[str, str]) -> Iterator[Check]:

@@ -14,7 +14,7 @@ from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.plan import Check
 from fleetui.model.text import entries, one_line, redact
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import Entry, decode, encode, uuid_of
+from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import missing_methods
 from fleetui.stores.sdk import in_thread
@@ -53,9 +53,9 @@ async def check_history(options: Any, site: Site, project: str) -> list[Check]:
     return list(_compare(site, project, session, stored, *await in_thread(_local, site, session)))
 
 
-async def _latest(store: Any, project: str) -> tuple[str | None, list[Entry]]:
+async def _latest(store: Any, project: str) -> tuple[str | None, list[SdkEntry]]:
     """The session that the SDK would continue."""
-    for listed in sorted(await store.list_sessions(project), key=lambda one: -one["mtime"]):
+    for listed in sorted(await store.list_sessions(project), key=lambda listed: -listed["mtime"]):
         if _is_id(session := listed["session_id"]):
             stored = await store.load(key_to_sdk(Key(project, session)))
             if stored and stored[0].get("isSidechain") is not True:
@@ -76,7 +76,7 @@ def _compare(
     site: Site,
     project: str,
     session: str,
-    stored: list[Entry],
+    stored: list[SdkEntry],
     kept_in: str | None,
     local: list[str],
 ) -> Iterator[Check]:

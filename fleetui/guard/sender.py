@@ -8,15 +8,15 @@ from typing import Any
 
 import anyio
 
-from fleetui.guard.spool import Queue, Spool
+from fleetui.guard.spool import BatchQueue, Spool
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries, one_line, redact
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.indexing.store_reader import harness_of
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, Notes
+from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import Entry, uuid_of
+from fleetui.stores.entries import SdkEntry, uuid_of
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.sdk import in_thread
 
@@ -29,7 +29,7 @@ _HELD = "kept on disk by guard: "
 logger = logging.getLogger("fleetui.guard")
 
 
-class Courier:
+class SpoolSender:
     def __init__(self, context: Context, store: Any, spool: Spool) -> None:
         self.spool = spool
         self._context = context
@@ -37,7 +37,7 @@ class Courier:
         self._patience = PATIENCE
         """For retries. It grows while they time out, since the batch may just be large."""
 
-    async def deliver(self, key: Key, fresh: tuple[str, Sequence[Entry]] | None = None) -> bool:
+    async def deliver(self, key: Key, fresh: tuple[str, Sequence[SdkEntry]] | None = None) -> bool:
         """Empty one stream's queue, or record why not. `fresh` is a batch that was never tried."""
         queue, patience = self.spool.queue(key), PATIENCE if fresh else self._patience
         try:
@@ -63,7 +63,11 @@ class Courier:
         return done
 
     async def _empty(
-        self, queue: Queue, key: Key, fresh: tuple[str, Sequence[Entry]] | None, patience: float
+        self,
+        queue: BatchQueue,
+        key: Key,
+        fresh: tuple[str, Sequence[SdkEntry]] | None,
+        patience: float,
     ) -> None:
         names, stream = queue.batches(), key_to_sdk(key)
         if fresh and names == [fresh[0]] and queue.error is None:
@@ -74,7 +78,7 @@ class Courier:
         if not names:
             return
         with anyio.fail_after(patience):
-            held = Held(await self._store.load(stream) or [])
+            held = StoredEntries(await self._store.load(stream) or [])
         delivered = 0
         for name in names:
             if lacking := held.lacking(await in_thread(queue.read, name)):
@@ -92,7 +96,7 @@ class Courier:
         except Exception:
             logger.exception("could not tell the dashboard")
 
-    def _record_failure(self, queue: Queue, key: Key, cause: str) -> None:
+    def _record_failure(self, queue: BatchQueue, key: Key, cause: str) -> None:
         """One event for each outage of each stream."""
         if (earlier := queue.error) != cause and queue.batches():
             queue.note_error(cause)
@@ -103,34 +107,36 @@ class Courier:
 
     def _record_delivery(self, key: Key, delivered: int) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
-        with Notes(self._context.database).editing(ref_of(key)) as note:
+        with MirrorStates(self._context.database).editing(ref_of(key)) as note:
             note.failures = [
-                one for one in note.failures if not (one.spool and one.part == key.subpath)
+                failure
+                for failure in note.failures
+                if not (failure.spool and failure.part == key.subpath)
             ]
             detail = f"{entries(delivered)} from guard's backlog"
             self._context.events.record("mirror.delivered", ref_of(key), detail)
 
 
-class Held:
+class StoredEntries:
     """What a store holds of a stream, against which batches that may have landed are sifted."""
 
-    def __init__(self, stored: Iterable[Entry]) -> None:
+    def __init__(self, stored: Iterable[SdkEntry]) -> None:
         self._stored = list(stored)
         self._uuids = set(map(uuid_of, self._stored))
 
-    def lacking(self, batch: list[Entry]) -> list[Entry]:
+    def lacking(self, batch: list[SdkEntry]) -> list[SdkEntry]:
         """A batch with no `uuid` at all cannot be told from its twin, so it is always sent."""
         uuids = set(map(uuid_of, batch)) - {None}
         bookkeeping = (entry for entry in batch if not uuid_of(entry))
-        if uuids and uuids <= self._uuids and all(one in self._stored for one in bookkeeping):
+        if uuids and uuids <= self._uuids and all(entry in self._stored for entry in bookkeeping):
             return []
-        new = [one for one in batch if not (uuid := uuid_of(one)) or uuid not in self._uuids]
+        new = [entry for entry in batch if not (uuid := uuid_of(entry)) or uuid not in self._uuids]
         self._uuids |= uuids
         return new
 
 
 @asynccontextmanager
-async def holding(queue: Queue) -> AsyncIterator[bool]:
+async def holding(queue: BatchQueue) -> AsyncIterator[bool]:
     """Wait for a queue's lock. False if its last holder left it empty."""
     deadline = anyio.current_time() + 2 * PATIENCE
     while queue.batches():

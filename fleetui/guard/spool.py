@@ -20,7 +20,7 @@ from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import Entry, decode, encode, uuid_of
+from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 
 _FORMAT = "v1"
 _ERROR = "error"
@@ -30,7 +30,7 @@ _ABANDONED_DRAFT = 3_600
 _RACES = 10
 
 
-class Queue:
+class BatchQueue:
     """The batches of one stream, oldest first."""
 
     def __init__(self, folder: str) -> None:
@@ -60,7 +60,7 @@ class Queue:
                 sync_path(path)
                 path = os.path.dirname(path)
 
-    def read(self, name: str) -> list[Entry]:
+    def read(self, name: str) -> list[SdkEntry]:
         """Nothing, if it has been delivered meanwhile."""
         with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
             file.readline()
@@ -69,7 +69,7 @@ class Queue:
 
     def uuids(self) -> set[str]:
         return {
-            uuid for name in self.batches() for one in self.read(name) if (uuid := uuid_of(one))
+            uuid for name in self.batches() for entry in self.read(name) if (uuid := uuid_of(entry))
         }
 
     def key(self) -> Key | None:
@@ -157,17 +157,17 @@ class Spool:
     def note_witness(self, witness: Witness) -> None:
         write_atomically(f"{self.folder}.json", [msgspec.json.encode(witness)])
 
-    def queue(self, key: Key) -> Queue:
-        return Queue(f"{self.folder}/{_digest(repr(tuple(key)))}")
+    def queue(self, key: Key) -> BatchQueue:
+        return BatchQueue(f"{self.folder}/{_digest(repr(tuple(key)))}")
 
-    def queues(self) -> list[Queue]:
-        return [Queue(f"{self.folder}/{name}") for name in _names(self.folder)]
+    def queues(self) -> list[BatchQueue]:
+        return [BatchQueue(f"{self.folder}/{name}") for name in _names(self.folder)]
 
 
-class Waiting(Struct):
+class StreamBacklog(Struct):
     """One stream's backlog."""
 
-    queue: Queue
+    queue: BatchQueue
     key: Key
     entries: int
     first: float
@@ -180,13 +180,13 @@ class Waiting(Struct):
         return self.error is not None or abs(time.time() - self.first) > _IN_FLIGHT
 
 
-def waiting(queues: Sequence[Queue]) -> list[Waiting]:
+def waiting(queues: Sequence[BatchQueue]) -> list[StreamBacklog]:
     found = []
     for queue in queues:
         if (names := queue.batches()) and (key := queue.key()):
             total = sum(int(name.split("-")[1]) for name in names)
             first, last = _order(names[0]) / 1e9, _order(names[-1]) / 1e9
-            found.append(Waiting(queue, key, total, first, last, queue.error))
+            found.append(StreamBacklog(queue, key, total, first, last, queue.error))
     return found
 
 
@@ -195,7 +195,7 @@ def spools(context: Context) -> list[Spool]:
     return [Spool(f"{top}/{name}") for name in _names(top) if "." not in name]
 
 
-def backlog(context: Context) -> list[Waiting]:
+def backlog(context: Context) -> list[StreamBacklog]:
     """All that waits on this host, for whichever store."""
     return waiting([queue for spool in spools(context) for queue in spool.queues()])
 
@@ -206,11 +206,11 @@ def backlog_notices(context: Context) -> list[str]:
         for name in _names(context.path("spool"))
         if name != _FORMAT and name.startswith("v")
     ]
-    if overdue := [one for one in backlog(context) if one.is_overdue]:
-        oldest = min(overdue, key=lambda one: one.first)
-        sessions = count(len({one.key.session for one in overdue}), "session")
+    if overdue := [queued for queued in backlog(context) if queued.is_overdue]:
+        oldest = min(overdue, key=lambda queued: queued.first)
+        sessions = count(len({queued.key.session for queued in overdue}), "session")
         notices.append(
-            f"Backlog: guard holds {entries(sum(one.entries for one in overdue))} of {sessions} "
+            f"Backlog: guard holds {entries(sum(queued.entries for queued in overdue))} of {sessions} "
             f"for the store, the oldest for {age(time.time() - oldest.first)}"
             + (f" ({oldest.error})" if oldest.error else "")
             + ". Its service delivers it, now or when it next starts."

@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from fleetui.guard.destination import address, destination
-from fleetui.guard.sender import PATIENCE, Courier, Held, holding
-from fleetui.guard.spool import Spool, Waiting, Witness, waiting
+from fleetui.guard.sender import PATIENCE, SpoolSender, StoredEntries, holding
+from fleetui.guard.spool import Spool, StreamBacklog, Witness, waiting
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import encode, uuid_of
@@ -46,7 +46,7 @@ class Guard:
         self._store = store
         context = Context.load()
         self._spool = Spool.of(context, meant_for)
-        self._courier = Courier(context, store, self._spool)
+        self._sender = SpoolSender(context, store, self._spool)
         self._wants_witness = not isinstance(store, SessionStore)
         self._retrying: asyncio.Task[None] | None = None
         for name in missing_methods(store):
@@ -64,15 +64,15 @@ class Guard:
             # Before the first await, so that batches keep the order of the calls.
             batch = queue.put(stream, [encode(entry) for entry in entries])
         except OSError as error:
-            if not await self._courier.deliver(stream):
+            if not await self._sender.deliver(stream):
                 raise StoreError(f"neither the store nor the disk took it: {error}") from error
             await self._store.append(key, entries)
             return
         delivered = cleared = False
         try:
             with anyio.move_on_after(_APPEND_WITHIN):
-                delivered = await self._courier.deliver(stream, (batch, entries))
-                cleared = delivered and await self._courier.deliver_all()
+                delivered = await self._sender.deliver(stream, (batch, entries))
+                cleared = delivered and await self._sender.deliver_all()
         finally:
             if not cleared:
                 self._retry_later()
@@ -94,26 +94,30 @@ class Guard:
         if not batches:
             return stored
         self._retry_later()
-        held = Held(stored or ())
+        held = StoredEntries(stored or ())
         lacking = [entry for batch in batches for entry in held.lacking(batch)]
         return [*(stored or ()), *lacking] or None
 
     async def list_sessions(self, project_key: str) -> list[Any]:
         backlog = await self._waiting()
-        listed = {one["session_id"]: one for one in await self._store.list_sessions(project_key)}
-        for one in backlog:
-            if one.key.project == project_key and not one.key.subpath:
+        listed = {
+            listed["session_id"]: listed for listed in await self._store.list_sessions(project_key)
+        }
+        for queued in backlog:
+            if queued.key.project == project_key and not queued.key.subpath:
                 # Later than its summary, so that the SDK's listing loads the session instead.
-                stored = listed.get(one.key.session, {}).get("mtime", 0)
-                mtime = max(int(one.last * 1000), stored + 1)
-                listed[one.key.session] = {"session_id": one.key.session, "mtime": mtime}
+                stored = listed.get(queued.key.session, {}).get("mtime", 0)
+                mtime = max(int(queued.last * 1000), stored + 1)
+                listed[queued.key.session] = {"session_id": queued.key.session, "mtime": mtime}
         return list(listed.values())
 
     async def list_session_summaries(self, project_key: str) -> list[Any]:
         return list(await self._store.list_session_summaries(project_key))
 
     async def list_subkeys(self, key: SessionKey) -> list[str]:
-        spooled = [one.subpath for one in await self._waiting_in(key_from_sdk(key)) if one.subpath]
+        spooled = [
+            other.subpath for other in await self._waiting_in(key_from_sdk(key)) if other.subpath
+        ]
         return list(dict.fromkeys([*await self._store.list_subkeys(key), *spooled]))
 
     async def delete(self, key: SessionKey) -> None:
@@ -125,19 +129,21 @@ class Guard:
 
     async def flush(self) -> bool:
         """Try the backlog now, as at start-up or before exit. True if none is left."""
-        await self._courier.deliver_all()
+        await self._sender.deliver_all()
         return not await self._waiting()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_store"), name)
 
-    async def _waiting(self) -> list[Waiting]:
+    async def _waiting(self) -> list[StreamBacklog]:
         return await in_thread(lambda: waiting(self._spool.queues()))
 
     async def _waiting_in(self, key: Key) -> list[Key]:
         """The streams with a backlog: this subpath, or for a main key, all of the session's."""
-        streams = (one.key for one in await self._waiting())
-        return [one for one in streams if one == key or (not key.subpath and one[:2] == key[:2])]
+        streams = (queued.key for queued in await self._waiting())
+        return [
+            other for other in streams if other == key or (not key.subpath and other[:2] == key[:2])
+        ]
 
     def _retry_later(self) -> None:
         with suppress(RuntimeError):  # With no asyncio loop, the next append or a node retries.

@@ -25,7 +25,7 @@ USAGE = Tokens(input=100, output=20, cache_read=1_000)
 """What a response uses unless it is told otherwise."""
 
 
-class Pen:
+class EntryStamper:
     """Ids and time. With a `seed` and a `now`, the same steps write the same bytes."""
 
     def __init__(self, seed: int | None = None, now: float | None = None, step: float = 1) -> None:
@@ -76,9 +76,9 @@ class Author(ABC):
         branch: str = "main",
         sdk: bool = False,
         bookkeeping: bool = False,
-        pen: Pen | None = None,
+        pen: EntryStamper | None = None,
     ) -> None:
-        self.pen = pen or Pen()
+        self.pen = pen or EntryStamper()
         self.home, self.cwd, self.id = Path(home), str(cwd), id or self.pen.uuid()
         self._chosen_id = id is not None
         self.model, self.branch = model or self.MODEL, branch

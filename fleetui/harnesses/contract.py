@@ -32,20 +32,20 @@ Given = Literal[
     "new key",  # The environment has an API key that the CLI has not seen.
     "not set up",  # The CLI has never been run in this HOME.
 ]
-Outcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
+ContractOutcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Row(_Strict):
+class ContractRow(_Strict):
     case: str
     given: frozenset[Given] = frozenset()
     arguments: tuple[str, ...]
     """With the session's `{id}`, `{path}` and `{cwd}`, an unused id as `{new}`, and `{prompt}`."""
     terminal: bool = True
-    outcome: Outcome
+    outcome: ContractOutcome
     exit_code: int | None = None
     says: str = ""
     """Text that the CLI prints as it exits or blocks."""
@@ -92,7 +92,7 @@ class Contract(_Strict):
     version: str = Field(pattern=r"^\d+(\.\d+)+$")
     system: str
     scratch: Scratch
-    rows: tuple[Row, ...] = Field(min_length=1)
+    rows: tuple[ContractRow, ...] = Field(min_length=1)
 
 
 def load_contract(harness: str) -> Contract:

@@ -24,7 +24,7 @@ _ARGUMENTS = LineDecoder(dict[str, Any])
 _ANYTHING: LineDecoder[Any] = LineDecoder(object)
 
 
-class Base(NamedTuple):
+class HistoryBase(NamedTuple):
     """History that a transcript refers to instead of copying it."""
 
     id: str
@@ -53,7 +53,7 @@ class Conversation(Protocol):
     def recalled(self, backwards: Backwards) -> Iterator[int]:
         """The positions of the entries that a resume would show the model, from the last."""
 
-    def base(self, first: Any) -> Base | None:
+    def base(self, first: Any) -> HistoryBase | None:
         """What the transcript that starts with this entry goes on from."""
 
     def identities(self, chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:

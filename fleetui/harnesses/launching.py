@@ -56,7 +56,7 @@ class History(Struct, frozen=True):
     """Its transcript, or else a file beside that. None until it is in the site's home."""
 
 
-class Call(Struct, frozen=True):
+class LaunchCall(Struct, frozen=True):
     id: str | None
     """The session to open. It is a fork if that is not the history's own."""
     history: History | None = None
@@ -99,10 +99,10 @@ class Launching(Protocol):
     PARENT_VARIABLES: frozenset[str]
     """What a running agent tells its children about its own session."""
 
-    def arguments(self, site: Site, call: Call) -> list[str]:
+    def arguments(self, site: Site, call: LaunchCall) -> list[str]:
         """What follows the program's name."""
 
-    def environment(self, site: Site, call: Call) -> Mapping[str, str]:
+    def environment(self, site: Site, call: LaunchCall) -> Mapping[str, str]:
         """The site's environment, with what this call needs."""
 
     def mention(self, path: str) -> str | None:
@@ -114,13 +114,13 @@ class Launching(Protocol):
     def set_up(self, site: Site) -> SetUp | None:
         """What a home that is logged in still lacks, for the harness not to stop and ask."""
 
-    def obstacles(self, site: Site, call: Call) -> Iterable[Check]:
+    def obstacles(self, site: Site, call: LaunchCall) -> Iterable[Check]:
         """Whatever else would end, block or surprise this call."""
 
     def remembers(self, history: History) -> bool:
         """Whether the harness would show the model any conversation."""
 
-    def place(self, site: Site, call: Call) -> None:
+    def place(self, site: Site, call: LaunchCall) -> None:
         """Put the history where the harness will run it in the site's cwd."""
 
     def untrusted(self, site: Site) -> str | None:

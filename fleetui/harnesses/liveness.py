@@ -37,7 +37,7 @@ class Processes(Protocol):
         """Whether fleetui runs in the pid namespace of this name: `pid:[4026531836]`."""
 
 
-class Claim(Struct, frozen=True):
+class WriterClaim(Struct, frozen=True):
     """Evidence that a process has a session open."""
 
     session_id: str
@@ -64,7 +64,7 @@ class Liveness(Protocol):
     def is_agent(self, argv: Sequence[str]) -> bool:
         """Whether this command line is the harness, in a mode that can write a session."""
 
-    def claims(self, home: str, processes: Processes) -> Iterable[Claim]: ...
+    def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]: ...
 
     def foreground(self, home: str, process: Process) -> str | None:
         """Of the sessions that a process claims, the one that its user is in, if that can be told.

@@ -59,7 +59,7 @@ class Mirroring(Protocol):
     def unpack(self, place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
         """A stream's files by their paths in a home. Nothing, if they are not that session's."""
 
-    def one_chain(self, one: Transcripts, other: Transcripts) -> bool:
+    def one_chain(self, first: Transcripts, other: Transcripts) -> bool:
         """Whether two copies are parts of one conversation, rather than two branches of it."""
 
     def fork(self, files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
@@ -79,7 +79,7 @@ def regular_files(home: str, folder: str) -> Iterator[str]:
                 yield within
 
 
-def only_in(one: Sequence[Entry], other: Sequence[Entry]) -> list[str]:
+def only_in(first: Sequence[Entry], other: Sequence[Entry]) -> list[str]:
     """The identities that one sequence has and another lacks, in order."""
     held = {entry.id for entry in other}
-    return list(dict.fromkeys(entry.id for entry in one if entry.id and entry.id not in held))
+    return list(dict.fromkeys(entry.id for entry in first if entry.id and entry.id not in held))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleetui.model.session import Tokens
 
-Turn = Literal["open", "waiting", "closed", "limited"]
+TurnState = Literal["open", "waiting", "closed", "limited"]
 TITLE_LIMIT = 400
 
 
@@ -47,7 +47,7 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """Its earlier turns are in another file, which a resume needs."""
     has_conversation: bool = False
 
-    turn: Turn | None = None
+    turn: TurnState | None = None
     waiting_for: str | None = None
     exited_cleanly: bool = False
     resets_at: float | None = None

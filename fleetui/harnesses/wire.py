@@ -64,17 +64,17 @@ def unwrap(entries: Sequence[Entry]) -> tuple[str, bytes]:
     return (pieces[0].path if pieces else None) or "", b"".join(piece.content for piece in pieces)
 
 
-def one_chain(one: Transcripts, other: Transcripts) -> bool:
+def one_chain(entry: Transcripts, other: Transcripts) -> bool:
     """Lines of one file agree unless two share a position. Two files went separate ways."""
-    ours, theirs = _positions(one, other), _positions(other, one)
+    ours, theirs = _positions(entry, other), _positions(other, entry)
     in_one_file = len({part for part, _ in ours | theirs}) == 1
     return not (ours and theirs) or (in_one_file and ours.isdisjoint(theirs))
 
 
-def _positions(one: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
+def _positions(entry: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
     return {
         (part, line_id.partition("-")[0])
-        for part, lines in one.items()
+        for part, lines in entry.items()
         for line_id in only_in(lines, other.get(part, ()))
     }
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from fleetui.fleet.leases import Held, Lease
+from fleetui.fleet.leases import Lease, LeaseHeld
 from fleetui.fleet.server import FleetDown
 from fleetui.launch.checks import writer_checks
 from fleetui.launch.draft import Draft, Ids
@@ -16,7 +16,7 @@ from fleetui.launch.resolution.resolving import look_afresh
 from fleetui.launch.workspace.sites import slug
 from fleetui.model.plan import Check, LaunchRefused, Plan, Request
 from fleetui.model.session import SessionRef
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, lock_session, take_lock
 
@@ -27,11 +27,13 @@ class Reservation:
     plan: Plan
     draft: Draft
 
-    def __init__(self, request: Request, survey: Survey, held: ExitStack, *, lent: bool) -> None:
-        self.context = survey.context
+    def __init__(
+        self, request: Request, table: SessionTable, held: ExitStack, *, lent: bool
+    ) -> None:
+        self.context = table.context
         self.lock: Lock | None = None
         self.lease: Lease | None = None
-        self._request, self._survey, self._held, self._lent = request, survey, held, lent
+        self._request, self._table, self._held, self._lent = request, table, held, lent
         self._ids = Ids.new()
         self._locked: set[SessionRef] = set()
         self._check()
@@ -59,11 +61,11 @@ class Reservation:
     def check_again(self) -> None:
         look = self.draft.look
         refs = [found.ref for found in (look.history, look.outgoing) if found]
-        self._survey.refresh(only=None if look.request.id else refs)
+        self._table.refresh(only=None if look.request.id else refs)
         self._check()
 
     def _check(self) -> None:
-        look = look_afresh(self._request, self._survey)
+        look = look_afresh(self._request, self._table)
         look.locked = self._locked
         self.plan, draft = consider(look, self._ids, lent=self._lent)
         if draft is None or not self.plan.ok:
@@ -82,7 +84,7 @@ class Reservation:
         lease = Lease(self.context, ref, self._ids.run)
         try:
             lease.acquire(take_over=self._request.take_over)
-        except Held as error:
+        except LeaseHeld as error:
             self._refuse(writer_checks.held_by(error.holder, take_over=False))
         except FleetDown as error:
             # Nobody else can be writing to an id that was made up just now.
@@ -94,7 +96,7 @@ class Reservation:
         plan = self.plan
         if late:
             plan.ok = False
-            plan.checks = [*(one for one in plan.checks if one.name != late.name), late]
+            plan.checks = [*(check for check in plan.checks if check.name != late.name), late]
         said = " ".join(f"{check.name}: {check.detail}" for check in plan.failures)
         is_new = plan.action in ("new", "fork", "switch")
         self.context.events.record("run.refused", plan.source if is_new else plan.ref, said)
@@ -104,8 +106,8 @@ class Reservation:
 @contextmanager
 def claim(request: Request, context: Context, *, lent: bool = False) -> Iterator[Reservation]:
     """The locks last to the end of the block, unless a keeper has taken them over."""
-    with ExitStack() as held, closing(Survey(context)) as survey:
-        yield Reservation(request, survey.refresh(), held, lent=lent)
+    with ExitStack() as held, closing(SessionTable(context)) as table:
+        yield Reservation(request, table.refresh(), held, lent=lent)
 
 
 def command_of(request: Request) -> str:

@@ -5,7 +5,7 @@ import uuid
 from typing import NamedTuple
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.launching import Call, History, Site
+from fleetui.harnesses.launching import History, LaunchCall, Site
 from fleetui.launch.resolution.found import Found
 from fleetui.launch.resolution.resolving import Look
 from fleetui.launch.resolution.validation import current_folder
@@ -64,7 +64,7 @@ class Draft:
         self.service = service if may_serve else None
         prompt = self._prompt()
         fits = prompt is not None and len(os.fsencode(prompt)) <= _LONGEST_PROMPT
-        self.call = Call(self._id(), self._history(history), prompt if fits else None)
+        self.call = LaunchCall(self._id(), self._history(history), prompt if fits else None)
 
     def _site(self, home: str | None) -> Site:
         return site_for(self.look.context, self.harness, self.folder, home, self.extra)
@@ -72,7 +72,7 @@ class Draft:
     def _isolates(self, home: str | None) -> bool:
         """Work that was isolated stays so when it is switched to another harness."""
         look = self.look
-        isolated = {one.path for one in look.homes if one.kind == "isolated"}
+        isolated = {home.path for home in look.homes if home.kind == "isolated"}
         inherits = look.outgoing and not look.history and look.outgoing.session.home in isolated
         return bool(look.request.isolate or (inherits and not home)) and home not in isolated
 
@@ -139,7 +139,7 @@ class Draft:
         if found := self.restores:
             has_more = found.session.missing_locally and found.home == self.site.home
             sessions += [found] if look.request.side or has_more else []
-        return list({one.ref: one for one in sessions if one}.values())
+        return list({found.ref: found for found in sessions if found}.values())
 
 
 def _is_in(home: str, copies: Copies) -> bool:

@@ -11,15 +11,17 @@ from fleetui.launch.resolution.resolving import Look, look_afresh
 from fleetui.launch.steps import steps
 from fleetui.launch.workspace.programs import version_note
 from fleetui.model.plan import Check, Plan, Request
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 
-def plan(request: Request, context: Context | None = None, *, survey: Survey | None = None) -> Plan:
+def plan(
+    request: Request, context: Context | None = None, *, table: SessionTable | None = None
+) -> Plan:
     """What `start` would do. It changes nothing, and a failed check is in the plan."""
-    if survey:
-        return check(look_afresh(request, survey))
-    with closing(Survey(context or Context.load())) as own:
+    if table:
+        return check(look_afresh(request, table))
+    with closing(SessionTable(context or Context.load())) as own:
         return check(look_afresh(request, own.refresh()))
 
 
@@ -136,7 +138,7 @@ def _check_service(draft: Draft) -> Iterator[Check]:
         detail = f"The service configured for {draft.service.cwd} starts it, not the CLI."
         yield Check("service", True, detail)
         if draft.look.request.prompt and not any(
-            "{prompt}" in one for one in draft.service.command
+            "{prompt}" in word for word in draft.service.command
         ):
             detail = "The service's command has no {prompt}, so the prompt would be lost."
             yield Check("prompt", False, detail, "Leave out --prompt, or use --no-service.")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fleetui.harnesses.contract import Row, Scratch, load_contract
+from fleetui.harnesses.contract import ContractRow, Scratch, load_contract
 from fleetui.harnesses.harness import Harness
 from fleetui.model.plan import Check
 from fleetui.model.text import one_line
@@ -61,7 +61,7 @@ def _furnish(root: Path, scratch: Scratch) -> tuple[str, dict[str, str]]:
     return str(cwd), {"HOME": str(home), "TMPDIR": str(root), **scratch.env}
 
 
-def _arrange(harness: Harness, row: Row, cwd: str, env: Mapping[str, str]) -> list[str]:
+def _arrange(harness: Harness, row: ContractRow, cwd: str, env: Mapping[str, str]) -> list[str]:
     """Bring about what the row is given, and return its arguments."""
     values = {"new": str(uuid.uuid4()), "cwd": cwd, "prompt": "A probe"}
     if "session" in row.given:
@@ -113,7 +113,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _compare(row: Row, code: int | None, said: str, measured_on: str) -> Check:
+def _compare(row: ContractRow, code: int | None, said: str, measured_on: str) -> Check:
     if code == row.exit_code and row.says in said:
         return Check("probe", True, f"{row.case}: exits {code}")
     did = f"is still running after {_PATIENCE} s" if code is None else f"exits {code}"

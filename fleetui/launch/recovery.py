@@ -8,27 +8,27 @@ from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
 from fleetui.sessions.rows import NO_CONVERSATION
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import interrupted_runs
 
 AT_ONCE = 3
 
 
-def interrupted(survey: Survey) -> list[Request]:
+def interrupted(table: SessionTable) -> list[Request]:
     """A restart for each run that a crash or a reboot ended, unless its session has gone on."""
     requests = []
-    for run in interrupted_runs(survey.context):
-        session = survey.sessions.get(run.ref) if run.ref else None
+    for run in interrupted_runs(table.context):
+        session = table.sessions.get(run.ref) if run.ref else None
         has_work = session and NO_CONVERSATION not in session.problems
-        if session and has_work and not (session.pid or is_handed_on(survey, session)):
+        if session and has_work and not (session.pid or is_handed_on(table, session)):
             requests.append(Request(action="restart", session=session.id, harness=session.harness))
     return requests
 
 
-def is_handed_on(survey: Survey, session: Session) -> bool:
+def is_handed_on(table: SessionTable, session: Session) -> bool:
     """Its work was switched to another harness, and has not come back."""
-    runs = survey.memory.latest_run
+    runs = table.state.latest_run
     successor = runs.get(session.switched_to) if session.switched_to else None
     own = runs.get(session.ref)
     return bool(successor and not (own and own.started_at > successor.started_at))
@@ -42,7 +42,7 @@ def start_all(
     context.require_writable()
     pool = ThreadPoolExecutor(at_once, "launch")
     try:
-        for done in as_completed([pool.submit(_outcome, one, context) for one in requests]):
+        for done in as_completed([pool.submit(_outcome, request, context) for request in requests]):
             yield done.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -21,7 +21,7 @@ from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.settings import Settings
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import take_lock
 from fleetui.state.runs import live_run
@@ -82,7 +82,9 @@ def continue_at_reset(
 def _wait_and_wake(orders: _Orders) -> None:
     context = Context(orders.settings, orders.env)
     # A session that another process is waiting for is left to that one.
-    locks = {one: take_lock(context, ("reset", ".".join(one.ref))) for one in orders.wakeups}
+    locks = {
+        wakeup: take_lock(context, ("reset", ".".join(wakeup.ref))) for wakeup in orders.wakeups
+    }
     for wakeup, lock in locks.items():
         if lock is None:
             continue
@@ -97,9 +99,9 @@ def _wait_and_wake(orders: _Orders) -> None:
 
 
 def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
-    with closing(Survey(context)) as survey:
-        session = survey.refresh(only=[ref]).sessions.get(ref)
-    if session is None or session.resets_at is None or is_handed_on(survey, session):
+    with closing(SessionTable(context)) as table:
+        session = table.refresh(only=[ref]).sessions.get(ref)
+    if session is None or session.resets_at is None or is_handed_on(table, session):
         context.events.record("run.skipped", ref, "at its reset, it had already gone on")
     elif session.state == "limited" and (run := live_run(context, ref)):
         send(context, run.id, prompt)

@@ -51,6 +51,6 @@ def _answers(draft: Draft) -> Iterator[Step]:
 
 def _restore(draft: Draft, found: Found) -> None:
     context, side = draft.look.context, draft.look.request.side
-    change = restore(context, found.subject, side, draft.site.home, locked=True)
+    change = restore(context, found.target, side, draft.site.home, locked=True)
     if change.outcome == "refused":
         raise FleetuiError(f"the session could not be written out: {change.reason}")

@@ -2,13 +2,13 @@
 
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 
 
-def acknowledge_loss(survey: Survey, ref: SessionRef) -> None:
-    with survey.context.action("ack", ref):
-        session = survey.sessions[ref]
+def acknowledge_loss(table: SessionTable, ref: SessionRef) -> None:
+    with table.context.action("ack", ref):
+        session = table.sessions[ref]
         if not session.losses:
             raise Refused(f"nothing of this session is lost: its mirror is {session.mirror}")
-        with survey.memory.note_table.editing(ref) as note:
+        with table.state.mirror_records.editing(ref) as note:
             note.acknowledged = session.losses

@@ -12,10 +12,10 @@ from fleetui.harnesses.mirroring import Entry, File
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import (
-    Holding,
+    LoadedCopy,
     Mark,
-    Name,
     Rewritten,
+    StreamName,
     list_files,
     read_local,
     read_onward,
@@ -23,7 +23,12 @@ from fleetui.mirror.transfer.loaded_copies import (
     require_memory,
 )
 from fleetui.mirror.transfer.merging import adds_to, branches, merge
-from fleetui.mirror.transfer.to_store import Filler, in_sending_order, needed_writes, put_snapshot
+from fleetui.mirror.transfer.to_store import (
+    StoreWriter,
+    in_sending_order,
+    needed_writes,
+    put_snapshot,
+)
 from fleetui.model.errors import FAILURES, Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
@@ -32,7 +37,7 @@ from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.index import Index
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, Notes
+from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
 
 _SEARCH_EVERY = 5.0
@@ -66,8 +71,8 @@ class LiveMirror:
         self._project: str | None = None
         self._marks: dict[File, Mark] | None = None
         """None until the store is known to end exactly where these files' marks do."""
-        self._versions: dict[Name, str] = {}
-        self._snapshots: dict[Name, tuple[int, int]] = {}
+        self._versions: dict[StreamName, str] = {}
+        self._snapshots: dict[StreamName, tuple[int, int]] = {}
         """How many of each the store has, and a hash of the last."""
         self._undertaken = False
 
@@ -89,7 +94,7 @@ class LiveMirror:
             self._check_the_store()
         done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
         with suppress(OSError, sqlite3.Error), self._context.database.transaction():
-            with Notes(self._context.database).editing(self._ref) as note:
+            with MirrorStates(self._context.database).editing(self._ref) as note:
                 note.mirroring = not done
             if not done and self._transcripts:
                 path = os.path.join(self._home.path, self._transcripts[0])
@@ -100,14 +105,14 @@ class LiveMirror:
     def _check_the_store(self) -> None:
         """It may have lost what it took, as a Redis does that restarts without its data."""
         main = Key(self._project or "", self._ref.id)
-        if sent := self._versions.get(Name(self._ref.id)):
+        if sent := self._versions.get(StreamName(self._ref.id)):
             stamp = self._context.store.stamps([main]).get(main)
             if stamp is None or stamp.version != sent:
                 self._sent, self._marks = {}, None
 
     def _undertake(self) -> None:
         if not self._undertaken:
-            with Notes(self._context.database).editing(self._ref) as note:
+            with MirrorStates(self._context.database).editing(self._ref) as note:
                 note.mirrored_to, note.mirroring = self._context.store.identity, True
             self._undertaken = True
 
@@ -124,7 +129,7 @@ class LiveMirror:
             if self._marks is None:
                 raise Rewritten
             changed = [file for file in files if files[file] != self._sent.get(file)]
-            for file in sorted(changed, key=lambda file: in_sending_order(Name.of(file))):
+            for file in sorted(changed, key=lambda file: in_sending_order(StreamName.of(file))):
                 with suppress(FileNotFoundError):
                     self._send_onward(file, self._marks)
         except (Rewritten, Conflict):
@@ -155,28 +160,32 @@ class LiveMirror:
         with closing(Index(self._context.path("cache"))) as index:
             places = [source.place for source in index.sources(store.identity).values()]
         projects = {own, *(place.project for place in places if place.id == self._ref.id)}
-        found = store.stamps({Key(one, file.place.id) for one in projects for file in files})
+        found = store.stamps(
+            {Key(project, file.place.id) for project in projects for file in files}
+        )
         if not found and self._was_stored():
-            found = {key: one for key, one in store.survey().items() if key.session == self._ref.id}
+            found = {
+                key: stamp for key, stamp in store.list_all().items() if key.session == self._ref.id
+            }
         holders = {key.project for key in found}
         self._project = own if own in holders else min(holders, default=own)
         self._marks = None if found else {}
 
     def _was_stored(self) -> bool:
-        note = Notes(self._context.database).get(Notes.key(self._ref))
+        note = MirrorStates(self._context.database).get(MirrorStates.key(self._ref))
         return note is not None and note.store == self._context.store.identity
 
     def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
-        name = Name.of(file)
+        name = StreamName.of(file)
         is_new = not file.replaced and file not in marks
-        if is_new and any(Name.of(one) == name for one in marks if not one.replaced):
+        if is_new and any(StreamName.of(file) == name for file in marks if not file.replaced):
             raise Rewritten  # The transcript has moved.
         for batch, mark in read_onward(self._facet, self._home, file, marks.get(file, Mark())):
             if batch:
                 self._send_batch(name, batch)
             marks[file] = mark
 
-    def _send_batch(self, name: Name, batch: list[Entry]) -> None:
+    def _send_batch(self, name: StreamName, batch: list[Entry]) -> None:
         held, last = self._snapshots.get(name, (0, None))
         if name.is_snapshot and last == hash(batch[-1].text):
             return
@@ -193,26 +202,26 @@ class LiveMirror:
         """Read both copies whole, and repair or extend the store's."""
         facet, store = self._facet, self._context.store
         require_memory([(self._home, files)])
-        stored = read_stored(facet, store, self._project or "", set(map(Name.of, files)))
+        stored = read_stored(facet, store, self._project or "", set(map(StreamName.of, files)))
         local = read_local(facet, self._home, files)
         if len(branches(facet, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")
         wanted = merge([local, stored])
-        filler = Filler(facet, store, stored, Backup(self._context, self._ref))
+        store_writer = StoreWriter(facet, store, stored, Backup(self._context, self._ref))
         for write in needed_writes(stored, wanted):
             self._require_allowed()
-            if write.rewrite and not filler.obstacle(write):
-                filler.rewrite(write)
+            if write.rewrite and not store_writer.obstacle(write):
+                store_writer.rewrite(write)
                 said = f"{entries(write.missing)} added to the store"
                 self._context.events.record("mirror.repaired", self._ref, said)
             elif write.tail:
-                filler.append(write)
+                store_writer.append(write)
         self._go_on_from(local, stored)
 
-    def _go_on_from(self, local: Holding, stored: Holding) -> None:
+    def _go_on_from(self, local: LoadedCopy, stored: LoadedCopy) -> None:
         """Where the store is ahead, a new local entry may start a branch, so each is checked."""
-        shared = {name: one for name, one in stored.streams.items() if name in local.streams}
-        if not adds_to(Holding(project="", streams=shared), local.streams):
+        shared = {name: stream for name, stream in stored.streams.items() if name in local.streams}
+        if not adds_to(LoadedCopy(project="", streams=shared), local.streams):
             self._marks, self._versions = local.marks, stored.versions
             self._snapshots = {
                 name: (len(held), hash(local.streams.get(name, held)[-1].text))

@@ -3,18 +3,18 @@
 from contextlib import ExitStack
 
 from fleetui.mirror.branch_choice import choose
-from fleetui.mirror.target import Subject
-from fleetui.mirror.task import Task
-from fleetui.mirror.transfer.loaded_copies import Holding, ids_of
+from fleetui.mirror.target import ActionTarget
+from fleetui.mirror.task import MirrorTask
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, ids_of
 from fleetui.mirror.transfer.merging import merge
-from fleetui.mirror.transfer.to_store import Filler, Write, needed_writes
+from fleetui.mirror.transfer.to_store import StoreWriter, StreamWrite, needed_writes
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries, one_line
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Notes
+from fleetui.state.mirror_state import MirrorStates
 
 
 def needs_repair(row: Session) -> bool:
@@ -24,45 +24,45 @@ def needs_repair(row: Session) -> bool:
     )
 
 
-def was_removed(survey: Survey, row: Session) -> bool:
+def was_removed(table: SessionTable, row: Session) -> bool:
     """What the user removed from the store goes back only when they name it."""
-    note = survey.memory.notes.get(row.ref)
-    return row.mirror == "off" and note is not None and note.store == survey.context.store.identity
+    note = table.state.mirror_states.get(row.ref)
+    return row.mirror == "off" and note is not None and note.store == table.context.store.identity
 
 
-def needs_sync(survey: Survey, row: Session) -> bool:
-    never_stored = row.mirror == "off" and bool(row.entries) and not was_removed(survey, row)
+def needs_sync(table: SessionTable, row: Session) -> bool:
+    never_stored = row.mirror == "off" and bool(row.entries) and not was_removed(table, row)
     return never_stored or needs_repair(row)
 
 
-def sync(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
+def sync(context: Context, target: ActionTarget, *, dry_run: bool = False) -> Change:
     """Store all of a session, with what a resume needs. Holes are repaired on the way."""
-    return _run(Task(context, subject, "sync", dry_run), None)
+    return _run(MirrorTask(context, target, "sync", dry_run), None)
 
 
 def repair(
-    context: Context, subject: Subject, keep: Keep | None = None, *, dry_run: bool = False
+    context: Context, target: ActionTarget, keep: Keep | None = None, *, dry_run: bool = False
 ) -> Change:
     """As `sync`, but a store that lacks no entry is left alone. `keep` chooses among branches."""
-    return _run(Task(context, subject, "repair", dry_run), keep)
+    return _run(MirrorTask(context, target, "repair", dry_run), keep)
 
 
-def _run(task: Task, keep: Keep | None) -> Change:
-    subject = task.subject
+def _run(task: MirrorTask, keep: Keep | None) -> Change:
+    target = task.target
     with ExitStack() as last_write, task.audited():
-        holdings = subject.read(task.context)
-        if subject.copies.stored and not any(one.versions for one in holdings):
+        loaded = target.read(task.context)
+        if target.copies.stored and not any(copy.versions for copy in loaded):
             raise Refused("it has just been removed from the store; name it again to put it back")
-        how = f"`fleetui mirror repair {one_line(subject.ref.id)} --keep local` or `--keep store`"
-        if choice := choose(task, holdings, keep, how):
+        how = f"`fleetui mirror repair {one_line(target.ref.id)} --keep local` or `--keep store`"
+        if choice := choose(task, loaded, keep, how):
             with task.alone():
                 choice.make(task.lasting_home())
                 if not task.dry_run:
-                    _fill(task, subject.read(task.context))
+                    _fill(task, target.read(task.context))
         elif not task.change.sides:
-            _fill(task, holdings)
-        if subject.parent and subject.parent.copies.local and not task.change.reason:
-            _sync_parent(task, subject.parent)
+            _fill(task, loaded)
+        if target.parent and target.parent.copies.local and not task.change.reason:
+            _sync_parent(task, target.parent)
         task.warn_of_loss()
         if not task.dry_run:
             # With the audit event, so that the two wait for the disk once.
@@ -71,41 +71,41 @@ def _run(task: Task, keep: Keep | None) -> Change:
     return task.change
 
 
-def _fill(task: Task, holdings: list[Holding]) -> None:
-    subject, wanted = task.subject, merge(holdings)
-    has_local = any(one.home for one in holdings)
+def _fill(task: MirrorTask, loaded: list[LoadedCopy]) -> None:
+    target, wanted = task.target, merge(loaded)
+    has_local = any(copy.home for copy in loaded)
     jobs = [
-        (Filler(subject.facet, task.context.store, stored, task.backup), write)
-        for stored in holdings
+        (StoreWriter(target.facet, task.context.store, stored, task.backup), write)
+        for stored in loaded
         if not stored.home and (has_local or not stored.damaged)
         for write in needed_writes(stored, wanted)
     ]
     # Bookkeeping alone is not worth a repair, nor a race with a writer that may be mirroring.
-    wants_all = task.change.action == "sync" and not subject.writer
+    wants_all = task.change.action == "sync" and not target.writer
     if not any(wants_all or write.missing or write.rewrite for _, write in jobs):
         return
-    if subject.writer and subject.row and subject.row.sdk and subject.row.mirror == "pending":
+    if target.writer and target.row and target.row.sdk and target.row.mirror == "pending":
         task.change.warnings.append("Its own writer is mirroring it: the rest is on its way.")
-    elif elsewhere := subject.writer_elsewhere(task.context):
+    elif elsewhere := target.writer_elsewhere(task.context):
         task.hold_back("queued", elsewhere)
     else:
-        files = [(filler, write) for filler, write in jobs if write.name.is_snapshot]
+        files = [(store_writer, write) for store_writer, write in jobs if write.name.is_snapshot]
         if files and task.step(f"Store {count(len(files), 'file')} that a resume needs."):
-            for filler, write in files:
-                filler.append(write)
-        for filler, write in jobs:
+            for store_writer, write in files:
+                store_writer.append(write)
+        for store_writer, write in jobs:
             if not write.name.is_snapshot:
-                _fill_transcript(task, filler, write)
+                _fill_transcript(task, store_writer, write)
 
 
-def _fill_transcript(task: Task, filler: Filler, write: Write) -> None:
+def _fill_transcript(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite) -> None:
     """Where it cannot be rewritten now, it still gets its tail, which disturbs nothing."""
-    name, writer = write.name, task.subject.writer
-    is_own = name.id == task.subject.ref.id
+    name, writer = write.name, task.target.writer
+    is_own = name.id == task.target.ref.id
     what = "the store's " + one_line(
         name.part or ("transcript" if is_own else f"subagent {name.id}")
     )
-    if write.rewrite and (obstacle := filler.obstacle(write)):
+    if write.rewrite and (obstacle := store_writer.obstacle(write)):
         task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
     elif write.rewrite and writer:
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {writer}")
@@ -113,16 +113,16 @@ def _fill_transcript(task: Task, filler: Filler, write: Write) -> None:
         task.change.entries += write.missing
         adding = f", adding {entries(write.missing)}" if write.missing else ""
         if task.step(f"Back up {what}, and rewrite it in order{adding}."):
-            filler.rewrite(write)
+            store_writer.rewrite(write)
         return
     added = len(ids_of(write.tail))
     if added or (write.tail and not write.rewrite):
         task.change.entries += added
         if task.step(f"Append {entries(added) if added else 'bookkeeping'} to {what}."):
-            filler.append(write)
+            store_writer.append(write)
 
 
-def _sync_parent(task: Task, parent: Subject) -> None:
+def _sync_parent(task: MirrorTask, parent: ActionTarget) -> None:
     theirs = sync(task.context, parent, dry_run=task.dry_run)
     which = f"its parent {one_line(parent.ref.id)}"
     if theirs.steps:
@@ -131,18 +131,18 @@ def _sync_parent(task: Task, parent: Subject) -> None:
         task.change.warnings.append(f"A resume needs {which}, but {theirs.reason}.")
 
 
-def _remember(task: Task) -> None:
-    context, subject, change = task.context, task.subject, task.change
-    with Notes(context.database).editing(subject.ref) as note:
+def _remember(task: MirrorTask) -> None:
+    context, target, change = task.context, task.target, task.change
+    with MirrorStates(context.database).editing(target.ref) as note:
         note.repair_queued = change.outcome == "queued"
-        note.mirroring &= subject.writer is not None
+        note.mirroring &= target.writer is not None
         if change.steps or note.repair_queued:
             note.mirrored_to = context.store.identity
         if change.steps:
             note.store, note.removed = context.store.identity, False
-    was_faulty = subject.row is not None and subject.row.mirror in ("dropped", "lost")
+    was_faulty = target.row is not None and target.row.mirror in ("dropped", "lost")
     if change.steps and not change.reason and (was_faulty or change.action == "repair"):
         said = f"{entries(change.entries)} added to the store"
         if change.forks:
             said = f"a branch was chosen; the other is now {', '.join(change.forks)}"
-        context.events.record("mirror.repaired", subject.ref, said)
+        context.events.record("mirror.repaired", target.ref, said)

@@ -21,7 +21,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import File
-from fleetui.mirror.target import Subject
+from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.merging import adds_to
 from fleetui.model.session import SessionRef
 from fleetui.observe.chunks import CHUNK, anchor, open_file
@@ -60,14 +60,14 @@ def discard(rescued: Home, files: Iterable[File]) -> None:
         shutil.rmtree(rescued.path, ignore_errors=True)
 
 
-def release(context: Context, subject: Subject, homes: Collection[Home]) -> None:
+def release(context: Context, target: ActionTarget, homes: Collection[Home]) -> None:
     """Let these rescued copies go, each if a fresh read of the store holds all of it."""
-    holdings = subject.read(context)
-    stored = [one.streams for one in holdings if not one.home]
-    for holding in holdings:
-        if holding.home in homes and any(not adds_to(holding, streams) for streams in stored):
-            assert holding.home is not None
-            discard(holding.home, holding.marks)
+    loaded = target.read(context)
+    stored = [copy.streams for copy in loaded if not copy.home]
+    for copy in loaded:
+        if copy.home in homes and any(not adds_to(copy, streams) for streams in stored):
+            assert copy.home is not None
+            discard(copy.home, copy.marks)
 
 
 class Rescue:

@@ -3,10 +3,10 @@
 import os
 from contextlib import nullcontext
 
-from fleetui.mirror.branch_choice import Choice, choose
-from fleetui.mirror.target import Subject
-from fleetui.mirror.task import Task
-from fleetui.mirror.transfer.loaded_copies import Holding, Streams, identities
+from fleetui.mirror.branch_choice import BranchChoice, choose
+from fleetui.mirror.target import ActionTarget
+from fleetui.mirror.task import MirrorTask
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, Streams, identities
 from fleetui.mirror.transfer.merging import adds_to, merge
 from fleetui.mirror.transfer.to_home import lay_out
 from fleetui.model.change import Change, Keep
@@ -19,7 +19,7 @@ from fleetui.stores.backend import StoreError
 
 def restore(
     context: Context,
-    subject: Subject,
+    target: ActionTarget,
     source: Keep | None = None,
     home: str | None = None,
     *,
@@ -30,84 +30,84 @@ def restore(
 
     `locked` says that the caller holds the session's lock, and that nothing is writing it.
     """
-    task = Task(context, subject, "restore", dry_run)
-    target = Home(subject.ref.harness, os.path.realpath(home), "extra") if home else None
+    task = MirrorTask(context, target, "restore", dry_run)
+    named = Home(target.ref.harness, os.path.realpath(home), "extra") if home else None
     with task.audited(), nullcontext() if locked else task.alone():
-        _restore(task, source, target or task.lasting_home())
+        _restore(task, source, named or task.lasting_home())
     return task.change
 
 
-def _restore(task: Task, source: Keep | None, home: Home) -> None:
-    holdings = _read(task, source)
-    choice = choose(task, holdings, source, "`--from local` or `--from store`")
+def _restore(task: MirrorTask, source: Keep | None, home: Home) -> None:
+    loaded = _read(task, source)
+    choice = choose(task, loaded, source, "`--from local` or `--from store`")
     if task.change.sides and not choice:
         return
-    if task.subject.parent:
-        _restore_parent(task, task.subject.parent, home)
-    if choice := choice or (source and _one_side(task, holdings, source)):
+    if task.target.parent:
+        _restore_parent(task, task.target.parent, home)
+    if choice := choice or (source and _one_side(task, loaded, source)):
         try:
             choice.make(home)
         except Refused as refusal:
             task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
-        holdings = _read(task, source)
-    wanted = choice.wanted if choice else merge(holdings)
-    _write_out(task, _holding_in(home, holdings), wanted)
+        loaded = _read(task, source)
+    wanted = choice.wanted if choice else merge(loaded)
+    _write_out(task, _holding_in(home, loaded), wanted)
 
 
-def _read(task: Task, source: Keep | None) -> list[Holding]:
-    subject = task.subject
+def _read(task: MirrorTask, source: Keep | None) -> list[LoadedCopy]:
+    target = task.target
     try:
-        return subject.read(task.context)
+        return target.read(task.context)
     except StoreError as error:
-        if source != "local" and not (subject.row and subject.row.mirror == "off"):
+        if source != "local" and not (target.row and target.row.mirror == "off"):
             raise StoreError(
                 f"the {task.context.store.label} store does not answer: {str(error).rstrip('.')}; "
                 "`--from local` uses the local copies alone"
             ) from error
         task.change.warnings.append(f"Only local copies were used: {error}")
-        return subject.read(task.context, ask_store=False)
+        return target.read(task.context, ask_store=False)
 
 
-def _one_side(task: Task, holdings: list[Holding], source: Keep) -> Choice | None:
+def _one_side(task: MirrorTask, loaded: list[LoadedCopy], source: Keep) -> BranchChoice | None:
     """Taking the shorter of two copies is a choice too: the later turns become a fork."""
-    kept = [one for one in holdings if (one.home is None) == (source == "store")]
-    if not any(one.streams for one in kept):
+    kept = [copy for copy in loaded if (copy.home is None) == (source == "store")]
+    if not any(copy.streams for copy in kept):
         raise Refused(f"this session has no {source} copy")
-    choice = Choice(task, holdings, kept, [holdings])
+    choice = BranchChoice(task, loaded, kept, [loaded])
     wanted = choice.wanted
-    return choice if any(adds_to(one, wanted) for one in holdings) else None
+    return choice if any(adds_to(copy, wanted) for copy in loaded) else None
 
 
-def _holding_in(home: Home, holdings: list[Holding]) -> Holding:
-    here = [one for one in holdings if one.home and one.home.path == home.path]
+def _holding_in(home: Home, loaded: list[LoadedCopy]) -> LoadedCopy:
+    here = [copy for copy in loaded if copy.home and copy.home.path == home.path]
     if here:
         return here[-1]
     fullest = max(
-        holdings, key=lambda one: (not one.home, len(identities(one.streams))), default=None
+        loaded, key=lambda copy: (not copy.home, len(identities(copy.streams))), default=None
     )
-    return Holding(project=fullest.project if fullest else "", home=home)
+    return LoadedCopy(project=fullest.project if fullest else "", home=home)
 
 
-def _write_out(task: Task, there: Holding, wanted: Streams) -> None:
-    ref, change = task.subject.ref, task.change
-    outlay, unpacked = lay_out(task.subject.facet, ref.id, there, wanted)
+def _write_out(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None:
+    ref, change = task.target.ref, task.change
+    changes, unpacked = lay_out(task.target.facet, ref.id, there, wanted)
     if (main := unpacked.main_path(ref.id)) is None:
         raise Refused("no copy of this session has a transcript that belongs in a harness's home")
-    change.path = os.path.join(outlay.home, main)
+    change.path = os.path.join(changes.home, main)
     change.warnings += (f"Skipped {name}: it has no place in a home." for name in unpacked.skipped)
     task.warn_of_loss()
-    if not outlay:
+    if not changes:
         return
     change.entries = len(identities(wanted) - identities(there.streams))
-    if replaced := outlay.replaces:
+    if replaced := changes.replaces:
         task.step(f"Back up {count(len(replaced), 'file')} that this replaces.")
-    files, added = count(len(outlay.write) + len(outlay.append), "file"), entries(change.entries)
-    if task.step(f"Write {files} in {outlay.home}, adding {added}."):
-        outlay.apply(task.backup)
-        task.context.events.record("mirror.restored", ref, f"{added} written to {outlay.home}")
+    files, added = count(len(changes.write) + len(changes.append), "file"), entries(change.entries)
+    if task.step(f"Write {files} in {changes.home}, adding {added}."):
+        changes.apply(task.backup)
+        task.context.events.record("mirror.restored", ref, f"{added} written to {changes.home}")
 
 
-def _restore_parent(task: Task, parent: Subject, home: Home) -> None:
+def _restore_parent(task: MirrorTask, parent: ActionTarget, home: Home) -> None:
     """One that this home has may be running in it, and is then left as it is."""
     which = f"its parent {one_line(parent.ref.id)}"
     here = any(copy.home and copy.home.path == home.path for copy in parent.copies.local)

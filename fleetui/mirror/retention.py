@@ -4,48 +4,48 @@ import os
 import shutil
 from collections.abc import Callable, Collection
 
-from fleetui.guard.spool import Waiting, backlog, spools, waiting
+from fleetui.guard.spool import StreamBacklog, backlog, spools, waiting
 from fleetui.mirror.rescue import discard
-from fleetui.mirror.target import Subject, needed_parent
-from fleetui.mirror.task import Task
+from fleetui.mirror.target import ActionTarget, needed_parent
+from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.backups import backups_of
-from fleetui.mirror.transfer.loaded_copies import Name, identities
+from fleetui.mirror.transfer.loaded_copies import StreamName, identities
 from fleetui.model.change import Change
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.indexing.store_reader import key_of
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Note, Notes
+from fleetui.state.mirror_state import MirrorState, MirrorStates
 from fleetui.stores.backend import Backend, Key
 from fleetui.transcripts.search_index import purge
 
 
-def older_than(survey: Survey, cutoff: float) -> list[SessionRef]:
+def older_than(table: SessionTable, cutoff: float) -> list[SessionRef]:
     """Sessions that the store or a rescue keeps, of which no copy was written since `cutoff`."""
-    old, unsent = [], {one.key.session for one in backlog(survey.context)}
-    for ref, row in survey.sessions.items():
-        copies = survey.copies(ref)
+    old, unsent = [], {queued.key.session for queued in backlog(table.context)}
+    for ref, row in table.sessions.items():
+        copies = table.copies(ref)
         written = [copy.modified for copy in (*copies.local, *copies.stored)]
         if (copies.stored or row.rescued) and 0 < max(written) < cutoff and ref.id not in unsent:
             old.append(ref)
     return old
 
 
-def remover(survey: Survey, refs: Collection[SessionRef]) -> Callable[..., Change]:
+def remover(table: SessionTable, refs: Collection[SessionRef]) -> Callable[..., Change]:
     """`remove` for these sessions, sparing those that a stored fork cannot be resumed without."""
-    going = {ref for ref in refs if not survey.writer(ref)}
+    going = {ref for ref in refs if not table.writer(ref)}
     forks: dict[SessionRef, SessionRef] = {}
-    for ref in survey.sessions.keys() - going:
-        copies = survey.copies(ref)
+    for ref in table.sessions.keys() - going:
+        copies = table.copies(ref)
         while copies.stored and (parent := needed_parent(copies)) and parent not in forks:
-            forks[parent], copies = ref, survey.copies(parent)
+            forks[parent], copies = ref, table.copies(parent)
 
-    def remove_unless_needed(context: Context, subject: Subject, *, dry_run: bool) -> Change:
-        if fork := forks.get(subject.ref):
+    def remove_unless_needed(context: Context, target: ActionTarget, *, dry_run: bool) -> Change:
+        if fork := forks.get(target.ref):
             raise Refused(f"its fork {fork.id} needs it for its history; remove that first")
-        return remove(context, subject, dry_run=dry_run)
+        return remove(context, target, dry_run=dry_run)
 
     return remove_unless_needed
 
@@ -55,31 +55,35 @@ def require_delete(store: Backend) -> None:
         raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
 
 
-def remove(context: Context, subject: Subject, *, dry_run: bool = False) -> Change:
+def remove(context: Context, target: ActionTarget, *, dry_run: bool = False) -> Change:
     """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
-    task = Task(context, subject, "rm", dry_run)
+    task = MirrorTask(context, target, "rm", dry_run)
     with task.audited(), task.alone():
         _remove(task)
     return task.change
 
 
-def _remove(task: Task) -> None:
-    context, subject, change = task.context, task.subject, task.change
-    store, ref = context.store, subject.ref
-    holdings = subject.read(context)
-    stored = [one for one in holdings if not one.home and one.versions]
-    rescued = [one for one in holdings if one.home and one.home.kind == "rescued"]
+def _remove(task: MirrorTask) -> None:
+    context, target, change = task.context, task.target, task.change
+    store, ref = context.store, target.ref
+    loaded = target.read(context)
+    stored = [copy for copy in loaded if not copy.home and copy.versions]
+    rescued = [copy for copy in loaded if copy.home and copy.home.kind == "rescued"]
     if stored:
         require_delete(store)
-    seen = {key_of(one): one.version for copy in subject.copies.stored for one in copy.sources}
-    now = {one.key(name): version for one in stored for name, version in one.versions.items()}
+    seen = {
+        key_of(source): source.version for copy in target.copies.stored for source in copy.sources
+    }
+    now = {copy.key(name): version for copy in stored for name, version in copy.versions.items()}
     if any(now.get(key, version) != version for key, version in seen.items()):
         raise Refused("something has just written it to the store, so it may be live elsewhere")
-    doomed = {entry for one in (*stored, *rescued) for entry in identities(one.streams)}
-    lasting = [one for one in holdings if one.home and one.home.lasts]
+    doomed = {entry for copy in (*stored, *rescued) for entry in identities(copy.streams)}
+    lasting = [copy for copy in loaded if copy.home and copy.home.lasts]
     spooled = _backlog_for_this_store(task)
-    doomed |= {(Name(*one.key[1:]), uuid) for one in spooled for uuid in one.queue.uuids()}
-    unique = doomed.difference(*(identities(one.streams) for one in lasting))
+    doomed |= {
+        (StreamName(*queued.key[1:]), uuid) for queued in spooled for uuid in queued.queue.uuids()
+    }
+    unique = doomed.difference(*(identities(copy.streams) for copy in lasting))
     change.entries, change.only_copy = len(doomed), bool(unique)
     backups = backups_of(context, ref)
     if stored:
@@ -88,34 +92,38 @@ def _remove(task: Task) -> None:
         task.step(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
     if os.path.isdir(backups):
         task.step(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
-    if undelivered := sum(one.entries for one in spooled):
+    if undelivered := sum(queued.entries for queued in spooled):
         task.step(f"Drop {entries(undelivered)} that a guard has yet to deliver.")
     if unique:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if task.dry_run or not change.steps:
         return
-    for one in spooled:
-        with one.queue.locked() as held:
+    for queued in spooled:
+        with queued.queue.locked() as held:
             if not held:
                 raise Refused("a guard is delivering it just now, so it may be live")
-            one.queue.clear()
-    for holding in stored:
+            queued.queue.clear()
+    for copy in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
-        for owner in sorted({name.id for name in holding.versions}, key=ref.id.__eq__):
-            store.delete(Key(holding.project, owner))
-    Notes(context.database).put(Notes.key(ref), Note(store=store.identity, removed=True))
-    for holding in rescued:
-        assert holding.home is not None
-        discard(holding.home, holding.marks)
+        for owner in sorted({name.id for name in copy.versions}, key=ref.id.__eq__):
+            store.delete(Key(copy.project, owner))
+    MirrorStates(context.database).put(
+        MirrorStates.key(ref), MirrorState(store=store.identity, removed=True)
+    )
+    for copy in rescued:
+        assert copy.home is not None
+        discard(copy.home, copy.marks)
     if os.path.isdir(backups):
         shutil.rmtree(backups)
     purge(context, ref)
 
 
-def _backlog_for_this_store(task: Task) -> list[Waiting]:
+def _backlog_for_this_store(task: MirrorTask) -> list[StreamBacklog]:
     ours = []
     for spool in spools(task.context):
-        found = [one for one in waiting(spool.queues()) if one.key.session == task.subject.ref.id]
+        found = [
+            queued for queued in waiting(spool.queues()) if queued.key.session == task.target.ref.id
+        ]
         if found:
             from fleetui.guard.delivery import Delivery
 

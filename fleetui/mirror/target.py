@@ -9,53 +9,53 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Mirroring
 from fleetui.mirror.transfer.loaded_copies import (
-    Holding,
-    Name,
+    LoadedCopy,
+    StreamName,
     list_files,
     read_local,
     read_stored,
     require_memory,
 )
-from fleetui.model.change import Action, Change
+from fleetui.model.change import Change, MirrorAction
 from fleetui.model.session import Session, SessionRef
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.verdicts.copies import Copies, Copy
 
 _ANCESTORS_FOLLOWED = 100
 
 
-class Subject(Struct, kw_only=True):
+class ActionTarget(Struct, kw_only=True):
     ref: SessionRef
     copies: Copies
     row: Session | None = None
     writer: str | None = None
     """What is, or may be, writing it on this host."""
-    parent: "Subject | None" = None
+    parent: "ActionTarget | None" = None
     """The session whose files hold the start of this fork's history."""
 
     @classmethod
-    def of(cls, survey: Survey, ref: SessionRef, depth: int = 0) -> "Subject":
+    def of(cls, table: SessionTable, ref: SessionRef, depth: int = 0) -> "ActionTarget":
         """It reads nothing, so it can run on the engine's thread."""
-        subject = cls(ref=ref, copies=survey.copies(ref), row=survey.sessions.get(ref))
-        if writer := survey.writer(ref):
-            subject.writer = writer.doubt or f"process {writer.pid} is writing it"
-        if (parent := needed_parent(subject.copies)) and depth < _ANCESTORS_FOLLOWED:
-            subject.parent = cls.of(survey, parent, depth + 1)
-        return subject
+        target = cls(ref=ref, copies=table.copies(ref), row=table.sessions.get(ref))
+        if writer := table.writer(ref):
+            target.writer = writer.doubt or f"process {writer.pid} is writing it"
+        if (parent := needed_parent(target.copies)) and depth < _ANCESTORS_FOLLOWED:
+            target.parent = cls.of(table, parent, depth + 1)
+        return target
 
     @property
     def facet(self) -> Mirroring:
         return HARNESSES[self.ref.harness].mirroring
 
-    def change(self, action: Action) -> Change:
+    def change(self, action: MirrorAction) -> Change:
         title = self.row.title if self.row else None
         return Change(action=action, harness=self.ref.harness, id=self.ref.id, title=title)
 
     def writer_elsewhere(self, context: Context) -> str | None:
         return other.detail if (other := holder(context, self.ref)) else None
 
-    def read(self, context: Context, *, ask_store: bool = True) -> list[Holding]:
+    def read(self, context: Context, *, ask_store: bool = True) -> list[LoadedCopy]:
         """Each copy as it is now: the local ones, oldest first, then the store's.
 
         The store is read first, so that it never seems ahead of a file that has merely grown.
@@ -67,11 +67,13 @@ class Subject(Struct, kw_only=True):
             if copy.home
         ]
         require_memory(listed)
-        known = {Name.of(file) for _, files in listed for file in files}
-        known |= {Name(one.place.id) for copy in copies.stored for one in copy.sources}
+        known = {StreamName.of(file) for _, files in listed for file in files}
+        known |= {StreamName(source.place.id) for copy in copies.stored for source in copy.sources}
         lead = copies.fullest_local
         projects = [copy.project for copy in copies.stored or ([lead] if lead else [])]
-        stored = [read_stored(facet, context.store, one, known) for one in projects if ask_store]
+        stored = [
+            read_stored(facet, context.store, project, known) for project in projects if ask_store
+        ]
         return [read_local(facet, home, files) for home, files in listed] + stored
 
 

@@ -3,29 +3,31 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from fleetui.mirror.target import Subject
+from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.model.change import Action, Outcome
+from fleetui.model.change import ChangeOutcome, MirrorAction
 from fleetui.model.errors import Refused
 from fleetui.observe.homes import Home, find_homes
 from fleetui.state.context import Audit, Context
 from fleetui.state.locks import lock_session
 
 
-class Task:
-    def __init__(self, context: Context, subject: Subject, action: Action, dry_run: bool) -> None:
+class MirrorTask:
+    def __init__(
+        self, context: Context, target: ActionTarget, action: MirrorAction, dry_run: bool
+    ) -> None:
         self.context = context
-        self.subject = subject
+        self.target = target
         self.dry_run = dry_run
-        self.change = subject.change(action)
-        self.backup = Backup(context, subject.ref)
+        self.change = target.change(action)
+        self.backup = Backup(context, target.ref)
 
     def step(self, sentence: str) -> bool:
         """Add a step to the account, and say whether to take it."""
         self.change.steps.append(sentence)
         return not self.dry_run
 
-    def hold_back(self, outcome: Outcome, reason: str) -> None:
+    def hold_back(self, outcome: ChangeOutcome, reason: str) -> None:
         """Some or all of it is not done. A refusal outranks a wait."""
         if self.change.outcome != "refused":
             self.change.outcome, self.change.reason = outcome, reason
@@ -35,7 +37,7 @@ class Task:
         change = self.change
         action: AbstractContextManager[Audit] = nullcontext(Audit(None))
         if not self.dry_run:
-            action = self.context.action(f"mirror {change.action}", self.subject.ref)
+            action = self.context.action(f"mirror {change.action}", self.target.ref)
         with action as audit:
             yield
             if change.steps and self.dry_run:
@@ -47,9 +49,9 @@ class Task:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Refuse a live session, and keep it from being started meanwhile."""
-        if writer := self.subject.writer or self.subject.writer_elsewhere(self.context):
+        if writer := self.target.writer or self.target.writer_elsewhere(self.context):
             raise Refused(f"this session is live: {writer}; stop it first")
-        lock = nullcontext() if self.dry_run else lock_session(self.context, self.subject.ref)
+        lock = nullcontext() if self.dry_run else lock_session(self.context, self.target.ref)
         if lock is None:
             raise Refused("this session is being started or changed; try again")
         with lock:
@@ -57,8 +59,8 @@ class Task:
 
     def lasting_home(self) -> Home:
         """The home that has the session already, or else the harness's default one."""
-        harness, copies = self.subject.ref.harness, self.subject.copies
-        own = (one.home for one in reversed(copies.local) if one.home and one.home.lasts)
+        harness, copies = self.target.ref.harness, self.target.copies
+        own = (copy.home for copy in reversed(copies.local) if copy.home and copy.home.lasts)
         return next(own, None) or next(
             home
             for home in find_homes(self.context)
@@ -66,5 +68,5 @@ class Task:
         )
 
     def warn_of_loss(self) -> None:
-        if self.subject.row and self.subject.row.mirror == "lost":
+        if self.target.row and self.target.row.mirror == "lost":
             self.change.warnings.append("Some entries are in no copy: a resume may forget them.")

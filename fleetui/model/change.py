@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Action = Literal["sync", "repair", "restore", "rm"]
+MirrorAction = Literal["sync", "repair", "restore", "rm"]
 Keep = Literal["local", "store"]
-Outcome = Literal["planned", "done", "unchanged", "queued", "refused", "failed"]
+ChangeOutcome = Literal["planned", "done", "unchanged", "queued", "refused", "failed"]
 
 
 class Side(Struct):
@@ -21,11 +21,11 @@ class Side(Struct):
 
 
 class Change(Struct, kw_only=True):
-    action: Action
+    action: MirrorAction
     harness: str
     id: str
     title: str | None = None
-    outcome: Outcome = "unchanged"
+    outcome: ChangeOutcome = "unchanged"
     """A preview is `planned` if there is anything to do now, and `queued` if all must wait."""
     reason: str | None = None
     """Why it is queued, refused or failed."""

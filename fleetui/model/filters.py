@@ -13,20 +13,20 @@ from fleetui.model.session import Authority, Mirror, Session, State
 Test = Callable[[Session], bool]
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _CHOICES: dict[str, tuple[tuple[str, ...], Callable[[Session], tuple[object, ...]]]] = {
-    "state": (get_args(State), lambda one: (one.state,)),
-    "authority": (get_args(Authority), lambda one: (one.authority,)),
+    "state": (get_args(State), lambda row: (row.state,)),
+    "authority": (get_args(Authority), lambda row: (row.authority,)),
     "mirror": (
         (*get_args(Mirror), "at_risk", "alarm"),
-        lambda one: (one.mirror, one.at_risk and "at_risk", one.alarm and "alarm"),
+        lambda row: (row.mirror, row.at_risk and "at_risk", row.alarm and "alarm"),
     ),
 }
 _TEXTS: dict[str, Callable[[Session], str | None]] = {
-    "harness": lambda one: one.harness,
-    "host": lambda one: one.host,
-    "repo": lambda one: (one.repo or one.cwd or "").rpartition("/")[2],
-    "ticket": lambda one: one.ticket,
-    "branch": lambda one: one.branch,
-    "model": lambda one: one.model,
+    "harness": lambda row: row.harness,
+    "host": lambda row: row.host,
+    "repo": lambda row: (row.repo or row.cwd or "").rpartition("/")[2],
+    "ticket": lambda row: row.ticket,
+    "branch": lambda row: row.branch,
+    "model": lambda row: row.model,
 }
 
 
@@ -81,19 +81,19 @@ def _negated(test: Test) -> Test:
 
 
 def _test(key: str, value: str) -> Test:
-    wanted = [one for one in value.split(",") if one]
+    wanted = [name for name in value.split(",") if name]
     if key == "age":
         limit, older = duration(value.lstrip("<>")), value.startswith(">")
-        return lambda one: bool(one.updated_at and (time.time() - one.updated_at > limit) == older)
+        return lambda row: bool(row.updated_at and (time.time() - row.updated_at > limit) == older)
     if key in _TEXTS:
         text_of = _TEXTS[key]
         is_wanted = cache(lambda text: any(_is_named(text, name) for name in wanted))
-        return lambda one: is_wanted(text_of(one))
+        return lambda row: is_wanted(text_of(row))
     choices, values_of = _CHOICES[key]
     chosen = {choice for choice in choices if choice.startswith(tuple(wanted))}
-    if unknown := [one for one in wanted if not any(c.startswith(one) for c in choices)]:
+    if unknown := [name for name in wanted if not any(c.startswith(name) for c in choices)]:
         raise UsageError(f"there is no {key}:{unknown[0]}; choose from {', '.join(choices)}")
-    return lambda one: not chosen.isdisjoint(values_of(one))
+    return lambda row: not chosen.isdisjoint(values_of(row))
 
 
 def _is_named(text: str | None, name: str) -> bool:

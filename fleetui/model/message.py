@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fleetui.model.text import one_line
 
-Kind = Literal[
+MessageKind = Literal[
     "prompt",
     "reply",
     "thinking",
@@ -25,7 +25,7 @@ View = Literal["all", "resume", "raw"]
 class Message(Struct, omit_defaults=True, gc=False):
     """Its text is the session's: pass it through `model.text` before it reaches a terminal."""
 
-    kind: Kind
+    kind: MessageKind
     text: str = ""
     time: float | None = None
     title: str = ""
@@ -53,7 +53,7 @@ class Message(Struct, omit_defaults=True, gc=False):
         return one_line(f"{self.tool or ''} {self.title or self.text[:2_000]}", 400)
 
 
-class Page(Struct):
+class MessagePage(Struct):
     """The messages of the entries from `start` up to `end`, oldest first."""
 
     messages: list[Message]

@@ -7,12 +7,12 @@ from msgspec import Struct
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import SessionRef
 
-Action = Literal["new", "resume", "continue", "fork", "restart", "switch"]
+LaunchAction = Literal["new", "resume", "continue", "fork", "restart", "switch"]
 Option = Literal["cwd", "home", "trust", "side", "take_over", "no_lease"]
 
 
 class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
-    action: Action
+    action: LaunchAction
     session: str | None = None
     """An id, a unique prefix of one, or a ticket."""
     harness: str | None = None
@@ -62,7 +62,7 @@ class Plan(Struct, kw_only=True):
     """What `--json` prints for a launch. `argv` holds the prompt, so it stays out of events."""
 
     ok: bool
-    action: Action
+    action: LaunchAction
     harness: str | None = None
     id: str | None = None
     """None while a new session's id is the harness's to choose."""

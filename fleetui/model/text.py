@@ -32,9 +32,9 @@ def redact(text: str) -> str:
     return re.sub(r"(?i)((?:password|secret|token)\w*=)[^&\s]+", r"\1***", text)
 
 
-def count(number: int, one: str, many: str = "") -> str:
+def count(number: int, singular: str, many: str = "") -> str:
     """`1 entry`, `2 entries`."""
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+    return f"{number:,} {singular if number == 1 else many or singular + 's'}"
 
 
 def entries(number: int) -> str:

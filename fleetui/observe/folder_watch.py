@@ -29,7 +29,7 @@ class _Stop:
         return self._steps > self._last_step
 
 
-class Watch:
+class FolderWatch:
     """Watches a set of folders that may change. `on_paths` is called from another thread.
 
     No paths at all means that changes may have gone unheard, and that `aim` is due again.
@@ -81,7 +81,9 @@ class Watch:
         thread = Thread(target=self._listen, args=(changes, links), name="watch")
         thread.daemon = True
         thread.start()
-        self._threads = {one: stop for one, stop in self._threads.items() if one.is_alive()}
+        self._threads = {
+            thread: stop for thread, stop in self._threads.items() if thread.is_alive()
+        }
         self._threads[thread] = self._stop
 
     def _notifier(self, folders: list[str]) -> RustNotify:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from fleetui.harnesses import HARNESSES
-from fleetui.observe.folder_watch import Watch
+from fleetui.observe.folder_watch import FolderWatch
 from fleetui.observe.homes import OWN_HOMES, Home, temporary_folder
 from fleetui.state.context import Context
 
@@ -14,9 +14,9 @@ class WatchedFiles:
     def __init__(self, context: Context, on_paths: Callable[[set[str]], None]) -> None:
         self._context = context
         # Homes that come and go have their own watch, so the large one is seldom set up again.
-        self._lasting = Watch(on_paths, recursive=True)
-        self._fleeting = Watch(on_paths, recursive=True)
-        self._shallow = Watch(on_paths, recursive=False)
+        self._lasting = FolderWatch(on_paths, recursive=True)
+        self._fleeting = FolderWatch(on_paths, recursive=True)
+        self._shallow = FolderWatch(on_paths, recursive=False)
         self._registries: dict[str, str] = {}
         """The harness of each."""
         self._nurseries: set[str] = set()
@@ -60,7 +60,9 @@ class WatchedFiles:
 
     @property
     def notices(self) -> list[str]:
-        reasons = {one.polling_because for one in (self._lasting, self._fleeting, self._shallow)}
+        reasons = {
+            watch.polling_because for watch in (self._lasting, self._fleeting, self._shallow)
+        }
         return [
             f"Polling for changes, because {reason}." for reason in sorted(filter(None, reasons))
         ]

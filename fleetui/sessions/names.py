@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from fleetui.model.errors import Refused, UsageError
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 
 _CANDIDATES_LISTED = 10
 
@@ -32,19 +32,19 @@ def find_session(name: str, sessions: Iterable[Session], harness: str | None = N
     if not matches:
         among = f"{harness} session" if harness else "session"
         raise NoSuchSession(f"no {among} or ticket matches {one_line(name)!r}; see `fleetui ls`")
-    lines = [f"  {one.harness}  {one.id}  {one.cwd or ''}" for one in matches[:_CANDIDATES_LISTED]]
+    lines = [f"  {row.harness}  {row.id}  {row.cwd or ''}" for row in matches[:_CANDIDATES_LISTED]]
     more = [f"  and {len(matches) - len(lines)} more"] if len(matches) > len(lines) else []
     head = f"{one_line(name)!r} matches {len(matches)} sessions; give more of the id, or --harness:"
     raise Ambiguous("\n".join([head, *lines, *more]))
 
 
-def may_be_named(name: str) -> Callable[[Survey], list[SessionRef]]:
-    """A `choose` for `Survey.refresh`: only the sessions that the name may mean need rows."""
+def may_be_named(name: str) -> Callable[[SessionTable], list[SessionRef]]:
+    """A `choose` for `SessionTable.refresh`: only the sessions that the name may mean need rows."""
     name = name.strip()
 
-    def choose(survey: Survey) -> list[SessionRef]:
-        ticket, prefix = survey.memory.tickets.get(name), name.lower()
-        known = (*survey.catalog.owners(), *survey.memory.notes)
+    def choose(table: SessionTable) -> list[SessionRef]:
+        ticket, prefix = table.state.tickets.get(name), name.lower()
+        known = (*table.catalog.owners(), *table.state.mirror_states)
         by_id = [ref for ref in known if ref.id.lower().startswith(prefix)]
         return by_id + (ticket.history if ticket else [])
 

@@ -18,7 +18,7 @@ from fleetui.verdicts.copies import Copies, Copy
 NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 
 
-class Describer:
+class RowBuilder:
     def __init__(self, context: Context, index: Index) -> None:
         self._settings = context.settings
         self.prices = Prices(index)

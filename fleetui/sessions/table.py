@@ -1,6 +1,6 @@
 """Every session on this host with its state and verdict, redone only where something changed.
 
-A command makes a `Survey`, calls `refresh` and reads `sessions`. The live engine keeps one, and
+A command makes a `SessionTable`, calls `refresh` and reads `sessions`. The live engine keeps one, and
 feeds it each change as it hears of it. It belongs to one thread.
 """
 
@@ -16,16 +16,16 @@ from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.inventory import Inventory, Progress
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import Answer, StoreReader
+from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader
 from fleetui.observe.live.status import status
 from fleetui.observe.live.suspects import doubts
 from fleetui.observe.live.writers import Writer, Writers
-from fleetui.sessions.rows import Describer, title_of
-from fleetui.state.cache import Memory
+from fleetui.sessions.rows import RowBuilder, title_of
+from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
 from fleetui.verdicts.copies import Copies
-from fleetui.verdicts.judging import EXPIRY_WARNING, Judging
+from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.vanished import note_vanished
 
@@ -33,7 +33,7 @@ _NO_FACTS = Facts()
 _NO_TIME = float("inf")
 
 
-class Survey:
+class SessionTable:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.sessions: dict[SessionRef, Session] = {}
@@ -43,13 +43,13 @@ class Survey:
         """What kept the last `refresh` from reading a failure log."""
         self.index = Index(context.path("cache"))
         self.catalog = Catalog()
-        self.memory = Memory(context.database)
+        self.state = StateCache(context.database)
         self.inventory = Inventory(context, self.index, self.catalog, self._on_vanished)
         self.store_reader = StoreReader(context.store, self.index)
         self.store = StoreStatus(context, self.index)
         self.writers = Writers(context.settings.path_map)
-        self.describer = Describer(context, self.index)
-        self._judging = Judging(context, self.store, self.ledger)
+        self.row_builder = RowBuilder(context, self.index)
+        self._judging = Judge(context, self.store, self.ledger)
         self._doubts: dict[SessionRef, Writer] = {}
         self._has_new_writers = False
         for source in self.store_reader.last_known():
@@ -59,8 +59,8 @@ class Survey:
         self,
         only: Collection[SessionRef] | None = None,
         progress: Callable[[Progress], None] | None = None,
-        choose: Callable[["Survey"], Collection[SessionRef]] | None = None,
-    ) -> "Survey":
+        choose: Callable[["SessionTable"], Collection[SessionRef]] | None = None,
+    ) -> "SessionTable":
         """Bring every session up to date now. With `only`, ask the store about just those.
 
         `choose` picks from the catalog the sessions that need rows; a few more may get one.
@@ -70,21 +70,21 @@ class Survey:
 
             (logs := LogFiles(self.context)).follow()
             self.log_notices = logs.notices
-        self.take_memory()
+        self.reload_state()
         for step in self.inventory.take_stock():
             if progress:
                 progress(step)
             if step[0] < step[1] and not choose:
-                self.describer.prices.prepare()
+                self.row_builder.prices.prepare()
         keys = None if only is None else self.store_keys(only)
         if only and not all(self.catalog.family(ref) for ref in only):
             keys = None  # Without a copy to tell its project, a session has to be searched for.
         unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
         if keys is None or keys:  # An answer about nothing would pass for a sign of health.
             self.take_answer(self.store_reader.ask(keys, unlisted))
-        self.writers.table.refresh()
+        self.writers.process_table.refresh()
         self.take_writers()
-        self.describer.review()
+        self.row_builder.review()
         self.touch(self.sessions)
         # Which session is a folder's latest can only be told from all the rows.
         if choose and not any(suspect.takes_latest for suspect in self.writers.suspects):
@@ -108,7 +108,7 @@ class Survey:
         """Where the store may hold these sessions: their main keys, or all if it cannot list."""
         places = (source.place for ref in refs for source in self.catalog.family(ref))
         lists = self.context.store.enumerable
-        return {Key(one.project, one.id, "" if lists else one.part) for one in places}
+        return {Key(place.project, place.id, "" if lists else place.part) for place in places}
 
     def touch(self, refs: Iterable[SessionRef]) -> None:
         """Have the next `update` look at these sessions again."""
@@ -118,34 +118,34 @@ class Survey:
         """Leave the live, the alarming and the latest for the next `update`. Returns the rest."""
         latest = nlargest(count, self.inventory.sources.values(), key=attrgetter("modified"))
         first = {*(source.owner for source in latest), *self.writers.by_session}
-        first.update(ref for ref, note in self.memory.notes.items() if note.is_alarming)
+        first.update(ref for ref, note in self.state.mirror_states.items() if note.is_alarming)
         later = self.catalog.touched - first
         self.catalog.touched &= first
         return later
 
     def review_folders(self) -> None:
         """Catch worktrees that have gone and transcripts near clean-up, which no file announces."""
-        moved, soon = self.describer.review(), time.time() + EXPIRY_WARNING
+        moved, soon = self.row_builder.review(), time.time() + EXPIRY_WARNING
         self.touch(
             ref
             for ref, row in self.sessions.items()
             if row.cwd in moved or (not row.at_risk and (row.expires_at or _NO_TIME) < soon)
         )
 
-    def take_memory(self) -> set[SessionRef]:
-        touched = {ref for ref in self.memory.refresh() if ref.harness in HARNESSES}
+    def reload_state(self) -> set[SessionRef]:
+        touched = {ref for ref in self.state.refresh() if ref.harness in HARNESSES}
         self.touch(touched)
         self.store.doubt(touched)
         self._reread(
-            ref for ref in touched if (note := self.memory.notes.get(ref)) and note.failures
+            ref for ref in touched if (note := self.state.mirror_states.get(ref)) and note.failures
         )
         return touched
 
     def take_writers(self) -> None:
         self._has_new_writers = True
-        self.touch(self.writers.refresh(self.inventory.homes, self.memory.runs.values()))
+        self.touch(self.writers.refresh(self.inventory.homes, self.state.runs.values()))
 
-    def take_answer(self, answer: Answer) -> None:
+    def take_answer(self, answer: StoreAnswer) -> None:
         for source in answer.changed:
             self.catalog.add(source)
         for source in answer.removed:
@@ -163,13 +163,15 @@ class Survey:
     def _reread_rescued(self) -> None:
         """A rescued hard link grows with its original, and no watch on its own folder says so."""
         if any(home.kind == "rescued" for home in self.inventory.homes):
-            sources = (one for ref in self.catalog.touched for one in self.catalog.family(ref))
+            sources = (
+                source for ref in self.catalog.touched for source in self.catalog.family(ref)
+            )
             self.inventory.notice([s.path for s in sources if s.home and s.home.kind == "rescued"])
 
     def _on_vanished(self, source: Source, ledger: Ledger) -> None:
         remaining = self.copies(self.catalog.root(source.owner))
-        note_vanished(self.memory.note_table, source, ledger.ids, remaining, self._last_ledger)
-        self.touch(self.memory.refresh())
+        note_vanished(self.state.mirror_records, source, ledger.ids, remaining, self._last_ledger)
+        self.touch(self.state.refresh())
 
     def _last_ledger(self, source: Source) -> Ledger:
         return self.ledger(source) if source.home else self.index.ledger(source) or Ledger()
@@ -210,11 +212,15 @@ class Survey:
     def _must_wait(self, ref: SessionRef, unread: Container[SessionRef]) -> bool:
         """A verdict on some of a session's files would be a guess, and any file may be one."""
         stored = any(source.home is None for source in self.catalog.family(ref))
-        return ref in unread or stored or ref in self.memory.notes
+        return ref in unread or stored or ref in self.state.mirror_states
 
     def _row(self, ref: SessionRef, now: float) -> Session | None:
-        copies, memory = self.copies(ref), self.memory
-        writer, note, run = self.writer(ref), memory.notes.get(ref), memory.latest_run.get(ref)
+        copies, state = self.copies(ref), self.state
+        writer, note, run = (
+            self.writer(ref),
+            state.mirror_states.get(ref),
+            state.latest_run.get(ref),
+        )
         lead = copies.fullest
         self.reviews.pop(ref, None)
         has_loss = note is not None and bool(note.vanished or note.failures)
@@ -225,12 +231,12 @@ class Survey:
         cwd = run.cwd if run and run.opened else None
         if not (cwd or facts.cwd):
             cwd = (writer and writer.cwd) or (note.cwd if note else None)
-        row = self.describer.describe(copies, lead, facts, title, cwd)
-        if ticket := memory.ticket_of.get(ref):
-            row.ticket, row.ticket_current = ticket, memory.tickets[ticket].current == ref
+        row = self.row_builder.describe(copies, lead, facts, title, cwd)
+        if ticket := state.ticket_of.get(ref):
+            row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
         row.switched_from, row.switched_to = (
-            memory.switched_from.get(ref),
-            memory.switched_to.get(ref),
+            state.switched_from.get(ref),
+            state.switched_to.get(ref),
         )
         if run:
             row.run, row.exit_code = run.id, run.exit_code
@@ -256,7 +262,7 @@ class Survey:
     def _title_of_work(self, ref: SessionRef) -> str | None:
         """After a switch the first prompt is a handoff, so the title is the earlier session's."""
         chain = [ref]
-        while (source := self.memory.switched_from.get(chain[-1])) and source not in chain:
+        while (source := self.state.switched_from.get(chain[-1])) and source not in chain:
             chain.append(source)
         for source in chain[:0:-1]:
             if lead := self.copies(source).fullest:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
-from fleetui.state.mirror_state import Note, Notes
+from fleetui.state.mirror_state import MirrorState, MirrorStates
 from fleetui.state.records import Records
 from fleetui.state.runs import Run, Runs
 from fleetui.state.tickets import Switches, Ticket, Tickets
@@ -12,16 +12,16 @@ from fleetui.state.tickets import Switches, Ticket, Tickets
 T = TypeVar("T")
 
 
-class Memory:
+class StateCache:
     def __init__(self, database: Database) -> None:
-        self.notes: dict[SessionRef, Note] = {}
+        self.mirror_states: dict[SessionRef, MirrorState] = {}
         self.runs: dict[str, Run] = {}
         self.latest_run: dict[SessionRef, Run] = {}
         self.tickets: dict[str, Ticket] = {}
         self.ticket_of: dict[SessionRef, str] = {}
         self.switched_from: dict[SessionRef, SessionRef] = {}
         self.switched_to: dict[SessionRef, SessionRef] = {}
-        self.note_table = Notes(database)
+        self.mirror_records = MirrorStates(database)
         self._tables = Runs(database), Tickets(database), Switches(database)
         self._revisions: dict[Records[Any], int] = {}
 
@@ -29,9 +29,9 @@ class Memory:
         """Catch up, and return the sessions that are affected."""
         runs, tickets, switches = self._tables
         touched = set()
-        for key, note in self._changes(self.note_table).items():
-            touched.add(ref := Notes.ref(key))
-            _assign(self.notes, ref, note)
+        for key, note in self._changes(self.mirror_records).items():
+            touched.add(ref := MirrorStates.ref(key))
+            _assign(self.mirror_states, ref, note)
         for run_id, run in self._changes(runs).items():
             touched |= self._take_run(run_id, run)
         for name, ticket in self._changes(tickets).items():
@@ -53,7 +53,7 @@ class Memory:
             del self.latest_run[before.ref]
         if run and run.ref and run.started_at >= self.latest_run.get(run.ref, run).started_at:
             self.latest_run[run.ref] = run
-        return {one.ref for one in (before, run) if one and one.ref}
+        return {version.ref for version in (before, run) if version and version.ref}
 
     def _changes(self, table: Records[T]) -> dict[str, T | None]:
         changed, self._revisions[table] = table.changes(self._revisions.get(table, 0))

@@ -16,7 +16,7 @@ _DEFAULTS = msgspec.structs.asdict(Settings())
 _PATH_LISTS = ("expect", "homes", "logs")
 
 
-class Loaded(NamedTuple):
+class LoadedSettings(NamedTuple):
     settings: Settings
     sources: dict[str, str]
     """For each key that is not at its default, the flag, variable or file that set it."""
@@ -44,7 +44,9 @@ def read_toml(path: str) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}; fix the TOML syntax there") from error
 
 
-def load_settings(env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Loaded:
+def load_settings(
+    env: Mapping[str, str], flags: Mapping[str, object] | None = None
+) -> LoadedSettings:
     given: dict[str, tuple[object, str]] = {}
     path = config_path(env)
     if env.get("FLEETUI_CONFIG") or os.path.exists(path):
@@ -62,7 +64,7 @@ def load_settings(env: Mapping[str, str], flags: Mapping[str, object] | None = N
     values["host"] = values.get("host") or os.uname().nodename
     state_dir = values.get("state_dir") or platformdirs.user_state_dir("fleetui")
     values["state_dir"] = os.path.abspath(os.path.expanduser(state_dir))
-    return Loaded(Settings(**values), {key: source for key, (_, source) in given.items()})
+    return LoadedSettings(Settings(**values), {key: source for key, (_, source) in given.items()})
 
 
 def _from_text(key: str, text: str, variable: str) -> object:

@@ -10,7 +10,7 @@ from fleetui.files import taking_turns
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 
-Key = tuple[str, str]
+LockKey = tuple[str, str]
 _LONGEST_FAREWELL = 15
 
 
@@ -43,7 +43,7 @@ def lock_session(context: Context, ref: SessionRef) -> Lock | None:
     return take_lock(context, ref)
 
 
-def take_lock(context: Context, key: Key) -> Lock | None:
+def take_lock(context: Context, key: LockKey) -> Lock | None:
     path, deadline = _path(context, key), time.monotonic() + _LONGEST_FAREWELL
     while True:
         with _turn(context):
@@ -55,7 +55,7 @@ def take_lock(context: Context, key: Key) -> Lock | None:
         time.sleep(0.02)
 
 
-def is_locked(context: Context, key: Key) -> bool:
+def is_locked(context: Context, key: LockKey) -> bool:
     path = _path(context, key)
     if not os.path.exists(path):
         return False
@@ -70,7 +70,7 @@ def sweep_locks(context: Context) -> None:
             _remove_if_free(entry.path)
 
 
-def _path(context: Context, key: Key) -> str:
+def _path(context: Context, key: LockKey) -> str:
     return context.path("locks", quote(".".join(key), safe=""))
 
 

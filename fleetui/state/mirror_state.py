@@ -22,7 +22,7 @@ class Failure(Struct, omit_defaults=True):
     """The folder in which `guard` keeps the batch until it is delivered."""
 
 
-class Note(Struct, omit_defaults=True):
+class MirrorState(Struct, omit_defaults=True):
     store: str | None = None
     """The identity of the store that last held any of the session."""
     removed: bool = False
@@ -48,9 +48,9 @@ class Note(Struct, omit_defaults=True):
         return bool(self.failures) or (self.verdict is not None and self.verdict[1] in ALARMS)
 
 
-class Notes(Records[Note]):
+class MirrorStates(Records[MirrorState]):
     def __init__(self, database: Database) -> None:
-        super().__init__(database, "notes", Note)
+        super().__init__(database, "notes", MirrorState)
 
     @staticmethod
     def key(ref: SessionRef) -> str:
@@ -61,8 +61,8 @@ class Notes(Records[Note]):
         return SessionRef(*key.split("/", 1))
 
     @contextmanager
-    def editing(self, ref: SessionRef) -> Iterator[Note]:
+    def editing(self, ref: SessionRef) -> Iterator[MirrorState]:
         with self.database.transaction():
-            note = self.get(self.key(ref)) or Note()
+            note = self.get(self.key(ref)) or MirrorState()
             yield note
             self.put(self.key(ref), note)

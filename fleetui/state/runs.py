@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 from fleetui.state.database import Database
-from fleetui.state.locks import Key, is_locked, sweep_locks
+from fleetui.state.locks import LockKey, is_locked, sweep_locks
 from fleetui.state.records import Records
 
 Ending = Literal["exited", "crashed", "stopped", "interrupted"]
@@ -49,7 +49,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return SessionRef(self.harness, self.session) if self.session else None
 
     @property
-    def lock_key(self) -> Key:
+    def lock_key(self) -> LockKey:
         """Its keeper holds this lock for as long as it lives."""
         return "run", self.id
 

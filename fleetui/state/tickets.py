@@ -37,7 +37,7 @@ class Tickets(Records[Ticket]):
         with self.database.transaction():
             for other in self.all().values():
                 if other.name != name and ref in other.history:
-                    other.history = [one for one in other.history if one != ref]
+                    other.history = [earlier for earlier in other.history if earlier != ref]
                     self.put(other.name, other)
             ticket = self.get(name) or Ticket(name=name, cwd=cwd)
             history = ticket.history if ticket.current == ref else [*ticket.history, ref]

@@ -16,7 +16,7 @@ from threading import Lock, Thread
 from typing import Any
 
 from fleetui.model.text import redact
-from fleetui.stores.backend import ABSENT, Key, Page, Stamp, StoreError, Unsupported
+from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage, Unsupported
 from fleetui.stores.entries import decode, encode
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
@@ -66,7 +66,7 @@ class AdapterStore(Store):
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return "an SDK adapter can only append, and has no way to rewrite a session in one step"
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         listed = self._list(projects)
         return self._stamps(listed, [*listed, *self._subkeys(listed)])
 
@@ -94,7 +94,7 @@ class AdapterStore(Store):
             and saved["mtime"] / 1000 >= (stamp.modified or 0)
         }
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         mtime = None
         if not key.subpath:
             mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
@@ -138,7 +138,9 @@ class AdapterStore(Store):
     def _subkeys(self, sessions: Collection[Key]) -> list[Key]:
         with ThreadPoolExecutor(READERS) as pool:
             found = zip(sessions, pool.map(self.subpaths, sessions), strict=True)
-            return [key._replace(subpath=one) for key, subpaths in found for one in subpaths]
+            return [
+                key._replace(subpath=subpath) for key, subpaths in found for subpath in subpaths
+            ]
 
     def _stamps(self, listed: Mapping[Key, float | None], keys: list[Key]) -> dict[Key, Stamp]:
         versions = {key: _by_time(listed.get(key)) for key in keys}
@@ -149,11 +151,11 @@ class AdapterStore(Store):
         self._listed = dict(listed)
         return {key: Stamp(at, listed.get(key)) for key, at in versions.items() if at}
 
-    def _load(self, key: Key, version: str = "") -> Page:
+    def _load(self, key: Key, version: str = "") -> StreamPage:
         lines = [encode(entry) for entry in self._call("load", key_to_sdk(key)) or ()]
         if not lines:
-            return Page([], ABSENT)
-        return Page(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
+            return StreamPage([], ABSENT)
+        return StreamPage(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
 
     def _optional(self, method: str, argument: object) -> Any:
         self.prepare()

@@ -25,7 +25,7 @@ class Stamp(Struct, frozen=True, gc=False):
     """Unix seconds on the store's clock."""
 
 
-class Page(Struct):
+class StreamPage(Struct):
     """Entries of one stream in order, each one line of JSON (unless the row is damaged)."""
 
     entries: list[bytes]
@@ -53,7 +53,7 @@ class Unsupported(StoreError):
 class Backend(Protocol):
     """A store, as blocking calls that time out and raise only `StoreError`.
 
-    Opening one does no I/O, it reconnects by itself, and threads may share it. `survey` and
+    Opening one does no I/O, it reconnects by itself, and threads may share it. `table` and
     `read` create and change nothing in the store; one that does not exist yet is empty.
     """
 
@@ -66,7 +66,7 @@ class Backend(Protocol):
     missing: frozenset[str]
     """The SDK's optional methods that a user's adapter lacks. `methods.COSTS` says what follows."""
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """Every stream. `projects` matters only to a store that is not enumerable."""
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
@@ -75,7 +75,7 @@ class Backend(Protocol):
         A store that is not enumerable may find only the subpaths that are given too.
         """
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         """The stream; or only what follows the version `after`, if all before is unchanged."""
 
     def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from fleetui.harnesses.jsonl import UNREADABLE
 
-Entry = dict[str, Any]
+SdkEntry = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(dict).decode
@@ -21,7 +21,7 @@ def encode(entry: Mapping[str, Any]) -> bytes:
         return json.dumps(entry, separators=(",", ":")).encode()
 
 
-def decode(line: bytes) -> Entry | None:
+def decode(line: bytes) -> SdkEntry | None:
     """None for a line that is not a JSON object."""
     try:
         return _decode(line)

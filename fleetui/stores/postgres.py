@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping
 
 from fleetui.stores import postgres_table
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Key, Page, Stamp
+from fleetui.stores.backend import ABSENT, Key, Stamp, StreamPage
 from fleetui.stores.entries import encode
 from fleetui.stores.jsonb import from_jsonb, to_jsonb
 from fleetui.stores.postgres_link import Link, Rejected, Rows, Statement
-from fleetui.stores.postgres_table import Table
+from fleetui.stores.postgres_table import PostgresTable
 from fleetui.stores.store import Store, changed, current
 
 _NO_SUCH_TABLE = "42P01"
@@ -30,11 +30,11 @@ class PostgresStore(Store):
         super().__init__("postgres", link.location + (f"?table={name}" if name else ""))
         self._link = link
         self._name = name
-        self._table: Table | None = None
+        self._table: PostgresTable | None = None
         self._made = False
         self._surveyed: tuple[Rows, dict[Key, Stamp]] = [], {}
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """The table is not read again until some transaction on the server has ended."""
         moment = self._link.query("SELECT txid_current_snapshot(), pg_postmaster_start_time()")
         if moment != self._surveyed[0]:
@@ -52,7 +52,9 @@ class PostgresStore(Store):
     def sessions(self, project: str) -> dict[Key, Stamp]:
         return self._stamps(lambda table: f"project_key = $1 AND {table.main}", project)
 
-    def _stamps(self, where: Callable[[Table], str], *values: str | bytes) -> dict[Key, Stamp]:
+    def _stamps(
+        self, where: Callable[[PostgresTable], str], *values: str | bytes
+    ) -> dict[Key, Stamp]:
         rows = self._select(lambda table: table.stamps(where(table)), *values)
         return {
             Key(project.decode(), session.decode(), subpath.decode()): Stamp(
@@ -67,10 +69,10 @@ class PostgresStore(Store):
         query = "SELECT session_id, version, summary FROM {}_summaries WHERE project_key = $1"
         rows = self._select(lambda table: query.format(table.name), project)
         return current(
-            project, stamps, ((one.decode(), at.decode(), text) for one, at, text in rows)
+            project, stamps, ((session.decode(), at.decode(), text) for session, at, text in rows)
         )
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         if after:
             page = self._read(key, after)
             now = self._select(
@@ -80,7 +82,7 @@ class PostgresStore(Store):
                 return page
         return self._read(key, ABSENT)
 
-    def _read(self, key: Key, after: str) -> Page:
+    def _read(self, key: Key, after: str) -> StreamPage:
         """The rows past a version, and what the version is now if the earlier rows are as then."""
         count, last, transactions = map(int, (after or "0:0:0").split(":"))
         query = "SELECT {0}, xmin, entry FROM {1} AND {0} > $4 ORDER BY subpath, {0}"
@@ -88,10 +90,10 @@ class PostgresStore(Store):
             lambda table: query.format(table.position, table.stream(key)), *key, last
         )
         if not rows:
-            return Page([], after, continued=bool(after))
+            return StreamPage([], after, continued=bool(after))
         transactions += sum(int(row[1]) for row in rows)
         version = f"{count + len(rows)}:{int(rows[-1][0])}:{transactions}"
-        return Page([from_jsonb(row[2]) for row in rows], version, continued=bool(after))
+        return StreamPage([from_jsonb(row[2]) for row in rows], version, continued=bool(after))
 
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
@@ -124,14 +126,14 @@ class PostgresStore(Store):
     def close(self) -> None:
         self._link.close()
 
-    def _found(self) -> Table | None:
+    def _found(self) -> PostgresTable | None:
         table = self._table = self._table or postgres_table.find(self._link, self._name)
         return table
 
     def _forget_table(self) -> None:
         self._table, self._made = None, False
 
-    def _select(self, query: Callable[[Table], str], *values: str | bytes | int) -> Rows:
+    def _select(self, query: Callable[[PostgresTable], str], *values: str | bytes | int) -> Rows:
         """No rows while there is no table."""
         return self._run((query(table), values)) if (table := self._found()) else []
 

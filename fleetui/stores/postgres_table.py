@@ -33,7 +33,7 @@ _MAY_SUMMARISE = """SELECT bool_and(has_table_privilege(to_regclass($1), privile
     FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege"""
 
 
-class Table(Struct, frozen=True):
+class PostgresTable(Struct, frozen=True):
     name: str
     typescript: bool
     summarised: bool
@@ -108,10 +108,10 @@ def checked_name(name: str) -> str:
     return name.lower()
 
 
-def find(link: Link, name: str | None) -> Table | None:
+def find(link: Link, name: str | None) -> PostgresTable | None:
     """The table of that name, or else whichever of the examples' tables is in use."""
     names = [name] if name else [PYTHON_TABLE, TYPESCRIPT_TABLE]
-    tables = [table for one in names if (table := _describe(link, one))]
+    tables = [table for name in names if (table := _describe(link, name))]
     if len(tables) > 1:
         used = [table for table in tables if link.query(f"SELECT 1 FROM {table.name} LIMIT 1")]
         if len(used) > 1:
@@ -120,18 +120,18 @@ def find(link: Link, name: str | None) -> Table | None:
     return tables[0] if tables else None
 
 
-def _describe(link: Link, name: str) -> Table | None:
+def _describe(link: Link, name: str) -> PostgresTable | None:
     rows, [(summarised,)] = link.run((_COLUMNS, [name]), (_MAY_SUMMARISE, [f"{name}_summaries"]))
     if not rows:
         return None
     columns = {column.decode() for (column,) in rows}
     for typescript, own in ((False, {"seq", "mtime"}), (True, {"id", "created_at"})):
         if columns >= own | {"project_key", "session_id", "subpath", "entry"}:
-            return Table(name, typescript, summarised == b"t")
+            return PostgresTable(name, typescript, summarised == b"t")
     raise StoreError(f"table {name} has the columns of neither example adapter; check ?table=")
 
 
-def make(link: Link, name: str | None) -> Table:
+def make(link: Link, name: str | None) -> PostgresTable:
     """The table, made if need be. A role that may not make tables does without saved summaries."""
     if (table := find(link, name)) is None:
         name = name or PYTHON_TABLE

@@ -20,7 +20,7 @@ from redis.commands.core import Script
 
 from fleetui.stores import redis_link
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Key, Page, Stamp, StoreError
+from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
 from fleetui.stores.store import Store, changed, current, next_mtime
 
 _SESSIONS, _SUBKEYS, _SUMMARIES, _EPOCHS = "__sessions", "__subkeys", "__summaries", "__epochs"
@@ -80,7 +80,7 @@ class RedisStore(Store):
         self._found = None if discover else prefix and f"{prefix}:"
         self._last_read: dict[Key, tuple[str, int]] = {}
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         with redis_link.errors():
             indexes = self._indexes()
             # A session whose main batches were all dropped has only its `__subkeys`.
@@ -105,9 +105,11 @@ class RedisStore(Store):
         with redis_link.errors():
             values = self._redis.hmget(self._name(project, _SUMMARIES), sessions)
         saved = zip(sessions, ((value or b"").partition(b" ") for value in values), strict=True)
-        return current(project, stamps, ((one, at.decode(), text) for one, (at, _, text) in saved))
+        return current(
+            project, stamps, ((session, at.decode(), text) for session, (at, _, text) in saved)
+        )
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         """Another adapter may have deleted the list and written a longer one. So a read carries on
         only from a version that this process has read, if the entry then last is still in place.
         """
@@ -117,10 +119,10 @@ class RedisStore(Store):
             page = self._read(key, int(length) - 1)
             grew = len(page.entries) > 1 and page.version.startswith(f"{epoch}:")
             if (grew or page.version == after) and crc32(page.entries[0]) == checksum:
-                return Page(page.entries[1:], page.version, continued=True)
+                return StreamPage(page.entries[1:], page.version, continued=True)
         return self._read(key, 0)
 
-    def _read(self, key: Key, start: int) -> Page:
+    def _read(self, key: Key, start: int) -> StreamPage:
         with redis_link.errors():
             pipeline: Pipeline = self._redis.pipeline(transaction=True)
             pipeline.lrange(self._name(*key), start, -1)
@@ -129,10 +131,10 @@ class RedisStore(Store):
             entries, epoch, score = pipeline.execute()
         if not entries:
             self._last_read.pop(key, None)
-            return Page([], ABSENT)
+            return StreamPage([], ABSENT)
         version = _version(epoch, start + len(entries), 0 if key.subpath else score)
         self._last_read[key] = version, crc32(entries[-1])
-        return Page(entries, version)
+        return StreamPage(entries, version)
 
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
@@ -195,7 +197,9 @@ class RedisStore(Store):
         return prefixes[0] if prefixes else ""
 
     def _listed(self, projects: list[str]) -> dict[Key, Any]:
-        commands = (("ZRANGE", self._name(one, _SESSIONS), 0, -1, "WITHSCORES") for one in projects)
+        commands = (
+            ("ZRANGE", self._name(project, _SESSIONS), 0, -1, "WITHSCORES") for project in projects
+        )
         return {
             Key(project, session): score
             for project, flat in zip(projects, self._each(commands), strict=True)

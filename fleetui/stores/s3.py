@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import blake2b
 
-from fleetui.stores.backend import ABSENT, Conflict, Key, Page, Stamp, StoreError, Unsupported
+from fleetui.stores.backend import ABSENT, Conflict, Key, Stamp, StoreError, StreamPage, Unsupported
 from fleetui.stores.insertions import with_insertions
 from fleetui.stores.s3_bucket import Bucket, Object
 from fleetui.stores.store import READERS, Store, changed, next_mtime
@@ -42,7 +42,7 @@ class S3Store(Store):
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None if only_inserts else _ONLY_INSERTS
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         return _stamps(self._bucket.list(""))
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
@@ -68,14 +68,14 @@ class S3Store(Store):
             found = zip(stamps, pool.map(saved, stamps), strict=True)
             return {key: summary for key, summary in found if summary}
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         for _ in range(_READ_ATTEMPTS):
             parts = self._parts(key)
             known = int(after.partition(" ")[0] or 0)
             start = known if _version(parts[:known]) == after else 0
             with suppress(Conflict):
                 lines = [line for part in self._lines(parts[start:]) for line in part]
-                return Page(lines, _version(parts), continued=start > 0)
+                return StreamPage(lines, _version(parts), continued=start > 0)
         raise changed(key)
 
     def _write(
@@ -123,7 +123,7 @@ class S3Store(Store):
     def delete(self, key: Key) -> None:
         objects = self._bucket.list(_folder(key), deep=not key.subpath)
         # Main parts go last, so that a delete that fails halfway leaves the session listed.
-        self._bucket.delete(sorted(objects, key=lambda one: -one.name.count("/")))
+        self._bucket.delete(sorted(objects, key=lambda part: -part.name.count("/")))
 
     def close(self) -> None:
         self._bucket.close()
@@ -131,7 +131,7 @@ class S3Store(Store):
     def _parts(self, key: Key, after: str = "") -> list[Object]:
         folder = _folder(key)
         objects = self._bucket.list(folder, deep=False, after=after and folder + after)
-        return sorted(one for one in objects if _PART(one.name))
+        return sorted(part for part in objects if _PART(part.name))
 
     def _lines(self, parts: Sequence[Object]) -> list[list[bytes]]:
         with ThreadPoolExecutor(READERS) as pool:
@@ -170,7 +170,7 @@ def _version(parts: Sequence[Object], earlier: str = ABSENT) -> str:
 
 def _stamps(objects: Iterable[Object]) -> dict[Key, Stamp]:
     streams: dict[Key, list[Object]] = {}
-    for one in sorted(objects):
-        if (match := _PART(one.name)) and not {"", ".", ".."} & set(one.name.split("/")):
-            streams.setdefault(Key(match[1], match[2], match[3] or ""), []).append(one)
+    for part in sorted(objects):
+        if (match := _PART(part.name)) and not {"", ".", ".."} & set(part.name.split("/")):
+            streams.setdefault(Key(match[1], match[2], match[3] or ""), []).append(part)
     return {key: Stamp(_version(parts), _mtime(parts[-1]) / 1000) for key, parts in streams.items()}

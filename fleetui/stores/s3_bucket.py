@@ -86,7 +86,10 @@ class Bucket:
     def delete(self, objects: Sequence[Object]) -> None:
         for start in range(0, len(objects), _DELETES_AT_ONCE):
             some = objects[start : start + _DELETES_AT_ONCE]
-            request = {"Objects": [{"Key": self._prefix + one.name} for one in some], "Quiet": True}
+            request = {
+                "Objects": [{"Key": self._prefix + part.name} for part in some],
+                "Quiet": True,
+            }
             with self._requesting() as client:
                 failed = client.delete_objects(Bucket=self._name, Delete=request).get("Errors")
             if failed:  # The request as a whole still answers 200.

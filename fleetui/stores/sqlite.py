@@ -8,7 +8,7 @@ from functools import cached_property
 from threading import Lock
 
 from fleetui.files import taking_turns
-from fleetui.stores.backend import ABSENT, Key, Page, Stamp, StoreError
+from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
 from fleetui.stores.store import TIMEOUT, Store, changed, current, next_mtime
 
 _FORMAT = 1
@@ -42,7 +42,7 @@ class SqliteStore(Store):
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
 
-    def survey(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         return self._stamps("TRUE", [()])
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
@@ -67,7 +67,7 @@ class SqliteStore(Store):
         with self._transaction() as database:
             return current(project, stamps, database.execute(query, (project,)))
 
-    def read(self, key: Key, after: str = ABSENT) -> Page:
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         query = """SELECT CAST(entry AS BLOB) FROM fleetui_entries
             WHERE stream = ? AND position >= ? ORDER BY position"""
         with self._transaction() as database:
@@ -75,7 +75,7 @@ class SqliteStore(Store):
             earlier, _, known = after.partition(":")
             start = int(known) if earlier == str(stream) and int(known) <= length else 0
             entries = [row[0] for row in database.execute(query, (stream, start))]
-        return Page(entries, version, continued=start > 0)
+        return StreamPage(entries, version, continued=start > 0)
 
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool

@@ -14,7 +14,7 @@ from threading import Lock
 from msgspec import Struct
 
 from fleetui.stores.backend import ABSENT, Backend, Conflict, Key, Stamp, Unsupported
-from fleetui.stores.entries import Entry, decode, encode, uuid_of
+from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.summary import Summary, fold
 
 TIMEOUT = 4.0
@@ -34,7 +34,7 @@ class _Seen(Struct):
     uuids: set[str] = set()
     summary: Summary = {}
 
-    def unseen(self, entries: Sequence[Entry | None]) -> tuple[list[int], set[str]]:
+    def unseen(self, entries: Sequence[SdkEntry | None]) -> tuple[list[int], set[str]]:
         """The positions of the entries that are no duplicates, and their uuids."""
         positions, uuids = [], set()
         for position, uuid in enumerate(map(uuid_of, entries)):
@@ -116,11 +116,11 @@ class Store(Backend):
     def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:
         return self._append(key, entries, [decode(line) for line in entries], version)
 
-    def append_entries(self, key: Key, entries: Sequence[Entry]) -> None:
+    def append_entries(self, key: Key, entries: Sequence[SdkEntry]) -> None:
         self._append(key, [encode(entry) for entry in entries], entries, None)
 
     def _append(
-        self, key: Key, lines: Sequence[bytes], entries: Sequence[Entry | None], at: str | None
+        self, key: Key, lines: Sequence[bytes], entries: Sequence[SdkEntry | None], at: str | None
     ) -> str:
         with self._writing[hash(key) % _LOCKS]:
             seen = self._recent.take(key)
@@ -141,7 +141,7 @@ class Store(Backend):
                 self._recent.keep(key, seen)
 
     def _add_unseen(
-        self, key: Key, seen: _Seen, lines: Sequence[bytes], entries: Sequence[Entry | None]
+        self, key: Key, seen: _Seen, lines: Sequence[bytes], entries: Sequence[SdkEntry | None]
     ) -> str:
         positions, uuids = seen.unseen(entries)
         if positions:
@@ -152,7 +152,7 @@ class Store(Backend):
             seen.summary = summary
         return seen.version
 
-    def _catch_up(self, key: Key, seen: _Seen) -> list[Entry]:
+    def _catch_up(self, key: Key, seen: _Seen) -> list[SdkEntry]:
         """Bring `seen` up to date, and return the entries that were new to it."""
         page = self.read(key, seen.version)
         if not page.continued:
@@ -176,7 +176,7 @@ class Store(Backend):
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
         return self._write(key, [entry], version, encode({}), rewrite=True)
 
-    def load(self, key: Key) -> list[Entry]:
+    def load(self, key: Key) -> list[SdkEntry]:
         """Every whole entry, without the duplicates that another adapter may have let in."""
         seen = _Seen()
         entries = self._catch_up(key, seen)
@@ -206,8 +206,8 @@ class Store(Backend):
         return seen.version, seen.summary
 
 
-def _folded(key: Key, summary: Summary, entries: Iterable[Entry | None]) -> Summary:
-    return {} if key.subpath else fold(summary, (one for one in entries if one is not None))
+def _folded(key: Key, summary: Summary, entries: Iterable[SdkEntry | None]) -> Summary:
+    return {} if key.subpath else fold(summary, (entry for entry in entries if entry is not None))
 
 
 def changed(key: Key) -> Conflict:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from fleetui.stores.entries import Entry
+from fleetui.stores.entries import SdkEntry
 
 Summary = dict[str, Any]
 
@@ -29,7 +29,7 @@ _GENERATED = (
 _PROMPT_LIMIT = 200
 
 
-def fold(earlier: Summary, entries: Iterable[Entry]) -> Summary:
+def fold(earlier: Summary, entries: Iterable[SdkEntry]) -> Summary:
     summary = dict(earlier)
     for entry in entries:
         if "created_at" not in summary or "cwd" not in summary:
@@ -47,7 +47,7 @@ def fold(earlier: Summary, entries: Iterable[Entry]) -> Summary:
     return summary
 
 
-def _note_origin(summary: Summary, entry: Entry) -> None:
+def _note_origin(summary: Summary, entry: SdkEntry) -> None:
     summary.setdefault("is_sidechain", entry.get("isSidechain") is True)
     if (cwd := entry.get("cwd")) and isinstance(cwd, str):
         summary.setdefault("cwd", cwd)
@@ -57,7 +57,7 @@ def _note_origin(summary: Summary, entry: Entry) -> None:
             summary.setdefault("created_at", int(seconds * 1000))
 
 
-def _note_prompt(summary: Summary, entry: Entry) -> None:
+def _note_prompt(summary: Summary, entry: SdkEntry) -> None:
     for text in _typed_texts(entry):
         line = text.replace("\n", " ").strip()
         if command := re.search(_COMMAND, line):
@@ -69,7 +69,7 @@ def _note_prompt(summary: Summary, entry: Entry) -> None:
             return
 
 
-def _typed_texts(entry: Entry) -> list[str]:
+def _typed_texts(entry: SdkEntry) -> list[str]:
     if entry.get("isMeta") is True or entry.get("isCompactSummary") is True:
         return []
     match entry.get("message"):

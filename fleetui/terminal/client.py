@@ -68,7 +68,9 @@ class ScreenFollower:
                 with connection:
                     self._connection = connection
                     connection.socket.settimeout(None)
-                    yield from (one.screen for one in connection.pictures(Look(follow=True)))
+                    yield from (
+                        picture.screen for picture in connection.pictures(Look(follow=True))
+                    )
             if self._closed.is_set():
                 return
             yield (screen := peek(context, target))

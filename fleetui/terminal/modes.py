@@ -91,7 +91,9 @@ class Modes:
 
     def replay(self) -> str:
         """Brings a fresh terminal to this state."""
-        main, alternate = ("".join(f"\x1b[>{n}u" for n in one) for one in self._keyboards.values())
+        main, alternate = (
+            "".join(f"\x1b[>{n}u" for n in flags) for flags in self._keyboards.values()
+        )
         return "".join(
             (
                 main,
@@ -104,7 +106,7 @@ class Modes:
 
     def undo(self) -> str:
         """Brings a terminal in this state back to how a shell expects it."""
-        main, alternate = ("\x1b[<u" * len(one) for one in self._keyboards.values())
+        main, alternate = ("\x1b[<u" * len(flags) for flags in self._keyboards.values())
         return "".join(
             (
                 _switch(_SYNCHRONISED, False),

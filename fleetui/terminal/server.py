@@ -63,7 +63,7 @@ class Server:
         for client in self.clients:
             client.tell(Goodbye(reason))
         deadline = time.monotonic() + _PARTING
-        while any(one.channel.unsent for one in self.clients) and time.monotonic() < deadline:
+        while any(client.channel.unsent for client in self.clients) and time.monotonic() < deadline:
             self.loop.turn(_PARTING)
         for client in list(self.clients):
             client.close()

@@ -12,7 +12,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session
 from fleetui.observe.homes import find_homes
-from fleetui.observe.live.processes import Process, find_process
+from fleetui.observe.live.processes import SystemProcess, find_process
 from fleetui.observe.live.writers import Writers
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
@@ -50,10 +50,10 @@ def _stop_run(context: Context, run: Run, grace: float) -> bool:
     return process is not None
 
 
-def _writer_of(context: Context, session: Session) -> Process | None:
+def _writer_of(context: Context, session: Session) -> SystemProcess | None:
     """Looked for anew: a row may be minutes old, and its pid another program's by now."""
     writers = Writers(context.settings.path_map)
-    writers.table.refresh()
+    writers.process_table.refresh()
     writers.refresh(find_homes(context), ())
     writer = writers.by_session.get(session.ref)
     if writer is None:
@@ -70,7 +70,7 @@ def _writer_of(context: Context, session: Session) -> Process | None:
     return process
 
 
-def _require_in_front(process: Process, session: Session) -> None:
+def _require_in_front(process: SystemProcess, session: Session) -> None:
     """A process with several sessions open is stopped by naming the one that its user is in."""
     if not process.tty:
         raise Refused(f"pid {process.pid} serves other sessions too; end this one in its terminal")
@@ -80,30 +80,33 @@ def _require_in_front(process: Process, session: Session) -> None:
         raise Refused(f"pid {process.pid} has moved on to session {front}; stop that one")
 
 
-def _end(process: Process, grace: float) -> None:
+def _end(process: SystemProcess, grace: float) -> None:
     """A wrapper may not pass a signal on, so the children in its group are signalled as well."""
     family = [process, *_children_in_group(process.pid)]
-    for send, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, _DYING)):
-        for member in filter(Process.is_alive, family):
+    for send, patience in (
+        (psutil.Process.terminate, grace),
+        (psutil.Process.kill, _DYING),
+    ):
+        for member in filter(SystemProcess.is_alive, family):
             try:
                 send(psutil.Process(member.pid))
             except psutil.AccessDenied as error:
                 raise Refused(f"pid {member.pid} belongs to another user") from error
             except psutil.NoSuchProcess:
                 continue
-        if _wait(lambda: not any(map(Process.is_alive, family)), patience):
+        if _wait(lambda: not any(map(SystemProcess.is_alive, family)), patience):
             return
     raise FleetuiError(f"pid {process.pid} was killed, but the kernel has not let it go yet")
 
 
-def _children_in_group(pid: int) -> list[Process]:
+def _children_in_group(pid: int) -> list[SystemProcess]:
     """This command is left out: an agent may be running it."""
     found = []
     with suppress(psutil.Error, OSError):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error, OSError):
                 if child.pid != os.getpid() and os.getpgid(child.pid) == os.getpgid(pid):
-                    found.append(Process(child.pid))
+                    found.append(SystemProcess(child.pid))
     return found
 
 

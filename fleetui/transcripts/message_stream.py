@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleetui.model.message import Message
-from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.open_conversation import OpenConversation
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 _STARTING_OVER = "The transcript was rewritten or has moved"
 
 
-class Told(NamedTuple):
+class NestedMessage(NamedTuple):
     message: Message
     within: tuple[str, ...]
     """The subagent whose message it is, after those that led to it."""
 
 
-class Narration:
+class MessageStream:
     """Tells each message once. With `last`, it begins that many from the end."""
 
-    def __init__(self, book: Book, last: int | None = None) -> None:
+    def __init__(self, book: OpenConversation, last: int | None = None) -> None:
         self._book, self._last = book, last
         self._reached: dict[tuple[str, ...], int] = {}
         self._latest: list[Message] = []
@@ -33,26 +33,26 @@ class Narration:
             start, count = page.start, count - len(page.messages)
         return start
 
-    def news(self, shelf: SessionTranscripts | None = None) -> Iterator[Told]:
-        """What has not been told yet. A fresh `shelf` brings the book up to date first."""
-        rewritten = shelf is not None and not self._book.catch_up(shelf)
+    def news(self, transcripts: SessionTranscripts | None = None) -> Iterator[NestedMessage]:
+        """What has not been told yet. A fresh `transcripts` brings the book up to date first."""
+        rewritten = transcripts is not None and not self._book.catch_up(transcripts)
         before = list(self._latest) if rewritten else []
         if not self._reached:
             self._reached = {(): 0 if self._last is None else self._tail(self._last)}
         elif rewritten:
             self._reached = {(): 0}
-            yield Told(Message("notice", _STARTING_OVER), ())
+            yield NestedMessage(Message("notice", _STARTING_OVER), ())
         for within in sorted(self._reached, key=len, reverse=True):
             for told in self._read(within):
                 if not (before and _was_told(told.message, before)):
                     self._remember(told.message)
                     yield told
 
-    def _read(self, within: tuple[str, ...]) -> Iterator[Told]:
+    def _read(self, within: tuple[str, ...]) -> Iterator[NestedMessage]:
         transcript = self._book.transcript(within[-1] if within else None)
         start, self._reached[within] = self._reached.get(within, 0), transcript.end
         for message in transcript.messages(start):
-            yield Told(message, within)
+            yield NestedMessage(message, within)
             if message.subagent and message.subagent not in within:
                 yield from self._read((*within, message.subagent))
 
@@ -67,4 +67,4 @@ class Narration:
 def _was_told(message: Message, latest: list[Message]) -> bool:
     if message.time != latest[0].time:
         return (message.time or 0) < (latest[0].time or 0)
-    return any((one.kind, one.text) == (message.kind, message.text) for one in latest)
+    return any((earlier.kind, earlier.text) == (message.kind, message.text) for earlier in latest)

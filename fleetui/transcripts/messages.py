@@ -19,7 +19,7 @@ def messages_in(conversation: Conversation, line: bytes) -> Iterator[Message]:
     for entry in entries:
         said = conversation.speech(entry)
         messages = [*([said] if said else ()), *conversation.activity(entry)]
-        for message in sorted(messages, key=lambda one: one.kind != "thinking"):
+        for message in sorted(messages, key=lambda message: message.kind != "thinking"):
             message.time = _time(conversation, entry)
             yield message
 

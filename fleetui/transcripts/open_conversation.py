@@ -9,30 +9,30 @@ from fleetui.transcripts.session_transcripts import SessionTranscripts, subagent
 from fleetui.transcripts.transcript import Transcript
 
 
-class Book:
-    """Its copy is the one that has the source `holding`, else the fullest on `side`."""
+class OpenConversation:
+    """Its copy is the one that has the source `source_path`, else the fullest on `side`."""
 
     def __init__(
         self,
         context: Context,
-        shelf: SessionTranscripts,
+        transcripts: SessionTranscripts,
         view: View = "all",
         side: Keep | None = None,
-        holding: str | None = None,
+        source_path: str | None = None,
     ) -> None:
-        self._context, self._shelf, self._view = context, shelf, view
-        self._side, self._holding = side, holding
+        self._context, self._transcripts, self._view = context, transcripts, view
+        self._side, self._source_path = side, source_path
         self._open: dict[str | None, Transcript] = {}
 
     def transcript(self, subagent: str | None = None) -> Transcript:
         if subagent not in self._open:
-            copy = self._shelf.copy(self._side, self._holding)
-            self._open[subagent] = self._shelf.open(self._context, self._view, copy, subagent)
+            copy = self._transcripts.copy(self._side, self._source_path)
+            self._open[subagent] = self._transcripts.open(self._context, self._view, copy, subagent)
         return self._open[subagent]
 
-    def catch_up(self, shelf: SessionTranscripts) -> bool:
+    def catch_up(self, transcripts: SessionTranscripts) -> bool:
         """Take in what was appended. False if positions from before no longer hold."""
-        self._shelf, copy = shelf, shelf.copy(self._side, self._holding)
+        self._transcripts, copy = transcripts, transcripts.copy(self._side, self._source_path)
         for subagent, transcript in self._open.items():
             transcript.find_subagent = partial(subagent_of, copy)
             source = copy.streams.get(subagent) if subagent else copy.main

@@ -15,7 +15,7 @@ from fleetui.stores.backend import ABSENT, Backend
 from fleetui.transcripts.abridging import LONG_LINE, abridged
 from fleetui.transcripts.line_reader import split, stored_lines
 
-Said = tuple[int, str, str]
+SpokenText = tuple[int, str, str]
 """An entry's offset, `prompt` or `reply`, and its text."""
 _LONGEST_TEXT = 1_000_000
 _LONGEST_PASSAGE = 2_000_000
@@ -47,7 +47,7 @@ class Passage(Struct, gc=False, array_like=True):
 def read_file(source: Source, before: Mark | None) -> Passage:
     """A file that cannot be read holds nothing to find, and its session's row says why."""
     passage = Passage(source.path, Mark(source.version), continued=False)
-    said, length = list[Said](), 0
+    said, length = list[SpokenText](), 0
     try:
         with open_file(source.path) as file:
             status, mark = os.fstat(file.fileno()), passage.mark
@@ -85,7 +85,7 @@ def read_stored(store: Backend, source: Source, before: Mark | None) -> Passage:
     return _filled(passage, list(_speech(source, chunk, offset)))
 
 
-def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[Said]:
+def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[SpokenText]:
     conversation = HARNESSES[source.harness].conversation
     lines, offsets = split(chunk, offset)
     if len(chunk) > LONG_LINE:
@@ -99,7 +99,7 @@ def _shortened(line: bytes) -> bytes:
     return abridged((line[at : at + CHUNK] for at in range(0, len(line), CHUNK)), _LONGEST_TEXT)
 
 
-def _filled(passage: Passage, said: list[Said]) -> Passage:
+def _filled(passage: Passage, said: list[SpokenText]) -> Passage:
     if said:
         passage.prompts, passage.replies = (
             "\n".join(fold(text) for _, by, text in said if by == kind).encode()

@@ -25,22 +25,22 @@ class Recap(Struct):
     """What it and its subagents edited, the latest first."""
 
 
-def recap(context: Context, shelf: SessionTranscripts, turns: int = 6) -> Recap:
+def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> Recap:
     """Only the start and the last stretch of a very long conversation are read."""
-    with shelf.open(context) as whole:
+    with transcripts.open(context) as whole:
         prompts = (message.text for message in whole.messages() if message.kind == "prompt")
         goal = next(prompts, None)
         files: dict[str, None] = {}
         for message in _latest_first(whole):
             files.update(dict.fromkeys(message.files))
             if message.subagent and len(files) < _FILES_KEPT:
-                with shelf.open(context, subagent=message.subagent) as nested:
+                with transcripts.open(context, subagent=message.subagent) as nested:
                     files.update(
-                        (path, None) for one in _latest_first(nested) for path in one.files
+                        (path, None) for message in _latest_first(nested) for path in message.files
                     )
     summary, recent = None, list[Message]()
     most = turns * _MESSAGES_A_TURN
-    with shelf.open(context, "resume") as recalled:
+    with transcripts.open(context, "resume") as recalled:
         for message in _latest_first(recalled):
             if message.kind == "compaction":
                 summary = summary or message.text or None

@@ -9,7 +9,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.model.words import fold, spans
 from fleetui.observe.indexing.source import Source
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 from fleetui.transcripts.search_index import DAMAGE, Searchable, SearchIndex
@@ -25,15 +25,15 @@ Scores = dict[tuple[str, str], int]
 """By harness and id."""
 
 
-def searchable(survey: Survey) -> dict[str, Searchable]:
+def searchable(table: SessionTable) -> dict[str, Searchable]:
     """The transcripts to search, by path. The store's count only where they hold more."""
-    found, catalog = {}, survey.catalog
+    found, catalog = {}, table.catalog
     for ref in catalog.owners():
         if catalog.root(ref) != ref:
             continue
         sources = [source for source in catalog.family(ref) if source.is_transcript]
         local = [source for source in sources if source.home]
-        if local and not _store_has_more(survey, ref, sources):
+        if local and not _store_has_more(table, ref, sources):
             sources = local
         for source in sources:
             name = stream_name(source, ref)
@@ -42,12 +42,12 @@ def searchable(survey: Survey) -> dict[str, Searchable]:
     return found
 
 
-def _store_has_more(survey: Survey, ref: SessionRef, sources: list[Source]) -> bool:
+def _store_has_more(table: SessionTable, ref: SessionRef, sources: list[Source]) -> bool:
     held = {source.facts.digest for source in sources if source.home}
     if all(source.facts.digest in held for source in sources):
         return False
     try:
-        return Copies.of(ref, sources).compare(survey.ledger, {}).missing_locally > 0
+        return Copies.of(ref, sources).compare(table.ledger, {}).missing_locally > 0
     except StoreError:
         return True
 
@@ -69,13 +69,13 @@ class Search:
         progress: Callable[[tuple[int, int]], None] | None = None,
     ) -> None:
         self._wanted, self._sources, self._scores = wanted, {}, {}
-        for one in wanted.values():
-            self._sources.setdefault(one.session, []).append(one)
+        for searchable in wanted.values():
+            self._sources.setdefault(searchable.session, []).append(searchable)
         self.store_error = self._ask(lambda: self._index.catch_up(wanted, progress))
 
-    def candidates(self, words: Sequence[str], survey: Survey) -> list[SessionRef]:
+    def candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
         """The sessions that may match, known before there are rows to take their titles from."""
-        titles = _titles(survey)
+        titles = _titles(table)
         found = ({*self._said(word), *_titled(titles, word)} for word in map(fold, words))
         return [SessionRef(*ref) for ref in set.intersection(*found)]
 
@@ -95,9 +95,10 @@ class Search:
         said = self._said(phrase) if rows else {}
         self._scores = {text: known for text, known in self._scores.items() if text in phrase}
         rows.sort(
-            key=lambda one: (
-                one[0] + _AS_A_PHRASE * (said.get(one[2], 0) + _IN_TITLE * (phrase in one[3])),
-                one[1].updated_at or 0,
+            key=lambda ranked: (
+                ranked[0]
+                + _AS_A_PHRASE * (said.get(ranked[2], 0) + _IN_TITLE * (phrase in ranked[3])),
+                ranked[1].updated_at or 0,
             ),
             reverse=True,
         )
@@ -116,7 +117,7 @@ class Search:
         needle, wanted = text.encode(errors="surrogatepass"), self._wanted
         mentions: dict[SessionRef, tuple[int, int]] = {}
         for _, path, prompts, replies in self._index.passages():
-            if (one := wanted.get(path)) and (ref := one.session) in among:
+            if (searchable := wanted.get(path)) and (ref := searchable.session) in among:
                 asked, answered = mentions.get(ref, (0, 0))
                 counts = _mentions(prompts, needle, asked), _mentions(replies, needle, answered)
                 if counts != (0, 0):
@@ -163,10 +164,10 @@ def _mentions(text: bytes, needle: bytes, count: int) -> int:
     return count
 
 
-def _titles(survey: Survey) -> list[tuple[SessionRef, str]]:
+def _titles(table: SessionTable) -> list[tuple[SessionRef, str]]:
     """Every title that a session has had. One made from its first prompt is in the index."""
-    titles = list(survey.catalog.titles.items())
-    for source in (*survey.inventory.sources.values(), *survey.store_reader.last_known()):
+    titles = list(table.catalog.titles.items())
+    for source in (*table.inventory.sources.values(), *table.store_reader.last_known()):
         for title in (source.facts.given_title, source.facts.generated_title):
             if title:
                 titles.append((source.owner, title))

@@ -19,7 +19,7 @@ from fleetui.observe.indexing.source import Source
 from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache
 from fleetui.stores.backend import StoreError
-from fleetui.transcripts.passages import Mark, Passage, Said, read_file, read_stored
+from fleetui.transcripts.passages import Mark, Passage, SpokenText, read_file, read_stored
 
 FORMAT = 1
 """Raise it when what is indexed changes. Each format has a file of its own."""
@@ -34,7 +34,7 @@ _TABLES = """
 _BYTES_KEPT = 48 << 20
 _ROWS_AT_ONCE = 32
 _decode_mark = msgspec.msgpack.Decoder(Mark).decode
-_decode_said = msgspec.msgpack.Decoder(list[Said]).decode
+_decode_said = msgspec.msgpack.Decoder(list[SpokenText]).decode
 
 DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)
 Folded = tuple[int, str, bytes, bytes]
@@ -101,7 +101,11 @@ class SearchIndex:
         while reading := files:
             files = []
             for passages in read_all(reading, _unread, _read_file, Passage):
-                files += ((sources[one.path], one.mark) for one in passages if one.unfinished)
+                files += (
+                    (sources[passage.path], passage.mark)
+                    for passage in passages
+                    if passage.unfinished
+                )
                 yield passages
         for source, mark in stale:
             if source.home is None:
@@ -151,7 +155,7 @@ class SearchIndex:
                 self._kept += rows
             yield from rows
 
-    def said(self, path: str) -> Iterator[Said]:
+    def said(self, path: str) -> Iterator[SpokenText]:
         """A source's prompts and replies, as they were written."""
         query = self._database.query
         for (id,) in query("SELECT id FROM passages WHERE path = ? ORDER BY id", path):

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.conversation import Base
+from fleetui.harnesses.conversation import HistoryBase
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.reading import TITLE_LIMIT
 from fleetui.model.change import Keep
@@ -18,7 +18,7 @@ from fleetui.model.session import SessionRef
 from fleetui.observe.chunks import chunks, open_file
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.line_reader import LineReader, stored_lines
 from fleetui.transcripts.messages import clipped, messages_in
@@ -39,22 +39,22 @@ class SessionTranscripts(Struct):
     store_is_down: bool
 
     @classmethod
-    def of(cls, survey: Survey, ref: SessionRef) -> "SessionTranscripts":
+    def of(cls, table: SessionTable, ref: SessionRef) -> "SessionTranscripts":
         line: dict[SessionRef, Copies] = {}
         while ref.id and ref not in line:
-            line[ref] = copies = survey.copies(ref)
+            line[ref] = copies = table.copies(ref)
             fullest = copies.fullest
             sources = fullest.own_sources if fullest else ()
             parents = (source.facts.forked_from for source in sources)
             ref = SessionRef(ref.harness, next(filter(None, parents), ""))
         own, *ancestors = line.values()
-        return cls(own, ancestors, survey.store.has_answered and survey.store.error is not None)
+        return cls(own, ancestors, table.store.has_answered and table.store.error is not None)
 
-    def copy(self, side: Keep | None = None, holding: str | None = None) -> Copy:
-        """The copy that has the source `holding`, else the fullest on that side or on either."""
+    def copy(self, side: Keep | None = None, source_path: str | None = None) -> Copy:
+        """The copy that has the source `source_path`, else the fullest on that side or on either."""
         ref, local, stored = self.copies.ref, self.copies.local, self.copies.stored
         for copy in (*local, *stored):
-            if any(source.path == holding for source in copy.sources):
+            if any(source.path == source_path for source in copy.sources):
                 return copy
         side = side or ("local" if local and self.store_is_down else None)
         chosen = Copies(ref, [] if side == "store" else local, [] if side == "local" else stored)
@@ -76,26 +76,33 @@ class SessionTranscripts(Struct):
             raise NoTranscript("nothing has been said in this session yet")
         with ExitStack() as opened:
             pieces, notes = [Piece(opened.enter_context(closing(LineReader(context, source))))], []
-            if self.store_is_down and any(one.entries > copy.entries for one in self.copies.stored):
+            if self.store_is_down and any(
+                stored.entries > copy.entries for stored in self.copies.stored
+            ):
                 notes.append("The store holds more of it, but does not answer.")
-            while base := _base(pieces[0].tape):
-                earlier = self._holder(base, copy, {piece.tape.source.path for piece in pieces})
+            while base := _base(pieces[0].reader):
+                earlier = self._holder(base, copy, {piece.reader.source.path for piece in pieces})
                 if earlier is None:
                     notes.append(f"Its earlier turns are in {base.id}, which is not here.")
                     break
                 # Turns that a revert took back were still said in this session.
                 whole = view != "resume" and earlier.owner == source.owner
-                tape = opened.enter_context(closing(LineReader(context, earlier)))
+                reader = opened.enter_context(closing(LineReader(context, earlier)))
                 pieces.insert(
-                    0, Piece(tape, reverted_at=base.end) if whole else Piece(tape, base.end)
+                    0, Piece(reader, reverted_at=base.end) if whole else Piece(reader, base.end)
                 )
             opened.pop_all()
         return Transcript(pieces, view, partial(subagent_of, copy), notes)
 
-    def _holder(self, base: Base, first: Copy, used: Collection[str]) -> Source | None:
-        copies = [first, *filter(None, (one.fullest for one in (self.copies, *self.ancestors)))]
+    def _holder(self, base: HistoryBase, first: Copy, used: Collection[str]) -> Source | None:
+        copies = [
+            first,
+            *filter(None, (copies.fullest for copies in (self.copies, *self.ancestors))),
+        ]
         sources = (source for copy in copies for source in copy.streams.values())
-        named = (one for one in sources if (one.place.part or one.place.id).endswith(base.id))
+        named = (
+            source for source in sources if (source.place.part or source.place.id).endswith(base.id)
+        )
         return next((source for source in named if source.path not in used), None)
 
     def messages_of(
@@ -118,7 +125,7 @@ class SessionTranscripts(Struct):
 
 def subagent_of(copy: Copy, message: Message) -> str | None:
     """The name of the transcript of the subagent that a message started."""
-    streams = {name: one for name, one in copy.streams.items() if name.startswith(SUBAGENTS)}
+    streams = {name: source for name, source in copy.streams.items() if name.startswith(SUBAGENTS)}
     if message.subagent:
         return next((name for name in streams if message.subagent in name), None)
     task = message.text.strip()[:TITLE_LIMIT]
@@ -134,9 +141,9 @@ def subagent_of(copy: Copy, message: Message) -> str | None:
     return min(doubts, key=doubts.__getitem__, default=None)
 
 
-def _base(tape: LineReader) -> Base | None:
-    conversation = HARNESSES[tape.source.harness].conversation
-    _, line = next(tape.after(0, tape.end), (0, b""))
+def _base(reader: LineReader) -> HistoryBase | None:
+    conversation = HARNESSES[reader.source.harness].conversation
+    _, line = next(reader.after(0, reader.end), (0, b""))
     entries = conversation.ENTRIES.entries(line)
     return conversation.base(entries[0]) if entries else None
 

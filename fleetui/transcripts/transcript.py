@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from fleetui.harnesses import HARNESSES
-from fleetui.model.message import Message, Page, View
+from fleetui.model.message import Message, MessagePage, View
 from fleetui.transcripts.line_reader import LineReader
 from fleetui.transcripts.messages import clipped, messages_in, raw_entry
 
@@ -18,7 +18,7 @@ _REVERT_ENDS = "End of the reverted turns"
 
 
 class Piece(NamedTuple):
-    tape: LineReader
+    reader: LineReader
     end: int | None = None
     """How much of the tape counts. None for all, however it grows."""
     reverted_at: int | None = None
@@ -37,7 +37,7 @@ class Transcript:
         self.notes = notes
         """What is known to be missing from it."""
         self.find_subagent = find_subagent
-        self.source = pieces[-1].tape.source
+        self.source = pieces[-1].reader.source
         """The one that grows."""
         self._pieces = pieces
         self._conversation = HARNESSES[self.source.harness].conversation
@@ -47,9 +47,9 @@ class Transcript:
         self._spans: list[tuple[LineReader, int, int]] = []
         self._notices: dict[int, str] = {}
         self.end = 0
-        for tape, end, reverted_at in self._pieces:
-            length = tape.end if end is None else min(end, tape.end)
-            self._spans.append((tape, self.end, length))
+        for reader, end, reverted_at in self._pieces:
+            length = reader.end if end is None else min(end, reader.end)
+            self._spans.append((reader, self.end, length))
             if self.view == "all" and reverted_at is not None and reverted_at < length:
                 self._notices[self.end + reverted_at] = _REVERT_BEGINS
                 self._notices[self.end + length] = _REVERT_ENDS
@@ -58,14 +58,14 @@ class Transcript:
 
     def catch_up(self) -> bool:
         """Move `end` past what was appended. False if what was read before no longer holds."""
-        tape, before = self._pieces[-1].tape, self._recall
-        length, continued = tape.end, tape.catch_up()
-        if continued and tape.end == length:
+        reader, before = self._pieces[-1].reader, self._recall
+        length, continued = reader.end, reader.catch_up()
+        if continued and reader.end == length:
             return True
         self._lay_out()
         return continued and self._recall.goes_on_from(before)
 
-    def before(self, stop: int, count: int = PAGE) -> Page:
+    def before(self, stop: int, count: int = PAGE) -> MessagePage:
         """About `count` messages that come before `stop`; fewer if they are large."""
         found: list[list[Message]] = []
         start = 0
@@ -78,15 +78,17 @@ class Transcript:
             if count <= 0 or (found and stop - at > _PAGE_BYTES):
                 start = at
                 break
-        return Page([message for messages in reversed(found) for message in messages], start, stop)
+        return MessagePage(
+            [message for messages in reversed(found) for message in messages], start, stop
+        )
 
-    def after(self, start: int, count: int = PAGE) -> Page:
+    def after(self, start: int, count: int = PAGE) -> MessagePage:
         found: list[Message] = []
         for at, line in self._lines_after(start):
             if len(found) >= count or (found and at - start > _PAGE_BYTES):
-                return Page(found, start, at)
+                return MessagePage(found, start, at)
             found += map(clipped, self._messages(at, line))
-        return Page(found, start, self.end)
+        return MessagePage(found, start, self.end)
 
     def messages(self, start: int = 0) -> Iterator[Message]:
         for at, line in self._lines_after(start):
@@ -113,13 +115,13 @@ class Transcript:
         return messages
 
     def _lines_after(self, position: int) -> Iterator[tuple[int, bytes]]:
-        for tape, start, length in self._spans:
-            for offset, line in tape.after(max(0, position - start), length):
+        for reader, start, length in self._spans:
+            for offset, line in reader.after(max(0, position - start), length):
                 yield start + offset, line
 
     def _lines_before(self, position: int) -> Iterator[tuple[int, bytes]]:
-        for tape, start, length in reversed(self._spans):
-            for offset, line in tape.before(min(length, position - start)):
+        for reader, start, length in reversed(self._spans):
+            for offset, line in reader.before(min(length, position - start)):
                 yield start + offset, line
 
     def _entries_backwards(self) -> Iterator[tuple[int, Any]]:
@@ -128,7 +130,7 @@ class Transcript:
 
     def close(self) -> None:
         for piece in self._pieces:
-            piece.tape.close()
+            piece.reader.close()
 
     def __enter__(self) -> Self:
         return self

@@ -20,7 +20,7 @@ from fleetui.actions.by_host import Operators
 from fleetui.model.errors import FAILURES, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
-from fleetui.observe.folder_watch import Watch
+from fleetui.observe.folder_watch import FolderWatch
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
 from fleetui.tui.feed import Feed
@@ -44,7 +44,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self._asking = asyncio.Lock()
         self.register_theme(theme := load_theme(operators.context.settings.theme))
         self.theme = theme.name
-        self._theme_watch = Watch(self._on_theme_saved, recursive=False)
+        self._theme_watch = FolderWatch(self._on_theme_saved, recursive=False)
 
     def get_default_screen(self) -> Board:
         return self.board

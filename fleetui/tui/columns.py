@@ -113,19 +113,19 @@ COLUMNS = (
     Column("HARNESS", lambda row: (row.session.harness, ""), 10, _from(60)),
     HOST,
     PLACE,
-    Column("TICKET", _muted(lambda one: one.ticket), 16, _from(170)),
+    Column("TICKET", _muted(lambda row: row.ticket), 16, _from(170)),
     TITLE,
-    Column("BRANCH", _muted(lambda one: one.branch), 24, _from(210)),
-    Column("MODEL", _muted(lambda one: one.model), 24, _from(190)),
+    Column("BRANCH", _muted(lambda row: row.branch), 24, _from(210)),
+    Column("MODEL", _muted(lambda row: row.model), 24, _from(190)),
     Column("CONTEXT", _fill, 7, _from(150), right=True),
     Column(
         "COST",
-        _muted(lambda one: labels.cost_label(one) if one.tokens else None),
+        _muted(lambda row: labels.cost_label(row) if row.tokens else None),
         10,
         _from(128),
         True,
     ),
-    Column("ID", _muted(lambda one: one.id[:8]), 8, _from(230)),
+    Column("ID", _muted(lambda row: row.id[:8]), 8, _from(230)),
     Column("PTY", _activity_or_reset, 6, range(70, _ROOMY)),
     Column("ACTIVITY", lambda row: _activity(row, 8), 8, range(_ROOMY, 150)),
     Column("ACTIVITY", lambda row: _activity(row, 12), 12, _from(150)),
@@ -143,7 +143,11 @@ class Layout:
 
     def update(self, width: int, many_hosts: bool, new_rows: Iterable[Row]) -> bool:
         """Returns whether any column has moved."""
-        columns = [one for one in COLUMNS if width in one.shown and (many_hosts or one is not HOST)]
+        columns = [
+            column
+            for column in COLUMNS
+            if width in column.shown and (many_hosts or column is not HOST)
+        ]
         for row in new_rows:
             for column in columns:
                 need = min(cell_len(column.cell(row)[0]), column.widest)

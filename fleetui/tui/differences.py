@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from textual.containers import HorizontalGroup
 
 from fleetui.actions.by_host import Operators
-from fleetui.actions.copy_map import MESSAGES_READ, CopyMap, Strand
+from fleetui.actions.copy_map import MESSAGES_READ, CopyCoverage, CopyMap
 from fleetui.model.change import Keep
 from fleetui.model.message import Message
 from fleetui.model.session import Session
@@ -38,9 +38,9 @@ async def map_of(operators: Operators, session: Session) -> CopyMap:
     read = session.mirror in ("dropped", "behind", "lost", "synced")
     found = await asyncio.to_thread(lambda: operators.of_copies(session).copy_map(session, read))
     if session.mirror == "unreachable":
-        found.strands = [strand for strand in found.strands if strand.keeping != "store"]
+        found.strands = [strand for strand in found.strands if strand.kind != "store"]
     elif session.missing_in_store and not session.store_entries:
-        found.strands.append(Strand("store", 0))
+        found.strands.append(CopyCoverage("store", 0))
     return found
 
 

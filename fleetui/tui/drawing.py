@@ -42,7 +42,9 @@ class Pen:
     def __init__(self, variables: dict[str, str], no_color: bool) -> None:
         plain = Style(color=variables["text"], bgcolor=variables["background"])
         cursor = Style(bgcolor=variables["block-cursor-background"], bold=True, reverse=no_color)
-        self._plain = {"": plain} | {one: plain + Style(color=variables[one[1:]]) for one in TONES}
+        self._plain = {"": plain} | {
+            tone: plain + Style(color=variables[tone[1:]]) for tone in TONES
+        }
         self._plain["bold"] = self._plain[ACCENT] + Style(bold=True)
         self._cursor = {tone: style + cursor for tone, style in self._plain.items()}
 
@@ -68,7 +70,9 @@ class Pen:
         return self._strip(spans, width, line.is_cursor)
 
     def titles(self, layout: Layout, width: int) -> Strip:
-        titles = (fit(one.title, size, right=one.right) for one, size in layout.widths.items())
+        titles = (
+            fit(column.title, size, right=column.right) for column, size in layout.widths.items()
+        )
         return self._strip([(" " * GUTTER + (" " * layout.gap).join(titles), MUTED)], width)
 
     def _strip(self, spans: Iterable[Span], width: int, is_cursor: bool = False) -> Strip:

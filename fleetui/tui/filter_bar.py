@@ -106,7 +106,7 @@ class FilterBar(HorizontalGroup):
         board, roster = self._board, self._board.roster
         if hits != list(roster.hits):
             is_on_top = board.list.cursor == next(
-                (one.ref for one in roster.lines if one.ref), None
+                (line.ref for line in roster.lines if line.ref), None
             )
             roster.narrow(wanted, hits, further=True)
             board.list.sync(to_top=is_on_top and self.input.has_focus)

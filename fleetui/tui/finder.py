@@ -39,7 +39,7 @@ class Finder:
                 self._is_behind = False
                 self._search.catch_up(self._operators.engine.ask(searchable).result(), self._step)
             ranked = self._search.rank(wanted.words, filter(wanted.admits, sessions))
-            return [one.ref for one in ranked[:MOST_HITS]]
+            return [row.ref for row in ranked[:MOST_HITS]]
 
         return await asyncio.wrap_future(self._thread.submit(run))
 
@@ -50,8 +50,8 @@ class Finder:
             return all(word in title.casefold() for word in wanted.folded)
 
         def run() -> dict[SessionRef, Match]:
-            unclear = (one for one in sessions if not is_plain_from(one.title or ""))
-            found = {one.ref: self._search.match(one, wanted.words) for one in unclear}
+            unclear = (row for row in sessions if not is_plain_from(row.title or ""))
+            found = {row.ref: self._search.match(row, wanted.words) for row in unclear}
             return {ref: match for ref, match in found.items() if match.kind != "title"}
 
         return await asyncio.wrap_future(self._thread.submit(run))

@@ -71,11 +71,11 @@ class Guidance:
     def _seen_to(self, session: Session) -> list[str]:
         """What someone has already done about it."""
         board = self._board
-        hushed = {one.hushed for one in board.health.alerts if one.ref == session.ref}
+        hushed = {alert.hushed for alert in board.health.alerts if alert.ref == session.ref}
         done: list[str] = [] if None in hushed else sorted(filter(None, hushed))
         if session.state == "limited" and session.pid:
-            own = (one for one in reversed(board.roster.events) if one.ref == session.ref)
-            latest = next((one for one in own if one.kind.startswith("run.")), None)
+            own = (event for event in reversed(board.roster.events) if event.ref == session.ref)
+            latest = next((event for event in own if event.kind.startswith("run.")), None)
             if latest and latest.kind == "run.scheduled":
                 done.append(latest.detail)
         return done

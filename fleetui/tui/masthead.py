@@ -77,7 +77,9 @@ def notices_of(roster: Roster, health: Health, keymap: Keymap) -> list[Content]:
     if runs := roster.totals.cut_off:
         said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
         lines.append(ink(said) + hints([(keymap.shown("recover"), "recover")]))
-    return lines + [ink(("△ ", WARNING), (one_line(one, 500), MUTED)) for one in health.notices]
+    return lines + [
+        ink(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
+    ]
 
 
 def _progress(done: int, total: int) -> Content:

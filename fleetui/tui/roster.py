@@ -24,17 +24,17 @@ def _steady_urgency(session: Session) -> tuple[Any, ...]:
 
 ORDERS: dict[str, Callable[[Session], tuple[Any, ...]]] = {
     "urgency": _steady_urgency,
-    "latest write": lambda one: (-(one.updated_at or 0),),
-    "worktree": lambda one: (labels.place_label(one).casefold(), -(one.updated_at or 0)),
-    "title": lambda one: (not one.title, (one.title or "").casefold()),
-    "cost": lambda one: (-(one.cost_usd or 0),),
-    "tokens": lambda one: (-(one.tokens.total if one.tokens else 0),),
+    "latest write": lambda row: (-(row.updated_at or 0),),
+    "worktree": lambda row: (labels.place_label(row).casefold(), -(row.updated_at or 0)),
+    "title": lambda row: (not row.title, (row.title or "").casefold()),
+    "cost": lambda row: (-(row.cost_usd or 0),),
+    "tokens": lambda row: (-(row.tokens.total if row.tokens else 0),),
 }
 GROUPINGS: dict[str, Callable[[Session], str | None]] = {
-    "repository": lambda one: os.path.basename(one.repo or one.cwd or ""),
-    "host": lambda one: one.host,
-    "ticket": lambda one: one.ticket,
-    "harness": lambda one: one.harness,
+    "repository": lambda row: os.path.basename(row.repo or row.cwd or ""),
+    "host": lambda row: row.host,
+    "ticket": lambda row: row.ticket,
+    "harness": lambda row: row.harness,
 }
 UNGROUPED = "\U0010ffff"
 """The group of sessions that have no repository or ticket. It sorts last."""
@@ -57,9 +57,9 @@ class Line(NamedTuple):
 def _matching(lines: list[Line], wanted: Filter) -> list[Line]:
     """As `Filter.matches` would have it, but a term at a time, which is far quicker."""
     for word in wanted.folded:
-        lines = [one for one in lines if word in one.text]
+        lines = [line for line in lines if word in line.text]
     for test in wanted.tests:
-        lines = [one for one in lines if one.session and test(one.session)]
+        lines = [line for line in lines if line.session and test(line.session)]
     return list(lines)
 
 
@@ -129,9 +129,9 @@ class Roster:
         self.filter, self.hits = wanted, {ref: rank for rank, ref in enumerate(hits)}
         self.lines = _matching(among, wanted) if wanted else list(among)
         if wanted and (ranks := self.hits):
-            self.lines = [one for one in self.lines if one.ref not in ranks]
+            self.lines = [line for line in self.lines if line.ref not in ranks]
             found = (self.sessions[ref] for ref in ranks if ref in self.sessions)
-            self.lines += (self._line(one.ref) for one in found if wanted.admits(one))
+            self.lines += (self._line(row.ref) for row in found if wanted.admits(row))
         self.groups = {}
         if self.grouping:
             self.lines.sort()

@@ -35,7 +35,9 @@ class ScreenView(Lines):
 def fitted(screen: terminal.Screen, width: int, height: int) -> list[Strip]:
     """Where there is too little room, long lines fold, and blank ones give way."""
     folded = (piece for line in screen.lines for piece in _fold(line, max(width, 1)))
-    runs = [(blank, list(run)) for blank, run in groupby(folded, lambda one: not one.text.strip())]
+    runs = [
+        (blank, list(run)) for blank, run in groupby(folded, lambda strip: not strip.text.strip())
+    ]
     if runs and runs[-1][0]:
         runs.pop()
     for most_blanks in (len(screen.lines), 1, 0):
@@ -61,7 +63,7 @@ def _fold(line: list[terminal.Span], width: int) -> Iterator[Strip]:
 @lru_cache(maxsize=1_024)
 def _style(style: terminal.Style) -> Style:
     color, bgcolor = (
-        f"color({one})" if isinstance(one, int) else one for one in (style.fg, style.bg)
+        f"color({colour})" if isinstance(colour, int) else colour for colour in (style.fg, style.bg)
     )
     flags = {flag: getattr(style, flag) or None for flag in terminal.FLAG_CODES}
     return Style(color=color, bgcolor=bgcolor, **flags)

@@ -31,7 +31,7 @@ class ThemeFile(BaseModel):
 def read_theme(path: Path, bundled: Path) -> ThemeFile:
     """What the file leaves out comes from the bundled theme that it `extends`."""
     given = read_toml(str(path))
-    bases = sorted(one.stem for one in bundled.glob("*.toml"))
+    bases = sorted(path.stem for path in bundled.glob("*.toml"))
     base = given.pop("extends", "light" if given.get("dark") is False else "dark")
     if base not in bases:
         raise UsageError(f"{path}: `extends`: choose from {', '.join(bases)}")

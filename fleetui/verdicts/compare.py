@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from fleetui.harnesses.reading import Facts, Ledger
 
-Keeping = Literal["lasting", "temporary", "rescued", "store"]
+CopyKind = Literal["lasting", "temporary", "rescued", "store"]
 
 
-class Version(Struct):
+class StreamCopy(Struct):
     """One copy of one transcript. Its ledger is loaded only if its digest does not settle it."""
 
-    keeping: Keeping
+    kind: CopyKind
     facts: Facts
     ledger: Callable[[], Ledger]
 
@@ -22,9 +22,9 @@ class Version(Struct):
 class Stream(Struct):
     """One transcript of a session, main or subagent, in all its copies."""
 
-    local: Sequence[Version] = ()
+    local: Sequence[StreamCopy] = ()
     """The least recently written first."""
-    stored: Sequence[Version] = ()
+    stored: Sequence[StreamCopy] = ()
     vanished: Sequence[str] = ()
     """Entries that were seen in a local copy that is now gone."""
 
@@ -63,7 +63,7 @@ def union(sequences: Iterable[Sequence[str]]) -> list[str]:
                 before[entry], added = added, []
             else:
                 added.append(entry)
-        merged = [one for entry in merged for one in (*before.get(entry, ()), entry)] + added
+        merged = [placed for entry in merged for placed in (*before.get(entry, ()), entry)] + added
     return merged
 
 
@@ -74,7 +74,7 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
         finished, _ = _compare_stream(stream, result)
         if finished is not None:
             # A subagent's entries are sent with those of the parent's turn.
-            ends = [time for one in main.local for _, time in one.ledger().turn_ends]
+            ends = [time for version in main.local for _, time in version.ledger().turn_ends]
             due = [time for time in (*ends, result.overdue_since) if time is not None]
             result.overdue_since = min(
                 (time for time in due if time >= finished or time == result.overdue_since),
@@ -86,14 +86,14 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
 def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, list[int]]:
     """Add one stream to the result. Returns its `overdue_since` and `missing_turns`."""
     versions = (*stream.local, *stream.stored)
-    as_written = [version for version in stream.local if version.keeping == "lasting"]
+    as_written = [version for version in stream.local if version.kind == "lasting"]
     result.disordered |= _puts_a_child_first(stream.stored) and not _puts_a_child_first(as_written)
     if _all_alike(versions) and not stream.vanished and (stream.stored or not stream.local):
         count = versions[0].facts.entries if versions else 0
         result.local += count if stream.local else 0
         result.stored += count
         result.missing_locally += 0 if stream.local else count
-        result.lasting += count if any(one.keeping == "lasting" for one in versions) else 0
+        result.lasting += count if any(version.kind == "lasting" for version in versions) else 0
         result.lost += len(versions[0].facts.gaps or ()) if versions else 0
         return None, []
 
@@ -114,28 +114,32 @@ def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, l
     # A temporary copy was made from the store's, and may have inherited its disorder.
     if len(stream.local) == 1 and not _puts_a_child_first(stream.local):
         as_written = list(stream.local)
-    result.disordered |= _in_another_order(union(one.ledger().ids for one in as_written), stored)
+    result.disordered |= _in_another_order(
+        union(version.ledger().ids for version in as_written), stored
+    )
     result.has_hole |= shared != local[: len(shared)]
     result.only_temporary += len(missing - lasting - rescued)
     result.only_rescued += len((missing - lasting) & rescued)
     return _date_the_missing(stream, missing, result) if missing else (None, [])
 
 
-def _puts_a_child_first(versions: Sequence[Version]) -> bool:
+def _puts_a_child_first(versions: Sequence[StreamCopy]) -> bool:
     return any(version.facts.disordered for version in versions)
 
 
-def _in_another_order(one: list[str], other: list[str]) -> bool:
-    shared = set(one).intersection(other)
-    return [*filter(shared.__contains__, one)] != [*filter(shared.__contains__, other)]
+def _in_another_order(first: list[str], other: list[str]) -> bool:
+    shared = set(first).intersection(other)
+    return [*filter(shared.__contains__, first)] != [*filter(shared.__contains__, other)]
 
 
-def _all_alike(versions: Sequence[Version]) -> bool:
+def _all_alike(versions: Sequence[StreamCopy]) -> bool:
     return len({(version.facts.entries, version.facts.digest) for version in versions}) <= 1
 
 
-def _held(stream: Stream, keeping: Keeping) -> set[str]:
-    return {entry for one in stream.local if one.keeping == keeping for entry in one.ledger().ids}
+def _held(stream: Stream, kind: CopyKind) -> set[str]:
+    return {
+        entry for version in stream.local if version.kind == kind for entry in version.ledger().ids
+    }
 
 
 def _date_the_missing(

@@ -11,7 +11,7 @@ from fleetui.harnesses.reading import Facts, Ledger
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.source import Source
-from fleetui.verdicts.compare import Comparison, Keeping, Stream, Version, compare
+from fleetui.verdicts.compare import Comparison, CopyKind, Stream, StreamCopy, compare
 
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
@@ -48,7 +48,9 @@ class Copy(Struct, gc=False):
         """The transcript that the next turn would be appended to."""
         if len(self.sources) == 1:
             return self.sources[0] if self.sources[0].is_transcript else None
-        own = {name: one for name, one in self.streams.items() if not name.startswith(SUBAGENTS)}
+        own = {
+            name: source for name, source in self.streams.items() if not name.startswith(SUBAGENTS)
+        }
         return own[max(own)] if own else None
 
     @property
@@ -62,7 +64,11 @@ class Copy(Struct, gc=False):
     @property
     def own_sources(self) -> list[Source]:
         """All but its subagents' sources: transcripts in order, then the files beside them."""
-        own = [one for one in self.sources if not stream_name(one, self.ref).startswith(SUBAGENTS)]
+        own = [
+            source
+            for source in self.sources
+            if not stream_name(source, self.ref).startswith(SUBAGENTS)
+        ]
         return sorted(own, key=lambda source: (not source.is_transcript, source.place.part))
 
     @property
@@ -138,21 +144,23 @@ class Copies(Struct, gc=False):
         return compare(streams.pop(main, Stream()), streams.values())
 
 
-def keeping(home: Home | None) -> Keeping:
+def kind(home: Home | None) -> CopyKind:
     if home is None:
         return "store"
     return "lasting" if home.lasts else "rescued" if home.kind == "rescued" else "temporary"
 
 
 def _preference(copy: Copy) -> tuple[int, int, float]:
-    rank = ("store", "rescued", "temporary", "lasting").index(keeping(copy.home))
+    rank = ("store", "rescued", "temporary", "lasting").index(kind(copy.home))
     return copy.entries, rank, copy.modified
 
 
-def _versions(copies: list[Copy], ledger: Callable[[Source], Ledger]) -> dict[str, list[Version]]:
-    versions: dict[str, list[Version]] = {}
+def _versions(
+    copies: list[Copy], ledger: Callable[[Source], Ledger]
+) -> dict[str, list[StreamCopy]]:
+    versions: dict[str, list[StreamCopy]] = {}
     for copy in copies:
         for name, source in copy.streams.items():
-            version = Version(keeping(copy.home), source.facts, partial(ledger, source))
+            version = StreamCopy(kind(copy.home), source.facts, partial(ledger, source))
             versions.setdefault(name, []).append(version)
     return versions

@@ -14,19 +14,19 @@ from fleetui.observe.homes import is_temporary
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.paths import matches
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, Note, Notes
+from fleetui.state.mirror_state import Failure, MirrorState, MirrorStates
 from fleetui.state.runs import Run
 from fleetui.verdicts.copies import Copies
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 
 EXPIRY_WARNING = 3 * 86_400
-_NO_NOTE = Note()
+_NO_NOTE = MirrorState()
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
 _ALARM_EVENTS = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
 
-class Judging:
+class Judge:
     def __init__(
         self, context: Context, store: StoreStatus, ledger: Callable[[Source], Ledger]
     ) -> None:
@@ -34,9 +34,11 @@ class Judging:
         self._store = store
         self._ledger = ledger
         self._identity = context.store.identity
-        self._settled: list[tuple[SessionRef, Note, Note, str]] = []
+        self._settled: list[tuple[SessionRef, MirrorState, MirrorState, str]] = []
 
-    def verdict(self, row: Session, copies: Copies, note: Note | None, run: Run | None) -> Verdict:
+    def verdict(
+        self, row: Session, copies: Copies, note: MirrorState | None, run: Run | None
+    ) -> Verdict:
         """Judge a session, and write the verdict into its row."""
         note = note or _NO_NOTE
         given = self._circumstances(row, copies, note)
@@ -52,7 +54,7 @@ class Judging:
             self._settle(row, copies, note, given, verdict)
         return verdict
 
-    def _circumstances(self, row: Session, copies: Copies, note: Note) -> Circumstances:
+    def _circumstances(self, row: Session, copies: Copies, note: MirrorState) -> Circumstances:
         settings, as_of = self._context.settings, self._store.as_of(copies.ref)
         was_stored = note.store == self._identity
         mirrored = note.mirrored_to == self._identity
@@ -69,8 +71,12 @@ class Judging:
             removed=was_stored and not copies.stored,
             ticketed=row.ticket is not None,
             failure=note.failures[-1].error if note.failures else None,
-            unaccounted_failures=sum(not self._has_its_copy(one, copies) for one in note.failures),
-            guarded=any(one.spool and os.path.isdir(one.spool) for one in note.failures),
+            unaccounted_failures=sum(
+                not self._has_its_copy(failure, copies) for failure in note.failures
+            ),
+            guarded=any(
+                failure.spool and os.path.isdir(failure.spool) for failure in note.failures
+            ),
             live=row.pid is not None or row.state == "unknown",
             written_at=written_at,
             mirrored_by_fleetui=mirrored and note.mirroring,
@@ -89,7 +95,7 @@ class Judging:
         found = copies.compare(self._ledger, {})
         return bool(found.missing_in_store) or not found.missing_locally
 
-    def _fill(self, row: Session, verdict: Verdict, note: Note) -> None:
+    def _fill(self, row: Session, verdict: Verdict, note: MirrorState) -> None:
         row.authority, row.mirror, row.at_risk = verdict.authority, verdict.mirror, verdict.at_risk
         row.evidence, row.next_step = verdict.evidence, verdict.next_step
         if note.repair_queued and verdict.mirror != "synced":
@@ -104,7 +110,7 @@ class Judging:
                 row.acknowledged, row.next_step = True, None
                 row.evidence += ("This loss has been acknowledged.",)
 
-    def _last_known(self, row: Session, note: Note) -> str:
+    def _last_known(self, row: Session, note: MirrorState) -> str:
         as_of = self._store.as_of(row.ref)
         if not (as_of and note.verdict):
             return "It has never been compared with this store."
@@ -113,7 +119,12 @@ class Judging:
         return f"Last known, {age(time.time() - as_of)} ago at {clock}: {', '.join(note.verdict)}."
 
     def _settle(
-        self, row: Session, copies: Copies, note: Note, given: Circumstances, verdict: Verdict
+        self,
+        row: Session,
+        copies: Copies,
+        note: MirrorState,
+        given: Circumstances,
+        verdict: Verdict,
     ) -> None:
         wanted = msgspec.structs.replace(note, removed=given.removed)
         if copies.stored:
@@ -135,11 +146,11 @@ class Judging:
         settled, self._settled = self._settled, []
 
         def write() -> None:
-            notes = Notes(self._context.database)
+            notes = MirrorStates(self._context.database)
             for ref, before, after, reason in settled:
                 # If another process got there first, its change brings the session round again.
-                if (notes.get(Notes.key(ref)) or _NO_NOTE) == before:
-                    notes.put(Notes.key(ref), after)
+                if (notes.get(MirrorStates.key(ref)) or _NO_NOTE) == before:
+                    notes.put(MirrorStates.key(ref), after)
                     if kind := _news(before, after):
                         self._context.events.record(kind, ref, reason)
 
@@ -155,7 +166,7 @@ def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     return not (found.missing_in_store or found.disordered)
 
 
-def _news(before: Note, after: Note) -> str | None:
+def _news(before: MirrorState, after: MirrorState) -> str | None:
     if after.removed and not before.removed:
         return "mirror.removed"
     was, now = (note.verdict[1] if note.verdict else "" for note in (before, after))

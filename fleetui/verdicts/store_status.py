@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.observe.indexing.index import Index
-from fleetui.observe.indexing.store_reader import Answer, harness_of
+from fleetui.observe.indexing.store_reader import StoreAnswer, harness_of
 from fleetui.state.context import Context
 from fleetui.state.records import Records
 
@@ -21,7 +21,7 @@ class StoreStatus:
         self._index = index
         self._outages = Records(context.database, "store_outages", bool)
         self._memo = f"surveyed-{context.store.identity}"
-        self.surveyed_at = self._remembered = index.memo(self._memo, float) or 0
+        self.listed_at = self._remembered = index.memo(self._memo, float) or 0
         """When the store last listed all that it holds."""
         self._asked_at: dict[SessionRef, float] = {}
         self._doubted_at: dict[SessionRef, float] = {}
@@ -32,7 +32,7 @@ class StoreStatus:
 
     def as_of(self, ref: SessionRef) -> float:
         """The time at which what is known of this session in the store was true."""
-        return max(self.surveyed_at, self._asked_at.get(ref, 0))
+        return max(self.listed_at, self._asked_at.get(ref, 0))
 
     def doubt(self, refs: Iterable[SessionRef]) -> None:
         """Another process may have seen a later state of these sessions than this one has."""
@@ -48,14 +48,14 @@ class StoreStatus:
             del self._doubted_at[ref]
         return answered
 
-    def take(self, answer: Answer) -> bool:
+    def take(self, answer: StoreAnswer) -> bool:
         """Note an answer, and say whether the store's health has changed."""
         before, self.error = self.error, answer.error and one_line(redact(answer.error))
         if answer.error is None and answer.sessions is None:
-            self.surveyed_at, self._asked_at = answer.asked_at, {}
-            if before is NOT_ASKED or self.surveyed_at > self._remembered + _REMEMBER_EVERY:
-                self._remembered = self.surveyed_at
-                self._index.remember(self._memo, self.surveyed_at)
+            self.listed_at, self._asked_at = answer.asked_at, {}
+            if before is NOT_ASKED or self.listed_at > self._remembered + _REMEMBER_EVERY:
+                self._remembered = self.listed_at
+                self._index.remember(self._memo, self.listed_at)
         elif answer.error is None:
             for key in answer.sessions or ():
                 self._asked_at[SessionRef(harness_of(key.project), key.session)] = answer.asked_at

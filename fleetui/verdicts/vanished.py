@@ -5,12 +5,12 @@ from collections.abc import Callable
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.source import Source
-from fleetui.state.mirror_state import Note, Notes
+from fleetui.state.mirror_state import MirrorState, MirrorStates
 from fleetui.verdicts.copies import Copies, stream_name
 
 
 def note_vanished(
-    notes: Notes,
+    notes: MirrorStates,
     gone: Source,
     ids: list[str],
     remaining: Copies,
@@ -18,7 +18,7 @@ def note_vanished(
 ) -> None:
     """Record what a deleted transcript held and no other copy is known to."""
     ref: SessionRef = remaining.ref
-    note = notes.get(Notes.key(ref)) or Note()
+    note = notes.get(MirrorStates.key(ref)) or MirrorState()
     was_temporary = gone.home is not None and not gone.home.lasts
     expected = remaining.stored or note.mirrored_to or note.failures
     if (

@@ -8,7 +8,7 @@ import pytest
 
 import fleetui
 from fleetui.actions.remote import RemoteOperator
-from fleetui.actions.ssh import Errand
+from fleetui.actions.ssh import RelayRequest
 from fleetui.engine.view import past_events
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Request
@@ -193,7 +193,7 @@ def test_our_settings_are_not_sent_along(hosts, sshd):
     flags = ("--fleet", b.env["FLEETUI_FLEET"], "--host=other", "--on", "a")
     assert b.json("show", *flags, author.id)["host"] == "a"
     [command] = sshd.commands
-    assert Errand.unpack(command.split()[-1]).argv == ["show", author.id, "--json"]
+    assert RelayRequest.unpack(command.split()[-1]).argv == ["show", author.id, "--json"]
 
 
 @pytest.mark.parametrize("name", ["-oProxyCommand=touch owned", "a;touch owned", "me@a", "$(x)"])

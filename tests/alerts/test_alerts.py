@@ -8,7 +8,7 @@ import redis
 
 from fleetui.alerts import pager, silencing
 from fleetui.alerts.incidents import session_alerts
-from fleetui.alerts.sender import Message, Sender
+from fleetui.alerts.sender import AlertSender, Notification
 from fleetui.engine.duties import publication
 from fleetui.engine.view import past_events
 from fleetui.fleet import election, peers
@@ -84,8 +84,8 @@ def test_a_pager_hears_of_an_end_under_the_key_of_its_beginning(alone, webhook):
 
 def test_only_a_url_with_a_key_gets_a_message_for_each_key(webhook):
     with Webhook() as chat:
-        courier = Sender([webhook.url, chat.url.partition("?")[0]])
-        assert courier.deliver(Message("over", "body", ["one", "two"], clears=True))
+        sender = AlertSender([webhook.url, chat.url.partition("?")[0]])
+        assert sender.deliver(Notification("over", "body", ["one", "two"], clears=True))
     assert [message["incident"] for message in webhook.messages] == ["one", "two"]
     assert chat.titles == ["over"]
 
@@ -103,11 +103,11 @@ def test_an_alert_waits_for_a_webhook_that_is_down(alone, webhook):
 
 def test_a_destination_that_was_down_catches_up_and_the_other_hears_it_once(webhook):
     with Webhook() as flaky:
-        courier, flaky.refusing = Sender([webhook.url, flaky.url]), True
-        assert courier.deliver(Message("one", "body", ["key"], clears=False))
-        assert courier.failing == ["json"]
+        sender, flaky.refusing = AlertSender([webhook.url, flaky.url]), True
+        assert sender.deliver(Notification("one", "body", ["key"], clears=False))
+        assert sender.failing == ["json"]
         flaky.refusing = False
-        courier.retry()
+        sender.retry()
     assert flaky.titles == webhook.titles == ["one"]
 
 

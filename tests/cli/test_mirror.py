@@ -11,7 +11,7 @@ import pytest
 
 from fleetui import guard, open_store
 from fleetui.guard.spool import backlog
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.repair import sync
 from fleetui.mirror.rescue import Rescue
 from fleetui.mirror.retention import remove
@@ -36,7 +36,7 @@ def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
     assert unasked.returncode == 3 and "--yes" in unasked.stderr and ids[0] in unasked.stderr
     assert fleetui("mirror", "sync", "--yes", "--read-only").returncode == 3
     assert fleetui_json("mirror", "repair", "--yes") == []
-    assert context.store.survey() == {}
+    assert context.store.list_all() == {}
 
     assert outcomes(fleetui_json("mirror", "sync", "--yes")) == dict.fromkeys(ids, "done")
     assert {one.mirror for one in rows().values()} == {"synced"}
@@ -44,11 +44,11 @@ def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
 
 
 def test_a_bulk_sync_leaves_the_newest_session_for_an_sdk_to_continue(write, context):
-    authors = [write("claude", pen=Pen(now=1e9 + 1_000 * n)).turn("a") for n in range(6)]
+    authors = [write("claude", pen=EntryStamper(now=1e9 + 1_000 * n)).turn("a") for n in range(6)]
     for n, author in enumerate(authors):
         os.utime(author.path, (1e9 + 1_000 * n,) * 2)
     fleetui_json("mirror", "sync", "--yes")
-    times = [context.store.survey()[claude_key(author)].modified for author in authors]
+    times = [context.store.list_all()[claude_key(author)].modified for author in authors]
     assert times == sorted(times)
 
 
@@ -94,7 +94,7 @@ def test_rm_asks_on_a_terminal_and_says_that_it_is_the_only_copy(write, context,
     os.close(keyboard)
     os.close(terminal)
     assert "only copy" in done.stderr
-    assert (done.returncode, bool(context.store.survey())) == (code, bool(code))
+    assert (done.returncode, bool(context.store.list_all())) == (code, bool(code))
 
 
 def test_rm_leaves_none_of_the_text_in_the_state_folder(write, context, redis_url, monkeypatch):
@@ -121,7 +121,7 @@ def test_rm_takes_subagents_and_leaves_the_harnesss_own_files(write, context, ea
         subagent.reply("seen")
     fleetui_json("mirror", "sync", "--yes")
     assert not fleetui_json("mirror", "rm", author.id, "--yes")["only_copy"]
-    assert {key.session for key in context.store.survey()} == {other.id}
+    assert {key.session for key in context.store.list_all()} == {other.id}
     assert row(author).mirror == "off"
     assert fleetui_json("mirror", "sync", "--yes") == []
     assert fleetui_json("mirror", "sync", author.id)["outcome"] == "done"
@@ -131,13 +131,13 @@ def test_rm_spares_a_session_that_was_written_after_its_preview(write, context):
     author = write("claude").turn("a")
     act(sync, author)
 
-    def written_meanwhile(context, subject):
+    def written_meanwhile(context, target):
         context.store.append(claude_key(author), *claude_turns(author, "b"))
-        remove(context, subject)
+        remove(context, target)
 
     with pytest.raises(Refused, match="just written"):
         act(written_meanwhile, author)
-    assert context.store.survey()
+    assert context.store.list_all()
 
 
 async def test_a_guards_backlog_is_spared_by_prune_and_dropped_by_rm_of_its_store(write, context):
@@ -164,4 +164,4 @@ def test_prune_spares_the_young_the_live_and_what_a_fork_needs(write, context):
         changes = fleetui_json("mirror", "prune", "--older-than", "0s", "--yes")
     spared = {live.id, parent.id, fork.id}
     assert outcomes(changes) == {old.id: "done"} | dict.fromkeys(spared, "refused")
-    assert {key.session for key in context.store.survey()} == spared
+    assert {key.session for key in context.store.list_all()} == spared

@@ -10,7 +10,7 @@ import pytest
 
 from fleetui.engine import view
 from fleetui.engine.loop import Engine
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.session import SessionRef
 from fleetui.observe import folder_watch as watch
 from fleetui.observe.indexing import parallel
@@ -127,7 +127,7 @@ def test_a_hole_in_the_store_is_not_lost_while_files_are_unread(open_screen, wri
 
 def test_a_question_to_a_stopped_engine_fails_rather_than_hangs(open_screen):
     engine = open_screen().engine
-    assert engine.ask(lambda survey: survey.sessions).result() == {}
+    assert engine.ask(lambda table: table.sessions).result() == {}
     engine.stop()
     assert "has ended" in str(engine.ask(len).exception())
 
@@ -161,7 +161,7 @@ def test_a_background_thread_that_dies_ends_the_watch_loudly(context, monkeypatc
 
 def test_the_latest_rows_come_first_and_the_rest_follow(write, monkeypatch):
     monkeypatch.setattr("fleetui.engine.loop._FIRST_ROWS", 1)
-    authors = [write("claude", pen=Pen(now=1e9 + at * 100)).turn("a") for at in range(6)]
+    authors = [write("claude", pen=EntryStamper(now=1e9 + at * 100)).turn("a") for at in range(6)]
     rows()
     updates = []
     engine = Engine(Context.load(), updates.append).start()

@@ -12,7 +12,7 @@ import pytest
 
 from fleetui.engine.duties import publication
 from fleetui.engine.view import past_events, snapshot
-from fleetui.fleet.documents import FORMAT, Beat, key
+from fleetui.fleet.documents import FORMAT, Heartbeat, key
 from fleetui.fleet.server import Put
 from fleetui.fleet.sweeping import sweep
 from tests.support.waiting import until
@@ -201,7 +201,9 @@ def test_bad_records_and_newer_releases_mark_their_host_and_hide_nothing(fleet):
         return Put("sessions", key(host, document["harness"], name), json.dumps(document).encode())
 
     def beat(host, **fields):
-        return Put("hosts", key(host), msgspec.json.encode(Beat(**{"format": FORMAT, **fields})))
+        return Put(
+            "hosts", key(host), msgspec.json.encode(Heartbeat(**{"format": FORMAT, **fields}))
+        )
 
     fleet.server().write(
         [
@@ -228,7 +230,7 @@ def test_bad_records_and_newer_releases_mark_their_host_and_hide_nothing(fleet):
 def test_a_name_that_no_host_can_have_is_marked_and_can_be_retired(fleet):
     name, b = "\x1b[2Jb", fleet.host("b")
     row = json.dumps({"harness": "claude", "id": "one", "host": name}).encode()
-    beat = msgspec.json.encode(Beat(format=FORMAT, node=True))
+    beat = msgspec.json.encode(Heartbeat(format=FORMAT, node=True))
     puts = [Put("hosts", key(name), beat), Put("sessions", key(name, "claude", "one"), row)]
     fleet.server().write(puts)
     fleet.age(20, "hosts")

@@ -10,7 +10,7 @@ import pytest
 
 from fleetui.engine.duties.upkeep import Upkeep
 from fleetui.engine.loop import Engine
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.rescue import Rescue, release
@@ -70,7 +70,9 @@ def resumed(write, context):
     """`resumed()` is a service's session in a temporary home, with one turn, which is stored."""
 
     def start(folder="claude-resume-1", under=os.environ["TMPDIR"]):
-        author = write("claude", harness_home=Path(under, folder), sdk=True, pen=Pen(now=1e9))
+        author = write(
+            "claude", harness_home=Path(under, folder), sdk=True, pen=EntryStamper(now=1e9)
+        )
         context.store.append(claude_key(author), *claude_turns(author, "stored"))
         (author.home / ".credentials.json").write_text("SECRET")
         return author
@@ -198,7 +200,7 @@ def test_a_containers_temporary_home_is_rescued(node, resumed, home):
 
 @pytest.fixture
 def holed(write, context):
-    author = write("claude", sdk=True, pen=Pen(now=1e9))
+    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
     first, _, third = claude_turns(author, "a", "b", "c")
     context.store.append(claude_key(author), first + third)
     return author

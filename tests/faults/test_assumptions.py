@@ -9,7 +9,7 @@ from threading import Event
 
 import psutil
 
-from fleetui.observe.folder_watch import Watch
+from fleetui.observe.folder_watch import FolderWatch
 from fleetui.observe.live import processes
 from tests.support.waiting import until
 
@@ -18,7 +18,9 @@ def test_a_watch_that_is_replaced_first_tells_what_it_heard(home):
     heard, go_on = set(), Event()
     (first := home / "first").mkdir()
     (second := home / "second").mkdir()
-    with closing(Watch(lambda paths: (heard.update(paths), go_on.wait()), recursive=True)) as watch:
+    with closing(
+        FolderWatch(lambda paths: (heard.update(paths), go_on.wait()), recursive=True)
+    ) as watch:
         watch.aim([str(first)])
         (first / "early").touch()
         until(lambda: heard)
@@ -32,7 +34,7 @@ def test_a_change_is_told_by_the_name_that_was_watched(home):
     heard = set()
     (home / "real").mkdir()
     (link := home / "link").symlink_to(home / "real")
-    with closing(Watch(heard.update, recursive=True)) as watch:
+    with closing(FolderWatch(heard.update, recursive=True)) as watch:
         watch.aim([str(link)])
         (home / "real" / "file").touch()
         until(lambda: str(link / "file") in heard)

@@ -39,10 +39,10 @@ def claude(home=None, project="", **options):
 
 
 def fill_the_disk(context):
-    with open(context.path("filler"), "wb", buffering=0) as filler, suppress(OSError):
+    with open(context.path("filler"), "wb", buffering=0) as store_writer, suppress(OSError):
         while True:
-            filler.write(bytes(4_096))
-    return filler.name
+            store_writer.write(bytes(4_096))
+    return store_writer.name
 
 
 async def the_disk_fills_and_is_cleared():
@@ -54,7 +54,7 @@ async def the_disk_fills_and_is_cleared():
         context.store.append(claude_key(author), *claude_turns(author, "stored"))
     async with dashboard(context) as seat:
         await seat.until(lambda: seat.text.count("synced") >= 2)
-        filler = fill_the_disk(context)
+        store_writer = fill_the_disk(context)
 
         holed.turn("dropped")
         await seat.row(lambda row: row.mirror == "dropped")
@@ -68,7 +68,7 @@ async def the_disk_fills_and_is_cleared():
         listed = fleetui("ls", "--grace", "0")
         assert "dropped" in listed.stdout and "disk is full" in listed.stderr, listed
 
-        os.unlink(filler)
+        os.unlink(store_writer)
         await seat.row(lambda row: row.rescued and row.tokens == temporary.spent)
         await seat.until(lambda: sorted(failures(context)) == ["n1", "n2"])
         await seat.until(lambda: "mirror.dropped" in event_kinds())

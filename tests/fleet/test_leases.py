@@ -8,7 +8,7 @@ from threading import Barrier
 import pytest
 
 from fleetui.fleet import leases
-from fleetui.fleet.leases import Held, Lease, holder
+from fleetui.fleet.leases import Lease, LeaseHeld, holder
 from fleetui.fleet.retiring import retire
 from fleetui.fleet.server import FleetDown
 from fleetui.model.session import SessionRef
@@ -36,7 +36,7 @@ def test_exactly_one_of_two_racing_hosts_gets_it_a_hundred_times(hosts):
         start.wait()
         try:
             lease.acquire()
-        except Held:
+        except LeaseHeld:
             return None
         return lease
 
@@ -50,7 +50,7 @@ def test_machines_made_from_one_image_do_not_share_a_lease(fleet):
     a = fleet.host("a")
     Lease(a.context, REF, "first").acquire()
     clone = fleet.host("b", state_dir=a.root / "state")
-    with pytest.raises(Held, match="a is running"):
+    with pytest.raises(LeaseHeld, match="a is running"):
         Lease(clone.context, REF, "second").acquire()
 
 
@@ -58,7 +58,7 @@ def test_a_live_holder_is_named_and_cannot_be_taken_over(hosts):
     a, b = hosts
     Lease(a, REF, "run-a").acquire()
     assert holder(b, REF) == ("a", False, "a is running this session")
-    with pytest.raises(Held, match="stop it there first"):
+    with pytest.raises(LeaseHeld, match="stop it there first"):
         Lease(b, REF, "run-b").acquire(take_over=True)
     assert holder(b, SessionRef("codex", "one")) is None
 
@@ -67,7 +67,7 @@ def test_a_silent_holder_keeps_it_until_someone_means_to_take_it(fleet, hosts):
     a, b = hosts
     (first := Lease(a, REF, "run-a")).acquire()
     fleet.age(60, "leases")
-    with pytest.raises(Held, match=r"silent for 1m.*--take-over"):
+    with pytest.raises(LeaseHeld, match=r"silent for 1m.*--take-over"):
         Lease(b, REF, "run-b").acquire()
     assert first.may_write()
     assert not holder(b, REF).silent

@@ -84,7 +84,7 @@ def test_a_follower_misses_nothing_that_racing_writers_commit(fleet, server):
 
 def test_a_store_on_the_same_server_sees_no_session_in_it(fleet_url, server):
     server.write([Put("sessions", key("web-1", "claude", "an:id"), b"{}")])
-    assert open_backend(fleet_url).survey() == {}
+    assert open_backend(fleet_url).list_all() == {}
 
 
 def test_an_outage_names_no_password_and_ends_by_itself(fleet_url, proxy):

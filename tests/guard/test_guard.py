@@ -20,7 +20,7 @@ from fleetui.guard import sender
 from fleetui.guard.destination import destination
 from fleetui.guard.spool import backlog, backlog_notices
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Notes
+from fleetui.state.mirror_state import MirrorStates
 from tests.stores.adapters import Folder, TwoMethods
 from tests.stores.test_backends import KEY, entries
 from tests.support.lab.sdk import FlakyStore
@@ -71,7 +71,7 @@ async def test_an_outage_loses_nothing_and_shows(context):
     assert backlog(context) == []
     kinds = [event.kind for event in context.events.after() if event.id == "one"]
     assert kinds == ["mirror.error", "mirror.delivered"]
-    assert not any(note.failures for note in Notes(context.database).all().values())
+    assert not any(note.failures for note in MirrorStates(context.database).all().values())
 
 
 async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):
@@ -122,7 +122,7 @@ def test_a_node_delivers_only_to_the_same_store(home, sqlite_url, context):
     crash(sqlite_url)
     until(lambda: backlog_notices(context))
     Backlog(context).deliver()
-    assert context.store.survey() == {}
+    assert context.store.list_all() == {}
     node = subprocess.Popen(
         [sys.executable, "-m", "fleetui", "node"], env=os.environ | {"FLEETUI_STORE": sqlite_url}
     )
@@ -131,7 +131,7 @@ def test_a_node_delivers_only_to_the_same_store(home, sqlite_url, context):
     finally:
         node.terminate()
         node.wait()
-    assert len(Context.load({"store": sqlite_url}).store.survey()) == 1
+    assert len(Context.load({"store": sqlite_url}).store.list_all()) == 1
 
 
 def strand(url, adapt=lambda store: store):

@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from fleetui.harnesses.authoring import USAGE, Pen
+from fleetui.harnesses.authoring import USAGE, EntryStamper
 from fleetui.model.session import Tokens
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 
 
 @pytest.fixture
 def rows(context):
-    return lambda: {ref.id: row for ref, row in Survey(context).refresh().sessions.items()}
+    return lambda: {ref.id: row for ref, row in SessionTable(context).refresh().sessions.items()}
 
 
 @pytest.mark.parametrize("bookkeeping", [False, True])
@@ -85,7 +85,9 @@ def test_a_limit_records_when_it_lifts(write, harness, rows):
 
 def test_a_seeded_pen_writes_the_same_bytes_at_its_own_time(write, each_harness, home):
     one, other = (
-        write(each_harness, harness_home=home / name, pen=Pen(7, now=1e9)).turn("Hello").path
+        write(each_harness, harness_home=home / name, pen=EntryStamper(7, now=1e9))
+        .turn("Hello")
+        .path
         for name in "ab"
     )
     assert one.read_bytes() == other.read_bytes()

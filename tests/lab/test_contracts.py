@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.contract import Row, load_contract
+from fleetui.harnesses.contract import ContractRow, load_contract
 from tests.support.lab import CLIS, TOOL_FILE
 from tests.support.lab.programs import edit_toml
 from tests.support.offline import require_no_network
@@ -161,4 +161,4 @@ def test_the_lab_has_every_harness():
 )
 def test_a_row_that_cannot_be_measured_is_rejected(fields):
     with pytest.raises(ValidationError):
-        Row(case="case", arguments=[], spawner="nothing", **fields)
+        ContractRow(case="case", arguments=[], spawner="nothing", **fields)

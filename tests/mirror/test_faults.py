@@ -13,14 +13,14 @@ from random import Random
 
 import pytest
 
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.harnesses.claude.authoring import Author
 from fleetui.mirror.repair import repair
 from fleetui.mirror.rescue import Rescue, release
 from fleetui.mirror.restore import restore
-from fleetui.mirror.target import Subject
+from fleetui.mirror.target import ActionTarget
 from fleetui.observe.homes import Home
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 from tests.support.looking import row
@@ -67,7 +67,7 @@ class Schedule:
 
     def __init__(self, seed, context, store, root):
         self.seed, self.random, self.context, self.store = seed, Random(seed), context, store
-        self.root, self.pen = root, Pen(seed, now=1e9)
+        self.root, self.pen = root, EntryStamper(seed, now=1e9)
         self.written, self.on_the_way = [], []
         self.author = Author(root / ".claude", root, sdk=True, pen=self.pen)
         self.ref, self.key = ref_of(self.author), claude_key(self.author)
@@ -112,14 +112,14 @@ class Schedule:
         page = self.store.read(self.key)
         self.store.replace(self.key, page.entries + batch, page.version)
 
-    def repair(self, survey, failing):
-        subject = Subject.of(survey, self.ref)
+    def repair(self, table, failing):
+        target = ActionTarget.of(table, self.ref)
         failing.calls_left = self.random.randrange(24)
         failing.error = self.random.choice([Killed(), StoreError("the store was killed")])
         with suppress(Killed, StoreError):
-            repair(self.context, subject)
-            rescued = [copy.home for copy in subject.copies.local if not copy.home.lasts]
-            release(self.context, subject, rescued)
+            repair(self.context, target)
+            rescued = [copy.home for copy in target.copies.local if not copy.home.lasts]
+            release(self.context, target, rescued)
         failing.calls_left = None
 
 
@@ -131,19 +131,22 @@ def test_a_thousand_schedules_of_faults_lose_nothing(home, group, monkeypatch):
     store = context.store
     context.store = failing = FailingStore(store)
     seeds = range(group * SCHEDULES_IN_A_GROUP, (group + 1) * SCHEDULES_IN_A_GROUP)
-    schedules, survey = [Schedule(seed, context, store, home) for seed in seeds], Survey(context)
+    schedules, table = (
+        [Schedule(seed, context, store, home) for seed in seeds],
+        SessionTable(context),
+    )
 
     for number in range(ROUNDS):
         for schedule in schedules:
             schedule.run(number)
-        survey.refresh()
+        table.refresh()
         for schedule in schedules:
-            schedule.repair(survey, failing)
-    survey.refresh()
+            schedule.repair(table, failing)
+    table.refresh()
     forks = 0
     for schedule in schedules:
         keep = schedule.random.choice(["local", "store"])
-        change = repair(context, Subject.of(survey, schedule.ref), keep)
+        change = repair(context, ActionTarget.of(table, schedule.ref), keep)
         forks += len(change.forks)
         streams = [
             store.read(schedule.key._replace(session=one)).entries
@@ -152,10 +155,10 @@ def test_a_thousand_schedules_of_faults_lose_nothing(home, group, monkeypatch):
         found = re.findall(rb"\w+-turn-[\d-]+\.", b"".join(line for one in streams for line in one))
         assert set(map(bytes.decode, found)) == set(schedule.written), f"seed {schedule.seed}"
 
-    survey.refresh()
+    table.refresh()
     for schedule in schedules:
-        assert repair(context, Subject.of(survey, schedule.ref)).outcome == "unchanged"
-        assert survey.sessions[schedule.ref].mirror == "synced", f"seed {schedule.seed}"
+        assert repair(context, ActionTarget.of(table, schedule.ref)).outcome == "unchanged"
+        assert table.sessions[schedule.ref].mirror == "synced", f"seed {schedule.seed}"
         seen = {None}
         for entry in map(json.loads, store.read(schedule.key).entries):
             assert entry.get("parentUuid") in seen, f"seed {schedule.seed}"
@@ -184,7 +187,7 @@ def killed_at_call(number, work):
 
 @pytest.mark.parametrize("operation", [repair, restore])
 def test_a_kill_at_any_moment_leaves_the_old_state_or_the_new(write, home, operation):
-    author = write("claude", sdk=True, pen=Pen(1, now=1e9))
+    author = write("claude", sdk=True, pen=EntryStamper(1, now=1e9))
     a, b, c, d = claude_turns(author, "a", "b", "c", "d")
     key, whole = claude_key(author), a + b + c + d
 

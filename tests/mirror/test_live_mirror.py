@@ -85,11 +85,11 @@ def test_without_its_lease_it_writes_nothing(write, context):
     author, lease = write("grok").turn("a"), [True]
     follower = follow(author, allowed=lambda: bool(lease))
     assert follower.flush()
-    stamps = context.store.survey()
+    stamps = context.store.list_all()
     lease.clear()
     author.turn("b")
     assert not follower.flush() and "lease" in follower.error
-    assert context.store.survey() == stamps
+    assert context.store.list_all() == stamps
 
 
 @pytest.mark.parametrize("flushes_between", [False, True])
@@ -116,7 +116,7 @@ def test_a_line_is_sent_once_whenever_its_newline_comes(write, context, each_har
     for cut in (first - 5, first, first + 1, first + 9, len(whole) - 1, len(whole)):
         author.path.write_bytes(whole[:cut])
         assert follower.flush(), follower.error
-    [key] = [key for key in context.store.survey() if not key.subpath]
+    [key] = [key for key in context.store.list_all() if not key.subpath]
     assert len(context.store.read(key).entries) == len(lines(author.path))
     assert row(author).mirror == "synced"
 
@@ -133,6 +133,6 @@ def test_snapshots_do_not_pile_up(write, store_url):
     for number in range(12):
         (author.path.parent / "usage.json").write_text(f'{{"turns": {number}}}')
         assert follower.flush(), follower.error
-    [key] = [key for key in context.store.survey() if key.subpath == "files/usage.json"]
+    [key] = [key for key in context.store.list_all() if key.subpath == "files/usage.json"]
     snapshots = context.store.read(key).entries
     assert len(snapshots) <= 4 and b"11" in snapshots[-1].partition(b"turns")[2][:8]

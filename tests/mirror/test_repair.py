@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from fleetui.fleet.leases import Lease
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
@@ -23,7 +23,7 @@ from tests.support.plain_stores import plain_call
 @pytest.fixture
 def service(write):
     """A session that an SDK wrote long ago, and its four turns."""
-    author = write("claude", sdk=True, pen=Pen(now=1e9))
+    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
     return author, claude_turns(author, "a", "b", "c", "d")
 
 
@@ -58,9 +58,9 @@ def test_each_kind_of_hole_is_filled_in_order_and_only_once(service, order):
     assert verdict(row(author)) == ("both", "synced")
     if order != (0, 1):
         assert [lines(path) for path in Path(change.backup).rglob("*.jsonl")] == [before]
-    stamps = Context.load().store.survey()
+    stamps = Context.load().store.list_all()
     assert act(repair, author).outcome == "unchanged"
-    assert Context.load().store.survey() == stamps
+    assert Context.load().store.list_all() == stamps
     assert event_kinds().count("mirror.repaired") == 1
 
 
@@ -185,13 +185,13 @@ def branched(write, each_harness, home):
 
 
 def test_branches_are_described_and_left_for_a_person(branched, context):
-    stamps, content = context.store.survey(), branched.path.read_bytes()
+    stamps, content = context.store.list_all(), branched.path.read_bytes()
     for operation in (repair, sync, restore):
         change = act(operation, branched)
         assert change.outcome == "refused"
         assert [side.name for side in change.sides if side.own] == ["local", "store"]
     assert act(repair, branched, "local", dry_run=True).outcome == "planned"
-    assert (context.store.survey(), branched.path.read_bytes()) == (stamps, content)
+    assert (context.store.list_all(), branched.path.read_bytes()) == (stamps, content)
 
 
 @pytest.mark.parametrize("operation", [repair, restore])

@@ -150,7 +150,7 @@ def test_tool_results_travel_but_logins_links_and_request_logs_do_not(write, con
         file.write('{"type":"api-request-blob","text":"SECRET"}\n')
     act(sync, author)
     assert not any(
-        b"SECRET" in b"".join(context.store.read(k).entries) for k in context.store.survey()
+        b"SECRET" in b"".join(context.store.read(k).entries) for k in context.store.list_all()
     )
     shutil.rmtree(author.home)
     act(restore, author)
@@ -210,7 +210,7 @@ def test_a_session_keeps_its_project_key_when_it_moves(write, context):
     with moved.open("a") as file:
         file.write(json.dumps({"type": "user", "uuid": "new"}) + "\n")
     assert LiveMirror(context, ref_of(author), str(author.home)).finish()
-    assert list(context.store.survey()) == [claude_key(author)]
+    assert list(context.store.list_all()) == [claude_key(author)]
     assert context.store.read(claude_key(author)).entries == lines(moved)
 
 
@@ -238,7 +238,7 @@ def test_a_subpath_cannot_leave_the_sessions_folder(write, context, home, each_h
     act(sync, author)
     files = session_files(author.home, each_harness, author.id)
     shutil.rmtree(author.home)
-    project = next(iter(context.store.survey())).project
+    project = next(iter(context.store.list_all())).project
     planted = {"type": wire.SNAPSHOT, "path": "../x", "text": "planted"}
     context.store.append(Key(project, author.id, part), [json.dumps(planted).encode()])
 

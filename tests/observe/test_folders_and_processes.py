@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from tests.support.command import fleetui
 from tests.support.looking import row, rows
 
@@ -71,7 +71,7 @@ def test_what_is_no_session_is_skipped(write, home):
     ):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text('{"type": "user", "uuid": "u"}\n')
-    os.mkfifo(claude.path.with_name(Pen().uuid() + ".jsonl"))
+    os.mkfifo(claude.path.with_name(EntryStamper().uuid() + ".jsonl"))
     (claude.path.parent / "loop").symlink_to(claude.path.parent / "loop")
     (claude.path.parent / "back").symlink_to(claude.home)
     (codex.home / "sessions" / "back").symlink_to(codex.home / "sessions")
@@ -174,7 +174,9 @@ def silent_agent(author, harness, *arguments):
 
 
 def test_an_agent_with_no_registry_is_never_stopped(write, each_harness, home):
-    old, named = (write(each_harness, pen=Pen(now=time.time() - 500)).turn("a") for _ in "12")
+    old, named = (
+        write(each_harness, pen=EntryStamper(now=time.time() - 500)).turn("a") for _ in "12"
+    )
     with silent_agent(named, each_harness, "--resume", named.id) as process:
         fresh = write(each_harness).turn("a")
         elsewhere = write(each_harness, cwd=home / "other").turn("a")
@@ -192,12 +194,12 @@ def test_a_registry_that_names_an_old_session_leaves_the_new_one_unknown(write, 
     old = write("claude").turn("a")
     monkeypatch.chdir(old.cwd)
     with old.alive():
-        new = write("claude", pen=Pen(now=time.time() + 5)).turn("after /clear")
+        new = write("claude", pen=EntryStamper(now=time.time() + 5)).turn("after /clear")
         assert row(new).state == "unknown"
 
 
 def test_the_only_copy_shows_when_it_will_be_cleaned_up(write):
-    author = write("claude", pen=Pen(now=time.time() - 28 * 86_400)).turn("a")
+    author = write("claude", pen=EntryStamper(now=time.time() - 28 * 86_400)).turn("a")
     session = row(author)
     assert (session.expires_at, session.at_risk) == (session.updated_at + 30 * 86_400, False)
     assert fleetui("check").returncode == 0

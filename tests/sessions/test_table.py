@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.observe.failure_logs.reports import record_failure
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import Failure
 from fleetui.state.tickets import Switch, Switches
@@ -41,7 +41,9 @@ class Service:
 
 @pytest.fixture
 def service(write, context):
-    return Service(write("claude", sdk=True, pen=Pen(now=time.time() - 900)), context.store)
+    return Service(
+        write("claude", sdk=True, pen=EntryStamper(now=time.time() - 900)), context.store
+    )
 
 
 @pytest.fixture
@@ -137,13 +139,13 @@ def test_a_plain_cli_leaves_the_store_behind(service, write):
 
 
 def test_a_long_run_of_appends_keeps_an_exact_and_compact_ledger(service, context):
-    survey, missing = Survey(context), 0
+    table, missing = SessionTable(context), 0
     for turn in range(40):
         batch = service.turn(str(turn), mirrored=turn % 3 == 0)
         missing += counted(batch) if turn % 3 else 0
-        (session,) = survey.refresh().sessions.values()
+        (session,) = table.refresh().sessions.values()
         assert session.missing_in_store == missing
-    assert survey.index._database.query("SELECT count(*) FROM ledgers")[0][0] < 40
+    assert table.index._database.query("SELECT count(*) FROM ledgers")[0][0] < 40
 
 
 def test_the_expect_setting_covers_a_folder_and_what_is_in_it(service, home):
@@ -164,7 +166,7 @@ def test_a_session_removed_whole_is_off_with_one_event(service):
 def test_a_store_that_has_lost_everything_is_noticed_and_can_be_refilled(write, context):
     authors = [write(name).turn("a") for name in ("claude", "codex")]
     fleetui("mirror", "sync", "--yes")
-    for key in context.store.survey():
+    for key in context.store.list_all():
         context.store.delete(key)
     assert "The store is empty, though it held 2 sessions" in fleetui("check").stdout
     assert fleetui("mirror", "sync", "--removed", "--yes").returncode == 0
@@ -173,10 +175,10 @@ def test_a_store_that_has_lost_everything_is_noticed_and_can_be_refilled(write, 
 
 def test_a_watcher_behind_another_process_announces_nothing(service, context):
     late = service.turn("a", mirrored=False)
-    watcher = Survey(context).refresh()
+    watcher = SessionTable(context).refresh()
     service.store.append(service.key, late)
     rows()
-    watcher.take_memory()
+    watcher.reload_state()
     watcher.update()
     assert event_kinds() == []
 
@@ -190,8 +192,8 @@ def test_a_store_that_is_down_keeps_the_last_verdict_in_sight(service, write, mo
         def refuse(*_):
             raise StoreError("connection refused")
 
-        outage.setattr(type(service.store), "survey", refuse)
-        newcomer = write("claude", sdk=True, pen=Pen(now=time.time())).turn("a")
+        outage.setattr(type(service.store), "list_all", refuse)
+        newcomer = write("claude", sdk=True, pen=EntryStamper(now=time.time())).turn("a")
         found = rows()
     assert (found[service.id].authority, found[service.id].mirror) == ("unknown", "unreachable")
     assert (found[service.id].last_verdict, found[service.id].missing_in_store) == (

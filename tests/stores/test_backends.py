@@ -32,13 +32,13 @@ def names(page):
 
 def test_a_read_carries_on_from_a_version(store_url):
     writer, watcher = open_backend(store_url), open_backend(store_url)
-    assert watcher.survey() == {}
+    assert watcher.list_all() == {}
     assert watcher.read(MAIN).version == ABSENT
     written = writer.append(MAIN, lines("ab"))
     writer.append(AGENT, lines("x"))
-    assert watcher.survey() == watcher.stamps([MAIN])
-    assert watcher.survey().keys() == {MAIN, AGENT}
-    assert watcher.read(MAIN).version == watcher.survey()[MAIN].version == written
+    assert watcher.list_all() == watcher.stamps([MAIN])
+    assert watcher.list_all().keys() == {MAIN, AGENT}
+    assert watcher.read(MAIN).version == watcher.list_all()[MAIN].version == written
 
     written_again = writer.append(MAIN, lines("bc"))
     page = watcher.read(MAIN, written)
@@ -61,7 +61,7 @@ def test_replace_fills_holes_and_keeps_the_time(store_url):
     store = open_backend(store_url)
     store.append(MAIN, lines("b"))
     version = store.append(MAIN, lines("d"))
-    modified = store.survey()[MAIN].modified
+    modified = store.list_all()[MAIN].modified
     store.replace(MAIN, [*lines("abcde"), b'{"customTitle":"Mended"}'], version)
     page = store.read(MAIN, version)
     assert not page.continued
@@ -144,7 +144,7 @@ def test_an_example_adapter_shares_the_store(request, fixture, option, typescrip
             [summary] = await ours.list_session_summaries(MAIN.project)
             assert summary["data"]["custom_title"] == "Theirs"
             await plain.delete(KEY)
-            assert ours.backend.survey() == {}
+            assert ours.backend.list_all() == {}
 
     asyncio.run(share())
 
@@ -163,7 +163,7 @@ def test_surveys_and_listings_load_no_entries(server_url, proxy):
     open_backend(server_url).append_entries(MAIN, [{"aiTitle": "Big", "text": "x" * 200_000}])
     link = proxy(server_url)
     watcher = open_backend(link.url)
-    assert watcher.survey().keys() == {MAIN}
+    assert watcher.list_all().keys() == {MAIN}
     assert watcher.summaries(MAIN.project)[0][2]["ai_title"] == "Big"
     assert link.received < 20_000
 
@@ -175,7 +175,7 @@ def test_an_outage_is_an_error_and_heals(server_url, proxy, fault):
     store.append(MAIN, lines("a"))
     getattr(link, fault)()
     with pytest.raises(StoreError) as raised:
-        store.survey()
+        store.list_all()
     assert PASSWORD not in str(raised.value) + store.identity
     link.heal()
     store.append(MAIN, lines("b"))
@@ -184,7 +184,7 @@ def test_an_outage_is_an_error_and_heals(server_url, proxy, fault):
 
 def test_a_wrong_password_is_named(server_url):
     with pytest.raises(StoreError, match=r"(?i)password|signature") as raised:
-        open_backend(server_url.replace(PASSWORD, "hunter2")).survey()
+        open_backend(server_url.replace(PASSWORD, "hunter2")).list_all()
     assert "hunter2" not in str(raised.value)
 
 

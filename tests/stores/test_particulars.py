@@ -25,10 +25,10 @@ from tests.support.waiting import until
 def test_watching_makes_no_file_and_a_newer_format_is_left_alone(home):
     path = home / "new/store.db"
     watcher = open_backend(f"sqlite://{path}")
-    assert watcher.survey() == {}
+    assert watcher.list_all() == {}
     assert not path.parent.exists()
     open_backend(f"sqlite:///{path}").append(MAIN, lines("a"))
-    assert watcher.survey().keys() == {MAIN}
+    assert watcher.list_all().keys() == {MAIN}
     assert path.stat().st_mode & 0o777 == 0o600
     sqlite3.connect(path, isolation_level=None).execute("UPDATE fleetui_format SET version = 9")
     with pytest.raises(StoreError, match="newer fleetui"):
@@ -69,11 +69,11 @@ def test_redis_finds_the_one_prefix_among_foreign_keys(redis_url, redis_server):
     client.set(b"\xff:__sessions", "x")
     plain_call(f"{redis_url}?prefix=app:prod", "append", KEY | {"subpath": AGENT.subpath}, [{}])
     by_socket = redis_url.replace(f"127.0.0.1:{redis_server.port}/", f"{redis_server.socket}?db=")
-    assert open_backend(by_socket.replace("redis:", "unix:", 1)).survey().keys() == {AGENT}
-    assert open_backend(f"{redis_url}?prefix=app").survey() == {}
+    assert open_backend(by_socket.replace("redis:", "unix:", 1)).list_all().keys() == {AGENT}
+    assert open_backend(f"{redis_url}?prefix=app").list_all() == {}
     plain_call(f"{redis_url}?prefix=test", "append", KEY, [{}])
     with pytest.raises(StoreError, match=r"\?prefix=app:prod, \?prefix=test"):
-        open_backend(redis_url).survey()
+        open_backend(redis_url).list_all()
 
 
 def test_redis_skips_a_damaged_row_and_can_be_watched_read_only(redis_url):
@@ -82,20 +82,20 @@ def test_redis_skips_a_damaged_row_and_can_be_watched_read_only(redis_url):
     client.rpush("-srv-shop:one", "{torn")
     client.execute_command("ACL SETUSER watcher on >secret ~* +@read +@connection +@transaction")
     watcher = open_backend("redis://watcher:secret@" + redis_url.partition("@")[2])
-    assert watcher.survey()[MAIN].version == watcher.read(MAIN).version
+    assert watcher.list_all()[MAIN].version == watcher.read(MAIN).version
     assert watcher.load(MAIN) == entries("a")
 
 
 def test_postgres_is_not_written_by_watching_and_sees_an_update(postgres_url):
     watcher = open_backend(postgres_url)
-    assert watcher.survey() == {}
+    assert watcher.list_all() == {}
     plain_call(postgres_url, "append", KEY, entries("a"), typescript=True)
-    before = watcher.survey()
+    before = watcher.list_all()
     with psycopg.connect(postgres_url) as other:
         other.execute("UPDATE claude_session_entries SET entry = '{}'")
         tables = other.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         assert tables.fetchall() == [("claude_session_entries",)]
-    assert watcher.survey()[MAIN].version != before[MAIN].version
+    assert watcher.list_all()[MAIN].version != before[MAIN].version
 
 
 def test_postgres_replace_sees_an_insert_that_was_under_way(postgres_url):
@@ -141,9 +141,9 @@ def test_s3_pages_through_listings_and_deletes(s3_url):
     keys = [f"-srv-shop/one/part-{at:013d}-000000.jsonl" for at in range(1_005)]
     for key in (*keys, "notes/readme.txt"):
         client.put_object(Bucket="sessions", Key=f"{prefix}/{key}", Body=b"")
-    assert {key: one.modified for key, one in store.survey().items()} == {MAIN: 1.004}
+    assert {key: one.modified for key, one in store.list_all().items()} == {MAIN: 1.004}
     store.delete(MAIN)
-    assert store.survey() == {}
+    assert store.list_all() == {}
 
 
 def test_an_adapter_with_two_methods_is_asked_by_key():

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.target import Subject
+from fleetui.mirror.target import ActionTarget
 from fleetui.model.session import SessionRef
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 
@@ -18,10 +18,10 @@ def ref_of(author):
 def act(operation, session, *arguments, context=None, **options):
     """Run an operation on an author's session, or on a `SessionRef`, after a new survey."""
     context = context or Context.load()
-    survey = Survey(context).refresh()
-    survey.close()
+    table = SessionTable(context).refresh()
+    table.close()
     ref = session if isinstance(session, SessionRef) else ref_of(session)
-    return operation(context, Subject.of(survey, ref), *arguments, **options)
+    return operation(context, ActionTarget.of(table, ref), *arguments, **options)
 
 
 def lines(path):

@@ -5,17 +5,15 @@ import msgspec
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import numbered_lines
 from fleetui.harnesses.wire import LINE, Wrapped
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.stores.backend import Key
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 
-def shelf_of(context, session_id):
-    survey = Survey(context).refresh()
-    survey.close()
-    return SessionTranscripts.of(
-        survey, next(ref for ref in survey.sessions if ref.id == session_id)
-    )
+def transcripts_of(context, session_id):
+    table = SessionTable(context).refresh()
+    table.close()
+    return SessionTranscripts.of(table, next(ref for ref in table.sessions if ref.id == session_id))
 
 
 def said(messages):
@@ -23,7 +21,7 @@ def said(messages):
 
 
 def read(context, session_id, view="all"):
-    with shelf_of(context, session_id).open(context, view) as transcript:
+    with transcripts_of(context, session_id).open(context, view) as transcript:
         return list(transcript.messages())
 
 

@@ -1,4 +1,4 @@
-from tests.support.reading import read, said, shelf_of
+from tests.support.reading import read, said, transcripts_of
 
 
 def test_what_the_real_cli_wrote_is_read_as_the_model_saw_it(lab, harness, context):
@@ -12,7 +12,7 @@ def test_what_the_real_cli_wrote_is_read_as_the_model_saw_it(lab, harness, conte
     assert any(one.kind == "result" and one.call == call.call for one in messages)
     assert said(messages)[:2] == ["look TOOL", "echo: look TOOL"]
     (started,) = [one for one in messages if one.kind == "subagent"]
-    with shelf_of(context, first).open(context, subagent=started.subagent) as nested:
+    with transcripts_of(context, first).open(context, subagent=started.subagent) as nested:
         assert said(nested.messages())
     prompts = [one.text for one in read(context, fork, "resume") if one.kind == "prompt"]
     assert prompts == ["look TOOL", "delegate SUBAGENT", "go on"]

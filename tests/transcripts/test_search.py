@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from benchmarks.corpus import make_corpus
 from fleetui.model.session import SessionRef
 from fleetui.model.words import spans
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.transcripts import passages as speech
 from fleetui.transcripts.search import Search, searchable
 from fleetui.transcripts.search_index import purge
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import rows
-from tests.support.reading import shelf_of, store_transcript
+from tests.support.reading import store_transcript, transcripts_of
 
 
 @pytest.fixture
@@ -24,11 +24,11 @@ def search(context):
     """Hits by id, the best first, from one search that stays open as the dashboard's does."""
 
     def run(query):
-        survey, words = Survey(context).refresh(), query.split()
-        survey.close()
-        texts.catch_up(searchable(survey))
-        found = texts.rank(words, survey.sessions.values())
-        assert {row.ref for row in found} <= set(texts.candidates(words, survey))
+        table, words = SessionTable(context).refresh(), query.split()
+        table.close()
+        texts.catch_up(searchable(table))
+        found = texts.rank(words, table.sessions.values())
+        assert {row.ref for row in found} <= set(texts.candidates(words, table))
         return {row.id: texts.match(row, words) for row in found}
 
     with closing(Search(context)) as texts:
@@ -107,7 +107,7 @@ def test_a_match_leads_to_its_message(context, write, each_harness, search, home
     hits = search("needle")
     assert hits.keys() == {local.id, stored.id}
     for id, match in hits.items():
-        with shelf_of(context, id).open(context) as transcript:
+        with transcripts_of(context, id).open(context) as transcript:
             position = transcript.position(match.source, match.offset)
             assert next(transcript.messages(position)).text == "the needle"
 

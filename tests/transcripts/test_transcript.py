@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.message import Message
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.transcripts import line_reader
 from fleetui.transcripts.abridging import abridged
 from fleetui.transcripts.messages import TEXT_LIMIT, messages_in, raw_entry
-from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.open_conversation import OpenConversation
 from fleetui.transcripts.recap import recap
-from tests.support.reading import read, said, shelf_of, store_transcript
+from tests.support.reading import read, said, store_transcript, transcripts_of
 
 
 def busy(author):
@@ -44,7 +44,7 @@ def test_every_harness_tells_the_same_story(context, write, each_harness):
     assert not results[edit.call].failed
     assert [one.text for one in messages if one.kind == "compaction"] == ["Totals are fixed."]
     (started,) = [one for one in messages if one.kind == "subagent"]
-    with shelf_of(context, author.id).open(context, subagent=started.subagent) as nested:
+    with transcripts_of(context, author.id).open(context, subagent=started.subagent) as nested:
         assert said(nested.messages()) == ["Find the callers", "There are two."]
 
 
@@ -60,12 +60,12 @@ def test_the_views_of_a_compacted_session(context, write, each_harness):
 @pytest.mark.parametrize("view", ["all", "resume", "raw"])
 def test_pages_either_way_equal_one_reading(context, write, each_harness, view, monkeypatch):
     author = busy(busy(write(each_harness)))
-    shelf, whole = shelf_of(context, author.id), read(context, author.id, view)
+    transcripts, whole = transcripts_of(context, author.id), read(context, author.id, view)
 
     @given(count=st.integers(1, 9), block=st.integers(16, 3_000))
     def check(count, block):
         monkeypatch.setattr(line_reader, "_BLOCK", block)
-        with shelf.open(context, view) as transcript:
+        with transcripts.open(context, view) as transcript:
             backwards, stop = [], transcript.end
             while stop:
                 page = transcript.before(stop, count)
@@ -82,7 +82,7 @@ def test_pages_either_way_equal_one_reading(context, write, each_harness, view, 
 def test_a_store_only_session_reads_and_grows_like_a_local_one(context, write, each_harness, home):
     author = write(each_harness, harness_home=home / "elsewhere").turn("One", "1")
     store_transcript(context, each_harness, author)
-    with shelf_of(context, author.id).open(context) as transcript:
+    with transcripts_of(context, author.id).open(context) as transcript:
         end = transcript.end
         assert said(transcript.messages()) == ["One", "1"]
         store_transcript(context, each_harness, author.turn("Two", "2"))
@@ -96,7 +96,7 @@ def test_a_half_written_line_is_read_once_it_is_whole(context, write, each_harne
     whole = author.turn("Two", "결제").path.read_bytes()
     author.path.write_bytes(whole[:size])
     with (
-        shelf_of(context, author.id).open(context) as transcript,
+        transcripts_of(context, author.id).open(context) as transcript,
         author.path.open("ab", 0) as file,
     ):
         seen = []
@@ -113,7 +113,7 @@ def test_a_changed_past_is_noticed(context, write, how):
     author = write("claude").turn("One", "1")
     first = author.path.read_bytes()
     author.turn("Two", "2")
-    with shelf_of(context, author.id).open(context) as transcript:
+    with transcripts_of(context, author.id).open(context) as transcript:
         if how == "replaced":
             author.path.unlink()
         author.path.write_bytes(first * 3 if how == "rewritten" else first)
@@ -135,14 +135,14 @@ def test_damage_is_marked_and_hides_nothing(context, write, each_harness):
 
 def test_the_tail_of_a_huge_file_is_read_without_the_rest(context, write):
     author = write("claude").turn("One", "1")
-    shelf = shelf_of(context, author.id)
+    transcripts = transcripts_of(context, author.id)
     with author.path.open("ab") as file:
         file.truncate(2 << 30)
         file.write(b"\n")
     author.turn("Two", "x" * (1 << 20))
 
     tracemalloc.start()
-    with shelf.open(context) as transcript:
+    with transcripts.open(context) as transcript:
         prompt, reply = transcript.before(transcript.end, 2).messages
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -161,7 +161,7 @@ def test_a_codex_fork_says_when_its_parent_is_missing(context, write):
     parent = write("codex").turn("One")
     fork = parent.fork().turn("Two", "2")
     parent.path.unlink()
-    with shelf_of(context, fork.id).open(context) as transcript:
+    with transcripts_of(context, fork.id).open(context) as transcript:
         assert said(transcript.messages()) == ["Two", "2"]
         assert parent.id in transcript.notes[0]
 
@@ -172,7 +172,7 @@ def test_a_book_follows_codex_through_a_revert_and_compression(context, write):
     author.turn("Mistake", "oops")
     text = revert.turn("Two", "2").path.read_bytes()
     revert.path.unlink()
-    with closing(Book(context, shelf_of(context, author.id))) as book:
+    with closing(OpenConversation(context, transcripts_of(context, author.id))) as book:
         assert said(book.transcript().messages()) == ["One", "1", "Mistake", "oops"]
         second = author.path.with_name(f"{author.path.stem}_{revert.id}.jsonl")
         second.write_bytes(text.replace(f'"forked_from_id":"{author.id}",'.encode(), b""))
@@ -181,7 +181,7 @@ def test_a_book_follows_codex_through_a_revert_and_compression(context, write):
         )
         author.path.unlink()
 
-        assert not book.catch_up(shelf_of(context, author.id))
+        assert not book.catch_up(transcripts_of(context, author.id))
         assert said(book.transcript().messages()) == ["One", "1", "Mistake", "oops", "Two", "2"]
     assert said(read(context, author.id, "resume")) == ["One", "1", "Two", "2"]
     texts = [message.text for message in read(context, author.id)]
@@ -241,14 +241,14 @@ def test_the_messages_that_one_side_lacks(context, write, each_harness, lacking)
         store_transcript(context, each_harness, author)
         author.path.write_bytes(start)
 
-    shelf, ledger = shelf_of(context, author.id), Survey(context).refresh().ledger
-    local, stored = (set(ledger(shelf.copy(side).main).ids) for side in ("local", "store"))
-    assert said(shelf.messages_of(context, local ^ stored)) == ["Two", "2"]
+    transcripts, ledger = transcripts_of(context, author.id), SessionTable(context).refresh().ledger
+    local, stored = (set(ledger(transcripts.copy(side).main).ids) for side in ("local", "store"))
+    assert said(transcripts.messages_of(context, local ^ stored)) == ["Two", "2"]
 
 
 def test_a_recap(context, write, each_harness):
     author = busy(write(each_harness)).turn("Ship it", "Shipped.").turn("Bye", "Bye.")
-    brief = recap(context, shelf_of(context, author.id), turns=2)
+    brief = recap(context, transcripts_of(context, author.id), turns=2)
 
     assert (brief.goal, brief.summary) == ("Fix the totals", "Totals are fixed.")
     assert said(brief.recent) == ["Ship it", "Shipped.", "Bye", "Bye."]
@@ -299,10 +299,10 @@ def test_an_abridged_line_is_json_with_the_start_of_each_string(texts, block, li
 @pytest.mark.parametrize("view", ["all", "resume", "raw"])
 def test_a_huge_line_is_shown_without_being_held(context, write, view):
     author = write("claude").turn("One", 'a "line"\n' * 2_000_000)
-    shelf = shelf_of(context, author.id)
+    transcripts = transcripts_of(context, author.id)
 
     tracemalloc.start()
-    with shelf.open(context, view) as transcript:
+    with transcripts.open(context, view) as transcript:
         last = transcript.before(transcript.end).messages[-1]
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -14,7 +14,7 @@ from fleetui.actions.by_host import Operators
 from fleetui.actions.local import LocalOperator
 from fleetui.engine.loop import Engine
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.authoring import Pen
+from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.event import Event
 from fleetui.model.plan import Check, Plan
 from fleetui.model.session import Tokens
@@ -112,7 +112,7 @@ class Stage(Operators):
     def add(self, name, harness, title, ago, **look):
         """A session in /srv/`name`, whose row will also have the fields in `look`."""
         home = HARNESSES[harness].home(os.environ)
-        pen = Pen(seed=len(self.authors), now=NOW - ago - 30)
+        pen = EntryStamper(seed=len(self.authors), now=NOW - ago - 30)
         author = HARNESSES[harness].authoring.Author(home, f"/srv/{name}", sdk=True, pen=pen)
         repo, _, ticket = name.partition("/")
         self.authors[ticket] = author

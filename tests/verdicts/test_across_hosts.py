@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.peer_rows import fuller_copy
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.verdicts.across_hosts import TRAIL_LENGTH, merge, trail
 from tests.support.waiting import until
 
@@ -23,7 +23,7 @@ def publish(*hosts):
 
 
 def refusal(host, author):
-    return fuller_copy(Survey(host.context).refresh(), SessionRef("claude", author.id))
+    return fuller_copy(SessionTable(host.context).refresh(), SessionRef("claude", author.id))
 
 
 def test_the_host_that_holds_a_dropped_batch_has_the_true_copy(hosts):

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fleetui.harnesses.reading import Facts, Ledger
-from fleetui.verdicts.compare import Stream, Version, compare, union
+from fleetui.verdicts.compare import Stream, StreamCopy, compare, union
 from fleetui.verdicts.verdict import Circumstances, judge
 
 LONG_AFTER = 10_000
@@ -23,7 +23,7 @@ def version(ids, keeping="lasting", ends=None, plain_from=None, gaps=None):
         gaps=gaps,
     )
     ends = [(at + 1, 100.0 + at) for at in range(len(ids))] if ends is None else ends
-    return Version(keeping, facts, lambda: Ledger(ids, ends))
+    return StreamCopy(keeping, facts, lambda: Ledger(ids, ends))
 
 
 def stream(local, stored, vanished=""):

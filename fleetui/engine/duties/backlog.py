@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fleetui.guard.spool import spools, waiting
 from fleetui.model.errors import FAILURES
 from fleetui.model.update import Update
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ class Backlog:
         self._pause = _LOOK_EVERY
         self._next = 0.0
 
-    def step(self, survey: Survey, update: Update) -> None:
-        if survey.store.error:
+    def step(self, table: SessionTable, update: Update) -> None:
+        if table.store.error:
             self._pause = _LOOK_EVERY
         elif time.monotonic() >= self._next and not self._context.settings.read_only:
             self._next = math.inf
@@ -45,7 +45,7 @@ class Backlog:
     def deliver(self) -> None:
         """Deliver the batches that were meant for this store, and no others."""
         for spool in spools(self._context):
-            if any(one.is_overdue for one in waiting(spool.queues())):
+            if any(queued.is_overdue for queued in waiting(spool.queues())):
                 self._delivery.deliver(spool)
 
     @cached_property

@@ -16,14 +16,14 @@ from fleetui.fleet.documents import (
     BEAT_EVERY,
     FORMAT,
     SILENT_AFTER,
-    Beat,
+    Heartbeat,
     decode,
     key,
     own_name,
     own_origin,
     parts,
 )
-from fleetui.fleet.server import GONE, NEW, Page, Put, Server
+from fleetui.fleet.server import GONE, NEW, FleetServer, Put, RecordPage
 from fleetui.model.errors import FleetuiError
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
@@ -47,15 +47,15 @@ class NameTaken(FleetuiError):
         """One heartbeat may be the last of a machine that this one has replaced."""
 
 
-class Stake(NamedTuple):
+class OwnRow(NamedTuple):
     row: Session
     ids: Callable[[], list[str] | None]
     """The identities of its main transcript's entries."""
 
 
 class Publication:
-    def __init__(self, context: Context, server: Server, *, is_node: bool) -> None:
-        self.beat = Beat(format=FORMAT, version=__version__, node=is_node)
+    def __init__(self, context: Context, server: FleetServer, *, is_node: bool) -> None:
+        self.beat = Heartbeat(format=FORMAT, version=__version__, node=is_node)
         self.beat_due = 0.0
         self._context = context
         self._server = server
@@ -63,18 +63,18 @@ class Publication:
         self._revision: int | None = None
         self._namesake: int | None = None
         self._skew = 0
-        self._stakes: dict[SessionRef, Stake] = {}
+        self._own_rows: dict[SessionRef, OwnRow] = {}
         self._unsent: set[SessionRef] = set()
         self._sent: dict[SessionRef, int | None] = {}
         self._trails: dict[SessionRef, tuple[bytes, float]] = {}
         self._trails_behind: set[SessionRef] = set()
         self._erasures: list[Put] = []
 
-    def take(self, changes: Mapping[SessionRef, Stake | None]) -> None:
-        for ref, stake in changes.items():
-            if stake:
-                self._stakes[ref] = stake
-            elif self._stakes.pop(ref, None) is None:
+    def take(self, changes: Mapping[SessionRef, OwnRow | None]) -> None:
+        for ref, own_row in changes.items():
+            if own_row:
+                self._own_rows[ref] = own_row
+            elif self._own_rows.pop(ref, None) is None:
                 continue
             self._unsent.add(ref)
 
@@ -99,7 +99,9 @@ class Publication:
         beat = msgspec.structs.replace(self.beat, events=events[-1].seq) if events else self.beat
         puts = [Put("hosts", key(self._host), msgspec.json.encode(beat)), *self._erasures]
         puts += (Put("sessions", key(self._host, *ref), row) for ref, row in rows.items())
-        puts += (Put("trails", key(self._host, *ref), one or None) for ref, one in trails.items())
+        puts += (
+            Put("trails", key(self._host, *ref), marks or None) for ref, marks in trails.items()
+        )
         puts += (put for event in events for put in self._event_puts(event))
         asked_at = time.time()
         if (page := self._server.write(puts, expect=self._revision)) is None:
@@ -109,18 +111,18 @@ class Publication:
         self.beat_due = time.monotonic() + BEAT_EVERY
         self._unsent.difference_update(refs)
         self._sent |= {ref: hash(row) for ref, row in rows.items()}
-        self._trails |= {ref: (last_mark(one), time.monotonic()) for ref, one in trails.items()}
-        for ref in set(refs).difference(self._stakes):
+        self._trails |= {ref: (last_mark(marks), time.monotonic()) for ref, marks in trails.items()}
+        for ref in set(refs).difference(self._own_rows):
             self._sent.pop(ref, None)
             self._trails.pop(ref, None)
         self._set_clock(page, asked_at)
         return True
 
-    def _set_clock(self, page: Page, asked_at: float) -> None:
+    def _set_clock(self, page: RecordPage, asked_at: float) -> None:
         """Times are published as the server's clock has them, however wrong this host's is."""
         if not asked_at - _SKEW_IGNORED <= page.now - self._skew <= time.time() + _SKEW_IGNORED:
             self._skew = round(page.now - time.time())
-            self._unsent.update(self._stakes)
+            self._unsent.update(self._own_rows)
 
     def _reconcile(self) -> None:
         """Learn what the server holds of this host, so that only the difference is sent."""
@@ -128,7 +130,7 @@ class Publication:
         asked_at = time.time()
         self._set_clock(page := self._server.find([("hosts", own)]), asked_at)
         record = next(iter(page.records), None)
-        before = record and decode(record.value, Beat)
+        before = record and decode(record.value, Heartbeat)
         is_ours = before is not None and before.origin == origin
         if record and before and not is_ours and page.now - record.at <= SILENT_AFTER:
             self._namesake = self._namesake or record.revision
@@ -144,16 +146,16 @@ class Publication:
                 self._trails[SessionRef(*names)] = (last_mark(held.value), -_LIVE_TRAIL_EVERY)
             elif held.value:
                 self._sent[SessionRef(*names)] = hash(held.value)
-        self._unsent = {*self._stakes, *self._sent}
+        self._unsent = {*self._own_rows, *self._sent}
         self.beat.origin, self.beat.events = origin, before.events if before and is_ours else 0
         self.beat.node |= bool(before and before.node)
         self._revision = record.revision if record else NEW
 
     def _document(self, ref: SessionRef) -> bytes:
         """A row without its defaults or any password."""
-        if (stake := self._stakes.get(ref)) is None:
+        if (own_row := self._own_rows.get(ref)) is None:
             return GONE
-        fields = msgspec.structs.asdict(stake.row)
+        fields = msgspec.structs.asdict(own_row.row)
         fields = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
         fields |= {name: fields[name] + self._skew for name in _TIMES if name in fields}
         if "title" in fields:
@@ -162,15 +164,15 @@ class Publication:
 
     def _trail(self, ref: SessionRef) -> bytes | None:
         """The trail to publish, empty to erase it, or None to leave it."""
-        stake, sent = self._stakes.get(ref), self._trails.get(ref)
-        if stake is None or not stake.row.digest:
+        own_row, sent = self._own_rows.get(ref), self._trails.get(ref)
+        if own_row is None or not own_row.row.digest:
             return b"" if sent and sent[0] else None
-        if sent and is_current(sent[0], stake.row):
+        if sent and is_current(sent[0], own_row.row):
             return None
-        if sent and stake.row.pid and time.monotonic() < sent[1] + _LIVE_TRAIL_EVERY:
+        if sent and own_row.row.pid and time.monotonic() < sent[1] + _LIVE_TRAIL_EVERY:
             self._trails_behind.add(ref)
             return None
-        ids = stake.ids()
+        ids = own_row.ids()
         return trail(ids) if ids else None
 
     def _event_puts(self, event: Event) -> list[Put]:

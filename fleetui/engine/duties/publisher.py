@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from threading import Event, Lock, Thread
 
-from fleetui.engine.duties.publication import NameTaken, Publication, Stake
+from fleetui.engine.duties.publication import NameTaken, OwnRow, Publication
 from fleetui.fleet.documents import STUCK_AFTER
 from fleetui.fleet.server import FleetDown
 from fleetui.fleet.urls import open_server
@@ -17,8 +17,8 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
-from fleetui.sessions.peer_rows import has_a_stake, main_source
-from fleetui.sessions.table import Survey
+from fleetui.sessions.peer_rows import has_own_knowledge, main_source
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.host_lock import HostLock
 
@@ -35,7 +35,7 @@ class Publisher:
         self._server = open_server(context.settings.fleet or "")
         self._publication = Publication(context, self._server, is_node=is_node)
         self._turn = HostLock(context, "publish", is_node=is_node)
-        self._changes: dict[SessionRef, Stake | None] = {}
+        self._changes: dict[SessionRef, OwnRow | None] = {}
         self._handover = Lock()
         self._news, self._stopping = Event(), Event()
         self._knows_all = False
@@ -56,10 +56,10 @@ class Publisher:
             return str(error) if error.is_certain else None
         return error.cause if isinstance(error, FleetDown) else None
 
-    def step(self, survey: Survey, update: Update) -> None:
+    def step(self, table: SessionTable, update: Update) -> None:
         health, knew_all = update.health, self._knows_all
         changes = dict.fromkeys(update.removed) | {
-            row.ref: _stake(survey, row) for row in update.changed
+            row.ref: _own_row(table, row) for row in update.changed
         }
         with self._handover:
             self._changes |= changes
@@ -121,10 +121,10 @@ class Publisher:
         }
 
 
-def _stake(survey: Survey, row: Session) -> Stake | None:
-    if not has_a_stake(survey, row):
+def _own_row(table: SessionTable, row: Session) -> OwnRow | None:
+    if not has_own_knowledge(table, row):
         return None
-    return Stake(row, partial(_ids, survey.index, main_source(survey, row.ref)))
+    return OwnRow(row, partial(_ids, table.index, main_source(table, row.ref)))
 
 
 def _ids(index: Index, source: Source | None) -> list[str] | None:

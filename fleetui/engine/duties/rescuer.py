@@ -11,7 +11,7 @@ from threading import Thread
 
 from fleetui.mirror.rescue import Rescue
 from fleetui.model.errors import FAILURES
-from fleetui.observe.folder_watch import Watch
+from fleetui.observe.folder_watch import FolderWatch
 from fleetui.observe.homes import Home, find_homes, temporary_folder
 from fleetui.state.context import Context
 
@@ -28,7 +28,7 @@ class Rescuer(Thread):
         self.holds: dict[Home, Rescue] = {}
         self._context = context
         self._heard: SimpleQueue[set[str] | None] = SimpleQueue()
-        self._watch = Watch(self._heard.put, recursive=True)
+        self._watch = FolderWatch(self._heard.put, recursive=True)
         self._nurseries: dict[str, int | None] = {}
         self._failing: set[Home] = set()
 
@@ -65,7 +65,9 @@ class Rescuer(Thread):
         context, before = self._context, {*self._nurseries, *self.holds}
         folders = [temporary_folder(context)]
         for pattern in map(PurePath, context.settings.homes):
-            folders += (path for one in (pattern, *pattern.parents) for path in glob(str(one)))
+            folders += (
+                path for parent in (pattern, *pattern.parents) for path in glob(str(parent))
+            )
         self._nurseries = {folder: _changed_at(folder) for folder in folders}
         with suppress(OSError):  # A folder went while it was looked at: the next search will do.
             self._follow({home for home in find_homes(context) if home.kind == "temporary"})

@@ -12,27 +12,27 @@ from fleetui.engine.duties.rescuer import Rescuer
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
-from fleetui.mirror.target import Subject
-from fleetui.model.change import Change, Outcome
+from fleetui.mirror.target import ActionTarget
+from fleetui.model.change import Change, ChangeOutcome
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.homes import Home
 from fleetui.observe.paths import on_host
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked, take_lock
-from fleetui.state.mirror_state import Note, Notes
+from fleetui.state.mirror_state import MirrorState, MirrorStates
 
-Job = Callable[[], object]
+UpkeepJob = Callable[[], object]
 _REST = 1.0
 """Between two jobs for one session."""
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
 _LAST_BYTES = 1.0
 """How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
-_NO_NOTE = Note()
-_IDLE: tuple[Outcome, ...] = ("unchanged", "refused")
+_NO_NOTE = MirrorState()
+_IDLE: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
 
 class Upkeep:
@@ -45,7 +45,7 @@ class Upkeep:
         self._busy: set[SessionRef] = set()
         self._gone_since: dict[Home, float] = {}
         self._followers: dict[SessionRef, LiveMirror] = {}
-        self._jobs: SimpleQueue[tuple[SessionRef, Job] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[SessionRef, UpkeepJob] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
         self._delays: dict[SessionRef, float] = {}
         self._closing = False
@@ -54,7 +54,7 @@ class Upkeep:
             self._rescuer.start()
         Thread(target=self._work, name="upkeep", daemon=True).start()
 
-    def step(self, survey: Survey, update: Update) -> None:
+    def step(self, table: SessionTable, update: Update) -> None:
         now = time.monotonic()
         while not self._results.empty():
             ref, again_in = self._results.get()
@@ -63,13 +63,13 @@ class Upkeep:
                 self._due[ref] = now + (_REST if ref in self._due else again_in)
         for changed in update.changed:
             self._due[changed.ref] = min(self._due.get(changed.ref, now), now + _REST)
-        if update.health.progress or survey.store.error:
+        if update.health.progress or table.store.error:
             return
         for ref in [ref for ref, at in self._due.items() if at <= now and ref not in self._busy]:
             if len(self._busy) >= _JOBS_QUEUED:
                 break
             del self._due[ref]
-            if (row := survey.sessions.get(ref)) and (job := self._job(survey, row)):
+            if (row := table.sessions.get(ref)) and (job := self._job(table, row)):
                 self._busy.add(ref)
                 self._jobs.put((ref, job))
 
@@ -80,15 +80,15 @@ class Upkeep:
         if self._rescuer:
             self._rescuer.stop()
 
-    def _job(self, survey: Survey, row: Session) -> Job | None:
-        note = survey.memory.notes.get(row.ref, _NO_NOTE)
-        may_write = not (self._context.settings.read_only or was_removed(survey, row))
-        job = self._mirroring(survey, row, note) if may_write else None
-        return job or (self._releasing(survey, row, note) if row.rescued else None)
+    def _job(self, table: SessionTable, row: Session) -> UpkeepJob | None:
+        note = table.state.mirror_states.get(row.ref, _NO_NOTE)
+        may_write = not (self._context.settings.read_only or was_removed(table, row))
+        job = self._mirroring(table, row, note) if may_write else None
+        return job or (self._releasing(table, row, note) if row.rescued else None)
 
-    def _mirroring(self, survey: Survey, row: Session, note: Note) -> Job | None:
+    def _mirroring(self, table: SessionTable, row: Session, note: MirrorState) -> UpkeepJob | None:
         context, settings, ref = self._context, self._context.settings, row.ref
-        live = survey.writer(ref) is not None
+        live = table.writer(ref) is not None
         was_followed = not live and self._followers.pop(ref, None) is not None
         if note.mirrored_to == context.store.identity:
             if live and note.mirroring:
@@ -96,63 +96,67 @@ class Upkeep:
             if not live and (note.repair_queued or note.mirroring):
                 if is_locked(context, ref):  # Its keeper is making the last flush.
                     return self._later(ref)
-                return partial(self._unless_idle, sync, Subject.of(survey, ref), ())
-        if settings.mirror_all and live and not row.sdk and len(survey.copies(ref).local) == 1:
-            return partial(self._follow, Subject.of(survey, ref), row.home or "")
-        if settings.mirror_all and (was_followed or needs_sync(survey, row)):
+                return partial(self._unless_idle, sync, ActionTarget.of(table, ref), ())
+        if settings.mirror_all and live and not row.sdk and len(table.copies(ref).local) == 1:
+            return partial(self._follow, ActionTarget.of(table, ref), row.home or "")
+        if settings.mirror_all and (was_followed or needs_sync(table, row)):
             # A service may have a first batch of its own on the way.
             quiet_for = time.time() - (row.updated_at or 0)
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
-            return partial(self._unless_idle, sync, Subject.of(survey, ref), _IDLE)
+            return partial(self._unless_idle, sync, ActionTarget.of(table, ref), _IDLE)
         if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
             if row.state == "working":  # The end of its turn will bring it round again.
                 return None
-            return partial(self._unless_idle, repair, Subject.of(survey, ref), _IDLE)
+            return partial(self._unless_idle, repair, ActionTarget.of(table, ref), _IDLE)
         return None
 
-    def _later(self, ref: SessionRef) -> Job | None:
+    def _later(self, ref: SessionRef) -> UpkeepJob | None:
         self._due[ref] = time.monotonic() + _REST
         return None
 
-    def _follow(self, subject: Subject, home: str) -> None:
-        context, ref = self._context, subject.ref
+    def _follow(self, target: ActionTarget, home: str) -> None:
+        context, ref = self._context, target.ref
         if (follower := self._followers.get(ref)) is None:
-            with Notes(context.database).editing(ref) as note:
+            with MirrorStates(context.database).editing(ref) as note:
                 note.mirrored_to = context.store.identity
-            follower = LiveMirror(context, ref, home, lambda: not subject.writer_elsewhere(context))
+            follower = LiveMirror(context, ref, home, lambda: not target.writer_elsewhere(context))
             self._followers[ref] = follower
         follower.send()
 
     def _unless_idle(
-        self, action: Callable[..., Change], subject: Subject, idle: tuple[Outcome, ...]
+        self, action: Callable[..., Change], target: ActionTarget, idle: tuple[ChangeOutcome, ...]
     ) -> Change:
         """A preview first, so that a try that changes nothing leaves no audit event."""
-        preview = action(self._context, subject, dry_run=True)
-        waits_on = preview.outcome == "queued" and subject.row and subject.row.repair_queued
-        return preview if waits_on or preview.outcome in idle else action(self._context, subject)
+        preview = action(self._context, target, dry_run=True)
+        waits_on = preview.outcome == "queued" and target.row and target.row.repair_queued
+        return preview if waits_on or preview.outcome in idle else action(self._context, target)
 
-    def _releasing(self, survey: Survey, row: Session, note: Note) -> Job | None:
-        if row.mirror not in ("synced", "lost") or row.missing_in_store or survey.writer(row.ref):
+    def _releasing(self, table: SessionTable, row: Session, note: MirrorState) -> UpkeepJob | None:
+        if row.mirror not in ("synced", "lost") or row.missing_in_store or table.writer(row.ref):
             return None
-        homes = (copy.home for copy in survey.copies(row.ref).local)
+        homes = (copy.home for copy in table.copies(row.ref).local)
         free = [
-            one for one in homes if one and one.kind == "rescued" and self._is_free(survey, one)
+            home for home in homes if home and home.kind == "rescued" and self._is_free(table, home)
         ]
         if note.failures or not free:
             return self._later(row.ref)
         for home in free:
             del self._gone_since[home]
-        return partial(release, self._context, Subject.of(survey, row.ref), free)
+        return partial(release, self._context, ActionTarget.of(table, row.ref), free)
 
-    def _is_free(self, survey: Survey, rescued: Home) -> bool:
+    def _is_free(self, table: SessionTable, rescued: Home) -> bool:
         """Its home is gone, and so is every process that used it."""
         try:
             origin = origin_of(rescued.path)
         except FleetuiError:
             return False
         path_map, now = self._context.settings.path_map, time.monotonic()
-        in_use = [on_host(one.home, path_map) for one in survey.writers.table.agents if one.home]
+        in_use = [
+            on_host(process.home, path_map)
+            for process in table.writers.process_table.agents
+            if process.home
+        ]
         in_use += (home.path for home in list(self._rescuer.holds if self._rescuer else ()))
         if origin is None or origin in in_use or os.path.lexists(origin):
             self._gone_since.pop(rescued, None)
@@ -166,7 +170,7 @@ class Upkeep:
             ref, job = item
             self._results.put((ref, self._attempt(ref, job)))
 
-    def _attempt(self, ref: SessionRef, job: Job) -> float:
+    def _attempt(self, ref: SessionRef, job: UpkeepJob) -> float:
         """Returns the seconds after which to look at the session again; 0 if it is settled."""
         delay = self._delays.pop(ref, _FIRST_RETRY)
         try:

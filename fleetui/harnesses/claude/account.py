@@ -100,7 +100,10 @@ def _settings(site: Site, *, of_project: bool = True) -> Iterator[_Settings]:
 
 
 def _variables(site: Site) -> dict[str, object]:
-    return {**site.env, **{name: said for one in _settings(site) for name, said in one.env.items()}}
+    return {
+        **site.env,
+        **{name: said for layer in _settings(site) for name, said in layer.env.items()},
+    }
 
 
 def _key_mark(site: Site) -> str:
@@ -123,9 +126,9 @@ def logs_in_only_by_user_settings(site: Site) -> bool:
     paths += (f"{site.cwd}/.claude/{name}" for name in ("settings.json", "settings.local.json"))
     sources = [read_document(path, _Settings) or _Settings() for path in paths]
     user, *others = (
-        bool(one.api_key_helper or _provider_in(one.env))
-        or any(map(one.env.get, (_API_KEY, *_TOKENS)))
-        for one in (*sources, _Settings(env=dict(site.env)))
+        bool(layer.api_key_helper or _provider_in(layer.env))
+        or any(map(layer.env.get, (_API_KEY, *_TOKENS)))
+        for layer in (*sources, _Settings(env=dict(site.env)))
     )
     return user and not any(others) and not os.path.isfile(os.path.join(site.home, _CREDENTIALS))
 
@@ -148,7 +151,7 @@ def login(site: Site) -> Check:
 def _other_login(site: Site, state: _State) -> Check | None:
     if how := next(filter(_variables(site).get, _TOKENS), None):
         return logged_in(how)
-    if any(one.api_key_helper for one in _settings(site)):
+    if any(layer.api_key_helper for layer in _settings(site)):
         return logged_in("its settings")
     if state.primary_api_key or os.path.isfile(os.path.join(site.home, _CREDENTIALS)):
         return logged_in("a saved login")
@@ -176,12 +179,19 @@ def _set_up(key_mark: str | None, text: str) -> str:
 
 def default_mode(site: Site) -> str | None:
     """A project's own settings cannot turn on bypassing, so they are left out."""
-    found = (one.permissions for one in _settings(site, of_project=False))
-    return [None, *(one.default_mode for one in found if one and one.default_mode)][-1]
+    found = (layer.permissions for layer in _settings(site, of_project=False))
+    return [
+        None,
+        *(
+            permissions.default_mode
+            for permissions in found
+            if permissions and permissions.default_mode
+        ),
+    ][-1]
 
 
 def accepts_bypass(site: Site) -> bool:
-    skips = any(one.skip_dangerous_mode_permission_prompt for one in _settings(site))
+    skips = any(layer.skip_dangerous_mode_permission_prompt for layer in _settings(site))
     return skips or _state(site).bypass_permissions_mode_accepted
 
 

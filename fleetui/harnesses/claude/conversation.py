@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw, Struct
 
-from fleetui.harnesses.claude.entries import Entry, prompt, texts
-from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
+from fleetui.harnesses.claude.entries import ClaudeEntry, prompt, texts
+from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
 from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.reading import seconds
 from fleetui.model.message import Message
@@ -29,7 +29,7 @@ class _Attachment(Struct, gc=False):
     prompt: Raw = Raw()
 
 
-class _Entry(Entry, gc=False, rename="camel"):
+class _Entry(ClaudeEntry, gc=False, rename="camel"):
     leaf_uuid: str | None = None
     compact_metadata: _Compaction | None = None
     attachment: _Attachment | None = None
@@ -127,7 +127,7 @@ def time_of(entry: _Entry) -> float | None:
     return seconds(entry.timestamp)
 
 
-def base(first: _Entry) -> Base | None:
+def base(first: _Entry) -> HistoryBase | None:
     return None
 
 

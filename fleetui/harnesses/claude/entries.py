@@ -23,7 +23,7 @@ class Usage(Struct, gc=False):
     cache_creation_input_tokens: int | None = None
 
 
-class Message(Struct, gc=False):
+class ApiMessage(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
@@ -32,7 +32,7 @@ class Message(Struct, gc=False):
     """Left undecoded: it is most of the file, and is seldom needed."""
 
 
-class Entry(Struct, gc=False, rename="camel"):
+class ClaudeEntry(Struct, gc=False, rename="camel"):
     type: str | None = None
     subtype: str | None = None
     uuid: str | None = None
@@ -41,7 +41,7 @@ class Entry(Struct, gc=False, rename="camel"):
     cwd: str | None = None
     git_branch: str | None = None
     entrypoint: str | None = None
-    message: Message | None = None
+    message: ApiMessage | None = None
     is_meta: bool | None = None
     is_sidechain: bool | None = None
     is_compact_summary: bool | None = None
@@ -63,12 +63,12 @@ class _Block(Struct):
     text: str | None = None
 
 
-ENTRIES = LineDecoder(Entry)
+ENTRIES = LineDecoder(ClaudeEntry)
 _TEXT = LineDecoder(str)
 _BLOCKS = LineDecoder(list[_Block])
 
 
-def texts(entry: Entry) -> list[str] | None:
+def texts(entry: ClaudeEntry) -> list[str] | None:
     """The text blocks of a message; None if it carries a tool's result."""
     content = entry.message.content if entry.message else None
     if not content:
@@ -81,7 +81,7 @@ def texts(entry: Entry) -> list[str] | None:
     return [block.text for block in blocks if block.type == "text" and block.text]
 
 
-def prompt(entry: Entry) -> str | None:
+def prompt(entry: ClaudeEntry) -> str | None:
     """What a person or a service asked, if this entry is such a request."""
     if entry.type != "user" or entry.is_meta or entry.is_compact_summary:
         return None

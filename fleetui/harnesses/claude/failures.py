@@ -17,7 +17,7 @@ _FLUSH_FAILED = r"\[TranscriptMirrorBatcher\] flush failed for (.+?\.jsonl):? ?(
 _OBJECTS_TRIED = 20
 
 
-class Report(NamedTuple):
+class DropReport(NamedTuple):
     ref: SessionRef | None
     part: str
     error: str
@@ -26,7 +26,7 @@ class Report(NamedTuple):
     uuid: str | None = None
 
 
-def parse(line: str) -> Report | None:
+def parse(line: str) -> DropReport | None:
     """The report in a line, which may have a prefix or be wrapped in JSON by a log collector."""
     for start in [found.start() for found in re.finditer(r'\{\s*"', line)][:_OBJECTS_TRIED]:
         try:
@@ -38,7 +38,7 @@ def parse(line: str) -> Report | None:
     return _flush_failed(line) or _printed_message(line)
 
 
-def _within(value: Any) -> Report | None:
+def _within(value: Any) -> DropReport | None:
     if isinstance(value, str):
         return parse(value) if any(mark.decode() in value for mark in MARKS) else None
     # An agent that reads or talks about mirror errors has not had one.
@@ -52,22 +52,24 @@ def _within(value: Any) -> Report | None:
     return _message({name: text for name, text in (value | key).items() if isinstance(text, str)})
 
 
-def _message(fields: dict[str, str]) -> Report:
+def _message(fields: dict[str, str]) -> DropReport:
     session_id = fields.get("sessionId") or fields.get("session_id")
     ref = SessionRef(HARNESS, session_id) if session_id else None
-    return Report(ref, fields.get("subpath", ""), fields.get("error", ""), None, fields.get("uuid"))
+    return DropReport(
+        ref, fields.get("subpath", ""), fields.get("error", ""), None, fields.get("uuid")
+    )
 
 
-def _flush_failed(line: str) -> Report | None:
+def _flush_failed(line: str) -> DropReport | None:
     if not (found := re.search(_FLUSH_FAILED, line)):
         return None
     path, error = found.groups()
     place = layout.place(["projects", *path.rpartition("/projects/")[2].split("/")])
     ref = SessionRef(HARNESS, place.id) if place else None
-    return Report(ref, place.part if place else "", error.strip(), path)
+    return DropReport(ref, place.part if place else "", error.strip(), path)
 
 
-def _printed_message(line: str) -> Report | None:
+def _printed_message(line: str) -> DropReport | None:
     """The message as Python prints it."""
     if not re.search(r"MirrorErrorMessage\(|\{'type': 'system', 'subtype': 'mirror_error'", line):
         return None

@@ -16,7 +16,7 @@ from fleetui.harnesses.claude.account import (
     with_trust,
 )
 from fleetui.harnesses.claude.layout import HOME_VARIABLE, PIN_VARIABLE, project_key
-from fleetui.harnesses.launching import Call, Flags, History, Site
+from fleetui.harnesses.launching import Flags, History, LaunchCall, Site
 from fleetui.model.plan import Check
 
 __all__ = ["belongings", "login", "set_up", "trust_file", "untrusted", "with_trust"]
@@ -60,7 +60,7 @@ PARENT_VARIABLES = frozenset(
 )
 
 
-def arguments(site: Site, call: Call) -> list[str]:
+def arguments(site: Site, call: LaunchCall) -> list[str]:
     words = []
     if history := call.history:
         # By id it may find a namesake in another project, or give up between the two.
@@ -78,7 +78,7 @@ def arguments(site: Site, call: Call) -> list[str]:
     return words
 
 
-def environment(site: Site, call: Call) -> Mapping[str, str]:
+def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     """A session that was kept under a pinned project key stays under it, as do its forks."""
     history, can_pin = call.history, bool(site.env.get(HOME_VARIABLE))
     if history is None and can_pin:
@@ -94,7 +94,7 @@ def mention(path: str) -> str | None:
     return None if re.search(r'["#\n]', path) else f'@"{path}"'
 
 
-def obstacles(site: Site, call: Call) -> Iterator[Check]:
+def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
     mode = [default_mode(site), *site.values("--permission-mode")][-1]
     bypasses = _BYPASS in site.extra or mode == "bypassPermissions"
     if not (bypasses or _MAY_BYPASS in site.extra):
@@ -114,5 +114,5 @@ def remembers(history: History) -> bool:
     return history.facts.has_conversation
 
 
-def place(site: Site, call: Call) -> None:
+def place(site: Site, call: LaunchCall) -> None:
     """Claude Code runs where it is started, wherever the transcript is."""

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
+from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
 FORK_FLAGS = frozenset({"--fork-session"})
@@ -46,7 +46,7 @@ def is_agent(argv: Sequence[str]) -> bool:
     return _NO_SESSION.isdisjoint(arguments[:1])
 
 
-def claims(home: str, processes: Processes) -> Iterator[Claim]:
+def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
     registry = os.path.join(home, "sessions")
     try:
         names = os.listdir(registry)
@@ -59,10 +59,12 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
         namespace = record.pid_domain[record.pid_domain.find("pid:[") :]
         elsewhere = namespace.startswith("pid:[") and not processes.in_namespace(namespace)
         candidates = processes.agents if elsewhere else [processes.get(record.pid)]
-        process = next((one for one in candidates if one and _wrote(one, record)), None)
+        process = next(
+            (process for process in candidates if process and _wrote(process, record)), None
+        )
         if process or elsewhere:
             _, mark, pane = (record.tmux or "").rpartition("%")
-            yield Claim(
+            yield WriterClaim(
                 record.session_id,
                 process,
                 _STATUSES.get(record.status),

@@ -114,16 +114,16 @@ def _lines(entries: Sequence[Entry]) -> bytes:
     return b"".join(entry.text + b"\n" for entry in entries)
 
 
-def one_chain(one: Transcripts, other: Transcripts) -> bool:
-    return all(_one_chain(one[part], other[part]) for part in one.keys() & other.keys())
+def one_chain(entry: Transcripts, other: Transcripts) -> bool:
+    return all(_one_chain(entry[part], other[part]) for part in entry.keys() & other.keys())
 
 
-def _one_chain(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
+def _one_chain(first: Sequence[Entry], other: Sequence[Entry]) -> bool:
     """Of the last entries that each copy alone has, one must descend from the other."""
-    ours, theirs = only_in(one, other), only_in(other, one)
+    ours, theirs = only_in(first, other), only_in(other, first)
     if not (ours and theirs):
         return True
-    parents = {entry.id: entry.parent for entry in (*one, *other) if entry.id}
+    parents = {entry.id: entry.parent for entry in (*first, *other) if entry.id}
     our_line, their_line = _longest_line(ours, parents), _longest_line(theirs, parents)
     return our_line <= their_line or their_line <= our_line
 
@@ -131,7 +131,9 @@ def _one_chain(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
 def _longest_line(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
     """The last entry that is no other's parent, and its ancestors. A late batch may follow it."""
     have_children = {parents[entry_id] for entry_id in ids}
-    at: str | None = next((one for one in reversed(ids) if one not in have_children), ids[-1])
+    at: str | None = next(
+        (entry_id for entry_id in reversed(ids) if entry_id not in have_children), ids[-1]
+    )
     line: set[str] = set()
     while at and at not in line:
         line.add(at)
@@ -148,7 +150,9 @@ def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
         if path.endswith(".jsonl")
     }
     ids = (entry.id for entries in transcripts.values() for entry in entries if entry.id)
-    renamed = {one.encode(): str(uuid5(Uuid(fork.new_id), one)).encode() for one in ids}
+    renamed = {
+        entry_id.encode(): str(uuid5(Uuid(fork.new_id), entry_id)).encode() for entry_id in ids
+    }
     for path, entries in transcripts.items():
         for entry in entries:
             entry.text = _UUIDS.sub(lambda found: renamed.get(found[0], found[0]), entry.text)

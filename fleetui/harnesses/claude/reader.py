@@ -5,8 +5,8 @@ import re
 import msgspec
 from msgspec import Struct
 
-from fleetui.harnesses.claude.entries import ENTRIES, Entry, Usage, prompt, texts
-from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, Turn, seconds
+from fleetui.harnesses.claude.entries import ENTRIES, ClaudeEntry, Usage, prompt, texts
+from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, TurnState, seconds
 from fleetui.model.session import Tokens
 
 REPLACED: frozenset[str] = frozenset()
@@ -33,7 +33,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _follow_chain(reading: Reading, carry: _Carry, entries: list[Entry]) -> list[Entry]:
+def _follow_chain(reading: Reading, carry: _Carry, entries: list[ClaudeEntry]) -> list[ClaudeEntry]:
     """Put the entries in the ledger, and return those that are new links of the conversation."""
     facts, chain = reading.facts, []
     add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
@@ -62,7 +62,7 @@ def _follow_chain(reading: Reading, carry: _Carry, entries: list[Entry]) -> list
     return chain
 
 
-def _link(reading: Reading, entry: Entry, position: int) -> bool:
+def _link(reading: Reading, entry: ClaudeEntry, position: int) -> bool:
     """Note what an entry out of line does to the chain. False if it is a duplicate."""
     facts, uuid, parent = reading.facts, entry.uuid or "", entry.parent_uuid
     if reading.knows(uuid):
@@ -77,7 +77,7 @@ def _link(reading: Reading, entry: Entry, position: int) -> bool:
     return True
 
 
-def _read_bookkeeping(facts: Facts, entry: Entry) -> None:
+def _read_bookkeeping(facts: Facts, entry: ClaudeEntry) -> None:
     if entry.custom_title:
         facts.given_title = entry.custom_title[:TITLE_LIMIT]
     elif entry.ai_title:
@@ -87,7 +87,7 @@ def _read_bookkeeping(facts: Facts, entry: Entry) -> None:
         facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
 
 
-def _count_replies(facts: Facts, carry: _Carry, chain: list[Entry]) -> None:
+def _count_replies(facts: Facts, carry: _Carry, chain: list[ClaudeEntry]) -> None:
     """Each part of a reply repeats its usage, so a part replaces the one before it."""
     replies: list[tuple[str | None, Usage]] = []
     reply_id = carry.reply_id
@@ -125,7 +125,7 @@ def _total(usages: list[Usage], sign: int = 1) -> Tokens:
     return Tokens(sign * fresh, sign * output, sign * cache_read, sign * cache_write)
 
 
-def _read_beginning(facts: Facts, chain: list[Entry]) -> None:
+def _read_beginning(facts: Facts, chain: list[ClaudeEntry]) -> None:
     for entry in chain:
         if facts.first_prompt and facts.cwd and facts.created_at:
             return
@@ -136,7 +136,7 @@ def _read_beginning(facts: Facts, chain: list[Entry]) -> None:
             facts.first_prompt = text[:TITLE_LIMIT]
 
 
-def _read_end(facts: Facts, chain: list[Entry]) -> None:
+def _read_end(facts: Facts, chain: list[ClaudeEntry]) -> None:
     """Facts of which only the latest value counts are looked for from the end."""
     if not chain:
         return
@@ -153,7 +153,7 @@ def _read_end(facts: Facts, chain: list[Entry]) -> None:
             return
 
 
-def _turn_after(entry: Entry) -> Turn | None:
+def _turn_after(entry: ClaudeEntry) -> TurnState | None:
     if entry.type == "assistant":
         if entry.is_api_error_message:
             return "limited" if bytes(entry.error) == b'"rate_limit"' else "closed"
@@ -167,7 +167,7 @@ def _turn_after(entry: Entry) -> Turn | None:
     return None if text.startswith(_LOCAL_COMMAND) else "open"
 
 
-def _reset_time(entry: Entry) -> float | None:
+def _reset_time(entry: ClaudeEntry) -> float | None:
     """The time in `… resets 3:30pm (Europe/Paris)`: the entry has it nowhere else."""
     from datetime import datetime, timedelta
     from zoneinfo import ZoneInfo

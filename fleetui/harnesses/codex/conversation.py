@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct, field
 
-from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
+from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
 from fleetui.harnesses.reading import seconds
-from fleetui.model.message import Kind, Message
+from fleetui.model.message import Message, MessageKind
 
-_SPEAKERS: dict[str | None, Kind] = {
+_SPEAKERS: dict[str | None, MessageKind] = {
     "UserMessage": "prompt",
     "AgentMessage": "reply",
     "user_message": "prompt",
@@ -124,9 +124,9 @@ def time_of(line: _Line) -> float | None:
     return seconds(line.timestamp)
 
 
-def base(first: _Line) -> Base | None:
+def base(first: _Line) -> HistoryBase | None:
     found = first.payload.history_base
-    return Base(found.thread_id, found.end_byte_offset) if found else None
+    return HistoryBase(found.thread_id, found.end_byte_offset) if found else None
 
 
 def recalled(backwards: Backwards) -> Iterator[int]:

@@ -10,7 +10,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fleetui.harnesses import launching
-from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
+from fleetui.harnesses.launching import (
+    Flags,
+    History,
+    LaunchCall,
+    Site,
+    logged_in,
+    logged_out,
+    lookup,
+)
 from fleetui.harnesses.reading import Facts
 from fleetui.model.plan import Check
 
@@ -46,7 +54,7 @@ _OPENAI = "openai"
 _BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
 
 
-def arguments(site: Site, call: Call) -> list[str]:
+def arguments(site: Site, call: LaunchCall) -> list[str]:
     verb = ["fork" if call.forks else "resume"] if call.history else []
     # A prompt that starts with `!` would be run as a shell command, with no sandbox or approval.
     prompt = call.prompt and " " * call.prompt.startswith("!") + call.prompt
@@ -56,7 +64,7 @@ def arguments(site: Site, call: Call) -> list[str]:
     return [*verb, *own, *extra, *(["--", *last] if last else [])]
 
 
-def environment(site: Site, call: Call) -> Mapping[str, str]:
+def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     return site.env
 
 
@@ -103,13 +111,15 @@ def set_up(site: Site) -> None:
     """A login is all that it needs."""
 
 
-def obstacles(site: Site, call: Call) -> Iterator[Check]:
+def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
     history = call.history
     if history and history.path and history.path.startswith(f"{site.home}/archived_sessions/"):
         detail = "The session is archived, and Codex would stop to ask."
         yield Check("archive", False, detail, f"Run `codex unarchive {history.id}`.")
     provider = history.facts.provider if history else None
-    overridden = any(one.startswith("model_provider=") for one in site.values("--config", "-c"))
+    overridden = any(
+        setting.startswith("model_provider=") for setting in site.values("--config", "-c")
+    )
     needs_table = provider and not overridden and provider not in _BUILT_IN_PROVIDERS
     if provider and needs_table and _setting(_layers(site), "model_providers", provider) is None:
         detail = f"The session's model provider, {provider}, is no longer configured."
@@ -140,7 +150,7 @@ def remembers(history: History) -> bool:
     return history.facts.has_conversation or history.facts.forked_from is not None
 
 
-def place(site: Site, call: Call) -> None:
+def place(site: Site, call: LaunchCall) -> None:
     """`-C` moves the session."""
 
 

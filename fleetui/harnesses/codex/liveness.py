@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fleetui.harnesses.codex.layout import LOCKS, place
 from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
+from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--last"})
 FORK_FLAGS = frozenset({"fork"})
@@ -31,7 +31,7 @@ def is_agent(argv: Sequence[str]) -> bool:
     return arguments is not None and _NO_SESSION.isdisjoint(arguments[:1])
 
 
-def claims(home: str, processes: Processes) -> Iterator[Claim]:
+def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
     folder = os.path.join(home, LOCKS)
     try:
         names = [name for name in os.listdir(folder) if not name.startswith(".")]
@@ -40,7 +40,7 @@ def claims(home: str, processes: Processes) -> Iterator[Claim]:
     for name in names:
         # The file stays after a kill, and trying the lock could make a real resume fail.
         if holder := processes.lock_holder(os.path.join(folder, name)):
-            yield Claim(name.removesuffix(".lock"), holder)
+            yield WriterClaim(name.removesuffix(".lock"), holder)
 
 
 def foreground(home: str, process: Process) -> str | None:

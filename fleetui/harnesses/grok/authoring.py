@@ -153,7 +153,9 @@ class Author(authoring.Author):
         with registry.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             listed = read_document(str(registry), list[Json]) or []
-            self._replace(registry, [one for one in listed if one["session_id"] != self.id] + own)
+            self._replace(
+                registry, [other for other in listed if other["session_id"] != self.id] + own
+            )
             self._flush()
 
     def _respond(self, text: str, tokens: Tokens) -> None:

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct, field
 
-from fleetui.harnesses.conversation import Backwards, Base, arguments_of, text_of, tool_call
+from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.model.message import Kind, Message
+from fleetui.model.message import Message, MessageKind
 
-_SPEAKERS: dict[str | None, Kind] = {"user_message_chunk": "prompt", "agent_message_chunk": "reply"}
+_SPEAKERS: dict[str | None, MessageKind] = {
+    "user_message_chunk": "prompt",
+    "agent_message_chunk": "reply",
+}
 _EDITORS = ("search_replace", "write", "edit")
 _ENDINGS = ("cancelled", "interrupted")
 _COMPACTED = "auto_compact_completed"
@@ -89,7 +92,7 @@ def time_of(line: _Line) -> float | None:
     return line.timestamp
 
 
-def base(first: _Line) -> Base | None:
+def base(first: _Line) -> HistoryBase | None:
     return None
 
 

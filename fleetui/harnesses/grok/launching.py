@@ -13,7 +13,15 @@ from fleetui.harnesses import launching
 from fleetui.harnesses.grok.layout import group_cwd
 from fleetui.harnesses.grok.trust import trust_file, untrusted, with_trust
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.launching import Call, Flags, History, Site, logged_in, logged_out, lookup
+from fleetui.harnesses.launching import (
+    Flags,
+    History,
+    LaunchCall,
+    Site,
+    logged_in,
+    logged_out,
+    lookup,
+)
 from fleetui.model.plan import Check
 
 __all__ = ["trust_file", "untrusted", "with_trust"]
@@ -50,7 +58,7 @@ _LOGIN_VARIABLES = (
 )
 
 
-def arguments(site: Site, call: Call) -> list[str]:
+def arguments(site: Site, call: LaunchCall) -> list[str]:
     words = [_NO_LEADER]
     if call.history:
         words.append(f"--resume={call.history.id}")
@@ -62,7 +70,7 @@ def arguments(site: Site, call: Call) -> list[str]:
     return [*words, "--", call.prompt] if call.prompt else words
 
 
-def environment(site: Site, call: Call) -> Mapping[str, str]:
+def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     return site.env
 
 
@@ -74,7 +82,11 @@ def login(site: Site) -> Check:
     config = launching.read_toml(f"{site.home}/{_CONFIG}")
     models = list(table.values()) if isinstance(table := config.get("model"), dict) else []
     named = [lookup(model, "env_key") or [] for model in models]
-    names = [name for one in named for name in (one if isinstance(one, list) else [one])]
+    names = [
+        name
+        for variable in named
+        for name in (variable if isinstance(variable, list) else [variable])
+    ]
     if os.path.isfile(f"{site.home}/{_AUTH}"):
         return logged_in("a saved login")
     if how := next((name for name in (*_LOGIN_VARIABLES, *names) if site.env.get(name)), None):
@@ -88,7 +100,7 @@ def set_up(site: Site) -> None:
     """A login is all that it needs."""
 
 
-def obstacles(site: Site, call: Call) -> Iterator[Check]:
+def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
     if history := call.history:
         folder = history.path and os.path.dirname(history.path)
         if folder and not read_document(f"{folder}/summary.json", dict[str, object]):
@@ -117,7 +129,7 @@ def remembers(history: History) -> bool:
         return b"</user_query>" in file.read(_FIRST_TURN_WITHIN)
 
 
-def place(site: Site, call: Call) -> None:
+def place(site: Site, call: LaunchCall) -> None:
     """A session runs in the folder that its group is named for, wherever Grok is started."""
     if not (call.history and call.history.path):
         return

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleetui.harnesses.grok.layout import ACTIVE_SESSIONS
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.liveness import Claim, Process, Processes, arguments_of
+from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
 from fleetui.harnesses.reading import seconds
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
@@ -29,16 +29,16 @@ def is_agent(argv: Sequence[str]) -> bool:
     return arguments is not None and _NO_SESSION.isdisjoint(arguments[:1])
 
 
-def claims(home: str, processes: Processes) -> Iterator[Claim]:
+def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
     for active in _registry(home):
         process, opened = processes.get(active.pid), seconds(active.opened_at)
         if process and opened and process.started <= opened + _CLOCK_SLACK:
-            yield Claim(active.session_id, process)
+            yield WriterClaim(active.session_id, process)
     sessions = os.path.join(home, "sessions", "")
     for process in processes.agents:
         for path in process.open_files:
             if path.startswith(sessions) and path.endswith("/events.jsonl"):
-                yield Claim(path.split("/")[-2], process)
+                yield WriterClaim(path.split("/")[-2], process)
 
 
 def foreground(home: str, process: Process) -> str | None:

@@ -23,12 +23,12 @@ _COMMAND_LOGS = "terminal/"
 def transcripts(home: str, session_id: str) -> list[str]:
     found, wanted = dict[str, str](), [session_id]
     while wanted:
-        one = wanted.pop()
-        paths = glob(f"sessions/*/{escape(one)}/{_UPDATES}", root_dir=home)
-        if paths and one not in found:
-            found[one] = max(paths, key=lambda path: os.path.getmtime(os.path.join(home, path)))
+        current = wanted.pop()
+        paths = glob(f"sessions/*/{escape(current)}/{_UPDATES}", root_dir=home)
+        if paths and current not in found:
+            found[current] = max(paths, key=lambda path: os.path.getmtime(os.path.join(home, path)))
             wanted += glob(
-                "*", root_dir=os.path.join(home, os.path.dirname(found[one]), "subagents")
+                "*", root_dir=os.path.join(home, os.path.dirname(found[current]), "subagents")
             )
     return list(found.values())
 

@@ -74,7 +74,7 @@ def check_folder(look: Look, folder: Folder, found: Found | None) -> Check:
 
 
 def check_home(look: Look, harness: Harness, home: str, found: Found | None) -> Check:
-    lasting = {one.path for one in look.homes if one.harness == harness.name and one.lasts}
+    lasting = {home.path for home in look.homes if home.harness == harness.name and home.lasts}
     if look.request.home and home not in lasting:
         detail = f"{home} is not a lasting {harness.title} home that fleetui watches."
         return Check("home", False, detail, "Add it to the `homes` setting.")

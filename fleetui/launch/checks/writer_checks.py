@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetui.fleet.leases import Holder, holder
+from fleetui.fleet.leases import LeaseHolder, holder
 from fleetui.fleet.server import FleetDown
 from fleetui.launch.resolution.found import Found
 from fleetui.launch.resolution.resolving import Look
@@ -70,7 +70,7 @@ def fleet_is_down(error: Exception, *, overridden: bool) -> Check:
     return Check("lease", overridden, detail, fix, overridden, "no_lease")
 
 
-def held_by(other: Holder, *, take_over: bool) -> Check:
+def held_by(other: LeaseHolder, *, take_over: bool) -> Check:
     host, silent, detail = other
     if not silent:
         fix = f"Use `fleetui attach` or `fleetui stop` with `--on {host}`, or `fleetui move`."

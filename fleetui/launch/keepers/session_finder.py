@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 from fleetui.harnesses import HARNESSES
-from fleetui.observe.live.processes import HomeProcesses, Process, ProcessTable, find_process
+from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess, find_process
 from fleetui.state.runs import Run
 
 
@@ -16,7 +16,7 @@ class SessionFinder:
     def __init__(self, run: Run, pid: int) -> None:
         self._liveness = HARNESSES[run.harness].liveness
         self._home, self._pid, self._session = run.home, pid, run.session
-        self._writer: tuple[Process, str] | None = None
+        self._writer: tuple[SystemProcess, str] | None = None
         """The process that was found to have the session, and its home."""
 
     def current(self) -> str | None:
@@ -32,7 +32,7 @@ class SessionFinder:
                 return self._session
         return None
 
-    def _candidates(self) -> Iterator[tuple[Process, str]]:
+    def _candidates(self) -> Iterator[tuple[SystemProcess, str]]:
         """The harness may be behind a wrapper or a service, which may give it another home."""
         if root := find_process(self._pid):
             yield root, self._home
@@ -41,8 +41,8 @@ class SessionFinder:
                 if process := find_process(child.pid):
                     yield process, process.home or self._home
 
-    def _claimed_by(self, process: Process, home: str) -> set[str]:
+    def _claimed_by(self, process: SystemProcess, home: str) -> set[str]:
         process.forget_open_files()
         claims = self._liveness.claims(home, HomeProcesses(ProcessTable(), [process]))
-        own = (one for one in claims if one.process and one.process.pid == process.pid)
-        return {one.session_id for one in own if not one.loading}
+        own = (claim for claim in claims if claim.process and claim.process.pid == process.pid)
+        return {claim.session_id for claim in own if not claim.loading}

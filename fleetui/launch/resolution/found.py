@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleetui.mirror.target import Subject
+from fleetui.mirror.target import ActionTarget
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.live.writers import Writer
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.runs import Run
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.verdicts.copies import Copy
@@ -26,28 +26,28 @@ class Found(Struct, kw_only=True):
     """Other lasting copies, with entries that `copy` lacks."""
     is_overtaken: bool
     """A temporary or rescued copy has entries that `copy` lacks."""
-    subject: Subject
-    shelf: SessionTranscripts
+    target: ActionTarget
+    transcripts: SessionTranscripts
 
     @property
     def ref(self) -> SessionRef:
         return self.session.ref
 
     @property
-    def ancestors(self) -> Iterator[Subject]:
+    def ancestors(self) -> Iterator[ActionTarget]:
         """The sessions in whose files a fork's history starts."""
-        subject = self.subject
-        while subject.parent:
-            yield (subject := subject.parent)
+        target = self.target
+        while target.parent:
+            yield (target := target.parent)
 
     @property
     def home(self) -> str | None:
         return self.copy.home.path if self.copy and self.copy.home else None
 
 
-def find(survey: Survey, session: Session, request: Request) -> Found:
+def find(table: SessionTable, session: Session, request: Request) -> Found:
     ref = session.ref
-    copies, run = survey.copies(ref), survey.memory.latest_run.get(ref)
+    copies, run = table.copies(ref), table.state.latest_run.get(ref)
     lasting = [copy for copy in copies.local if copy.home and copy.home.lasts]
     fleeting = [copy for copy in copies.local if copy.home and not copy.home.lasts]
     if request.home:
@@ -62,23 +62,23 @@ def find(survey: Survey, session: Session, request: Request) -> Found:
     others = [copy for copy in lasting if copy is not best]
     return Found(
         session=session,
-        writer=survey.writer(ref),
+        writer=table.writer(ref),
         run=run,
         fullest=copies.fullest,
         copy=best,
-        rivals=[copy for copy in others if best and _has_more(survey, copy, best)],
-        is_overtaken=any(best and _has_more(survey, copy, best) for copy in fleeting),
-        subject=Subject.of(survey, ref),
-        shelf=SessionTranscripts.of(survey, ref),
+        rivals=[copy for copy in others if best and _has_more(table, copy, best)],
+        is_overtaken=any(best and _has_more(table, copy, best) for copy in fleeting),
+        target=ActionTarget.of(table, ref),
+        transcripts=SessionTranscripts.of(table, ref),
     )
 
 
-def _has_more(survey: Survey, copy: Copy, than: Copy) -> bool:
+def _has_more(table: SessionTable, copy: Copy, than: Copy) -> bool:
     theirs = than.streams
     for name, source in copy.streams.items():
         if name not in theirs:
             return True
         differs = source.facts.digest != theirs[name].facts.digest
-        if differs and not set(survey.ledger(theirs[name]).ids) >= set(survey.ledger(source).ids):
+        if differs and not set(table.ledger(theirs[name]).ids) >= set(table.ledger(source).ids):
             return True
     return False

@@ -15,7 +15,7 @@ from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
 from fleetui.sessions.names import NoSuchSession, find_session
 from fleetui.sessions.peer_rows import fuller_copy
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket
 from fleetui.transcripts.session_transcripts import SessionTranscripts
@@ -64,60 +64,60 @@ class _Unresolved(Exception):
         self.check = Check(name, False, detail, fix)
 
 
-def resolve(request: Request, survey: Survey) -> Look:
+def resolve(request: Request, table: SessionTable) -> Look:
     request = validated(request)
     look = Look(
-        context=survey.context,
+        context=table.context,
         request=request,
-        homes=survey.inventory.homes,
-        store_error=survey.store.error,
+        homes=table.inventory.homes,
+        store_error=table.store.error,
         harness=request.to if request.action == "switch" else request.harness,
-        ticket=survey.memory.tickets.get(request.ticket or ""),
+        ticket=table.state.tickets.get(request.ticket or ""),
     )
     if request.action != "new":
         try:
-            _take_sessions(look, survey)
+            _take_sessions(look, table)
         except _Unresolved as error:
             look.unresolved = error.check
-    _take_surroundings(look, survey)
+    _take_surroundings(look, table)
     return look
 
 
-def look_afresh(request: Request, survey: Survey) -> Look:
+def look_afresh(request: Request, table: SessionTable) -> Look:
     """As `resolve`, for the survey's own thread when that may wait for the fleet."""
-    look = resolve(request, survey)
-    if look.history and survey.context.settings.fleet:
+    look = resolve(request, table)
+    if look.history and table.context.settings.fleet:
         with suppress(FleetDown):  # The check of the lease reports it.
-            look.fuller_elsewhere = fuller_copy(survey, look.history.ref)
+            look.fuller_elsewhere = fuller_copy(table, look.history.ref)
     return look
 
 
-def _take_sessions(look: Look, survey: Survey) -> None:
+def _take_sessions(look: Look, table: SessionTable) -> None:
     request = look.request
     if request.action == "continue" and not (request.session or look.ticket):
-        session = _latest_here(survey, request)
+        session = _latest_here(table, request)
     else:
         name = request.ticket if request.session is None else request.session
-        session = _named(survey, name or "", request.harness)
-    found = find(survey, session, request)
+        session = _named(table, name or "", request.harness)
+    found = find(table, session, request)
     if request.action != "fork" and not request.ticket:
-        look.ticket = survey.memory.tickets.get(session.ticket or "")
+        look.ticket = table.state.tickets.get(session.ticket or "")
     if request.action in ("restart", "switch"):
         look.outgoing = found
     if request.action != "switch":
         look.history = found
     elif request.back:
-        look.history = find(survey, _earlier(survey, session, look), request)
+        look.history = find(table, _earlier(table, session, look), request)
     if request.action == "switch":
-        first = min(_switches(survey, session), key=lambda one: one.created_at or inf)
-        look.beginning = None if first is session else SessionTranscripts.of(survey, first.ref)
+        first = min(_switches(table, session), key=lambda row: row.created_at or inf)
+        look.beginning = None if first is session else SessionTranscripts.of(table, first.ref)
     if look.history:
         look.harness = look.history.ref.harness
 
 
-def _named(survey: Survey, name: str, harness: str | None) -> Session:
-    name, sessions = name.strip(), survey.sessions
-    ticket = survey.memory.tickets.get(name)
+def _named(table: SessionTable, name: str, harness: str | None) -> Session:
+    name, sessions = name.strip(), table.sessions
+    ticket = table.state.tickets.get(name)
     refs = [ref for ref in (ticket.history if ticket else ()) if harness in (None, ref.harness)]
     if refs:
         if refs[-1] in sessions:
@@ -132,18 +132,18 @@ def _named(survey: Survey, name: str, harness: str | None) -> Session:
     try:
         other = find_session(name, sessions.values())
     except NoSuchSession:
-        detail = f"No session or ticket matches {one_line(name)!r}.{_unasked(survey)}"
+        detail = f"No session or ticket matches {one_line(name)!r}.{_unasked(table)}"
         raise _Unresolved("session", detail, "`fleetui ls` lists them.") from None
     detail = f"{other.id} is a {other.harness} session, which {harness} cannot open."
     fix = f"Leave out --harness, or hand the work over with `fleetui switch --to {harness}`."
     raise _Unresolved("harness", detail, fix)
 
 
-def _latest_here(survey: Survey, request: Request) -> Session:
+def _latest_here(table: SessionTable, request: Request) -> Session:
     cwd = request.cwd or current_folder()
-    here = [one for one in survey.sessions.values() if one.cwd == cwd]
-    for session in sorted(here, key=lambda one: -(one.updated_at or 0)):
-        fullest = survey.copies(session.ref).fullest
+    here = [row for row in table.sessions.values() if row.cwd == cwd]
+    for session in sorted(here, key=lambda row: -(row.updated_at or 0)):
+        fullest = table.copies(session.ref).fullest
         if (
             request.harness in (None, session.harness)
             and fullest
@@ -151,45 +151,45 @@ def _latest_here(survey: Survey, request: Request) -> Session:
         ):
             return session
     what = f"{request.harness} session" if request.harness else "session"
-    detail = f"{cwd} has no {what} to continue.{_unasked(survey)}"
+    detail = f"{cwd} has no {what} to continue.{_unasked(table)}"
     raise _Unresolved("session", detail, "Start one with `fleetui new HARNESS`.")
 
 
-def _unasked(survey: Survey) -> str:
-    return " The store, which may hold one, does not answer." if survey.store.error else ""
+def _unasked(table: SessionTable) -> str:
+    return " The store, which may hold one, does not answer." if table.store.error else ""
 
 
-def _switches(survey: Survey, session: Session) -> list[Session]:
+def _switches(table: SessionTable, session: Session) -> list[Session]:
     """This session, and those that its work was switched from, the latest first."""
     chain = [session.ref]
-    while (before := survey.memory.switched_from.get(chain[-1])) and before not in chain:
+    while (before := table.state.switched_from.get(chain[-1])) and before not in chain:
         chain.append(before)
-    return [survey.sessions[ref] for ref in chain if ref in survey.sessions]
+    return [table.sessions[ref] for ref in chain if ref in table.sessions]
 
 
-def _earlier(survey: Survey, session: Session, look: Look) -> Session:
+def _earlier(table: SessionTable, session: Session, look: Look) -> Session:
     """The session that this work last had in another harness."""
     refs = look.ticket.history[::-1] if look.ticket else []
-    for ref in (*refs, *(one.ref for one in _switches(survey, session))):
+    for ref in (*refs, *(row.ref for row in _switches(table, session))):
         is_wanted = ref.harness != session.harness and look.request.to in (None, ref.harness)
-        if is_wanted and ref in survey.sessions:
-            return survey.sessions[ref]
+        if is_wanted and ref in table.sessions:
+            return table.sessions[ref]
     detail = f"This work has no earlier session in {look.request.to or 'another harness'}."
     raise _Unresolved("session", detail, "Use --to without --back, to start a new one.")
 
 
-def _take_surroundings(look: Look, survey: Survey) -> None:
-    sessions, now = survey.sessions, time.time()
+def _take_surroundings(look: Look, table: SessionTable) -> None:
+    sessions, now = table.sessions, time.time()
     own = [found.ref for found in (look.resumed, look.outgoing) if found]
     related = [look.ticket.current] if look.ticket else []
     related += (sessions[ref].switched_to for ref in own)
     others = (sessions.get(ref) for ref in related if ref and ref not in own)
-    look.colleague = next((one for one in others if one and one.pid), None)
+    look.colleague = next((row for row in others if row and row.pid), None)
     if chosen := look.request.id:
-        look.namesake = next((one for one in sessions.values() if one.id.lower() == chosen), None)
+        look.namesake = next((row for row in sessions.values() if row.id.lower() == chosen), None)
     limited = (
-        one
-        for one in sessions.values()
-        if one.state == "limited" and one.harness == look.harness and (one.resets_at or now) >= now
+        row
+        for row in sessions.values()
+        if row.state == "limited" and row.harness == look.harness and (row.resets_at or now) >= now
     )
-    look.limited = max(limited, key=lambda one: one.resets_at or 0, default=None)
+    look.limited = max(limited, key=lambda row: row.resets_at or 0, default=None)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import UsageError
-from fleetui.model.plan import Action, Request
+from fleetui.model.plan import LaunchAction, Request
 
 _TICKET_LIMIT = 200
 _ONLY_FOR = {
@@ -22,9 +22,9 @@ _ONLY_FOR = {
 def validated(request: Request) -> Request:
     """The request with its paths made real and its names trimmed."""
     action, ticket = request.action, request.ticket
-    if action not in get_args(Action):
+    if action not in get_args(LaunchAction):
         raise UsageError(
-            f"there is no action {action!r}; choose from {', '.join(get_args(Action))}"
+            f"there is no action {action!r}; choose from {', '.join(get_args(LaunchAction))}"
         )
     if request.side not in (None, "local", "store"):
         raise UsageError("`side` is local or store")

@@ -24,7 +24,7 @@ def invitation(prompt: str | None) -> str:
 
 def handoff(context: Context, source: Found, cwd: str, beginning: SessionTranscripts | None) -> str:
     """It names no id, since an id means nothing to another harness."""
-    told = recap(context, source.shelf)
+    told = recap(context, source.transcripts)
     # A session that began with a handoff has no goal of its own.
     goal = (beginning and recap(context, beginning).goal) or told.goal
     status = git(cwd, "status", "--short", "--branch")

@@ -7,8 +7,8 @@ from fleetui.observe.paths import matches
 
 
 def service_for(settings: Settings, harness: str, cwd: str) -> Service | None:
-    fitting = (one for one in settings.services if one.harness in (None, harness))
-    return next((one for one in fitting if matches(cwd, one.cwd)), None)
+    fitting = (service for service in settings.services if service.harness in (None, harness))
+    return next((service for service in fitting if matches(cwd, service.cwd)), None)
 
 
 def fill(service: Service, **values: str) -> list[str]:

@@ -18,14 +18,14 @@ from fleetui.stores.backend import Backend, Key
 _MEMORY_PER_BYTE = 6
 
 
-class Name(NamedTuple):
+class StreamName(NamedTuple):
     """A stream, whichever project it is in. A subagent may have an id of its own."""
 
     id: str
     part: str = ""
 
     @classmethod
-    def of(cls, file: File) -> "Name":
+    def of(cls, file: File) -> "StreamName":
         return cls(file.place.id, file.place.part)
 
     @property
@@ -33,7 +33,7 @@ class Name(NamedTuple):
         return self.part.startswith(SNAPSHOTS)
 
 
-Streams = dict[Name, list[Entry]]
+Streams = dict[StreamName, list[Entry]]
 
 
 class Mark(Struct, frozen=True):
@@ -48,17 +48,17 @@ class Rewritten(Exception):
     """A file no longer begins with what was read from it."""
 
 
-class Holding(Struct, kw_only=True, eq=False):
+class LoadedCopy(Struct, kw_only=True, eq=False):
     """What one project of a home holds of a session, or of the store when `home` is None."""
 
     project: str
     home: Home | None = None
     streams: Streams = {}
     marks: dict[File, Mark] = {}
-    versions: dict[Name, str] = {}
-    damaged: set[Name] = set()
+    versions: dict[StreamName, str] = {}
+    damaged: set[StreamName] = set()
 
-    def key(self, name: Name) -> Key:
+    def key(self, name: StreamName) -> Key:
         return Key(self.project, *name)
 
     def transcripts(self, owner: str) -> dict[str, list[Entry]]:
@@ -74,8 +74,8 @@ def ids_of(entries: Iterable[Entry]) -> list[str]:
     return list(dict.fromkeys(entry.id for entry in entries if entry.id))
 
 
-def identities(streams: Streams) -> set[tuple[Name, str]]:
-    return {(name, one.id) for name, entries in streams.items() for one in entries if one.id}
+def identities(streams: Streams) -> set[tuple[StreamName, str]]:
+    return {(name, entry.id) for name, entries in streams.items() for entry in entries if entry.id}
 
 
 def list_files(facet: Mirroring, home: Home, transcripts: Iterable[str]) -> list[File]:
@@ -123,35 +123,37 @@ def read_onward(
             yield entries, mark
 
 
-def read_local(facet: Mirroring, home: Home, files: list[File]) -> Holding:
+def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
     """Transcripts are read first, so that no file beside one is older than it."""
-    holding = Holding(project=files[0].place.project if files else "", home=home)
+    copy = LoadedCopy(project=files[0].place.project if files else "", home=home)
     for file in sorted(files, key=lambda file: file.replaced):
         with suppress(FileNotFoundError):
             for entries, mark in read_onward(facet, home, file, Mark()):
-                holding.marks[file] = mark
+                copy.marks[file] = mark
                 if entries:
-                    holding.streams.setdefault(Name.of(file), []).extend(entries)
-    return holding
+                    copy.streams.setdefault(StreamName.of(file), []).extend(entries)
+    return copy
 
 
-def read_stored(facet: Mirroring, store: Backend, project: str, known: Collection[Name]) -> Holding:
+def read_stored(
+    facet: Mirroring, store: Backend, project: str, known: Collection[StreamName]
+) -> LoadedCopy:
     """Every stream of the ids among `known`. A store that cannot list them is asked for each."""
-    holding = Holding(project=project)
+    copy = LoadedCopy(project=project)
     stamps = store.stamps({Key(project, name.id) for name in known})
-    names = {Name(key.session, key.subpath) for key in stamps}
+    names = {StreamName(key.session, key.subpath) for key in stamps}
     for name in sorted(names.union(known if "list_subkeys" in store.missing else ())):
-        reread(facet, store, holding, name)
-    return holding
+        reread(facet, store, copy, name)
+    return copy
 
 
-def reread(facet: Mirroring, store: Backend, holding: Holding, name: Name) -> None:
-    page = store.read(holding.key(name))
+def reread(facet: Mirroring, store: Backend, copy: LoadedCopy, name: StreamName) -> None:
+    page = store.read(copy.key(name))
     entries = [entry for entry in map(facet.parse, page.entries) if entry]
-    holding.versions[name] = page.version
-    holding.streams.pop(name, None)
-    holding.damaged.discard(name)
+    copy.versions[name] = page.version
+    copy.streams.pop(name, None)
+    copy.damaged.discard(name)
     if entries:
-        holding.streams[name] = entries
+        copy.streams[name] = entries
     if len(entries) < len(page.entries):
-        holding.damaged.add(name)
+        copy.damaged.add(name)

@@ -5,42 +5,48 @@ from collections.abc import Sequence
 
 from fleetui.harnesses.jsonl import UNREADABLE
 from fleetui.harnesses.mirroring import Entry, Mirroring
-from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, identities, ids_of
+from fleetui.mirror.transfer.loaded_copies import (
+    LoadedCopy,
+    StreamName,
+    Streams,
+    identities,
+    ids_of,
+)
 from fleetui.verdicts.compare import union
 
 
-def merge(holdings: Sequence[Holding]) -> Streams:
+def merge(loaded: Sequence[LoadedCopy]) -> Streams:
     """Every entry once. Local copies come first, the least recently written first."""
     merged: Streams = {}
-    fullest_first: dict[str, list[Holding]] = {}
-    for name in sorted({name for holding in holdings for name in holding.streams}):
+    fullest_first: dict[str, list[LoadedCopy]] = {}
+    for name in sorted({name for copy in loaded for name in copy.streams}):
         if name.id not in fullest_first:
-            fullest_first[name.id] = _fullest_first(holdings, name.id)
-        copies = [one.streams[name] for one in fullest_first[name.id] if name in one.streams]
+            fullest_first[name.id] = _fullest_first(loaded, name.id)
+        copies = [copy.streams[name] for copy in fullest_first[name.id] if name in copy.streams]
         if name.is_snapshot:
             merged[name] = copies[0][-1:]
         else:
-            merged[name] = _arrange(copies, _order(holdings, name))
+            merged[name] = _arrange(copies, _order(loaded, name))
     return merged
 
 
-def _fullest_first(holdings: Sequence[Holding], owner: str) -> list[Holding]:
-    def rank(holding: Holding) -> tuple[int, bool]:
-        count = sum(len(ids_of(entries)) for entries in holding.transcripts(owner).values())
-        return count, holding.home is not None
+def _fullest_first(loaded: Sequence[LoadedCopy], owner: str) -> list[LoadedCopy]:
+    def rank(copy: LoadedCopy) -> tuple[int, bool]:
+        count = sum(len(ids_of(entries)) for entries in copy.transcripts(owner).values())
+        return count, copy.home is not None
 
-    return sorted(holdings, key=rank)[::-1]
+    return sorted(loaded, key=rank)[::-1]
 
 
-def _order(holdings: Sequence[Holding], name: Name) -> list[str]:
+def _order(loaded: Sequence[LoadedCopy], name: StreamName) -> list[str]:
     """A batch that came late goes back before the entries that descend from it.
 
     A temporary copy may have inherited the store's disorder. A lasting one is as it was written.
     """
-    lasting = [one.streams.get(name, []) for one in holdings if one.home and one.home.lasts]
-    order = union(map(ids_of, (*lasting, *(one.streams.get(name, ()) for one in holdings))))
+    lasting = [copy.streams.get(name, []) for copy in loaded if copy.home and copy.home.lasts]
+    order = union(map(ids_of, (*lasting, *(copy.streams.get(name, ()) for copy in loaded))))
     movable = set(order).difference(*(_after_a_child(stream) for stream in lasting))
-    parents = {one.id: one.parent for holding in holdings for one in holding.streams.get(name, ())}
+    parents = {entry.id: entry.parent for copy in loaded for entry in copy.streams.get(name, ())}
     placed: dict[str, None] = {}
     for entry_id in order:
         line = [entry_id]
@@ -67,7 +73,7 @@ def _arrange(copies: Sequence[list[Entry]], order: list[str]) -> list[Entry]:
     runs: dict[str | None, list[Entry]] = {}
     for copy in copies:
         taken = set(runs)
-        noted = {content(one) for run in runs.values() for one in run if not one.id}
+        noted = {content(entry) for run in runs.values() for entry in run if not entry.id}
         after = None
         for entry in copy:
             if entry.id:
@@ -85,34 +91,36 @@ def content(entry: Entry) -> str:
         return repr(entry.text)
 
 
-def branches(facet: Mirroring, holdings: Sequence[Holding]) -> list[list[Holding]]:
+def branches(facet: Mirroring, loaded: Sequence[LoadedCopy]) -> list[list[LoadedCopy]]:
     """For each branch of the conversation, the copies that are part of it. The store's is first."""
-    found: list[list[Holding]] = []
-    by_priority = sorted(holdings, key=lambda holding: holding.home is None)[::-1]
+    found: list[list[LoadedCopy]] = []
+    by_priority = sorted(loaded, key=lambda copy: copy.home is None)[::-1]
     for lead in by_priority:
         if any(lead in branch for branch in found):
             continue
         branch = [lead]
         for other in by_priority:
             if other is not lead and _fits(
-                facet, other, [one for one in holdings if one in branch]
+                facet, other, [copy for copy in loaded if copy in branch]
             ):
                 branch.append(other)
-        found.append([one for one in holdings if one in branch])
+        found.append([copy for copy in loaded if copy in branch])
     return found
 
 
-def _fits(facet: Mirroring, holding: Holding, branch: list[Holding]) -> bool:
-    joined = branch[0] if len(branch) == 1 else Holding(project="", streams=merge(branch))
-    owners = {name.id for name in holding.streams}
-    return all(facet.one_chain(holding.transcripts(one), joined.transcripts(one)) for one in owners)
+def _fits(facet: Mirroring, copy: LoadedCopy, branch: list[LoadedCopy]) -> bool:
+    joined = branch[0] if len(branch) == 1 else LoadedCopy(project="", streams=merge(branch))
+    owners = {name.id for name in copy.streams}
+    return all(
+        facet.one_chain(copy.transcripts(owner), joined.transcripts(owner)) for owner in owners
+    )
 
 
-def merge_branch(branch: Sequence[Holding], holdings: Sequence[Holding]) -> Streams:
+def merge_branch(branch: Sequence[LoadedCopy], loaded: Sequence[LoadedCopy]) -> Streams:
     """One branch, with its holes filled from the copies of the others."""
-    trunks = [Holding(project=one.project, home=one.home) for one in holdings]
+    trunks = [LoadedCopy(project=copy.project, home=copy.home) for copy in loaded]
     for name, stream in merge(branch).items():
-        parents = {e.id: e.parent for one in holdings for e in one.streams.get(name, ()) if e.id}
+        parents = {e.id: e.parent for copy in loaded for e in copy.streams.get(name, ()) if e.id}
         known, holes = set(ids_of(stream)), set()
         for entry in stream:
             parent = entry.parent
@@ -120,14 +128,16 @@ def merge_branch(branch: Sequence[Holding], holdings: Sequence[Holding]) -> Stre
                 known.add(parent)
                 holes.add(parent)
                 parent = parents.get(parent)
-        for trunk, holding in zip(trunks, holdings, strict=True):
-            theirs = holding.streams.get(name, [])
-            if end := max((at + 1 for at, one in enumerate(theirs) if one.id in holes), default=0):
+        for trunk, copy in zip(trunks, loaded, strict=True):
+            theirs = copy.streams.get(name, [])
+            if end := max(
+                (at + 1 for at, entry in enumerate(theirs) if entry.id in holes), default=0
+            ):
                 trunk.streams[name] = theirs[:end]
     return merge(
-        [one if one in branch else trunk for one, trunk in zip(holdings, trunks, strict=True)]
+        [copy if copy in branch else trunk for copy, trunk in zip(loaded, trunks, strict=True)]
     )
 
 
-def adds_to(holding: Holding, streams: Streams) -> bool:
-    return not identities(holding.streams) <= identities(streams)
+def adds_to(copy: LoadedCopy, streams: Streams) -> bool:
+    return not identities(copy.streams) <= identities(streams)

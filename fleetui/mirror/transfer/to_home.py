@@ -9,7 +9,7 @@ from fleetui.files import write_atomically
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.mirroring import Mirroring
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, ids_of
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of
 from fleetui.mirror.transfer.to_store import in_sending_order
 from fleetui.model.text import one_line
 from fleetui.observe.chunks import open_file
@@ -18,16 +18,20 @@ _NAME_LIMIT = 255
 
 
 class Unpacked(Struct):
-    files: dict[Name, dict[str, bytes]] = {}
+    files: dict[StreamName, dict[str, bytes]] = {}
     """For each stream, its files by their paths in a home. Main transcripts are last."""
     skipped: list[str] = []
 
     @property
     def by_path(self) -> dict[str, bytes]:
-        return {path: data for one in self.files.values() for path, data in one.items()}
+        return {
+            path: data
+            for stream_files in self.files.values()
+            for path, data in stream_files.items()
+        }
 
     def main_path(self, session_id: str) -> str | None:
-        return next(iter(self.files.get(Name(session_id), ())), None)
+        return next(iter(self.files.get(StreamName(session_id), ())), None)
 
 
 def unpack(
@@ -37,7 +41,7 @@ def unpack(
     unpacked = Unpacked()
     for name in sorted(streams, key=lambda name: (*in_sending_order(name), name.id == moved[0])):
         folder = moved[1] if name.id == moved[0] else None
-        folder = folder or facet.folder(project, streams.get(Name(name.id), ()))
+        folder = folder or facet.folder(project, streams.get(StreamName(name.id), ()))
         files = facet.unpack(Place(project, *name), streams[name], folder)
         if files and all(map(_stays_inside, files)):
             unpacked.files[name] = files
@@ -53,7 +57,7 @@ def _stays_inside(path: str) -> bool:
     )
 
 
-class Outlay(Struct):
+class FileChanges(Struct):
     """What must change in a home for it to hold a session."""
 
     home: str
@@ -63,16 +67,16 @@ class Outlay(Struct):
 
     @classmethod
     def plan(
-        cls, facet: Mirroring, home: str, there: Holding, wanted: Streams, unpacked: Unpacked
-    ) -> "Outlay":
+        cls, facet: Mirroring, home: str, there: LoadedCopy, wanted: Streams, unpacked: Unpacked
+    ) -> "FileChanges":
         """`there` is what the home holds now."""
-        outlay = cls(home)
+        changes = cls(home)
         # A transcript with the right entries is left alone: it has lines that do not travel.
         settled = {
             file.path.removesuffix(".zst")
             for file in there.marks
             if not file.replaced
-            and (ids := ids_of(there.streams.get(name := Name.of(file), ())))
+            and (ids := ids_of(there.streams.get(name := StreamName.of(file), ())))
             and ids == ids_of(wanted.get(name, ()))
         }
         files = unpacked.by_path
@@ -80,18 +84,18 @@ class Outlay(Struct):
             for path, data in stream_files.items():
                 if path in facet.SHARED_FILES:
                     if there.streams.get(name) != wanted[name]:
-                        outlay.append[path] = outlay.append.get(path, b"") + data
+                        changes.append[path] = changes.append.get(path, b"") + data
                 elif path not in settled and _content(os.path.join(home, path)) != data:
-                    outlay.write[path] = data
-        kept = {*files, *facet.SHARED_FILES, *(f"{one}.zst" for one in files.keys() & settled)}
-        outlay.remove = [
+                    changes.write[path] = data
+        kept = {*files, *facet.SHARED_FILES, *(f"{path}.zst" for path in files.keys() & settled)}
+        changes.remove = [
             file.path
             for file in there.marks
             if file.path not in kept
             and file.place.id in file.path
-            and Name.of(file) in there.streams
+            and StreamName.of(file) in there.streams
         ]
-        return outlay
+        return changes
 
     def __bool__(self) -> bool:
         return bool(self.write or self.append or self.remove)
@@ -125,11 +129,11 @@ def _content(path: str) -> bytes | None:
 
 
 def lay_out(
-    facet: Mirroring, session_id: str, there: Holding, wanted: Streams
-) -> tuple[Outlay, Unpacked]:
+    facet: Mirroring, session_id: str, there: LoadedCopy, wanted: Streams
+) -> tuple[FileChanges, Unpacked]:
     """Plan to make a home's holding of a session what is wanted, in the folder that it is in."""
     assert there.home is not None
-    main = there.streams.get(Name(session_id))
+    main = there.streams.get(StreamName(session_id))
     folder = facet.folder(there.project, main) if main else None
     unpacked = unpack(facet, wanted, there.project, (session_id, folder))
-    return Outlay.plan(facet, there.home.path, there, wanted, unpacked), unpacked
+    return FileChanges.plan(facet, there.home.path, there, wanted, unpacked), unpacked

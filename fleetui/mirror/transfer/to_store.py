@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Entry, Mirroring, only_in
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.loaded_copies import Holding, Name, Streams, ids_of, reread
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of, reread
 from fleetui.mirror.transfer.merging import content
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
@@ -18,10 +18,10 @@ _BATCH_BYTES = 4 << 20
 _SNAPSHOTS_KEPT = 4
 
 
-class Write(Struct, kw_only=True):
+class StreamWrite(Struct, kw_only=True):
     """What one stream of the store needs."""
 
-    name: Name
+    name: StreamName
     wanted: list[Entry]
     tail: list[Entry] = []
     """What follows all that the store holds, and so can simply be appended."""
@@ -31,7 +31,7 @@ class Write(Struct, kw_only=True):
     """A rewrite would neither move nor remove an entry."""
 
 
-def needed_writes(stored: Holding, wanted: Streams) -> list[Write]:
+def needed_writes(stored: LoadedCopy, wanted: Streams) -> list[StreamWrite]:
     """Transcripts come last, so that one is never in the store ahead of the files it needs."""
     writes = [_need(stored, name, entries) for name, entries in wanted.items()]
     return sorted(
@@ -40,24 +40,24 @@ def needed_writes(stored: Holding, wanted: Streams) -> list[Write]:
     )
 
 
-def in_sending_order(name: Name) -> tuple[bool, bool]:
+def in_sending_order(name: StreamName) -> tuple[bool, bool]:
     return not name.is_snapshot, not name.part.startswith(SUBAGENTS)
 
 
-def _need(stored: Holding, name: Name, wanted: list[Entry]) -> Write:
+def _need(stored: LoadedCopy, name: StreamName, wanted: list[Entry]) -> StreamWrite:
     held = stored.streams.get(name, [])
     if name.is_snapshot:
         same = held and content(held[-1]) == content(wanted[-1])
-        return Write(name=name, wanted=wanted, tail=[] if same else wanted)
+        return StreamWrite(name=name, wanted=wanted, tail=[] if same else wanted)
     has, should = ids_of(held), ids_of(wanted)
     holds, damaged = set(has), name in stored.damaged
-    return Write(
+    return StreamWrite(
         name=name,
         wanted=wanted,
         tail=_tail(held, wanted),
         missing=len(set(should) - holds),
         rewrite=damaged or has != should[: len(has)],
-        only_inserts=not damaged and has == [one for one in should if one in holds],
+        only_inserts=not damaged and has == [entry_id for entry_id in should if entry_id in holds],
     )
 
 
@@ -77,18 +77,18 @@ def _tail(held: list[Entry], wanted: list[Entry]) -> list[Entry]:
     return tail + wanted[start + len(seam) :]
 
 
-class Filler(Struct):
+class StoreWriter(Struct):
     """Each write fails unless the stream is still as `stored` has it, which is kept up to date."""
 
     facet: Mirroring
     store: Backend
-    stored: Holding
+    stored: LoadedCopy
     backup: Backup
 
-    def obstacle(self, write: Write) -> str | None:
+    def obstacle(self, write: StreamWrite) -> str | None:
         return self.store.why_not_replace(only_inserts=write.only_inserts)
 
-    def append(self, write: Write) -> None:
+    def append(self, write: StreamWrite) -> None:
         key, version = self.stored.key(write.name), self._version(write.name)
         if write.name.is_snapshot:
             held = len(self.stored.streams.get(write.name, ()))
@@ -100,7 +100,7 @@ class Filler(Struct):
         if only_in(write.tail, self.stored.streams.get(write.name, ())):
             raise StoreError("the store accepted entries that it does not give back")
 
-    def rewrite(self, write: Write) -> None:
+    def rewrite(self, write: StreamWrite) -> None:
         lines = [entry.text for entry in write.wanted]
         self.store.replace(self._back_up(write.name), lines, self._version(write.name))
         reread(self.facet, self.store, self.stored, write.name)
@@ -111,10 +111,10 @@ class Filler(Struct):
                 f"{self.backup.folder}"
             )
 
-    def delete(self, name: Name) -> None:
+    def delete(self, name: StreamName) -> None:
         self.store.delete(self._back_up(name))
 
-    def _back_up(self, name: Name) -> Key:
+    def _back_up(self, name: StreamName) -> Key:
         key = self.stored.key(name)
         page = self.store.read(key)
         if page.version != self._version(name):
@@ -122,7 +122,7 @@ class Filler(Struct):
         self.backup.keep_stream(key, page.entries)
         return key
 
-    def _version(self, name: Name) -> str:
+    def _version(self, name: StreamName) -> str:
         return self.stored.versions.get(name, ABSENT)
 
 

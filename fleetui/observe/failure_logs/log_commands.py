@@ -10,7 +10,7 @@ from contextlib import suppress
 from hashlib import sha256
 from threading import Event, Lock, Thread
 
-from fleetui.harnesses.claude.failures import Report
+from fleetui.harnesses.claude.failures import DropReport
 from fleetui.model.text import one_line, redact
 from fleetui.observe.failure_logs.reports import record_report, reports_in
 from fleetui.state.context import Context
@@ -76,7 +76,7 @@ class LogCommand(Thread):
         said = one_line(redact(last.decode(errors="replace")), 120)
         return f"exited with code {process.returncode}: {said}" if process.returncode else None
 
-    def _record(self, report: Report, once: str) -> None:
+    def _record(self, report: DropReport, once: str) -> None:
         """While the disk is full, later lines wait in the command's pipe."""
         pause = 0.0
         while not self._stopping.wait(pause):

@@ -68,7 +68,9 @@ class LogFiles:
         ]
 
     def paths(self) -> list[str]:
-        matches = {one: glob(one, recursive=True) for one in self._context.settings.logs}
+        matches = {
+            pattern: glob(pattern, recursive=True) for pattern in self._context.settings.logs
+        }
         self._unmatched = [pattern for pattern, paths in matches.items() if not paths]
         found = [os.path.abspath(path) for paths in matches.values() for path in paths]
         return [path for path in found if os.path.isfile(path) and not path.endswith(_COMPRESSED)]
@@ -122,7 +124,9 @@ class LogFiles:
             for path, cursor in displaced:
                 relatives = glob(escape(os.path.splitext(path)[0]) + "*")
                 relatives.sort(key=lambda relative: relative == path)
-                if heir := next((one for one in relatives if _fits(cursor, one)), None):
+                if heir := next(
+                    (relative for relative in relatives if _fits(cursor, relative)), None
+                ):
                     moves[heir] = replace(cursor, rotated=heir != path)
                 if heir or os.access(path, os.R_OK):
                     self._cursors.put(path, None)

@@ -4,18 +4,18 @@ import time
 from collections.abc import Iterator
 from io import BytesIO
 
-from fleetui.harnesses.claude.failures import MARKS, Report, parse
+from fleetui.harnesses.claude.failures import MARKS, DropReport, parse
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, Notes
+from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.state.records import Records
 
 _FAILURES_KEPT = 20
 _TWINS_WITHIN = 60
 
 
-def reports_in(chunk: bytes) -> Iterator[tuple[int, Report]]:
+def reports_in(chunk: bytes) -> Iterator[tuple[int, DropReport]]:
     """Each failure that these lines of a log report, with the offset at which its line ends."""
     lines = BytesIO(chunk)
     for line in lines if _is_marked(chunk) else ():
@@ -34,11 +34,11 @@ def record_failure(context: Context, ref: SessionRef | None, failure: Failure) -
     with context.database.transaction():
         context.events.record("mirror.error", ref, detail)
         if ref:
-            with Notes(context.database).editing(ref) as note:
+            with MirrorStates(context.database).editing(ref) as note:
                 note.failures = [*note.failures, failure][-_FAILURES_KEPT:]
 
 
-def record_report(context: Context, report: Report, once: str | None = None) -> None:
+def record_report(context: Context, report: DropReport, once: str | None = None) -> None:
     """The Python SDK reports one failure twice, as a log line and as a message: keep one."""
     ref = report.ref and SessionRef(report.ref.harness, one_line(report.ref.id))
     failure = Failure(time.time(), report.error, one_line(report.part))
@@ -57,18 +57,22 @@ def _is_twin(context: Context, ref: SessionRef, failure: Failure) -> bool:
     """Pair the report with one of the other kind, or leave it waiting for one."""
     unpaired = Records(context.database, "unpaired_reports", list[tuple[float, str, bool]])
     subject = one_line(redact(f"{failure.part}:{failure.error}"), 60)
-    recent = unpaired.get(Notes.key(ref)) or []
-    recent = [one for one in recent if failure.time - one[0] < _TWINS_WITHIN][-_FAILURES_KEPT:]
-    twin = next((one for one in recent if one[1:] == (subject, failure.path is None)), None)
+    recent = unpaired.get(MirrorStates.key(ref)) or []
+    recent = [report for report in recent if failure.time - report[0] < _TWINS_WITHIN][
+        -_FAILURES_KEPT:
+    ]
+    twin = next(
+        (report for report in recent if report[1:] == (subject, failure.path is None)), None
+    )
     if twin:
         recent.remove(twin)
     else:
         recent.append((failure.time, subject, failure.path is not None))
-    unpaired.put(Notes.key(ref), recent or None)
+    unpaired.put(MirrorStates.key(ref), recent or None)
     return twin is not None
 
 
 def _name_the_copy(context: Context, ref: SessionRef, failure: Failure) -> None:
-    with Notes(context.database).editing(ref) as note:
+    with MirrorStates(context.database).editing(ref) as note:
         for earlier in note.failures[-1:]:
             earlier.path = earlier.path or failure.path

@@ -13,7 +13,7 @@ from zlib import crc32
 import msgspec
 
 from fleetui.harnesses.reading import Ledger
-from fleetui.observe.indexing.source import Read, Source, pack_ids, unpack_ids
+from fleetui.observe.indexing.source import Source, SourceRead, pack_ids, unpack_ids
 from fleetui.state.database import Database, discard_cache
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Index:
             self._start_over(damage)
             return {}
 
-    def save(self, scope: str, reads: list[Read], gone: Iterable[str] = ()) -> None:
+    def save(self, scope: str, reads: list[SourceRead], gone: Iterable[str] = ()) -> None:
         removed = [(path,) for path in gone]
         if not reads and not removed:
             return
@@ -130,5 +130,5 @@ class Index:
         self._database.close()
 
 
-def _start(read: Read) -> int:
+def _start(read: SourceRead) -> int:
     return read.source.facts.entries - read.ids.count(b"\x1e") if read.continued else 0

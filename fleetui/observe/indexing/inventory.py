@@ -13,7 +13,7 @@ from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import LOCAL, Index
 from fleetui.observe.indexing.parallel import read_all
-from fleetui.observe.indexing.source import Read, Source
+from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.state.context import Context
 
 Progress = tuple[int, int]
@@ -48,9 +48,9 @@ class Inventory:
         first_time = self._indexed is None
         self._indexed = self._index.sources(LOCAL) if first_time else {}
         self.homes, self.problems = find_homes(self._context), {}
-        found = {one.path: one for home in self.homes for one in scan.walk(home, self.problems)}
+        found = {file.path: file for home in self.homes for file in scan.walk(home, self.problems)}
         unread = self._catch_up(found.values())
-        remaining = Counter(SessionRef(one.home.harness, one.place.id) for one in unread)
+        remaining = Counter(SessionRef(file.home.harness, file.place.id) for file in unread)
         self.unread, done = remaining, 0
         for reads in self._read_afresh(unread):
             for read in reads:
@@ -123,10 +123,10 @@ class Inventory:
             self._add(read.source)
         return unread
 
-    def _read_afresh(self, unread: list[scan.SessionFile]) -> Iterator[list[Read]]:
+    def _read_afresh(self, unread: list[scan.SessionFile]) -> Iterator[list[SourceRead]]:
         unread.sort(key=lambda found: (found.version[1] > _READ_LAST, -found.version[2]))
-        unsaved: list[Read] = []
-        for reads in read_all(unread, lambda found: found.version[1], scan.read, Read):
+        unsaved: list[SourceRead] = []
+        for reads in read_all(unread, lambda found: found.version[1], scan.read, SourceRead):
             for read in reads:
                 self._add(read.source)
             unsaved += reads

@@ -14,7 +14,7 @@ from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.text import is_encodable, printable
 from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
 from fleetui.observe.homes import Home
-from fleetui.observe.indexing.source import Read, Source
+from fleetui.observe.indexing.source import Source, SourceRead
 
 _DEPTH_LIMIT = 10
 
@@ -84,7 +84,7 @@ def read(
     found: SessionFile,
     before: Source | None = None,
     earlier_ids: Callable[[Source], Iterable[str]] = lambda _: (),
-) -> Read:
+) -> SourceRead:
     """Read a file onward from `before` if that is still how it begins, else from its start."""
     path, home, place, version = found.path, found.home, found.place, found.version
     source = Source(path, home.harness, home, place, Facts(), version, version[2] / 1e9)
@@ -98,7 +98,7 @@ def read(
             _fold(file, source, reading)
     except OSError as error:
         source.facts.error = error.strerror or str(error)
-    return Read.of(source, reading.added, continued)
+    return SourceRead.of(source, reading.added, continued)
 
 
 def copy_facts(facts: Facts) -> Facts:

@@ -36,7 +36,7 @@ class Source(Struct, gc=False, array_like=True):
         return self.place.kind == TRANSCRIPT
 
 
-class Read(Struct, array_like=True):
+class SourceRead(Struct, array_like=True):
     """The result of reading a source: from its start, or onward from an earlier read."""
 
     source: Source
@@ -46,7 +46,7 @@ class Read(Struct, array_like=True):
     turn_ends: list[tuple[int, float]]
 
     @classmethod
-    def of(cls, source: Source, added: Ledger, continued: bool) -> "Read":
+    def of(cls, source: Source, added: Ledger, continued: bool) -> "SourceRead":
         """Finish a reading, which brings the source's digest up to date."""
         ids = pack_ids(added.ids)
         source.facts.digest = crc32(ids, source.facts.digest)

@@ -4,19 +4,19 @@ import time
 from collections.abc import Callable, Collection
 from threading import Condition, Thread
 
-from fleetui.observe.indexing.store_reader import Answer, StoreReader
+from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader
 from fleetui.stores.backend import Key
 
-_SURVEY_EVERY = 2.0
-_SURVEY_SHARE = 0.01
+_LIST_EVERY = 2.0
+_LISTING_SHARE = 0.01
 """A large store is listed less often, so that listing takes about this share of the time."""
-_SLOWEST_SURVEY = 60.0
+_SLOWEST_LISTING = 60.0
 _RETRY_AFTER = 1.0
 _REST = 0.1
 
 
 class StorePoller(Thread):
-    def __init__(self, reader: StoreReader, on_answer: Callable[[Answer], None]) -> None:
+    def __init__(self, reader: StoreReader, on_answer: Callable[[StoreAnswer], None]) -> None:
         super().__init__(name="store", daemon=True)
         self.local_keys: Collection[Key] = ()
         """For a store that cannot list its projects."""
@@ -34,24 +34,24 @@ class StorePoller(Thread):
                 self._signal.notify()
 
     def run(self) -> None:
-        survey_at, first = 0.0, True
+        list_at, first = 0.0, True
         while True:
             with self._signal:
-                self._signal.wait_for(self._has_work, survey_at - time.monotonic())
+                self._signal.wait_for(self._has_work, list_at - time.monotonic())
                 if self._stopping:
                     return
                 wanted, self._wanted = self._wanted, set()
             began = time.monotonic()
-            everything = began >= survey_at
+            everything = began >= list_at
             answer = self._reader.ask(None if everything else wanted, self.local_keys)
             self._on_answer(answer)
             self._down = answer.error is not None
             if self._down:
-                survey_at = time.monotonic() + _RETRY_AFTER
+                list_at = time.monotonic() + _RETRY_AFTER
             elif everything:
                 # The first listing also loads entries, so it says little of what one costs.
-                pause = 0 if first else (time.monotonic() - began) / _SURVEY_SHARE
-                survey_at = time.monotonic() + min(max(_SURVEY_EVERY, pause), _SLOWEST_SURVEY)
+                pause = 0 if first else (time.monotonic() - began) / _LISTING_SHARE
+                list_at = time.monotonic() + min(max(_LIST_EVERY, pause), _SLOWEST_LISTING)
                 first = False
             time.sleep(_REST)
 

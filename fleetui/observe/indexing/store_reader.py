@@ -13,14 +13,14 @@ from fleetui.harnesses.reading import Facts, Ledger, Reading
 from fleetui.harnesses.wire import SNAPSHOT, Wrapped
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.scan import copy_facts
-from fleetui.observe.indexing.source import Read, Source
+from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.stores.backend import ABSENT, Backend, Key, Stamp, StoreError
 
 _WRAPPED = LineDecoder(Wrapped)
 _STREAMS_PER_SAVE = 100
 
 
-class Answer(Struct):
+class StoreAnswer(Struct):
     """The outcome of asking the store."""
 
     asked_at: float
@@ -49,7 +49,9 @@ class StoreReader:
         self._index = index
         self._lock = Lock()
         self._error: str | None = None
-        self._sources = {key_of(one): one for one in index.sources(backend.identity).values()}
+        self._sources = {
+            key_of(source): source for source in index.sources(backend.identity).values()
+        }
 
     @property
     def is_empty(self) -> bool:
@@ -58,9 +60,9 @@ class StoreReader:
     def last_known(self) -> list[Source]:
         return list(self._sources.values())
 
-    def ask(self, sessions: Collection[Key] | None, local: Collection[Key] = ()) -> Answer:
+    def ask(self, sessions: Collection[Key] | None, local: Collection[Key] = ()) -> StoreAnswer:
         """Catch up with some sessions or all. A store that cannot list is asked about `local`."""
-        answer = Answer(time.time(), sessions)
+        answer = StoreAnswer(time.time(), sessions)
         with self._lock:
             try:
                 self._catch_up(answer, self._stamps(sessions, local))
@@ -75,14 +77,14 @@ class StoreReader:
         if sessions is not None:
             return self.backend.stamps(sessions)
         if self.backend.enumerable:
-            return self.backend.survey()
+            return self.backend.list_all()
         known = {*local, *self._sources}
         fixed = filter(None, (harness.layout.STORE_PROJECT for harness in HARNESSES.values()))
-        stamps = self.backend.survey({*fixed, *(key.project for key in known)})
+        stamps = self.backend.list_all({*fixed, *(key.project for key in known)})
         return stamps | self.backend.stamps(known - stamps.keys())
 
-    def _catch_up(self, answer: Answer, stamps: dict[Key, Stamp]) -> None:
-        reads: list[Read] = []
+    def _catch_up(self, answer: StoreAnswer, stamps: dict[Key, Stamp]) -> None:
+        reads: list[SourceRead] = []
         try:
             for key, stamp in stamps.items():
                 before = self._sources.get(key)
@@ -100,9 +102,11 @@ class StoreReader:
                 if asked is None or key[:2] in asked:
                     answer.removed.append(self._sources.pop(key))
         finally:
-            self._index.save(self.backend.identity, reads, [one.path for one in answer.removed])
+            self._index.save(
+                self.backend.identity, reads, [source.path for source in answer.removed]
+            )
 
-    def _read(self, key: Key, modified: float | None, before: Source | None) -> Read | None:
+    def _read(self, key: Key, modified: float | None, before: Source | None) -> SourceRead | None:
         harness = HARNESSES[harness_of(key.project)]
         kind = harness.layout.stored_kind(key.subpath)
         if kind is None:
@@ -119,7 +123,7 @@ class StoreReader:
             reading = _fold_wrapped(harness.name, kind, reading, page.entries)
         place = Place(key.project, key.session, key.subpath, kind)
         source = Source(path, harness.name, None, place, reading.facts, page.version, modified)
-        return Read.of(source, reading.added, page.continued)
+        return SourceRead.of(source, reading.added, page.continued)
 
     def ledger(self, source: Source) -> Ledger:
         """A stream's entries. Raises `StoreError` if the index lacks them and the store is down."""

@@ -20,7 +20,7 @@ _MAY_STILL_EXEC = 3
 """Seconds for which a new process is looked at again: a wrapper may turn into an agent."""
 
 
-class Process:
+class SystemProcess:
     """One process, which is a pid and a start time: pids are reused."""
 
     def __init__(self, pid: int) -> None:
@@ -40,7 +40,9 @@ class Process:
 
     @cached_property
     def harness(self) -> str | None:
-        agents = (name for name, one in HARNESSES.items() if one.liveness.is_agent(self.argv))
+        agents = (
+            name for name, harness in HARNESSES.items() if harness.liveness.is_agent(self.argv)
+        )
         return next(agents, None) if self.argv else None
 
     @cached_property
@@ -99,10 +101,10 @@ class Process:
         return status not in (None, psutil.STATUS_ZOMBIE) and self._process.is_running()
 
 
-def find_process(pid: int | None, started: float | None = None) -> Process | None:
+def find_process(pid: int | None, started: float | None = None) -> SystemProcess | None:
     """The live process with this pid and, if one is given, this start time."""
     with suppress(psutil.Error, OSError, ValueError, OverflowError):
-        process = Process(pid) if pid else None
+        process = SystemProcess(pid) if pid else None
         if process and process.started_at(started) and process.is_alive():
             return process
     return None
@@ -110,10 +112,10 @@ def find_process(pid: int | None, started: float | None = None) -> Process | Non
 
 class ProcessTable:
     def __init__(self) -> None:
-        self._known: dict[int, Process] = {}
-        self._seen_alive: set[Process] = set()
+        self._known: dict[int, SystemProcess] = {}
+        self._seen_alive: set[SystemProcess] = set()
         self._locks: dict[int, int] | None = None
-        self.agents: list[Process] = []
+        self.agents: list[SystemProcess] = []
 
     def refresh(self, only: Container[str] | None = None) -> bool:
         """Follow processes that began or ended, and say whether an agent is among them.
@@ -132,7 +134,7 @@ class ProcessTable:
             process = self._known.get(pid)
             if process is None or (not process.harness and now - process.started < _MAY_STILL_EXEC):
                 try:
-                    process = Process(pid)
+                    process = SystemProcess(pid)
                 except (psutil.Error, OSError):
                     continue
             known[pid] = process
@@ -140,10 +142,10 @@ class ProcessTable:
         self.agents = [process for process in known.values() if process.harness]
         return self.agents != before
 
-    def has(self, process: Process) -> bool:
+    def has(self, process: SystemProcess) -> bool:
         return self._known.get(process.pid) is process
 
-    def get(self, pid: int) -> Process | None:
+    def get(self, pid: int) -> SystemProcess | None:
         process = self._known.get(pid)
         if process in self._seen_alive:
             return process
@@ -155,9 +157,9 @@ class ProcessTable:
             self._seen_alive.add(process)
         return process
 
-    def lock_holder(self, path: str) -> Process | None:
+    def lock_holder(self, path: str) -> SystemProcess | None:
         if not os.path.exists(_LOCK_TABLE):  # macOS has none, nor have some sandboxes.
-            return next((one for one in self.agents if path in one.open_files), None)
+            return next((process for process in self.agents if path in process.open_files), None)
         if self._locks is None:
             with open(_LOCK_TABLE) as table:
                 rows = [row.split() for row in table if "->" not in row]
@@ -176,7 +178,7 @@ def _lock_key(device_and_inode: str) -> int:
 class HomeProcesses:
     """The process table as one harness's `liveness` facet sees it for one home."""
 
-    def __init__(self, table: ProcessTable, agents: Sequence[Process]) -> None:
+    def __init__(self, table: ProcessTable, agents: Sequence[SystemProcess]) -> None:
         self.agents = agents
         self.get = table.get
         self.lock_holder = table.lock_holder

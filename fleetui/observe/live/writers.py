@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import UUID
-from fleetui.harnesses.liveness import Claim
+from fleetui.harnesses.liveness import WriterClaim
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
-from fleetui.observe.live.processes import HomeProcesses, Process, ProcessTable
+from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess
 from fleetui.observe.paths import on_host
 from fleetui.state.runs import Run
 
@@ -50,10 +50,10 @@ class Suspect(Struct, frozen=True):
 
 class Writers:
     def __init__(self, path_map: dict[str, str]) -> None:
-        self.table = ProcessTable()
+        self.process_table = ProcessTable()
         self.by_session: dict[SessionRef, Writer] = {}
         self.suspects: list[Suspect] = []
-        self.processes: list[Process] = []
+        self.processes: list[SystemProcess] = []
         """The processes behind `by_session`."""
         self._path_map = path_map
         self._once_seen: dict[SessionRef, float] = {}
@@ -61,9 +61,11 @@ class Writers:
 
     def may_have_changed(self) -> bool:
         """Whether an agent has begun or ended, or is so new that it may not have settled."""
-        came_or_went = self.table.refresh(only=())
-        settling = any(time.time() - one.started < _SETTLING for one in self.table.agents)
-        return came_or_went or settling or not all(map(self.table.has, self.processes))
+        came_or_went = self.process_table.refresh(only=())
+        settling = any(
+            time.time() - process.started < _SETTLING for process in self.process_table.agents
+        )
+        return came_or_went or settling or not all(map(self.process_table.has, self.processes))
 
     def refresh(self, homes: list[Home], runs: Iterable[Run]) -> set[SessionRef]:
         """Match processes to sessions again, and return the sessions whose writer differs."""
@@ -75,49 +77,51 @@ class Writers:
                 self._take_claims(home, watched)
         for run in runs:
             self._take_run(run)
-        accounted = {pid for one in self.processes for pid in (one.pid, one.parent)}
-        for process in self.table.agents:
+        accounted = {pid for process in self.processes for pid in (process.pid, process.parent)}
+        for process in self.process_table.agents:
             its = self._home_of(process)
             if process.pid not in accounted and its in (None, *watched) and process.is_alive():
                 self._take_unclaimed(process, its)
         after = self.by_session
         return {ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)}
 
-    def _home_of(self, process: Process) -> str | None:
+    def _home_of(self, process: SystemProcess) -> str | None:
         return on_host(process.home, self._path_map) if process.home else None
 
     def _take_claims(self, home: Home, watched: set[str]) -> None:
         # A container's process may know this home by a path that means nothing here.
         agents = [
             process
-            for process in self.table.agents
+            for process in self.process_table.agents
             if process.harness == home.harness
             and ((its := self._home_of(process)) == home.path or its not in watched)
         ]
-        view = HomeProcesses(self.table, agents)
+        view = HomeProcesses(self.process_table, agents)
         for claim in HARNESSES[home.harness].liveness.claims(home.path, view):
             ref = SessionRef(home.harness, claim.session_id)
-            if process := self.table.get(claim.process.pid) if claim.process else None:
+            if process := self.process_table.get(claim.process.pid) if claim.process else None:
                 self._take_claim(ref, claim, process, home)
             elif claim.since is None or self._once_seen.get(ref) != claim.since:
                 doubt = "its process is in another pid namespace, and cannot be seen from here"
                 self.by_session.setdefault(ref, Writer(None, doubt=doubt))
 
-    def _take_claim(self, ref: SessionRef, claim: Claim, process: Process, home: Home) -> None:
+    def _take_claim(
+        self, ref: SessionRef, claim: WriterClaim, process: SystemProcess, home: Home
+    ) -> None:
         self._add(ref, process, claim.status, claim.waiting_for, claim.tmux_pane)
         if claim.since is not None:
             self._once_seen[ref] = claim.since
             self.suspects.append(self._suspect(process, home.path, ref, claim.since))
 
     def _take_run(self, run: Run) -> None:
-        process = self.table.get(run.pid) if run.pid and run.ended_at is None else None
+        process = self.process_table.get(run.pid) if run.pid and run.ended_at is None else None
         if process is None or not process.started_at(run.pid_started) or run.ref is None:
             return
         if run.attention or run.ref not in self.by_session:
             waiting_for = run.attention or (None if run.opened else _STARTING)
             self._add(run.ref, process, "waiting" if waiting_for else None, waiting_for)
 
-    def _take_unclaimed(self, process: Process, home: str | None) -> None:
+    def _take_unclaimed(self, process: SystemProcess, home: str | None) -> None:
         assert process.harness is not None
         liveness = HARNESSES[process.harness].liveness
         # An id counts as a whole argument or a file's name, not within a prompt.
@@ -132,7 +136,11 @@ class Writers:
         self.suspects.append(self._suspect(process, home))
 
     def _suspect(
-        self, process: Process, home: str | None, claimed: SessionRef | None = None, at: float = 0
+        self,
+        process: SystemProcess,
+        home: str | None,
+        claimed: SessionRef | None = None,
+        at: float = 0,
     ) -> Suspect:
         harness = claimed.harness if claimed else process.harness or ""
         flags = HARNESSES[harness].liveness.CONTINUE_FLAGS
@@ -140,13 +148,13 @@ class Writers:
         cwd = self._cwd_of(process)
         return Suspect(harness, home, cwd, process.pid, process.started, takes_latest, claimed, at)
 
-    def _cwd_of(self, process: Process) -> str | None:
+    def _cwd_of(self, process: SystemProcess) -> str | None:
         return on_host(process.cwd, self._path_map) if process.cwd else None
 
     def _add(
         self,
         ref: SessionRef,
-        process: Process,
+        process: SystemProcess,
         status: Literal["working", "waiting", "idle"] | None = None,
         waiting_for: str | None = None,
         tmux_pane: str | None = None,

@@ -73,8 +73,8 @@ class Chooser(Modal[str]):
         self._options.set_options(Option(self._line(item)) for item in items)
 
     def _line(self, item: Item) -> Content:
-        name_width = min(max(cell_len(one.name) for one in self._items), _WIDEST_NAME)
-        key_width = max(len(one.key) for one in self._items)
+        name_width = min(max(cell_len(item.name) for item in self._items), _WIDEST_NAME)
+        key_width = max(len(item.key) for item in self._items)
         return ink(
             (f"{item.key:>{key_width}}  " if key_width else "", MUTED if item.dimmed else KEY),
             (fit(item.name, name_width), MUTED if item.dimmed else ""),

@@ -62,8 +62,8 @@ class Help(Dialog[None]):
     def body(self) -> Sequence[Widget]:
         keys = {
             title: {
-                self._keymap.shown(name, 1 + (title == "Move")): one.summary
-                for name, one in section.items()
+                self._keymap.shown(name, 1 + (title == "Move")): action.summary
+                for name, action in section.items()
             }
             for title, section in SECTIONS.items()
         }

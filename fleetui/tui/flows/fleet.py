@@ -96,7 +96,9 @@ async def hosts(board: Board) -> None:
         board.app.tell(_ALONE)
         return
     gone = [
-        Item(one.name, one.status) for one in board.health.hosts if one.status in ("silent", "away")
+        Item(host.name, host.status)
+        for host in board.health.hosts
+        if host.status in ("silent", "away")
     ]
     may_retire = bool(gone) and not board.context.settings.read_only
     if not await board.app.ask(Hosts(lambda: board.health.hosts, may_retire=may_retire)):

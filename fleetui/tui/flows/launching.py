@@ -9,7 +9,7 @@ from fleetui import launch
 from fleetui.harnesses import HARNESSES
 from fleetui.model import labels
 from fleetui.model.errors import FleetuiError
-from fleetui.model.plan import Action, LaunchFailed, Request
+from fleetui.model.plan import LaunchAction, LaunchFailed, Request
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.board import Board
@@ -30,7 +30,7 @@ async def _relaunch(
 ) -> None:
     def request(session: Session) -> Request:
         return Request(
-            action=cast(Action, action),
+            action=cast(LaunchAction, action),
             session=session.id,
             harness=session.harness,
             to=to,
@@ -43,7 +43,7 @@ async def _relaunch(
             board,
             action,
             sessions,
-            lambda one: _job(board, short_name(one), one.host, request(one)),
+            lambda row: _job(board, short_name(row), row.host, request(row)),
         )
         await confirm(board, action.capitalize(), jobs)
     else:
@@ -53,7 +53,7 @@ async def _relaunch(
 
 async def switch(board: Board) -> None:
     first, *others = sessions = board.targets()
-    limited = {one.harness for one in board.roster.sessions.values() if one.state == "limited"}
+    limited = {row.harness for row in board.roster.sessions.values() if row.state == "limited"}
     targets = [
         Item(name, f"a new {harness.title} session" + " (it is limited too)" * (name in limited))
         for name, harness in sorted(HARNESSES.items(), key=lambda pair: pair[0] in limited)
@@ -126,7 +126,7 @@ async def _launch(board: Board, name: str, host: str, request: Request) -> None:
 def _job(board: Board, name: str, host: str, request: Request) -> Job:
     plan = board.operators.on(host).plan(request)
     if not plan.ok:
-        return Job(name, "\n".join(f"{one.detail} {one.fix or ''}" for one in plan.failures))
+        return Job(name, "\n".join(f"{check.detail} {check.fix or ''}" for check in plan.failures))
     notes = [check.detail for check in plan.checks if check.warning]
     gist = f"{count(len(plan.checks), 'check')} passed. Start {plan.harness} in {plan.cwd}."
     preview = "\n".join([gist, *notes, *plan.steps])

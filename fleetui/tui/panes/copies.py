@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.actions.copy_map import CopyMap, Strand
+from fleetui.actions.copy_map import CopyCoverage, CopyMap
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
@@ -31,7 +31,7 @@ class Picture(Widget):
     def render(self) -> Content:
         return stack(map(self._line, self.found.strands))
 
-    def _line(self, strand: Strand) -> Content:
+    def _line(self, strand: CopyCoverage) -> Content:
         length = max(self.found.length, 1)
         digits = len(f"{length:,}")
         cells = max(min(self.size.width - digits - 9, _LONGEST_BAR), 1)
@@ -41,11 +41,11 @@ class Picture(Widget):
             for start, end in strand.holes
             for cell in range(start * cells // length, -(-end * cells // length))
         }
-        held = ("▆", SUCCESS if strand.keeping == "store" else ACCENT)
+        held = ("▆", SUCCESS if strand.kind == "store" else ACCENT)
         hole = ("░", ERROR if self.is_alarm else MUTED)
         marks = (hole if cell in holed or not strand.entries else held for cell in range(cells))
         bar = ((glyph * len(list(run)), tone) for (glyph, tone), run in groupby(marks))
-        return ink(f"{_NAMES[strand.keeping]:<8}", *bar, f" {strand.entries:>{digits},}")
+        return ink(f"{_NAMES[strand.kind]:<8}", *bar, f" {strand.entries:>{digits},}")
 
 
 class CopiesPane(Pane):

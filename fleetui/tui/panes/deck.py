@@ -119,8 +119,10 @@ class Deck(Horizontal):
             before.show(None)
         if before is not pane or pane.display != (self._session is not None):
             self._draw_frame()
-        for one in self._panes.values():
-            one.display = one is pane and (self._session is not None or name == "Events")
+        for pane_name in self._panes.values():
+            pane_name.display = pane_name is pane and (
+                self._session is not None or name == "Events"
+            )
         pane.show(self._session)
         if pane is not before and self.screen.has_class("zoomed"):
             pane.enter()

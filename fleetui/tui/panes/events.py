@@ -60,8 +60,8 @@ def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
     wanted = (event for event in reversed(roster.events) if not most or event.kind != "audit")
     events = list(islice(wanted, most))
     kinds = [
-        one.kind.removeprefix("mirror.").removeprefix("run.") if brief else one.kind
-        for one in events
+        event.kind.removeprefix("mirror.").removeprefix("run.") if brief else event.kind
+        for event in events
     ]
     width, rows = min(max(map(len, kinds), default=0), 7 if brief else 20), []
     for event, kind in zip(events, kinds, strict=True):

@@ -31,7 +31,9 @@ class UsagePane(Pane):
         for name, text in session_fields(session).items():
             if text:
                 fields.setdefault(name, ink(one_line(text, 500)))
-        self._text.update(stack(ink((f"{name:<11}", MUTED)) + one for name, one in fields.items()))
+        self._text.update(
+            stack(ink((f"{name:<11}", MUTED)) + content for name, content in fields.items())
+        )
 
 
 def _usage(session: Session) -> dict[str, Content]:

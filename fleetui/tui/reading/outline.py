@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleetui.actions.remote_conversation import RemoteBook
-from fleetui.model.message import Message, Page
-from fleetui.transcripts.open_conversation import Book
+from fleetui.actions.remote_conversation import RemoteConversation
+from fleetui.model.message import Message, MessagePage
+from fleetui.transcripts.open_conversation import OpenConversation
 
 _MESSAGES_A_PAGE = 50
 _PAGES_KEPT = 8
 
 
 class Leaf(NamedTuple):
-    page: Page
+    page: MessagePage
     number: int
     parent: "Leaf | None" = None
     """The message that started the subagent whose message this is."""
@@ -30,12 +30,12 @@ class Leaf(NamedTuple):
     def key(self) -> tuple[str | None, int, int]:
         """The same for this message in whichever page it is found."""
         at = self.message.at
-        earlier = sum(one.at == at for one in self.page.messages[: self.number])
+        earlier = sum(message.at == at for message in self.page.messages[: self.number])
         return _subagent(self.parent), at, earlier
 
 
 class Outline:
-    def __init__(self, book: Book | RemoteBook) -> None:
+    def __init__(self, book: OpenConversation | RemoteConversation) -> None:
         self.book = book
         self.all_open = False
         self._toggled: set[object] = set()
@@ -55,9 +55,9 @@ class Outline:
         self._toggled.clear()
 
     def reveal(self, leaf: Leaf) -> None:
-        for one in (*leaf.ancestors, leaf):
-            if not self.is_open(one):
-                self.toggle(one)
+        for node in (*leaf.ancestors, leaf):
+            if not self.is_open(node):
+                self.toggle(node)
 
     def first(self, position: int = 0, parent: Leaf | None = None) -> Leaf | None:
         """The first message at or after a position of the main transcript, or of a subagent's."""
@@ -102,7 +102,7 @@ class Outline:
             return False
         return everything or self.is_open(leaf)
 
-    def _read(self, subagent: str | None, position: int, direction: int) -> Page:
+    def _read(self, subagent: str | None, position: int, direction: int) -> MessagePage:
         transcript = self.book.transcript(subagent)
         read = transcript.after if direction > 0 else transcript.before
         return read(position, _MESSAGES_A_PAGE)

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 from textual.strip import Strip
 
-from fleetui.actions.remote_conversation import RemoteBook
+from fleetui.actions.remote_conversation import RemoteConversation
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.message import Match, View
 from fleetui.model.session import Session
-from fleetui.sessions.table import Survey
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.transcripts.open_conversation import Book
+from fleetui.transcripts.open_conversation import OpenConversation
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.tui.reading.outline import Outline
 from fleetui.tui.reading.typesetter import Typesetter
 from fleetui.tui.reading.viewport import Viewport
 
-Ask = Callable[[Callable[[Survey], SessionTranscripts]], Future[SessionTranscripts]]
+Ask = Callable[[Callable[[SessionTable], SessionTranscripts]], Future[SessionTranscripts]]
 Errand = Callable[[Viewport], object]
 _AS_GOOD_IN_THE_STORE = ("synced", "pending", "sole")
 
@@ -134,7 +134,7 @@ class Reader:
             viewport.dress(stage.typesetter, stage.height)
         if stage.session is not before.session:
             viewport.outline.forget_pages()
-            if not viewport.outline.book.catch_up(self._shelf(stage.session)):
+            if not viewport.outline.book.catch_up(self._transcripts(stage.session)):
                 viewport.start_over()
 
     def _open(self, stage: Stage) -> None:
@@ -148,17 +148,19 @@ class Reader:
             outermost = [*before.cursor.leaf.ancestors, before.cursor.leaf][0]
             self._viewport.go_to(outline.first(outermost.message.at))
 
-    def _book(self, stage: Stage) -> Book | RemoteBook:
-        session, shelf = stage.session, self._shelf(stage.session)
+    def _book(self, stage: Stage) -> OpenConversation | RemoteConversation:
+        session, transcripts = stage.session, self._transcripts(stage.session)
         holding = self._match.source if self._match else None
         is_here = session.host == self._context.settings.host or holding
-        if not is_here and not (shelf.copies.stored and session.mirror in _AS_GOOD_IN_THE_STORE):
-            with suppress(*FAILURES if shelf.copies.fullest else ()):
-                return RemoteBook(self._context, session, stage.view)
-        return Book(self._context, shelf, stage.view, holding=holding)
+        if not is_here and not (
+            transcripts.copies.stored and session.mirror in _AS_GOOD_IN_THE_STORE
+        ):
+            with suppress(*FAILURES if transcripts.copies.fullest else ()):
+                return RemoteConversation(self._context, session, stage.view)
+        return OpenConversation(self._context, transcripts, stage.view, source_path=holding)
 
-    def _shelf(self, session: Session) -> SessionTranscripts:
-        return self._ask(lambda survey: SessionTranscripts.of(survey, session.ref)).result()
+    def _transcripts(self, session: Session) -> SessionTranscripts:
+        return self._ask(lambda table: SessionTranscripts.of(table, session.ref)).result()
 
     def _jump(self, viewport: Viewport) -> None:
         match, outline = self._match, viewport.outline
@@ -168,7 +170,9 @@ class Reader:
         parent = None
         if match.subagent and (first := outline.first()):
             leaves = chain([first], outline.walk(first, 1, everything=True))
-            parent = next((one for one in leaves if one.message.subagent == match.subagent), None)
+            parent = next(
+                (leaf for leaf in leaves if leaf.message.subagent == match.subagent), None
+            )
         if position is None or (match.subagent and parent is None):
             return
         if leaf := outline.first(position, parent):
