@@ -15,7 +15,7 @@ from fleetui.harnesses.measured import measured_version
 from fleetui.launch.probe import probe
 from fleetui.launch.workspace.programs import find_program, version_note, version_of
 from fleetui.launch.workspace.sites import site_for
-from fleetui.model.plan import Check
+from fleetui.model.plan import Check, CheckName
 from fleetui.model.text import count, redact
 from fleetui.observe.paths import describe_folder
 from fleetui.observe.watched_files import WatchedFiles
@@ -79,6 +79,7 @@ def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Chec
 def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
     health = seen.health
     stored = sum(bool(row.store_entries) for row in seen.table.sessions.values())
+    servers: list[tuple[CheckName, str, str | None, str]]
     servers = [("store", context.store_url, health.store_error, count(stored, "session"))]
     if fleet := context.settings.fleet:
         servers.append(("fleet", fleet, health.fleet_error, count(len(health.hosts), "host")))
@@ -91,7 +92,9 @@ def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
 
 
 def _globs(context: Context) -> Iterator[Check]:
-    for key, patterns in (("homes", context.settings.homes), ("logs", context.settings.logs)):
+    settings = context.settings
+    globs: dict[CheckName, tuple[str, ...]] = {"homes": settings.homes, "logs": settings.logs}
+    for key, patterns in globs.items():
         for pattern in patterns:
             paths = glob(pattern, recursive=True)
             closed = [path for path in paths if not os.access(path, os.R_OK)]

@@ -32,7 +32,7 @@ def snapshot(
     progress: Callable[[tuple[int, int]], None] | None = None,
     choose: Callable[[SessionTable], Collection[SessionRef]] | None = None,
 ) -> Snapshot:
-    """`choose` is as for `SessionTable.refresh`. Other hosts' rows are there whatever it chooses."""
+    """`choose` is as for `SessionTable.refresh`. It does not narrow other hosts' rows."""
     table = SessionTable(context).refresh(progress=progress, choose=choose)
     sessions: Collection[Session] = table.sessions.values()
     its_health = health(table)

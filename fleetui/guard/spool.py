@@ -209,8 +209,9 @@ def backlog_notices(context: Context) -> list[str]:
     if overdue := [queued for queued in backlog(context) if queued.is_overdue]:
         oldest = min(overdue, key=lambda queued: queued.first)
         sessions = count(len({queued.key.session for queued in overdue}), "session")
+        held = entries(sum(queued.entries for queued in overdue))
         notices.append(
-            f"Backlog: guard holds {entries(sum(queued.entries for queued in overdue))} of {sessions} "
+            f"Backlog: guard holds {held} of {sessions} "
             f"for the store, the oldest for {age(time.time() - oldest.first)}"
             + (f" ({oldest.error})" if oldest.error else "")
             + ". Its service delivers it, now or when it next starts."

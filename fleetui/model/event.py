@@ -1,15 +1,33 @@
 """Something that happened, kept across restarts."""
 
+from typing import TYPE_CHECKING, Literal
+
 from msgspec import Struct
 
 from fleetui.model.session import SessionRef
+
+EventKind = Literal[
+    "mirror.error", "mirror.dropped", "mirror.lost", "mirror.healed", "mirror.removed",
+    "mirror.rescued", "mirror.repaired", "mirror.restored", "mirror.delivered",
+    "rescue.failed", "repair.failed",
+    "store.down", "store.up", "fleet.down", "fleet.up",
+    "run.started", "run.refused", "run.failed", "run.exited", "run.scheduled", "run.skipped",
+    "host.silent", "lease.seized", "lease.lost",
+    "alert.sent", "audit", "demo",
+]  # fmt: skip
+"""docs/command-line.md says when each is recorded."""
+
+if TYPE_CHECKING:
+    _ReceivedKind = EventKind
+else:
+    _ReceivedKind = str  # A newer release may record kinds that this one does not know.
 
 
 class Event(Struct, kw_only=True, frozen=True):
     """`detail` never holds a prompt, a title or a password: events leave the machine."""
 
     time: float
-    kind: str
+    kind: _ReceivedKind
     harness: str | None = None
     id: str | None = None
     host: str

@@ -1,6 +1,6 @@
 """A launch: what was asked for, and what would be done about it."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -9,6 +9,22 @@ from fleetui.model.session import SessionRef
 
 LaunchAction = Literal["new", "resume", "continue", "fork", "restart", "switch"]
 Option = Literal["cwd", "home", "trust", "side", "take_over", "no_lease"]
+CheckName = Literal[
+    # Of a launch.
+    "allowed", "archive", "arguments", "authority", "cwd", "handoff", "harness", "history", "home",
+    "id", "installed", "lease", "limit", "login", "move", "parent", "permissions", "prompt",
+    "provider", "request", "service", "session", "settings", "setup", "summary", "ticket", "trust",
+    "version", "worktree", "writer",
+    # Only of `preflight`.
+    "continue", "key", "methods", "options", "resume", "store",
+    # Only of `doctor`.
+    "blind spot", "fleet", "homes", "logs", "probe", "program", "state", "watch",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    _ReceivedName = CheckName
+else:
+    _ReceivedName = str  # A host with a newer release may answer with checks of its own.
 
 
 class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -48,7 +64,7 @@ class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
 
 
 class Check(Struct, frozen=True):
-    name: str
+    name: _ReceivedName
     ok: bool
     detail: str
     fix: str | None = None

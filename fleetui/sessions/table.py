@@ -1,7 +1,7 @@
 """Every session on this host with its state and verdict, redone only where something changed.
 
-A command makes a `SessionTable`, calls `refresh` and reads `sessions`. The live engine keeps one, and
-feeds it each change as it hears of it. It belongs to one thread.
+A command makes a `SessionTable`, calls `refresh` and reads `sessions`. The live engine keeps one,
+and feeds it each change as it hears of it. It belongs to one thread.
 """
 
 import time

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from fleetui import log
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.settings import Settings
@@ -36,6 +37,7 @@ class Context:
     def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
         self.settings = settings
         self.env = env
+        log.keep_in(settings.state_dir)
 
     @classmethod
     def load(

@@ -2,7 +2,7 @@
 
 import time
 
-from fleetui.model.event import Event
+from fleetui.model.event import Event, EventKind
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.state.database import Database
@@ -29,7 +29,12 @@ class EventLog:
         self._host = host
 
     def record(
-        self, kind: str, ref: SessionRef | None = None, detail: str = "", *, once: str | None = None
+        self,
+        kind: EventKind,
+        ref: SessionRef | None = None,
+        detail: str = "",
+        *,
+        once: str | None = None,
     ) -> bool:
         """Add an event. Of all that share a `once` key, from any process, only the first counts."""
         harness, session_id = ref or (None, None)

@@ -119,13 +119,13 @@ class SearchIndex:
         execute = self._database.execute
         with self._database.transaction():
             self._drop([passage.path for passage in passages if not passage.continued])
-            for one in passages:
-                session, mark = wanted[one.path].session, msgspec.msgpack.encode(one.mark)
-                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", one.path, *session, mark)
-                if one.said:
-                    folded = (one.path, one.prompts, one.replies)
+            for passage in passages:
+                session, mark = wanted[passage.path].session, msgspec.msgpack.encode(passage.mark)
+                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", passage.path, *session, mark)
+                if passage.said:
+                    folded = (passage.path, passage.prompts, passage.replies)
                     execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", *folded)
-                    execute("INSERT INTO originals VALUES (last_insert_rowid(), ?)", one.said)
+                    execute("INSERT INTO originals VALUES (last_insert_rowid(), ?)", passage.said)
 
     def _drop(self, paths: list[str]) -> None:
         if not paths:

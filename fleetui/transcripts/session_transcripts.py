@@ -51,7 +51,7 @@ class SessionTranscripts(Struct):
         return cls(own, ancestors, table.store.has_answered and table.store.error is not None)
 
     def copy(self, side: Keep | None = None, source_path: str | None = None) -> Copy:
-        """The copy that has the source `source_path`, else the fullest on that side or on either."""
+        """The copy that has that source, else the fullest on that side or on either."""
         ref, local, stored = self.copies.ref, self.copies.local, self.copies.stored
         for copy in (*local, *stored):
             if any(source.path == source_path for source in copy.sources):

@@ -8,6 +8,7 @@ import msgspec
 
 from fleetui.harnesses.reading import Ledger
 from fleetui.model import labels
+from fleetui.model.event import EventKind
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
@@ -23,7 +24,7 @@ from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 EXPIRY_WARNING = 3 * 86_400
 _NO_NOTE = MirrorState()
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
-_ALARM_EVENTS = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
+_ALARM_EVENTS: dict[str, EventKind] = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
 
 class Judge:
@@ -166,7 +167,7 @@ def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     return not (found.missing_in_store or found.disordered)
 
 
-def _news(before: MirrorState, after: MirrorState) -> str | None:
+def _news(before: MirrorState, after: MirrorState) -> EventKind | None:
     if after.removed and not before.removed:
         return "mirror.removed"
     was, now = (note.verdict[1] if note.verdict else "" for note in (before, after))

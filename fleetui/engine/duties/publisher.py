@@ -13,6 +13,7 @@ from fleetui.fleet.urls import open_server
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.workspace.programs import find_program, version_of
 from fleetui.model.errors import FAILURES
+from fleetui.model.event import EventKind
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.indexing.index import Index
@@ -110,7 +111,7 @@ class Publisher:
         if bool(before) != bool(error):
             detail = error.cause if isinstance(error, FleetDown) else str(error or "answers again")
             with suppress(OSError, sqlite3.Error):
-                kind = "fleet.down" if error else "fleet.up"
+                kind: EventKind = "fleet.down" if error else "fleet.up"
                 self._context.events.record(kind, None, f"{self._server.label}: {detail}")
 
     def _learn_versions(self) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.fleet.server import FleetDown
 from fleetui.launch.resolution.found import Found, find
 from fleetui.launch.resolution.validation import current_folder, validated
-from fleetui.model.plan import Check, Request
+from fleetui.model.plan import Check, CheckName, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
@@ -60,7 +60,7 @@ class Look(Struct, kw_only=True):
 
 
 class _Unresolved(Exception):
-    def __init__(self, name: str, detail: str, fix: str) -> None:
+    def __init__(self, name: CheckName, detail: str, fix: str) -> None:
         self.check = Check(name, False, detail, fix)
 
 
