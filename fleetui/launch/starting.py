@@ -109,6 +109,7 @@ def _start_keeper(claimed: Reservation) -> None:
         ticket=plan.ticket,
         switched_from=plan.source if plan.action == "switch" else None,
         started_at=time.time(),
+        keeper_format=1,
     )
     env = launching.environment(site, draft.call)
     env = without_secrets(env) if draft.uses_cli else env

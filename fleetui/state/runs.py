@@ -29,6 +29,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     ticket: str | None = None
     switched_from: SessionRef | None = None
     started_at: float
+    keeper_format: int = 0
+    """0 for a keeper of fleetui 0.1.0, which stops mirroring once fleetui is upgraded. Else 1."""
     pid: int | None = None
     pid_started: float | None = None
     """With `pid`, this identifies the harness's process: pids are reused."""
