@@ -43,7 +43,7 @@ def _emptied(table: SessionTable) -> list[str]:
     if table.store.error or not table.store_reader.is_empty:
         return []
     identity = table.context.store.identity
-    removed = (ref for ref, note in table.state.mirror_states.items() if note.store == identity)
+    removed = (ref for ref, state in table.state.mirror_states.items() if state.store == identity)
     count = sum(ref in table.sessions for ref in removed)
     said = f"The store is empty, though it held {count:,} sessions that are still here."
     return [f"{said} `fleetui mirror sync --removed` puts them back."] if count > 1 else []

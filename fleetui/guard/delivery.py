@@ -41,8 +41,8 @@ class Delivery:
         store = self._watched
         if not witness or witness in self._strangers or not is_at(witness.address, store.identity):
             return False
-        note = MirrorStates(self._context.database).get(MirrorStates.key(ref_of(witness.key)))
-        put_there_by_fleetui = note is not None and note.mirrored_to == store.identity
+        state = MirrorStates(self._context.database).of(ref_of(witness.key))
+        put_there_by_fleetui = state.mirrored_to == store.identity
         if not put_there_by_fleetui and witness.uuid in map(uuid_of, store.load(witness.key)):
             return True
         self._strangers.append(witness)

@@ -11,6 +11,7 @@ from fleetui.harnesses.claude import layout, mirroring, reader
 from fleetui.harnesses.launching import Site
 from fleetui.harnesses.layout import TRANSCRIPT, UUID
 from fleetui.harnesses.reading import Facts, Reading
+from fleetui.model.difference import Difference
 from fleetui.model.plan import Check
 from fleetui.model.text import entries, one_line, redact
 from fleetui.stores.backend import Key
@@ -99,8 +100,7 @@ def _compare(
         yield Check("cwd", False, detail, own_cwd)
     reading = Reading("the store", session, Facts())
     reader.fold(reading, TRANSCRIPT, b"\n".join(map(encode, stored)))
-    held = set(reading.added.ids)
-    if lacking := [uuid for uuid in local if uuid not in held]:
+    if lacking := Difference(local, reading.added.ids).only_ours:
         detail = f"The store lacks {entries(len(lacking))} of the local copy, and would be used."
         yield Check("history", False, detail, repair)
     elif reading.facts.gaps:

@@ -107,12 +107,8 @@ class SpoolSender:
 
     def _record_delivery(self, key: Key, delivered: int) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
-        with MirrorStates(self._context.database).editing(ref_of(key)) as note:
-            note.failures = [
-                failure
-                for failure in note.failures
-                if not (failure.spool and failure.part == key.subpath)
-            ]
+        with self._context.database.transaction():
+            MirrorStates(self._context.database).backlog_delivered(ref_of(key), key.subpath)
             detail = f"{entries(delivered)} from guard's backlog"
             self._context.events.record("mirror.delivered", ref_of(key), detail)
 

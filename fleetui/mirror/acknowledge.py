@@ -10,5 +10,4 @@ def acknowledge_loss(table: SessionTable, ref: SessionRef) -> None:
         session = table.sessions[ref]
         if not session.losses:
             raise Refused(f"nothing of this session is lost: its mirror is {session.mirror}")
-        with table.state.mirror_records.editing(ref) as note:
-            note.acknowledged = session.losses
+        table.state.mirror_records.accept_loss(ref, session.losses)

@@ -7,14 +7,21 @@ from uuid import UUID
 from msgspec import Struct
 
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import Fork, only_in
+from fleetui.harnesses.mirroring import Fork
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.task import MirrorTask
-from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, identities
+from fleetui.mirror.transfer.loaded_copies import (
+    LoadedCopy,
+    StreamName,
+    Streams,
+    identities,
+    ids_of,
+)
 from fleetui.mirror.transfer.merging import adds_to, branches, merge, merge_branch
 from fleetui.mirror.transfer.to_home import FileChanges, lay_out, unpack
 from fleetui.mirror.transfer.to_store import StoreWriter, needed_writes
 from fleetui.model.change import Keep, Side
+from fleetui.model.difference import Difference
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
@@ -86,7 +93,7 @@ def _side(task: MirrorTask, loaded: list[LoadedCopy], found: list[Branch], name:
     at, main = _POSITIONS[name], StreamName(task.target.ref.id)
     ours, theirs = merge_branch(found[at], loaded), merge_branch(found[1 - at], loaded)
     where = [copy.home.path if copy.home else task.context.store.label for copy in found[at]]
-    own = only_in(ours.get(main, ()), theirs.get(main, ()))
+    own = Difference(ids_of(ours.get(main, ())), ids_of(theirs.get(main, ()))).only_ours
     return Side(name, where, len(identities(ours)), own)
 
 
@@ -113,8 +120,8 @@ def _fork(task: MirrorTask, streams: Streams, kept: Streams, project: str, home:
 
 def _replace_local(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None:
     changes, _ = lay_out(task.target.facet, task.target.ref.id, there, wanted)
-    with MirrorStates(task.context.database).editing(task.target.ref) as note:
-        note.set_aside += (os.path.join(changes.home, path) for path in changes.remove)
+    removed = [os.path.join(changes.home, path) for path in changes.remove]
+    MirrorStates(task.context.database).set_aside(task.target.ref, removed)
     changes.apply(task.backup)
 
 

@@ -94,8 +94,7 @@ class LiveMirror:
             self._check_the_store()
         done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
         with suppress(OSError, sqlite3.Error), self._context.database.transaction():
-            with MirrorStates(self._context.database).editing(self._ref) as note:
-                note.mirroring = not done
+            MirrorStates(self._context.database).end_mirroring(self._ref, flushed=done)
             if not done and self._transcripts:
                 path = os.path.join(self._home.path, self._transcripts[0])
                 failure = Failure(time.time(), f"the last flush failed: {self.error}", path=path)
@@ -112,12 +111,12 @@ class LiveMirror:
 
     def _undertake(self) -> None:
         if not self._undertaken:
-            with MirrorStates(self._context.database).editing(self._ref) as note:
-                note.mirrored_to, note.mirroring = self._context.store.identity, True
+            store = self._context.store.identity
+            MirrorStates(self._context.database).begin_mirroring(self._ref, store)
             self._undertaken = True
 
     def send(self) -> None:
-        """As `flush`, but it raises, and leaves the session's note alone."""
+        """As `flush`, but it raises, and leaves the session's mirror state alone."""
         files = self._files()
         if files == self._sent or not files:
             return
@@ -172,8 +171,8 @@ class LiveMirror:
         self._marks = None if found else {}
 
     def _was_stored(self) -> bool:
-        note = MirrorStates(self._context.database).get(MirrorStates.key(self._ref))
-        return note is not None and note.store == self._context.store.identity
+        state = MirrorStates(self._context.database).of(self._ref)
+        return state.store == self._context.store.identity
 
     def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
         name = StreamName.of(file)

@@ -26,8 +26,8 @@ def needs_repair(row: Session) -> bool:
 
 def was_removed(table: SessionTable, row: Session) -> bool:
     """What the user removed from the store goes back only when they name it."""
-    note = table.state.mirror_states.get(row.ref)
-    return row.mirror == "off" and note is not None and note.store == table.context.store.identity
+    last_held_by = table.state.mirror_state(row.ref).store
+    return row.mirror == "off" and last_held_by == table.context.store.identity
 
 
 def needs_sync(table: SessionTable, row: Session) -> bool:
@@ -133,13 +133,13 @@ def _sync_parent(task: MirrorTask, parent: ActionTarget) -> None:
 
 def _remember(task: MirrorTask) -> None:
     context, target, change = task.context, task.target, task.change
-    with MirrorStates(context.database).editing(target.ref) as note:
-        note.repair_queued = change.outcome == "queued"
-        note.mirroring &= target.writer is not None
-        if change.steps or note.repair_queued:
-            note.mirrored_to = context.store.identity
-        if change.steps:
-            note.store, note.removed = context.store.identity, False
+    MirrorStates(context.database).repair_ended(
+        target.ref,
+        context.store.identity,
+        wrote=bool(change.steps),
+        queued=change.outcome == "queued",
+        is_live=target.writer is not None,
+    )
     was_faulty = target.row is not None and target.row.mirror in ("dropped", "lost")
     if change.steps and not change.reason and (was_faulty or change.action == "repair"):
         said = f"{entries(change.entries)} added to the store"

@@ -7,7 +7,7 @@ from fleetui.mirror.branch_choice import BranchChoice, choose
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, Streams, identities
-from fleetui.mirror.transfer.merging import adds_to, merge
+from fleetui.mirror.transfer.merging import adds_to, fullest_first, merge
 from fleetui.mirror.transfer.to_home import lay_out
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import Refused
@@ -51,7 +51,7 @@ def _restore(task: MirrorTask, source: Keep | None, home: Home) -> None:
             task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
         loaded = _read(task, source)
     wanted = choice.wanted if choice else merge(loaded)
-    _write_out(task, _holding_in(home, loaded), wanted)
+    _write_out(task, _copy_in(home, loaded, task.target.ref.id), wanted)
 
 
 def _read(task: MirrorTask, source: Keep | None) -> list[LoadedCopy]:
@@ -78,14 +78,13 @@ def _one_side(task: MirrorTask, loaded: list[LoadedCopy], source: Keep) -> Branc
     return choice if any(adds_to(copy, wanted) for copy in loaded) else None
 
 
-def _holding_in(home: Home, loaded: list[LoadedCopy]) -> LoadedCopy:
-    here = [copy for copy in loaded if copy.home and copy.home.path == home.path]
-    if here:
+def _copy_in(home: Home, loaded: list[LoadedCopy], session_id: str) -> LoadedCopy:
+    """What the home holds. If nothing, an empty copy under the project that the store has it in."""
+    if here := [copy for copy in loaded if copy.home and copy.home.path == home.path]:
         return here[-1]
-    fullest = max(
-        loaded, key=lambda copy: (not copy.home, len(identities(copy.streams))), default=None
-    )
-    return LoadedCopy(project=fullest.project if fullest else "", home=home)
+    stored = [copy for copy in loaded if not copy.home]
+    ranked = fullest_first(stored or loaded, session_id)
+    return LoadedCopy(project=ranked[0].project if ranked else "", home=home)
 
 
 def _write_out(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None:

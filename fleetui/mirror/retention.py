@@ -17,7 +17,7 @@ from fleetui.model.text import count, entries
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import MirrorState, MirrorStates
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Backend, Key
 from fleetui.transcripts.search_index import purge
 
@@ -107,9 +107,7 @@ def _remove(task: MirrorTask) -> None:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in copy.versions}, key=ref.id.__eq__):
             store.delete(Key(copy.project, owner))
-    MirrorStates(context.database).put(
-        MirrorStates.key(ref), MirrorState(store=store.identity, removed=True)
-    )
+    MirrorStates(context.database).removed_by_a_person(ref, store.identity)
     for copy in rescued:
         assert copy.home is not None
         discard(copy.home, copy.marks)

@@ -25,8 +25,7 @@ def has_own_knowledge(table: SessionTable, row: Session) -> bool:
     """Whether this host knows more of a session than every host can read in the store."""
     if row.home or row.pid or row.run or row.ticket or row.acknowledged:
         return True
-    note = table.state.mirror_states.get(row.ref)
-    return bool(note and (note.failures or note.vanished))
+    return table.state.mirror_state(row.ref).knows_of_a_loss
 
 
 def without_peers(table: SessionTable, row: Session) -> Session:

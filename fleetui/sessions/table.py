@@ -25,9 +25,8 @@ from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
 from fleetui.verdicts.copies import Copies
-from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
+from fleetui.verdicts.judging import EXPIRY_WARNING, Judge, record_vanished
 from fleetui.verdicts.store_status import StoreStatus
-from fleetui.verdicts.vanished import note_vanished
 
 _NO_FACTS = Facts()
 _NO_TIME = float("inf")
@@ -118,7 +117,7 @@ class SessionTable:
         """Leave the live, the alarming and the latest for the next `update`. Returns the rest."""
         latest = nlargest(count, self.inventory.sources.values(), key=attrgetter("modified"))
         first = {*(source.owner for source in latest), *self.writers.by_session}
-        first.update(ref for ref, note in self.state.mirror_states.items() if note.is_alarming)
+        first.update(ref for ref, state in self.state.mirror_states.items() if state.is_alarming)
         later = self.catalog.touched - first
         self.catalog.touched &= first
         return later
@@ -135,10 +134,8 @@ class SessionTable:
     def reload_state(self) -> set[SessionRef]:
         touched = {ref for ref in self.state.refresh() if ref.harness in HARNESSES}
         self.touch(touched)
-        self.store.doubt(touched)
-        self._reread(
-            ref for ref in touched if (note := self.state.mirror_states.get(ref)) and note.failures
-        )
+        self.store.mark_outdated(touched)
+        self._reread(ref for ref in touched if self.state.mirror_state(ref).failures)
         return touched
 
     def take_writers(self) -> None:
@@ -152,7 +149,7 @@ class SessionTable:
             self.catalog.remove(source)
         if self.store.take(answer):
             self.touch(self.sessions)
-        self.touch(self.store.dispel_doubts())
+        self.touch(self.store.take_refreshed())
         # The store must not look ahead of a file that has merely grown since it was read.
         self._reread({self.catalog.root(source.owner) for source in answer.changed})
 
@@ -170,7 +167,7 @@ class SessionTable:
 
     def _on_vanished(self, source: Source, ledger: Ledger) -> None:
         remaining = self.copies(self.catalog.root(source.owner))
-        note_vanished(self.state.mirror_records, source, ledger.ids, remaining, self._last_ledger)
+        record_vanished(self.state.mirror_records, source, ledger.ids, remaining, self._last_ledger)
         self.touch(self.state.refresh())
 
     def _last_ledger(self, source: Source) -> Ledger:
@@ -216,21 +213,20 @@ class SessionTable:
 
     def _row(self, ref: SessionRef, now: float) -> Session | None:
         copies, state = self.copies(ref), self.state
-        writer, note, run = (
+        writer, mirror_state, run = (
             self.writer(ref),
-            state.mirror_states.get(ref),
+            state.mirror_state(ref),
             state.latest_run.get(ref),
         )
         lead = copies.fullest
         self.reviews.pop(ref, None)
-        has_loss = note is not None and bool(note.vanished or note.failures)
-        if not (lead or copies.stored or has_loss or (writer and writer.pid)):
+        if not (lead or copies.stored or mirror_state.knows_of_a_loss or (writer and writer.pid)):
             return None
         facts = lead.facts if lead else _NO_FACTS
         title = self._title_of_work(ref) or self.catalog.titles.get(ref)
         cwd = run.cwd if run and run.opened else None
         if not (cwd or facts.cwd):
-            cwd = (writer and writer.cwd) or (note.cwd if note else None)
+            cwd = (writer and writer.cwd) or mirror_state.cwd
         row = self.row_builder.describe(copies, lead, facts, title, cwd)
         if ticket := state.ticket_of.get(ref):
             row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
@@ -251,7 +247,7 @@ class SessionTable:
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
         try:
-            overdue_at = self._judging.verdict(row, copies, note, run).review_at
+            overdue_at = self._judging.verdict(row, copies, mirror_state, run).review_at
         except StoreError as error:
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
             overdue_at = now + 1

@@ -1,10 +1,10 @@
-"""An up-to-date view, by session, of the notes, runs and tickets that any process writes."""
+"""An up-to-date copy in memory of the mirror states, runs and tickets that any process writes."""
 
 from typing import Any, TypeVar
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
-from fleetui.state.mirror_state import MirrorState, MirrorStates
+from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState, MirrorStates
 from fleetui.state.records import Records
 from fleetui.state.runs import Run, Runs
 from fleetui.state.tickets import Switches, Ticket, Tickets
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class StateCache:
+    """Answers by session without a query. `refresh` reads only what has changed."""
+
     def __init__(self, database: Database) -> None:
         self.mirror_states: dict[SessionRef, MirrorState] = {}
         self.runs: dict[str, Run] = {}
@@ -24,14 +26,21 @@ class StateCache:
         self.mirror_records = MirrorStates(database)
         self._tables = Runs(database), Tickets(database), Switches(database)
         self._revisions: dict[Records[Any], int] = {}
+        self._mirror_revision = 0
+        self._touched: set[SessionRef] = set()
+        """Kept here, so that a refresh that fails half-way leaves them for the next."""
+
+    def mirror_state(self, ref: SessionRef) -> MirrorState:
+        return self.mirror_states.get(ref, NOTHING_KNOWN)
 
     def refresh(self) -> set[SessionRef]:
         """Catch up, and return the sessions that are affected."""
         runs, tickets, switches = self._tables
-        touched = set()
-        for key, note in self._changes(self.mirror_records).items():
-            touched.add(ref := MirrorStates.ref(key))
-            _assign(self.mirror_states, ref, note)
+        touched = self._touched
+        states, self._mirror_revision = self.mirror_records.changes(self._mirror_revision)
+        for ref, state in states.items():
+            touched.add(ref)
+            _assign(self.mirror_states, ref, state)
         for run_id, run in self._changes(runs).items():
             touched |= self._take_run(run_id, run)
         for name, ticket in self._changes(tickets).items():
@@ -44,6 +53,7 @@ class StateCache:
             self.switched_to[switch.source] = switch.target
             self.switched_from[switch.target] = switch.source
             touched |= {switch.source, switch.target}
+        self._touched = set()
         return touched
 
     def _take_run(self, run_id: str, run: Run | None) -> set[SessionRef]:

@@ -13,6 +13,8 @@ import msgspec
 from fleetui.model.session import Session
 from fleetui.model.text import entries
 from fleetui.observe.indexing.source import pack_ids
+from fleetui.verdicts.compare import CopyKind
+from fleetui.verdicts.copies import Fullness, fullness
 
 TRAIL_LENGTH = 8_192
 _MARK = 4
@@ -87,10 +89,14 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
     return merged
 
 
-def _fullness(row: Session) -> tuple[int, bool, bool, int, float, str]:
-    """The host's name comes last, so that every viewer chooses alike."""
-    running, written = bool(row.pid), row.updated_at or 0
-    return row.entries or 0, running, row.acknowledged, row.losses, written, row.host
+def _fullness(row: Session) -> tuple[Fullness, str]:
+    """Among equals, the host that runs it is preferred, then one that knows most of a loss.
+
+    The host's name comes last, so that every viewer chooses alike.
+    """
+    kind: CopyKind = "temporary" if row.temporary else "lasting" if row.home else "store"
+    preference = (bool(row.pid), row.acknowledged, row.losses)
+    return fullness(row.entries or 0, kind, row.updated_at or 0, preference), row.host
 
 
 def _judged_by(best: Session, rows: Sequence[Session]) -> Session:

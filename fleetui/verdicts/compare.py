@@ -1,4 +1,4 @@
-"""Comparing the copies of a conversation by the identities of their entries. Pure."""
+"""Adding up the differences between a session's local and stored transcripts. Pure."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.difference import Difference
+from fleetui.model.difference import union as union
 
 CopyKind = Literal["lasting", "temporary", "rescued", "store"]
 
@@ -30,6 +32,8 @@ class Stream(Struct):
 
 
 class Comparison(Struct, kw_only=True):
+    """How all of a session's local copies, taken together, differ from the store's."""
+
     local: int = 0
     stored: int = 0
     missing_in_store: int = 0
@@ -52,21 +56,6 @@ class Comparison(Struct, kw_only=True):
     """Entries in the local copies that last."""
 
 
-def union(sequences: Iterable[Sequence[str]]) -> list[str]:
-    """Every entry once. What a later sequence adds goes just before its next shared entry."""
-    merged: list[str] = []
-    for sequence in sequences:
-        known, added = set(merged), list[str]()
-        before: dict[str, list[str]] = {}
-        for entry in dict.fromkeys(sequence):
-            if entry in known:
-                before[entry], added = added, []
-            else:
-                added.append(entry)
-        merged = [placed for entry in merged for placed in (*before.get(entry, ()), entry)] + added
-    return merged
-
-
 def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
     result = Comparison()
     result.overdue_since, result.missing_turns = _compare_stream(main, result)
@@ -74,7 +63,7 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
         finished, _ = _compare_stream(stream, result)
         if finished is not None:
             # A subagent's entries are sent with those of the parent's turn.
-            ends = [time for version in main.local for _, time in version.ledger().turn_ends]
+            ends = [time for copy in main.local for _, time in copy.ledger().turn_ends]
             due = [time for time in (*ends, result.overdue_since) if time is not None]
             result.overdue_since = min(
                 (time for time in due if time >= finished or time == result.overdue_since),
@@ -85,61 +74,52 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
 
 def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, list[int]]:
     """Add one stream to the result. Returns its `overdue_since` and `missing_turns`."""
-    versions = (*stream.local, *stream.stored)
-    as_written = [version for version in stream.local if version.kind == "lasting"]
+    copies = (*stream.local, *stream.stored)
+    as_written = [copy for copy in stream.local if copy.kind == "lasting"]
     result.disordered |= _puts_a_child_first(stream.stored) and not _puts_a_child_first(as_written)
-    if _all_alike(versions) and not stream.vanished and (stream.stored or not stream.local):
-        count = versions[0].facts.entries if versions else 0
+    if _all_alike(copies) and not stream.vanished and (stream.stored or not stream.local):
+        count = copies[0].facts.entries if copies else 0
         result.local += count if stream.local else 0
         result.stored += count
         result.missing_locally += 0 if stream.local else count
-        result.lasting += count if any(version.kind == "lasting" for version in versions) else 0
-        result.lost += len(versions[0].facts.gaps or ()) if versions else 0
+        result.lasting += count if any(copy.kind == "lasting" for copy in copies) else 0
+        result.lost += len(copies[0].facts.gaps or ()) if copies else 0
         return None, []
 
-    local = union(version.ledger().ids for version in stream.local)
-    stored = union(version.ledger().ids for version in stream.stored)
-    in_local, in_store = set(local), set(stored)
-    missing = in_local - in_store
+    local = union(copy.ledger().ids for copy in stream.local)
+    stored = union(copy.ledger().ids for copy in stream.stored)
+    difference = Difference(local, stored)
+    missing = set(difference.only_ours)
     lasting, rescued = _held(stream, "lasting"), _held(stream, "rescued")
-    named = {parent for version in versions for parent in version.facts.gaps or ()}
-    shared = [entry for entry in local if entry in in_store]
+    named = {parent for copy in copies for parent in copy.facts.gaps or ()}
 
     result.local += len(local)
     result.stored += len(stored)
     result.lasting += len(lasting)
     result.missing_in_store += len(missing)
-    result.missing_locally += len(in_store - in_local)
-    result.lost += len(named.union(stream.vanished) - in_local - in_store)
+    result.missing_locally += len(difference.only_theirs)
+    result.lost += len(named.union(stream.vanished).difference(local, stored))
     # A temporary copy was made from the store's, and may have inherited its disorder.
     if len(stream.local) == 1 and not _puts_a_child_first(stream.local):
         as_written = list(stream.local)
-    result.disordered |= _in_another_order(
-        union(version.ledger().ids for version in as_written), stored
-    )
-    result.has_hole |= shared != local[: len(shared)]
+    written_order = union(copy.ledger().ids for copy in as_written)
+    result.disordered |= Difference(written_order, stored).is_reordered
+    result.has_hole |= difference.has_hole
     result.only_temporary += len(missing - lasting - rescued)
     result.only_rescued += len((missing - lasting) & rescued)
     return _date_the_missing(stream, missing, result) if missing else (None, [])
 
 
-def _puts_a_child_first(versions: Sequence[StreamCopy]) -> bool:
-    return any(version.facts.disordered for version in versions)
+def _puts_a_child_first(copies: Sequence[StreamCopy]) -> bool:
+    return any(copy.facts.disordered for copy in copies)
 
 
-def _in_another_order(first: list[str], other: list[str]) -> bool:
-    shared = set(first).intersection(other)
-    return [*filter(shared.__contains__, first)] != [*filter(shared.__contains__, other)]
-
-
-def _all_alike(versions: Sequence[StreamCopy]) -> bool:
-    return len({(version.facts.entries, version.facts.digest) for version in versions}) <= 1
+def _all_alike(copies: Sequence[StreamCopy]) -> bool:
+    return len({(copy.facts.entries, copy.facts.digest) for copy in copies}) <= 1
 
 
 def _held(stream: Stream, kind: CopyKind) -> set[str]:
-    return {
-        entry for version in stream.local if version.kind == kind for entry in version.ledger().ids
-    }
+    return {entry for copy in stream.local if copy.kind == kind for entry in copy.ledger().ids}
 
 
 def _date_the_missing(
@@ -147,17 +127,17 @@ def _date_the_missing(
 ) -> tuple[float | None, list[int]]:
     finished: list[float] = []
     turns: list[int] = []
-    for version in sorted(stream.local, key=lambda version: version.facts.entries):
-        ledger = version.ledger()
+    for copy in sorted(stream.local, key=lambda copy: copy.facts.entries):
+        ledger = copy.ledger()
         positions = [at for at, entry in enumerate(ledger.ids) if entry in missing]
         if not positions:
             continue
-        result.plain_tail &= positions[0] >= version.facts.sdk_entries
+        result.plain_tail &= positions[0] >= copy.facts.sdk_entries
         ends = [count for count, _ in ledger.turn_ends]
         turns = sorted({bisect_right(ends, position) + 1 for position in positions})
         if turns[0] <= len(ends):
             finished.append(ledger.turn_ends[turns[0] - 1][1])
         # Bookkeeping that trails a reply belongs to the reply's turn, not to one that follows.
-        if len(turns) > 1 and turns[-1] > len(ends) and version.facts.turn != "open":
+        if len(turns) > 1 and turns[-1] > len(ends) and copy.facts.turn != "open":
             turns.pop()
     return min(finished, default=None), turns

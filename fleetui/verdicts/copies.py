@@ -8,11 +8,14 @@ from msgspec import Struct
 
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.difference import Difference
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.source import Source
 from fleetui.verdicts.compare import Comparison, CopyKind, Stream, StreamCopy, compare
 
+Fullness = tuple[int, tuple[int, ...], int, float]
+_SAFEST_LAST: tuple[CopyKind, ...] = ("store", "rescued", "temporary", "lasting")
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
     *("context_tokens", "context_window", "forked_from", "sandbox", "provider"),
@@ -87,8 +90,20 @@ class Copy(Struct, gc=False):
                 merged.turn, merged.waiting_for = facts.turn, facts.waiting_for
         return merged
 
+    def adds_to(self, other: "Copy", ledger: Callable[[Source], Ledger]) -> bool:
+        """Whether it has an entry that the other lacks."""
+        for name, ours in self.streams.items():
+            if (theirs := other.streams.get(name)) is None:
+                return True
+            is_alike = ours.facts.digest == theirs.facts.digest
+            if not is_alike and Difference(ledger(ours).ids, ledger(theirs).ids).only_ours:
+                return True
+        return False
+
 
 class Copies(Struct, gc=False):
+    """Every copy of one session that this host can see."""
+
     ref: SessionRef
     local: list[Copy]
     """The least recently written first."""
@@ -112,25 +127,19 @@ class Copies(Struct, gc=False):
 
     @property
     def fullest(self) -> Copy | None:
-        """The copy with the most entries; among equals a lasting, then any local, one."""
         if len(self.local) == 1 and not self.stored:
             return self.local[0]
-        whole = [copy for copy in (*self.local, *self.stored) if copy.own_sources]
-        return max(whole, key=_preference, default=None)
+        return fullest([copy for copy in (*self.local, *self.stored) if copy.own_sources])
 
     @property
     def fullest_local(self) -> Copy | None:
-        return (
-            max(self.local, key=_preference)
-            if len(self.local) > 1
-            else next(iter(self.local), None)
-        )
+        return fullest(self.local)
 
     def streams(
         self, ledger: Callable[[Source], Ledger], vanished: Mapping[str, Sequence[str]]
     ) -> dict[str, Stream]:
         """Each transcript in all its copies, by name."""
-        local, stored = _versions(self.local, ledger), _versions(self.stored, ledger)
+        local, stored = _stream_copies(self.local, ledger), _stream_copies(self.stored, ledger)
         return {
             name: Stream(local.get(name, ()), stored.get(name, ()), vanished.get(name, ()))
             for name in sorted({*local, *stored, *vanished})
@@ -144,23 +153,39 @@ class Copies(Struct, gc=False):
         return compare(streams.pop(main, Stream()), streams.values())
 
 
-def kind(home: Home | None) -> CopyKind:
+def kind_of(home: Home | None) -> CopyKind:
     if home is None:
         return "store"
     return "lasting" if home.lasts else "rescued" if home.kind == "rescued" else "temporary"
 
 
-def _preference(copy: Copy) -> tuple[int, int, float]:
-    rank = ("store", "rescued", "temporary", "lasting").index(kind(copy.home))
-    return copy.entries, rank, copy.modified
+def fullness(
+    entries: int, kind: CopyKind, written: float, preference: tuple[int, ...] = ()
+) -> Fullness:
+    """The one rule for which copy is the fullest, as a sort key.
+
+    The most entries win. Among equals: the caller's preference, the safest place, the latest write.
+    """
+    return entries, preference, _SAFEST_LAST.index(kind), written
 
 
-def _versions(
+def fullest(copies: Sequence[Copy], preferred_home: str | None = None) -> Copy | None:
+    if len(copies) < 2:
+        return copies[0] if copies else None
+
+    def rank(copy: Copy) -> Fullness:
+        is_preferred = copy.home is not None and copy.home.path == preferred_home
+        return fullness(copy.entries, kind_of(copy.home), copy.modified, (is_preferred,))
+
+    return max(copies, key=rank)
+
+
+def _stream_copies(
     copies: list[Copy], ledger: Callable[[Source], Ledger]
 ) -> dict[str, list[StreamCopy]]:
-    versions: dict[str, list[StreamCopy]] = {}
+    by_name: dict[str, list[StreamCopy]] = {}
     for copy in copies:
         for name, source in copy.streams.items():
-            version = StreamCopy(kind(copy.home), source.facts, partial(ledger, source))
-            versions.setdefault(name, []).append(version)
-    return versions
+            stream = StreamCopy(kind_of(copy.home), source.facts, partial(ledger, source))
+            by_name.setdefault(name, []).append(stream)
+    return by_name

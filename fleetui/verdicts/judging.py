@@ -1,13 +1,12 @@
-"""Gathering a session's circumstances for the verdict, and remembering what it settles."""
+"""Gathering a session's circumstances for the verdict, and remembering what that decides."""
 
 import os
 import time
 from collections.abc import Callable
 
-import msgspec
-
 from fleetui.harnesses.reading import Ledger
 from fleetui.model import labels
+from fleetui.model.difference import Difference
 from fleetui.model.event import EventKind
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
@@ -15,19 +14,20 @@ from fleetui.observe.homes import is_temporary
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.paths import matches
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, MirrorState, MirrorStates
+from fleetui.state.mirror_state import NOTHING_KNOWN, Failure, MirrorState, MirrorStates
 from fleetui.state.runs import Run
-from fleetui.verdicts.copies import Copies
+from fleetui.verdicts.copies import Copies, stream_name
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 
 EXPIRY_WARNING = 3 * 86_400
-_NO_NOTE = MirrorState()
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
 _ALARM_EVENTS: dict[str, EventKind] = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
 
 class Judge:
+    """Gives each row its verdict, and keeps the sessions' mirror states in step with those."""
+
     def __init__(
         self, context: Context, store: StoreStatus, ledger: Callable[[Source], Ledger]
     ) -> None:
@@ -35,31 +35,28 @@ class Judge:
         self._store = store
         self._ledger = ledger
         self._identity = context.store.identity
-        self._settled: list[tuple[SessionRef, MirrorState, MirrorState, str]] = []
+        self._unsaved: list[tuple[SessionRef, MirrorState, MirrorState, str]] = []
 
-    def verdict(
-        self, row: Session, copies: Copies, note: MirrorState | None, run: Run | None
-    ) -> Verdict:
+    def verdict(self, row: Session, copies: Copies, state: MirrorState, run: Run | None) -> Verdict:
         """Judge a session, and write the verdict into its row."""
-        note = note or _NO_NOTE
-        given = self._circumstances(row, copies, note)
+        given = self._circumstances(row, copies, state)
         if run and run.ended_at is None:
             given.mirroring_since = run.started_at
-        verdict = judge(given, lambda: copies.compare(self._ledger, note.vanished))
-        if note.failures and _made_good(given, verdict):
+        verdict = judge(given, lambda: copies.compare(self._ledger, state.vanished))
+        if state.failures and _made_good(given, verdict):
             given.failure = None
-            verdict = judge(given, lambda: copies.compare(self._ledger, note.vanished))
-        self._fill(row, verdict, note)
-        is_current = given.store_error is None and not self._store.is_doubted(copies.ref)
-        if is_current and (given.expected or note is not _NO_NOTE):
-            self._settle(row, copies, note, given, verdict)
+            verdict = judge(given, lambda: copies.compare(self._ledger, state.vanished))
+        self._write_into(row, verdict, state)
+        is_current = given.store_error is None and not self._store.is_outdated(copies.ref)
+        if is_current and (given.expected or state is not NOTHING_KNOWN):
+            self._remember(row, copies, state, given, verdict)
         return verdict
 
-    def _circumstances(self, row: Session, copies: Copies, note: MirrorState) -> Circumstances:
+    def _circumstances(self, row: Session, copies: Copies, state: MirrorState) -> Circumstances:
         settings, as_of = self._context.settings, self._store.as_of(copies.ref)
-        was_stored = note.store == self._identity
-        mirrored = note.mirrored_to == self._identity
-        expected = bool(copies.stored or was_stored or mirrored or note.failures)
+        was_stored = state.store == self._identity
+        mirrored = state.mirrored_to == self._identity
+        expected = bool(copies.stored or was_stored or mirrored or state.failures)
         if settings.expect and row.cwd and not expected:
             expected = any(matches(row.cwd, pattern) for pattern in settings.expect)
         written_at = copies.local[-1].modified if copies.local else 0
@@ -71,16 +68,16 @@ class Judge:
             expected=expected,
             removed=was_stored and not copies.stored,
             ticketed=row.ticket is not None,
-            failure=note.failures[-1].error if note.failures else None,
+            failure=state.failures[-1].error if state.failures else None,
             unaccounted_failures=sum(
-                not self._has_its_copy(failure, copies) for failure in note.failures
+                not self._has_its_copy(failure, copies) for failure in state.failures
             ),
             guarded=any(
-                failure.spool and os.path.isdir(failure.spool) for failure in note.failures
+                failure.spool and os.path.isdir(failure.spool) for failure in state.failures
             ),
             live=row.pid is not None or row.state == "unknown",
             written_at=written_at,
-            mirrored_by_fleetui=mirrored and note.mirroring,
+            mirrored_by_fleetui=mirrored and state.mirroring,
             expiring=row.expires_at is not None and row.expires_at < time.time() + EXPIRY_WARNING,
         )
 
@@ -96,67 +93,88 @@ class Judge:
         found = copies.compare(self._ledger, {})
         return bool(found.missing_in_store) or not found.missing_locally
 
-    def _fill(self, row: Session, verdict: Verdict, note: MirrorState) -> None:
+    def _write_into(self, row: Session, verdict: Verdict, state: MirrorState) -> None:
         row.authority, row.mirror, row.at_risk = verdict.authority, verdict.mirror, verdict.at_risk
         row.evidence, row.next_step = verdict.evidence, verdict.next_step
-        if note.repair_queued and verdict.mirror != "synced":
+        if state.repair_queued and verdict.mirror != "synced":
             row.repair_queued, row.next_step = True, _QUEUED
         if verdict.mirror == "unreachable":
-            row.evidence += (self._last_known(row, note),)
+            row.evidence += (self._last_known(row, state),)
         elif (found := verdict.comparison) and verdict.mirror != "off":
             row.missing_in_store = found.missing_in_store if found.local else None
             row.missing_locally, row.store_entries = found.missing_locally, found.stored
             row.entries, row.losses = found.local, verdict.losses
-            if row.losses and note.acknowledged >= row.losses:
+            if row.losses and state.acknowledged >= row.losses:
                 row.acknowledged, row.next_step = True, None
                 row.evidence += ("This loss has been acknowledged.",)
 
-    def _last_known(self, row: Session, note: MirrorState) -> str:
+    def _last_known(self, row: Session, state: MirrorState) -> str:
         as_of = self._store.as_of(row.ref)
-        if not (as_of and note.verdict):
+        if not (as_of and state.verdict):
             return "It has never been compared with this store."
-        row.last_verdict, row.last_verdict_at = note.verdict, as_of
+        row.last_verdict, row.last_verdict_at = state.verdict, as_of
         clock = labels.clock(as_of, "%H:%M")
-        return f"Last known, {age(time.time() - as_of)} ago at {clock}: {', '.join(note.verdict)}."
+        return f"Last known, {age(time.time() - as_of)} ago at {clock}: {', '.join(state.verdict)}."
 
-    def _settle(
+    def _remember(
         self,
         row: Session,
         copies: Copies,
-        note: MirrorState,
+        state: MirrorState,
         given: Circumstances,
         verdict: Verdict,
     ) -> None:
-        wanted = msgspec.structs.replace(note, removed=given.removed)
-        if copies.stored:
-            wanted.store = self._identity
         # Every host of a fleet sees the same hole in the store, and another may hold the copy.
-        ours = copies.local or note.failures or note.vanished or not self._context.settings.fleet
-        was_alarm = note.verdict is not None and note.verdict[1] in _ALARM_EVENTS
-        if ours and (verdict.mirror != "pending" or was_alarm):
-            wanted.verdict = (verdict.authority, verdict.mirror)
-        if given.failure is None or given.removed:
-            wanted.failures = []
-        if verdict.mirror != "lost" and not given.guarded:
-            wanted.vanished, wanted.acknowledged = {}, 0
-        if wanted != note:
-            self._settled.append((row.ref, note, wanted, verdict.evidence[0]))
+        is_ours = copies.local or state.knows_of_a_loss or not self._context.settings.fleet
+        was_alarm = state.verdict is not None and state.verdict[1] in _ALARM_EVENTS
+        is_worth_keeping = is_ours and (verdict.mirror != "pending" or was_alarm)
+        wanted = state.judged(
+            (verdict.authority, verdict.mirror) if is_worth_keeping else None,
+            held_by=self._identity if copies.stored else None,
+            removed=given.removed,
+            failures_are_over=given.failure is None or given.removed,
+            loss_is_over=verdict.mirror != "lost" and not given.guarded,
+        )
+        if wanted != state:
+            self._unsaved.append((row.ref, state, wanted, verdict.evidence[0]))
 
     def save(self) -> None:
-        """Write what the latest verdicts settled, with an event for each that is news."""
-        settled, self._settled = self._settled, []
+        """Write the mirror states that verdicts have changed, with an event for each alarm."""
+        unsaved, self._unsaved = self._unsaved, []
 
         def write() -> None:
-            notes = MirrorStates(self._context.database)
-            for ref, before, after, reason in settled:
-                # If another process got there first, its change brings the session round again.
-                if (notes.get(MirrorStates.key(ref)) or _NO_NOTE) == before:
-                    notes.put(MirrorStates.key(ref), after)
-                    if kind := _news(before, after):
-                        self._context.events.record(kind, ref, reason)
+            states = MirrorStates(self._context.database)
+            for ref, before, after, reason in unsaved:
+                # If another process wrote first, that change has the session judged again.
+                if states.save_judged(ref, before, after) and (kind := _event_for(before, after)):
+                    self._context.events.record(kind, ref, reason)
 
-        if settled:
+        if unsaved:
             self._context.database.eventually(write)
+
+
+def record_vanished(
+    states: MirrorStates,
+    gone: Source,
+    ids: list[str],
+    remaining: Copies,
+    ledger: Callable[[Source], Ledger],
+) -> None:
+    """Record what a deleted transcript held and no other copy does, so that the loss shows."""
+    state = states.of(remaining.ref)
+    was_temporary = gone.home is not None and not gone.home.lasts
+    expected = remaining.stored or state.mirrored_to or state.failures
+    if state.removed or gone.path in state.set_aside:
+        return
+    if not (expected or (was_temporary and state.store)):
+        return
+    name = stream_name(gone, remaining.ref)
+    others = (copy.streams.get(name) for copy in (*remaining.local, *remaining.stored))
+    held = (entry for source in others if source for entry in ledger(source).ids)
+    if unheld := Difference(ids, held).only_ours:
+        states.database.eventually(
+            lambda: states.entries_vanished(remaining.ref, name, unheld, gone.facts.cwd)
+        )
 
 
 def _made_good(given: Circumstances, verdict: Verdict) -> bool:
@@ -167,10 +185,10 @@ def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     return not (found.missing_in_store or found.disordered)
 
 
-def _news(before: MirrorState, after: MirrorState) -> EventKind | None:
+def _event_for(before: MirrorState, after: MirrorState) -> EventKind | None:
     if after.removed and not before.removed:
         return "mirror.removed"
-    was, now = (note.verdict[1] if note.verdict else "" for note in (before, after))
+    was, now = (state.verdict[1] if state.verdict else "" for state in (before, after))
     if was == now:
         return None
     return _ALARM_EVENTS.get(now) or ("mirror.healed" if was in _ALARM_EVENTS else None)

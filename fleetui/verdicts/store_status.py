@@ -10,13 +10,16 @@ from fleetui.observe.indexing.store_reader import StoreAnswer, harness_of
 from fleetui.state.context import Context
 from fleetui.state.records import Records
 
-NOT_ASKED = "it has not answered yet"
 _REMEMBER_EVERY = 30
 
 
 class StoreStatus:
+    """Whether the store answers, and how old this process's knowledge of each session in it is."""
+
     def __init__(self, context: Context, index: Index) -> None:
-        self.error: str | None = NOT_ASKED
+        self.error: str | None = "it has not answered yet"
+        self.has_answered = False
+        """Whether the first attempt to reach it has ended, either way."""
         self._context = context
         self._index = index
         self._outages = Records(context.database, "store_outages", bool)
@@ -24,42 +27,39 @@ class StoreStatus:
         self.listed_at = self._remembered = index.memo(self._memo, float) or 0
         """When the store last listed all that it holds."""
         self._asked_at: dict[SessionRef, float] = {}
-        self._doubted_at: dict[SessionRef, float] = {}
-
-    @property
-    def has_answered(self) -> bool:
-        return self.error is not NOT_ASKED
+        self._outdated_at: dict[SessionRef, float] = {}
 
     def as_of(self, ref: SessionRef) -> float:
         """The time at which what is known of this session in the store was true."""
         return max(self.listed_at, self._asked_at.get(ref, 0))
 
-    def doubt(self, refs: Iterable[SessionRef]) -> None:
+    def mark_outdated(self, refs: Iterable[SessionRef]) -> None:
         """Another process may have seen a later state of these sessions than this one has."""
-        self._doubted_at.update(dict.fromkeys(refs, time.time()))
+        self._outdated_at.update(dict.fromkeys(refs, time.time()))
 
-    def is_doubted(self, ref: SessionRef) -> bool:
-        return ref in self._doubted_at
+    def is_outdated(self, ref: SessionRef) -> bool:
+        return ref in self._outdated_at
 
-    def dispel_doubts(self) -> list[SessionRef]:
-        """The doubted sessions that the store has since been asked about."""
-        answered = [ref for ref, since in self._doubted_at.items() if self.as_of(ref) >= since]
+    def take_refreshed(self) -> list[SessionRef]:
+        """The outdated sessions that the store has since been asked about."""
+        answered = [ref for ref, since in self._outdated_at.items() if self.as_of(ref) >= since]
         for ref in answered:
-            del self._doubted_at[ref]
+            del self._outdated_at[ref]
         return answered
 
     def take(self, answer: StoreAnswer) -> bool:
-        """Note an answer, and say whether the store's health has changed."""
+        """Take in an answer, and say whether the store's health has changed."""
+        is_first, self.has_answered = not self.has_answered, True
         before, self.error = self.error, answer.error and one_line(redact(answer.error))
         if answer.error is None and answer.sessions is None:
             self.listed_at, self._asked_at = answer.asked_at, {}
-            if before is NOT_ASKED or self.listed_at > self._remembered + _REMEMBER_EVERY:
+            if is_first or self.listed_at > self._remembered + _REMEMBER_EVERY:
                 self._remembered = self.listed_at
                 self._index.remember(self._memo, self.listed_at)
         elif answer.error is None:
             for key in answer.sessions or ():
                 self._asked_at[SessionRef(harness_of(key.project), key.session)] = answer.asked_at
-        if before is NOT_ASKED or (before is None) != (self.error is None):
+        if is_first or (before is None) != (self.error is None):
             self._announce()
         return before != self.error
 

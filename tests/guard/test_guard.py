@@ -71,7 +71,9 @@ async def test_an_outage_loses_nothing_and_shows(context):
     assert backlog(context) == []
     kinds = [event.kind for event in context.events.after() if event.id == "one"]
     assert kinds == ["mirror.error", "mirror.delivered"]
-    assert not any(note.failures for note in MirrorStates(context.database).all().values())
+    assert not any(
+        state.failures for state in MirrorStates(context.database).changes(0)[0].values()
+    )
 
 
 async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):

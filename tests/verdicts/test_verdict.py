@@ -7,7 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fleetui.harnesses.reading import Facts, Ledger
-from fleetui.verdicts.compare import Stream, StreamCopy, compare, union
+from fleetui.model.difference import union
+from fleetui.verdicts.compare import Stream, StreamCopy, compare
 from fleetui.verdicts.verdict import Circumstances, judge
 
 LONG_AFTER = 10_000

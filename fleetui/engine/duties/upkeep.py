@@ -31,7 +31,6 @@ _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
 _LAST_BYTES = 1.0
 """How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
-_NO_NOTE = MirrorState()
 _IDLE: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
 
@@ -81,7 +80,7 @@ class Upkeep:
             self._rescuer.stop()
 
     def _job(self, table: SessionTable, row: Session) -> UpkeepJob | None:
-        note = table.state.mirror_states.get(row.ref, _NO_NOTE)
+        note = table.state.mirror_state(row.ref)
         may_write = not (self._context.settings.read_only or was_removed(table, row))
         job = self._mirroring(table, row, note) if may_write else None
         return job or (self._releasing(table, row, note) if row.rescued else None)
@@ -118,8 +117,7 @@ class Upkeep:
     def _follow(self, target: ActionTarget, home: str) -> None:
         context, ref = self._context, target.ref
         if (follower := self._followers.get(ref)) is None:
-            with MirrorStates(context.database).editing(ref) as note:
-                note.mirrored_to = context.store.identity
+            MirrorStates(context.database).begin_following(ref, context.store.identity)
             follower = LiveMirror(context, ref, home, lambda: not target.writer_elsewhere(context))
             self._followers[ref] = follower
         follower.send()

@@ -9,20 +9,20 @@ from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
     StreamName,
     Streams,
-    identities,
     ids_of,
 )
-from fleetui.verdicts.compare import union
+from fleetui.model.difference import Difference, union
+from fleetui.verdicts.copies import Fullness, fullness, kind_of
 
 
 def merge(loaded: Sequence[LoadedCopy]) -> Streams:
     """Every entry once. Local copies come first, the least recently written first."""
     merged: Streams = {}
-    fullest_first: dict[str, list[LoadedCopy]] = {}
+    ranked: dict[str, list[LoadedCopy]] = {}
     for name in sorted({name for copy in loaded for name in copy.streams}):
-        if name.id not in fullest_first:
-            fullest_first[name.id] = _fullest_first(loaded, name.id)
-        copies = [copy.streams[name] for copy in fullest_first[name.id] if name in copy.streams]
+        if name.id not in ranked:
+            ranked[name.id] = fullest_first(loaded, name.id)
+        copies = [copy.streams[name] for copy in ranked[name.id] if name in copy.streams]
         if name.is_snapshot:
             merged[name] = copies[0][-1:]
         else:
@@ -30,12 +30,14 @@ def merge(loaded: Sequence[LoadedCopy]) -> Streams:
     return merged
 
 
-def _fullest_first(loaded: Sequence[LoadedCopy], owner: str) -> list[LoadedCopy]:
-    def rank(copy: LoadedCopy) -> tuple[int, bool]:
-        count = sum(len(ids_of(entries)) for entries in copy.transcripts(owner).values())
-        return count, copy.home is not None
+def fullest_first(loaded: Sequence[LoadedCopy], owner: str) -> list[LoadedCopy]:
+    """The copies, which come the least recently written first, by what they hold of one id."""
 
-    return sorted(loaded, key=rank)[::-1]
+    def rank(copy: LoadedCopy) -> Fullness:
+        count = sum(len(ids_of(entries)) for entries in copy.transcripts(owner).values())
+        return fullness(count, kind_of(copy.home), written=loaded.index(copy))
+
+    return sorted(loaded, key=rank, reverse=True)
 
 
 def _order(loaded: Sequence[LoadedCopy], name: StreamName) -> list[str]:
@@ -140,4 +142,8 @@ def merge_branch(branch: Sequence[LoadedCopy], loaded: Sequence[LoadedCopy]) -> 
 
 
 def adds_to(copy: LoadedCopy, streams: Streams) -> bool:
-    return not identities(copy.streams) <= identities(streams)
+    """Whether this copy has an entry that these streams lack."""
+    return any(
+        Difference(ids_of(entries), ids_of(streams.get(name, ()))).only_ours
+        for name, entries in copy.streams.items()
+    )

@@ -7,10 +7,11 @@ from itertools import takewhile
 from msgspec import Struct
 
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import Entry, Mirroring, only_in
+from fleetui.harnesses.mirroring import Entry, Mirroring
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of, reread
 from fleetui.mirror.transfer.merging import content
+from fleetui.model.difference import Difference
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
@@ -49,15 +50,14 @@ def _need(stored: LoadedCopy, name: StreamName, wanted: list[Entry]) -> StreamWr
     if name.is_snapshot:
         same = held and content(held[-1]) == content(wanted[-1])
         return StreamWrite(name=name, wanted=wanted, tail=[] if same else wanted)
-    has, should = ids_of(held), ids_of(wanted)
-    holds, damaged = set(has), name in stored.damaged
+    difference, damaged = Difference(ids_of(wanted), ids_of(held)), name in stored.damaged
     return StreamWrite(
         name=name,
         wanted=wanted,
         tail=_tail(held, wanted),
-        missing=len(set(should) - holds),
-        rewrite=damaged or has != should[: len(has)],
-        only_inserts=not damaged and has == [entry_id for entry_id in should if entry_id in holds],
+        missing=len(difference.only_ours),
+        rewrite=damaged or not difference.needs_only_appends,
+        only_inserts=not damaged and difference.needs_only_inserts,
     )
 
 
@@ -97,15 +97,16 @@ class StoreWriter(Struct):
             for batch in _batches(write.tail):
                 version = self.store.append(key, batch, version)
         reread(self.facet, self.store, self.stored, write.name)
-        if only_in(write.tail, self.stored.streams.get(write.name, ())):
+        read_back = ids_of(self.stored.streams.get(write.name, ()))
+        if Difference(ids_of(write.tail), read_back).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
 
     def rewrite(self, write: StreamWrite) -> None:
         lines = [entry.text for entry in write.wanted]
         self.store.replace(self._back_up(write.name), lines, self._version(write.name))
         reread(self.facet, self.store, self.stored, write.name)
-        should = ids_of(write.wanted)
-        if ids_of(self.stored.streams.get(write.name, ()))[: len(should)] != should:
+        read_back = ids_of(self.stored.streams.get(write.name, ()))
+        if not Difference(read_back, ids_of(write.wanted)).needs_only_appends:
             raise StoreError(
                 f"the store does not give back what was written; its earlier entries are in "
                 f"{self.backup.folder}"

@@ -1,17 +1,18 @@
-"""Turning reports of dropped batches into events, and into notes on their sessions."""
+"""Turning reports of dropped batches into events, and into their sessions' mirror states."""
 
 import time
 from collections.abc import Iterator
 from io import BytesIO
 
+from msgspec.structs import replace
+
 from fleetui.harnesses.claude.failures import MARKS, DropReport, parse
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line, redact
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, MirrorStates
+from fleetui.state.mirror_state import FAILURES_KEPT, Failure, MirrorStates, key_of_session
 from fleetui.state.records import Records
 
-_FAILURES_KEPT = 20
 _TWINS_WITHIN = 60
 
 
@@ -29,26 +30,26 @@ def _is_marked(text: bytes) -> bool:
 
 def record_failure(context: Context, ref: SessionRef | None, failure: Failure) -> None:
     """Log a `mirror.error`, and hold it against the session until the store has made it good."""
-    failure.error = one_line(redact(failure.error)) or "the writer gave no reason"
+    cause = one_line(redact(failure.error)) or "the writer gave no reason"
+    failure = replace(failure, error=cause)
     detail = f"{failure.part}: {failure.error}" if failure.part else failure.error
     with context.database.transaction():
         context.events.record("mirror.error", ref, detail)
         if ref:
-            with MirrorStates(context.database).editing(ref) as note:
-                note.failures = [*note.failures, failure][-_FAILURES_KEPT:]
+            MirrorStates(context.database).add_failure(ref, failure)
 
 
 def record_report(context: Context, report: DropReport, once: str | None = None) -> None:
     """The Python SDK reports one failure twice, as a log line and as a message: keep one."""
     ref = report.ref and SessionRef(report.ref.harness, one_line(report.ref.id))
-    failure = Failure(time.time(), report.error, one_line(report.part))
-    failure.path = report.path and one_line(report.path, 4096)
+    path = report.path and one_line(report.path, 4096)
+    failure = Failure(time.time(), report.error, one_line(report.part), path)
     once = f"message:{one_line(report.uuid)}:{ref}" if report.uuid else once
     with context.database.transaction():
         if once and not context.events.first_time(once):
             return
         if ref and _is_twin(context, ref, failure):
-            _name_the_copy(context, ref, failure)
+            MirrorStates(context.database).locate_last_failure(ref, failure.path)
         else:
             record_failure(context, ref, failure)
 
@@ -57,9 +58,9 @@ def _is_twin(context: Context, ref: SessionRef, failure: Failure) -> bool:
     """Pair the report with one of the other kind, or leave it waiting for one."""
     unpaired = Records(context.database, "unpaired_reports", list[tuple[float, str, bool]])
     subject = one_line(redact(f"{failure.part}:{failure.error}"), 60)
-    recent = unpaired.get(MirrorStates.key(ref)) or []
+    recent = unpaired.get(key_of_session(ref)) or []
     recent = [report for report in recent if failure.time - report[0] < _TWINS_WITHIN][
-        -_FAILURES_KEPT:
+        -FAILURES_KEPT:
     ]
     twin = next(
         (report for report in recent if report[1:] == (subject, failure.path is None)), None
@@ -68,11 +69,5 @@ def _is_twin(context: Context, ref: SessionRef, failure: Failure) -> bool:
         recent.remove(twin)
     else:
         recent.append((failure.time, subject, failure.path is not None))
-    unpaired.put(MirrorStates.key(ref), recent or None)
+    unpaired.put(key_of_session(ref), recent or None)
     return twin is not None
-
-
-def _name_the_copy(context: Context, ref: SessionRef, failure: Failure) -> None:
-    with MirrorStates(context.database).editing(ref) as note:
-        for earlier in note.failures[-1:]:
-            earlier.path = earlier.path or failure.path
