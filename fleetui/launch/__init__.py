@@ -1,4 +1,4 @@
-"""The spawner: the only code that starts a harness. Resolve a request, check it, start it.
+"""The only code that starts a harness. `starting.py` has the steps of a launch, in order.
 
 Every keeper imports this package, so its exports are imported on first use.
 """
@@ -7,14 +7,14 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fleetui.launch.holding import hold as hold
-    from fleetui.launch.planning import check as check
-    from fleetui.launch.planning import plan as plan
+    from fleetui.launch.checks import check as check
+    from fleetui.launch.checks import plan as plan
     from fleetui.launch.recovery import interrupted as interrupted
     from fleetui.launch.recovery import start_all as start_all
     from fleetui.launch.resets import continue_at_reset as continue_at_reset
-    from fleetui.launch.resolution.resolving import Look as Look
+    from fleetui.launch.resolution.resolving import ResolvedRequest as ResolvedRequest
     from fleetui.launch.resolution.resolving import resolve as resolve
+    from fleetui.launch.starting import hold as hold
     from fleetui.launch.starting import start as start
     from fleetui.model.plan import Check as Check
     from fleetui.model.plan import LaunchFailed as LaunchFailed
@@ -23,12 +23,11 @@ if TYPE_CHECKING:
     from fleetui.model.plan import Request as Request
 
 _EXPORTS = {
-    "launch.holding": ("hold",),
-    "launch.planning": ("check", "plan"),
+    "launch.checks": ("check", "plan"),
     "launch.recovery": ("interrupted", "start_all"),
     "launch.resets": ("continue_at_reset",),
-    "launch.resolution.resolving": ("Look", "resolve"),
-    "launch.starting": ("start",),
+    "launch.resolution.resolving": ("ResolvedRequest", "resolve"),
+    "launch.starting": ("hold", "start"),
     "model.plan": ("Check", "LaunchFailed", "LaunchRefused", "Plan", "Request"),
 }
 

@@ -1,46 +1,38 @@
-"""Starting a plan, and seeing that the harness has opened the right session."""
+"""A launch: resolve, check, lock, check again, start. `_launch` has the five steps."""
 
+import os
+import shlex
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import NoReturn
+
+from msgspec.structs import replace
 
 from fleetui.files import write_atomically
-from fleetui.launch.checks.writer_checks import own_run
-from fleetui.launch.claiming import Reservation, claim, command_of
-from fleetui.launch.draft import Draft
-from fleetui.launch.keepers.start import start_keeper
-from fleetui.launch.opening import screen_text, wait_for_opening
-from fleetui.launch.steps import steps
+from fleetui.fleet.leases import Lease, LeaseHeld
+from fleetui.fleet.server import FleetDown
+from fleetui.launch import checks
+from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
+from fleetui.launch.resolution.resolving import ResolvedRequest, resolve_with_fleet
+from fleetui.launch.spec import LaunchSpec, steps
 from fleetui.launch.workspace.handoff import handoff, invitation
-from fleetui.launch.workspace.sites import without_secrets
-from fleetui.model.errors import FAILURES, FleetuiError, Refused
+from fleetui.launch.workspace.sites import slug, without_secrets
+from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import Check, LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.runs import Run, describe_exit, is_live
+from fleetui.state.locks import Lock, lock_session, take_lock
+from fleetui.state.runs import Run, Runs, describe_exit, is_live
+from fleetui.state.tickets import Tickets
 from fleetui.terminal.client import send
 from fleetui.terminal.stop import stop
 
 
 def start(request: Request, context: Context | None = None) -> Plan:
     """Returns once the harness has opened the session. Raises `LaunchRefused` or `LaunchFailed`."""
-    context = context or Context.load()
-    with context.action(command_of(request)) as audit, claim(request, context) as claimed:
-        audit.ref, look = claimed.plan.source or claimed.plan.ref, claimed.draft.look
-        old = own_run(look, look.outgoing) if look.outgoing else None
-        try:
-            _carry_out(claimed, old)
-        except FAILURES as error:
-            plan, is_refusal = claimed.plan, isinstance(error, LaunchRefused)
-            causes = [] if is_refusal else [str(error)]
-            if old and not (plan.pid or is_live(context, old)):
-                causes.append(f"the old run was stopped: `fleetui resume {old.session}` goes back")
-            plan.ok, plan.error = False, "; ".join(causes) or None
-            if is_refusal:
-                raise
-            context.events.record("run.failed", audit.ref, plan.error or "")
-            raise LaunchFailed(plan) from error
-        plan = claimed.plan
-        audit.ref, said = plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
-        context.events.record("run.started", plan.ref, said)
-        return plan
+    with ExitStack() as held:
+        return _launch(request, context or Context.load(), held, caller_starts=False)
 
 
 def attempt(request: Request, context: Context) -> Plan:
@@ -54,72 +46,188 @@ def attempt(request: Request, context: Context) -> Plan:
         return Plan(ok=False, action=request.action, harness=request.harness, checks=[check])
 
 
-def _carry_out(claimed: Reservation, old: Run | None) -> None:
-    context, first = claimed.context, claimed.plan
-    if old:
-        stop(context, old.id)
-    claimed.secure()
+@contextmanager
+def hold(session: str | Request, context: Context | None = None) -> Iterator[Plan]:
+    """Be a session's only writer, on every host, for the block. Raises `LaunchRefused`.
+
+    Give an id, a prefix or a ticket to resume, or a request to `resume`, `continue` or start a
+    `new` session. The plan has the `id` and the `cwd` to give the agent.
+    """
+    request = Request(action="resume", session=session) if isinstance(session, str) else session
+    context = context or Context.load()
+    if request.action not in ("new", "resume", "continue") or request.worktree or request.isolate:
+        raise UsageError("a service can hold a session to resume, to continue, or that is new")
+    with ExitStack() as held:
+        plan = _held_by_own_keeper(request, context)
+        yield plan or _launch(request, context, held, caller_starts=True)
+
+
+def _launch(request: Request, context: Context, held: ExitStack, *, caller_starts: bool) -> Plan:
+    """The locks stay on `held`, except the session's, which a keeper takes over."""
+    command = f"hold: {_command_of(request)}" if caller_starts else _command_of(request)
+    with context.action(command) as audit, closing(SessionTable(context)) as table:
+        # 1. Resolve the request to the sessions that it is about.
+        resolved = resolve_with_fleet(request, table.refresh())
+
+        # 2. Check, before anything is stopped or changed.
+        spec, plan = _check(resolved, caller_starts)
+        audit.ref = plan.source or plan.ref
+
+        with _reporting_failure(spec, plan):
+            # 3. Lock. A run that is being replaced holds its session's lock until it is stopped.
+            if old_run := spec.outgoing_run:
+                stop(context, old_run.id)
+            lock = _lock(spec, plan, held)
+
+            # 4. Check again, since another launch may have got in before the lock. Taking the
+            # lease is the last check: of all the hosts that try, only one gets it.
+            spec = _check_again(spec, plan, table)
+            lease = _take_lease(spec, plan)
+
+            # 5. Start.
+            if caller_starts:
+                _leave_to_caller(context, plan, lease, held)
+            else:
+                _start_harness(spec, plan, table, lock, lease)
+        audit.ref = plan.ref
+        return plan
+
+
+def _check(
+    resolved: ResolvedRequest, caller_starts: bool, earlier: LaunchSpec | None = None
+) -> tuple[LaunchSpec, Plan]:
+    """Raises `LaunchRefused` unless every check passes."""
+    if resolved.unresolved:
+        _refuse(resolved.context, checks.check(resolved))
+    spec = LaunchSpec(resolved, caller_starts=caller_starts, earlier=earlier)
+    plan = checks.build_plan(spec)
+    if not plan.ok:
+        _refuse(resolved.context, plan)
+    return spec, plan
+
+
+def _lock(spec: LaunchSpec, plan: Plan, held: ExitStack) -> Lock | None:
+    """Lock the ticket and the sessions. Returns the lock of the one that the run will write."""
+    context, resolved = spec.context, spec.resolved
+
+    def keep(lock: Lock | None, otherwise: Check) -> Lock:
+        return held.enter_context(lock) if lock else _refuse(context, plan, otherwise)
+
+    if ticket := resolved.ticket_name:
+        detail = "Another launch on this ticket is under way."
+        busy = Check("ticket", False, detail, "Wait for that to end.")
+        keep(take_lock(context, ("ticket", slug(ticket))), busy)
+    refs = filter(None, dict.fromkeys([*(found.ref for found in spec.exclusive), plan.ref]))
+    locks = {ref: keep(lock_session(context, ref), checks.lock_is_taken(ref)) for ref in refs}
+    resolved.locked = set(locks)
+    return locks[plan.ref] if plan.ref else None
+
+
+def _check_again(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpec:
+    """The plan keeps its first checks and steps: later ones leave out what has been done."""
+    before, request = spec.resolved, spec.resolved.request
+    refs = [found.ref for found in (before.outgoing, before.history) if found]
+    if refs:  # It must be the same session, though `continue` might now find a newer one.
+        request = replace(request, session=refs[0].id, harness=refs[0].harness)
+    table.refresh(only=None if request.id else refs)
+    resolved = resolve_with_fleet(request, table)
+    resolved.locked = before.locked
+    spec, _ = _check(resolved, spec.caller_starts, earlier=spec)
+    checks.fill_in(plan, spec)
+    return spec
+
+
+def _take_lease(spec: LaunchSpec, plan: Plan) -> Lease | None:
+    context, request = spec.context, spec.resolved.request
+    if not (plan.ref and context.settings.fleet):
+        return None
+    lease = Lease(context, plan.ref, spec.run_id)
     try:
-        _prepare(claimed)
-        typed = _write_handoff(claimed.draft)
-        _start_keeper(claimed)
+        lease.acquire(take_over=request.take_over)
+    except LeaseHeld as error:
+        _refuse(context, plan, checks.lease_is_held(error.holder, take_over=False))
+    except FleetDown as error:
+        # Nobody else can be writing to an id that was made up just now.
+        if not (request.no_lease or plan.id == spec.new_session_id):
+            _refuse(context, plan, checks.fleet_is_down(error, overridden=False))
+    return lease
+
+
+def _leave_to_caller(context: Context, plan: Plan, lease: Lease | None, held: ExitStack) -> None:
+    """Do for the caller's agent what a keeper would: renew the lease, and bind the ticket."""
+    if lease:
+        held.enter_context(lease.kept())
+    if plan.ticket and plan.ref and plan.cwd:
+        Tickets(context.database).bind(plan.ticket, plan.ref, plan.cwd)
+
+
+def _start_harness(
+    spec: LaunchSpec, plan: Plan, table: SessionTable, lock: Lock | None, lease: Lease | None
+) -> None:
+    try:
+        spec = _do_steps(spec, plan, table)
+        typed = _write_handoff(spec)
+        _start_keeper(spec, plan, lock)
     except BaseException:
-        if claimed.lease:
-            claimed.lease.release()
+        if lease:
+            lease.release()
         raise
-    # The last checks saw the steps already done, and would not tell of them.
-    claimed.plan.checks, claimed.plan.steps = first.checks, first.steps
-    _see_it_open(context, claimed.plan, claimed.draft)
+    _see_it_open(spec, plan)
     if typed:
-        send(context, claimed.draft.ids.run, typed)
+        send(spec.context, spec.run_id, typed)
+    spec.context.events.record(
+        "run.started", plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
+    )
 
 
-def _prepare(claimed: Reservation) -> None:
+def _do_steps(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpec:
     """The checks run again after the steps, since those change what there is to see."""
     done: set[str] = set()
-    while due := {text: do for text, do in steps(claimed.draft) if do and text not in done}:
+    while due := {text: do for text, do in steps(spec) if do and text not in done}:
         for do in due.values():
             do()
         done.update(due)
-        claimed.check_again()
+        spec = _check_again(spec, plan, table)
+    return spec
 
 
-def _write_handoff(draft: Draft) -> str | None:
+def _write_handoff(spec: LaunchSpec) -> str | None:
     """Returns whatever the command does not carry, to be typed once the session is open."""
-    look, typed = draft.look, draft.look.request.prompt
-    if look.outgoing and look.request.action == "switch":
-        document = handoff(look.context, look.outgoing, draft.site.cwd, look.beginning)
-        write_atomically(draft.handoff_path, [document.encode()])
-        typed = f"{invitation(look.request.prompt)}\n\n{document}"
-    return None if draft.call.prompt else typed
+    resolved, typed = spec.resolved, spec.resolved.request.prompt
+    if resolved.outgoing and resolved.request.action == "switch":
+        document = handoff(
+            resolved.context, resolved.outgoing, spec.site.cwd, resolved.first_transcripts
+        )
+        write_atomically(spec.handoff_path, [document.encode()])
+        typed = f"{invitation(resolved.request.prompt)}\n\n{document}"
+    return None if spec.call.prompt else typed
 
 
-def _start_keeper(claimed: Reservation) -> None:
-    draft, plan = claimed.draft, claimed.plan
-    site, launching = draft.site, draft.harness.launching
-    if draft.uses_cli:
-        launching.place(site, draft.call)
+def _start_keeper(spec: LaunchSpec, plan: Plan, lock: Lock | None) -> None:
+    site, launching = spec.site, spec.harness.launching
+    if spec.uses_cli:
+        launching.place(site, spec.call)
     run = Run(
-        id=draft.ids.run,
-        harness=draft.harness.name,
+        id=spec.run_id,
+        harness=spec.harness.name,
         session=plan.id,
         cwd=site.cwd,
         home=site.home,
-        extra=draft.extra,
+        extra=spec.extra,
         ticket=plan.ticket,
         switched_from=plan.source if plan.action == "switch" else None,
         started_at=time.time(),
-        keeper_format=1,
     )
-    env = launching.environment(site, draft.call)
-    env = without_secrets(env) if draft.uses_cli else env
-    argv = [draft.program or plan.argv[0], *plan.argv[1:]]
-    start_keeper(claimed.context, run, argv, env, lock=claimed.lock, mirror=draft.uses_cli)
+    env = launching.environment(site, spec.call)
+    env = without_secrets(env) if spec.uses_cli else env
+    argv = [spec.program or plan.argv[0], *plan.argv[1:]]
+    start_keeper(spec.context, run, argv, env, lock=lock, mirror=spec.uses_cli)
     plan.run = run.id
 
 
-def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
-    run, name = wait_for_opening(context, draft.ids.run), plan.argv[0]
+def _see_it_open(spec: LaunchSpec, plan: Plan) -> None:
+    context = spec.context
+    run, name = wait_for_opening(context, spec.run_id), plan.argv[0]
     expected, plan.id, plan.pid = plan.id, plan.id or run.session, run.pid
     if run.opened and run.ended_at is None and run.session == plan.id:
         return
@@ -132,8 +240,69 @@ def _see_it_open(context: Context, plan: Plan, draft: Draft) -> None:
         plan.pid = None
         raise FleetuiError(f"{name} opened {run.session} in place of {expected}, and was stopped")
     fix = f"use `fleetui attach {run.id}` or `fleetui stop {run.id}`"
-    if plan.action == "switch" and not draft.call.prompt:
-        fix += f"; it has yet to be given {draft.handoff_path}"
-    elif draft.look.request.prompt and not draft.call.prompt:
+    if plan.action == "switch" and not spec.call.prompt:
+        fix += f"; it has yet to be given {spec.handoff_path}"
+    elif spec.resolved.request.prompt and not spec.call.prompt:
         fix += "; it has yet to be given the prompt"
     raise FleetuiError(f"{name} is running, but has not opened the session; {fix}")
+
+
+def _refuse(context: Context, plan: Plan, failed: Check | None = None) -> NoReturn:
+    """`failed` takes the place of a check that had passed."""
+    if failed:
+        plan.ok = False
+        plan.checks = [*(check for check in plan.checks if check.name != failed.name), failed]
+    said = " ".join(f"{check.name}: {check.detail}" for check in plan.failures)
+    is_new = plan.action in ("new", "fork", "switch")
+    context.events.record("run.refused", plan.source if is_new else plan.ref, said)
+    raise LaunchRefused(plan)
+
+
+@contextmanager
+def _reporting_failure(spec: LaunchSpec, plan: Plan) -> Iterator[None]:
+    """Turn an error into `LaunchFailed`, and say how to go back to a run that was stopped."""
+    context, old_run, ref = spec.context, spec.outgoing_run, plan.source or plan.ref
+
+    def way_back() -> str | None:
+        if old_run and not (plan.pid or is_live(context, old_run)):
+            return f"the old run was stopped: `fleetui resume {old_run.session}` goes back"
+        return None
+
+    try:
+        yield
+    except LaunchRefused as refusal:
+        refusal.plan.error = way_back()
+        raise
+    except FAILURES as error:
+        if spec.caller_starts:
+            raise
+        plan.ok, plan.error = False, "; ".join(filter(None, (str(error), way_back())))
+        context.events.record("run.failed", ref, plan.error)
+        raise LaunchFailed(plan) from error
+
+
+def _held_by_own_keeper(request: Request, context: Context) -> Plan | None:
+    """A service that fleetui has just started for this session has passed the checks already."""
+    for run in Runs(context.database).all().values():
+        is_for_it = request.session is not None and run.session == request.session
+        if is_for_it and is_live(context, run) and checks.is_within(os.getpid(), run):
+            return Plan(
+                ok=True,
+                action=request.action,
+                harness=run.harness,
+                id=run.session,
+                cwd=run.cwd,
+                run=run.id,
+            )
+    return None
+
+
+def _command_of(request: Request) -> str:
+    """The request for the audit trail. Extra arguments can hold a system prompt or a key."""
+    words = [request.action, *([request.session] if request.session else [])]
+    for name in request.__struct_fields__:
+        value = getattr(request, name)
+        if value and name not in ("action", "session", "prompt", "extra"):
+            flag = "--from" if name == "side" else f"--{name.replace('_', '-')}"
+            words += [flag] if value is True else [flag, str(value)]
+    return shlex.join(words)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from fleetui import launch
-from fleetui.launch import opening
+from fleetui.launch.keepers import start
 from fleetui.launch.workspace import programs
 from tests.support.command import fleetui
 from tests.support.launching import launched
@@ -23,8 +23,8 @@ def shell(script, *arguments, cwd):
 
 
 def test_a_program_that_only_sleeps_is_not_waited_for(lab, harness, monkeypatch):
-    monkeypatch.setattr(opening, "_WHILE_ASLEEP", 1)
-    monkeypatch.setattr(opening, "_WHILE_BUSY", 3_600)
+    monkeypatch.setattr(start, "_WHILE_ASLEEP", 1)
+    monkeypatch.setattr(start, "_WHILE_BUSY", 3_600)
     monkeypatch.setattr(programs, "_VERSION_TIMEOUT", 1)
     (program := lab.bin / harness).unlink()
     program.write_text(f'#!/bin/sh\necho "$1" >> {lab.root}/calls\nsleep 3600\n')

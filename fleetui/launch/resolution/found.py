@@ -14,7 +14,9 @@ from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.verdicts.copies import Copy
 
 
-class Found(Struct, kw_only=True):
+class FoundSession(Struct, kw_only=True):
+    """A session's row, writer and copies, as they were when the request was resolved."""
+
     session: Session
     writer: Writer | None
     run: Run | None
@@ -45,7 +47,7 @@ class Found(Struct, kw_only=True):
         return self.copy.home.path if self.copy and self.copy.home else None
 
 
-def find(table: SessionTable, session: Session, request: Request) -> Found:
+def find(table: SessionTable, session: Session, request: Request) -> FoundSession:
     ref = session.ref
     copies, run = table.copies(ref), table.state.latest_run.get(ref)
     lasting = [copy for copy in copies.local if copy.home and copy.home.lasts]
@@ -60,7 +62,7 @@ def find(table: SessionTable, session: Session, request: Request) -> Found:
         default=None,
     )
     others = [copy for copy in lasting if copy is not best]
-    return Found(
+    return FoundSession(
         session=session,
         writer=table.writer(ref),
         run=run,

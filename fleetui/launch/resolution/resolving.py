@@ -1,15 +1,20 @@
 """From a request to the sessions that it is about. `resolve` never waits for a network."""
 
+import os
+import re
 import time
 from contextlib import suppress
 from math import inf
+from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetui.fleet.server import FleetDown
-from fleetui.launch.resolution.found import Found, find
-from fleetui.launch.resolution.validation import current_folder, validated
-from fleetui.model.plan import Check, CheckName, Request
+from fleetui.harnesses import HARNESSES
+from fleetui.launch.resolution.found import FoundSession, find
+from fleetui.model.errors import UsageError
+from fleetui.model.plan import Check, CheckName, LaunchAction, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
@@ -20,9 +25,20 @@ from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 
+_TICKET_LIMIT = 200
+_ONLY_FOR = {
+    "to": ("switch",),
+    "back": ("switch",),
+    "worktree": ("new",),
+    "id": ("new", "fork", "switch"),
+}
 
-class Look(Struct, kw_only=True):
-    """All that the checks need from a survey, so that they can run on another thread."""
+
+class ResolvedRequest(Struct, kw_only=True):
+    """A request, with the sessions that it is about.
+
+    It holds all that the checks need from the session table, so they can run on another thread.
+    """
 
     context: Context
     request: Request
@@ -31,26 +47,27 @@ class Look(Struct, kw_only=True):
     harness: str | None = None
     """The one to start."""
     unresolved: Check | None = None
-    history: Found | None = None
+    """Why the request names no session that can be used."""
+    history: FoundSession | None = None
     """The session that the harness resumes or forks."""
-    outgoing: Found | None = None
+    outgoing: FoundSession | None = None
     """The session whose run is stopped first."""
-    beginning: SessionTranscripts | None = None
+    first_transcripts: SessionTranscripts | None = None
     """For work that has been switched before, the session that was first given its goal."""
     ticket: Ticket | None = None
-    colleague: Session | None = None
+    other_agent: Session | None = None
     """Another live session that is doing the same work."""
-    namesake: Session | None = None
+    same_id: Session | None = None
     """A session that already has the chosen id."""
     limited: Session | None = None
     """A session of the same harness that is at a limit."""
     fuller_elsewhere: str | None = None
-    """What another host holds that the history lacks. Only `look_afresh` asks."""
+    """What another host holds that the history lacks. Only `resolve_with_fleet` asks."""
     locked: set[SessionRef] = set()
     """The sessions whose locks this launch holds."""
 
     @property
-    def resumed(self) -> Found | None:
+    def resumed(self) -> FoundSession | None:
         """The existing session that the run will write to."""
         return None if self.request.action == "fork" else self.history
 
@@ -60,13 +77,16 @@ class Look(Struct, kw_only=True):
 
 
 class _Unresolved(Exception):
+    """Ends the search for a request's session, with the failed check that says why."""
+
     def __init__(self, name: CheckName, detail: str, fix: str) -> None:
         self.check = Check(name, False, detail, fix)
 
 
-def resolve(request: Request, table: SessionTable) -> Look:
-    request = validated(request)
-    look = Look(
+def resolve(request: Request, table: SessionTable) -> ResolvedRequest:
+    """Raises `UsageError` for a request that contradicts itself."""
+    request = _validated(request)
+    resolved = ResolvedRequest(
         context=table.context,
         request=request,
         homes=table.inventory.homes,
@@ -76,43 +96,103 @@ def resolve(request: Request, table: SessionTable) -> Look:
     )
     if request.action != "new":
         try:
-            _take_sessions(look, table)
+            _find_sessions(resolved, table)
         except _Unresolved as error:
-            look.unresolved = error.check
-    _take_surroundings(look, table)
-    return look
+            resolved.unresolved = error.check
+    _find_related_sessions(resolved, table)
+    return resolved
 
 
-def look_afresh(request: Request, table: SessionTable) -> Look:
-    """As `resolve`, for the survey's own thread when that may wait for the fleet."""
-    look = resolve(request, table)
-    if look.history and table.context.settings.fleet:
+def resolve_with_fleet(request: Request, table: SessionTable) -> ResolvedRequest:
+    """As `resolve`, and it also asks the fleet whether another host has more of the session."""
+    resolved = resolve(request, table)
+    if resolved.history and table.context.settings.fleet:
         with suppress(FleetDown):  # The check of the lease reports it.
-            look.fuller_elsewhere = fuller_copy(table, look.history.ref)
-    return look
+            resolved.fuller_elsewhere = fuller_copy(table, resolved.history.ref)
+    return resolved
 
 
-def _take_sessions(look: Look, table: SessionTable) -> None:
-    request = look.request
-    if request.action == "continue" and not (request.session or look.ticket):
+def _validated(request: Request) -> Request:
+    """The request with its paths made real and its names trimmed."""
+    action, ticket = request.action, request.ticket
+    if action not in get_args(LaunchAction):
+        raise UsageError(
+            f"there is no action {action!r}; choose from {', '.join(get_args(LaunchAction))}"
+        )
+    if request.side not in (None, "local", "store"):
+        raise UsageError("`side` is local or store")
+    if isinstance(request.extra, str):
+        raise UsageError("`extra` is a sequence of arguments, not one string")
+    for name in (request.harness, request.to):
+        if name is not None and name not in HARNESSES:
+            raise UsageError(f"there is no harness {name!r}; choose from {', '.join(HARNESSES)}")
+    for field, actions in _ONLY_FOR.items():
+        if getattr(request, field) and action not in actions:
+            raise UsageError(f"`{field}` is for {' and '.join(actions)}, not for {action}")
+    if action == "new" and not request.harness:
+        raise UsageError("say which harness to start")
+    if action not in ("new", "continue") and request.session is None and not ticket:
+        raise UsageError(f"say which session to {action}: an id, a prefix of one, or a ticket")
+    if action == "switch" and not (request.to or request.back):
+        raise UsageError("say where to switch: --to HARNESS, or --back")
+    if request.worktree and not ticket:
+        raise UsageError("a worktree is named after its ticket: add --ticket")
+    if request.isolate and request.home:
+        raise UsageError("--isolate makes a home, so it cannot go with --home")
+    if ticket is not None and not (
+        ticket.isprintable() and 0 < len(ticket.strip()) <= _TICKET_LIMIT
+    ):
+        raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
+    cwd, home = (path and os.fspath(path) for path in (request.cwd, request.home))
+    texts = (request.session, request.prompt, cwd, home, request.id, *request.extra)
+    if any(re.search("[\0\ud800-\udfff]", text or "") for text in texts):
+        raise UsageError("a name, prompt, path or argument must be UTF-8 text, with no NUL")
+    return replace(
+        request,
+        cwd=_real(cwd),
+        home=_real(home),
+        extra=tuple(request.extra),
+        ticket=ticket and ticket.strip(),
+        id=request.id and request.id.lower(),
+        prompt=request.prompt if request.prompt and request.prompt.strip() else None,
+    )
+
+
+def current_folder() -> str:
+    """A shell can be left standing in a worktree that has been removed."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.environ.get("PWD", "")
+
+
+def _real(path: str | None) -> str | None:
+    return os.path.realpath(os.path.expanduser(path)) if path else None
+
+
+def _find_sessions(resolved: ResolvedRequest, table: SessionTable) -> None:
+    request = resolved.request
+    if request.action == "continue" and not (request.session or resolved.ticket):
         session = _latest_here(table, request)
     else:
         name = request.ticket if request.session is None else request.session
         session = _named(table, name or "", request.harness)
     found = find(table, session, request)
     if request.action != "fork" and not request.ticket:
-        look.ticket = table.state.tickets.get(session.ticket or "")
+        resolved.ticket = table.state.tickets.get(session.ticket or "")
     if request.action in ("restart", "switch"):
-        look.outgoing = found
+        resolved.outgoing = found
     if request.action != "switch":
-        look.history = found
+        resolved.history = found
     elif request.back:
-        look.history = find(table, _earlier(table, session, look), request)
+        resolved.history = find(table, _earlier(table, session, resolved), request)
     if request.action == "switch":
         first = min(_switches(table, session), key=lambda row: row.created_at or inf)
-        look.beginning = None if first is session else SessionTranscripts.of(table, first.ref)
-    if look.history:
-        look.harness = look.history.ref.harness
+        resolved.first_transcripts = (
+            None if first is session else SessionTranscripts.of(table, first.ref)
+        )
+    if resolved.history:
+        resolved.harness = resolved.history.ref.harness
 
 
 def _named(table: SessionTable, name: str, harness: str | None) -> Session:
@@ -132,7 +212,7 @@ def _named(table: SessionTable, name: str, harness: str | None) -> Session:
     try:
         other = find_session(name, sessions.values())
     except NoSuchSession:
-        detail = f"No session or ticket matches {one_line(name)!r}.{_unasked(table)}"
+        detail = f"No session or ticket matches {one_line(name)!r}.{_store_caveat(table)}"
         raise _Unresolved("session", detail, "`fleetui ls` lists them.") from None
     detail = f"{other.id} is a {other.harness} session, which {harness} cannot open."
     fix = f"Leave out --harness, or hand the work over with `fleetui switch --to {harness}`."
@@ -151,11 +231,11 @@ def _latest_here(table: SessionTable, request: Request) -> Session:
         ):
             return session
     what = f"{request.harness} session" if request.harness else "session"
-    detail = f"{cwd} has no {what} to continue.{_unasked(table)}"
+    detail = f"{cwd} has no {what} to continue.{_store_caveat(table)}"
     raise _Unresolved("session", detail, "Start one with `fleetui new HARNESS`.")
 
 
-def _unasked(table: SessionTable) -> str:
+def _store_caveat(table: SessionTable) -> str:
     return " The store, which may hold one, does not answer." if table.store.error else ""
 
 
@@ -167,29 +247,33 @@ def _switches(table: SessionTable, session: Session) -> list[Session]:
     return [table.sessions[ref] for ref in chain if ref in table.sessions]
 
 
-def _earlier(table: SessionTable, session: Session, look: Look) -> Session:
+def _earlier(table: SessionTable, session: Session, resolved: ResolvedRequest) -> Session:
     """The session that this work last had in another harness."""
-    refs = look.ticket.history[::-1] if look.ticket else []
+    refs = resolved.ticket.history[::-1] if resolved.ticket else []
     for ref in (*refs, *(row.ref for row in _switches(table, session))):
-        is_wanted = ref.harness != session.harness and look.request.to in (None, ref.harness)
+        is_wanted = ref.harness != session.harness and resolved.request.to in (None, ref.harness)
         if is_wanted and ref in table.sessions:
             return table.sessions[ref]
-    detail = f"This work has no earlier session in {look.request.to or 'another harness'}."
+    detail = f"This work has no earlier session in {resolved.request.to or 'another harness'}."
     raise _Unresolved("session", detail, "Use --to without --back, to start a new one.")
 
 
-def _take_surroundings(look: Look, table: SessionTable) -> None:
+def _find_related_sessions(resolved: ResolvedRequest, table: SessionTable) -> None:
     sessions, now = table.sessions, time.time()
-    own = [found.ref for found in (look.resumed, look.outgoing) if found]
-    related = [look.ticket.current] if look.ticket else []
+    own = [found.ref for found in (resolved.resumed, resolved.outgoing) if found]
+    related = [resolved.ticket.current] if resolved.ticket else []
     related += (sessions[ref].switched_to for ref in own)
     others = (sessions.get(ref) for ref in related if ref and ref not in own)
-    look.colleague = next((row for row in others if row and row.pid), None)
-    if chosen := look.request.id:
-        look.namesake = next((row for row in sessions.values() if row.id.lower() == chosen), None)
+    resolved.other_agent = next((row for row in others if row and row.pid), None)
+    if chosen := resolved.request.id:
+        resolved.same_id = next(
+            (row for row in sessions.values() if row.id.lower() == chosen), None
+        )
     limited = (
         row
         for row in sessions.values()
-        if row.state == "limited" and row.harness == look.harness and (row.resets_at or now) >= now
+        if row.state == "limited"
+        and row.harness == resolved.harness
+        and (row.resets_at or now) >= now
     )
-    look.limited = max(limited, key=lambda row: row.resets_at or 0, default=None)
+    resolved.limited = max(limited, key=lambda row: row.resets_at or 0, default=None)

@@ -1,7 +1,7 @@
 """The document with which one harness's work is handed to another."""
 
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.resolution.found import Found
+from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.workspace.worktrees import git
 from fleetui.model.message import Message
 from fleetui.model.text import printable
@@ -22,17 +22,19 @@ def invitation(prompt: str | None) -> str:
     return f"Take over this work from another agent. {prompt or 'Go on with it.'}"
 
 
-def handoff(context: Context, source: Found, cwd: str, beginning: SessionTranscripts | None) -> str:
+def handoff(
+    context: Context, source: FoundSession, cwd: str, first_transcripts: SessionTranscripts | None
+) -> str:
     """It names no id, since an id means nothing to another harness."""
-    told = recap(context, source.transcripts)
+    record = recap(context, source.transcripts)
     # A session that began with a handoff has no goal of its own.
-    goal = (beginning and recap(context, beginning).goal) or told.goal
+    goal = (first_transcripts and recap(context, first_transcripts).goal) or record.goal
     status = git(cwd, "status", "--short", "--branch")
     sections = {
         "Goal": _fit(goal or "", _GOAL),
-        "Earlier work, in summary": _fit(told.summary or "", _SUMMARY),
-        "Recent turns": _turns(told.recent),
-        "Files touched": _fit("\n".join(f"- {path}" for path in told.files), _FILES),
+        "Earlier work, in summary": _fit(record.summary or "", _SUMMARY),
+        "Recent turns": _turns(record.recent),
+        "Files touched": _fit("\n".join(f"- {path}" for path in record.files), _FILES),
         "Git status": _fit(status.stdout, _STATUS),
     }
     opening = (

@@ -31,14 +31,14 @@ def isolated_home(context: Context, harness: Harness, name: str) -> str:
 
 
 def make_isolated(harness: Harness, source: Site, home: str) -> None:
-    """Files are copied, and folders of skills and the like are linked. It appears whole or not."""
-    draft = tempfile.mkdtemp(prefix=".", dir=private_folder(os.path.dirname(home)))
+    """Files are copied, and folders such as `skills` linked. It is never seen half made."""
+    unfinished = tempfile.mkdtemp(prefix=".", dir=private_folder(os.path.dirname(home)))
     try:
         for name, path in harness.launching.belongings(source).items():
             if os.path.isdir(path):
-                os.symlink(path, os.path.join(draft, name))
+                os.symlink(path, os.path.join(unfinished, name))
             elif os.path.isfile(path):
-                write_atomically(os.path.join(draft, name), [Path(path).read_bytes()])
-        os.rename(draft, home)
+                write_atomically(os.path.join(unfinished, name), [Path(path).read_bytes()])
+        os.rename(unfinished, home)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(unfinished, ignore_errors=True)

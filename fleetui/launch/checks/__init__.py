@@ -1,1 +1,0 @@
-"""The preconditions of a launch, each with its fix."""

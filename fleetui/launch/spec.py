@@ -1,0 +1,243 @@
+"""Deciding a launch: its folder, its home, its command, and the steps that prepare for it."""
+
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.launching import History, LaunchCall, Site
+from fleetui.launch.resolution.found import FoundSession
+from fleetui.launch.resolution.resolving import ResolvedRequest, current_folder
+from fleetui.launch.workspace.handoff import invitation
+from fleetui.launch.workspace.homes import (
+    edit_trust_file,
+    isolated_home,
+    make_isolated,
+    record_trust,
+)
+from fleetui.launch.workspace.programs import find_program
+from fleetui.launch.workspace.sites import site_for, slug
+from fleetui.launch.workspace.worktrees import make_worktree, plan_worktree
+from fleetui.mirror.restore import restore
+from fleetui.model.errors import FleetuiError
+from fleetui.model.plan import Check
+from fleetui.model.settings import Service, Settings
+from fleetui.observe.paths import Folder, describe_folder, matches
+from fleetui.state.context import Context
+from fleetui.state.runs import Run, is_live, new_run_id, run_folder
+from fleetui.verdicts.copies import Copies
+
+_LONGEST_PROMPT = 100_000
+"""In bytes. The kernel limits the length of one argument."""
+
+
+class LaunchSpec:
+    """What is to be started, where, and with which history. Making one changes nothing.
+
+    With `caller_starts`, as for `hold`, fleetui starts no program. A launch makes a new spec for
+    each check, which takes its made-up ids from the `earlier` one.
+    """
+
+    def __init__(
+        self,
+        resolved: ResolvedRequest,
+        *,
+        caller_starts: bool = False,
+        earlier: "LaunchSpec | None" = None,
+    ) -> None:
+        request, context, history = resolved.request, resolved.context, resolved.history
+        assert resolved.harness, "only a request that was resolved can be launched"
+        self.resolved, self.context, self.caller_starts = resolved, context, caller_starts
+        self.run_id: str = earlier.run_id if earlier else new_run_id()
+        self.new_session_id: str = earlier.new_session_id if earlier else str(uuid.uuid4())
+        self.harness = HARNESSES[resolved.harness]
+        self.handoff_path = os.path.join(run_folder(context, self.run_id), "handoff.md")
+        self.base_folder = _folder(resolved)
+        """The folder to run in or, with `worktree`, the one to make the worktree from."""
+        self.folder = self.base_folder
+        self.worktree_check: Check | None = None
+        if request.worktree and request.ticket:
+            self.folder, self.worktree_check = plan_worktree(self.base_folder, request.ticket)
+
+        last = history.run if history and request.action == "restart" else None
+        self.extra = request.extra or (last.extra if last and last.opened else ())
+        home = request.home or (history.home if history else None)
+        self.site = self.login_site = self._site(home)
+        """`login_site` has the login and settings. It is `site`, once that one's home exists."""
+        if self._isolates(home):
+            name = slug(resolved.ticket_name) if resolved.ticket_name else self.run_id
+            self.site = self._site(isolated_home(context, self.harness, name))
+            self.login_site = self.site if os.path.isdir(self.site.home) else self.login_site
+
+        may_serve = (
+            resolved.resumed
+            and request.action != "switch"
+            and not (caller_starts or request.no_service)
+        )
+        service = _service_for(context.settings, self.harness.name, self.folder.path)
+        self.service = service if may_serve else None
+        prompt = self._prompt()
+        fits = prompt is not None and len(os.fsencode(prompt)) <= _LONGEST_PROMPT
+        self.call = LaunchCall(self._id(), self._history(history), prompt if fits else None)
+
+    def _site(self, home: str | None) -> Site:
+        return site_for(self.context, self.harness, self.folder, home, self.extra)
+
+    def _isolates(self, home: str | None) -> bool:
+        """Work that was isolated stays so when it is switched to another harness."""
+        resolved = self.resolved
+        isolated = {home.path for home in resolved.homes if home.kind == "isolated"}
+        inherits = (
+            resolved.outgoing
+            and not resolved.history
+            and resolved.outgoing.session.home in isolated
+        )
+        return bool(resolved.request.isolate or (inherits and not home)) and home not in isolated
+
+    def _id(self) -> str | None:
+        if resumed := self.resolved.resumed:
+            return resumed.ref.id
+        chosen = self.resolved.request.id or self.new_session_id
+        return chosen if self.harness.launching.TAKES_ID else None
+
+    def _prompt(self) -> str | None:
+        """A handoff is named in the prompt where the harness can take in a file, else typed."""
+        request = self.resolved.request
+        if request.action != "switch":
+            return request.prompt
+        mention = self.harness.launching.mention(self.handoff_path)
+        return mention and f"{invitation(request.prompt)} {mention}"
+
+    def _history(self, found: FoundSession | None) -> History | None:
+        if found is None:
+            return None
+        is_here = found.home == self.site.home
+        copy = found.copy if is_here else found.fullest
+        if copy is None:
+            return None
+        path = (copy.main or copy.sources[0]).path if is_here else None
+        return History(found.ref.id, copy.project, copy.facts, path)
+
+    @property
+    def uses_cli(self) -> bool:
+        return not (self.caller_starts or self.service)
+
+    @property
+    def argv(self) -> list[str]:
+        call, launching = self.call, self.harness.launching
+        if self.service:
+            values = {"id": call.id or "", "cwd": self.site.cwd, "prompt": call.prompt or ""}
+            return [*_fill(self.service, harness=self.harness.name, **values), *self.extra]
+        return (
+            [] if self.caller_starts else [launching.PROGRAM, *launching.arguments(self.site, call)]
+        )
+
+    @property
+    def program(self) -> str | None:
+        """Its full path, so that what was checked is what is started, in whichever folder."""
+        name = self.argv[0]
+        return find_program(
+            os.path.join(self.site.cwd, name) if "/" in name else name, self.site.env
+        )
+
+    @property
+    def restores(self) -> FoundSession | None:
+        """The history, if it has to be written out because the home lacks some of it."""
+        found, home = self.resolved.history, self.site.home
+        if found is None or not self.uses_cli:
+            return None
+        session = found.session
+        is_set_back = self.resolved.request.side == "store" and session.missing_in_store
+        lacks_parent = not all(_is_in(home, parent.copies) for parent in found.ancestors)
+        is_short = found.home != home or found.is_overtaken or session.missing_locally
+        return found if is_short or is_set_back or lacks_parent else None
+
+    @property
+    def outgoing_run(self) -> Run | None:
+        """The run that a restart or a switch stops first."""
+        outgoing = self.resolved.outgoing
+        return own_live_run(self.context, outgoing) if outgoing else None
+
+    @property
+    def exclusive(self) -> list[FoundSession]:
+        """The sessions that nothing else may be writing. A fork's source is mostly only read."""
+        resolved, sessions = self.resolved, [self.resolved.outgoing, self.resolved.resumed]
+        if found := self.restores:
+            has_more = found.session.missing_locally and found.home == self.site.home
+            sessions += [found] if resolved.request.side or has_more else []
+        return list({found.ref: found for found in sessions if found}.values())
+
+
+def own_live_run(context: Context, found: FoundSession) -> Run | None:
+    return found.run if found.run and is_live(context, found.run) else None
+
+
+def _is_in(home: str, copies: Copies) -> bool:
+    return any(copy.home and copy.home.path == home for copy in copies.local)
+
+
+def _folder(resolved: ResolvedRequest) -> Folder:
+    found = resolved.outgoing or resolved.history
+    if path := resolved.request.cwd or (found and found.session.cwd):
+        return describe_folder(path)
+    if found:
+        return Folder("", exists=False)
+    remade = resolved.request.worktree and not (
+        resolved.ticket and os.path.isdir(resolved.ticket.cwd)
+    )
+    path = resolved.ticket.cwd if resolved.ticket and not remade else current_folder()
+    return describe_folder(path) if path else Folder("", exists=False)
+
+
+def _service_for(settings: Settings, harness: str, cwd: str) -> Service | None:
+    fitting = (service for service in settings.services if service.harness in (None, harness))
+    return next((service for service in fitting if matches(cwd, service.cwd)), None)
+
+
+def _fill(service: Service, **values: str) -> list[str]:
+    """Each value stays within its argument, and is not itself searched for placeholders."""
+    pattern = re.compile(rf"\{{({'|'.join(values)})\}}")
+    return [pattern.sub(lambda found: values[found[1]], word) for word in service.command]
+
+
+def steps(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object] | None]]:
+    """What is done before the harness starts: each step's description, and the call that does it.
+
+    The call is None where `starting` does the step at a moment of its own.
+    """
+    resolved, harness, site = spec.resolved, spec.harness, spec.site
+    if run := spec.outgoing_run:
+        yield f"Stop the running {run.harness}, process {run.pid}.", None
+    if spec.worktree_check and not spec.folder.exists:
+        make = partial(make_worktree, spec.base_folder.path, site.cwd)
+        yield f"Make the worktree {site.cwd}.", make
+    if spec.login_site is not site:
+        make = partial(make_isolated, harness, spec.login_site, site.home)
+        yield f"Make {site.home}, with the login and settings of {spec.login_site.home}.", make
+    if spec.uses_cli:
+        yield from _answer_dialogs(spec)
+    if found := spec.restores:
+        text = f"Write out all of {found.ref.id} to {site.home}, keeping what that replaces."
+        yield text, partial(_restore, spec, found)
+    if resolved.request.action == "switch":
+        yield f"Write a handoff to {spec.handoff_path}, and give it to {harness.title}.", None
+
+
+def _answer_dialogs(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object]]]:
+    harness, site = spec.harness, spec.site
+    path = harness.launching.trust_file(site)
+    if set_up := harness.launching.set_up(spec.login_site):
+        record = partial(edit_trust_file, harness, site, set_up.edit)
+        yield f"Record in {path} that {set_up.says}.", record
+    if spec.resolved.request.trust and (folder := harness.launching.untrusted(spec.login_site)):
+        record = partial(record_trust, harness, site, folder)
+        yield f"Record in {path} that {folder} is trusted.", record
+
+
+def _restore(spec: LaunchSpec, found: FoundSession) -> None:
+    context, side = spec.context, spec.resolved.request.side
+    change = restore(context, found.target, side, spec.site.home, locked=True)
+    if change.outcome == "refused":
+        raise FleetuiError(f"the session could not be written out: {change.reason}")
