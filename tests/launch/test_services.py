@@ -69,5 +69,6 @@ def test_a_service_is_kept_from_a_stored_copy_with_holes(lab, harness):
 
 
 def test_importing_the_spawner_costs_nothing(harness):
-    code = "import sys, fleetui.launch; print(sum(m.startswith('fleetui') for m in sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2\n"
+    code = "import sys, fleetui.launch; print(*(m for m in sys.modules if 'fleetui' in m))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert sorted(loaded) == ["fleetui", "fleetui.guard", "fleetui.launch"]
