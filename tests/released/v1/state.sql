@@ -1,0 +1,120 @@
+BEGIN TRANSACTION;
+CREATE TABLE alerts (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "alerts" VALUES(1,'hushed/dropped%3Aclaude%3A00000004-0000-4000-a000-000000000000/',CAST('{"mark":"hushed","alert":{"key":"dropped:claude:00000004-0000-4000-a000-000000000000","kind":"dropped","host":"build-1","ref":["claude","00000004-0000-4000-a000-000000000000"],"summary":"claude 00000004-0000-4000-a000-000000000000 on build-1 has a dropped batch: the store lacks 2 entries","hushed":null},"until":4822912169.527666}' AS BLOB));
+CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL,
+        harness TEXT, id TEXT, detail TEXT NOT NULL);
+INSERT INTO "events" VALUES(1,1.79891215208179926872e+09,'audit','claude','00000001-0000-4000-a000-000000000000','oncall@build-1: mirror sync: done');
+INSERT INTO "events" VALUES(2,1.79891215238053488734e+09,'audit','codex','00000002-0000-4000-a000-000000000000','oncall@build-1: mirror sync: done');
+INSERT INTO "events" VALUES(3,1.79891215251889228813e+09,'audit','grok','00000003-0000-4000-a000-000000000000','oncall@build-1: mirror sync: done');
+INSERT INTO "events" VALUES(4,1.79891215265692615502e+09,'mirror.error','claude','00000004-0000-4000-a000-000000000000','reset by peer');
+INSERT INTO "events" VALUES(5,1.79891215265715360646e+09,'mirror.error','claude','00000004-0000-4000-a000-000000000000','subagents/agent-a: timed out');
+INSERT INTO "events" VALUES(6,1.79891215267299795152e+09,'mirror.dropped','claude','00000004-0000-4000-a000-000000000000','The store lacks 2 entries, in turn 3.');
+INSERT INTO "events" VALUES(7,1.79891215267309927941e+09,'mirror.dropped','claude','00000006-0000-4000-a000-000000000000','The store lacks 2 entries, in turn 3.');
+INSERT INTO "events" VALUES(8,1.79891215278228354455e+09,'mirror.lost','claude','00000006-0000-4000-a000-000000000000','At least 2 entries that once existed cannot be found in any copy.');
+INSERT INTO "events" VALUES(9,1.79891215289665460591e+09,'audit','claude','00000006-0000-4000-a000-000000000000','oncall@build-1: ack: done');
+INSERT INTO "events" VALUES(10,1.79891215313367867469e+09,'audit','claude','00000007-0000-4000-a000-000000000000','oncall@build-1: mirror rm: done');
+INSERT INTO "events" VALUES(11,1.79891215356972765924e+09,'mirror.dropped','codex','00000008-0000-4000-a000-000000000000','Each side has entries that the other lacks: 19 are only local, and 9 only in the store.');
+INSERT INTO "events" VALUES(12,1.79891215358609271048e+09,'mirror.repaired','codex','00000008-0000-4000-a000-000000000000','a branch was chosen; the other is now 663f87a8-b0e2-448d-92bc-59b4946eca5e');
+INSERT INTO "events" VALUES(13,1.79891215358614301681e+09,'audit','codex','00000008-0000-4000-a000-000000000000','oncall@build-1: mirror repair: done');
+INSERT INTO "events" VALUES(14,1.79891215372042679787e+09,'mirror.healed','codex','00000008-0000-4000-a000-000000000000','Both copies hold the same 19 entries.');
+INSERT INTO "events" VALUES(15,1.79891215405028939244e+09,'run.started','claude','00000013-0000-4000-a000-000000000000','new in /tmp/fleetui-shop, pid 27827');
+INSERT INTO "events" VALUES(16,1.79891215405113959312e+09,'audit','claude','00000013-0000-4000-a000-000000000000','oncall@build-1: new --harness claude --cwd /tmp/fleetui-shop --ticket SHOP-101 --id 00000013-0000-4000-a000-000000000000 --isolate --trust: done');
+INSERT INTO "events" VALUES(17,1.79891216020591425892e+09,'run.exited','claude','00000013-0000-4000-a000-000000000000','stopped: exit code 0');
+INSERT INTO "events" VALUES(18,1.79891216024066257482e+09,'audit','claude','00000013-0000-4000-a000-000000000000','oncall@build-1: stop: done');
+INSERT INTO "events" VALUES(19,1.79891216067693591115e+09,'audit','codex','00d51d61-08a4-4e58-af55-712d66e5cedc','oncall@build-1: send: done');
+INSERT INTO "events" VALUES(20,1.79891216067748594287e+09,'run.started','codex','00d51d61-08a4-4e58-af55-712d66e5cedc','switch in /tmp/fleetui-shop, pid 27882');
+INSERT INTO "events" VALUES(21,1.79891216067821598052e+09,'audit','codex','00d51d61-08a4-4e58-af55-712d66e5cedc','oncall@build-1: switch SHOP-101 --to codex --trust: done');
+INSERT INTO "events" VALUES(22,1.79891216668970799446e+09,'run.exited','codex','00d51d61-08a4-4e58-af55-712d66e5cedc','stopped: exit code 0');
+INSERT INTO "events" VALUES(23,1.79891216671653914448e+09,'audit','codex','00d51d61-08a4-4e58-af55-712d66e5cedc','oncall@build-1: stop: done');
+INSERT INTO "events" VALUES(24,1.79891216696105051041e+09,'mirror.rescued','claude','00000009-0000-4000-a000-000000000000','from /tmp/fuireleased/tmp/claude-resume-abc');
+INSERT INTO "events" VALUES(25,1.79891216698151373866e+09,'mirror.dropped','claude','00000009-0000-4000-a000-000000000000','The store lacks 2 entries, in turn 3.');
+INSERT INTO "events" VALUES(26,1.79891216742489743231e+09,'audit','claude','00000009-0000-4000-a000-000000000000','oncall@build-1: ack: dropped:claude:00000009-0000-4000-a000-000000000000');
+INSERT INTO "events" VALUES(27,1.79891216766845703127e+09,'audit','claude','00000001-0000-4000-a000-000000000000','oncall@build-1: hold: resume 00000001-0000-4000-a000-000000000000: done');
+INSERT INTO "events" VALUES(28,1.79891216845244503023e+09,'audit','claude','00000009-0000-4000-a000-000000000000','oncall@build-1: ack: dropped:claude:00000009-0000-4000-a000-000000000000');
+INSERT INTO "events" VALUES(29,1.79891216873874545097e+09,'audit','claude','00000001-0000-4000-a000-000000000000','oncall@build-1: hold: resume 00000001-0000-4000-a000-000000000000: done');
+INSERT INTO "events" VALUES(30,1798912169.15953,'run.started','grok','00000003-0000-4000-a000-000000000000','resume in /tmp/fleetui-shop, pid 27993');
+INSERT INTO "events" VALUES(31,1.7989121691606514454e+09,'audit','grok','00000003-0000-4000-a000-000000000000','oncall@build-1: resume 00000003-0000-4000-a000-000000000000 --trust: done');
+INSERT INTO "events" VALUES(32,1.79891216941170072551e+09,'mirror.dropped','claude','00000005-0000-4000-a000-000000000000','The store lacks 2 entries, in turn 2.');
+INSERT INTO "events" VALUES(33,1.79891216941380739213e+09,'audit','claude','00000005-0000-4000-a000-000000000000','oncall@build-1: mirror repair: queued');
+INSERT INTO "events" VALUES(34,1.79891216952923107142e+09,'audit','claude','00000004-0000-4000-a000-000000000000','oncall@build-1: ack --for 35000d: dropped:claude:00000004-0000-4000-a000-000000000000');
+INSERT INTO "events" VALUES(35,1.79891216963139295575e+09,'store.down',NULL,NULL,'sqlite: /tmp/fuireleased/damaged.db: file is not a database');
+INSERT INTO "events" VALUES(36,1.79891216979274439812e+09,'mirror.error','claude','00000010-0000-4000-a000-000000000000','kept on disk by guard: ConnectionError: the store is unavailable');
+INSERT INTO "events" VALUES(37,1.79891216980577802655e+09,'mirror.error','claude','00000011-0000-4000-a000-000000000000','kept on disk by guard: ConnectionError: the store is unavailable');
+CREATE TABLE events_once (key TEXT UNIQUE NOT NULL);
+INSERT INTO "events_once" VALUES('from /tmp/fuireleased/tmp/claude-resume-abc:00000009-0000-4000-a000-000000000000');
+CREATE TABLE fleet_identity (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "fleet_identity" VALUES(1,'build-1',CAST('"9bd11581a8df9d5a"' AS BLOB));
+CREATE TABLE formats (name TEXT PRIMARY KEY, version INTEGER);
+INSERT INTO "formats" VALUES('notes',1);
+INSERT INTO "formats" VALUES('runs',1);
+INSERT INTO "formats" VALUES('tickets',1);
+INSERT INTO "formats" VALUES('switches',1);
+INSERT INTO "formats" VALUES('store_outages',1);
+INSERT INTO "formats" VALUES('log_cursors',1);
+INSERT INTO "formats" VALUES('events',1);
+INSERT INTO "formats" VALUES('unpaired_reports',1);
+INSERT INTO "formats" VALUES('alerts',1);
+INSERT INTO "formats" VALUES('fleet_identity',1);
+CREATE TABLE log_cursors (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "log_cursors" VALUES(2,'/tmp/fuireleased/logs/services.log',CAST('{"inode":2227680,"offset":319,"anchor":3981172775,"rotated":false}' AS BLOB));
+CREATE TABLE notes (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "notes" VALUES(6,'claude/00000004-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["local","dropped"],"failures":[{"time":1798912152.6562977,"error":"reset by peer"},{"time":1798912152.6570559,"error":"timed out","part":"subagents/agent-a","path":"/data/projects/-tmp-fleetui-shop/00000004-0000-4000-a000-000000000000/subagents/agent-a.jsonl"}]}' AS BLOB));
+INSERT INTO "notes" VALUES(7,'codex/00000002-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db"}' AS BLOB));
+INSERT INTO "notes" VALUES(8,'claude/00000001-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db"}' AS BLOB));
+INSERT INTO "notes" VALUES(11,'claude/00000012-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["store","sole"]}' AS BLOB));
+INSERT INTO "notes" VALUES(14,'claude/00000006-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["store","lost"],"vanished":{"":["bbfd6fda-68ba-49b9-a662-cfbfbb9f46dc","ee97cafa-c416-4d16-aa3e-93a5dbed04e4"]},"cwd":"/tmp/fleetui-shop","acknowledged":2}' AS BLOB));
+INSERT INTO "notes" VALUES(22,'claude/00000007-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","removed":true,"verdict":["local","off"]}' AS BLOB));
+INSERT INTO "notes" VALUES(23,'codex/663f87a8-b0e2-448d-92bc-59b4946eca5e',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db"}' AS BLOB));
+INSERT INTO "notes" VALUES(24,'codex/00000008-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","set_aside":["/tmp/fuireleased/home/.codex/sessions/2027/01/02/rollout-2027-01-02T17-49-13-00000008-0000-4000-a000-000000000000_1.jsonl"]}' AS BLOB));
+INSERT INTO "notes" VALUES(27,'claude/00000013-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db"}' AS BLOB));
+INSERT INTO "notes" VALUES(30,'codex/00d51d61-08a4-4e58-af55-712d66e5cedc',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db"}' AS BLOB));
+INSERT INTO "notes" VALUES(31,'claude/00000009-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["local","dropped"]}' AS BLOB));
+INSERT INTO "notes" VALUES(32,'grok/00000003-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["both","synced"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","mirroring":true}' AS BLOB));
+INSERT INTO "notes" VALUES(34,'claude/00000005-0000-4000-a000-000000000000',CAST('{"store":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","verdict":["local","dropped"],"mirrored_to":"sqlite:///tmp/fuireleased/home/.local/state/fleetui/store.db","repair_queued":true}' AS BLOB));
+INSERT INTO "notes" VALUES(35,'claude/00000010-0000-4000-a000-000000000000',CAST('{"failures":[{"time":1798912169.791606,"error":"kept on disk by guard: ConnectionError: the store is unavailable","spool":"/tmp/fuireleased/home/.local/state/fleetui/spool/v1/88217fc289d7b19d52010e23/931b6d43ef5c926ba8dd3a10"}]}' AS BLOB));
+INSERT INTO "notes" VALUES(36,'claude/00000011-0000-4000-a000-000000000000',CAST('{"failures":[{"time":1798912169.8052382,"error":"kept on disk by guard: ConnectionError: the store is unavailable","spool":"/tmp/fuireleased/home/.local/state/fleetui/spool/v1/6433ff584f57867ea05285a0/752240c5db01694ffc65a29e"}]}' AS BLOB));
+CREATE TABLE runs (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "runs" VALUES(5,'d860da6d36e1',CAST('{"id":"d860da6d36e1","harness":"claude","session":"00000013-0000-4000-a000-000000000000","cwd":"/tmp/fleetui-shop","home":"/tmp/fuireleased/home/.local/state/fleetui/homes/claude/SHOP-101","extra":["--brief"],"ticket":"SHOP-101","started_at":1798912153.808481,"pid":27827,"pid_started":1798912153.08,"opened":true,"stopping":true,"ended_at":1798912160.2054484,"exit_code":0,"ending":"stopped"}' AS BLOB));
+INSERT INTO "runs" VALUES(10,'2efdfaaa7f3d',CAST('{"id":"2efdfaaa7f3d","harness":"codex","session":"00d51d61-08a4-4e58-af55-712d66e5cedc","cwd":"/tmp/fleetui-shop","home":"/tmp/fuireleased/home/.local/state/fleetui/homes/codex/SHOP-101","ticket":"SHOP-101","switched_from":["claude","00000013-0000-4000-a000-000000000000"],"started_at":1798912160.269622,"pid":27882,"pid_started":1798912159.54,"opened":true,"stopping":true,"ended_at":1798912166.6893232,"exit_code":0,"ending":"stopped"}' AS BLOB));
+INSERT INTO "runs" VALUES(13,'3c884258d008',CAST('{"id":"3c884258d008","harness":"grok","session":"00000003-0000-4000-a000-000000000000","cwd":"/tmp/fleetui-shop","home":"/tmp/fuireleased/home/.grok","started_at":1798912168.9165568,"pid":27993,"pid_started":1798912168.18,"opened":true}' AS BLOB));
+CREATE TABLE store_outages (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "store_outages" VALUES(1,'sqlite:///tmp/fuireleased/damaged.db',CAST('true' AS BLOB));
+CREATE TABLE switches (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "switches" VALUES(1,'2efdfaaa7f3d',CAST('{"source":["claude","00000013-0000-4000-a000-000000000000"],"target":["codex","00d51d61-08a4-4e58-af55-712d66e5cedc"]}' AS BLOB));
+CREATE TABLE tickets (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "tickets" VALUES(2,'SHOP-101',CAST('{"name":"SHOP-101","cwd":"/tmp/fleetui-shop","history":[["claude","00000013-0000-4000-a000-000000000000"],["codex","00d51d61-08a4-4e58-af55-712d66e5cedc"]]}' AS BLOB));
+CREATE TABLE unpaired_reports (
+            revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, document BLOB);
+INSERT INTO "unpaired_reports" VALUES(2,'claude/00000004-0000-4000-a000-000000000000',CAST('[[1798912152.6562977,":reset by peer",false],[1798912152.6570559,"subagents/agent-a:timed out",true]]' AS BLOB));
+CREATE INDEX notes_deleted ON notes (revision) WHERE document IS NULL;
+CREATE INDEX runs_deleted ON runs (revision) WHERE document IS NULL;
+CREATE INDEX tickets_deleted ON tickets (revision) WHERE document IS NULL;
+CREATE INDEX switches_deleted ON switches (revision) WHERE document IS NULL;
+CREATE INDEX store_outages_deleted ON store_outages (revision) WHERE document IS NULL;
+CREATE INDEX log_cursors_deleted ON log_cursors (revision) WHERE document IS NULL;
+CREATE INDEX events_by_kind ON events (kind, seq);
+CREATE INDEX events_by_session ON events (id, seq);
+CREATE INDEX unpaired_reports_deleted ON unpaired_reports (revision) WHERE document IS NULL;
+CREATE INDEX alerts_deleted ON alerts (revision) WHERE document IS NULL;
+CREATE INDEX fleet_identity_deleted ON fleet_identity (revision) WHERE document IS NULL;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('log_cursors',2);
+INSERT INTO "sqlite_sequence" VALUES('notes',36);
+INSERT INTO "sqlite_sequence" VALUES('events',37);
+INSERT INTO "sqlite_sequence" VALUES('unpaired_reports',2);
+INSERT INTO "sqlite_sequence" VALUES('runs',13);
+INSERT INTO "sqlite_sequence" VALUES('tickets',2);
+INSERT INTO "sqlite_sequence" VALUES('switches',1);
+INSERT INTO "sqlite_sequence" VALUES('fleet_identity',1);
+INSERT INTO "sqlite_sequence" VALUES('alerts',1);
+INSERT INTO "sqlite_sequence" VALUES('store_outages',1);
+COMMIT;
