@@ -31,6 +31,10 @@ def draft_of(path: str) -> str:
     return os.path.join(private_folder(os.path.dirname(path)), f".{os.urandom(6).hex()}.tmp")
 
 
+def is_draft(name: str) -> bool:
+    return name.startswith(".") and name.endswith(".tmp")
+
+
 def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -> None:
     """Afterwards, however this ends, the file is the old one or the whole new one.
 

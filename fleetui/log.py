@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fleetui.files import private_folder, taking_turns
-from fleetui.model.errors import FAILURES
-from fleetui.model.text import one_line, redact
+from fleetui.model.errors import FAILURES, first_line
+from fleetui.model.text import one_line
 
 NAME = "fleetui.log"
 SIZE_LIMIT = 1 << 20
@@ -71,9 +71,7 @@ def last_lines(state_folder: str, count: int) -> list[str]:
 
 def _cause(error: BaseException | str) -> str:
     if isinstance(error, (str, *FAILURES)):
-        # After its first line, a database's error goes on to quote the entry that it refused.
-        first_line = str(error).strip().partition("\n")[0]
-        return one_line(redact(first_line), _LONGEST_CAUSE) or type(error).__name__
+        return one_line(first_line(error), _LONGEST_CAUSE) or type(error).__name__
     # The message of an unforeseen error could quote anything, so only its place is given.
     from traceback import extract_tb
 

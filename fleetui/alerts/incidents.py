@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import entries, one_line
-from fleetui.model.update import Alert, Health, Update
+from fleetui.model.update import Alert, AlertKind, Health, Update
 
-COPY_KINDS = ("lost", "diverged", "dropped", "at_risk")
-STATE_KINDS = ("waiting", "stalled", "limited", "crashed")
+COPY_KINDS: tuple[AlertKind, ...] = ("lost", "diverged", "dropped", "at_risk")
+STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "stalled", "limited", "crashed")
 _SESSION_PATIENCE = 2.0
-"""What rescue, a late batch or another host's word puts right in this time alerts nobody."""
+"""Trouble that ends within this time, by a rescue or a late batch, alerts nobody."""
 _FLEET_PATIENCE = 5.0
 
 
 class Situation(NamedTuple):
+    """The incidents that are open at one moment."""
+
     due: dict[str, Alert]
     """The incidents that have lasted long enough, by key."""
     unsettled: set[object]
@@ -26,13 +28,15 @@ class Situation(NamedTuple):
 
 
 def subject(alert: Alert) -> object:
-    """Trouble with a session's copies is not over just because it has changed its kind."""
+    """What an alert is about. All kinds of trouble with one session's copies are one subject."""
     return (
         ("copies", alert.ref) if alert.kind in COPY_KINDS else (alert.kind, alert.ref or alert.key)
     )
 
 
 class Incidents:
+    """Follows updates, and knows what is wrong with each session and the fleet, and since when."""
+
     def __init__(self, waiting_after: float) -> None:
         self._waiting_after = waiting_after
         self._open: dict[SessionRef | None, dict[str, tuple[Alert, float]]] = {}
@@ -63,7 +67,7 @@ class Incidents:
     def situation(self) -> Situation:
         now, opened = (
             time.monotonic(),
-            [incident for of in self._open.values() for incident in of.values()],
+            [incident for by_key in self._open.values() for incident in by_key.values()],
         )
         unsettled = {subject(alert) for alert, _ in opened}
         unsettled.update(("copies", ref) for ref in self._unknown_copies)
@@ -125,7 +129,7 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
             yield Alert(key=key, kind="host.silent", host=host.name, summary=summary)
 
 
-def _copy_trouble(row: Session) -> tuple[str, str] | None:
+def _copy_trouble(row: Session) -> tuple[AlertKind, str] | None:
     if row.alarm == "lost":
         return "lost", "has lost entries that are in no copy"
     if row.authority == "diverged":
@@ -138,12 +142,12 @@ def _copy_trouble(row: Session) -> tuple[str, str] | None:
     return ("at_risk", "has entries whose only copy will be deleted") if row.at_risk else None
 
 
-def _run_trouble(row: Session) -> tuple[str, str] | None:
+def _run_trouble(row: Session) -> tuple[AlertKind, str] | None:
     if row.crashed:
         return "crashed", "has crashed" + (f" (exit code {row.exit_code})" if row.exit_code else "")
-    said = {
+    said: dict[AlertKind, str] = {
         "waiting": "is waiting for a person",
         "stalled": "has stalled in mid-turn",
         "limited": "has hit a rate or usage limit",
     }
-    return (row.state, said[row.state]) if row.state in said else None
+    return next(((kind, what) for kind, what in said.items() if kind == row.state), None)

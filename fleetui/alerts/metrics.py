@@ -33,6 +33,8 @@ _BY_SESSION: dict[str, tuple[str, str, tuple[str, ...]]] = {
 
 
 class Metrics(Collector):
+    """A `Duty` that counts rows and events as they change, and serves the counts over HTTP."""
+
     def __init__(self, address: str, health: Callable[[], Health | None]) -> None:
         self._health = health
         self._series: dict[SessionRef, list[Series]] = {}

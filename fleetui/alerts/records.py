@@ -1,7 +1,7 @@
 """Which alerts have been sent, acknowledged or snoozed.
 
-The fleet's server holds the book. This host's own state holds it when there is no fleet, and holds
-what is written during an outage until the server is back.
+The fleet's server holds these records. This host's own state holds them when there is no
+fleet, and holds what is written during an outage until the server is back.
 """
 
 import time
@@ -23,12 +23,14 @@ AlertMark = Literal["sent", "hushed"]
 
 
 class AlertRecord(Struct, frozen=True, omit_defaults=True):
+    """That an alert has been sent, or silenced (`hushed`, as it is stored)."""
+
     mark: AlertMark
     alert: Alert
     until: float | None = None
     """When a snooze ends. On the server, it is counted from the time of writing."""
     storm: str | None = None
-    """The key that it was sent under, if it shared a message."""
+    """If it shared one message with other alerts, the key that they were sent under."""
 
     @property
     def key(self) -> str:
@@ -50,7 +52,7 @@ def _encode(entry: AlertRecord | None) -> bytes:
 
 
 class AlertRecords:
-    """Threads may share it: each table is replaced whole, never changed in place."""
+    """The records here and on the server. Thread-safe: each dict is replaced, not changed."""
 
     def __init__(self, context: Context) -> None:
         self.local: dict[str, AlertRecord] = {}
@@ -79,7 +81,7 @@ class AlertRecords:
         return sorted(keys) or [cleared[0].alert.key]
 
     def marked(self, alert: Alert) -> Alert:
-        """The alert, saying whether it is hushed."""
+        """The alert, saying whether it is silenced."""
         entry = self.get("hushed", alert)
         if entry is None or entry.has_lapsed:
             return alert

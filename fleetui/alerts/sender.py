@@ -14,6 +14,8 @@ _UNDELIVERED_KEPT = 50
 
 
 class Notification(NamedTuple):
+    """One message to a person, about one alert or several."""
+
     title: str
     body: str
     keys: Sequence[str]
@@ -21,22 +23,23 @@ class Notification(NamedTuple):
     clears: bool
 
 
-def word(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Notification:
+def compose(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Notification:
     """One message for however many alerts."""
     kinds = Counter(alert.kind for alert in alerts)
     what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
     if len(alerts) == 1:
-        what = alerts[0].kind + (f" on {alerts[0].host}" * bool(alerts[0].host))
+        what = " on ".join(filter(None, (alerts[0].kind, alerts[0].host)))
     # The rarest kinds come first, so that a storm of one kind hides no other.
     listed = sorted(alerts, key=lambda alert: kinds[alert.kind])[:_LINES]
-    lines = [f"{'No longer: ' * clears}{alert.summary} [{alert.key}]" for alert in listed]
+    title, lead = (f"cleared: {what}", "No longer: ") if clears else (what, "")
+    lines = [f"{lead}{alert.summary} [{alert.key}]" for alert in listed]
     if unlisted := len(alerts) - len(listed):
         lines.append(f"and {count(unlisted, 'other')}")
-    return Notification(f"fleetui: {'cleared: ' * clears}{what}", "\n".join(lines), keys, clears)
+    return Notification(f"fleetui: {title}", "\n".join(lines), keys, clears)
 
 
 class AlertSender:
-    """A destination that fails is sent its messages later, without repeating them to the rest."""
+    """Delivers to every URL in `alerts`. One that fails gets its messages later, and it alone."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         try:

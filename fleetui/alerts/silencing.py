@@ -15,15 +15,15 @@ from fleetui.state.context import Context
 
 def acknowledge(context: Context, alerts: Sequence[Alert]) -> None:
     """They stay quiet until they clear."""
-    _hush(context, "ack", alerts, None)
+    _silence(context, "ack", alerts, None)
 
 
 def snooze(context: Context, alerts: Sequence[Alert], seconds: float) -> None:
     """They sound again after this time, if they are still open."""
-    _hush(context, f"ack --for {age(seconds)}", alerts, time.time() + seconds)
+    _silence(context, f"ack --for {age(seconds)}", alerts, time.time() + seconds)
 
 
-def _hush(context: Context, command: str, alerts: Sequence[Alert], until: float | None) -> None:
+def _silence(context: Context, command: str, alerts: Sequence[Alert], until: float | None) -> None:
     refs = {alert.ref for alert in alerts}
     with context.action(command, refs.pop() if len(refs) == 1 else None) as audit:
         if not alerts:

@@ -11,6 +11,8 @@ SAMPLES = 12
 
 
 class ActivityMeter:
+    """Keeps the last few samples of each live session, for the list's sparkline."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._counts: dict[SessionRef, int] = {}

@@ -19,33 +19,44 @@ from fleetui.state.context import Context
 
 
 class FleetRows:
-    """It belongs to the engine's thread."""
+    """Joins this host's updates with what the others publish. It belongs to the engine's thread."""
 
     def __init__(
-        self, context: Context, follower: Subscriber, on_page: Callable[[RecordPage], None]
+        self, context: Context, subscriber: Subscriber, on_page: Callable[[RecordPage], None]
     ) -> None:
         self.has_rows = False
         """Other hosts' rows are among these."""
         self.silences: dict[str, Event] = {}
         self._host = host = context.settings.host
-        self._follower = follower
+        self._subscriber = subscriber
         self._is_cut_off = False
         self._on_page = on_page
         self._joiner = RowJoiner(Peers(host))
         self._host_counts = HostCounts(host, origin=own_origin(context))
         self._sessions: dict[SessionRef, Session] = {}
+        self._touched: set[SessionRef] = set()
+        self._events: list[Event] = []
         self._silences_told: set[Event] = set()
 
+    def start(self, wake: Callable[[], object]) -> None:
+        """`wake` is called, from another thread, when there is something to `merge`."""
+        self._subscriber.on_news = wake
+        self._subscriber.start()
+
+    def close(self) -> None:
+        self._subscriber.stop()
+
     def merge(self, table: SessionTable, local: Update) -> Update:
-        touched, events = self._take_news(table)
-        if self._is_cut_off != (not self.has_rows and self._follower.error is not None):
+        """This host's changes, and the others' since the last call that returned."""
+        self._take_news(table)
+        if self._is_cut_off != (not self.has_rows and self._subscriber.error is not None):
             self._is_cut_off = not self._is_cut_off
-            touched.update(table.sessions)
-        touched.update((row.ref for row in local.changed), local.removed)
+            self._touched.update(table.sessions)
+        self._touched.update((row.ref for row in local.changed), local.removed)
+        rows = {ref: self._row(table, ref) for ref in self._touched}  # Only this can fail.
         update = Update(health=local.health, activity=local.activity)
-        for ref in touched:
-            before, row = self._sessions.get(ref), self._row(table, ref)
-            if row == before:
+        for ref, row in rows.items():
+            if row == (before := self._sessions.get(ref)):
                 continue
             self._host_counts.count(before, -1)
             self._host_counts.count(row, 1)
@@ -55,37 +66,36 @@ class FleetRows:
             else:
                 del self._sessions[ref]
                 update.removed.append(ref)
-        self._follower.wanted_trails = frozenset(self._joiner.wanted.values())
-        update.events = sorted((*local.events, *events), key=lambda event: event.time)
+        self._subscriber.wanted_trails = frozenset(self._joiner.wanted.values())
+        update.events = sorted((*local.events, *self._events), key=lambda event: event.time)
+        self._touched, self._events = set(), []
         return msgspec.structs.replace(update, health=self.health(local.health))
 
     def health(self, local: Health) -> Health:
-        follower = self._follower
-        stale_for = time.monotonic() - (follower.answered_at or 0)
-        peers, label = self._joiner.peers, follower.server.label
-        return self._host_counts.health(local, peers, label, follower.error, stale_for)
+        subscriber = self._subscriber
+        stale_for = time.monotonic() - (subscriber.answered_at or 0)
+        peers, label = self._joiner.peers, subscriber.server.label
+        return self._host_counts.health(local, peers, label, subscriber.error, stale_for)
 
     def _row(self, table: SessionTable, ref: SessionRef) -> Session | None:
         row = self._joiner.row(table, ref)
         if row and self._is_cut_off:
             row = without_peers(table, row)
         # Without the others' rows, a hole in the store that one of them can fill looks like a loss.
-        may_judge = self.has_rows or self._follower.for_screen
+        may_judge = self.has_rows or self._subscriber.for_screen
         return row if may_judge or (row and has_own_knowledge(table, row)) else None
 
-    def _take_news(self, table: SessionTable) -> tuple[set[SessionRef], list[Event]]:
-        touched, events = set[SessionRef](), list[Event]()
-        while self._follower.news:
-            page, is_first, self.has_rows = self._follower.news.popleft()
+    def _take_news(self, table: SessionTable) -> None:
+        while self._subscriber.news:
+            page, is_first, self.has_rows = self._subscriber.news.popleft()
             if is_first:
-                touched.update(self._joiner.peers.rows, table.sessions)
+                self._touched.update(self._joiner.peers.rows, table.sessions)
                 self._joiner.peers = Peers(self._host)
             refs, heard = self._joiner.peers.take(page)
             self.silences = self._joiner.peers.silences()
-            touched |= refs
-            events += filter(self._is_new, (*heard, *self.silences.values()))
+            self._touched |= refs
+            self._events += filter(self._is_new, (*heard, *self.silences.values()))
             self._on_page(page)
-        return touched, events
 
     def _is_new(self, event: Event) -> bool:
         """A silence is both noticed here and published by whoever alerts."""

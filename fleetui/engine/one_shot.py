@@ -1,8 +1,7 @@
 """The other hosts' part in a command that looks once."""
 
 from collections.abc import Collection
-from contextlib import closing, suppress
-from threading import Thread
+from contextlib import closing
 
 from fleetui.fleet.documents import own_origin
 from fleetui.fleet.host_counts import HostCounts
@@ -15,6 +14,7 @@ from fleetui.model.update import Health
 from fleetui.sessions.peer_rows import RowJoiner, without_peers
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.worker import Worker
 
 
 def fleet_sessions(table: SessionTable, local: Health) -> tuple[Collection[Session], Health]:
@@ -39,11 +39,10 @@ def whereabouts(table: SessionTable, within: float | None) -> list[Session] | No
     server = open_server(settings.fleet or "")
 
     def ask() -> None:
-        with closing(server), suppress(FleetDown):
+        with closing(server):
             pages.append(server.changes(["hosts", "sessions"]))
 
-    (asking := Thread(target=ask, name="fleet", daemon=True)).start()
-    asking.join(within)
+    Worker.once("reading the fleet", ask).join(within)
     if not pages:
         return None
     (peers := Peers(settings.host)).take(pages[0])

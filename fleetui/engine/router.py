@@ -1,93 +1,90 @@
-"""What a live watch tells its listener: this host's changes, the fleet's, and their alerts."""
+"""The one route for the engine's updates: to the listener, to alerts, and to each duty."""
 
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-import msgspec
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
-from fleetui.alerts.incidents import Incidents
-from fleetui.alerts.pager import AlertInput, Pager
-from fleetui.alerts.records import AlertRecords
-from fleetui.engine.fleet_rows import FleetRows
-from fleetui.fleet.subscriber import Subscriber
-from fleetui.model.update import Alert, Health, Update
+from msgspec.structs import replace
+
+from fleetui.model.update import Health, PendingUpdate, Update
 from fleetui.sessions.table import SessionTable
-from fleetui.state.context import Context
 
 if TYPE_CHECKING:
-    from fleetui.engine.duties.publisher import Publisher
+    from fleetui.alerts.monitor import AlertMonitor
+    from fleetui.engine.fleet_rows import FleetRows
+
+
+class Duty(Protocol):
+    """Work that a dashboard or node does besides watching, such as repairing or publishing."""
+
+    def step(self, table: SessionTable, update: Update) -> None:
+        """Called on the engine's thread with this host's changes, and at least once a second.
+
+        If it raises, it is given the same changes again. It must not wait for a network: slow work
+        goes to a worker of the duty's own.
+        """
+
+    def close(self) -> None: ...
 
 
 class UpdateRouter:
-    """A duty, so that it runs on the engine's thread after each round of changes."""
+    """Each recipient gets every change, in order, even if it or another fails in some round.
+
+    Duties get this host's changes. The listener gets those joined with the other hosts', and with
+    the alerts that they raise.
+    """
 
     def __init__(
-        self, context: Context, listener: Callable[[Update], None], *, pages: bool, is_node: bool
+        self,
+        listener: Callable[[Update], None],
+        duties: Sequence[Duty] = (),
+        *,
+        fleet_rows: FleetRows | None = None,
+        alerts: AlertMonitor | None = None,
+        notices: Sequence[Callable[[], str | None]] = (),
     ) -> None:
-        settings = context.settings
         self.health: Health | None = None
-        self._notices: list[Callable[[], str | None]] = []
-        self._listener = listener
-        self._book = book = AlertRecords(context)
-        self._incidents = Incidents(settings.alert_waiting_after)
-        self._follower = self._merging = None
-        if settings.fleet:
-            self._follower = Subscriber(settings.fleet, for_screen=not is_node)
-            self._merging = FleetRows(context, self._follower, book.read_shared)
-        self._pager = Pager(context, book, self._follower, is_node=is_node) if pages else None
-        self._sounding: set[str] = set()
+        """What the listener was last told."""
+        self._listener, self._duties = listener, duties
+        self._fleet_rows, self._alerts, self._notices = fleet_rows, alerts, notices
+        self._unshown = PendingUpdate()
+        steps = (self._show, *(duty.step for duty in duties))
+        self._recipients = [(step, PendingUpdate()) for step in steps]
 
-    def add_publisher(self, publisher: "Publisher") -> None:
-        """Count its trouble as the watch's own."""
-        assert self._follower
-        self._notices.append(publisher.notice)
-        self._follower.write_error = publisher.write_error
+    def route(self, table: SessionTable, update: Update) -> None:
+        """Raises if a recipient failed, but only after the others have had their turn."""
+        with ExitStack() as turns:
+            for step, owed in reversed(self._recipients):
+                turns.callback(owed.deliver, update, partial(step, table))
 
-    def start(self, wake: Callable[[], object]) -> None:
-        """`wake` brings on the next `step`."""
-        if self._follower:
-            self._follower.on_news = wake
-            self._follower.start()
-        if pager := self._pager:
-            self._notices.append(lambda: pager.problem)
-            pager.start()
-
-    def hear(self, update: Update) -> None:
-        """The engine's own listener. A round that failed has no `step`, only news of its health."""
-        if not (update.changed or update.removed or update.events or update.activity):
-            health = self._merging.health(update.health) if self._merging else update.health
-            self._tell(Update(health=health), self.health.alerts if self.health else ())
-
-    def step(self, table: SessionTable, update: Update) -> None:
-        merging, pager = self._merging, self._pager
-        update = merging.merge(table, update) if merging else msgspec.structs.replace(update)
-        ended = self._incidents.take(update)
-        situation = self._incidents.situation()
-        if pager and update.health.progress is None and update.health.store_answered:
-            for alert in ended:
-                pager.ended.put(alert)
-            covers_fleet = merging is not None and merging.has_rows
-            silences = merging.silences if merging else {}
-            pager.alert_input = AlertInput(situation, covers_fleet, silences, time.monotonic())
-        if situation.due:
-            self._book.read_local()
-        alerts = tuple(map(self._book.marked, situation.due.values()))
-        sounding = [alert for alert in alerts if not alert.hushed]
-        update.raised = [alert for alert in sounding if alert.key not in self._sounding]
-        self._sounding = {alert.key for alert in sounding}
-        self._tell(update, alerts)
+    def report(self, health: Health) -> None:
+        """Tell the listener of a failed round. Duties are not told, so heartbeats stop."""
+        if self._fleet_rows:
+            health = self._fleet_rows.health(health)
+        self._tell(Update(health=replace(health, alerts=self.health.alerts if self.health else ())))
 
     def close(self) -> None:
-        if self._follower:
-            self._follower.stop()
-        if self._pager:
-            self._pager.stop()
+        with ExitStack() as closing:
+            for part in filter(None, (self._fleet_rows, self._alerts, *self._duties)):
+                closing.callback(part.close)
 
-    def _tell(self, update: Update, alerts: tuple[Alert, ...]) -> None:
-        notices = (*update.health.notices, *filter(None, (notice() for notice in self._notices)))
-        update.health = msgspec.structs.replace(update.health, alerts=alerts, notices=notices)
-        before, self.health = self.health, update.health
-        news = update.changed or update.removed or update.events or update.activity or update.raised
-        if news or before != self.health:
-            self._listener(update)
+    def _show(self, table: SessionTable, update: Update) -> None:
+        fleet_rows = self._fleet_rows
+        if fleet_rows:
+            update = fleet_rows.merge(table, update)
+        if self._alerts and fleet_rows:
+            update = self._alerts.take(update, fleet_rows.has_rows, fleet_rows.silences)
+        elif self._alerts:
+            update = self._alerts.take(update, covers_fleet=False, silences={})
+        self._tell(update)
+
+    def _tell(self, update: Update) -> None:
+        if notices := [*filter(None, (notice() for notice in self._notices))]:
+            health = replace(update.health, notices=(*update.health.notices, *notices))
+            update = replace(update, health=health)
+        if update.has_news or update.health != self.health or self._unshown:
+            self._unshown.deliver(update, self._listener)
+            self.health = update.health

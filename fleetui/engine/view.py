@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fleetui import log
 from fleetui.engine.health import health
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef, urgency
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Snapshot(Struct):
+    """The fleet at one moment, for a command that looks once."""
+
     table: SessionTable
     """This host's part."""
     sessions: list[Session]
@@ -53,7 +56,8 @@ def past_events(context: Context) -> list[Event]:
 
     try:
         return sorted((*events, *fleet_events(context)), key=lambda event: event.time)
-    except FleetDown:
+    except FleetDown as error:
+        log.failure("reading other hosts' events", error)
         return events
 
 
@@ -68,30 +72,39 @@ def watch(
 
     A node has no screen, so its listener is told of other hosts only while it alerts for them.
     """
+    from fleetui.alerts.monitor import AlertMonitor
     from fleetui.engine.duties.backlog import Backlog
-    from fleetui.engine.duties.upkeep import Upkeep
-    from fleetui.engine.duty import Duty
+    from fleetui.engine.duties.repairer import Repairer
+    from fleetui.engine.fleet_rows import FleetRows
     from fleetui.engine.loop import Engine
-    from fleetui.engine.router import UpdateRouter
+    from fleetui.engine.router import Duty, UpdateRouter
+    from fleetui.fleet.subscriber import Subscriber
 
     settings = context.settings
     # A read-only dashboard may have no right to write to the fleet's server.
     speaks = is_node or (on_duty and not settings.read_only)
-    router = UpdateRouter(context, listener, pages=speaks, is_node=is_node)
-    duties: list[Duty] = [router]
+    subscriber = Subscriber(settings.fleet, for_screen=not is_node) if settings.fleet else None
+    alerts = AlertMonitor(context, subscriber, pages=speaks, is_node=is_node)
+    fleet_rows = FleetRows(context, subscriber, alerts.records.read_shared) if subscriber else None
+    duties: list[Duty] = []
+    notices = [alerts.notice]
     if is_node and settings.metrics:
         from fleetui.alerts.metrics import Metrics
 
         duties.append(Metrics(settings.metrics, lambda: router.health))
-    if speaks and settings.fleet:
+    if speaks and subscriber:
         from fleetui.engine.duties.publisher import Publisher
 
         duties.append(publisher := Publisher(context, is_node=is_node))
-        router.add_publisher(publisher)
+        notices.insert(0, publisher.notice)
+        subscriber.write_error = publisher.write_error
     if on_duty:
-        duties += (Upkeep(context), Backlog(context))
-    engine = Engine(context, router.hear, duties)
-    router.start(lambda: engine.ask(lambda _: None))
+        duties += (Repairer(context), Backlog(context))
+    router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
+    engine = Engine(context, router)
+    if fleet_rows:
+        fleet_rows.start(engine.wake)
+    alerts.start()
     if on_duty:
         _end_with_any_thread(engine)
     return engine.start()

@@ -1,18 +1,16 @@
 """Choosing the one host that fills a role for the whole fleet."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from threading import Event, Thread
 
 from fleetui.fleet.documents import BEAT_EVERY, SILENT_AFTER, key
-from fleetui.fleet.server import GONE, NEW, FleetDown, FleetServer, Put
+from fleetui.fleet.server import GONE, NEW, FleetServer, Put
+from fleetui.worker import Backoff, Worker
 
 ROLE = "role"
 
 
 class Election:
-    """Whoever has the role keeps it until it has been silent for as long as a host may be."""
+    """One host's bid for a role. The holder keeps it until its renewals stop."""
 
     def __init__(self, server: FleetServer, role: str, origin: str) -> None:
         self.key = key(ROLE, role)
@@ -42,26 +40,19 @@ class Election:
         return True
 
     def resign(self) -> None:
-        """Whoever asks next gets it."""
+        """Give the role up, to whichever host asks next."""
         self._renewed_at = float("-inf")
         self._server.write([Put("alerts", self.key, GONE)], self._revision)
 
-    @contextmanager
-    def kept(self) -> Iterator[None]:
-        """Stay in the role through something slow."""
-        done = Event()
+    def kept(self) -> Worker:
+        """Stay in the role for the length of a `with` block that may be slow."""
+        every = BEAT_EVERY / 2
 
-        def renew() -> None:
-            while not done.wait(BEAT_EVERY / 2):
-                with suppress(FleetDown):
-                    self.is_won(None)
+        def renew() -> float:
+            self.is_won(None)
+            return every
 
-        (renewer := Thread(target=renew, name="role", daemon=True)).start()
-        try:
-            yield
-        finally:
-            done.set()
-            renewer.join()
+        return Worker("keeping the role", renew, backoff=Backoff(every, every)).start(after=every)
 
     def _is_anothers(self, origin: bytes, renewed_ago: float) -> bool:
         return origin not in (self._origin, GONE) and renewed_ago < SILENT_AFTER

@@ -15,6 +15,8 @@ _NAMESAKE = "another machine or user publishes under this name, and is not shown
 
 
 class HostCounts:
+    """Counts each host's sessions, live agents and alarms, as rows come and go."""
+
     def __init__(self, own_host: str, rows: Iterable[Session] = (), origin: str = "") -> None:
         self._origin = origin
         self._own_host = own_host

@@ -6,12 +6,13 @@ A lease never lapses by itself. A person may take it from a holder that has been
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from threading import Event, RLock, Thread
+from contextlib import closing, contextmanager
+from threading import RLock
 from typing import NamedTuple
 
 import msgspec
 
+from fleetui import log
 from fleetui.fleet.documents import (
     SILENT_AFTER,
     Heartbeat,
@@ -28,6 +29,7 @@ from fleetui.model.errors import Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age, one_line
 from fleetui.state.context import Context
+from fleetui.worker import UNTIL_WOKEN, Backoff, Worker
 
 RENEW_EVERY = 5.0
 _WRITE_WITHIN = 7.0
@@ -35,6 +37,8 @@ _PUBLISHING_LAG = 2.0
 
 
 class LeaseHolder(NamedTuple):
+    """Another host that is writing a session, or was when it was last heard from."""
+
     host: str
     silent: bool
     """Nothing shows that it is still writing, or that it has stopped: it can be taken over."""
@@ -42,6 +46,8 @@ class LeaseHolder(NamedTuple):
 
 
 class LeaseHeld(Refused):
+    """A lease cannot be had, because another host is writing the session."""
+
     def __init__(self, holder: LeaseHolder) -> None:
         self.holder = holder
         fix = "if you are sure that it has stopped, use --take-over"
@@ -57,7 +63,10 @@ def holder(context: Context, ref: SessionRef) -> LeaseHolder | None:
 
 
 class Lease:
-    """Any process on this host that knows the `token` can renew it or release it."""
+    """The right to write one session, in the whole fleet.
+
+    Any process on this host that knows the `token` can renew it or release it.
+    """
 
     def __init__(self, context: Context, ref: SessionRef, token: str) -> None:
         self.taken_by: str | None = None
@@ -96,33 +105,29 @@ class Lease:
                 return True
         try:
             return self.renew()
-        except FleetDown:
+        except FleetDown as error:
+            log.failure("renewing a lease", error)
             return False
 
     def release(self) -> None:
         """In an outage it stays held, until this host's node shows that the run has ended."""
-        with suppress(FleetDown):
+        with log.tolerating("releasing a lease", FleetDown):
             self._update(released=True)
 
     @contextmanager
     def kept(self) -> Iterator["Lease"]:
         """Renew it in the background, through outages, and release it at the end."""
-        done = Event()
 
-        def renew() -> None:
-            while not done.wait(RENEW_EVERY) and self.taken_by is None:
-                with suppress(FleetDown):
-                    self.renew()
+        def renew() -> float:
+            return RENEW_EVERY if self.renew() else UNTIL_WOKEN
 
-        renewer = Thread(target=renew, name="lease", daemon=True)
+        renewer = Worker("renewing a lease", renew, backoff=Backoff(RENEW_EVERY, RENEW_EVERY))
         if self._context.settings.fleet:
-            renewer.start()
+            renewer.start(after=RENEW_EVERY)
         try:
-            yield self
+            with renewer:
+                yield self
         finally:
-            done.set()
-            if renewer.is_alive():
-                renewer.join()
             self.release()
 
     def _connect(self) -> "closing[FleetServer]":
@@ -147,7 +152,7 @@ class Lease:
         return False
 
     def _lost_to(self, claim: LeaseClaim, is_later: bool) -> bool:
-        """A claim that is over counts only if it was made since this lease was."""
+        """Whether another's claim ends this lease. A finished one does only if it came later."""
         if claim.token == self._token:
             return False
         is_over = claim.released or claim.origin == own_origin(self._context)
@@ -195,7 +200,7 @@ def _inquire(
     for record in server.find([("sessions", host + key(*ref)) for host in others]).records:
         host = parts(record.key)[0]
         is_heard = key(host) in heard
-        # The last lease outranks older word from its own host, and from one that was taken over.
+        # A row older than the last lease is out of date if that lease was its host's, or seized.
         is_older = lease and record.at < lease.at + _PUBLISHING_LAG
         if is_older and claim and (claim.host == host or not is_heard):
             continue

@@ -1,6 +1,5 @@
 """What the other hosts have published, as last read. A bad record marks its host, and no more."""
 
-import re
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -20,7 +19,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model.event import Event
 from fleetui.model.labels import clock
 from fleetui.model.session import Session, SessionRef
-from fleetui.model.text import count, one_line
+from fleetui.model.text import count, one_line, release_numbers
 from fleetui.model.update import Host
 
 PeerStatus = Literal["up", "silent", "away"]
@@ -32,12 +31,16 @@ _LARGEST_COUNT = 1e15
 
 
 class LastHeartbeat(NamedTuple):
+    """A host's latest heartbeat, and when the server took it."""
+
     beat: Heartbeat | None
     """None if it is malformed."""
     at: float
 
 
 class Peers:
+    """The other hosts' heartbeats and rows, kept current by each page that is read."""
+
     def __init__(self, own_host: str) -> None:
         self.now = 0.0
         """The server's clock at its last answer."""
@@ -177,7 +180,7 @@ class Peers:
         heard = self.heard.get(name)
         beat = (heard and heard.beat) or Heartbeat(format=FORMAT)
         problem = None
-        if beat.format > FORMAT or _release(beat.version) > _release(__version__):
+        if beat.format > FORMAT or release_numbers(beat.version) > release_numbers(__version__):
             problem = "it runs a newer fleetui, so some of what it says may be missed; upgrade here"
         elif bad := len(self._malformed.get(name, ())) + bool(heard and not heard.beat):
             problem = f"it has published {count(bad, 'malformed record')}"
@@ -190,10 +193,6 @@ class Peers:
             store_error=beat.store_error and one_line(beat.store_error),
             problem=problem,
         )
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
 
 
 def _is_plausible(row: Session) -> bool:

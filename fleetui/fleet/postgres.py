@@ -22,7 +22,7 @@ _CREATE = (
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _COLUMNS = "topic, key, encode(value, 'base64'), revision, at"
 _HEAD = f"SELECT '', '', '', coalesce(max(revision), 0), {_NOW} FROM fleetui_fleet_head"
-# Postgres takes a JSON array for 100 rows, and would compile a query that looked so costly.
+# Not a JSON array here: Postgres would guess 100 rows in it, and spend time on JIT compilation.
 _CHANGES = f"""{_HEAD} UNION ALL
     SELECT found.* FROM unnest($1::text[]) AS asked (name), LATERAL (
         SELECT {_COLUMNS} FROM fleetui_fleet WHERE topic = name AND revision > $2::bigint
@@ -62,6 +62,8 @@ _WRITE = f"""WITH
 
 
 class PostgresServer:
+    """A `FleetServer` on Postgres."""
+
     label = "postgres"
 
     def __init__(self, url: str) -> None:

@@ -45,6 +45,8 @@ return {now, digits(head)}
 
 
 class RedisServer:
+    """A `FleetServer` on Redis."""
+
     label = "redis"
 
     def __init__(self, url: str) -> None:

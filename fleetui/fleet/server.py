@@ -11,9 +11,12 @@ GONE = b""
 """A value that tells those who follow a topic that the key is no more."""
 NEW = 0
 """The revision of a key that does not exist."""
+_GONE_KEPT_FOR = 7 * 86_400
 
 
 class Put(NamedTuple):
+    """One key to write."""
+
     topic: Topic
     key: str
     """Printable ASCII, with no space."""
@@ -22,6 +25,8 @@ class Put(NamedTuple):
 
 
 class Record(NamedTuple):
+    """One key as it was read."""
+
     topic: Topic
     key: str
     value: bytes
@@ -31,6 +36,8 @@ class Record(NamedTuple):
 
 
 class RecordPage(NamedTuple):
+    """The server's answer to one call."""
+
     now: float
     """The server's clock, the only one that hosts trust."""
     revision: int
@@ -47,7 +54,7 @@ class FleetDown(FleetuiError):
 
 
 class FleetServer(Protocol):
-    """Blocking calls, which time out and raise only `FleetDown`.
+    """A Redis or Postgres that holds a fleet's records. Calls block, and raise only `FleetDown`.
 
     Opening one does no I/O, it reconnects by itself, even after `close`, and threads may share it.
     Reading creates nothing.
@@ -67,3 +74,11 @@ class FleetServer(Protocol):
         """Write all, or return None if the first key is not at the revision expected."""
 
     def close(self) -> None: ...
+
+
+def sweep(server: FleetServer) -> None:
+    """Erase the `GONE` records that every follower has long since seen, so that none piles up."""
+    page = server.changes(["hosts", "sessions", "trails", "alerts"])
+    gone = (record for record in page.records if record.value == GONE)
+    old = (record for record in gone if page.now - record.at > _GONE_KEPT_FOR)
+    server.write([Put(record.topic, record.key, None) for record in old])

@@ -1,4 +1,4 @@
-"""Reading the fleet's changes, on a thread of its own so that a hung server holds up nothing.
+"""Reading the fleet's changes, on a worker, so that a hung server holds up nothing.
 
 One read brings all that has changed and the server's time, however large the fleet is.
 """
@@ -6,11 +6,11 @@ One read brings all that has changed and the server's time, however large the fl
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from threading import Event, Thread
 from typing import NamedTuple
 
 from fleetui.fleet.server import FleetDown, RecordPage, Topic
 from fleetui.fleet.urls import open_server
+from fleetui.worker import Backoff, Worker
 
 _STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts")
 _EARLIER_EVENTS = 200
@@ -22,17 +22,21 @@ _RETRY_AFTER = 1.0
 
 
 class FleetChanges(NamedTuple):
+    """What one read of the server brought."""
+
     page: RecordPage
     is_first: bool
     """It replaces all that came before."""
     has_rows: bool
 
 
-class Subscriber(Thread):
-    """A screen follows everything. A node follows rows only while it alerts for the fleet."""
+class Subscriber:
+    """Queues the fleet's changes in `news`.
+
+    A screen follows everything. A node follows rows only while it alerts for the fleet.
+    """
 
     def __init__(self, url: str, *, for_screen: bool) -> None:
-        super().__init__(name="fleet", daemon=True)
         self.server = open_server(url)
         self.news: deque[FleetChanges] = deque()
         self.on_news: Callable[[], object] = lambda: None
@@ -45,7 +49,10 @@ class Subscriber(Thread):
         self._has_rows: bool | None = None
         self._revision = 0
         self._trails_asked: tuple[Collection[str], float] = ((), 0)
-        self._stopping = Event()
+        retry = Backoff(_RETRY_AFTER, _RETRY_AFTER)
+        self._worker = Worker(
+            "reading the fleet", self._step, backoff=retry, finish=self.server.close
+        )
 
     @property
     def error(self) -> str | None:
@@ -55,22 +62,24 @@ class Subscriber(Thread):
     def want_rows(self, wanted: bool) -> None:
         self.wants_rows = wanted or self.for_screen
 
-    def run(self) -> None:
-        while not self._stopping.is_set():
-            before = self.error
-            try:
-                urgent = self._read()
-            except FleetDown as error:
-                self._read_error, urgent = error.cause, False
-            else:
-                self._read_error, self.answered_at = None, time.monotonic()
-            if urgent or before != self.error:
-                self.on_news()
-            self._stopping.wait(self._pause())
-        self.server.close()
+    def start(self) -> None:
+        self._worker.start()
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._worker.stop()
+
+    def _step(self) -> float:
+        before, is_urgent = self.error, False
+        try:
+            is_urgent = self._read()
+            self._read_error, self.answered_at = None, time.monotonic()
+        except FleetDown as error:
+            self._read_error = error.cause
+            raise
+        finally:
+            if is_urgent or before != self.error:
+                self.on_news()
+        return self._pause()
 
     def _pause(self) -> float:
         if self.error:

@@ -14,6 +14,8 @@ from fleetui.stores.urls import open_backend
 
 
 class Delivery:
+    """Delivers the spools that are meant for the watched store, and no others."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = SessionStore(open_backend(context.store_url, discover=False))
@@ -21,7 +23,7 @@ class Delivery:
         self._watched = open_backend(context.store_url)
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
-        self._strangers: list[Witness] = []
+        self._foreign_witnesses: list[Witness] = []
 
     def is_meant(self, spool: Spool) -> bool:
         """Whether its batches are for the store that is watched."""
@@ -37,13 +39,18 @@ class Delivery:
                 raise StoreError("the store did not take all of it")
 
     def _recognises(self, witness: Witness | None) -> bool:
-        """An adapter at this address whose entry is read back here has this store's layout."""
+        """Whether the adapter that left this witness writes to the watched store."""
         store = self._watched
-        if not witness or witness in self._strangers or not is_at(witness.address, store.identity):
+        if (
+            not witness
+            or witness in self._foreign_witnesses
+            or not is_at(witness.address, store.identity)
+        ):
             return False
         state = MirrorStates(self._context.database).of(ref_of(witness.key))
+        # An entry that fleetui stored itself says nothing of where the adapter writes.
         put_there_by_fleetui = state.mirrored_to == store.identity
         if not put_there_by_fleetui and witness.uuid in map(uuid_of, store.load(witness.key)):
             return True
-        self._strangers.append(witness)
+        self._foreign_witnesses.append(witness)
         return False

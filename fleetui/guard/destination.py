@@ -100,7 +100,7 @@ def _fields(holder: object) -> list[tuple[str, object]]:
     if isinstance(holder, tuple):
         return [("", value) for value in holder]
     if isinstance(holder, sqlite3.Connection):
-        with suppress(sqlite3.Error):
+        with suppress(sqlite3.Error):  # It is closed, or belongs to another thread.
             return [("path", row[2]) for row in holder.execute("PRAGMA database_list")]
     # A loop, a thread or a logger leads to the whole process, which differs from run to run.
     if isinstance(holder, type | ModuleType | FunctionType | MethodType) or (

@@ -1,6 +1,5 @@
 """`preflight(options)`: what the SDK would get wrong with these options, most of it in silence."""
 
-import inspect
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,15 +11,17 @@ from fleetui.harnesses.claude import account, layout
 from fleetui.harnesses.launching import Site
 from fleetui.model.errors import Refused
 from fleetui.model.plan import Check
+from fleetui.model.text import release_numbers
 from fleetui.stores.methods import COSTS, has_method, missing_methods
 
 _UNSAVED = "no-session-persistence"
 _SKIP_HISTORY = "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
+_SDK_COPIES_SETTINGS_SINCE = (0, 2, 137)
 _SELECTORS = ("resume", "continue")
 
 
 class PreflightReport(Struct):
-    """Only what is wrong, or worth a warning, has a check here. It is true when `ok`."""
+    """What `preflight` found wrong, or worth a warning. It is true when `ok`."""
 
     checks: list[Check]
 
@@ -124,6 +125,6 @@ def _login(options: Any, site: Site) -> Iterator[Check]:
 
 
 def _sdk_copies_settings() -> bool:
-    from claude_agent_sdk._internal import session_resume
+    from claude_agent_sdk import __version__
 
-    return '"settings.json"' in inspect.getsource(session_resume)
+    return release_numbers(__version__) >= _SDK_COPIES_SETTINGS_SINCE

@@ -7,6 +7,7 @@ key, then its entries. Whoever holds the lock on a stream's folder may deliver a
 
 import fcntl
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,9 +16,9 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from fleetui.files import sync_path, write_atomically
+from fleetui.files import is_draft, sync_path, write_atomically
 from fleetui.harnesses.jsonl import read_document
-from fleetui.model.text import age, count, entries
+from fleetui.model.text import age, count, entries, printable
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
@@ -28,6 +29,7 @@ _IN_FLIGHT = 2.0
 """Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
 _ABANDONED_DRAFT = 3_600
 _RACES = 10
+_is_batch = re.compile(r"\d{1,20}-\d{1,9}-\w+\.jsonl", re.ASCII).fullmatch
 
 
 class BatchQueue:
@@ -37,7 +39,12 @@ class BatchQueue:
         self.folder = folder
 
     def batches(self) -> list[str]:
-        return sorted(name for name in _names(self.folder) if name.endswith(".jsonl"))
+        return sorted(name for name in _names(self.folder) if _is_batch(name))
+
+    def strays(self) -> list[str]:
+        """The paths of files here that fleetui did not write. They are left alone."""
+        foreign = (name for name in _names(self.folder) if not (_is_batch(name) or _is_ours(name)))
+        return [f"{self.folder}/{name}" for name in foreign]
 
     def put(self, key: Key, lines: Sequence[bytes]) -> str:
         """Once this returns, the batch outlives the process. After `sync`, also the machine."""
@@ -73,11 +80,13 @@ class BatchQueue:
         }
 
     def key(self) -> Key | None:
-        """None if there is no batch, or only one that a power cut tore before it was accepted."""
+        """None if there is no batch, or only one that a power cut left unreadable."""
         for name in self.batches():
             with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
-                if header := decode(file.readline()):
-                    return Key(**header)
+                header = decode(file.readline()) or {}
+                parts = [header.get(field) for field in Key._fields]
+                if all(isinstance(part, str) for part in parts):
+                    return Key(*map(str, parts))
         return None
 
     def remove(self, name: str) -> None:
@@ -92,10 +101,10 @@ class BatchQueue:
     def error(self) -> str | None:
         """Why the store last did not take a batch."""
         with suppress(FileNotFoundError), open(f"{self.folder}/{_ERROR}", "rb") as file:
-            return file.read().decode()
+            return file.read().decode(errors="replace")
         return None
 
-    def note_error(self, error: str) -> None:
+    def save_error(self, error: str) -> None:
         write_atomically(f"{self.folder}/{_ERROR}", [error.encode()])
 
     @contextmanager
@@ -123,9 +132,9 @@ class BatchQueue:
         return False
 
     def _tidy(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # A batch has just arrived, or there is a stray file.
             if not self.batches():
-                for name in _names(self.folder):
+                for name in filter(_is_ours, _names(self.folder)):
                     written = os.path.getmtime(f"{self.folder}/{name}")
                     if name == _ERROR or written < time.time() - _ABANDONED_DRAFT:
                         self.remove(name)
@@ -133,7 +142,7 @@ class BatchQueue:
 
 
 class Witness(Struct):
-    """An entry that a user's adapter took, by which a node can know that store for its own."""
+    """An entry that a user's adapter stored. A node that reads it back has the same store."""
 
     address: set[str]
     key: Key
@@ -154,7 +163,7 @@ class Spool:
     def witness(self) -> Witness | None:
         return read_document(f"{self.folder}.json", Witness)
 
-    def note_witness(self, witness: Witness) -> None:
+    def save_witness(self, witness: Witness) -> None:
         write_atomically(f"{self.folder}.json", [msgspec.json.encode(witness)])
 
     def queue(self, key: Key) -> BatchQueue:
@@ -206,6 +215,12 @@ def backlog_notices(context: Context) -> list[str]:
         for name in _names(context.path("spool"))
         if name != _FORMAT and name.startswith("v")
     ]
+    notices += (
+        f"{printable(path)} is not one of guard's batches, and is ignored."
+        for spool in spools(context)
+        for queue in spool.queues()
+        for path in queue.strays()
+    )
     if overdue := [queued for queued in backlog(context) if queued.is_overdue]:
         oldest = min(overdue, key=lambda queued: queued.first)
         sessions = count(len({queued.key.session for queued in overdue}), "session")
@@ -224,6 +239,11 @@ def _names(folder: str) -> list[str]:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def _is_ours(name: str) -> bool:
+    """Whether it is one of the files that fleetui keeps beside the batches."""
+    return name == _ERROR or is_draft(name)
 
 
 def _order(name: str) -> int:

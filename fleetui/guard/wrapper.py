@@ -7,8 +7,9 @@ from typing import Any
 
 import anyio
 
+from fleetui import log
 from fleetui.guard.destination import address, destination
-from fleetui.guard.sender import PATIENCE, SpoolSender, StoredEntries, holding
+from fleetui.guard.sender import CALL_TIMEOUT, SpoolSender, StoredEntries, locking
 from fleetui.guard.spool import Spool, StreamBacklog, Witness, waiting
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
@@ -17,8 +18,9 @@ from fleetui.stores.keys import SessionKey, key_from_sdk
 from fleetui.stores.methods import missing_methods
 from fleetui.stores.sdk import SessionStore, in_thread
 from fleetui.stores.urls import open_backend
+from fleetui.worker import Backoff
 
-_APPEND_WITHIN = 6 * PATIENCE
+_APPEND_WITHIN = 6 * CALL_TIMEOUT
 """Well inside the 60 seconds after which the SDK reports a batch as dropped."""
 _FIRST_RETRY, _SLOWEST_RETRY = 1.0, 30.0
 
@@ -40,11 +42,14 @@ def guard(store: Any, *, url: str | None = None, name: str | None = None) -> "Gu
 
 
 class Guard:
-    """It has the optional methods that its store has, and passes on any other attribute."""
+    """An SDK store that spools each batch to disk before it tries the store that it wraps.
+
+    It has the optional methods that its store has, and passes on any other attribute.
+    """
 
     def __init__(self, store: Any, meant_for: str) -> None:
         self._store = store
-        context = Context.load()
+        context = Context.for_service("state_dir", "host")
         self._spool = Spool.of(context, meant_for)
         self._sender = SpoolSender(context, store, self._spool)
         self._wants_witness = not isinstance(store, SessionStore)
@@ -81,9 +86,9 @@ class Guard:
                     await in_thread(queue.sync, batch)
         if delivered and self._wants_witness and (uuids := [*filter(None, map(uuid_of, entries))]):
             self._wants_witness = False
-            with suppress(OSError):
+            with log.tolerating("recording where guard's store is", OSError):
                 witness = Witness(address(self._store), stream, uuids[0])
-                await in_thread(self._spool.note_witness, witness)
+                await in_thread(self._spool.save_witness, witness)
 
     async def load(self, key: SessionKey) -> list[Any] | None:
         """What the store holds, then what waits for it. Raises if the store is down."""
@@ -123,7 +128,7 @@ class Guard:
     async def delete(self, key: SessionKey) -> None:
         for stream in await self._waiting_in(key_from_sdk(key)):
             queue = self._spool.queue(stream)
-            async with holding(queue):
+            async with locking(queue):
                 queue.clear()
         await self._store.delete(key)
 
@@ -152,9 +157,8 @@ class Guard:
                 self._retrying = loop.create_task(self._retry())
 
     async def _retry(self) -> None:
-        pause = _FIRST_RETRY
+        backoff = Backoff(_FIRST_RETRY, _SLOWEST_RETRY)
         while True:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(backoff.grow())
             if await self.flush():
                 return
-            pause = min(2 * pause, _SLOWEST_RETRY)

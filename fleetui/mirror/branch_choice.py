@@ -34,6 +34,8 @@ _BRANCHED = "its copies are different branches; choose one with {how}, and the o
 
 
 class BranchChoice(Struct):
+    """The branch that a person has chosen to keep, and the work of making every copy hold it."""
+
     task: MirrorTask
     loaded: list[LoadedCopy]
     kept: Branch

@@ -1,19 +1,19 @@
 """Mirroring one session as it is written. A flush costs only what is new."""
 
 import os
-import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import TRANSCRIPT
 from fleetui.harnesses.mirroring import Entry, File
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import (
+    FileProgress,
     LoadedCopy,
-    Mark,
     Rewritten,
     StreamName,
     list_files,
@@ -32,7 +32,7 @@ from fleetui.mirror.transfer.to_store import (
 from fleetui.model.errors import FAILURES, Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
-from fleetui.observe.chunks import chunks, open_file
+from fleetui.observe.cursor import FileVersion, chunks, open_file, version_of
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.index import Index
@@ -41,11 +41,10 @@ from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
 
 _SEARCH_EVERY = 5.0
-_Version = tuple[int, int, int]
 
 
 class LiveMirror:
-    """For the one process that answers for a session's writer. It belongs to one thread.
+    """For the one process that mirrors a session's writer. It belongs to one thread.
 
     `allowed` is asked before each write to the store. The local files are the only backlog: after
     any failure the next flush sends whatever the store lacks, in order.
@@ -67,22 +66,23 @@ class LiveMirror:
         self._allowed = allowed
         self._transcripts: list[str] = []
         self._search_at = 0.0
-        self._sent: dict[File, _Version] = {}
+        self._sent: dict[File, FileVersion] = {}
         self._project: str | None = None
-        self._marks: dict[File, Mark] | None = None
-        """None until the store is known to end exactly where these files' marks do."""
+        self._progress: dict[File, FileProgress] | None = None
+        """None until the store is known to end exactly where these files have been read to."""
         self._versions: dict[StreamName, str] = {}
         self._snapshots: dict[StreamName, tuple[int, int]] = {}
         """How many of each the store has, and a hash of the last."""
-        self._undertaken = False
+        self._has_begun = False
 
     def flush(self) -> bool:
         """Send what is new, and say whether the store now has it all."""
         try:
-            self._undertake()
+            self._record_beginning()
             self.send()
         except FAILURES as error:
             self.error = str(error)
+            log.failure(f"mirroring {self._ref.id}", error)
             return False
         self.error = None
         return True
@@ -90,10 +90,11 @@ class LiveMirror:
     def finish(self) -> bool:
         """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
         self._search_at = 0
-        with suppress(StoreError):
-            self._check_the_store()
+        with suppress(StoreError):  # The flush will meet the same error, and report it.
+            self._forget_what_the_store_lost()
         done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
-        with suppress(OSError, sqlite3.Error), self._context.database.transaction():
+        recording = log.tolerating(f"recording the last flush of {self._ref.id}", *FAILURES)
+        with recording, self._context.database.transaction():
             MirrorStates(self._context.database).end_mirroring(self._ref, flushed=done)
             if not done and self._transcripts:
                 path = os.path.join(self._home.path, self._transcripts[0])
@@ -101,19 +102,19 @@ class LiveMirror:
                 record_failure(self._context, self._ref, failure)
         return done
 
-    def _check_the_store(self) -> None:
+    def _forget_what_the_store_lost(self) -> None:
         """It may have lost what it took, as a Redis does that restarts without its data."""
         main = Key(self._project or "", self._ref.id)
         if sent := self._versions.get(StreamName(self._ref.id)):
             stamp = self._context.store.stamps([main]).get(main)
             if stamp is None or stamp.version != sent:
-                self._sent, self._marks = {}, None
+                self._sent, self._progress = {}, None
 
-    def _undertake(self) -> None:
-        if not self._undertaken:
+    def _record_beginning(self) -> None:
+        if not self._has_begun:
             store = self._context.store.identity
             MirrorStates(self._context.database).begin_mirroring(self._ref, store)
-            self._undertaken = True
+            self._has_begun = True
 
     def send(self) -> None:
         """As `flush`, but it raises, and leaves the session's mirror state alone."""
@@ -123,20 +124,20 @@ class LiveMirror:
         if not self._sent:
             self._send_parent()
         if self._project is None:
-            self._begin(list(files))
+            self._choose_project(list(files))
         try:
-            if self._marks is None:
+            if self._progress is None:
                 raise Rewritten
             changed = [file for file in files if files[file] != self._sent.get(file)]
             for file in sorted(changed, key=lambda file: in_sending_order(StreamName.of(file))):
                 with suppress(FileNotFoundError):
-                    self._send_onward(file, self._marks)
+                    self._send_onward(file, self._progress)
         except (Rewritten, Conflict):
-            self._marks = None
+            self._progress = None
             self._reconcile(list(files))
         self._sent = files
 
-    def _files(self) -> dict[File, _Version]:
+    def _files(self) -> dict[File, FileVersion]:
         """Looking for new transcripts costs more, so an idle session is searched less often."""
         files = self._stat()
         if files != self._sent or time.monotonic() >= self._search_at or not files:
@@ -145,15 +146,15 @@ class LiveMirror:
             files = self._stat()
         return files
 
-    def _stat(self) -> dict[File, _Version]:
+    def _stat(self) -> dict[File, FileVersion]:
         versions = {}
         for file in list_files(self._facet, self._home, self._transcripts):
             with suppress(FileNotFoundError):
                 status = os.stat(os.path.join(self._home.path, file.path))
-                versions[file] = status.st_ino, status.st_size, status.st_mtime_ns
+                versions[file] = version_of(status)
         return versions
 
-    def _begin(self, files: list[File]) -> None:
+    def _choose_project(self, files: list[File]) -> None:
         """A session stays under the project that the store has it in, wherever its folder went."""
         store, own = self._context.store, files[0].place.project
         with closing(Index(self._context.path("cache"))) as index:
@@ -168,21 +169,23 @@ class LiveMirror:
             }
         holders = {key.project for key in found}
         self._project = own if own in holders else min(holders, default=own)
-        self._marks = None if found else {}
+        self._progress = None if found else {}
 
     def _was_stored(self) -> bool:
         state = MirrorStates(self._context.database).of(self._ref)
         return state.store == self._context.store.identity
 
-    def _send_onward(self, file: File, marks: dict[File, Mark]) -> None:
+    def _send_onward(self, file: File, progress: dict[File, FileProgress]) -> None:
         name = StreamName.of(file)
-        is_new = not file.replaced and file not in marks
-        if is_new and any(StreamName.of(file) == name for file in marks if not file.replaced):
+        is_new = not file.replaced and file not in progress
+        if is_new and any(StreamName.of(file) == name for file in progress if not file.replaced):
             raise Rewritten  # The transcript has moved.
-        for batch, mark in read_onward(self._facet, self._home, file, marks.get(file, Mark())):
+        for batch, reached in read_onward(
+            self._facet, self._home, file, progress.get(file, FileProgress())
+        ):
             if batch:
                 self._send_batch(name, batch)
-            marks[file] = mark
+            progress[file] = reached
 
     def _send_batch(self, name: StreamName, batch: list[Entry]) -> None:
         held, last = self._snapshots.get(name, (0, None))
@@ -221,7 +224,7 @@ class LiveMirror:
         """Where the store is ahead, a new local entry may start a branch, so each is checked."""
         shared = {name: stream for name, stream in stored.streams.items() if name in local.streams}
         if not adds_to(LoadedCopy(project="", streams=shared), local.streams):
-            self._marks, self._versions = local.marks, stored.versions
+            self._progress, self._versions = local.progress, stored.versions
             self._snapshots = {
                 name: (len(held), hash(local.streams.get(name, held)[-1].text))
                 for name, held in stored.streams.items()
@@ -237,7 +240,7 @@ class LiveMirror:
         if reading.facts.borrows_history and (parent := reading.facts.forked_from):
             ref = SessionRef(self._ref.harness, parent)
             # If the store has another branch of the parent, that is the parent's alarm.
-            with suppress(Refused, RecursionError):
+            with log.tolerating(f"mirroring the parent of {self._ref.id}", Refused, RecursionError):
                 LiveMirror(self._context, ref, self._home.path, self._allowed).send()
 
     def _require_allowed(self) -> None:

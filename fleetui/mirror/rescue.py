@@ -24,7 +24,7 @@ from fleetui.harnesses.mirroring import File
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.merging import adds_to
 from fleetui.model.session import SessionRef
-from fleetui.observe.chunks import CHUNK, anchor, open_file
+from fleetui.observe.cursor import CHUNK, Cursor, open_file
 from fleetui.observe.homes import OWN_HOMES, Home
 from fleetui.observe.indexing import scan
 from fleetui.state.context import Context
@@ -34,7 +34,9 @@ _FORMAT = 1
 _RECORD = "rescue.json"
 
 
-class _Record(Struct):
+class _RescueRecord(Struct):
+    """`rescue.json`, which says where a rescued home came from."""
+
     format: int = 0
     origin: str = ""
 
@@ -42,7 +44,7 @@ class _Record(Struct):
 def origin_of(rescued: str) -> str | None:
     """The temporary home that a rescued one was taken from."""
     path = os.path.join(rescued, _RECORD)
-    record = read_document(path, _Record) or _Record()
+    record = read_document(path, _RescueRecord) or _RescueRecord()
     if record.format > _FORMAT:
         raise NewerFormat(
             f"{path} is from a newer fleetui, and was left untouched; upgrade fleetui"
@@ -67,11 +69,11 @@ def release(context: Context, target: ActionTarget, homes: Collection[Home]) -> 
     for copy in loaded:
         if copy.home in homes and any(not adds_to(copy, streams) for streams in stored):
             assert copy.home is not None
-            discard(copy.home, copy.marks)
+            discard(copy.home, copy.progress)
 
 
 class Rescue:
-    """The hold on one temporary home."""
+    """Keeps a copy of one temporary home's transcripts, up to their last bytes."""
 
     def __init__(self, context: Context, home: Home) -> None:
         self.home = home
@@ -85,12 +87,13 @@ class Rescue:
         """Catch up with the home, whether it has grown or gone. What fails is held open."""
         for file in self._files():
             with suppress(FileNotFoundError):
-                self._grasp(file)
+                self._open_original(file)
         for file, original in list(self._open.items()):
             self._save(file, original)
             if file.place.id not in self._announced:
                 ref, said = SessionRef(self.home.harness, file.place.id), f"from {self.home.path}"
-                self._context.events.record("mirror.rescued", ref, said, once=f"{said}:{ref.id}")
+                once = f"from {self.home.path}:{ref.id}"
+                self._context.events.record("mirror.rescued", ref, said, once=once)
                 self._announced.add(ref.id)
 
     def _files(self) -> Iterator[File]:
@@ -101,8 +104,8 @@ class Rescue:
                 files = facet.files(home, os.path.relpath(found.path, home))
                 yield from (file for file in files if not file.place.part.startswith(SNAPSHOTS))
 
-    def _grasp(self, file: File) -> None:
-        """Have it open, unless it is linked already."""
+    def _open_original(self, file: File) -> None:
+        """Keep the file open, so that it can be read after its deletion, unless it is linked."""
         path, kept = os.path.join(self.home.path, file.path), self._kept(file)
         status, earlier = os.lstat(path), self._open.get(file)
         if earlier and os.path.samestat(status, os.fstat(earlier.fileno())):
@@ -143,14 +146,14 @@ class Rescue:
 
     def _record(self, folder: str) -> None:
         if origin_of(folder) is None:
-            record = msgspec.json.encode(_Record(_FORMAT, self.home.path))
+            record = msgspec.json.encode(_RescueRecord(_FORMAT, self.home.path))
             write_atomically(os.path.join(folder, _RECORD), [record])
 
     def close(self) -> None:
         for original in self._open.values():
             original.close()
         self._open = {}
-        # A hard link has grown unheard by whoever watches its folder.
+        # A hard link grows with no event in its own folder, so make one. It may not exist.
         with suppress(OSError):
             for folder in HARNESSES[self.home.harness].layout.FOLDERS:
                 os.utime(os.path.join(self._folder, folder))
@@ -177,7 +180,7 @@ def _extend(original: BinaryIO, kept: str) -> bool:
     with open(kept, "r+b", buffering=0) as copy:
         size = copy.seek(0, os.SEEK_END)
         status = os.fstat(original.fileno())
-        if size > status.st_size or anchor(copy, size) != anchor(original, size):
+        if not Cursor.at(copy, size).fits(original):
             return False
         # If another process has linked it meanwhile, a write here would go to the original.
         if size < status.st_size and not os.path.samestat(status, os.fstat(copy.fileno())):

@@ -110,7 +110,7 @@ def _remove(task: MirrorTask) -> None:
     MirrorStates(context.database).removed_by_a_person(ref, store.identity)
     for copy in rescued:
         assert copy.home is not None
-        discard(copy.home, copy.marks)
+        discard(copy.home, copy.progress)
     if os.path.isdir(backups):
         shutil.rmtree(backups)
     purge(context, ref)

@@ -1,4 +1,4 @@
-"""What an action needs to know of a session, taken from a survey so that any thread can act."""
+"""What an action needs to know of a session, taken from the table so that any thread can act."""
 
 import os
 
@@ -26,6 +26,8 @@ _ANCESTORS_FOLLOWED = 100
 
 
 class ActionTarget(Struct, kw_only=True):
+    """A session to act on: its copies, its row and its writer, as they were when it was chosen."""
+
     ref: SessionRef
     copies: Copies
     row: Session | None = None

@@ -1,4 +1,4 @@
-"""One action on one session, made or only previewed, and the account that it gives."""
+"""One action on one session, made or only previewed, and its report."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,6 +13,8 @@ from fleetui.state.locks import lock_session
 
 
 class MirrorTask:
+    """Collects an action's steps in a `Change`. A dry run lists them and takes none."""
+
     def __init__(
         self, context: Context, target: ActionTarget, action: MirrorAction, dry_run: bool
     ) -> None:
@@ -23,7 +25,7 @@ class MirrorTask:
         self.backup = Backup(context, target.ref)
 
     def step(self, sentence: str) -> bool:
-        """Add a step to the account, and say whether to take it."""
+        """Add a step to the report, and say whether to take it."""
         self.change.steps.append(sentence)
         return not self.dry_run
 

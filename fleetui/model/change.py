@@ -21,6 +21,8 @@ class Side(Struct):
 
 
 class Change(Struct, kw_only=True):
+    """The report of one action on one session's copies, as `--json` prints it."""
+
     action: MirrorAction
     harness: str
     id: str

@@ -29,3 +29,8 @@ FAILURES = (FleetuiError, OSError, sqlite3.Error)
 
 def explain(error: Exception) -> str:
     return redact(str(error))
+
+
+def first_line(error: BaseException | str) -> str:
+    """For logs and events. After its first line, a database's error quotes the entry it refused."""
+    return redact(str(error).strip().partition("\n")[0])

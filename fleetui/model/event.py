@@ -24,7 +24,7 @@ else:
 
 
 class Event(Struct, kw_only=True, frozen=True):
-    """`detail` never holds a prompt, a title or a password: events leave the machine."""
+    """One thing that happened. It never holds a prompt, a title or a password: it is published."""
 
     time: float
     kind: _ReceivedKind

@@ -38,7 +38,7 @@ def duration(text: str) -> float:
 
 
 class Filter:
-    """All terms must hold. In a term, `a,b` means either, and `key:!a` means not."""
+    """A parsed filter. All terms must hold. `key:a,b` means either, and `key:!a` not."""
 
     def __init__(self, tests: list[Test], words: list[str]) -> None:
         self.words = words

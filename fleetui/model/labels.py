@@ -62,9 +62,8 @@ def cost_label(session: Session) -> str:
     """`$1.20` from the harness, `~$1.20` for an estimate."""
     if session.cost_usd is None:
         return "unknown"
-    if 0 < session.cost_usd < 0.005:
-        return f"{'~' * session.cost_estimated}<$0.01"
-    return f"{'~' * session.cost_estimated}${session.cost_usd:,.2f}"
+    figure = "<$0.01" if 0 < session.cost_usd < 0.005 else f"${session.cost_usd:,.2f}"
+    return f"~{figure}" if session.cost_estimated else figure
 
 
 def context_label(session: Session) -> str:

@@ -23,7 +23,7 @@ View = Literal["all", "resume", "raw"]
 
 
 class Message(Struct, omit_defaults=True, gc=False):
-    """Its text is the session's: pass it through `model.text` before it reaches a terminal."""
+    """One thing said or done. Pass its text through `model.text` before it reaches a terminal."""
 
     kind: MessageKind
     text: str = ""

@@ -16,6 +16,8 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The settings in force, from flags, variables and the settings file."""
+
     store: str | None = None
     """None is the embedded SQLite store."""
     expect: tuple[str, ...] = ()

@@ -49,9 +49,17 @@ def age(seconds: float) -> str:
     return f"{max(0, int(seconds))}s"
 
 
-def suggestion(word: str, choices: Collection[str]) -> str | None:
-    """A question that names the choice nearest to a mistyped word."""
+def release_numbers(version: str) -> tuple[int, ...]:
+    """`(2, 1, 358)` from `2.1.358 (Claude Code)`, for comparing releases."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version)[:3]))
+
+
+def nearest(word: str, choices: Collection[str]) -> str | None:
+    """The choice that a mistyped word was probably meant to be."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean `{close[0]}`?" if close else None
+    return next(iter(get_close_matches(word.lower(), choices, n=1)), None)
+
+
+def suggestion(word: str, choices: Collection[str]) -> str | None:
+    return f"did you mean `{meant}`?" if (meant := nearest(word, choices)) else None

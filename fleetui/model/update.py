@@ -1,6 +1,7 @@
 """What the views are told: the health of the watch itself, and each change."""
 
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -8,8 +9,21 @@ from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
 
+AlertKind = Literal[
+    "lost", "diverged", "dropped", "at_risk",
+    "waiting", "stalled", "limited", "crashed",
+    "store.down", "fleet.down", "host.silent",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    _ReceivedAlertKind = AlertKind
+else:
+    _ReceivedAlertKind = str  # A newer release may raise kinds that this one does not know.
+
 
 class Host(Struct, frozen=True, kw_only=True):
+    """One machine of the fleet, as `fleetui hosts` lists it."""
+
     name: str
     status: Literal["up", "silent", "away", "unknown"]
     """`away` had only a dashboard, now closed. `unknown` is while the fleet's server is down."""
@@ -32,7 +46,7 @@ class Alert(Struct, frozen=True, kw_only=True):
 
     key: str
     """The same on every host, for as long as the incident lasts."""
-    kind: str
+    kind: _ReceivedAlertKind
     host: str | None = None
     ref: SessionRef | None = None
     summary: str
@@ -41,6 +55,8 @@ class Alert(Struct, frozen=True, kw_only=True):
 
 
 class Health(Struct, frozen=True, kw_only=True):
+    """How well the watch can see: the store, the fleet's server, the hosts, and its blind spots."""
+
     store: str
     """The kind of store: `redis`."""
     store_error: str | None = None
@@ -88,6 +104,8 @@ class Activity(Struct, frozen=True):
 
 
 class Update(Struct, kw_only=True):
+    """What has changed since the last one."""
+
     health: Health
     changed: list[Session] = []
     """New and changed rows. A row is never modified after it has been sent."""
@@ -97,3 +115,55 @@ class Update(Struct, kw_only=True):
     """The sessions whose activity differs from before."""
     raised: list[Alert] = []
     """Alerts that have just opened, or whose snooze has ended: ring the bell."""
+
+    @property
+    def has_news(self) -> bool:
+        """Whether it holds anything besides the health."""
+        return bool(self.changed or self.removed or self.events or self.activity or self.raised)
+
+
+class PendingUpdate:
+    """Changes not passed on yet, folded into one: only a row's latest state is kept."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.activity: dict[SessionRef, Activity | None] = {}
+        self.raised: list[Alert] = []
+        self._rows: dict[SessionRef, Session | None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows or self.events or self.activity or self.raised)
+
+    def add_rows(self, changed: Iterable[Session], removed: Iterable[SessionRef]) -> None:
+        self._rows |= dict.fromkeys(removed)
+        self._rows.update((row.ref, row) for row in changed)
+
+    def add(self, update: Update) -> None:
+        self.add_rows(update.changed, update.removed)
+        self.events += update.events
+        self.activity |= update.activity
+        self.raised += update.raised
+
+    def take(self, health: Health) -> Update:
+        """All that is pending, which leaves nothing."""
+        update = Update(
+            health=health,
+            changed=[row for row in self._rows.values() if row],
+            removed=[ref for ref, row in self._rows.items() if not row],
+            events=self.events,
+            activity=self.activity,
+            raised=self.raised,
+        )
+        self._rows, self.events, self.activity, self.raised = {}, [], {}, []
+        return update
+
+    def deliver(self, update: Update, recipient: Callable[[Update], None]) -> None:
+        """Pass on what is pending, with this update. If the recipient raises, all stays pending."""
+        if self:
+            self.add(update)
+            update = self.take(update.health)
+        try:
+            recipient(update)
+        except BaseException:
+            self.add(update)
+            raise

@@ -2,31 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from threading import Thread
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 
-from watchfiles._rust_notify import RustNotify
+import watchfiles
 
+from fleetui import log
 from fleetui.model.text import is_encodable, one_line
+from fleetui.worker import Worker
 
 _DEBOUNCE_MS = 25
 _STEP_MS = 15
 _POLL_MS = 1_000
 _REST_AFTER_ERROR = 0.2
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afp", "fuse.sshfs", "9p", "ceph", "lustre", "gpfs")
-
-
-class _Stop:
-    """A notifier asks this at each step, and on stopping discards what it has not yet told."""
-
-    _steps, _last_step = 0, float("inf")
-
-    def after(self, milliseconds: int) -> None:
-        self._last_step = self._steps + milliseconds / _STEP_MS
-
-    def is_set(self) -> bool:
-        self._steps += 1
-        return self._steps > self._last_step
+_WATCH_ERRORS = (OSError, RuntimeError)
+"""The latter at the kernel's limit on inotify instances, or for a name that is not UTF-8."""
 
 
 class FolderWatch:
@@ -40,8 +31,7 @@ class FolderWatch:
         self._on_paths = on_paths
         self._recursive = recursive
         self._folders: dict[str, int] = {}
-        self._stop = _Stop()
-        self._threads: dict[Thread, _Stop] = {}
+        self._listeners: list[_Listener] = []
 
     def aim(self, folders: Iterable[str]) -> list[str]:
         """Watch those of these folders that exist. Returns those that were not watched before."""
@@ -49,81 +39,123 @@ class FolderWatch:
         if wanted == self._folders:
             return []
         added = [folder for folder, inode in wanted.items() if self._folders.get(folder) != inode]
-        # The old watch goes on for long enough to tell what came before the new one.
+        # The old listeners go on for long enough to tell what came before the new one.
         linger = 2 * _POLL_MS if self.polling_because else 4 * _DEBOUNCE_MS
-        superseded, self._stop = self._stop, _Stop()
+        superseded = [listener for listener in self._listeners if listener.worker.is_running]
         self._folders = wanted
         try:
-            if wanted:
-                self._start(list(wanted))
+            self._listeners = [*superseded, self._listen(list(wanted))] if wanted else superseded
         except FileNotFoundError:
-            # One has just gone: the old watch stays, and the next call will try again.
-            self._folders, self._stop = {}, superseded
+            self._folders = {}  # One has just gone: the old listener stays until the next call.
         else:
-            superseded.after(linger)
+            for listener in superseded:
+                listener.stop_after(linger)
         return added
 
-    def _start(self, folders: list[str]) -> None:
-        # macOS reports real paths whatever it was asked to watch, so ask for those everywhere.
-        aliases = [(os.path.realpath(folder), folder) for folder in folders]
-        real = list(dict(aliases))
-        self.polling_because = "it is on a network file system" if _is_remote(real) else None
+    def _listen(self, folders: list[str]) -> "_Listener":
+        def listener() -> _Listener:
+            is_polling = self.polling_because is not None
+            return _Listener(folders, self._recursive, is_polling, self._tell)
+
+        is_remote = _is_remote([os.path.realpath(folder) for folder in folders])
+        self.polling_because = "it is on a network file system" if is_remote else None
         try:
-            notifier = self._notifier(real)
+            return listener()
         except FileNotFoundError:
             raise
-        except (OSError, RuntimeError) as error:  # The latter at the limit on inotify instances.
+        except _WATCH_ERRORS as error:
             cause = one_line(str(error).partition(" (")[0], 120)
             self.polling_because = f"the kernel refused a watch ({cause})"
-            notifier = self._notifier(real)
-        links = [(target, name) for target, name in aliases if target != name]
-        changes = _changes(notifier, self._stop, real if self.polling_because else [])
-        thread = Thread(target=self._listen, args=(changes, links), name="watch")
-        thread.daemon = True
-        thread.start()
-        self._threads = {
-            thread: stop for thread, stop in self._threads.items() if thread.is_alive()
-        }
-        self._threads[thread] = self._stop
+            return listener()
 
-    def _notifier(self, folders: list[str]) -> RustNotify:
-        polling = self.polling_because is not None
-        # The last argument hides every error, not only a denied permission: the watch limit too.
-        return RustNotify(folders, False, polling, _POLL_MS, self._recursive, polling)
-
-    def _listen(self, changes: Iterator[set[str]], links: list[tuple[str, str]]) -> None:
-        try:
-            for paths in changes:
-                self._on_paths(paths | _through(links, paths))
-        except (OSError, RuntimeError):
-            # A notifier is of no use after an error, such as a name that is not UTF-8.
-            time.sleep(_REST_AFTER_ERROR)
+    def _tell(self, paths: set[str]) -> None:
+        if not paths:
             self._folders = {}
-            self._on_paths(set())
+        self._on_paths(paths)
 
     def close(self) -> None:
-        for stop in self._threads.values():
-            stop.after(0)
-        for thread in self._threads:
-            thread.join()
+        for listener in self._listeners:
+            listener.stop_after(0)
+        for listener in self._listeners:
+            listener.worker.join()
 
 
-def _changes(notifier: RustNotify, stop: _Stop, polled: list[str]) -> Iterator[set[str]]:
-    """Polling compares times in whole seconds, so what it saw is told again a second later."""
-    seen_at = dict.fromkeys(polled, time.monotonic())
-    with notifier:
-        while True:
-            heard = notifier.watch(_DEBOUNCE_MS, _STEP_MS, _POLL_MS if seen_at else 0, stop)
-            if heard in ("stop", "signal"):
+class _Listener:
+    """One `watchfiles.watch` of fixed folders, on a worker. It is also that call's `stop_event`.
+
+    Making one returns once changes are being heard, or raises why they cannot be.
+    """
+
+    def __init__(
+        self,
+        folders: list[str],
+        recursive: bool,
+        is_polling: bool,
+        tell: Callable[[set[str]], None],
+    ) -> None:
+        # macOS reports real paths whatever it was asked to watch, so ask for those everywhere.
+        aliases = [(os.path.realpath(folder), folder) for folder in folders]
+        self._real = list(dict(aliases))
+        self._links = [(target, name) for target, name in aliases if target != name]
+        self._recursive, self._is_polling, self._tell = recursive, is_polling, tell
+        self._steps, self._last_step = 0, float("inf")
+        self._began: Future[None] = Future()
+        self.worker = Worker.once("file watch", self._listen)
+        self._began.result()
+
+    def stop_after(self, milliseconds: int) -> None:
+        """In steps, not by the clock, since on stopping watchfiles drops what it has not told."""
+        self._last_step = min(self._last_step, self._steps + milliseconds / _STEP_MS)
+
+    @property
+    def is_set(self) -> Callable[[], bool]:
+        """watchfiles does not say when its watch is in place, but it looks this up only then."""
+        if not self._began.done():
+            self._began.set_result(None)
+        return self._take_step
+
+    def _take_step(self) -> bool:
+        self._steps += 1
+        return self._steps > self._last_step
+
+    def _listen(self) -> None:
+        try:
+            self._tell_changes()
+        except Exception as error:
+            if not self._began.done():
+                self._began.set_exception(error)
                 return
-            now = time.monotonic()
-            paths = {path for _, path in heard} if isinstance(heard, set) else set()
+            if not isinstance(error, _WATCH_ERRORS):
+                raise
+            log.failure("watching files", str(error))
+            time.sleep(_REST_AFTER_ERROR)
+            self._tell(set())
+
+    def _tell_changes(self) -> None:
+        batches = watchfiles.watch(
+            *self._real,
+            watch_filter=None,
+            debounce=_DEBOUNCE_MS,
+            step=_STEP_MS,
+            stop_event=self,
+            rust_timeout=_POLL_MS if self._is_polling else 0,
+            yield_on_timeout=True,
+            force_polling=self._is_polling,
+            poll_delay_ms=_POLL_MS,
+            recursive=self._recursive,
+            # This hides every error, not only a denied permission: the watch limit too.
+            ignore_permission_denied=self._is_polling,
+        )
+        # Polling compares times in whole seconds, so what it saw is told again a second later.
+        seen_at = dict.fromkeys(self._real, time.monotonic()) if self._is_polling else {}
+        for changes in batches:
+            now, paths = time.monotonic(), {path for _, path in changes}
             again = {path for path, at in seen_at.items() if now >= at + 1}
-            if polled:
+            if self._is_polling:
                 seen_at = {path: at for path, at in seen_at.items() if path not in again}
                 seen_at |= dict.fromkeys(paths, now)
-            if paths or again:
-                yield paths | again
+            if paths := paths | again:
+                self._tell(paths | _through(self._links, paths))
 
 
 def _through(links: list[tuple[str, str]], paths: set[str]) -> set[str]:

@@ -17,6 +17,8 @@ OWN_HOMES: dict[HomeKind, str] = {"isolated": "homes", "rescued": "rescued"}
 
 
 class Home(Struct, frozen=True, gc=False, array_like=True):
+    """One folder in which one harness keeps sessions, such as `~/.claude`."""
+
     harness: str
     path: str
     kind: HomeKind

@@ -8,6 +8,8 @@ from fleetui.model.text import is_encodable, printable
 
 
 class Folder(NamedTuple):
+    """A session's working folder on this host, and the git checkout that it is in."""
+
     path: str
     exists: bool
     worktree: str | None = None

@@ -11,21 +11,24 @@ from fleetui.state.context import Context
 
 
 class WatchedFiles:
+    """The watches on every home, registry and failure log, and on the state folder."""
+
     def __init__(self, context: Context, on_paths: Callable[[set[str]], None]) -> None:
         self._context = context
         # Homes that come and go have their own watch, so the large one is seldom set up again.
         self._lasting = FolderWatch(on_paths, recursive=True)
-        self._fleeting = FolderWatch(on_paths, recursive=True)
+        self._short_lived = FolderWatch(on_paths, recursive=True)
         self._shallow = FolderWatch(on_paths, recursive=False)
         self._registries: dict[str, str] = {}
-        """The harness of each."""
-        self._nurseries: set[str] = set()
+        """The harness of each file or folder in which live processes are registered."""
+        self._parent_folders: set[str] = set()
+        """Those in which a home may appear."""
         self.log_folders: set[str] = set()
 
     def aim(self, homes: list[Home], logs: list[str]) -> list[str]:
         """Watch these homes and logs. Returns folders in which changes may have been missed."""
         context = self._context
-        lasting, fleeting, self._registries = list[str](), list[str](), {}
+        lasting, short_lived, self._registries = list[str](), list[str](), {}
         for home in homes:
             layout = HARNESSES[home.harness].layout
             self._registries |= {f"{home.path}/{name}": home.harness for name in layout.REGISTRIES}
@@ -33,8 +36,8 @@ class WatchedFiles:
             if home.kind in ("default", "extra"):
                 lasting += filter(os.path.isdir, folders)
             else:
-                fleeting += filter(os.path.isdir, folders) if home.lasts else [home.path]
-        self._nurseries = {
+                short_lived += filter(os.path.isdir, folders) if home.lasts else [home.path]
+        self._parent_folders = {
             temporary_folder(context),
             *(context.path(own, name) for own in OWN_HOMES.values() for name in HARNESSES),
             *map(_fixed_folder, context.settings.homes),
@@ -42,8 +45,8 @@ class WatchedFiles:
         }
         self.log_folders = {*map(_fixed_folder, context.settings.logs), *map(os.path.dirname, logs)}
         tops = [home.path for home in homes if home.lasts]
-        shallow = (*self._nurseries, *self.log_folders, *tops, context.path())
-        added = [*self._fleeting.aim(fleeting), *self._lasting.aim(lasting)]
+        shallow = (*self._parent_folders, *self.log_folders, *tops, context.path())
+        added = [*self._short_lived.aim(short_lived), *self._lasting.aim(lasting)]
         return added + [folder for folder in self._shallow.aim(shallow) if folder in tops]
 
     def registries_among(self, paths: set[str]) -> set[str]:
@@ -54,21 +57,21 @@ class WatchedFiles:
     def may_be_a_home(self, path: str) -> bool:
         """Whether a home, or a folder of one that is not watched yet, may have come or gone."""
         parent, name = os.path.split(path)
-        if parent in self._nurseries:
+        if parent in self._parent_folders:
             return not os.path.isfile(path)
         return name in _HOME_FOLDERS or name.startswith(_HOME_NAMES)
 
     @property
     def notices(self) -> list[str]:
         reasons = {
-            watch.polling_because for watch in (self._lasting, self._fleeting, self._shallow)
+            watch.polling_because for watch in (self._lasting, self._short_lived, self._shallow)
         }
         return [
             f"Polling for changes, because {reason}." for reason in sorted(filter(None, reasons))
         ]
 
     def close(self) -> None:
-        for watch in (self._lasting, self._fleeting, self._shallow):
+        for watch in (self._lasting, self._short_lived, self._shallow):
             watch.close()
 
 

@@ -11,11 +11,11 @@ _CANDIDATES_LISTED = 10
 
 
 class NoSuchSession(Refused):
-    pass
+    """The name matches no session or ticket."""
 
 
 class Ambiguous(UsageError):
-    pass
+    """The name matches several sessions."""
 
 
 def find_session(name: str, sessions: Iterable[Session], harness: str | None = None) -> Session:

@@ -29,7 +29,7 @@ def has_own_knowledge(table: SessionTable, row: Session) -> bool:
 
 
 def without_peers(table: SessionTable, row: Session) -> Session:
-    """What only the store has here, another host may be running, or may hold in full."""
+    """The row while the fleet is down: another host may run, or hold, a store-only session."""
     if has_own_knowledge(table, row):
         return row
     row = msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")
@@ -47,10 +47,12 @@ def main_source(table: SessionTable, ref: SessionRef) -> Source | None:
 
 
 class RowJoiner:
+    """Makes one row of this host's and the other hosts' rows for a session."""
+
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
         self.wanted: dict[SessionRef, str] = {}
-        """The trails that would have helped, by key."""
+        """For each session whose copies could not be compared, the key of the trail to fetch."""
 
     def row(self, table: SessionTable, ref: SessionRef) -> Session | None:
         own = table.sessions.get(ref)

@@ -19,6 +19,8 @@ NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 
 
 class RowBuilder:
+    """Fills in rows, remembering what it learns of folders and prices between them."""
+
     def __init__(self, context: Context, index: Index) -> None:
         self._settings = context.settings
         self.prices = Prices(index)
@@ -62,7 +64,7 @@ class RowBuilder:
             self._count(row, lead)
             problems += _damage(copies, facts)
         if local := copies.fullest_local:
-            problems += self._keep(row, copies, local)
+            problems += self._describe_local(row, copies, local)
         row.problems = tuple(problems)
         return row
 
@@ -101,7 +103,7 @@ class RowBuilder:
             row.cost_usd = self.prices.estimate(usage, row.model)
             row.cost_estimated = row.cost_usd is not None
 
-    def _keep(self, row: Session, copies: Copies, local: Copy) -> list[str]:
+    def _describe_local(self, row: Session, copies: Copies, local: Copy) -> list[str]:
         home, main = local.home, local.main
         assert home is not None
         row.home, row.temporary = home.path, not home.lasts
@@ -136,7 +138,7 @@ def _unwrapped(text: str) -> str:
 
 def _damage(copies: Copies, facts: Facts) -> list[str]:
     problems = [
-        _harm(source)
+        _describe_damage(source)
         for copy in (*copies.local, *copies.stored)
         for source in copy.sources
         if source.facts.damaged or source.facts.error
@@ -149,7 +151,7 @@ def _damage(copies: Copies, facts: Facts) -> list[str]:
     return problems
 
 
-def _harm(source: Source) -> str:
+def _describe_damage(source: Source) -> str:
     facts = source.facts
     if source.home is None:
         where = f"The store's {source.place.part or 'transcript'}"

@@ -29,10 +29,12 @@ from fleetui.verdicts.judging import EXPIRY_WARNING, Judge, record_vanished
 from fleetui.verdicts.store_status import StoreStatus
 
 _NO_FACTS = Facts()
-_NO_TIME = float("inf")
+_NEVER = float("inf")
 
 
 class SessionTable:
+    """One row for each session that this host can see, in `sessions`."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.sessions: dict[SessionRef, Session] = {}
@@ -48,9 +50,11 @@ class SessionTable:
         self.store = StoreStatus(context, self.index)
         self.writers = Writers(context.settings.path_map)
         self.row_builder = RowBuilder(context, self.index)
-        self._judging = Judge(context, self.store, self.ledger)
+        self._judge = Judge(context, self.store, self.ledger)
         self._doubts: dict[SessionRef, Writer] = {}
         self._has_new_writers = False
+        self._changed: dict[SessionRef, Session | None] = {}
+        """The rows that `update` has yet to return. None is one that has gone."""
         for source in self.store_reader.last_known():
             self.catalog.add(source)
 
@@ -70,7 +74,7 @@ class SessionTable:
             (logs := LogFiles(self.context)).follow()
             self.log_notices = logs.notices
         self.reload_state()
-        for step in self.inventory.take_stock():
+        for step in self.inventory.read_all_homes():
             if progress:
                 progress(step)
             if step[0] < step[1] and not choose:
@@ -79,7 +83,7 @@ class SessionTable:
         if only and not all(self.catalog.family(ref) for ref in only):
             keys = None  # Without a copy to tell its project, a session has to be searched for.
         unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
-        if keys is None or keys:  # An answer about nothing would pass for a sign of health.
+        if keys is None or keys:  # Asking about nothing would make a dead store look well.
             self.take_answer(self.store_reader.ask(keys, unlisted))
         self.writers.process_table.refresh()
         self.take_writers()
@@ -128,7 +132,7 @@ class SessionTable:
         self.touch(
             ref
             for ref, row in self.sessions.items()
-            if row.cwd in moved or (not row.at_risk and (row.expires_at or _NO_TIME) < soon)
+            if row.cwd in moved or (not row.at_risk and (row.expires_at or _NEVER) < soon)
         )
 
     def reload_state(self) -> set[SessionRef]:
@@ -174,40 +178,53 @@ class SessionTable:
         return self.ledger(source) if source.home else self.index.ledger(source) or Ledger()
 
     def update(self) -> tuple[list[Session], list[SessionRef]]:
-        """Redo the rows of the sessions that were touched. Returns those changed and those gone."""
-        changed: dict[SessionRef, Session | None] = {}
+        """Redo the rows of the sessions that were touched. Returns those changed and those gone.
+
+        If it raises, the next call finishes the work and returns the changes of both.
+        """
         self._reread_rescued()
-        self._redo(changed)
-        # A session that has its own writer can put no other in doubt.
-        if self._has_new_writers or self._doubts or changed.keys() - self.writers.by_session.keys():
+        self._redo_touched()
+        # A changed row matters to the doubts only if no known writer accounts for it.
+        unaccounted = self._changed.keys() - self.writers.by_session.keys()
+        if self._has_new_writers or self._doubts or unaccounted:
             before, self._has_new_writers = self._doubts, False
             self._doubts = doubts(self.writers.suspects, self.sessions, self.writers.by_session)
             self.touch(
                 ref for ref in {*before, *self._doubts} if before.get(ref) != self._doubts.get(ref)
             )
-            self._redo(changed)
-        self._judging.save()
+            self._redo_touched()
+        self._judge.save()
+        changed, self._changed = self._changed, {}
         gone = [ref for ref, row in changed.items() if row is None]
         return [row for row in changed.values() if row], gone
 
-    def _redo(self, changed: dict[SessionRef, Session | None]) -> None:
+    def _redo_touched(self) -> None:
         touched, self.catalog.touched = self.catalog.touched, set()
-        now = time.time()
+        now, unread = time.time(), self.inventory.unread
         roots = set(map(self.catalog.root, touched))
-        for ref in touched | roots:
-            if self.inventory.unread is not None and self._must_wait(ref, self.inventory.unread):
-                self.catalog.touched.add(ref)
-                continue
-            row = self._row(ref, now) if ref in roots else None
-            if row != self.sessions.get(ref):
-                changed[ref] = row
-                if row:
-                    self.sessions[ref] = row
+        try:
+            for ref in touched | roots:
+                if unread is not None and self._must_wait(ref, unread):
+                    self.catalog.touched.add(ref)
                 else:
-                    del self.sessions[ref]
+                    self._set_row(ref, self._row(ref, now) if ref in roots else None)
+        except BaseException:
+            self.touch(touched)
+            raise
+
+    def _set_row(self, ref: SessionRef, row: Session | None) -> None:
+        if row != self.sessions.get(ref):
+            self._changed[ref] = row
+            if row:
+                self.sessions[ref] = row
+            else:
+                del self.sessions[ref]
 
     def _must_wait(self, ref: SessionRef, unread: Container[SessionRef]) -> bool:
-        """A verdict on some of a session's files would be a guess, and any file may be one."""
+        """During the first read, put off a session whose verdict an unread file could change.
+
+        Any file may turn out to be one of its subagents', so that is every session with a mirror.
+        """
         stored = any(source.home is None for source in self.catalog.family(ref))
         return ref in unread or stored or ref in self.state.mirror_states
 
@@ -223,7 +240,7 @@ class SessionTable:
         if not (lead or copies.stored or mirror_state.knows_of_a_loss or (writer and writer.pid)):
             return None
         facts = lead.facts if lead else _NO_FACTS
-        title = self._title_of_work(ref) or self.catalog.titles.get(ref)
+        title = self._title_before_switch(ref) or self.catalog.titles.get(ref)
         cwd = run.cwd if run and run.opened else None
         if not (cwd or facts.cwd):
             cwd = (writer and writer.cwd) or mirror_state.cwd
@@ -247,15 +264,15 @@ class SessionTable:
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
         try:
-            overdue_at = self._judging.verdict(row, copies, mirror_state, run).review_at
+            overdue_at = self._judge.verdict(row, copies, mirror_state, run).review_at
         except StoreError as error:
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
             overdue_at = now + 1
         if review_at or overdue_at:
-            self.reviews[ref] = min(review_at or _NO_TIME, overdue_at or _NO_TIME)
+            self.reviews[ref] = min(review_at or _NEVER, overdue_at or _NEVER)
         return row
 
-    def _title_of_work(self, ref: SessionRef) -> str | None:
+    def _title_before_switch(self, ref: SessionRef) -> str | None:
         """After a switch the first prompt is a handoff, so the title is the earlier session's."""
         chain = [ref]
         while (source := self.state.switched_from.get(chain[-1])) and source not in chain:

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,13 +10,15 @@ import platformdirs
 
 from fleetui.model.errors import UsageError
 from fleetui.model.settings import Settings
-from fleetui.model.text import suggestion
+from fleetui.model.text import nearest, suggestion
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
 _PATH_LISTS = ("expect", "homes", "logs")
 
 
 class LoadedSettings(NamedTuple):
+    """The settings in force, and where they came from."""
+
     settings: Settings
     sources: dict[str, str]
     """For each key that is not at its default, the flag, variable or file that set it."""
@@ -45,13 +47,18 @@ def read_toml(path: str) -> dict[str, Any]:
 
 
 def load_settings(
-    env: Mapping[str, str], flags: Mapping[str, object] | None = None
+    env: Mapping[str, str],
+    flags: Mapping[str, object] | None = None,
+    only: Collection[str] | None = None,
 ) -> LoadedSettings:
+    """With `only`, every other setting keeps its default, and a mistake in one is no error."""
     given: dict[str, tuple[object, str]] = {}
     path = config_path(env)
     if env.get("FLEETUI_CONFIG") or os.path.exists(path):
         given = {key: (value, path) for key, value in read_toml(path).items()}
-    for key in _DEFAULTS:
+    if only is not None:
+        given = {key: found for key, found in given.items() if _meant_as(key) in only}
+    for key in _DEFAULTS if only is None else only:
         variable = f"FLEETUI_{key.upper()}"
         if text := env.get(variable, "").strip():
             given[key] = (_from_text(key, text, variable), variable)
@@ -65,6 +72,11 @@ def load_settings(
     state_dir = values.get("state_dir") or platformdirs.user_state_dir("fleetui")
     values["state_dir"] = os.path.abspath(os.path.expanduser(state_dir))
     return LoadedSettings(Settings(**values), {key: source for key, (_, source) in given.items()})
+
+
+def _meant_as(key: str) -> str | None:
+    """A mistyped `store` must not be passed over: writes would go to the default one."""
+    return key if key in _DEFAULTS else nearest(key, _DEFAULTS)
 
 
 def _from_text(key: str, text: str, variable: str) -> object:

@@ -46,6 +46,12 @@ class Context:
         env = dict(os.environ) if env is None else env
         return cls(load_settings(env, flags).settings, env)
 
+    @classmethod
+    def for_service(cls, *keys: str) -> "Context":
+        """Inside a user's service, which only a mistake in one of these settings may stop."""
+        env = dict(os.environ)
+        return cls(load_settings(env, only=keys).settings, env)
+
     def path(self, *names: str) -> str:
         return os.path.join(self.settings.state_dir, *names)
 

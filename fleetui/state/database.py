@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import Any
 
+from fleetui import log
 from fleetui.files import private_folder, taking_turns
 from fleetui.model.errors import FleetuiError
 
@@ -29,6 +30,7 @@ def discard_cache(path: str, damage: Exception) -> None:
     """Delete a damaged cache, unless the trouble is not the file's, as with a full disk."""
     if isinstance(damage, sqlite3.OperationalError):
         raise damage
+    log.failure(f"{path} is damaged, and is being made again", type(damage).__name__)
     for suffix in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError):
             os.unlink(path + suffix)
@@ -61,16 +63,19 @@ class Database:
         self._reserve = path + "-reserve"
         self._set_up(self._begin)
         if _size(self._reserve) < _RESERVE:
-            with suppress(OSError), open(_private_file(self._reserve), "wb") as reserve:
+            with (
+                log.tolerating("setting disk space aside", OSError),
+                open(_private_file(self._reserve), "wb") as reserve,
+            ):
                 reserve.write(bytes(_RESERVE))
 
     def _begin(self) -> None:
-        with self._hurrying():
+        with self._without_fsync():
             self._use_write_ahead_log()
             self.execute(_FORMATS)
 
     def _set_up(self, step: Callable[[], None]) -> None:
-        """A full disk is just when people look, so the reserve is spent on getting started."""
+        """Run a step of opening. On a full disk, free the reserve and try once more."""
         is_alone = not self._connection.in_transaction
         try:
             step()
@@ -81,7 +86,7 @@ class Database:
             step()
 
     @contextmanager
-    def _hurrying(self) -> Iterator[None]:
+    def _without_fsync(self) -> Iterator[None]:
         """For writes that can be made again, and so need not wait for the disk."""
         with self._lock:
             if self._connection.in_transaction:
@@ -106,7 +111,7 @@ class Database:
             return
 
         def migrate() -> None:
-            with self._hurrying(), self.transaction():
+            with self._without_fsync(), self.transaction():
                 for script in migrations[self._version(name, len(migrations)) :]:
                     for statement in script.split(";"):
                         self.execute(statement)
@@ -145,7 +150,7 @@ class Database:
 
     def _explained(self, error: sqlite3.DatabaseError) -> sqlite3.DatabaseError:
         is_damage = type(error) is sqlite3.DatabaseError
-        return type(error)(f"{self.path}: {error}" + f". {DAMAGED}" * is_damage)
+        return type(error)(f"{self.path}: {error}" + (f". {DAMAGED}" if is_damage else ""))
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         with self._lock:
@@ -184,6 +189,7 @@ class Database:
                 except sqlite3.OperationalError as error:
                     self._postponed.appendleft(write)
                     self.trouble = str(error)
+                    log.failure("saving the state", error)
                     return
             self.trouble = None
 

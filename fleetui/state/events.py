@@ -23,6 +23,8 @@ _PRUNE_EVERY = 1_000
 
 
 class EventLog:
+    """Records events in the database, and reads them back."""
+
     def __init__(self, database: Database, host: str) -> None:
         database.require("events", _MIGRATIONS)
         self._database = database

@@ -11,11 +11,12 @@ from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 
 LockKey = tuple[str, str]
-_LONGEST_FAREWELL = 15
+_LONGEST_RELEASE = 15
+"""Seconds to wait for a holder that has announced its release."""
 
 
 class Lock:
-    """A child process shares it only if it is given the `descriptor`."""
+    """A lock that this process holds. A child shares it only if it is given the `descriptor`."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -44,7 +45,7 @@ def lock_session(context: Context, ref: SessionRef) -> Lock | None:
 
 
 def take_lock(context: Context, key: LockKey) -> Lock | None:
-    path, deadline = _path(context, key), time.monotonic() + _LONGEST_FAREWELL
+    path, deadline = _path(context, key), time.monotonic() + _LONGEST_RELEASE
     while True:
         with _turn(context):
             if lock := _try(path):
@@ -98,3 +99,29 @@ def _remove_if_free(path: str) -> bool:
 def _turn(context: Context) -> AbstractContextManager[None]:
     """Testing a lock takes it for a moment. Taking turns keeps that from failing a real start."""
     return taking_turns(context.path("locks"))
+
+
+class HostLock:
+    """Work that one process on a host does at a time: a node if there is one, else a dashboard."""
+
+    def __init__(self, context: Context, work: str, *, is_node: bool) -> None:
+        self._context = context
+        self._work = work
+        self._is_node = is_node
+        self._claim: Lock | None = None
+        self._lock: Lock | None = None
+
+    def is_mine(self) -> bool:
+        context, claim = self._context, ("node", self._work)
+        if self._is_node:
+            self._claim = self._claim or take_lock(context, claim)
+        elif is_locked(context, claim):
+            self.give_up()
+            return False
+        self._lock = self._lock or take_lock(context, ("turn", self._work))
+        return self._lock is not None
+
+    def give_up(self) -> None:
+        for lock in filter(None, (self._lock, self._claim)):
+            lock.release()
+        self._lock = self._claim = None

@@ -14,7 +14,7 @@ DELETIONS_KEPT_FOR = 100_000
 
 
 class Records(Generic[T]):
-    """Documents are JSON. A change that older releases would misread needs a `migrations` step."""
+    """One table of JSON documents. A change that old releases would misread needs a migration."""
 
     def __init__(
         self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from fleetui.files import private_folder
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
 from fleetui.harnesses.wire import Wrapped
-from fleetui.observe.chunks import LINE_LIMIT, Unreadable, anchor, chunks, is_compressed, open_file
+from fleetui.observe.cursor import LINE_LIMIT, Cursor, Unreadable, chunks, is_compressed, open_file
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.state.context import Context
@@ -18,7 +18,7 @@ from fleetui.stores.backend import ABSENT
 from fleetui.transcripts.abridging import LONG_LINE, abridged
 
 _TOO_LONG = b"a line that is too long to read"
-"""Stands in for one. It is no entry, so it reads as damage."""
+"""Returned in place of such a line. It is not JSON, so it is shown as damage."""
 _BLOCK = 128 << 10
 _STRING_LIMIT = 100_000
 _WRAPPED = LineDecoder(Wrapped)
@@ -40,7 +40,7 @@ def split(chunk: bytes, offset: int) -> tuple[list[bytes], list[int]]:
 
 
 class LineReader:
-    """A plain file is read in place. Any other source is first written out to a nameless one."""
+    """A plain file is read in place. Any other source is first copied to a temporary file."""
 
     def __init__(self, context: Context, source: Source) -> None:
         self.source = source
@@ -49,7 +49,7 @@ class LineReader:
         self._context = context
         self._in_place = source.home is not None and not is_compressed(source.path)
         self._version: object = None
-        self._anchor = 0
+        self._cursor = Cursor()
         self._stored: set[str] = set()
         self._file: BinaryIO = (
             open_file(source.path)
@@ -69,7 +69,7 @@ class LineReader:
         else:
             continued = self._follow_store() if self.source.home is None else self._expand()
         self.end = self._whole_end()
-        self._anchor = anchor(self._file, self.end)
+        self._cursor = Cursor.at(self._file, self.end)
         return continued
 
     def _follow_file(self) -> bool:
@@ -80,9 +80,8 @@ class LineReader:
             self._file.close()
             self._file, self._version = replacement, None
             return False
-        if before == self._version:
-            return True
-        return held.st_size >= self.end and anchor(self._file, self.end) == self._anchor
+        # Lines are read in place, so an edit that moves none of them does no harm.
+        return before == self._version or self._cursor.fits(self._file)
 
     def _follow_store(self) -> bool:
         page = self._context.store.read(key_of(self.source), str(self._version or ABSENT))
@@ -96,7 +95,7 @@ class LineReader:
                 file.write(b"\n".rjust(len(line)) if identity in self._stored else line)
                 if identity:
                     self._stored.add(identity)
-        return page.continued or anchor(self._file, self.end) == self._anchor
+        return page.continued or self._cursor.fits(self._file)
 
     def _expand(self) -> bool:
         """A compressed file never grows: to resume it is to replace it with a plain one."""

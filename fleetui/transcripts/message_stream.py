@@ -1,4 +1,4 @@
-"""A book read straight through, with each subagent's messages where it was started."""
+"""A conversation read straight through, with each subagent's messages where it was started."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,22 +11,24 @@ _STARTING_OVER = "The transcript was rewritten or has moved"
 
 
 class NestedMessage(NamedTuple):
+    """A message, and the subagent whose it is."""
+
     message: Message
     within: tuple[str, ...]
     """The subagent whose message it is, after those that led to it."""
 
 
 class MessageStream:
-    """Tells each message once. With `last`, it begins that many from the end."""
+    """Yields each message once, as the conversation grows. `last` begins that many from the end."""
 
-    def __init__(self, book: OpenConversation, last: int | None = None) -> None:
-        self._book, self._last = book, last
+    def __init__(self, conversation: OpenConversation, last: int | None = None) -> None:
+        self._conversation, self._last = conversation, last
         self._reached: dict[tuple[str, ...], int] = {}
         self._latest: list[Message] = []
-        """What was told with the latest time, by which to carry on after a rewrite."""
+        """What was yielded with the latest time, by which to carry on after a rewrite."""
 
     def _tail(self, count: int) -> int:
-        transcript = self._book.transcript()
+        transcript = self._conversation.transcript()
         start = transcript.end
         while start > 0 and count > 0:
             page = transcript.before(start, count)
@@ -34,8 +36,8 @@ class MessageStream:
         return start
 
     def news(self, transcripts: SessionTranscripts | None = None) -> Iterator[NestedMessage]:
-        """What has not been told yet. A fresh `transcripts` brings the book up to date first."""
-        rewritten = transcripts is not None and not self._book.catch_up(transcripts)
+        """What has not been yielded yet. With `transcripts`, it catches up with those first."""
+        rewritten = transcripts is not None and not self._conversation.catch_up(transcripts)
         before = list(self._latest) if rewritten else []
         if not self._reached:
             self._reached = {(): 0 if self._last is None else self._tail(self._last)}
@@ -43,13 +45,13 @@ class MessageStream:
             self._reached = {(): 0}
             yield NestedMessage(Message("notice", _STARTING_OVER), ())
         for within in sorted(self._reached, key=len, reverse=True):
-            for told in self._read(within):
-                if not (before and _was_told(told.message, before)):
-                    self._remember(told.message)
-                    yield told
+            for nested in self._read(within):
+                if not (before and _was_yielded(nested.message, before)):
+                    self._remember(nested.message)
+                    yield nested
 
     def _read(self, within: tuple[str, ...]) -> Iterator[NestedMessage]:
-        transcript = self._book.transcript(within[-1] if within else None)
+        transcript = self._conversation.transcript(within[-1] if within else None)
         start, self._reached[within] = self._reached.get(within, 0), transcript.end
         for message in transcript.messages(start):
             yield NestedMessage(message, within)
@@ -64,7 +66,7 @@ class MessageStream:
             self._latest.append(message)
 
 
-def _was_told(message: Message, latest: list[Message]) -> bool:
+def _was_yielded(message: Message, latest: list[Message]) -> bool:
     if message.time != latest[0].time:
         return (message.time or 0) < (latest[0].time or 0)
     return any((earlier.kind, earlier.text) == (message.kind, message.text) for earlier in latest)

@@ -10,7 +10,7 @@ from fleetui.transcripts.transcript import Transcript
 
 
 class OpenConversation:
-    """Its copy is the one that has the source `source_path`, else the fullest on `side`."""
+    """One copy's open transcripts: the copy that has `source_path`, else the fullest on `side`."""
 
     def __init__(
         self,

@@ -6,9 +6,18 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
+from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.model.words import fold
-from fleetui.observe.chunks import CHUNK, Unreadable, anchor, chunks, is_compressed, open_file
+from fleetui.observe.cursor import (
+    CHUNK,
+    Cursor,
+    Unreadable,
+    chunks,
+    is_compressed,
+    open_file,
+    version_of,
+)
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.stores.backend import ABSENT, Backend
@@ -21,22 +30,14 @@ _LONGEST_TEXT = 1_000_000
 _LONGEST_PASSAGE = 2_000_000
 
 
-class Mark(Struct, gc=False, array_like=True):
-    """How far a source has been read. The fields mean what they do in a `Source`."""
-
-    version: str | tuple[int, int, int]
-    offset: int = 0
-    anchor: int = 0
-
-
 class Passage(Struct, gc=False, array_like=True):
-    """What one reading found."""
+    """The prompts and replies that one reading of a transcript found."""
 
     path: str
-    mark: Mark
+    cursor: Cursor
     continued: bool
     unfinished: bool = False
-    """It stopped short, to keep memory bounded. Another reading goes on from its mark."""
+    """It stopped short, to keep memory bounded. Another reading goes on from its cursor."""
     prompts: bytes = b""
     """Folded, for finding words in."""
     replies: bytes = b""
@@ -44,44 +45,37 @@ class Passage(Struct, gc=False, array_like=True):
     """A packed `list[Said]`, for snippets."""
 
 
-def read_file(source: Source, before: Mark | None) -> Passage:
+def read_file(source: Source, before: Cursor | None) -> Passage:
     """A file that cannot be read holds nothing to find, and its session's row says why."""
-    passage = Passage(source.path, Mark(source.version), continued=False)
+    passage = Passage(source.path, Cursor(source.version), continued=False)
     said, length = list[SpokenText](), 0
     try:
         with open_file(source.path) as file:
-            status, mark = os.fstat(file.fileno()), passage.mark
-            mark.version = (status.st_ino, status.st_size, status.st_mtime_ns)
-            plain = not is_compressed(source.path)
-            if before and plain and _may_go_on(before, mark.version):
-                passage.continued = anchor(file, before.offset) == before.anchor
-                mark.offset = before.offset if passage.continued else 0
-            for offset, chunk in chunks(file, source.path, mark.offset, lambda _: None):
-                if plain and length > _LONGEST_PASSAGE:
-                    mark.version, passage.unfinished = (status.st_ino, offset, 0), True
+            version = version_of(os.fstat(file.fileno()))
+            passage.continued = before is not None and before.can_go_on_in(file, source.path)
+            end = before.offset if before and passage.continued else 0
+            for offset, chunk in chunks(file, source.path, end, lambda _: None):
+                if length > _LONGEST_PASSAGE and not is_compressed(source.path):
+                    # As if the file had ended here, so that the next reading finds it grown.
+                    version, passage.unfinished = (version[0], offset, 0), True
                     break
                 said += (heard := list(_speech(source, chunk, offset)))
                 length += sum(len(text) for _, _, text in heard)
-                mark.offset = offset + len(chunk)
-            mark.anchor = anchor(file, mark.offset) if plain else 0
+                end = offset + len(chunk)
+            passage.cursor = Cursor.at(file, end, version)
     except Unreadable:
-        pass  # It will be no better until it changes.
-    except OSError:
-        passage.mark.version = ""
+        pass  # Its version is recorded, so it is not tried again until it changes.
+    except OSError as error:
+        log.failure(f"indexing {source.path} for search", error)
+        passage.cursor = Cursor()
     return _filled(passage, said)
 
 
-def _may_go_on(before: Mark, version: tuple[int, int, int]) -> bool:
-    was = before.version
-    grew = isinstance(was, tuple) and was[0] == version[0] and was[1] < version[1]
-    return grew or was == version
-
-
-def read_stored(store: Backend, source: Source, before: Mark | None) -> Passage:
+def read_stored(store: Backend, source: Source, before: Cursor | None) -> Passage:
     page = store.read(key_of(source), str(before.version) if before else ABSENT)
     offset = before.offset if before and page.continued else 0
     chunk = b"".join(line for _, line in stored_lines(source, page.entries))
-    passage = Passage(source.path, Mark(page.version, offset + len(chunk)), page.continued)
+    passage = Passage(source.path, Cursor(page.version, offset + len(chunk)), page.continued)
     return _filled(passage, list(_speech(source, chunk, offset)))
 
 

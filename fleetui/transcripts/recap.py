@@ -15,6 +15,8 @@ _FILES_KEPT = 200
 
 
 class Recap(Struct):
+    """The parts of a conversation that a handoff quotes."""
+
     goal: str | None
     """The first prompt."""
     summary: str | None

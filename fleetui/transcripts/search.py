@@ -53,7 +53,7 @@ def _store_has_more(table: SessionTable, ref: SessionRef, sources: list[Source])
 
 
 class Search:
-    """It belongs to one thread."""
+    """Ranks sessions by words, and finds where they occur. It belongs to one thread."""
 
     def __init__(self, context: Context) -> None:
         self.store_error: str | None = None

@@ -14,12 +14,13 @@ import msgspec
 
 from fleetui.files import taking_turns
 from fleetui.model.session import SessionRef
+from fleetui.observe.cursor import Cursor
 from fleetui.observe.indexing.parallel import read_all
 from fleetui.observe.indexing.source import Source
 from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache
 from fleetui.stores.backend import StoreError
-from fleetui.transcripts.passages import Mark, Passage, SpokenText, read_file, read_stored
+from fleetui.transcripts.passages import Passage, SpokenText, read_file, read_stored
 
 FORMAT = 1
 """Raise it when what is indexed changes. Each format has a file of its own."""
@@ -33,22 +34,24 @@ _TABLES = """
     CREATE TABLE originals (id INTEGER PRIMARY KEY, said BLOB)"""
 _BYTES_KEPT = 48 << 20
 _ROWS_AT_ONCE = 32
-_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+_decode_cursor = msgspec.msgpack.Decoder(Cursor).decode
 _decode_said = msgspec.msgpack.Decoder(list[SpokenText]).decode
 
 DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)
-Folded = tuple[int, str, bytes, bytes]
+FoldedPassage = tuple[int, str, bytes, bytes]
 """A passage's id, its source's path, and its folded prompts and replies."""
 
 
 class Searchable(NamedTuple):
+    """A transcript to search, and the session in which its hits are shown."""
+
     session: SessionRef
     source: Source
     subagent: str | None
 
 
 class SearchIndex:
-    """It belongs to one thread. Any number of processes may share the file."""
+    """The text of every transcript. It belongs to one thread, and its file to all processes."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -56,7 +59,7 @@ class SearchIndex:
         self._open()
 
     def _open(self) -> None:
-        self._kept: list[Folded] = []
+        self._kept: list[FoldedPassage] = []
         self._room = _BYTES_KEPT
         self._revision: object = None
         try:
@@ -76,13 +79,15 @@ class SearchIndex:
         """Read what is new in these sources. Returns the store's error, if it left any unread."""
         with self._alone():
             rows = self._database.query("SELECT path, mark FROM marks")
-            marks = {path: _decode_mark(mark) for path, mark in rows}
+            cursors = {path: _decode_cursor(cursor) for path, cursor in rows}
             # A file that is not wanted may merely be in a home that these settings do not name.
-            self._drop([path for path in marks.keys() - wanted.keys() if not os.path.exists(path)])
+            self._drop(
+                [path for path in cursors.keys() - wanted.keys() if not os.path.exists(path)]
+            )
             stale = [
-                (source, mark)
+                (source, cursor)
                 for path, (_, source, _) in wanted.items()
-                if not (mark := marks.get(path)) or mark.version != source.version
+                if not (cursor := cursors.get(path)) or cursor.version != source.version
             ]
             done = 0
             try:
@@ -95,21 +100,21 @@ class SearchIndex:
                 return str(error)
         return None
 
-    def _read(self, stale: list[tuple[Source, Mark | None]]) -> Iterator[list[Passage]]:
-        files = [(source, mark) for source, mark in stale if source.home]
+    def _read(self, stale: list[tuple[Source, Cursor | None]]) -> Iterator[list[Passage]]:
+        files = [(source, cursor) for source, cursor in stale if source.home]
         sources = {source.path: source for source, _ in files}
         while reading := files:
             files = []
             for passages in read_all(reading, _unread, _read_file, Passage):
                 files += (
-                    (sources[passage.path], passage.mark)
+                    (sources[passage.path], passage.cursor)
                     for passage in passages
                     if passage.unfinished
                 )
                 yield passages
-        for source, mark in stale:
+        for source, cursor in stale:
             if source.home is None:
-                yield [read_stored(self._context.store, source, mark)]
+                yield [read_stored(self._context.store, source, cursor)]
 
     def _alone(self) -> AbstractContextManager[None]:
         """A second process waits for the first to finish, and then has nothing to read."""
@@ -120,8 +125,11 @@ class SearchIndex:
         with self._database.transaction():
             self._drop([passage.path for passage in passages if not passage.continued])
             for passage in passages:
-                session, mark = wanted[passage.path].session, msgspec.msgpack.encode(passage.mark)
-                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", passage.path, *session, mark)
+                session, cursor = (
+                    wanted[passage.path].session,
+                    msgspec.msgpack.encode(passage.cursor),
+                )
+                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", passage.path, *session, cursor)
                 if passage.said:
                     folded = (passage.path, passage.prompts, passage.replies)
                     execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", *folded)
@@ -138,7 +146,7 @@ class SearchIndex:
             ):
                 self._database.execute_many(f"DELETE FROM {rows}", [(path,) for path in paths])
 
-    def passages(self) -> Iterator[Folded]:
+    def passages(self) -> Iterator[FoldedPassage]:
         """All of them. As many as there is room for stay in memory."""
         if self._revision != (revision := self._database.revision()):
             self._revision = revision
@@ -183,10 +191,10 @@ def _path(context: Context) -> str:
     return context.path("cache", f"text-{FORMAT}.db")
 
 
-def _unread(job: tuple[Source, Mark | None]) -> int:
-    source, mark = job
-    return max(0, source.offset - (mark.offset if mark else 0))
+def _unread(job: tuple[Source, Cursor | None]) -> int:
+    source, cursor = job
+    return max(0, source.offset - (cursor.offset if cursor else 0))
 
 
-def _read_file(job: tuple[Source, Mark | None]) -> Passage:
+def _read_file(job: tuple[Source, Cursor | None]) -> Passage:
     return read_file(*job)

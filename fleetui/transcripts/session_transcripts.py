@@ -15,7 +15,7 @@ from fleetui.model.change import Keep
 from fleetui.model.errors import FleetuiError
 from fleetui.model.message import Message, View
 from fleetui.model.session import SessionRef
-from fleetui.observe.chunks import chunks, open_file
+from fleetui.observe.cursor import chunks, open_file
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.sessions.table import SessionTable
@@ -27,11 +27,11 @@ from fleetui.verdicts.copies import Copies, Copy
 
 
 class NoTranscript(FleetuiError):
-    pass
+    """The session has nothing to read, or not on the side that was asked for."""
 
 
 class SessionTranscripts(Struct):
-    """Taken from a survey without any I/O, and then used on any thread."""
+    """Where a session's transcripts are. It is taken from the table, and used on any thread."""
 
     copies: Copies
     ancestors: list[Copies]

@@ -18,14 +18,18 @@ _REVERT_ENDS = "End of the reverted turns"
 
 
 class Piece(NamedTuple):
+    """One file's part of a conversation. A fork or a revert spreads one over several files."""
+
     reader: LineReader
     end: int | None = None
-    """How much of the tape counts. None for all, however it grows."""
+    """How much of the file counts. None for all, however it grows."""
     reverted_at: int | None = None
     """Where the turns begin that a revert took back."""
 
 
 class Transcript:
+    """A conversation's pieces laid end to end, so that one number is a position in it."""
+
     def __init__(
         self,
         pieces: Sequence[Piece],

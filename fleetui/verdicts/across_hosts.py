@@ -17,13 +17,15 @@ from fleetui.verdicts.compare import CopyKind
 from fleetui.verdicts.copies import Fullness, fullness
 
 TRAIL_LENGTH = 8_192
+"""Hosts share checksums of this many last entries. A copy that ends before those cannot be
+compared."""
 _MARK = 4
 _VERDICT = (
     *("authority", "mirror", "missing_in_store", "missing_locally", "losses", "acknowledged"),
     *("evidence", "next_step", "last_verdict", "last_verdict_at", "store_entries", "repair_queued"),
 )
 _Relation = Literal["same", "stored", "earlier", "apart", "unknown"]
-_SAID: dict[_Relation, str] = {
+_EVIDENCE: dict[_Relation, str] = {
     "same": "{host} has the same copy.",
     "stored": "{host} has a copy with nothing that the store lacks.",
     "earlier": "{host} has an earlier copy, with {entries}.",
@@ -82,7 +84,7 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
         merged.ticket, merged.ticket_current = ticketed.ticket, ticketed.ticket_current
     merged.other_hosts = tuple(sorted(row.host for row in holders if row is not base))
     if merged.other_hosts:
-        _weigh(merged, best, [row for row in holders if row is not best], trail_of)
+        _compare_hosts(merged, best, [row for row in holders if row is not best], trail_of)
     if len(live) > 1:
         hosts = " and ".join(sorted(row.host for row in live))
         merged.problems += (f"It is running on {hosts} at once: stop all but one.",)
@@ -112,7 +114,7 @@ def _judged_by(best: Session, rows: Sequence[Session]) -> Session:
     return max(losses, key=lambda row: (row.losses, row.acknowledged), default=best)
 
 
-def _weigh(
+def _compare_hosts(
     merged: Session, best: Session, others: list[Session], trail_of: Callable[[Session], bytes]
 ) -> None:
     relations = [(_relation(other, best, trail_of), other) for other in others]
@@ -130,7 +132,9 @@ def _weigh(
         merged.true_host = best.host
     head = (f"{best.host} holds the true copy.",) if merged.true_host else ()
     said = (
-        _SAID[relation].format(host=other.host, best=best.host, entries=entries(other.entries or 0))
+        _EVIDENCE[relation].format(
+            host=other.host, best=best.host, entries=entries(other.entries or 0)
+        )
         for relation, other in sorted(relations, key=lambda pair: pair[1].host)
     )
     merged.evidence = (*merged.evidence, *head, *said)

@@ -40,6 +40,8 @@ class Circumstances(Struct, kw_only=True, gc=False):
 
 
 class Verdict(Struct, frozen=True, gc=False):
+    """Which copy is the true one and how the mirror stands, with the evidence and what to do."""
+
     authority: Authority
     mirror: Mirror
     evidence: tuple[str, ...]
@@ -177,4 +179,4 @@ def _turns(turns: list[int]) -> str:
     if len(turns) > _TURNS_NAMED:
         return f", in {count(len(turns), 'turn')} from turn {turns[0]} on"
     named = ", ".join(map(str, turns))
-    return f", in turn{'s' * (len(turns) > 1)} {named}" if turns else ""
+    return f", in {'turns' if len(turns) > 1 else 'turn'} {named}" if turns else ""

@@ -7,12 +7,16 @@ import threading
 from pathlib import Path
 
 import pytest
+import watchfiles
 
-from fleetui.engine import view
+from fleetui import log
+from fleetui.alerts.monitor import AlertMonitor
+from fleetui.engine import loop, view
+from fleetui.engine.inputs import Inputs
 from fleetui.engine.loop import Engine
+from fleetui.engine.router import UpdateRouter
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.session import SessionRef
-from fleetui.observe import folder_watch as watch
 from fleetui.observe.indexing import parallel
 from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket, Tickets
@@ -26,7 +30,7 @@ class Screen:
 
     def __init__(self, **settings):
         self.rows, self.events, self.activity, self.health = {}, [], {}, None
-        self.engine = Engine(Context.load(settings), self.take).start()
+        self.engine = Engine(Context.load(settings), UpdateRouter(self.take)).start()
         until(lambda: self.health)
 
     def take(self, update):
@@ -164,7 +168,7 @@ def test_the_latest_rows_come_first_and_the_rest_follow(write, monkeypatch):
     authors = [write("claude", pen=EntryStamper(now=1e9 + at * 100)).turn("a") for at in range(6)]
     rows()
     updates = []
-    engine = Engine(Context.load(), updates.append).start()
+    engine = Engine(Context.load(), UpdateRouter(updates.append)).start()
     until(lambda: sum(len(update.changed) for update in updates) >= 6)
     engine.stop()
     assert [row.id for row in updates[0].changed] == [authors[-1].id]
@@ -180,16 +184,69 @@ def test_an_open_turn_stalls_by_itself(open_screen, write):
 
 
 def test_at_the_kernels_watch_limit_it_polls_and_says_so(open_screen, write, monkeypatch):
-    real = watch.RustNotify
+    real = watchfiles.watch
 
-    def limited(paths, debug, polling, *rest):
-        if not polling:
+    def limited(*paths, force_polling, **options):
+        if not force_polling:
             raise OSError("OS file watch limit reached")
-        return real(paths, debug, polling, *rest)
+        return real(*paths, force_polling=True, **options)
 
-    monkeypatch.setattr(watch, "RustNotify", limited)
+    monkeypatch.setattr(watchfiles, "watch", limited)
     author = write("claude").turn("a")
     screen = open_screen()
     until(lambda: any("Polling" in notice for notice in screen.health.notices))
     author.turn("b")
     screen.shows(author, tokens=author.spent)
+
+
+class Recorder:
+    """A duty that keeps the titles it is given."""
+
+    def __init__(self):
+        self.titles = set()
+
+    def step(self, table, update):
+        self.take(update)
+
+    def take(self, update):
+        self.titles.update(row.title for row in update.changed)
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize("failing", ["row", "events", "health", "duty", "alerts", "listener"])
+def test_changes_outlive_a_round_that_fails(failing, write, context, monkeypatch):
+    shown, notices, duties = Recorder(), set(), [Recorder(), Recorder()]
+
+    class Listener:
+        def tell(self, update):
+            notices.update(update.health.notices)
+            shown.take(update)
+
+    listener, alerts = Listener(), AlertMonitor(context, None, pages=False, is_node=False)
+    router = UpdateRouter(lambda update: listener.tell(update), duties, alerts=alerts)
+    engine = Engine(context, router).start()
+    table = engine.ask(lambda table: table).result()
+    owner, name = {
+        "row": (table.row_builder, "describe"),
+        "events": (Inputs, "take_events"),
+        "health": (loop, "health"),
+        "duty": (duties[0], "take"),
+        "alerts": (alerts, "take"),
+        "listener": (listener, "tell"),
+    }[failing]
+    real, failures = getattr(owner, name), [OSError("no space left")]
+
+    def fail_once_the_row_is_made(*arguments, **options):
+        if failures and (failing == "row" or any(row.title for row in table.sessions.values())):
+            raise failures.pop()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, fail_once_the_row_is_made)
+    write("claude").turn("news")
+    until(lambda: all("news" in each.titles for each in (shown, *duties)), timeout=30)
+    engine.stop()
+    engine.finished.result()
+    assert "fleetui cannot save its state: no space left." in notices
+    assert log.last_lines(context.settings.state_dir, 1)[0].endswith("the watch: no space left")

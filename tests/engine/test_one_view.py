@@ -13,8 +13,7 @@ import pytest
 from fleetui.engine.duties import publication
 from fleetui.engine.view import past_events, snapshot
 from fleetui.fleet.documents import FORMAT, Heartbeat, key
-from fleetui.fleet.server import Put
-from fleetui.fleet.sweeping import sweep
+from fleetui.fleet.server import Put, sweep
 from tests.support.waiting import until
 
 

@@ -41,7 +41,10 @@ def test_a_change_is_told_by_the_name_that_was_watched(home):
 
 
 def test_setting_the_clock_does_not_disown_a_registry(monkeypatch):
-    ticks, process = processes.Process(os.getpid()).start_ticks, processes.Process(os.getpid())
+    ticks, process = (
+        processes.SystemProcess(os.getpid()).start_ticks,
+        processes.SystemProcess(os.getpid()),
+    )
     assert process.started
     booted = psutil.boot_time()
     monkeypatch.setattr(psutil, "boot_time", lambda: booted + 300)

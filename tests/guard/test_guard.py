@@ -19,10 +19,12 @@ from fleetui.files import private_folder
 from fleetui.guard import sender
 from fleetui.guard.destination import destination
 from fleetui.guard.spool import backlog, backlog_notices
+from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
 from tests.stores.adapters import Folder, TwoMethods
 from tests.stores.test_backends import KEY, entries
+from tests.support.command import fleetui as run_fleetui
 from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import PlainRedis, plain_call, plain_store
 from tests.support.waiting import until
@@ -83,7 +85,7 @@ async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):
             if len(self.streams[tuple(key.values())]) == 2:
                 await asyncio.Event().wait()
 
-    monkeypatch.setattr(sender, "PATIENCE", 0.2)
+    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
     store = fleetui.guard(inner := Slow())
     await store.append(KEY, [*entries("a"), {"type": "tag"}])
     await store.append(KEY, entries("b"))
@@ -230,3 +232,36 @@ def test_the_real_sdk_loses_no_turn(lab, harness):
 
     asyncio.run(converse())
     assert lab.shown("damson").prompts == ["apple", "banana", "cherry", "damson"]
+
+
+@pytest.mark.parametrize("mistake", ['theem = "light"', 'grace = "soon"', "alerts = 3"])
+async def test_a_setting_that_guard_does_not_use_cannot_stop_a_service(home, monkeypatch, mistake):
+    (settings := home / "config.toml").write_text(f'{mistake}\nstate_dir = "{home}/own"')
+    monkeypatch.setenv("FLEETUI_CONFIG", str(settings))
+    monkeypatch.setenv("FLEETUI_LOGS", "[unclosed")
+    store = fleetui.guard(fleetui.open_store())
+    await store.append(KEY, entries("a"))
+    assert await store.load(KEY) == entries("a") and (home / "own/store.db").exists()
+
+
+@pytest.mark.parametrize("mistake", ['stoer = "redis://cache"', "store = 3", 'statedir = "/data"'])
+def test_a_mistake_in_where_to_write_does_stop_it(home, monkeypatch, mistake):
+    (settings := home / "config.toml").write_text(mistake)
+    monkeypatch.setenv("FLEETUI_CONFIG", str(settings))
+    with pytest.raises(UsageError, match=mistake.split()[0]):
+        fleetui.open_store()
+
+
+@pytest.mark.parametrize("name", ["batch.jsonl", "1-x-y.jsonl", "notes.txt"])
+async def test_a_stray_file_in_the_spool_is_named_and_stops_nothing(context, name):
+    store = fleetui.guard(flaky := FlakyStore(fleetui.open_store()))
+    flaky.down = True
+    await store.append(KEY, entries("a"))
+    [queued] = backlog(context)
+    (stray := Path(queued.queue.folder, name)).write_text('{"not": "a key"}')
+    os.utime(stray, (0, 0))
+    assert f"{stray} is not one of guard's batches" in backlog_notices(context)[0]
+    listing = run_fleetui("ls")
+    assert listing.returncode == 0 and str(stray) in listing.stdout + listing.stderr
+    flaky.down = False
+    assert await store.flush() and await flaky.load(KEY) == entries("a") and stray.exists()

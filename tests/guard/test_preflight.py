@@ -44,7 +44,7 @@ def test_all_failures_are_raised_at_once_with_their_fixes(home):
         report(home / "😀").require()
 
 
-def test_a_login_in_settings_that_would_not_be_read(home):
+def test_a_login_in_settings_that_would_not_be_read(home, monkeypatch):
     (home / ".claude").mkdir()
     (home / ".claude/settings.json").write_text(json.dumps({"apiKeyHelper": "echo made-up"}))
     (cwd := home / "shop").mkdir()
@@ -53,6 +53,8 @@ def test_a_login_in_settings_that_would_not_be_read(home):
     assert failures(cwd, setting_sources=[], env={"CLAUDE_CODE_USE_MANTLE": "1"}) == []
     assert failures(cwd, setting_sources=[], env={"CLAUDE_CODE_USE_VERTEX": "0"}) == ["login"]
     assert failures(cwd) == []
+    monkeypatch.setattr("claude_agent_sdk.__version__", "0.2.136")
+    assert failures(cwd) == ["login"]
 
 
 @pytest.mark.parametrize("harness", ["claude"])

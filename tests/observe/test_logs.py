@@ -138,7 +138,7 @@ def test_stopping_ends_a_command_that_is_still_following(context):
     command.start()
     until(context.events.after)
     command.stop()
-    until(lambda: not command.is_alive())
+    until(lambda: not command.is_running)
 
 
 def test_a_log_that_is_not_there_is_said_to_be_a_blind_spot(home):

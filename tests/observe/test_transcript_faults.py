@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fleetui.harnesses.authoring import USAGE
 from fleetui.model.session import Tokens
-from fleetui.observe import chunks
+from fleetui.observe import cursor
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import row, rows
 
@@ -191,8 +191,8 @@ def test_a_rollout_that_is_archived_and_compressed_is_the_same_session(write):
 
 
 def test_past_a_limit_only_that_session_is_marked(write, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK", 1 << 12)
-    monkeypatch.setattr(chunks, "LINE_LIMIT", 1 << 16)
+    monkeypatch.setattr(cursor, "CHUNK", 1 << 12)
+    monkeypatch.setattr(cursor, "LINE_LIMIT", 1 << 16)
     long = write("grok").turn("a", "x" * (1 << 17)).turn("b")
     bomb, fine = write("codex").turn("a"), write("claude").turn("a")
     bomb.path.unlink()
@@ -263,7 +263,7 @@ def test_reading_in_any_chunks_equals_reading_whole(two_turns, home, monkeypatch
     with two_turns.path.open("ab") as file:
         file.write(b"torn\n" + two_turns.path.read_bytes())
     whole = rows()
-    monkeypatch.setattr(chunks, "CHUNK", size)
+    monkeypatch.setattr(cursor, "CHUNK", size)
     assert rows(state_dir=str(home / "fresh")) == whole
 
 
@@ -273,7 +273,7 @@ def test_an_append_reads_only_the_new_bytes(two_turns, monkeypatch):
 
     def spy(file, path, offset, on_long_line):
         starts.append((path, offset))
-        return chunks.chunks(file, path, offset, on_long_line)
+        return cursor.chunks(file, path, offset, on_long_line)
 
     monkeypatch.setattr("fleetui.observe.indexing.scan.chunks", spy)
     row(two_turns)

@@ -47,11 +47,11 @@ def sshd():
 def hurry(monkeypatch):
     """Shorten the fleet's timings, for watches in this process."""
     for name, seconds in {
-        "fleet.alerts.incidents._SESSION_PATIENCE": 0.5,
-        "fleet.alerts.incidents._FLEET_PATIENCE": 1.5,
-        "fleet.alerts.pager.MESSAGE_GAP": 1,
-        "fleet.alerts.pager._SETTLE": 3,
-        "fleet.sharing.subscriber._ALERTS_ONLY_EVERY": 0.5,
-        "fleet.sharing.subscriber._TRAILS_EVERY": 0.5,
+        "alerts.incidents._SESSION_PATIENCE": 0.5,
+        "alerts.incidents._FLEET_PATIENCE": 1.5,
+        "alerts.pager.MESSAGE_GAP": 1,
+        "alerts.pager._SETTLE": 3,
+        "fleet.subscriber._ALERTS_ONLY_EVERY": 0.5,
+        "fleet.subscriber._TRAILS_EVERY": 0.5,
     }.items():
         monkeypatch.setattr(f"fleetui.{name}", seconds)

@@ -1,17 +1,13 @@
 """The duty of delivering what `guard` left on disk, when its process has gone or is idle."""
 
-import math
-import time
-from contextlib import suppress
 from functools import cached_property
-from threading import Thread
 from typing import TYPE_CHECKING
 
 from fleetui.guard.spool import spools, waiting
-from fleetui.model.errors import FAILURES
 from fleetui.model.update import Update
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.worker import Backoff, Worker
 
 if TYPE_CHECKING:
     from fleetui.guard.delivery import Delivery
@@ -21,26 +17,27 @@ _SLOWEST_RETRY = 600.0
 
 
 class Backlog:
+    """A `Duty` that looks for undelivered batches every few seconds, while the store answers."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._pause = _LOOK_EVERY
-        self._next = 0.0
+        self._backoff = Backoff(2 * _LOOK_EVERY, _SLOWEST_RETRY)
+        self._worker = Worker("delivering guard's backlog", self._look, backoff=self._backoff)
+        self._store_answers = False
+        if not context.settings.read_only:
+            self._worker.start()
 
     def step(self, table: SessionTable, update: Update) -> None:
-        if table.store.error:
-            self._pause = _LOOK_EVERY
-        elif time.monotonic() >= self._next and not self._context.settings.read_only:
-            self._next = math.inf
-            Thread(target=self._look, name="backlog", daemon=True).start()
+        answered, self._store_answers = self._store_answers, table.store.error is None
+        if not self._store_answers:
+            self._backoff.reset()  # The outage explains the failures so far.
+        elif not answered:
+            self._worker.wake()
 
-    def _look(self) -> None:
-        pause = min(2 * self._pause, _SLOWEST_RETRY)
-        try:
-            with suppress(*FAILURES):  # Its notice says why it waits.
-                self.deliver()
-                pause = _LOOK_EVERY
-        finally:
-            self._pause, self._next = pause, time.monotonic() + pause
+    def _look(self) -> float:
+        if self._store_answers:
+            self.deliver()
+        return _LOOK_EVERY
 
     def deliver(self) -> None:
         """Deliver the batches that were meant for this store, and no others."""
@@ -56,3 +53,4 @@ class Backlog:
 
     def close(self) -> None:
         """A delivery that is cut short is safe, and is taken up by the next."""
+        self._worker.stop()

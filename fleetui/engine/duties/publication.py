@@ -41,19 +41,25 @@ _DEFAULTS = msgspec.structs.asdict(Session(harness="", id="", host=""))
 
 
 class NameTaken(FleetuiError):
+    """Another machine is publishing under this host's name."""
+
     def __init__(self, host: str, is_certain: bool) -> None:
         super().__init__(f"another host is called {host}; set `host` to a new name")
         self.is_certain = is_certain
-        """One heartbeat may be the last of a machine that this one has replaced."""
+        """False after one heartbeat, which may be the last of a machine that this one replaced."""
 
 
 class OwnRow(NamedTuple):
+    """A session of which this host knows more than the store shows, and which it publishes."""
+
     row: Session
     ids: Callable[[], list[str] | None]
     """The identities of its main transcript's entries."""
 
 
 class Publication:
+    """What the server holds of this host, and what it has yet to be sent."""
+
     def __init__(self, context: Context, server: FleetServer, *, is_node: bool) -> None:
         self.beat = Heartbeat(format=FORMAT, version=__version__, node=is_node)
         self.beat_due = 0.0
@@ -61,7 +67,7 @@ class Publication:
         self._server = server
         self._host = own_name(context)
         self._revision: int | None = None
-        self._namesake: int | None = None
+        self._rival_revision: int | None = None
         self._skew = 0
         self._own_rows: dict[SessionRef, OwnRow] = {}
         self._unsent: set[SessionRef] = set()
@@ -133,11 +139,11 @@ class Publication:
         before = record and decode(record.value, Heartbeat)
         is_ours = before is not None and before.origin == origin
         if record and before and not is_ours and page.now - record.at <= SILENT_AFTER:
-            self._namesake = self._namesake or record.revision
-            raise NameTaken(self._host, is_certain=self._namesake != record.revision)
+            self._rival_revision = self._rival_revision or record.revision
+            raise NameTaken(self._host, is_certain=self._rival_revision != record.revision)
         # A row that the server has lost may still be on screens, which must be told if it goes.
         self._sent, self._trails, self._erasures = dict.fromkeys(self._sent), {}, []
-        self._namesake = None
+        self._rival_revision = None
         for held in self._server.find([("sessions", own), ("trails", own)]).records:
             names = parts(held.key)[1:]
             if len(names) != 2:

@@ -1,11 +1,10 @@
 """The duty of telling the fleet about this host: its rows and events, and that it is alive."""
 
-import sqlite3
 import time
-from contextlib import suppress
 from functools import partial
-from threading import Event, Lock, Thread
+from threading import Lock
 
+from fleetui import log
 from fleetui.engine.duties.publication import NameTaken, OwnRow, Publication
 from fleetui.fleet.documents import STUCK_AFTER
 from fleetui.fleet.server import FleetDown
@@ -21,15 +20,18 @@ from fleetui.observe.indexing.source import Source
 from fleetui.sessions.peer_rows import has_own_knowledge, main_source
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.host_lock import HostLock
+from fleetui.state.locks import HostLock
+from fleetui.worker import Backoff, Worker
 
-_RETRY_AFTER = 1.0
+_EVERY = 1.0
 _REST = 0.1
 """Changes that come within this time of each other share a query."""
-_LAST_WORD_WITHIN = 2.0
+_STOP_WITHIN = 2.0
 
 
 class Publisher:
+    """A `Duty` that hands this host's changes to a worker, which writes them to the server."""
+
     def __init__(self, context: Context, *, is_node: bool) -> None:
         self._error: Exception | None = None
         self._context = context
@@ -37,15 +39,16 @@ class Publisher:
         self._publication = Publication(context, self._server, is_node=is_node)
         self._turn = HostLock(context, "publish", is_node=is_node)
         self._changes: dict[SessionRef, OwnRow | None] = {}
-        self._handover = Lock()
-        self._news, self._stopping = Event(), Event()
+        self._changes_lock = Lock()
         self._knows_all = False
         self._store_error: str | None = None
         self._stepped_at = time.monotonic()
-        self._thread = Thread(target=self._run, name="publisher", daemon=True)
-        self._thread.start()
+        retry = Backoff(_EVERY, _EVERY)
+        self._worker = Worker(
+            "publishing", self._publish, rest=_REST, backoff=retry, finish=self._finish
+        ).start()
         if is_node:
-            Thread(target=self._learn_versions, name="versions", daemon=True).start()
+            Worker.once("asking the CLIs for their versions", self._learn_versions)
 
     def notice(self) -> str | None:
         return (
@@ -62,38 +65,35 @@ class Publisher:
         changes = dict.fromkeys(update.removed) | {
             row.ref: _own_row(table, row) for row in update.changed
         }
-        with self._handover:
+        with self._changes_lock:
             self._changes |= changes
             self._knows_all |= health.progress is None and health.store_answered
         self._store_error, self._stepped_at = health.store_error, time.monotonic()
         if changes or update.events or knew_all != self._knows_all:
-            self._news.set()
+            self._worker.wake()
 
     def close(self) -> None:
-        self._stopping.set()
-        self._news.set()
-        self._thread.join(_LAST_WORD_WITHIN)
+        self._worker.stop()
+        self._worker.join(_STOP_WITHIN)
 
-    def _run(self) -> None:
-        while not self._stopping.is_set():
-            self._news.clear()
-            self._try()
-            self._stopping.wait(_RETRY_AFTER if self._error else _REST)
-            if not (self._error or self._stopping.is_set()):
-                self._news.wait(_RETRY_AFTER)
-        self._try()
-        self._turn.give_up()
-        self._server.close()
-
-    def _try(self) -> None:
+    def _publish(self) -> float:
         try:
             self._catch_up()
         except FAILURES as error:
-            self._note(error)
+            self._record_outcome(error)
+            raise
+        return _EVERY
+
+    def _finish(self) -> None:
+        try:
+            self._publish()
+        finally:
+            self._turn.give_up()
+            self._server.close()
 
     def _catch_up(self) -> None:
         publication = self._publication
-        with self._handover:
+        with self._changes_lock:
             changes, self._changes, knows_all = self._changes, {}, self._knows_all
         publication.take(changes)
         # A heartbeat vouches for the rows, so a watch that is stuck must fall silent.
@@ -104,13 +104,13 @@ class Publisher:
             publication.beat.store_error, publication.beat_due = self._store_error, 0
         while publication.publish(with_rows=knows_all):
             pass
-        self._note(None)
+        self._record_outcome(None)
 
-    def _note(self, error: Exception | None) -> None:
+    def _record_outcome(self, error: Exception | None) -> None:
         before, self._error = self._error, error
         if bool(before) != bool(error):
             detail = error.cause if isinstance(error, FleetDown) else str(error or "answers again")
-            with suppress(OSError, sqlite3.Error):
+            with log.tolerating("recording an outage of the fleet", *FAILURES):
                 kind: EventKind = "fleet.down" if error else "fleet.up"
                 self._context.events.record(kind, None, f"{self._server.label}: {detail}")
 

@@ -1,19 +1,19 @@
-"""Finding temporary homes and holding their transcripts, on a thread that nothing else delays."""
+"""Finding temporary homes and holding their transcripts, on a worker that nothing else delays."""
 
 import os
 import sqlite3
 import time
-from contextlib import suppress
 from glob import glob
 from pathlib import PurePath
-from queue import Empty, SimpleQueue
-from threading import Thread
+from queue import SimpleQueue
 
+from fleetui import log
 from fleetui.mirror.rescue import Rescue
 from fleetui.model.errors import FAILURES
 from fleetui.observe.folder_watch import FolderWatch
 from fleetui.observe.homes import Home, find_homes, temporary_folder
 from fleetui.state.context import Context
+from fleetui.worker import Backoff, Worker
 
 _GLANCE = 0.08
 """How often the folders in which a home may appear are looked at: one `stat` each."""
@@ -22,56 +22,65 @@ _SETTLING = 1.0
 _SWEEP_EVERY = 5.0
 
 
-class Rescuer(Thread):
+class Rescuer:
+    """Keeps a `Rescue` going for each temporary home that exists."""
+
     def __init__(self, context: Context) -> None:
-        super().__init__(name="rescue", daemon=True)
         self.holds: dict[Home, Rescue] = {}
         self._context = context
-        self._heard: SimpleQueue[set[str] | None] = SimpleQueue()
-        self._watch = FolderWatch(self._heard.put, recursive=True)
-        self._nurseries: dict[str, int | None] = {}
+        self._heard: SimpleQueue[set[str]] = SimpleQueue()
+        self._watch = FolderWatch(self._hear, recursive=True)
+        self._parent_folders: dict[str, int | None] = {}
+        """Where a temporary home may appear, and when each last changed."""
         self._failing: set[Home] = set()
+        self._search_until = self._sweep_at = 0.0
+        retry = Backoff(_GLANCE, _SWEEP_EVERY)
+        self._worker = Worker("rescuing", self._step, backoff=retry, finish=self._finish)
 
-    def run(self) -> None:
-        search_until = sweep_at = 0.0
-        paths: set[str] | None = set()
-        while paths is not None:
-            now = time.monotonic()
-            if any(_changed_at(folder) != seen for folder, seen in self._nurseries.items()):
-                # Twice, because a second change within one tick of the clock does not show.
-                search_until = max(search_until, now + 1.5 * _GLANCE)
-            due = {home for home in self.holds if _touches(paths, home)}
-            if is_sweep := now >= sweep_at:
-                sweep_at, due = now + _SWEEP_EVERY, set(self.holds)
-            if (is_sweep or now < search_until) and self._search():
-                search_until = now + _SETTLING
-            for home in due & self.holds.keys():
-                self._hold(home)
-            try:
-                paths = self._heard.get(timeout=_GLANCE)
-            except Empty:
-                paths = set()
+    def start(self) -> None:
+        self._worker.start()
+
+    def stop(self) -> None:
+        self._worker.stop()
+        self._worker.join()
+
+    def _hear(self, paths: set[str]) -> None:
+        self._heard.put(paths)
+        self._worker.wake()
+
+    def _step(self) -> float:
+        now = time.monotonic()
+        paths = {path for _ in range(self._heard.qsize()) for path in self._heard.get()}
+        if any(_changed_at(folder) != seen for folder, seen in self._parent_folders.items()):
+            # Search twice: a second change within one tick of the clock leaves the same mtime.
+            self._search_until = max(self._search_until, now + 1.5 * _GLANCE)
+        due = {home for home in self.holds if _touches(paths, home)}
+        if is_sweep := now >= self._sweep_at:
+            self._sweep_at, due = now + _SWEEP_EVERY, set(self.holds)
+        if (is_sweep or now < self._search_until) and self._search():
+            self._search_until = now + _SETTLING
+        for home in due & self.holds.keys():
+            self._hold(home)
+        return _GLANCE
+
+    def _finish(self) -> None:
         self._watch.close()
         for home, rescue in self.holds.items():
             self._hold(home)
             rescue.close()
 
-    def stop(self) -> None:
-        self._heard.put(None)
-        self.join()
-
     def _search(self) -> bool:
         """Follow the homes that there are now, and say whether any folder is new."""
-        context, before = self._context, {*self._nurseries, *self.holds}
+        context, before = self._context, {*self._parent_folders, *self.holds}
         folders = [temporary_folder(context)]
         for pattern in map(PurePath, context.settings.homes):
             folders += (
                 path for parent in (pattern, *pattern.parents) for path in glob(str(parent))
             )
-        self._nurseries = {folder: _changed_at(folder) for folder in folders}
-        with suppress(OSError):  # A folder went while it was looked at: the next search will do.
+        self._parent_folders = {folder: _changed_at(folder) for folder in folders}
+        with log.tolerating("searching for temporary homes", OSError):
             self._follow({home for home in find_homes(context) if home.kind == "temporary"})
-        return not before.issuperset((*self._nurseries, *self.holds))
+        return not before.issuperset((*self._parent_folders, *self.holds))
 
     def _follow(self, homes: set[Home]) -> None:
         if homes == self.holds.keys():
@@ -91,8 +100,9 @@ class Rescuer(Thread):
         try:
             self.holds[home].hold()
         except FAILURES as error:
+            log.failure(f"rescuing {home.path}", error)
             if home not in self._failing:
-                with suppress(sqlite3.Error):
+                with log.tolerating("recording a failed rescue", sqlite3.Error):
                     self._context.events.record("rescue.failed", None, f"{home.path}: {error}")
             self._failing.add(home)
         else:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from fleetui.files import write_atomically
 from fleetui.model.session import SessionRef
-from fleetui.observe.chunks import CHUNK, open_file
+from fleetui.observe.cursor import CHUNK, open_file
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 
@@ -26,7 +26,7 @@ def _plain(name: str) -> str:
 
 
 class Backup:
-    """One action's. Its folder is made when the first thing is kept."""
+    """What one action replaces. Its folder is made when the first thing is kept."""
 
     def __init__(self, context: Context, ref: SessionRef) -> None:
         self.folder: str | None = None

@@ -1,4 +1,4 @@
-"""A copy of a session with its entries in hand, read from a home or from the store."""
+"""A copy of a session with its entries in memory, read from a home or from the store."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -11,7 +11,7 @@ from msgspec import Struct
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import Entry, File, Mirroring
 from fleetui.model.errors import Refused
-from fleetui.observe.chunks import anchor, chunks, is_compressed, open_file
+from fleetui.observe.cursor import Cursor, chunks, open_file, version_of
 from fleetui.observe.homes import Home
 from fleetui.stores.backend import Backend, Key
 
@@ -36,12 +36,11 @@ class StreamName(NamedTuple):
 Streams = dict[StreamName, list[Entry]]
 
 
-class Mark(Struct, frozen=True):
-    """How far a file has been read."""
+class FileProgress(Struct, frozen=True):
+    """How far a file has been read, and how many entries that made."""
 
-    offset: int = 0
-    position: int = 0
-    anchor: int = 0
+    cursor: Cursor = Cursor()
+    entries: int = 0
 
 
 class Rewritten(Exception):
@@ -49,12 +48,12 @@ class Rewritten(Exception):
 
 
 class LoadedCopy(Struct, kw_only=True, eq=False):
-    """What one project of a home holds of a session, or of the store when `home` is None."""
+    """A session's entries in one project of a home, or of the store when `home` is None."""
 
     project: str
     home: Home | None = None
     streams: Streams = {}
-    marks: dict[File, Mark] = {}
+    progress: dict[File, FileProgress] = {}
     versions: dict[StreamName, str] = {}
     damaged: set[StreamName] = set()
 
@@ -98,29 +97,35 @@ def require_memory(listed: Iterable[tuple[Home, list[File]]]) -> None:
 
 
 def read_onward(
-    facet: Mirroring, home: Home, file: File, mark: Mark
-) -> Iterator[tuple[list[Entry], Mark]]:
-    """A file's entries past a mark, in batches, each with the mark that follows it."""
-    path = os.path.join(home.path, file.path)
+    facet: Mirroring, home: Home, file: File, progress: FileProgress
+) -> Iterator[tuple[list[Entry], FileProgress]]:
+    """A file's further entries, in batches, each with the progress that includes it."""
+    path, offset, count = (
+        os.path.join(home.path, file.path),
+        progress.cursor.offset,
+        progress.entries,
+    )
     with open_file(path) as opened:
         if file.replaced:
-            yield facet.pack(file, opened.read(), 0), Mark()
+            yield facet.pack(file, opened.read(), 0), FileProgress()
             return
-        if mark.offset and (is_compressed(path) or anchor(opened, mark.offset) != mark.anchor):
+        version = version_of(os.fstat(opened.fileno()))
+        if offset and not progress.cursor.can_go_on_in(opened, path):
             raise Rewritten
         blank = b""
-        for _, chunk in chunks(opened, path, mark.offset):
+        for _, chunk in chunks(opened, path, offset):
             # Blank lines travel with the line that follows them.
             chunk = blank + chunk
             if not (written := len(chunk.rstrip())):
                 blank = chunk
                 continue
             end = chunk.find(b"\n", written) + 1 or len(chunk)
-            entries, blank = facet.pack(file, chunk[:end], mark.position), chunk[end:]
-            # A last line that lacks its newline gives no place to go on from.
-            checksum = anchor(opened, mark.offset + end) if chunk.endswith(b"\n") else -1
-            mark = Mark(mark.offset + end, mark.position + len(entries), checksum)
-            yield entries, mark
+            entries, blank = facet.pack(file, chunk[:end], count), chunk[end:]
+            offset, count = offset + end, count + len(entries)
+            # After a last line that lacks its newline, the next reading has to start again.
+            is_whole = chunk.endswith(b"\n")
+            cursor = Cursor.at(opened, offset, version) if is_whole else Cursor(offset=offset)
+            yield entries, FileProgress(cursor, count)
 
 
 def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
@@ -128,8 +133,8 @@ def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
     copy = LoadedCopy(project=files[0].place.project if files else "", home=home)
     for file in sorted(files, key=lambda file: file.replaced):
         with suppress(FileNotFoundError):
-            for entries, mark in read_onward(facet, home, file, Mark()):
-                copy.marks[file] = mark
+            for entries, progress in read_onward(facet, home, file, FileProgress()):
+                copy.progress[file] = progress
                 if entries:
                     copy.streams.setdefault(StreamName.of(file), []).extend(entries)
     return copy

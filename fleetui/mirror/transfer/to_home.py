@@ -12,12 +12,14 @@ from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of
 from fleetui.mirror.transfer.to_store import in_sending_order
 from fleetui.model.text import one_line
-from fleetui.observe.chunks import open_file
+from fleetui.observe.cursor import open_file
 
 _NAME_LIMIT = 255
 
 
 class Unpacked(Struct):
+    """A session's streams as the contents of files."""
+
     files: dict[StreamName, dict[str, bytes]] = {}
     """For each stream, its files by their paths in a home. Main transcripts are last."""
     skipped: list[str] = []
@@ -74,7 +76,7 @@ class FileChanges(Struct):
         # A transcript with the right entries is left alone: it has lines that do not travel.
         settled = {
             file.path.removesuffix(".zst")
-            for file in there.marks
+            for file in there.progress
             if not file.replaced
             and (ids := ids_of(there.streams.get(name := StreamName.of(file), ())))
             and ids == ids_of(wanted.get(name, ()))
@@ -90,7 +92,7 @@ class FileChanges(Struct):
         kept = {*files, *facet.SHARED_FILES, *(f"{path}.zst" for path in files.keys() & settled)}
         changes.remove = [
             file.path
-            for file in there.marks
+            for file in there.progress
             if file.path not in kept
             and file.place.id in file.path
             and StreamName.of(file) in there.streams
@@ -116,7 +118,7 @@ class FileChanges(Struct):
                 file.write(data)
         for path in self.remove:
             os.unlink(os.path.join(self.home, path))
-            with suppress(OSError):
+            with suppress(OSError):  # It holds other files.
                 os.rmdir(os.path.dirname(os.path.join(self.home, path)))
 
 

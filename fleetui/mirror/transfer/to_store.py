@@ -78,7 +78,7 @@ def _tail(held: list[Entry], wanted: list[Entry]) -> list[Entry]:
 
 
 class StoreWriter(Struct):
-    """Each write fails unless the stream is still as `stored` has it, which is kept up to date."""
+    """Writes to one stored copy. A write fails unless its stream is still as `stored` has it."""
 
     facet: Mirroring
     store: Backend

@@ -7,6 +7,8 @@ from fleetui.observe.indexing.source import Source
 
 
 class Catalog:
+    """Which sources belong to which session, and which sessions have changed."""
+
     def __init__(self) -> None:
         self.touched: set[SessionRef] = set()
         """Owners whose sources have changed, for the caller to take and clear."""

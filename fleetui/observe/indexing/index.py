@@ -6,12 +6,13 @@ It is a cache. When it is damaged it is made again, and when it cannot be writte
 import os
 import sqlite3
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager
 from typing import TypeVar
 from zlib import crc32
 
 import msgspec
 
+from fleetui import log
 from fleetui.harnesses.reading import Ledger
 from fleetui.observe.indexing.source import Source, SourceRead, pack_ids, unpack_ids
 from fleetui.state.database import Database, discard_cache
@@ -35,6 +36,8 @@ _decode_turn_ends = msgspec.msgpack.Decoder(list[tuple[int, float]]).decode
 
 
 class Index:
+    """Each source's facts and entry identities, in an SQLite file that processes share."""
+
     def __init__(self, cache_folder: str) -> None:
         self._path = os.path.join(cache_folder, f"index-{FORMAT}.db")
         self._recent: dict[str, tuple[int, Ledger]] = {}
@@ -55,7 +58,8 @@ class Index:
         try:
             rows = self._database.query("SELECT source FROM sources WHERE scope = ?", scope)
             return {(source := _decode_source(row[0])).path: source for row in rows}
-        except sqlite3.OperationalError:
+        except sqlite3.OperationalError as error:
+            log.failure("reading the index", error)
             return {}
         except (sqlite3.DatabaseError, msgspec.DecodeError) as damage:
             self._start_over(damage)
@@ -72,20 +76,20 @@ class Index:
             for read in reads
             if read.ids
         ]
-        with suppress(sqlite3.DatabaseError), self._database.transaction():
+        with _saving(), self._database.transaction():
             self._database.execute_many("DELETE FROM sources WHERE path = ?", removed)
             self._database.execute_many("DELETE FROM ledgers WHERE path = ?", removed + restarted)
             self._database.execute_many("REPLACE INTO sources VALUES (?, ?, ?)", sources)
             self._database.execute_many("INSERT INTO ledgers VALUES (?, ?, ?, ?)", ledgers)
 
     def ledger(self, source: Source) -> Ledger | None:
-        """A source's entries; None if another process or a failed write has made them unsure."""
+        """A source's entries; None if those kept here no longer match its digest."""
         facts = source.facts
         kept = self._recent.get(source.path)
         if kept and kept[0] == facts.digest:
             return kept[1]
         ledger = Ledger()
-        with suppress(sqlite3.DatabaseError, ValueError):
+        with log.tolerating("reading the index", sqlite3.DatabaseError, ValueError):
             ledger = self._load(source.path).first(facts.entries)
         if crc32(pack_ids(ledger.ids)) != facts.digest:
             return None
@@ -108,7 +112,7 @@ class Index:
         ledger = Ledger(ids, sorted(turn_ends.items()))
         if len(rows) > _ROWS_PER_LEDGER:
             merged = (path, 0, pack_ids(ids), _encode(ledger.turn_ends))
-            with suppress(sqlite3.DatabaseError), self._database.transaction():
+            with _saving(), self._database.transaction():
                 self._database.execute_many(
                     "DELETE FROM ledgers WHERE rowid = ? AND path = ?",
                     [(row[0], path) for row in rows],
@@ -117,17 +121,21 @@ class Index:
         return ledger
 
     def memo(self, name: str, memo_type: type[T]) -> T | None:
-        with suppress(sqlite3.DatabaseError, msgspec.DecodeError):
+        with log.tolerating("reading the index", sqlite3.DatabaseError, msgspec.DecodeError):
             for (value,) in self._database.query("SELECT value FROM memos WHERE name = ?", name):
                 return msgspec.msgpack.decode(value, type=memo_type)
         return None
 
     def remember(self, name: str, value: object) -> None:
-        with suppress(sqlite3.DatabaseError):
+        with _saving():
             self._database.execute("REPLACE INTO memos VALUES (?, ?)", name, _encode(value))
 
     def close(self) -> None:
         self._database.close()
+
+
+def _saving() -> AbstractContextManager[None]:
+    return log.tolerating("saving the index", sqlite3.DatabaseError)
 
 
 def _start(read: SourceRead) -> int:

@@ -24,6 +24,8 @@ _READ_LAST = 64 << 20
 
 
 class Inventory:
+    """Every session file in every home, read as far as it has been written."""
+
     def __init__(
         self,
         context: Context,
@@ -36,14 +38,14 @@ class Inventory:
         self.problems: dict[str, str] = {}
         """What is wrong with a folder, by its path."""
         self.unread: Container[SessionRef] | None = None
-        """While stock is being taken, the owners of files that are still to be read."""
+        """During `read_all_homes`, the owners of files that are still to be read."""
         self._context = context
         self._index = index
         self._catalog = catalog
         self._on_vanished = on_vanished
         self._indexed: dict[str, Source] | None = None
 
-    def take_stock(self) -> Iterator[Progress]:
+    def read_all_homes(self) -> Iterator[Progress]:
         """Look at every home. Files never read before come newest first, a batch at each step."""
         first_time = self._indexed is None
         self._indexed = self._index.sources(LOCAL) if first_time else {}
@@ -116,7 +118,7 @@ class Inventory:
             ):
                 grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
             elif current is None:
-                before.home, before.place = found.home, found.place  # Equal, and shared.
+                before.home, before.place = found.home, found.place  # Share them, to save memory.
                 self._add(before)
         self._index.save(LOCAL, grown)
         for read in grown:
@@ -174,5 +176,5 @@ def _is_gone(path: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return True
     except OSError:
-        pass
+        pass  # It is out of reach, which says nothing of whether it is there.
     return False

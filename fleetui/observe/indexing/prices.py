@@ -13,6 +13,8 @@ Rates = tuple[float, float, float, float]
 
 
 class Prices:
+    """List prices for each model, looked up once."""
+
     def __init__(self, index: Index) -> None:
         spec = find_spec("genai_prices")
         installed_at = os.stat(spec.origin).st_mtime_ns if spec and spec.origin else 0

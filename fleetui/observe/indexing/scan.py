@@ -12,7 +12,15 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.text import is_encodable, printable
-from fleetui.observe.chunks import LINE_LIMIT, anchor, chunks, is_compressed, open_file
+from fleetui.observe.cursor import (
+    LINE_LIMIT,
+    Cursor,
+    FileVersion,
+    chunks,
+    is_compressed,
+    open_file,
+    version_of,
+)
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.source import Source, SourceRead
 
@@ -20,10 +28,12 @@ _DEPTH_LIMIT = 10
 
 
 class SessionFile(Struct, gc=False):
+    """A file in a home that belongs to a session, found but not yet read."""
+
     path: str
     home: Home
     place: Place
-    version: tuple[int, int, int]
+    version: FileVersion
 
 
 def examine(home: Home, path: str, names: tuple[str, ...]) -> SessionFile | None:
@@ -39,7 +49,7 @@ def _found(home: Home, path: str, place: Place) -> SessionFile | None:
         return None
     if not S_ISREG(status.st_mode):
         return None
-    return SessionFile(path, home, place, (status.st_ino, status.st_size, status.st_mtime_ns))
+    return SessionFile(path, home, place, version_of(status))
 
 
 def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[SessionFile]:
@@ -92,7 +102,7 @@ def read(
     continued = False
     try:
         with open_file(path) as file:
-            if before and (continued := _only_grew(file, found, before)):
+            if before and (continued := _can_go_on(file, before)):
                 source.facts, source.offset = copy_facts(before.facts), before.offset
                 reading = Reading(path, place.id, source.facts, lambda: earlier_ids(before))
             _fold(file, source, reading)
@@ -105,15 +115,11 @@ def copy_facts(facts: Facts) -> Facts:
     return msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=Facts)
 
 
-def _only_grew(file: BinaryIO, found: SessionFile, before: Source) -> bool:
-    return (
-        found.version[0] == before.version[0]
-        and found.version[1] > int(before.version[1])
-        and before.facts.error is None
-        and not is_compressed(found.path)
-        and found.place.kind not in HARNESSES[before.harness].reader.REPLACED
-        and anchor(file, before.offset) == before.anchor
-    )
+def _can_go_on(file: BinaryIO, before: Source) -> bool:
+    is_replaced_whole = before.place.kind in HARNESSES[before.harness].reader.REPLACED
+    if is_replaced_whole or before.facts.error:
+        return False
+    return before.cursor.can_go_on_in(file, before.path)
 
 
 def _fold(file: BinaryIO, source: Source, reading: Reading) -> None:
@@ -129,4 +135,4 @@ def _fold(file: BinaryIO, source: Source, reading: Reading) -> None:
         reader.fold(reading, kind, chunk)
         source.offset = reading.offset + len(chunk)
     if not is_compressed(source.path):
-        source.anchor = anchor(file, source.offset)
+        source.anchor = Cursor.at(file, source.offset).anchor

@@ -7,10 +7,13 @@ from msgspec import Struct
 from fleetui.harnesses.layout import TRANSCRIPT, Place
 from fleetui.harnesses.reading import Facts, Ledger
 from fleetui.model.session import SessionRef
+from fleetui.observe.cursor import Cursor, FileVersion
 from fleetui.observe.homes import Home
 
 
 class Source(Struct, gc=False, array_like=True):
+    """One file or stored stream, as far as it has been read."""
+
     path: str
     """The file; or for a stream, a name made from the store's identity and the key."""
     harness: str
@@ -18,13 +21,15 @@ class Source(Struct, gc=False, array_like=True):
     """None for a stream in the store."""
     place: Place
     facts: Facts
-    version: str | tuple[int, int, int]
-    """The store's version of a stream; a file's inode, size and mtime in nanoseconds."""
+    version: FileVersion | str
+    """With `offset` and `anchor`, its `Cursor`: laid flat, since thousands are loaded at once."""
     modified: float | None
     offset: int = 0
-    """How much of a file has been read."""
     anchor: int = 0
-    """A checksum by which to tell that what has been read is still there."""
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.version, self.offset, self.anchor)
 
     @property
     def owner(self) -> SessionRef:

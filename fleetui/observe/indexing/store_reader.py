@@ -42,7 +42,7 @@ def key_of(source: Source) -> Key:
 
 
 class StoreReader:
-    """`ask` blocks for as long as the store takes, so a live engine gives it its own thread."""
+    """Keeps a `Source` for each stored stream. `ask` blocks for as long as the store takes."""
 
     def __init__(self, backend: Backend, index: Index) -> None:
         self.backend = backend

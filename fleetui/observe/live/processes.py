@@ -103,7 +103,7 @@ class SystemProcess:
 
 def find_process(pid: int | None, started: float | None = None) -> SystemProcess | None:
     """The live process with this pid and, if one is given, this start time."""
-    with suppress(psutil.Error, OSError, ValueError, OverflowError):
+    with suppress(psutil.Error, OSError, ValueError, OverflowError):  # Gone, or not a pid.
         process = SystemProcess(pid) if pid else None
         if process and process.started_at(started) and process.is_alive():
             return process
@@ -111,6 +111,8 @@ def find_process(pid: int | None, started: float | None = None) -> SystemProcess
 
 
 class ProcessTable:
+    """This host's processes, and which of them are agents."""
+
     def __init__(self) -> None:
         self._known: dict[int, SystemProcess] = {}
         self._seen_alive: set[SystemProcess] = set()
@@ -164,7 +166,7 @@ class ProcessTable:
             with open(_LOCK_TABLE) as table:
                 rows = [row.split() for row in table if "->" not in row]
             self._locks = {_lock_key(row[5]): int(row[4]) for row in rows if row[1] == "FLOCK"}
-        with suppress(OSError, KeyError):
+        with suppress(OSError, KeyError):  # There is no such file, or nobody has locked it.
             return self.get(self._locks[os.stat(path).st_ino])
         return None
 

@@ -10,6 +10,8 @@ _LIMIT = "a rate or usage limit"
 
 
 class SessionStatus(NamedTuple):
+    """What a session is doing, and why."""
+
     state: State
     detail: str | None = None
     review_at: float | None = None

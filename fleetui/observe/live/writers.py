@@ -49,6 +49,8 @@ class Suspect(Struct, frozen=True):
 
 
 class Writers:
+    """Matches agents' processes to the sessions that they have open."""
+
     def __init__(self, path_map: dict[str, str]) -> None:
         self.process_table = ProcessTable()
         self.by_session: dict[SessionRef, Writer] = {}

@@ -1,20 +1,23 @@
-"""What a dashboard or node does for copies by itself: rescue, queued repairs, and the settings
-`auto_repair` and `mirror_all`."""
+"""The writes that a dashboard or node makes unasked.
+
+These are queued repairs, the settings `auto_repair` and `mirror_all`, and letting go of rescued
+copies that the store now holds.
+"""
 
 import os
 import time
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread
 
+from fleetui import log
 from fleetui.engine.duties.rescuer import Rescuer
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.change import Change, ChangeOutcome
-from fleetui.model.errors import FAILURES, FleetuiError, Refused
+from fleetui.model.errors import FAILURES, FleetuiError, Refused, first_line
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.observe.homes import Home
@@ -23,19 +26,21 @@ from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked, take_lock
 from fleetui.state.mirror_state import MirrorState, MirrorStates
+from fleetui.worker import UNTIL_WOKEN, Backoff, Worker
 
-UpkeepJob = Callable[[], object]
+RepairJob = Callable[[], object]
 _REST = 1.0
-"""Between two jobs for one session."""
+"""Seconds between two jobs for one session."""
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
 _LAST_BYTES = 1.0
 """How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
-_IDLE: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
+_ONE_PROCESS_AT_A_TIME = ("turn", "upkeep")
+_NOTHING_TO_DO: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
 
-class Upkeep:
-    """A `Duty`. It chooses jobs on the engine's thread, and does them on its own."""
+class Repairer:
+    """A `Duty`. It chooses jobs on the engine's thread, and does them on a worker."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -43,15 +48,15 @@ class Upkeep:
         """Sessions to look at, each no sooner than this."""
         self._busy: set[SessionRef] = set()
         self._gone_since: dict[Home, float] = {}
-        self._followers: dict[SessionRef, LiveMirror] = {}
-        self._jobs: SimpleQueue[tuple[SessionRef, UpkeepJob] | None] = SimpleQueue()
+        self._live_mirrors: dict[SessionRef, LiveMirror] = {}
+        self._jobs: SimpleQueue[tuple[SessionRef, RepairJob]] = SimpleQueue()
         self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
-        self._delays: dict[SessionRef, float] = {}
-        self._closing = False
+        self._backoffs: dict[SessionRef, Backoff] = {}
+        self._failing: set[SessionRef] = set()
         self._rescuer = Rescuer(context) if context.settings.rescue else None
         if self._rescuer:
             self._rescuer.start()
-        Thread(target=self._work, name="upkeep", daemon=True).start()
+        self._worker = Worker("repairing", self._work).start()
 
     def step(self, table: SessionTable, update: Update) -> None:
         now = time.monotonic()
@@ -71,31 +76,40 @@ class Upkeep:
             if (row := table.sessions.get(ref)) and (job := self._job(table, row)):
                 self._busy.add(ref)
                 self._jobs.put((ref, job))
+                self._worker.wake()
 
     def close(self) -> None:
         """A job that is cut off leaves the old state or the new, so none is waited for."""
-        self._closing = True
-        self._jobs.put(None)
+        self._worker.stop()
         if self._rescuer:
             self._rescuer.stop()
 
-    def _job(self, table: SessionTable, row: Session) -> UpkeepJob | None:
-        note = table.state.mirror_state(row.ref)
+    def _job(self, table: SessionTable, row: Session) -> RepairJob | None:
+        state = table.state.mirror_state(row.ref)
         may_write = not (self._context.settings.read_only or was_removed(table, row))
-        job = self._mirroring(table, row, note) if may_write else None
-        return job or (self._releasing(table, row, note) if row.rescued else None)
+        job = self._write_job(table, row, state) if may_write else None
+        return job or (self._release_job(table, row, state) if row.rescued else None)
 
-    def _mirroring(self, table: SessionTable, row: Session, note: MirrorState) -> UpkeepJob | None:
+    def _write_job(self, table: SessionTable, row: Session, state: MirrorState) -> RepairJob | None:
         context, settings, ref = self._context, self._context.settings, row.ref
         live = table.writer(ref) is not None
-        was_followed = not live and self._followers.pop(ref, None) is not None
-        if note.mirrored_to == context.store.identity:
-            if live and note.mirroring:
+        was_followed = not live and self._live_mirrors.pop(ref, None) is not None
+        run = table.state.latest_run.get(ref)
+        if run and run.keeper_format == 0 and run.opened and not row.sdk:
+            # A keeper of 0.1.0 cannot start its sidecar once fleetui has been upgraded.
+            if live and run.ended_at is None:
+                return partial(self._follow, ActionTarget.of(table, ref), run.home)
+            if not live and (was_followed or not state.mirrored_to) and needs_sync(table, row):
+                return partial(
+                    self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO
+                )
+        if state.mirrored_to == context.store.identity:
+            if live and state.mirroring:
                 return None
-            if not live and (note.repair_queued or note.mirroring):
+            if not live and (state.repair_queued or state.mirroring):
                 if is_locked(context, ref):  # Its keeper is making the last flush.
                     return self._later(ref)
-                return partial(self._unless_idle, sync, ActionTarget.of(table, ref), ())
+                return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), ())
         if settings.mirror_all and live and not row.sdk and len(table.copies(ref).local) == 1:
             return partial(self._follow, ActionTarget.of(table, ref), row.home or "")
         if settings.mirror_all and (was_followed or needs_sync(table, row)):
@@ -103,41 +117,46 @@ class Upkeep:
             quiet_for = time.time() - (row.updated_at or 0)
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
-            return partial(self._unless_idle, sync, ActionTarget.of(table, ref), _IDLE)
+            return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO)
         if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
             if row.state == "working":  # The end of its turn will bring it round again.
                 return None
-            return partial(self._unless_idle, repair, ActionTarget.of(table, ref), _IDLE)
+            return partial(self._act_if_useful, repair, ActionTarget.of(table, ref), _NOTHING_TO_DO)
         return None
 
-    def _later(self, ref: SessionRef) -> UpkeepJob | None:
+    def _later(self, ref: SessionRef) -> RepairJob | None:
         self._due[ref] = time.monotonic() + _REST
         return None
 
     def _follow(self, target: ActionTarget, home: str) -> None:
         context, ref = self._context, target.ref
-        if (follower := self._followers.get(ref)) is None:
+        if (mirror := self._live_mirrors.get(ref)) is None:
             MirrorStates(context.database).begin_following(ref, context.store.identity)
-            follower = LiveMirror(context, ref, home, lambda: not target.writer_elsewhere(context))
-            self._followers[ref] = follower
-        follower.send()
+            mirror = LiveMirror(context, ref, home, lambda: not target.writer_elsewhere(context))
+            self._live_mirrors[ref] = mirror
+        mirror.send()
 
-    def _unless_idle(
-        self, action: Callable[..., Change], target: ActionTarget, idle: tuple[ChangeOutcome, ...]
+    def _act_if_useful(
+        self,
+        action: Callable[..., Change],
+        target: ActionTarget,
+        useless: tuple[ChangeOutcome, ...],
     ) -> Change:
         """A preview first, so that a try that changes nothing leaves no audit event."""
         preview = action(self._context, target, dry_run=True)
         waits_on = preview.outcome == "queued" and target.row and target.row.repair_queued
-        return preview if waits_on or preview.outcome in idle else action(self._context, target)
+        return preview if waits_on or preview.outcome in useless else action(self._context, target)
 
-    def _releasing(self, table: SessionTable, row: Session, note: MirrorState) -> UpkeepJob | None:
+    def _release_job(
+        self, table: SessionTable, row: Session, state: MirrorState
+    ) -> RepairJob | None:
         if row.mirror not in ("synced", "lost") or row.missing_in_store or table.writer(row.ref):
             return None
         homes = (copy.home for copy in table.copies(row.ref).local)
         free = [
             home for home in homes if home and home.kind == "rescued" and self._is_free(table, home)
         ]
-        if note.failures or not free:
+        if state.failures or not free:
             return self._later(row.ref)
         for home in free:
             del self._gone_since[home]
@@ -147,7 +166,8 @@ class Upkeep:
         """Its home is gone, and so is every process that used it."""
         try:
             origin = origin_of(rescued.path)
-        except FleetuiError:
+        except FleetuiError as error:
+            log.failure("releasing a rescued copy", error)
             return False
         path_map, now = self._context.settings.path_map, time.monotonic()
         in_use = [
@@ -163,24 +183,36 @@ class Upkeep:
         patience = max(_LAST_BYTES, self._context.settings.grace)
         return now >= self._gone_since.setdefault(rescued, now) + patience
 
-    def _work(self) -> None:
-        while (item := self._jobs.get()) and not self._closing:
-            ref, job = item
-            self._results.put((ref, self._attempt(ref, job)))
+    def _work(self) -> float:
+        if self._jobs.empty():
+            return UNTIL_WOKEN
+        ref, job = self._jobs.get()
+        self._results.put((ref, self._attempt(ref, job)))
+        return 0
 
-    def _attempt(self, ref: SessionRef, job: UpkeepJob) -> float:
-        """Returns the seconds after which to look at the session again; 0 if it is settled."""
-        delay = self._delays.pop(ref, _FIRST_RETRY)
+    def _attempt(self, ref: SessionRef, job: RepairJob) -> float:
+        """Returns the seconds after which to look at the session again; 0 if only on a change."""
         try:
-            if (lock := take_lock(self._context, ("turn", "upkeep"))) is None:
+            if (lock := take_lock(self._context, _ONE_PROCESS_AT_A_TIME)) is None:
                 return _REST
             with lock:
                 result = job()
-            if not (isinstance(result, Change) and result.outcome == "queued"):
-                return 0
-        except Refused:
-            return 0
-        except FAILURES:
-            pass
-        self._delays[ref] = min(2 * delay, _SLOWEST_RETRY)
-        return delay
+        except FAILURES as error:
+            self._report(ref, error)
+            must_retry = not isinstance(error, Refused)
+        else:
+            self._failing.discard(ref)
+            must_retry = isinstance(result, Change) and result.outcome == "queued"
+        if must_retry:
+            return self._backoffs.setdefault(ref, Backoff(_FIRST_RETRY, _SLOWEST_RETRY)).grow()
+        self._backoffs.pop(ref, None)
+        return 0
+
+    def _report(self, ref: SessionRef, error: Exception) -> None:
+        """Each failure is logged. Only the first of a session's run of them is an event."""
+        log.failure(f"repairing {ref.harness} {ref.id}", error)
+        if ref not in self._failing:
+            self._failing.add(ref)
+            cause = first_line(error)
+            events = self._context.events
+            self._context.database.eventually(lambda: events.record("repair.failed", ref, cause))

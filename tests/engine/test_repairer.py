@@ -4,12 +4,15 @@ import errno
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from fleetui.engine.duties.upkeep import Upkeep
+from fleetui import log
+from fleetui.engine.duties.repairer import Repairer
 from fleetui.engine.loop import Engine
+from fleetui.engine.router import UpdateRouter
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import repair, sync
@@ -18,6 +21,9 @@ from fleetui.mirror.retention import remove
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat
+from fleetui.state.locks import take_lock
+from fleetui.state.runs import Run, Runs
+from fleetui.stores.backend import StoreError
 from tests.support.looking import event_kinds, row
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, verdict
 from tests.support.waiting import until
@@ -31,7 +37,7 @@ def node():
     def start(**settings):
         context, rows = Context.load({"grace": 0, **settings}), {}
         take = lambda update: rows.update({one.id: one for one in update.changed})  # noqa: E731
-        engines.append(Engine(context, take, [Upkeep(context)]).start())
+        engines.append(Engine(context, UpdateRouter(take, [Repairer(context)])).start())
         return rows
 
     yield start
@@ -242,3 +248,40 @@ def test_mirror_all_follows_every_session_but_one_that_was_removed(node, write, 
         author.turn("b")
         until(lambda: verdict(row(author)) == ("both", "synced"))
     assert row(removed).mirror == "off"
+
+
+def test_a_repair_that_fails_is_an_event_and_a_line_in_the_log(node, write, context, monkeypatch):
+    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
+    first, _, third = claude_turns(author, "a", "dropped", "c")
+    context.store.append(claude_key(author), first + third)
+    real, refusals = type(context.store).replace, [StoreError("read-only\nDETAIL: dropped")] * 2
+
+    def refuse_twice(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(type(context.store), "replace", refuse_twice)
+    monkeypatch.setattr("fleetui.engine.duties.repairer._FIRST_RETRY", 0.01)
+    shows(node(auto_repair=True), author, mirror="synced")
+    failures = [event for event in context.events.after() if event.kind == "repair.failed"]
+    assert [(event.id, event.detail) for event in failures] == [(author.id, "read-only")]
+    [line] = log.last_lines(context.settings.state_dir, 10)
+    assert line.endswith(f"repairing claude {author.id}: read-only")
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_run_under_a_keeper_of_the_first_release_is_caught_up(node, write, context, is_live):
+    author = write("codex").turn("after the upgrade")
+    run = Run(
+        id="r", harness="codex", session=author.id, cwd=author.cwd, home=str(author.home),
+        started_at=1, opened=True, ended_at=None if is_live else 2,
+    )  # fmt: skip
+    Runs(context.database).put(run.id, run)
+    with take_lock(context, run.lock_key), author.alive() if is_live else nullcontext():
+        rows = node()
+        shows(rows, author, mirror="synced")
+        if is_live:
+            before = rows[author.id].store_entries
+            author.turn("and another")
+            until(lambda: rows[author.id].store_entries > before)

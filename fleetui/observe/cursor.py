@@ -1,10 +1,12 @@
-"""Reading a growing file of lines in bounded memory."""
+"""Reading a growing file of lines in bounded memory, and going on from where that stopped."""
 
 import os
 import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 from zlib import crc32
+
+from msgspec import Struct
 
 from fleetui.harnesses.jsonl import is_object
 
@@ -13,6 +15,9 @@ LINE_LIMIT = 128 << 20
 EXPANSION_LIMIT = 1_000
 """A compressed transcript may grow to this many times its size, and a little."""
 _ANCHOR_BYTES = 256
+
+FileVersion = tuple[int, int, int]
+"""A file's inode, size, and time of change in nanoseconds."""
 
 
 class Unreadable(OSError):
@@ -32,8 +37,38 @@ def open_file(path: str) -> BinaryIO:
     return open(descriptor, "rb", buffering=0)
 
 
-def anchor(file: BinaryIO, offset: int) -> int:
-    """A checksum of both ends of a file's first `offset` bytes."""
+def version_of(status: os.stat_result) -> FileVersion:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Cursor(Struct, frozen=True, gc=False, array_like=True):
+    """How far a growing file has been read, and how to tell that this part is still there."""
+
+    version: FileVersion | str = ""
+    """The file's, from before it was read. For a stream in a store, the store's own version."""
+    offset: int = 0
+    anchor: int = 0
+    """A checksum of both ends of what has been read."""
+
+    @classmethod
+    def at(cls, file: BinaryIO, offset: int, version: FileVersion | str = "") -> "Cursor":
+        return cls(version, offset, _anchor(file, offset))
+
+    def fits(self, file: BinaryIO) -> bool:
+        """Whether the file begins with what was read. It may be a copy of the one that was."""
+        is_long_enough = os.fstat(file.fileno()).st_size >= self.offset
+        return is_long_enough and _anchor(file, self.offset) == self.anchor
+
+    def can_go_on_in(self, file: BinaryIO, path: str) -> bool:
+        """Whether this is the file that was read, and it has since only been appended to."""
+        if isinstance(was := self.version, str) or is_compressed(path):
+            return False
+        now = version_of(os.fstat(file.fileno()))
+        # A change that leaves the size as it was is an edit, which may lie between the two ends.
+        return (now == was or (now[0] == was[0] and now[1] > was[1])) and self.fits(file)
+
+
+def _anchor(file: BinaryIO, offset: int) -> int:
     size = min(offset, _ANCHOR_BYTES)
     head = os.pread(file.fileno(), size, 0)
     return crc32(os.pread(file.fileno(), size, offset - size), crc32(head))

@@ -1,0 +1,54 @@
+"""Finding the alerts in a stream of updates, for the screen and for the pager."""
+
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from fleetui import log
+from fleetui.alerts.incidents import Incidents
+from fleetui.alerts.pager import AlertInput, Pager
+from fleetui.alerts.records import AlertRecords
+from fleetui.fleet.subscriber import Subscriber
+from fleetui.model.errors import FAILURES
+from fleetui.model.event import Event
+from fleetui.model.update import Update
+from fleetui.state.context import Context
+
+
+class AlertMonitor:
+    """Belongs to the engine's thread. One that `pages` also sends the alerts, from a worker."""
+
+    def __init__(
+        self, context: Context, subscriber: Subscriber | None, *, pages: bool, is_node: bool
+    ) -> None:
+        self.records = AlertRecords(context)
+        self._incidents = Incidents(context.settings.alert_waiting_after)
+        self._pager = Pager(context, self.records, subscriber, is_node=is_node) if pages else None
+        self._sounding: set[str] = set()
+
+    def start(self) -> None:
+        if self._pager:
+            self._pager.start()
+
+    def notice(self) -> str | None:
+        return self._pager.problem if self._pager else None
+
+    def take(self, update: Update, covers_fleet: bool, silences: Mapping[str, Event]) -> Update:
+        """The update, with the alerts that are open and those that it has raised."""
+        ended = self._incidents.take(update)
+        situation = self._incidents.situation()
+        if self._pager and update.health.progress is None and update.health.store_answered:
+            self._pager.take(AlertInput(situation, covers_fleet, silences, time.monotonic()), ended)
+        if situation.due:
+            with log.tolerating("reading which alerts are silenced", *FAILURES):
+                self.records.read_local()
+        alerts = tuple(map(self.records.marked, situation.due.values()))
+        sounding = [alert for alert in alerts if not alert.hushed]
+        raised = [alert for alert in sounding if alert.key not in self._sounding]
+        self._sounding = {alert.key for alert in sounding}
+        return replace(update, health=replace(update.health, alerts=alerts), raised=raised)
+
+    def close(self) -> None:
+        if self._pager:
+            self._pager.stop()

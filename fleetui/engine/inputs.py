@@ -1,0 +1,172 @@
+"""All that can change a row, fed to the session table: files, processes, logs, store and time."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from fleetui import log
+from fleetui.engine.activity import ActivityMeter
+from fleetui.model.event import Event
+from fleetui.model.session import SessionRef
+from fleetui.model.update import Activity
+from fleetui.observe.failure_logs.log_commands import LogCommand
+from fleetui.observe.failure_logs.log_files import LogFiles
+from fleetui.observe.indexing.inventory import Progress
+from fleetui.observe.indexing.store_poller import StorePoller
+from fleetui.observe.indexing.store_reader import StoreAnswer
+from fleetui.observe.watched_files import WatchedFiles
+from fleetui.sessions.table import SessionTable
+from fleetui.state.runs import settle_runs
+
+EARLIER_EVENTS = 200
+"""How many events from before the watch began its first update carries."""
+_TICK = 1.0
+_TICKS_BETWEEN_WRITER_CHECKS = 10
+_TICKS_BETWEEN_SWEEPS = 60
+_LOG_TIME_SLICE = 0.05
+"""A flooded log is read for this long, and then left for as long, by turns."""
+
+
+class Inputs:
+    """Belongs to the engine's thread. Its own threads `post` what they hear, to be run there."""
+
+    def __init__(self, table: SessionTable, post: Callable[[Callable[[], object]], None]) -> None:
+        self.ticks = 0
+        self._table = table
+        self._context = context = table.context
+        self._logs = LogFiles(context)
+        self._meter = ActivityMeter(context)
+        self._files = WatchedFiles(context, lambda paths: post(partial(self._take_paths, paths)))
+        self._poller = StorePoller(
+            table.store_reader, lambda answer: post(partial(self._take_answer, answer))
+        )
+        self._commands = [
+            LogCommand(context, command, lambda: post(lambda: None))
+            for command in context.settings.log_commands
+        ]
+        self._tick_at = 0.0
+        self._changed_paths: set[str] = set()
+        self._writers_are_stale = self._homes_are_stale = self._runs_are_unsettled = False
+        self._stale_registries: set[str] = set()
+        """The harnesses whose registry of live processes has changed."""
+        self._activity: dict[SessionRef, Activity | None] = {}
+        self._state_revision: object = None
+        self._events_revision: object = None
+        self._last_event: int | None = None
+
+    def start(self) -> None:
+        for command in self._commands:
+            command.start()
+        self._logs.follow(_LOG_TIME_SLICE)
+        self._table.reload_state()
+        if self._context.store.enumerable:
+            self._poller.start()
+
+    def read_everything(self) -> Iterator[Progress]:
+        self._table.writers.process_table.refresh()
+        self._writers_are_stale = True
+        yield from self._table.inventory.read_all_homes()
+        if not self._context.store.enumerable:  # It can only be asked about sessions by name.
+            self._poller.local_keys = self._table.store_keys(self._table.catalog.owners())
+            self._poller.start()
+        self._homes_are_stale = True
+
+    def close(self) -> None:
+        for command in self._commands:
+            command.stop()
+        self._poller.stop()
+        self._files.close()
+
+    @property
+    def notices(self) -> list[str]:
+        """What cannot be followed just now."""
+        failing = (command for command in self._commands if command.problem)
+        problems = (f"The log command `{command.label}` {command.problem}" for command in failing)
+        return [*self._logs.notices, *problems, *self._files.notices]
+
+    def time_to_next_look(self) -> float:
+        return _LOG_TIME_SLICE if self._logs.is_behind else self._tick_at - time.monotonic()
+
+    def look(self) -> None:
+        if time.monotonic() >= self._tick_at:
+            self._tick_at = time.monotonic() + _TICK
+            self._tick()
+        self._follow_files()
+
+    def catch_up_with_state(self) -> None:
+        """Take in what any process has written to the database, and who is writing what."""
+        table = self._table
+        if (revision := self._context.database.revision()) != self._state_revision:
+            runs = dict(table.state.runs)
+            self._poller.ask(table.store_keys(table.reload_state()))
+            self._writers_are_stale |= runs != table.state.runs
+            self._state_revision = revision
+        if self._writers_are_stale or self._stale_registries:
+            only = None if self._writers_are_stale else self._stale_registries
+            table.writers.process_table.refresh(only)
+            table.take_writers()
+            self._writers_are_stale, self._stale_registries = False, set()
+
+    def take_events(self) -> list[Event]:
+        if (revision := self._context.database.revision()) == self._events_revision:
+            return []
+        last, event_log = self._last_event, self._context.events
+        events = event_log.latest(EARLIER_EVENTS) if last is None else event_log.after(last)
+        self._last_event, self._events_revision = events[-1].seq if events else last or 0, revision
+        return events
+
+    def take_activity(self) -> dict[SessionRef, Activity | None]:
+        activity, self._activity = self._activity, {}
+        return activity
+
+    def _take_paths(self, paths: set[str]) -> None:
+        self._changed_paths |= paths
+        self._homes_are_stale |= not paths
+
+    def _take_answer(self, answer: StoreAnswer) -> None:
+        table = self._table
+        table.take_answer(answer)
+        table.touch(ref for ref, due in table.reviews.items() if due <= answer.asked_at)
+
+    def _follow_files(self) -> None:
+        table, files, paths = self._table, self._files, self._changed_paths
+        if self._logs.is_behind or not files.log_folders.isdisjoint(map(os.path.dirname, paths)):
+            self._logs.follow(_LOG_TIME_SLICE)
+        self._stale_registries |= files.registries_among(paths)
+        if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
+            self._writers_are_stale |= table.inventory.find_new_homes()
+            if unheard := files.aim(table.inventory.homes, self._logs.paths()):
+                paths.update(unheard)
+                self._writers_are_stale = True
+            self._homes_are_stale = False
+        homes = tuple(home.path + "/" for home in table.inventory.homes)
+        table.inventory.notice(path for path in paths if (path + "/").startswith(homes))
+        paths.clear()  # Only now, so that a round that fails leaves them for the next.
+
+    def _tick(self) -> None:
+        """Look for what no file announces: processes, the passing of time, missed changes."""
+        table, now = self._table, time.time()
+        self.ticks += 1
+        self._context.database.catch_up()
+        if table.writers.may_have_changed():
+            self._writers_are_stale = self._runs_are_unsettled = True
+        if self._runs_are_unsettled:
+            with log.tolerating("recording the end of a run", sqlite3.OperationalError):
+                settle_runs(self._context)
+                self._runs_are_unsettled = False
+        if self.ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
+            self._writers_are_stale = self._homes_are_stale = True
+            if not self._context.store.enumerable:
+                self._poller.local_keys = table.store_keys(table.catalog.owners())
+        if self.ticks % _TICKS_BETWEEN_SWEEPS == 0:
+            self._changed_paths.update(home.path for home in table.inventory.homes)
+            table.review_folders()
+        self._logs.follow(_LOG_TIME_SLICE)
+        due = [ref for ref, review_at in table.reviews.items() if review_at <= now]
+        table.touch(due)
+        live = [table.sessions[ref] for ref in table.writers.by_session if ref in table.sessions]
+        pending = [session.ref for session in live if session.mirror == "pending"]
+        self._poller.ask(table.store_keys((*pending, *due)))
+        self._activity |= self._meter.sample([session for session in live if session.pid])
