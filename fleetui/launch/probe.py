@@ -108,7 +108,7 @@ def _without_a_terminal(
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
+    with suppress(ProcessLookupError, PermissionError):  # It has ended; macOS says the latter.
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 

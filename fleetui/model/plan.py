@@ -28,6 +28,8 @@ else:
 
 
 class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A launch as a person or a script asks for it."""
+
     action: LaunchAction
     session: str | None = None
     """An id, a unique prefix of one, or a ticket."""
@@ -64,6 +66,8 @@ class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
 
 
 class Check(Struct, frozen=True):
+    """Whether one precondition holds and, if it does not, what to do about it."""
+
     name: _ReceivedName
     ok: bool
     detail: str

@@ -2,22 +2,28 @@
 
 import os
 import time
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from fleetui import log
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
-from fleetui.state.database import Database
+from fleetui.state.database import Database, NewerFormat
 from fleetui.state.locks import LockKey, is_locked, sweep_locks
 from fleetui.state.records import Records
 
+T = TypeVar("T")
 Ending = Literal["exited", "crashed", "stopped", "interrupted"]
 KEPT_FOR = 30 * 86_400
 KEPT_AT_MOST = 1_000
+KEEPER_FORMAT = 1
+"""The version of a keeper's socket messages and run folder. Raise it when it gains an ability."""
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
+    """One start of a harness, in a keeper."""
+
     id: str
     harness: str
     session: str | None = None
@@ -30,7 +36,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     switched_from: SessionRef | None = None
     started_at: float
     keeper_format: int = 0
-    """0 for a keeper of fleetui 0.1.0, which stops mirroring once fleetui is upgraded. Else 1."""
+    """Its keeper's `KEEPER_FORMAT`. 0 is fleetui 0.1.0's, which cannot mirror after an upgrade."""
     pid: int | None = None
     pid_started: float | None = None
     """With `pid`, this identifies the harness's process: pids are reused."""
@@ -56,7 +62,23 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return "run", self.id
 
 
-class Runs(Records[Run]):
+class PatchableRecords(Records[T]):
+    """Records that a keeper changes. Decoding one and putting it back would drop a newer release's
+    fields, or fail on its values, so these methods work on the stored document.
+    """
+
+    def __init__(
+        self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(database, name, record_type, migrations)
+        self.documents = Records(database, name, dict[str, Any], migrations)
+
+    def patch(self, key: str, **fields: object) -> None:
+        """Set these fields of a record, if it exists."""
+        self.documents.update(key, lambda document: document and document | fields)
+
+
+class Runs(PatchableRecords[Run]):
     """By run id."""
 
     def __init__(self, database: Database) -> None:
@@ -89,15 +111,16 @@ def unopened_runs(context: Context) -> list[Run]:
 
 def end_run(context: Context, run_id: str, ending: Ending, exit_code: int | None = None) -> None:
     """Record a run's end and its `run.exited` event, unless that has been done."""
-    runs, events = Runs(context.database), context.events
+    runs = Runs(context.database)
     with context.database.transaction():
-        run = runs.get(run_id)
-        if run is None or run.ended_at is not None:
+        stored = runs.documents.get(run_id)
+        if stored is None or stored.get("ended_at") is not None:
             return
-        run.ended_at, run.exit_code, run.attention = time.time(), exit_code, None
-        run.ending = "stopped" if run.stopping else ending
-        runs.put(run_id, run)
-        events.record("run.exited", run.ref, f"{run.ending}: {describe_exit(exit_code)}")
+        ending = "stopped" if stored.get("stopping") else ending
+        runs.patch(run_id, ended_at=time.time(), exit_code=exit_code, attention=None, ending=ending)
+        ref = SessionRef(stored["harness"], stored["session"]) if stored.get("session") else None
+        with log.tolerating(f"the event for the end of run {run_id}", NewerFormat):
+            context.events.record("run.exited", ref, f"{ending}: {describe_exit(exit_code)}")
 
 
 def describe_exit(exit_code: int | None) -> str:

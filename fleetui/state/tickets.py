@@ -5,10 +5,12 @@ from msgspec import Struct
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import Records
-from fleetui.state.runs import Run
+from fleetui.state.runs import PatchableRecords, Run
 
 
 class Ticket(Struct, kw_only=True, omit_defaults=True):
+    """A piece of work: its folder, and the sessions that have done it."""
+
     name: str
     cwd: str
     history: list[SessionRef] = []
@@ -26,7 +28,7 @@ class Switch(Struct, frozen=True):
     target: SessionRef
 
 
-class Tickets(Records[Ticket]):
+class Tickets(PatchableRecords[Ticket]):
     """By name."""
 
     def __init__(self, database: Database) -> None:
@@ -37,11 +39,12 @@ class Tickets(Records[Ticket]):
         with self.database.transaction():
             for other in self.all().values():
                 if other.name != name and ref in other.history:
-                    other.history = [earlier for earlier in other.history if earlier != ref]
-                    self.put(other.name, other)
-            ticket = self.get(name) or Ticket(name=name, cwd=cwd)
-            history = ticket.history if ticket.current == ref else [*ticket.history, ref]
-            self.put(name, Ticket(name=name, cwd=cwd, history=history))
+                    self.patch(other.name, history=[kept for kept in other.history if kept != ref])
+            if (ticket := self.get(name)) is None:
+                self.put(name, Ticket(name=name, cwd=cwd, history=[ref]))
+            else:
+                history = ticket.history if ticket.current == ref else [*ticket.history, ref]
+                self.patch(name, cwd=cwd, history=history)
 
 
 class Switches(Records[Switch]):
@@ -58,5 +61,7 @@ def follow_run(database: Database, run: Run) -> None:
     if run.ticket:
         Tickets(database).bind(run.ticket, run.ref, run.cwd)
     if run.switched_from:
-        switch = Switch(run.switched_from, run.ref)
-        Switches(database).update(run.id, lambda first: first or switch)
+        switches = Switches(database)
+        with database.transaction():
+            if switches.get(run.id) is None:
+                switches.put(run.id, Switch(run.switched_from, run.ref))

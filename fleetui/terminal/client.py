@@ -6,18 +6,27 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from threading import Event, Thread
 
 import msgspec
 
+from fleetui import log
 from fleetui.model.errors import FAILURES, FleetuiError
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import run_folder
-from fleetui.terminal.connection import Connection, Target, connect, no_keeper, ref_of, run_of
+from fleetui.terminal.connection import (
+    OTHER_RELEASE,
+    Connection,
+    Target,
+    connect,
+    no_keeper,
+    ref_of,
+    run_of,
+)
 from fleetui.terminal.keys import key_bytes
-from fleetui.terminal.protocol import LAST_SCREEN, Data, Look, Picture
+from fleetui.terminal.protocol import LAST_SCREEN, Data, GetScreen, ScreenState
 from fleetui.terminal.screen import Screen
+from fleetui.worker import Worker
 
 _TMUX_POLL = 0.5
 _ECHO_WAIT, _SETTLE = 5.0, 0.15
@@ -32,12 +41,19 @@ def peek(context: Context, target: Target) -> Screen | None:
     run = run_of(context, target)
     if connection := connect(context, run):
         with connection:
-            if picture := connection.look():
-                return picture.screen
+            if state := connection.screen_state():
+                return state.screen
     if run:
         path = os.path.join(run_folder(context, run.id), LAST_SCREEN)
-        with suppress(FileNotFoundError, msgspec.DecodeError), open(path, "rb") as file:
-            return msgspec.json.decode(file.read(), type=Screen)
+        try:
+            with open(path, "rb") as file:
+                return msgspec.json.decode(file.read(), type=Screen)
+        except msgspec.ValidationError as error:
+            raise FleetuiError(
+                f"{OTHER_RELEASE}, whose last screen this one cannot read"
+            ) from error
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None  # Its keeper did not live to save one.
     elif isinstance(target, Session):
         from fleetui.terminal.tmux import find_pane
 
@@ -51,16 +67,18 @@ class ScreenFollower:
     def __init__(
         self, context: Context, target: Target, on_screen: Callable[[Screen | None], None]
     ) -> None:
-        self._closed = Event()
         self._connection: Connection | None = None
 
-        def work() -> None:
+        def follow() -> float:
             for screen in self._screens(context, target):
-                if self._closed.is_set():
-                    return
+                if self._worker.is_stopping:
+                    break
                 on_screen(screen)
+            self._worker.stop()
+            return 0
 
-        Thread(target=work, name="screen", daemon=True).start()
+        self._worker: Worker = Worker("screen", follow)
+        self._worker.start()
 
     def _screens(self, context: Context, target: Target) -> Iterator[Screen | None]:
         try:
@@ -69,21 +87,22 @@ class ScreenFollower:
                     self._connection = connection
                     connection.socket.settimeout(None)
                     yield from (
-                        picture.screen for picture in connection.pictures(Look(follow=True))
+                        state.screen for state in connection.screen_states(GetScreen(follow=True))
                     )
-            if self._closed.is_set():
+            if self._worker.is_stopping:
                 return
             yield (screen := peek(context, target))
-            while screen and screen.source == "tmux" and not self._closed.wait(_TMUX_POLL):
+            while screen and screen.source == "tmux" and self._worker.sleep(_TMUX_POLL):
                 if (latest := peek(context, target)) != screen:
                     yield (screen := latest)
-        except FAILURES:
+        except FAILURES as error:
+            log.failure("following a terminal", error)
             yield None
 
     def close(self) -> None:
-        self._closed.set()
+        self._worker.stop()
         if self._connection:
-            with suppress(OSError):
+            with suppress(OSError):  # It has closed already.
                 self._connection.socket.shutdown(socket.SHUT_RDWR)
 
 
@@ -100,47 +119,49 @@ def send(context: Context, target: Target, text: str, submit: bool = True) -> No
     text = _NOT_TEXT.sub("", re.sub(r"\r\n?", "\n", text)).rstrip("\n")
     with _typing(context, target) as (connection, before):
         typed = text.encode(errors="replace")
+        enter = b"\r" if submit else b""
         if not before.bracketed_paste or not text:
-            connection.tell(Data(typed + b"\r" * submit))
+            connection.tell(Data(typed + enter))
         elif waiting and len(text) == 1:
             connection.tell(Data(typed))
         else:
-            typed += b" " * bool(submit and _LOOSE_END.search(text))
+            if submit and _LOOSE_END.search(text):
+                typed += b" "
             connection.tell(Data(b"\x1b[200~%b\x1b[201~" % typed))
             if not _appears(connection, text, before.screen):
                 raise FleetuiError(
                     "the text did not appear, so Enter was not pressed; the agent may be showing "
                     "a dialog: answer it with one of its keys (`send --keys`), or attach"
                 )
-            connection.tell(Data(b"\r" * submit))
+            connection.tell(Data(enter))
 
 
 def press(context: Context, target: Target, keys: Sequence[str]) -> None:
     """Press keys by name: `escape`, `down`, `ctrl+c`, `y`."""
-    with _typing(context, target) as (connection, picture):
-        for key in [key_bytes(name, picture.application_arrows) for name in keys]:
+    with _typing(context, target) as (connection, state):
+        for key in [key_bytes(name, state.application_arrows) for name in keys]:
             connection.tell(Data(key))
             time.sleep(_SETTLE)  # Escape and a letter together would be Alt and that letter.
 
 
 @contextmanager
-def _typing(context: Context, target: Target) -> Iterator[tuple[Connection, Picture]]:
+def _typing(context: Context, target: Target) -> Iterator[tuple[Connection, ScreenState]]:
     run = run_of(context, target)
     with context.action("send", ref_of(target, run)):
         if not (connection := connect(context, run)):
             raise no_keeper(target, run)
         with connection:
-            if not (picture := connection.look()):
+            if not (state := connection.screen_state()):
                 raise no_keeper(target, run)
-            yield connection, picture
+            yield connection, state
 
 
 def _appears(connection: Connection, text: str, before: Screen) -> bool:
     """Wait until it is shown, and still is a moment later: too quick an Enter joins the paste."""
     now = time.monotonic()
     deadline, absent_at = now + _ECHO_WAIT, now
-    while (picture := connection.look()) and absent_at < deadline:
-        if not _shows(picture.screen, text, before):
+    while (state := connection.screen_state()) and absent_at < deadline:
+        if not _shows(state.screen, text, before):
             absent_at = time.monotonic()
         elif time.monotonic() > absent_at + _SETTLE:
             return True
@@ -149,7 +170,7 @@ def _appears(connection: Connection, text: str, before: Screen) -> bool:
 
 
 def _shows(screen: Screen, text: str, before: Screen) -> bool:
-    """An input box may show only the end of a text, or a note in place of it."""
+    """An input box may show only the end of a text, or a label in place of it."""
     if screen.cursor and before.cursor and screen.cursor != before.cursor:
         return True
     shown, known = _squeezed(screen.text), _squeezed(before.text)

@@ -9,24 +9,27 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, is_live, run_folder
 from fleetui.terminal import protocol
-from fleetui.terminal.protocol import Look, Message, Picture
+from fleetui.terminal.protocol import GetScreen, KeeperMessage, ScreenState
 
 Target = Session | str
 """A session of this host, or the id of a run."""
 _TIMEOUT = 15
+OTHER_RELEASE = "the run was started by another release of fleetui"
 
 
 class Connection:
+    """An open socket to one keeper."""
+
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self._frames = protocol.Frames()
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: KeeperMessage) -> None:
         """If the keeper has gone, the next `receive` shows it."""
         with suppress(ConnectionError):
             self.socket.sendall(protocol.frame(message))
 
-    def receive(self) -> list[Message] | None:
+    def receive(self) -> list[KeeperMessage] | None:
         """The messages that one read completes, or None at the end."""
         try:
             data = self.socket.recv(262_144)
@@ -34,16 +37,29 @@ class Connection:
             return None
         except TimeoutError as error:
             raise FleetuiError(f"the run's keeper has not answered in {_TIMEOUT} s") from error
-        return list(self._frames.feed(data)) if data else None
+        if not data:
+            return None
+        messages: list[KeeperMessage] = []
+        for message in self._frames.feed(data):
+            match message:
+                case protocol.Unsupported():
+                    fix = "`fleetui restart` starts it under this one"
+                    raise FleetuiError(f"{OTHER_RELEASE}, which cannot do this; {fix}")
+                case protocol.Unreadable(tag):
+                    if tag in protocol.KNOWN_TAGS:
+                        raise FleetuiError(f"{OTHER_RELEASE}, whose answer this one cannot read")
+                case _:
+                    messages.append(message)
+        return messages
 
-    def pictures(self, request: Look) -> Iterator[Picture]:
+    def screen_states(self, request: GetScreen) -> Iterator[ScreenState]:
         self.tell(request)
         while (messages := self.receive()) is not None:
-            yield from (message for message in messages if isinstance(message, Picture))
+            yield from (message for message in messages if isinstance(message, ScreenState))
 
-    def look(self) -> Picture | None:
+    def screen_state(self) -> ScreenState | None:
         """None once the run has ended."""
-        return next(self.pictures(Look()), None)
+        return next(self.screen_states(GetScreen()), None)
 
     def __enter__(self) -> "Connection":
         return self

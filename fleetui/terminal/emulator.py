@@ -32,6 +32,8 @@ _MODE_REPORTS = {None: 0, True: 1, False: 2}
 
 
 class Emulator:
+    """Takes a program's output, answers its questions, and gives its screen."""
+
     def __init__(self, size: Size) -> None:
         self.modes = Modes()
         self.skipped_at: float | None = None
@@ -51,12 +53,12 @@ class Emulator:
         """Take output. Its questions are answered only if there is a `reply`."""
         text, queued = self._splitter.feed(data), 0
 
-        def answer(signal: re.Match[str]) -> None:
+        def answer(sequence: re.Match[str]) -> None:
             nonlocal queued
-            question = signal["csi"] or signal["osc"] or ""
+            question = sequence["csi"] or sequence["osc"] or ""
             if question in ("6n", "?6n"):
-                self._queue(text[queued : signal.end()])
-                queued = signal.end()
+                self._queue(text[queued : sequence.end()])
+                queued = sequence.end()
             if reply and (said := self._answer(question)):
                 reply(said.encode())
 
@@ -124,7 +126,7 @@ class Emulator:
         """A full-screen program wipes its picture at exit. This has it, above its last words."""
         screen = self.screen()
         if not self.modes.alternate:
-            screen.lines = _trimmed(self._grid.farewell) + _trimmed(screen.lines)
+            screen.lines = _trimmed(self._grid.last_alternate) + _trimmed(screen.lines)
         screen.source, screen.cursor = "ended", None
         return screen
 

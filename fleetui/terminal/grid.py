@@ -15,16 +15,18 @@ from fleetui.model.text import printable
 from fleetui.terminal.pens import BLANK, style_of
 from fleetui.terminal.screen import PLAIN, Screen, Span
 
-Row = StaticDefaultDict[int, Char]
-Page = dict[int, Row]
+CellRow = StaticDefaultDict[int, Char]
+Page = dict[int, CellRow]
 _MARKS_IN_A_CELL = 8
 _is_narrow = re.compile("[ -~\u2500-\u259f]+").fullmatch
 """ASCII, boxes and blocks: most of what is drawn."""
 
 
 class Grid(pyte.Screen):
+    """The cells of a screen, main or alternate, with the cursor."""
+
     def __init__(self, columns: int, lines: int) -> None:
-        self.farewell: list[list[Span]] = []
+        self.last_alternate: list[list[Span]] = []
         """What the alternate screen last showed, before it was cleared or left."""
         self._rendered: dict[int, list[Span]] = {}
         super().__init__(columns, lines)
@@ -98,10 +100,10 @@ class Grid(pyte.Screen):
         """pyte gives the background only to written cells, and takes 3 (scrollback) for 2."""
         y = self.cursor.y
         if how == 2 or (how, self.cursor.x, y) == (0, 0, 0):
-            self._remember_farewell()
+            self._remember_alternate()
         rows = {0: range(y + 1, self.lines), 1: range(y), 2: range(self.lines)}.get(how, ())
         blank = BLANK._replace(bg=self.cursor.attrs.bg)
-        self.buffer.update({y: Row(blank) for y in rows})
+        self.buffer.update({y: CellRow(blank) for y in rows})
         self.dirty.update(rows)
         if how < 2:
             self.erase_in_line(how)
@@ -128,17 +130,17 @@ class Grid(pyte.Screen):
     def use_alternate(self, wanted: bool) -> None:
         if wanted and self._main is None:
             self._main = self.buffer, self.cursor.x, self.cursor.y
-            self.buffer = defaultdict(lambda: Row(BLANK))
+            self.buffer = defaultdict(lambda: CellRow(BLANK))
         elif self._main and not wanted:
-            self._remember_farewell()
+            self._remember_alternate()
             (self.buffer, self.cursor.x, self.cursor.y), self._main = self._main, None
             self.ensure_hbounds()
             self.ensure_vbounds()
         self.dirty.update(range(self.lines))
 
-    def _remember_farewell(self) -> None:
+    def _remember_alternate(self) -> None:
         if self._main and (screen := self.picture()).text:
-            self.farewell = screen.lines
+            self.last_alternate = screen.lines
 
     def fit(self, columns: int, lines: int) -> None:
         """Resize. Only as many top rows are lost as it takes to keep the cursor in sight."""
@@ -164,7 +166,7 @@ class Grid(pyte.Screen):
             cursor=None if self.cursor.hidden else cursor,
         )
 
-    def _spans(self, row: Row) -> list[Span]:
+    def _spans(self, row: CellRow) -> list[Span]:
         spans = [
             Span("".join(cell.data for cell in cells), style_of(attributes))
             for attributes, cells in groupby(self._cells(row), lambda cell: cell[1:])
@@ -173,7 +175,7 @@ class Grid(pyte.Screen):
             spans.append(Span(text))
         return spans
 
-    def _cells(self, row: Row) -> Iterator[Char]:
+    def _cells(self, row: CellRow) -> Iterator[Char]:
         """A row's cells, less second halves. Half a wide character is a blank, to keep columns."""
         cells = map(row.__getitem__, range(self.columns))
         for cell in cells:

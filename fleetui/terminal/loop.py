@@ -10,17 +10,19 @@ _READ_SIZE = 65_536
 
 
 class Loop:
+    """Timers and descriptors, served on one thread."""
+
     def __init__(self) -> None:
         self.selector = selectors.DefaultSelector()
         self._timers = sched.scheduler(delayfunc=lambda _: None)
-        ringing, self.doorbell = os.pipe()
-        os.set_blocking(self.doorbell, False)
-        self.when_readable(ringing, lambda: os.read(ringing, _READ_SIZE))
+        wakeups, self.wakeup_descriptor = os.pipe()
+        os.set_blocking(self.wakeup_descriptor, False)
+        self.when_readable(wakeups, lambda: os.read(wakeups, _READ_SIZE))
 
     def from_thread(self, action: Callable[[], object]) -> None:
         self.later(0, action)
-        with suppress(BlockingIOError):
-            os.write(self.doorbell, b"!")
+        with suppress(BlockingIOError):  # A full pipe will wake it as well.
+            os.write(self.wakeup_descriptor, b"!")
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         self._timers.enter(seconds, 0, action)
@@ -40,7 +42,7 @@ class Channel:
     """A descriptor that never blocks: what cannot be written at once waits in `unsent`."""
 
     def __init__(self, loop: Loop, descriptor: int, receive: Callable[[bytes], None]) -> None:
-        """`receive` is given what is read, and at the end, once, nothing."""
+        """`receive` is given what is read, and then empty bytes when the other end closes."""
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
         self.unsent = bytearray()

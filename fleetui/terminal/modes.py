@@ -1,4 +1,4 @@
-"""The switches that a program has thrown in its terminal, to repeat or undo them in another."""
+"""The modes that a program has set in its terminal, to repeat or undo them in another."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _DEFAULTS = dict.fromkeys((WRAP, CURSOR, _WHEEL_ARROWS), True) | dict.fromkeys(
 _KEYBOARD_DEPTH = 8
 _TITLE_LIMIT = 256
 
-SIGNAL = re.compile(
+_MODE_OR_QUESTION = re.compile(
     r"\x1b(?:\[(?P<csi>[<-?][0-9;]{0,64}+(?:\$p|[a-z])|[0-9]{0,2}+(?:[cnt]| q))"
     r"|\](?P<osc>[0-9]{1,3}+(?:;[^\x07\x18\x1a\x1b]*+)?)(?:\x07|\x1b\\)|(?P<escape>[=>c]))"
 )
@@ -25,6 +25,8 @@ SIGNAL = re.compile(
 
 
 class Modes:
+    """The modes, keyboard flags and title that some output has set."""
+
     def __init__(self) -> None:
         self._reset()
 
@@ -44,18 +46,18 @@ class Modes:
         return self._switched.get(mode, _DEFAULTS.get(mode))
 
     def follow(self, text: str, then: Callable[[re.Match[str]], None] | None = None) -> None:
-        """Take note of some output, and show each of its signals to `then`."""
-        for signal in SIGNAL.finditer(text):
-            if csi := signal["csi"]:
-                self._take_csi(csi, signal[0])
-            elif osc := signal["osc"]:
-                self._take_osc(osc, signal[0])
-            elif signal["escape"] == "c":
+        """Follow some output, and pass each mode change or question in it to `then`."""
+        for found in _MODE_OR_QUESTION.finditer(text):
+            if csi := found["csi"]:
+                self._take_csi(csi, found[0])
+            elif osc := found["osc"]:
+                self._take_osc(osc, found[0])
+            elif found["escape"] == "c":
                 self._reset()
             else:
-                self._settings["keypad"] = signal[0], "\x1b>"
+                self._settings["keypad"] = found[0], "\x1b>"
             if then:
-                then(signal)
+                then(found)
 
     def _take_csi(self, body: str, sequence: str) -> None:
         kind, numbers = body[0] + body[-1], parameters(body[1:-1])

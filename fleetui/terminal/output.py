@@ -23,18 +23,19 @@ def output_count(context: Context, session: Session) -> int | None:
         return None
     if session.run:
         path = os.path.join(run_folder(context, session.run), OUTPUT_COUNT)
+        # The file goes when the run ends.
         with suppress(OSError, struct.error), open(path, "rb", buffering=0) as file:
             leader, count = COUNT_FORMAT.unpack(file.read(COUNT_FORMAT.size))
             if session.tty and os.getsid(session.pid) == leader:
                 return int(count)
     # Only on Linux is `tty` what the agent reads from. Elsewhere it may be its service's.
     if session.tty and (psutil.LINUX or not session.sdk):
-        with suppress(OSError, psutil.Error):
-            return _tally(session.pid, session.tty).count()
+        with suppress(OSError, psutil.Error):  # The process has ended, or is not ours.
+            return _estimate(session.pid, session.tty).count()
     return None
 
 
-class _Tally:
+class _OutputEstimate:
     """For a terminal that is not ours: what the process writes while its terminal is changing.
 
     Its writes alone would mislead, since an idle agent goes on writing to pipes and logs.
@@ -62,4 +63,4 @@ class _Tally:
         return self._total
 
 
-_tally = lru_cache(maxsize=1_024)(_Tally)
+_estimate = lru_cache(maxsize=1_024)(_OutputEstimate)

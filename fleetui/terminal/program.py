@@ -21,7 +21,10 @@ _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "ZELLIJ", "TERM_PROGRAM", "COLUMN
 
 
 class Program:
-    """Start it before any thread: the child runs Python code between its fork and its exec."""
+    """A child process and its terminal.
+
+    Start it before any thread: the child runs Python code between its fork and its exec.
+    """
 
     def __init__(
         self, loop: Loop, argv: Sequence[str], env: Mapping[str, str], cwd: str, size: Size

@@ -1,10 +1,17 @@
-"""What a keeper and its clients say to each other, and where a run keeps its terminal's files."""
+"""What a keeper and its clients say to each other, and where a run keeps its terminal's files.
+
+A keeper and its client may be of different releases. So a tag or a file's name never changes, a
+new field has a default, and `COUNT_FORMAT` grows only at its end. A client skips a message that it
+does not know, and a keeper answers one with `Unsupported`. `Run.keeper_format` says beforehand
+which keeper a run has.
+"""
 
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from struct import Struct as Packing
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
@@ -18,8 +25,8 @@ _LENGTH = Packing("!I")
 _ADDRESS_LIMIT = 100
 
 
-class Look(Struct, tag=True):
-    """Answered by a `Picture`, and with `follow` by another at each change."""
+class GetScreen(Struct, tag="Look"):
+    """Answered by a `ScreenState`, and with `follow` by another at each change."""
 
     follow: bool = False
 
@@ -33,6 +40,8 @@ class Attach(Struct, tag=True):
 
 
 class Resize(Struct, tag=True):
+    """The attached terminal has changed size."""
+
     size: Size
 
 
@@ -48,21 +57,38 @@ class Redraw(Struct, tag=True):
     data: bytes
 
 
-class Picture(Struct, tag=True):
+class ScreenState(Struct, tag="Picture"):
+    """The screen, and the modes that decide how keys must be sent."""
+
     screen: Screen
     bracketed_paste: bool = False
     application_arrows: bool = False
 
 
 class Goodbye(Struct, tag=True):
+    """The keeper has nothing more for this client."""
+
     reason: str
 
 
-Message = Look | Attach | Resize | Data | Redraw | Picture | Goodbye
-_decode = msgspec.msgpack.Decoder(Message).decode
+class Unsupported(Struct, tag=True):
+    """A keeper's answer to a message that it could not read."""
+
+    request: str
 
 
-def frame(message: Message) -> bytes:
+class Unreadable(Struct):
+    """Stands in for a received message of another release, by its tag. It is never sent."""
+
+    type: str
+
+
+KeeperMessage = GetScreen | Attach | Resize | Data | Redraw | ScreenState | Goodbye | Unsupported
+KNOWN_TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(KeeperMessage))
+_decode = msgspec.msgpack.Decoder(KeeperMessage).decode
+
+
+def frame(message: KeeperMessage) -> bytes:
     body = msgspec.msgpack.encode(message)
     return _LENGTH.pack(len(body)) + body
 
@@ -73,7 +99,8 @@ class Frames:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[Message]:
+    def feed(self, data: bytes) -> Iterator[KeeperMessage | Unreadable]:
+        """Raises `msgspec.DecodeError` for bytes that are no message of any release."""
         self._buffer += data
         while len(self._buffer) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
@@ -81,7 +108,10 @@ class Frames:
                 return
             body = self._buffer[_LENGTH.size : end]
             del self._buffer[:end]
-            yield _decode(body)
+            try:
+                yield _decode(body)
+            except msgspec.ValidationError:
+                yield msgspec.msgpack.decode(body, type=Unreadable)
 
 
 def listen(folder: str) -> socket.socket:

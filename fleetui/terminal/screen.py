@@ -13,6 +13,8 @@ FLAG_CODES = {"bold": 1, "dim": 2, "italic": 3, "underline": 4, "reverse": 7, "s
 
 
 class Style(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True):
+    """The colours and attributes of some text."""
+
     fg: Colour = None
     bg: Colour = None
     bold: bool = False
@@ -33,11 +35,15 @@ PLAIN = Style()
 
 
 class Span(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A stretch of a row in one style."""
+
     text: str
     style: Style = PLAIN
 
 
 class Screen(Struct, kw_only=True):
+    """What a terminal shows at one moment."""
+
     columns: int
     lines: list[list[Span]]
     """One for each row, without its trailing blanks."""

@@ -37,7 +37,7 @@ class Splitter:
         if unfinished := _UNFINISHED.search(text, start):
             text, self._held = text[: unfinished.start()], unfinished[0]
             if len(self._held) > LONGEST:
-                self._held = _IGNORED_STRING + "\x1b" * self._held.endswith("\x1b")
+                self._held = _IGNORED_STRING + ("\x1b" if self._held.endswith("\x1b") else "")
         return text
 
 

@@ -6,21 +6,33 @@ from contextlib import suppress
 
 import msgspec
 
+from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.terminal import protocol
 from fleetui.terminal.loop import Channel, Loop
 from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE
 from fleetui.terminal.program import Program
-from fleetui.terminal.protocol import Attach, Data, Goodbye, Look, Message, Picture, Redraw, Resize
+from fleetui.terminal.protocol import (
+    Attach,
+    Data,
+    GetScreen,
+    Goodbye,
+    KeeperMessage,
+    Redraw,
+    Resize,
+    ScreenState,
+)
 from fleetui.terminal.screen import Screen
 
 _LAG_LIMIT = 256 * 1024
-_PARTING = 1
+_GOODBYE_WAIT = 1
 _HINT_FROM, _HINT_UNTIL = 0.3, 3.0
-"""It waits for the program to repaint at the new size."""
+"""Seconds after an attach. The hint waits for the program to repaint at the new size."""
 
 
 class Server:
+    """The keeper's end of the socket, and the writer of the run's terminal files."""
+
     def __init__(self, loop: Loop, program: Program, folder: str) -> None:
         self.loop, self.program = loop, program
         self.clients: set[Client] = set()
@@ -37,12 +49,13 @@ class Server:
         return os.path.join(self._folder, name)
 
     def _accept(self) -> None:
-        with suppress(OSError):
+        # The client may have given up already.
+        with log.tolerating("accepting a terminal's client", OSError), suppress(BlockingIOError):
             self.clients.add(Client(self, self._listener.accept()[0].detach()))
 
     def _publish(self) -> None:
         count = protocol.COUNT_FORMAT.pack(self.program.process.pid, self.program.output_count)
-        with suppress(OSError):
+        with log.tolerating("counting a run's output", OSError):
             os.pwrite(self._count, count, 0)
         for client in self.clients:
             client.update()
@@ -53,24 +66,24 @@ class Server:
 
     def close(self, last: Screen, reason: str) -> None:
         """Leave the last screen where the socket was, and tell the clients."""
-        with suppress(OSError):
+        with log.tolerating("saving a run's last screen", OSError):
             write_atomically(self._path(protocol.LAST_SCREEN), [msgspec.json.encode(last)])
         for name in (protocol.SOCKET, protocol.OUTPUT_COUNT):
-            with suppress(OSError):
+            with suppress(OSError):  # One that is left behind misleads nobody.
                 os.unlink(self._path(name))
         self.loop.selector.unregister(self._listener.fileno())
         self._listener.close()
         for client in self.clients:
             client.tell(Goodbye(reason))
-        deadline = time.monotonic() + _PARTING
+        deadline = time.monotonic() + _GOODBYE_WAIT
         while any(client.channel.unsent for client in self.clients) and time.monotonic() < deadline:
-            self.loop.turn(_PARTING)
+            self.loop.turn(_GOODBYE_WAIT)
         for client in list(self.clients):
             client.close()
 
 
 class Client:
-    """One connection. A slow one misses pictures or output, and never holds up the program."""
+    """One connection. A slow one misses screens or output, and never holds up the program."""
 
     def __init__(self, server: Server, descriptor: int) -> None:
         self._server, self._program = server, server.program
@@ -78,7 +91,7 @@ class Client:
         self._followed: Screen | None = None
         self.channel = Channel(server.loop, descriptor, self._receive)
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: KeeperMessage) -> None:
         self.channel.write(protocol.frame(message))
 
     def close(self) -> None:
@@ -97,11 +110,11 @@ class Client:
         if not data:
             self.close()
 
-    def _obey(self, message: Message) -> None:
+    def _obey(self, message: KeeperMessage | protocol.Unreadable) -> None:
         match message:
             case Data(keys):
                 self._program.type(keys)
-            case Look(follow):
+            case GetScreen(follow):
                 screen = self._program.emulator.screen()
                 self._followed = screen if follow else None
                 self._show(screen)
@@ -115,10 +128,14 @@ class Client:
                 self._server.loop.later(_HINT_UNTIL, self._label)
             case Resize(size) if self._server.attached is self:
                 self._program.resize(size)
+            case protocol.Unreadable(tag):
+                self.tell(protocol.Unsupported(tag))
 
     def _show(self, screen: Screen) -> None:
         is_on = self._program.emulator.modes.is_on
-        self.tell(Picture(screen, bool(is_on(BRACKETED_PASTE)), bool(is_on(APPLICATION_ARROWS))))
+        self.tell(
+            ScreenState(screen, bool(is_on(BRACKETED_PASTE)), bool(is_on(APPLICATION_ARROWS)))
+        )
 
     def update(self) -> None:
         if self._followed is None:

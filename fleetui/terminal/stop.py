@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
-from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, Refused
@@ -39,7 +38,7 @@ def stop(context: Context, target: Target, grace: float = GRACE) -> bool:
 
 
 def _stop_run(context: Context, run: Run, grace: float) -> bool:
-    Runs(context.database).update(run.id, lambda kept: kept and replace(kept, stopping=True))
+    Runs(context.database).patch(run.id, stopping=True)
     process = find_process(run.pid, run.pid_started) if run.pid_started else None
     if process:
         _end(process, grace)
@@ -102,7 +101,7 @@ def _end(process: SystemProcess, grace: float) -> None:
 def _children_in_group(pid: int) -> list[SystemProcess]:
     """This command is left out: an agent may be running it."""
     found = []
-    with suppress(psutil.Error, OSError):
+    with suppress(psutil.Error, OSError):  # Any of them may end at any moment.
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error, OSError):
                 if child.pid != os.getpid() and os.getpgid(child.pid) == os.getpgid(pid):

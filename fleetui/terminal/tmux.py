@@ -15,7 +15,9 @@ _GEOMETRY = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag}
 _TIMEOUT = 5
 
 
-class Pane(NamedTuple):
+class TmuxPane(NamedTuple):
+    """A pane, and the socket of the tmux server that has it."""
+
     socket: str
     id: str
 
@@ -49,8 +51,8 @@ class Pane(NamedTuple):
         return f"jumped to tmux pane {self.id}" if inside else f"back from tmux pane {self.id}"
 
 
-def find_pane(session: Session) -> Pane | None:
-    """The variables only say where to ask: they outlive tmux in whatever was started from it."""
+def find_pane(session: Session) -> TmuxPane | None:
+    """`$TMUX` can be stale or inherited, so the pane is found by the agent's tty."""
     try:
         socket = _socket_in(psutil.Process(session.pid).environ()) if session.pid else ""
         # A tmux server can make its client run commands, so it must be this user's.
@@ -60,7 +62,7 @@ def find_pane(session: Session) -> Pane | None:
         return None
     listing = _ask(socket, "list-panes", "-a", "-F", "#{pane_tty} #{pane_id}")
     panes = dict(line.split() for line in listing.splitlines() if line.startswith("/"))
-    return Pane(socket, panes[session.tty]) if session.tty in panes else None
+    return TmuxPane(socket, panes[session.tty]) if session.tty in panes else None
 
 
 def _socket_in(env: Mapping[str, str]) -> str:

@@ -19,7 +19,7 @@ from fleetui.state.runs import KEPT_FOR, Run, Runs, interrupted_runs, prune_runs
 from fleetui.terminal.client import ScreenFollower, peek, press, send
 from fleetui.terminal.connection import connect
 from fleetui.terminal.output import output_count
-from fleetui.terminal.protocol import Attach, Look
+from fleetui.terminal.protocol import Attach, GetScreen
 from fleetui.terminal.stop import stop
 from tests.support.command import fleetui, fleetui_json
 from tests.support.terminals import AGENT, is_alive
@@ -172,7 +172,7 @@ def test_clients_that_never_read_or_talk_nonsense_do_not_hold_up_a_flood(context
         connect(context, kept.run) as confused,
     ):
         attached.tell(Attach((80, 24)))
-        following.tell(Look(follow=True))
+        following.tell(GetScreen(follow=True))
         confused.socket.sendall(b"\0\0\0\3abc")
         send(context, kept.id, "")
         assert "2999" in kept.shows("end")
@@ -202,7 +202,7 @@ def test_an_idle_keeper_never_wakes(keep):
 
     def has_slept_for_a_second():
         threads = kept.keeper.threads()
-        counts.append([psutil.Process(one.id).num_ctx_switches() for one in threads])
+        counts.append([psutil.Process(thread.id).num_ctx_switches() for thread in threads])
         return counts[-50:] == [counts[-1]] * 50
 
     until(has_slept_for_a_second)

@@ -43,7 +43,7 @@ def test_resets_are_staggered():
     now = time.time()
     resets = {"late": now + 900, "a": now + 100, "b": now + 100, "unknown": None}
     sessions = [Session(harness="x", id=id, host="h", resets_at=at) for id, at in resets.items()]
-    wakeups = [(one.id, round(one.at - now)) for one in schedule(sessions, gap=20)]
+    wakeups = [(wakeup.id, round(wakeup.at - now)) for wakeup in schedule(sessions, gap=20)]
     assert wakeups == [("a", 120), ("b", 140), ("late", 920)]
 
 
@@ -58,9 +58,9 @@ def test_limited_sessions_go_on_after_the_command_has_ended(lab, write, harness)
     moved_on.turn("by hand", "ok")
     ids = [session.id for session in sessions]
     wakeups = fleetui_json("recover", "--limited", *ids, "--gap", "0.2", "--prompt", "go on")
-    assert {one["id"] for one in wakeups} == {stopped.id, running.id}
+    assert {wakeup["id"] for wakeup in wakeups} == {stopped.id, running.id}
     until(lambda: len(lab.requests()) == 2, what="both to be continued")
-    assert {tuple(one.prompts) for one in lab.requests()} == {
+    assert {tuple(asked.prompts) for asked in lab.requests()} == {
         (f"work of {session.id}", "go on") for session in (stopped, running)
     }
     assert len(runs()) == 2 and event_kinds().count("run.scheduled") == 2

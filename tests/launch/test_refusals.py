@@ -95,7 +95,7 @@ def test_a_chosen_id_that_exists_in_another_folder(lab, refused, session, harnes
 def test_a_folder_that_is_gone_or_no_longer_a_worktree(lab, refused, write, harness):
     repo = lab.repo()
     gone, unlinked = (lab.worktree(repo, name) for name in ("gone", "unlinked"))
-    ids = [write(harness, one, branch=one.name).turn("a", "b").id for one in (gone, unlinked)]
+    ids = [write(harness, cwd, branch=cwd.name).turn("a", "b").id for cwd in (gone, unlinked)]
     shutil.rmtree(gone)
     shutil.rmtree(repo / ".git/worktrees/unlinked")
     for session_id in ids:
@@ -106,7 +106,7 @@ def test_a_session_that_another_process_has_open(lab, refused, harness):
     repo = lab.repo()
     agent = lab.terminal(harness, repo, "--", "first turn")
     lab.shown("first turn")
-    session = until(lambda: next((one for one in rows().values() if one.pid and one.tokens), None))
+    session = until(lambda: next((row for row in rows().values() if row.pid and row.tokens), None))
     other = next(name for name in HARNESSES if name != harness)
     assert str(agent.pid) in refused("resume", session.id)["writer"].detail
     assert "writer" in refused("restart", session.id)

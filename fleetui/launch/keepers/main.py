@@ -1,17 +1,20 @@
-"""The keeper's process: it lives as long as its run, and sleeps while the agent is silent."""
+"""The keeper's process: it lives as long as its run, and sleeps while the agent is silent.
+
+It imports all of fleetui that it needs before it starts the agent. Later, the files may be those of
+another release, or missing in the middle of an upgrade.
+"""
 
 import os
-import pickle
 import signal
-import sqlite3
-import sys
 import time
-import traceback
-from contextlib import suppress
 
+from fleetui import log
+from fleetui.harnesses import HARNESSES
+from fleetui.launch.detached import STARTED, read_orders, report
 from fleetui.launch.keepers.recorder import Recorder
 from fleetui.launch.keepers.sidecars import Sidecars
-from fleetui.launch.keepers.start import STARTED, Assignment
+from fleetui.launch.keepers.start import KeeperOrders
+from fleetui.model.errors import FAILURES
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock
 from fleetui.state.runs import Ending, describe_exit, run_folder
@@ -23,16 +26,17 @@ _GRACE = 5
 
 
 class Keeper:
-    def __init__(self, assignment: Assignment) -> None:
-        run, session_lock = assignment.run, assignment.session_lock
-        context = Context(assignment.settings, assignment.own_env)
-        self._run_lock = Lock(assignment.run_lock)
+    """Owns one run: its terminal, the socket that serves it, its record and its sidecars."""
+
+    def __init__(self, context: Context, orders: KeeperOrders) -> None:
+        run, session_lock = orders.run, orders.session_lock
+        self._run_lock = Lock(orders.run_lock)
         self._loop = loop = Loop()
         self._told_to_end = False
         self._listen_for_signals()
-        self._program = Program(loop, assignment.argv, assignment.env, run.cwd, assignment.size)
+        self._program = Program(loop, orders.argv, orders.env, run.cwd, orders.size)
         self._server = Server(loop, self._program, run_folder(context, run.id))
-        self._sidecars = Sidecars(loop, context, assignment.mirror)
+        self._sidecars = Sidecars(loop, context, orders.mirror)
         self._recorder = Recorder(
             context,
             run,
@@ -46,11 +50,11 @@ class Keeper:
     def _listen_for_signals(self) -> None:
         """The starter may have passed on ignored signals. Handlers never reach the agent."""
 
-        def note(number: int, _: object) -> None:
+        def handle(number: int, _: object) -> None:
             if number != signal.SIGCHLD:
                 self._told_to_end = True
 
-        signal.set_wakeup_fd(self._loop.doorbell, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._loop.wakeup_descriptor, warn_on_full_buffer=False)
         for number in (
             signal.SIGCHLD,
             signal.SIGTERM,
@@ -58,7 +62,7 @@ class Keeper:
             signal.SIGINT,
             signal.SIGQUIT,
         ):
-            signal.signal(number, note)
+            signal.signal(number, handle)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def _notice_output(self) -> None:
@@ -79,11 +83,9 @@ class Keeper:
     def _wait_for_exit(self) -> int:
         process = self._program.process
         while process.poll() is None and not self._told_to_end:
-            try:
+            # A fault in drawing or serving must not hang up on a working agent.
+            with log.tolerating(f"the keeper of run {self._recorder.run.id}", Exception):
                 self._loop.turn()
-            except Exception:  # A fault in drawing or serving must not hang up on a working agent.
-                with suppress(OSError):
-                    traceback.print_exc()
         process.terminate()
         deadline = time.monotonic() + _GRACE
         while process.poll() is None:
@@ -94,19 +96,18 @@ class Keeper:
 
 
 def main() -> None:
-    assignment: Assignment = pickle.load(sys.stdin.buffer)
+    context, orders = read_orders(KeeperOrders)
+    for harness in HARNESSES.values():
+        _ = harness.liveness, harness.layout  # These are imported on first use.
     if os.fork():
         os._exit(0)  # So the starter, which may live for weeks, has no child to wait for.
     try:
-        keeper = Keeper(assignment)
-    except (OSError, ValueError, sqlite3.Error) as error:
-        os.write(1, str(error).encode(errors="replace"))
+        keeper = Keeper(context, orders)
+    except (*FAILURES, ValueError) as error:
+        for descriptor in (orders.run_lock, orders.session_lock):
+            if descriptor is not None:
+                os.close(descriptor)  # First, since the starter may try again at once.
+        report(str(error))
         return
-    with suppress(BrokenPipeError):
-        os.write(1, STARTED)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    report(STARTED)
     keeper.keep()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,15 +1,21 @@
-"""The sidecar's process. Its standard input brings its errand, and then the keeper's nudges."""
+"""The sidecar's process. Its standard input brings its orders, and then the keeper's nudges."""
 
 import os
-import pickle
 import select
 import signal
 import time
+from functools import partial
 
-from fleetui.fleet.leases import Lease
-from fleetui.launch.keepers.sidecars import FINISH, LINGER, Errand
+from fleetui import log
+from fleetui.fleet.leases import Lease, holder
+from fleetui.launch.detached import read_orders
+from fleetui.launch.keepers.sidecars import FINISH, LINGER, SidecarOrders
 from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
+from fleetui.state.mirror_state import MirrorStates
+from fleetui.state.runs import Runs, is_live
+from fleetui.worker import Worker
 
 _FLUSH_EVERY = 0.5
 _RETRY_EVERY = 2.0
@@ -18,18 +24,26 @@ _RETRY_EVERY = 2.0
 def main() -> None:
     # At a shutdown every process is told to end at once, and the agent's last words come later.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with open(0, "rb", buffering=0, closefd=False) as keeper:
-        errand: Errand = pickle.load(keeper)
-    context, run = Context(errand.settings, errand.env), errand.run
-    assert run.ref
-    with Lease(context, run.ref, run.id).kept() as lease:
+    context, orders = read_orders(SidecarOrders)
+    catching_up = None
+    if orders.catch_up:  # With a context of its own, so that the two share no store connection.
+        task = partial(_catch_up, Context(context.settings, context.env))
+        catching_up = Worker.once("catching up the runs of older keepers", task)
+    _follow_session(context, orders, catching_up)
+    os._exit(0)  # The keeper waits for the socket to close, and a driver may be slow to leave.
+
+
+def _follow_session(context: Context, orders: SidecarOrders, catching_up: Worker | None) -> None:
+    """Until the keeper says to finish or dies, or there is nothing left to do."""
+    ref = SessionRef(orders.harness, orders.session)
+    with Lease(context, ref, orders.run).kept() as lease:
         lease.may_write()  # Takes the lease of a session whose id has only now been learnt.
-        follower = LiveMirror(context, run.ref, run.home, allowed=lease.may_write)
+        mirror = LiveMirror(context, ref, orders.home, allowed=lease.may_write)
         nudged_at = time.monotonic()
         while True:
-            mirrors = errand.mirror and not lease.taken_by
-            flushed = not mirrors or follower.flush()
+            flushed = not orders.mirror or bool(lease.taken_by) or _flush(mirror, ref)
             is_idle = flushed and time.monotonic() > nudged_at + LINGER
+            is_idle = is_idle and not (catching_up and catching_up.is_running)
             if is_idle and not context.settings.fleet:
                 return
             pause = None if is_idle else _FLUSH_EVERY if flushed else _RETRY_EVERY
@@ -37,10 +51,30 @@ def main() -> None:
                 word, nudged_at = os.read(0, 65_536), time.monotonic()
                 if not word or FINISH in word:
                     break
-        if errand.mirror and not lease.taken_by:
-            follower.finish()
+        if orders.mirror and not lease.taken_by and not mirror.finish():
+            log.failure(f"the last flush of {ref.harness} {ref.id}", mirror.error or "it failed")
 
 
-if __name__ == "__main__":
-    main()
-    os._exit(0)  # The keeper waits from when the socket closes, and a driver may be slow to leave.
+def _flush(mirror: LiveMirror, ref: SessionRef) -> bool:
+    if not (flushed := mirror.flush()):
+        log.failure(f"mirroring {ref.harness} {ref.id}", mirror.error or "it failed")
+    return flushed
+
+
+def _catch_up(context: Context) -> None:
+    """A keeper of format 0 can start no sidecar after an upgrade. Send what its session is owed."""
+    runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
+    states = MirrorStates(context.database)
+    for ref, run in {run.ref: run for run in runs if run.ref and run.opened}.items():
+        if run.keeper_format:
+            continue
+        state = states.of(ref)
+        if state.mirroring and state.mirrored_to == context.store.identity and not state.removed:
+            has_ended = not is_live(context, run)
+            mirror = LiveMirror(context, ref, run.home, partial(_is_ours, context, ref))
+            if _flush(mirror, ref) and has_ended:
+                mirror.finish()
+
+
+def _is_ours(context: Context, ref: SessionRef) -> bool:
+    return holder(context, ref) is None

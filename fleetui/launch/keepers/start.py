@@ -1,29 +1,26 @@
-"""Starting a run in a keeper: a small detached process that owns its terminal."""
+"""Starting a run in a keeper, and waiting for its harness to open the session."""
 
 import os
-import pickle
 import re
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
+from msgspec import Struct
 
 from fleetui.files import private_folder
-from fleetui.launch.detached import start_module
+from fleetui.launch.detached import STARTED, hand_over
 from fleetui.model.errors import FleetuiError
-from fleetui.model.settings import Settings
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, take_lock
-from fleetui.state.runs import Run, Runs, end_run, is_live, prune_runs, run_folder
+from fleetui.state.runs import KEEPER_FORMAT, Run, Runs, end_run, is_live, prune_runs, run_folder
 from fleetui.terminal.client import peek
 from fleetui.terminal.screen import Size
 
 DEFAULT_SIZE = (120, 40)
-STARTED = b"started"
-_LOG = "keeper.log"
+KEEPER_LOG = "keeper.log"
+"""In the run's folder: the standard error of the keeper and its sidecars."""
 _LOOK_EVERY = 1
 _WHILE_ASLEEP, _WHILE_BUSY = 8, 60
 _BUSY = 0.1
@@ -31,17 +28,17 @@ _BUSY = 0.1
 _DIALOG = re.compile(r"(?i)enter (to )?(confirm|continue|select)|\by/n\b|no, (quit|exit)")
 
 
-class Assignment(NamedTuple):
+class KeeperOrders(Struct, kw_only=True):
     """All that a keeper is told. It travels by pipe: it holds the prompt and the credentials."""
 
-    settings: Settings
-    own_env: dict[str, str]
     run: Run
     argv: list[str]
     env: dict[str, str]
+    """The agent's, not fleetui's own."""
     size: Size
     mirror: bool
     run_lock: int
+    """An inherited descriptor, as is `session_lock`."""
     session_lock: int | None
 
 
@@ -60,34 +57,29 @@ def start_keeper(
     assert run_lock, "a run's id is used once"
     locks = [run_lock, lock] if lock else [run_lock]
     try:
-        run.keeper_format = 1
+        run.keeper_format = KEEPER_FORMAT
         Runs(context.database).put(run.id, run)
-        assignment = Assignment(
-            *(context.settings, dict(context.env), run, list(argv), dict(env), size, mirror),
-            *(run_lock.descriptor, lock.descriptor if lock else None),
+        orders = KeeperOrders(
+            run=run,
+            argv=list(argv),
+            env=dict(env),
+            size=size,
+            mirror=mirror,
+            run_lock=run_lock.descriptor,
+            session_lock=lock.descriptor if lock else None,
         )
-        if (report := _hand_over(context, assignment, locks)) != STARTED:
+        log_path = os.path.join(private_folder(run_folder(context, run.id)), KEEPER_LOG)
+        with open(os.open(log_path, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as errors:
+            descriptors = [held.descriptor for held in locks]
+            report = hand_over("keeper", context, orders, stderr=errors, pass_fds=descriptors)
+        if report != STARTED:
             end_run(context, run.id, "crashed", 127)
-            log = os.path.join(run_folder(context, run.id), _LOG)
-            cause = report.decode(errors="replace") or f"its keeper failed; see {log}"
+            cause = report or f"its keeper failed; see {log_path}"
             raise FleetuiError(f"{argv[0]} could not be started: {cause}")
     finally:
         for held in locks:
             held.release()
     prune_runs(context)
-
-
-def _hand_over(context: Context, assignment: Assignment, locks: list[Lock]) -> bytes:
-    folder = private_folder(run_folder(context, assignment.run.id))
-    with open(os.open(os.path.join(folder, _LOG), os.O_CREAT | os.O_WRONLY, 0o600), "wb") as log:
-        keeper = start_module(
-            "fleetui.launch.keepers.main",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            pass_fds=[lock.descriptor for lock in locks],
-        )
-    return keeper.communicate(pickle.dumps(assignment))[0]
 
 
 def _wait_until_opened(context: Context, run_id: str, timeout: float) -> Run:
@@ -103,7 +95,10 @@ def _wait_until_opened(context: Context, run_id: str, timeout: float) -> Run:
 
 
 def wait_for_opening(context: Context, run_id: str) -> Run:
-    """A dialog will not go by itself. One whose words are not known shows as a sleeping program."""
+    """The run, once it has opened a session or ended, or there is no point in waiting longer.
+
+    A dialog waits for a person. One whose words are not known shows as a sleeping program.
+    """
     began = busy_at = time.monotonic()
     spent, was_dialog = 0.0, False
     while not ((run := _wait_until_opened(context, run_id, _LOOK_EVERY)).opened or run.ended_at):
@@ -124,7 +119,7 @@ def screen_text(context: Context, run_id: str) -> str:
 
 def _cpu_seconds(pid: int | None) -> float:
     seconds = 0.0
-    with suppress(psutil.Error):
+    with suppress(psutil.Error):  # It has just ended, which the next look at the run shows.
         root = psutil.Process(pid)
         for process in (root, *root.children(recursive=True)):
             seconds += sum(process.cpu_times()[:2])

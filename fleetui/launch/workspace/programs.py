@@ -44,7 +44,7 @@ def _is_old_and_empty(path: str) -> bool:
 def _ask(program: str, cwd: str, env: Mapping[str, str]) -> bytes:
     """A wrapper may take `--version` for a start, so all that it starts is ended with it."""
     with (
-        suppress(OSError),
+        suppress(OSError),  # The launch itself says why the program cannot be run.
         Popen(
             [program, "--version"],
             cwd=cwd,
