@@ -89,7 +89,7 @@ class Author(ABC):
         """Bytes appended."""
         self._appends: dict[Path, list[bytes]] = {}
         self._documents: dict[Path, object] = {}
-        self._holding = False
+        self._batching = False
         self._open()
 
     @abstractmethod
@@ -159,15 +159,16 @@ class Author(ABC):
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Put off writing until the end of the block, which is much quicker."""
-        was_holding, self._holding = self._holding, True
+        was_batching, self._batching = self._batching, True
         try:
             yield
         finally:
-            self._holding = was_holding
-            if not was_holding:
+            self._batching = was_batching
+            if not was_batching:
                 self._flush()
 
     def _another(self, id: str | None = None) -> Self:
+        """An author for another session, in the same home and with the same options."""
         self._flush()
         return type(self)(
             self.home,
@@ -184,12 +185,12 @@ class Author(ABC):
         line = msgspec.json.encode(entry) + b"\n"
         self.written += len(line)
         self._appends.setdefault(path, []).append(line)
-        if not self._holding:
+        if not self._batching:
             self._flush()
 
     def _replace(self, path: Path, document: object) -> None:
         self._documents[path] = document
-        if not self._holding:
+        if not self._batching:
             self._flush()
 
     def _flush(self) -> None:
@@ -207,4 +208,8 @@ class Author(ABC):
 
 
 class Authoring(Protocol):
-    Author: type[Author]
+    """The facet's module."""
+
+    @property
+    def Author(self) -> type[Author]:
+        """This harness's subclass."""

@@ -35,11 +35,15 @@ Given = Literal[
 ContractOutcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
+    """A part of contract.toml, in which an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class ContractRow(_Strict):
+class ContractRow(_StrictModel):
+    """One measured case: a situation, a command line, and what the CLI then does."""
+
     case: str
     given: frozenset[Given] = frozenset()
     arguments: tuple[str, ...]
@@ -74,7 +78,7 @@ class ContractRow(_Strict):
         return [argument.format_map(values) for argument in self.arguments]
 
 
-class Scratch(_Strict):
+class Scratch(_StrictModel):
     """What makes an empty HOME start without dialogs, on a made-up login."""
 
     env: dict[str, str] = {}
@@ -88,7 +92,9 @@ class Scratch(_Strict):
             (user_home / name).write_text(Template(text).substitute(cwd=quoted), encoding="utf-8")
 
 
-class Contract(_Strict):
+class Contract(_StrictModel):
+    """A harness's whole contract.toml."""
+
     version: str = Field(pattern=r"^\d+(\.\d+)+$")
     system: str
     scratch: Scratch

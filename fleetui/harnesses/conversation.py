@@ -4,18 +4,20 @@ An entry is understood by itself, so that a transcript can be read from any poin
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
+from fleetui.model.errors import Refused
 from fleetui.model.message import Message
 
+E = TypeVar("E")
 Backwards = Callable[[], Iterable[tuple[int, Any]]]
 """Goes through a transcript's entries, each with its position, from the last to the first."""
 
-_TELLING = (
+_TITLE_ARGUMENTS = (
     *("command", "cmd", "file_path", "target_file", "notebook_path"),
     *("pattern", "query", "url", "path", "description"),
 )
@@ -28,36 +30,77 @@ class HistoryBase(NamedTuple):
     """History that a transcript refers to instead of copying it."""
 
     id: str
-    """Ends the `part` of the file that holds it, or is that file's session."""
+    """Names the file that holds it: the end of that file's `part`, or else its session's id."""
     end: int
     """How many of that file's bytes count."""
 
 
-class Conversation(Protocol):
-    ENTRIES: LineDecoder[Any]
+class ConversationOf(Protocol[E]):
+    """The facet's module. `E` is the type that it decodes an entry into."""
 
-    def speech(self, entry: Any) -> Message | None:
+    ENTRIES: LineDecoder[E]
+
+    def speech(self, entry: E, /) -> Message | None:
         """The prompt or the reply in this entry. It is all that search reads."""
 
-    def activity(self, entry: Any) -> Iterable[Message]:
-        """All else that is worth showing. A subagent goes by its id, or if not known, its task."""
+    def activity(self, entry: E, /) -> Iterable[Message]:
+        """All else that is worth showing. A subagent is named by its id, or else by its task."""
 
     def started_by(self, path: str) -> str | None:
         """The call that started the subagent with this local transcript, where a file says."""
 
-    def label(self, entry: Any) -> str:
+    def label(self, entry: E, /) -> str:
         """The entry's type, in the harness's words."""
 
-    def time_of(self, entry: Any) -> float | None: ...
+    def time_of(self, entry: E, /) -> float | None: ...
 
     def recalled(self, backwards: Backwards) -> Iterator[int]:
         """The positions of the entries that a resume would show the model, from the last."""
 
-    def base(self, first: Any) -> HistoryBase | None:
-        """What the transcript that starts with this entry goes on from."""
+    def base(self, first: E, /) -> HistoryBase | None:
+        """The earlier history, in another file, of the transcript that starts with this entry."""
 
     def identities(self, chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
         """The lines of a chunk that starts at this line number, and the reader's name for each."""
+
+
+Conversation = ConversationOf[Any]
+
+
+class RawConversation:
+    """For a harness without this facet: each entry is shown as JSON, and none is interpreted."""
+
+    ENTRIES = LineDecoder(dict[str, Any])
+
+    def __init__(self, harness_title: str) -> None:
+        self._harness_title = harness_title
+
+    def speech(self, entry: object) -> None:
+        return None
+
+    def activity(self, entry: object) -> Iterator[Message]:
+        yield Message("entry", _as_text(entry))
+
+    def started_by(self, path: str) -> None:
+        return None
+
+    def label(self, entry: object) -> str:
+        return ""
+
+    def time_of(self, entry: object) -> None:
+        return None
+
+    def recalled(self, backwards: Backwards) -> Iterator[int]:
+        """Refuses only when asked for a position, so that the other views still open."""
+        for _ in backwards():
+            raise Refused(f"fleetui cannot tell what a resume of {self._harness_title} would show")
+        yield from ()
+
+    def base(self, first: object) -> None:
+        return None
+
+    def identities(self, chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
+        return numbered_lines(chunk, position)
 
 
 def arguments_of(raw: Raw | bytes) -> dict[str, Any]:
@@ -65,9 +108,9 @@ def arguments_of(raw: Raw | bytes) -> dict[str, Any]:
 
 
 def tool_call(tool: str, call: str | None, arguments: dict[str, Any], edits: bool) -> Message:
-    """A call, titled by its most telling argument. That of a tool which `edits` is a path."""
+    """A call, titled by the argument that says most. If the tool `edits`, that is the path."""
     values = {name: _as_text(value) for name, value in arguments.items()}
-    title = next((values[name] for name in _TELLING if name in values), "")
+    title = next((values[name] for name in _TITLE_ARGUMENTS if name in values), "")
     text = "\n".join(f"{name}: {value}" for name, value in values.items())
     files = (title,) if edits and title else ()
     return Message("call", text, title=title or text, tool=tool, call=call, files=files)

@@ -73,7 +73,7 @@ class LineDecoder(Generic[T]):
         try:
             return self._decoder.decode(text)
         except UNREADABLE:
-            with suppress(*UNREADABLE):
+            with suppress(*UNREADABLE):  # The caller counts None as damage.
                 return self._lenient(json.loads(bytes(text).decode("utf-8-sig", "replace")))
             return None
 
@@ -120,19 +120,19 @@ class LineDecoder(Generic[T]):
             except msgspec.ValidationError as error:
                 where = str(error).partition(" - at `$")[2]
                 path = re.findall(r"\.\.\.|[\w/-]+", where)
-                if not _mend(value, path, wants_int=str(error).startswith("Expected `int")):
+                if not _fix_field(value, path, wants_int=str(error).startswith("Expected `int")):
                     break
         return None
 
 
-def _mend(value: Any, path: list[str], *, wants_int: bool) -> bool:
+def _fix_field(value: Any, path: list[str], *, wants_int: bool) -> bool:
     """Drop a field of the wrong type, unless it is a whole number in another spelling."""
     with suppress(LookupError, TypeError):
         # An error says `...` for a key of a mapping, whichever it was.
         name = path[0]
         steps = list(value) if name == "..." else [int(name) if name.isdigit() else name]
         if path[1:]:
-            return sum(_mend(value[step], path[1:], wants_int=wants_int) for step in steps) > 0
+            return sum(_fix_field(value[step], path[1:], wants_int=wants_int) for step in steps) > 0
         for step in steps:
             if wants_int and (whole := re.fullmatch(r"(\d{1,15})(\.0)?", str(value[step]))):
                 value[step] = int(whole[1])

@@ -57,6 +57,8 @@ class History(Struct, frozen=True):
 
 
 class LaunchCall(Struct, frozen=True):
+    """What a harness is to open, and the first thing to say to it."""
+
     id: str | None
     """The session to open. It is a fork if that is not the history's own."""
     history: History | None = None
@@ -91,6 +93,8 @@ class BadSettings(FleetuiError):
 
 
 class Launching(Protocol):
+    """The facet's module."""
+
     PROGRAM: str
     INSTALL: str
     TAKES_ID: bool

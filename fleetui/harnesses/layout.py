@@ -26,6 +26,8 @@ class Place(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Layout(Protocol):
+    """The facet's module."""
+
     HOME_VARIABLE: str
     HOME_FOLDER: str
     """The home's name under $HOME when the variable is not set."""
@@ -36,7 +38,8 @@ class Layout(Protocol):
     REGISTRIES: tuple[str, ...]
     """The files and folders of a home that change when a process takes or leaves a session."""
     STORE_PROJECT: str | None
-    """The one project key for all its sessions; None when it is the SDK's, one for each cwd."""
+    """The one project key for all its sessions, such as `fleetui.codex`. None is for Claude Code
+    alone, whose SDK has a key for each cwd."""
 
     def is_home(self, folder: str) -> bool:
         """Whether this folder is a home of this harness rather than of another."""

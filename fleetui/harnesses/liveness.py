@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class Process(Protocol):
-    """A live process. What it may not be asked, as another user's, is None or empty."""
+    """A live process. What cannot be read of it, as of another user's, is None or empty."""
 
     @property
     def pid(self) -> int: ...
@@ -24,6 +24,8 @@ class Process(Protocol):
 
 
 class Processes(Protocol):
+    """The host's processes, as a harness's `liveness` may ask about them."""
+
     @property
     def agents(self) -> Sequence[Process]:
         """This harness's processes that use this home, or whose home cannot be told."""
@@ -44,16 +46,18 @@ class WriterClaim(Struct, frozen=True):
     process: Process | None
     """None when a registry names a process that cannot be seen from here."""
     status: Literal["working", "waiting", "idle"] | None = None
-    """The harness's own word, where it gives one."""
+    """What the harness itself reports, if it does."""
     waiting_for: str | None = None
     since: float | None = None
-    """When the harness last confirmed the claim. None if it is true by construction."""
+    """When the harness last confirmed the claim. None for a lock, which cannot be stale."""
     tmux_pane: str | None = None
     loading: bool = False
     """The process is starting. It may yet fail to read this session, or settle on another id."""
 
 
 class Liveness(Protocol):
+    """The facet's module."""
+
     CONTINUE_FLAGS: frozenset[str]
     """Arguments with which a process takes the latest session of its folder."""
     FORK_FLAGS: frozenset[str]
@@ -64,13 +68,31 @@ class Liveness(Protocol):
     def is_agent(self, argv: Sequence[str]) -> bool:
         """Whether this command line is the harness, in a mode that can write a session."""
 
-    def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]: ...
+    def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]:
+        """The sessions of this home that a process has open."""
 
     def foreground(self, home: str, process: Process) -> str | None:
         """Of the sessions that a process claims, the one that its user is in, if that can be told.
 
         The others are subagents', and those that it left with `/new`.
         """
+
+
+class NoLiveness:
+    """For a harness without this facet. It finds no writer, which is no evidence that there is
+    none: see `Harness.can_see_writers`."""
+
+    CONTINUE_FLAGS = FORK_FLAGS = frozenset[str]()
+    ASKING_TITLE: str | None = None
+
+    def is_agent(self, argv: Sequence[str]) -> bool:
+        return False
+
+    def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]:
+        return ()
+
+    def foreground(self, home: str, process: Process) -> None:
+        return None
 
 
 def arguments_of(program: str, argv: Sequence[str]) -> Sequence[str] | None:

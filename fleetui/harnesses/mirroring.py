@@ -18,6 +18,8 @@ class Entry(Struct, gc=False):
 
 
 class File(Struct, frozen=True):
+    """One of a session's files, and the stream in a store that mirrors it."""
+
     path: str
     """Within its home."""
     place: Place
@@ -26,6 +28,8 @@ class File(Struct, frozen=True):
 
 
 class Fork(Struct):
+    """What is needed to give a copy of a session a new id."""
+
     old_id: str
     new_id: str
     title: str
@@ -38,6 +42,8 @@ Transcripts = Mapping[str, Sequence[Entry]]
 
 
 class Mirroring(Protocol):
+    """The facet's module."""
+
     SHARED_FILES: frozenset[str]
     """Files that describe many sessions: what is unpacked for one is added at their end."""
 

@@ -29,7 +29,7 @@ class Facts(Struct, omit_defaults=True, gc=False):
 
     cwd: str | None = None
     later_cwd: str | None = None
-    """Where the latest turn ran, for a harness that does not take that as a move."""
+    """Where the latest turn ran, for a harness whose session keeps its first folder."""
     branch: str | None = None
     model: str | None = None
     given_title: str | None = None
@@ -129,6 +129,8 @@ class Reading:
 
 
 class Reader(Protocol):
+    """The facet's module."""
+
     REPLACED: frozenset[str]
     """The kinds of file that are one JSON document, replaced whole. Others are JSON lines."""
 

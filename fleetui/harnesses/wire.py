@@ -64,17 +64,17 @@ def unwrap(entries: Sequence[Entry]) -> tuple[str, bytes]:
     return (pieces[0].path if pieces else None) or "", b"".join(piece.content for piece in pieces)
 
 
-def one_chain(entry: Transcripts, other: Transcripts) -> bool:
-    """Lines of one file agree unless two share a position. Two files went separate ways."""
-    ours, theirs = _positions(entry, other), _positions(other, entry)
+def one_chain(first: Transcripts, other: Transcripts) -> bool:
+    """Copies have branched if each has lines of its own, at one position or in different files."""
+    ours, theirs = _positions(first, other), _positions(other, first)
     in_one_file = len({part for part, _ in ours | theirs}) == 1
     return not (ours and theirs) or (in_one_file and ours.isdisjoint(theirs))
 
 
-def _positions(entry: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
+def _positions(first: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
     return {
         (part, line_id.partition("-")[0])
-        for part, lines in entry.items()
+        for part, lines in first.items()
         for line_id in only_in(lines, other.get(part, ()))
     }
 

@@ -83,12 +83,12 @@ def test_a_limit_records_when_it_lifts(write, harness, rows):
     assert rows()[author.id].resets_at == resets_at
 
 
-def test_a_seeded_pen_writes_the_same_bytes_at_its_own_time(write, each_harness, home):
-    one, other = (
+def test_a_seeded_stamper_writes_the_same_bytes_at_its_own_time(write, each_harness, home):
+    first, other = (
         write(each_harness, harness_home=home / name, pen=EntryStamper(7, now=1e9))
         .turn("Hello")
         .path
         for name in "ab"
     )
-    assert one.read_bytes() == other.read_bytes()
-    assert 1e9 < one.stat().st_mtime < 1e9 + 60
+    assert first.read_bytes() == other.read_bytes()
+    assert 1e9 < first.stat().st_mtime < 1e9 + 60

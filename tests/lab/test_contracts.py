@@ -16,9 +16,10 @@ from tests.support.waiting import until
 
 EARLIER, PROMPT = "the earlier turn", "-now TOOL"
 UNTRUSTED = {"untrusted", "parent trusted", "no repository", "worktree trusted"}
+LAUNCHED = [name for name, harness in HARNESSES.items() if harness.can_launch]
 ROWS = [
     pytest.param(name, row, id=f"{name}: {row.case}")
-    for name in HARNESSES
+    for name in LAUNCHED
     for row in load_contract(name).rows
 ]
 
@@ -134,7 +135,7 @@ def test_the_cli_does_what_its_contract_says(lab, harness, row):
     folder = caller if row.runs_in == "caller" else cwd
     if session:
         touched = list(lab.root.glob(f"work/**/{TOOL_FILE}"))
-        assert touched == [folder / TOOL_FILE] * folder.exists()
+        assert touched == ([folder / TOOL_FILE] if folder.exists() else [])
     else:  # A folder that is not trusted may get a read-only sandbox.
         assert lab.shown(PROMPT).cwd == str(folder)
 
@@ -145,8 +146,8 @@ def test_the_contract_is_stamped_with_the_version_under_test(lab, harness):
     assert version in (Path(__file__).parents[2] / "docs/contracts.md").read_text()
 
 
-def test_the_lab_has_every_harness():
-    assert CLIS.keys() == HARNESSES.keys()
+def test_the_lab_has_every_harness_that_can_be_launched():
+    assert CLIS.keys() == set(LAUNCHED)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,10 @@ from fleetui.tui import themes
 
 print(json.dumps({
     "from": [contract.__file__, str(themes.BUNDLED)],
-    "contracts": [name for name in HARNESSES if contract.load_contract(name).rows],
+    "contracts": [
+        name for name, harness in HARNESSES.items()
+        if harness.can_launch and contract.load_contract(name).rows
+    ],
     "themes": [themes.load_theme(name).name for name in themes.theme_files()],
 }))
 """
@@ -58,7 +61,7 @@ def test_an_installed_copy_runs_with_its_themes_and_contracts(home, write, publi
 
     loaded = json.loads(run(sys.executable, "-c", LOAD_THE_DATA, **away))
     assert all(Path(path).is_relative_to(target) for path in loaded["from"])
-    assert loaded["contracts"] == list(HARNESSES)
+    assert loaded["contracts"] == [name for name in HARNESSES if HARNESSES[name].can_launch]
     assert loaded["themes"] == [path.stem for path in sorted(ROOT.glob("themes/*.toml"))]
 
     session = write("claude").turn("Hello")

@@ -7,9 +7,9 @@ import pytest
 from fleetui.harnesses import HARNESSES
 
 
-@pytest.fixture(params=HARNESSES)
+@pytest.fixture(params=[name for name, harness in HARNESSES.items() if harness.has("authoring")])
 def each_harness(request):
-    """Runs the test once for each harness's name."""
+    """Runs the test once for the name of each harness whose sessions can be written."""
     return request.param
 
 

@@ -37,30 +37,40 @@ _MANAGED = (
 )
 
 
-class _Project(Struct, rename="camel"):
+class _ProjectTrust(Struct, rename="camel"):
+    """What `.claude.json` records about one folder."""
+
     has_trust_dialog_accepted: bool = False
 
 
 class _KeyAnswers(Struct):
+    """The API keys that a person has agreed or declined to use, each by its last characters."""
+
     approved: list[str] = []
     rejected: list[str] = []
 
 
-class _State(Struct, rename="camel"):
+class _ClaudeState(Struct, rename="camel"):
+    """`.claude.json`: the answers to first-run questions, the saved login, and trusted folders."""
+
     has_completed_onboarding: bool = False
     custom_api_key_responses: _KeyAnswers | None = None
     primary_api_key: str | None = None
     oauth_account: dict[str, object] | None = None
     bypass_permissions_mode_accepted: bool = False
-    projects: dict[str, _Project] = {}
+    projects: dict[str, _ProjectTrust] = {}
 
 
-class _Permissions(Struct, rename="camel"):
+class _PermissionSettings(Struct, rename="camel"):
+    """The `permissions` of a settings file."""
+
     default_mode: str | None = None
 
 
-class _Settings(Struct, rename="camel"):
-    permissions: _Permissions | None = None
+class _LaunchSettings(Struct, rename="camel"):
+    """The keys of a settings file that bear on a login or a start-up dialog."""
+
+    permissions: _PermissionSettings | None = None
     api_key_helper: str | None = None
     env: dict[str, object] = {}
     skip_dangerous_mode_permission_prompt: bool = False
@@ -71,16 +81,16 @@ def trust_file(site: Site) -> str:
     return os.path.join(site.home if site.env.get(HOME_VARIABLE) else beside_home, _STATE)
 
 
-def _state(site: Site) -> _State:
+def _state(site: Site) -> _ClaudeState:
     path = trust_file(site)
-    state = read_document(path, _State)
+    state = read_document(path, _ClaudeState)
     if state is None and os.path.exists(path):
         raise BadSettings(f"{path} cannot be read as JSON.")
-    return state or _State()
+    return state or _ClaudeState()
 
 
-def _settings(site: Site, *, of_project: bool = True) -> Iterator[_Settings]:
-    """The weakest first. Claude Code stops to ask about a file that it cannot parse."""
+def _settings(site: Site, *, of_project: bool = True) -> Iterator[_LaunchSettings]:
+    """Lowest priority first. Claude Code stops to ask about a file that it cannot parse."""
     files = {"user": os.path.join(site.home, "settings.json")}
     if of_project:
         files["project"] = f"{site.cwd}/.claude/settings.json"
@@ -89,13 +99,13 @@ def _settings(site: Site, *, of_project: bool = True) -> Iterator[_Settings]:
     for source, path in files.items():
         if chosen and source not in chosen[-1]:
             continue
-        if found := read_document(path, _Settings):
+        if found := read_document(path, _LaunchSettings):
             yield found
         elif os.path.isfile(path) and os.access(path, os.R_OK) and Path(path).read_bytes().strip():
             raise BadSettings(f"{path} is not valid, and Claude Code would stop to ask about it.")
     for given in (*site.values("--settings"), _MANAGED):
-        found = LineDecoder(_Settings).decode(given.encode())
-        if found := found or read_document(os.path.join(site.cwd, given), _Settings):
+        found = LineDecoder(_LaunchSettings).decode(given.encode())
+        if found := found or read_document(os.path.join(site.cwd, given), _LaunchSettings):
             yield found
 
 
@@ -106,8 +116,8 @@ def _variables(site: Site) -> dict[str, object]:
     }
 
 
-def _key_mark(site: Site) -> str:
-    """How Claude Code remembers its question about the key in the environment."""
+def _key_suffix(site: Site) -> str:
+    """The end of the API key, under which Claude Code records whether to use that key."""
     return str(_variables(site).get(_API_KEY) or "")[-_KEY_SUFFIX:]
 
 
@@ -124,11 +134,11 @@ def logs_in_only_by_user_settings(site: Site) -> bool:
     """Whether the home's settings file has a login, and nothing else does."""
     paths = [f"{site.home}/settings.json", _MANAGED]
     paths += (f"{site.cwd}/.claude/{name}" for name in ("settings.json", "settings.local.json"))
-    sources = [read_document(path, _Settings) or _Settings() for path in paths]
+    sources = [read_document(path, _LaunchSettings) or _LaunchSettings() for path in paths]
     user, *others = (
         bool(layer.api_key_helper or _provider_in(layer.env))
         or any(map(layer.env.get, (_API_KEY, *_TOKENS)))
-        for layer in (*sources, _Settings(env=dict(site.env)))
+        for layer in (*sources, _LaunchSettings(env=dict(site.env)))
     )
     return user and not any(others) and not os.path.isfile(os.path.join(site.home, _CREDENTIALS))
 
@@ -136,11 +146,11 @@ def logs_in_only_by_user_settings(site: Site) -> bool:
 def login(site: Site) -> Check:
     if provider := _provider(site):
         return logged_in(provider)
-    state, mark = _state(site), _key_mark(site)
+    state, suffix = _state(site), _key_suffix(site)
     answers, other = state.custom_api_key_responses or _KeyAnswers(), _other_login(site, state)
-    if mark in answers.approved or (mark and mark not in answers.rejected and not other):
+    if suffix in answers.approved or (suffix and suffix not in answers.rejected and not other):
         return logged_in(_API_KEY)
-    if mark and mark not in answers.rejected:
+    if suffix and suffix not in answers.rejected:
         detail = (
             f"Claude Code has a login, and would stop to ask whether to use {_API_KEY} instead."
         )
@@ -148,7 +158,7 @@ def login(site: Site) -> Check:
     return other or logged_out(site, f"Run `claude auth login`, or set {_API_KEY}.")
 
 
-def _other_login(site: Site, state: _State) -> Check | None:
+def _other_login(site: Site, state: _ClaudeState) -> Check | None:
     if how := next(filter(_variables(site).get, _TOKENS), None):
         return logged_in(how)
     if any(layer.api_key_helper for layer in _settings(site)):
@@ -160,34 +170,28 @@ def _other_login(site: Site, state: _State) -> Check | None:
 
 def set_up(site: Site) -> SetUp | None:
     """A home that only the SDK has used would ask for a theme, and whether to use its only key."""
-    state, mark = _state(site), "" if _provider(site) else _key_mark(site)
+    state, suffix = _state(site), "" if _provider(site) else _key_suffix(site)
     answers = state.custom_api_key_responses or _KeyAnswers()
-    if mark and mark not in (*answers.approved, *answers.rejected):
-        return SetUp(f"its set-up is done, and it is to use {_API_KEY}", partial(_set_up, mark))
+    if suffix and suffix not in (*answers.approved, *answers.rejected):
+        return SetUp(f"its set-up is done, and it is to use {_API_KEY}", partial(_set_up, suffix))
     if not state.has_completed_onboarding:
         return SetUp("its set-up is done", partial(_set_up, None))
     return None
 
 
-def _set_up(key_mark: str | None, text: str) -> str:
+def _set_up(key_suffix: str | None, text: str) -> str:
     state = json.loads(text or "{}") | {"hasCompletedOnboarding": True}
-    if key_mark:
+    if key_suffix:
         answers = state["customApiKeyResponses"] = state.get("customApiKeyResponses") or {}
-        answers["approved"] = list(dict.fromkeys([*answers.get("approved", ()), key_mark]))
+        answers["approved"] = list(dict.fromkeys([*answers.get("approved", ()), key_suffix]))
     return _dumps(state)
 
 
 def default_mode(site: Site) -> str | None:
     """A project's own settings cannot turn on bypassing, so they are left out."""
     found = (layer.permissions for layer in _settings(site, of_project=False))
-    return [
-        None,
-        *(
-            permissions.default_mode
-            for permissions in found
-            if permissions and permissions.default_mode
-        ),
-    ][-1]
+    modes = [given.default_mode for given in found if given and given.default_mode]
+    return modes[-1] if modes else None
 
 
 def accepts_bypass(site: Site) -> bool:

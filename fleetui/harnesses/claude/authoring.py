@@ -19,7 +19,9 @@ _TOOLS = {"run": ("Bash", "command"), "read": ("Read", "file_path"), "edit": ("E
 _ATTACHMENTS = ("environment", "model", "skill_listing", "session_context", "date")
 
 
-class Author(authoring.Author):
+class ClaudeAuthor(authoring.Author):
+    """One Claude session being written."""
+
     MODEL = "claude-sonnet-4-5-20250929"
     _agent: str | None = None
     _registration: Path | None = None
@@ -33,36 +35,38 @@ class Author(authoring.Author):
 
     def prompt(self, text: str) -> None:
         first, self._last_prompt = self._leaf is None, text[:200]
-        self._keep_books("file-history-snapshot", snapshot={"trackedFileBackups": {}})
-        self._user(text, permissionMode="default", promptId=self.pen.uuid())
+        self._add_bookkeeping("file-history-snapshot", snapshot={"trackedFileBackups": {}})
+        self._add_user_entry(text, permissionMode="default", promptId=self.pen.uuid())
         for kind in _ATTACHMENTS if first and self.bookkeeping else ():
-            self._link("attachment", attachment={"type": kind})
+            self._add_to_chain("attachment", attachment={"type": kind})
         self._register("busy")
 
     def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
         name, field = _TOOLS[tool]
-        call = self._use(name, {field: target}, tokens, saying)
+        call = self._call_tool(name, {field: target}, tokens, saying)
         if asks:
             self._register("waiting", waitingFor="permission prompt")
         return call
 
     def result(self, call: str, output: str, *, failed: bool = False) -> None:
-        self._answer(call, output, failed, {"stdout": output, "stderr": "", "interrupted": False})
+        self._add_result(
+            call, output, failed, {"stdout": output, "stderr": "", "interrupted": False}
+        )
         self._register("busy")
 
     def reply(self, text: str, tokens: Tokens = USAGE) -> None:
         self._respond([{"type": "text", "text": text}], "end_turn", tokens)
         if self.bookkeeping and not (self.sdk or self._agent):
-            self._link("system", subtype="turn_duration", durationMs=3_000, isMeta=False)
-        self._keep_books("last-prompt", lastPrompt=self._last_prompt, leafUuid=self._leaf)
-        self._keep_books("mode", mode="normal")
-        self._keep_books("permission-mode", permissionMode="default")
-        self._keep_books("api-request-route", provider="firstParty", credential="key")
+            self._add_to_chain("system", subtype="turn_duration", durationMs=3_000, isMeta=False)
+        self._add_bookkeeping("last-prompt", lastPrompt=self._last_prompt, leafUuid=self._leaf)
+        self._add_bookkeeping("mode", mode="normal")
+        self._add_bookkeeping("permission-mode", permissionMode="default")
+        self._add_bookkeeping("api-request-route", provider="firstParty", credential="key")
         self._register("idle")
 
     def interrupt(self) -> None:
         notice = [{"type": "text", "text": "[Request interrupted by user]"}]
-        self._user(notice, interruptedMessageId=f"msg_{self.pen.hex(24)}")
+        self._add_user_entry(notice, interruptedMessageId=f"msg_{self.pen.hex(24)}")
         self._register("idle")
 
     def limit(self, resets_at: float) -> None:
@@ -70,26 +74,26 @@ class Author(authoring.Author):
         text = f"You've hit your limit · resets {clock[:-2]}{clock[-2:].lower()} (UTC)"
         message = _message(self.pen.uuid(), "<synthetic>", "stop_sequence", Tokens())
         message["content"] = [{"type": "text", "text": text}]
-        self._link("assistant", message=message, error="rate_limit", isApiErrorMessage=True)
+        self._add_to_chain("assistant", message=message, error="rate_limit", isApiErrorMessage=True)
         self._register("idle")
 
     def compact(self, summary: str) -> None:
         before, self._leaf = self._leaf, None
-        self._link(
+        self._add_to_chain(
             "system",
             subtype="compact_boundary",
             logicalParentUuid=before,
             content="Conversation compacted",
             compactMetadata={"trigger": "manual"},
         )
-        self._user(summary, isCompactSummary=True, isVisibleInTranscriptOnly=True)
+        self._add_user_entry(summary, isCompactSummary=True, isVisibleInTranscriptOnly=True)
 
     def title(self, text: str) -> None:
         self._append(self.path, {"type": "custom-title", "customTitle": text, "sessionId": self.id})
 
     @contextmanager
     def subagent(self, task: str) -> Iterator[Self]:
-        call = self._use("Agent", {"description": task, "prompt": task}, USAGE)
+        call = self._call_tool("Agent", {"description": task, "prompt": task}, USAGE)
         child = self._another()
         child.id, child._agent = self.id, f"a{self.pen.hex(16)}"
         child.path = self.path.with_suffix("") / "subagents" / f"agent-{child._agent}.jsonl"
@@ -99,7 +103,7 @@ class Author(authoring.Author):
             child.prompt(task)
         yield child
         self.spent += child.spent
-        self._answer(call, "Finished.", False, {"status": "completed", "agentId": child._agent})
+        self._add_result(call, "Finished.", False, {"status": "completed", "agentId": child._agent})
 
     def fork(self, id: str | None = None) -> Self:
         fork = self._another(id)
@@ -133,31 +137,35 @@ class Author(authoring.Author):
     def _entrypoint(self) -> str:
         return "sdk-py" if self.sdk else "cli"
 
-    def _use(self, name: str, arguments: Json, tokens: Tokens, saying: str = "") -> str:
+    def _call_tool(self, name: str, arguments: Json, tokens: Tokens, saying: str = "") -> str:
         call = f"toolu_{self.pen.hex(24)}"
         blocks: list[Json] = [{"type": "text", "text": saying}] if saying else []
         blocks.append({"type": "tool_use", "id": call, "name": name, "input": arguments})
         self._respond(blocks, "tool_use", tokens)
-        self._keep_books("call-started", toolUseId=call, name=name, input=arguments)
+        self._add_bookkeeping("call-started", toolUseId=call, name=name, input=arguments)
         return call
 
-    def _answer(self, call: str, output: str, failed: bool, details: Json) -> None:
+    def _add_result(self, call: str, output: str, failed: bool, details: Json) -> None:
         block = {"tool_use_id": call, "type": "tool_result", "content": output, "is_error": failed}
-        self._user([block], toolUseResult=details)
+        self._add_user_entry([block], toolUseResult=details)
 
     def _respond(self, blocks: list[Json], stop_reason: str, tokens: Tokens) -> None:
         """Each block is an entry of its own, which repeats the message's id and usage."""
         key = self.pen.hex(24)
         self.spent += tokens
-        self._keep_books("api-request", id=key, params={"model": self.model, "max_tokens": 128_000})
+        self._add_bookkeeping(
+            "api-request", id=key, params={"model": self.model, "max_tokens": 128_000}
+        )
         message = _message(f"msg_{key}", self.model, stop_reason, tokens)
         for block in blocks:
-            self._link("assistant", message=message | {"content": [block]}, requestId=f"req_{key}")
+            self._add_to_chain(
+                "assistant", message=message | {"content": [block]}, requestId=f"req_{key}"
+            )
 
-    def _user(self, content: str | list[Any], **fields: Any) -> None:
-        self._link("user", message={"role": "user", "content": content}, **fields)
+    def _add_user_entry(self, content: str | list[Any], **fields: Any) -> None:
+        self._add_to_chain("user", message={"role": "user", "content": content}, **fields)
 
-    def _link(self, kind: str, **fields: Any) -> None:
+    def _add_to_chain(self, kind: str, **fields: Any) -> None:
         parent, self._leaf = self._leaf, self.pen.uuid()
         entry = {
             "parentUuid": parent,
@@ -176,7 +184,7 @@ class Author(authoring.Author):
         }
         self._append(self.path, entry)
 
-    def _keep_books(self, kind: str, **fields: Any) -> None:
+    def _add_bookkeeping(self, kind: str, **fields: Any) -> None:
         if self.bookkeeping:
             self._append(self.path, {"type": kind, **fields, "sessionId": self.id})
 
@@ -196,3 +204,6 @@ def _message(id: str, model: str, stop_reason: str, tokens: Tokens) -> Json:
             "output_tokens": tokens.output,
         },
     }
+
+
+Author = ClaudeAuthor

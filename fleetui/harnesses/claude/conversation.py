@@ -16,26 +16,36 @@ _SPAWNERS = ("Agent", "Task")
 _NOTICE_TAGS = "command-name|command-args|local-command-stdout|bash-input|bash-stdout|summary"
 
 
-class _Preserved(Struct):
+class _PreservedMessages(Struct):
+    """The earlier entries that the model is still shown after a compaction."""
+
     uuids: list[str] = []
 
 
-class _Compaction(Struct, rename="camel"):
-    preserved_messages: _Preserved | None = None
+class _CompactMetadata(Struct, rename="camel"):
+    """What a compaction's boundary entry says about it."""
+
+    preserved_messages: _PreservedMessages | None = None
 
 
 class _Attachment(Struct, gc=False):
+    """Context that the CLI added to a turn, or a prompt that was typed while one ran."""
+
     type: str | None = None
     prompt: Raw = Raw()
 
 
-class _Entry(ClaudeEntry, gc=False, rename="camel"):
+class _ShownEntry(ClaudeEntry, gc=False, rename="camel"):
+    """An entry, with the further fields that are needed to show it and to follow a resume."""
+
     leaf_uuid: str | None = None
-    compact_metadata: _Compaction | None = None
+    compact_metadata: _CompactMetadata | None = None
     attachment: _Attachment | None = None
 
 
-class _Block(Struct, gc=False):
+class _ActivityBlock(Struct, gc=False):
+    """A block of a message's content that is a thought, a tool call or its result."""
+
     type: str | None = None
     thinking: str = ""
     id: str | None = None
@@ -46,20 +56,24 @@ class _Block(Struct, gc=False):
     is_error: bool | None = None
 
 
-class _About(Struct, rename="camel"):
+class _SubagentMeta(Struct, rename="camel"):
+    """The `.meta.json` beside a subagent's transcript."""
+
     tool_use_id: str | None = None
 
 
-class _Failure(Struct):
+class _ApiError(Struct):
+    """The `error` of an entry that records a failed request."""
+
     formatted: str = "The request failed"
 
 
-ENTRIES = LineDecoder(_Entry)
-_BLOCKS = LineDecoder(list[_Block])
-_FAILURE = LineDecoder(_Failure)
+ENTRIES = LineDecoder(_ShownEntry)
+_BLOCKS = LineDecoder(list[_ActivityBlock])
+_FAILURE = LineDecoder(_ApiError)
 
 
-def speech(entry: _Entry) -> Message | None:
+def speech(entry: _ShownEntry) -> Message | None:
     if entry.type == "assistant":
         text = "" if entry.is_api_error_message else "\n\n".join(texts(entry) or ())
         return Message("reply", text) if text.strip() else None
@@ -70,13 +84,13 @@ def speech(entry: _Entry) -> Message | None:
     return Message("prompt", asked) if (asked := prompt(entry)) else None
 
 
-def activity(entry: _Entry) -> Iterator[Message]:
+def activity(entry: _ShownEntry) -> Iterator[Message]:
     if entry.is_api_error_message:
         yield Message("error", "\n".join(texts(entry) or ()))
     elif entry.is_compact_summary:
         yield Message("compaction", "\n".join(texts(entry) or ()))
     elif entry.subtype == "api_error":
-        failure = _FAILURE.decode(entry.error) or _Failure()
+        failure = _FAILURE.decode(entry.error) or _ApiError()
         yield Message("error", f"{failure.formatted}; retrying")
     elif entry.type == "user" and not entry.is_meta and (notice := _notice(entry)):
         yield Message("notice", notice)
@@ -90,12 +104,12 @@ def activity(entry: _Entry) -> Iterator[Message]:
             yield Message("result", output, call=block.tool_use_id, failed=bool(block.is_error))
 
 
-def _blocks(entry: _Entry) -> list[_Block]:
+def _blocks(entry: _ShownEntry) -> list[_ActivityBlock]:
     content = entry.message.content if entry.message and entry.uuid else None
     return _BLOCKS.decode(content) or [] if content and memoryview(content)[0] == ord("[") else []
 
 
-def _call(block: _Block) -> Message:
+def _call(block: _ActivityBlock) -> Message:
     arguments = arguments_of(block.input)
     if block.name not in _SPAWNERS:
         return tool_call(block.name, block.id, arguments, block.name in _EDITORS)
@@ -103,8 +117,8 @@ def _call(block: _Block) -> Message:
     return Message("subagent", task, title=title or task, call=block.id)
 
 
-def _notice(entry: _Entry) -> str:
-    """A local command, its output, an interrupt, or word from a background task."""
+def _notice(entry: _ShownEntry) -> str:
+    """A local command, its output, an interrupt, or a notification from a background task."""
     text = "\n".join(texts(entry) or ())
     if text.startswith("[Request interrupted"):
         return "Interrupted"
@@ -114,20 +128,20 @@ def _notice(entry: _Entry) -> str:
 
 
 def started_by(path: str) -> str | None:
-    about = read_document(path.removesuffix(".jsonl") + ".meta.json", _About)
+    about = read_document(path.removesuffix(".jsonl") + ".meta.json", _SubagentMeta)
     return about.tool_use_id if about else None
 
 
-def label(entry: _Entry) -> str:
+def label(entry: _ShownEntry) -> str:
     detail = entry.attachment.type if entry.attachment else entry.subtype
     return "/".join(filter(None, (entry.type, detail)))
 
 
-def time_of(entry: _Entry) -> float | None:
+def time_of(entry: _ShownEntry) -> float | None:
     return seconds(entry.timestamp)
 
 
-def base(first: _Entry) -> HistoryBase | None:
+def base(first: _ShownEntry) -> HistoryBase | None:
     return None
 
 
@@ -146,10 +160,10 @@ def recalled(backwards: Backwards) -> Iterator[int]:
     yield from _chain(((at, entry) for at, entry in backwards() if entry.uuid), leaf)
 
 
-def _chain(entries: Iterable[tuple[int, _Entry]], leaf: str | None) -> Iterator[int]:
+def _chain(entries: Iterable[tuple[int, _ShownEntry]], leaf: str | None) -> Iterator[int]:
     wanted = {leaf} if leaf else None
     compacted = False
-    turn: list[tuple[int, _Entry, bool]] = []
+    turn: list[tuple[int, _ShownEntry, bool]] = []
     for at, entry in entries:
         linked = wanted is None or entry.uuid in wanted
         turn.append((at, entry, linked))
@@ -169,7 +183,7 @@ def _chain(entries: Iterable[tuple[int, _Entry]], leaf: str | None) -> Iterator[
     yield from _with_siblings(turn)
 
 
-def _with_siblings(turn: list[tuple[int, _Entry, bool]]) -> list[int]:
+def _with_siblings(turn: list[tuple[int, _ShownEntry, bool]]) -> list[int]:
     """Tools that ran side by side branch off the chain, yet the model is shown them all."""
     replies = {entry.message.id for _, entry, linked in turn if linked and entry.message} - {None}
     kept: dict[str | None, int] = {}

@@ -16,7 +16,9 @@ _NOT_TYPED = (
 )
 
 
-class Usage(Struct, gc=False):
+class ApiUsage(Struct, gc=False):
+    """The tokens of one reply, as the Messages API counts them."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
@@ -24,15 +26,19 @@ class Usage(Struct, gc=False):
 
 
 class ApiMessage(Struct, gc=False):
+    """The Messages API's message inside a `user` or `assistant` entry."""
+
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
-    usage: Usage | None = None
+    usage: ApiUsage | None = None
     content: Raw = Raw()
     """Left undecoded: it is most of the file, and is seldom needed."""
 
 
 class ClaudeEntry(Struct, gc=False, rename="camel"):
+    """One line of a transcript. Lines of every type decode into it."""
+
     type: str | None = None
     subtype: str | None = None
     uuid: str | None = None
@@ -58,14 +64,16 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     has_unknown_model_cost: bool | None = None
 
 
-class _Block(Struct):
+class _TextBlock(Struct):
+    """A block of a message's content, of which only the text is read."""
+
     type: str | None = None
     text: str | None = None
 
 
 ENTRIES = LineDecoder(ClaudeEntry)
 _TEXT = LineDecoder(str)
-_BLOCKS = LineDecoder(list[_Block])
+_BLOCKS = LineDecoder(list[_TextBlock])
 
 
 def texts(entry: ClaudeEntry) -> list[str] | None:

@@ -18,6 +18,8 @@ _OBJECTS_TRIED = 20
 
 
 class DropReport(NamedTuple):
+    """What a log line says about a batch that an SDK gave up on."""
+
     ref: SessionRef | None
     part: str
     error: str

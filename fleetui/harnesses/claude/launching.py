@@ -5,21 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fleetui.harnesses import launching
-from fleetui.harnesses.claude.account import (
-    accepts_bypass,
-    belongings,
-    default_mode,
-    login,
-    set_up,
-    trust_file,
-    untrusted,
-    with_trust,
-)
+from fleetui.harnesses.claude import account
 from fleetui.harnesses.claude.layout import HOME_VARIABLE, PIN_VARIABLE, project_key
 from fleetui.harnesses.launching import Flags, History, LaunchCall, Site
 from fleetui.model.plan import Check
 
-__all__ = ["belongings", "login", "set_up", "trust_file", "untrusted", "with_trust"]
+login, set_up, belongings = account.login, account.set_up, account.belongings
+untrusted, trust_file, with_trust = account.untrusted, account.trust_file, account.with_trust
 
 PROGRAM = "claude"
 INSTALL = "npm install -g @anthropic-ai/claude-code"
@@ -63,7 +55,7 @@ PARENT_VARIABLES = frozenset(
 def arguments(site: Site, call: LaunchCall) -> list[str]:
     words = []
     if history := call.history:
-        # By id it may find a namesake in another project, or give up between the two.
+        # Given only an id, it may open another project's session of that id, or neither.
         its_project = environment(site, call).get(PIN_VARIABLE) or project_key(site.cwd)
         path = f"{site.home}/projects/{history.project}/{history.id}.jsonl"
         words += ["--resume", history.id if history.project == its_project else path]
@@ -74,7 +66,8 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
     words += site.extra
     if call.prompt:
         # Even after `--`, a lone word such as `update` would run that subcommand.
-        words += ["--", call.prompt + " " * bool(re.fullmatch(r"[a-z][a-z-]*", call.prompt))]
+        is_lone_word = re.fullmatch(r"[a-z][a-z-]*", call.prompt)
+        words += ["--", f"{call.prompt} " if is_lone_word else call.prompt]
     return words
 
 
@@ -95,7 +88,7 @@ def mention(path: str) -> str | None:
 
 
 def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
-    mode = [default_mode(site), *site.values("--permission-mode")][-1]
+    mode = [account.default_mode(site), *site.values("--permission-mode")][-1]
     bypasses = _BYPASS in site.extra or mode == "bypassPermissions"
     if not (bypasses or _MAY_BYPASS in site.extra):
         return
@@ -103,7 +96,7 @@ def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
         detail = "Its arguments or settings bypass permissions, which Claude Code refuses as root."
         fix = "Run it as another user, or with only `-- --permission-mode default`."
         yield Check("permissions", False, detail, fix)
-    elif not accepts_bypass(site):
+    elif not account.accepts_bypass(site):
         detail = "Claude Code would stop to ask whether you accept bypassing permissions."
         yield Check("permissions", False, detail, f"Run `claude {_BYPASS}` once, and accept.")
     elif bypasses:

@@ -23,7 +23,9 @@ _DEFAULT_RETENTION_DAYS = 30
 _is_transcript = re.compile(UUID + r"\.jsonl").fullmatch
 
 
-class _Settings(Struct, rename="camel"):
+class _RetentionSettings(Struct, rename="camel"):
+    """The key of `settings.json` that says when transcripts are deleted."""
+
     cleanup_period_days: float = _DEFAULT_RETENTION_DAYS
 
 
@@ -53,7 +55,10 @@ def stored_kind(part: str) -> str | None:
 
 
 def retention(home: str) -> float | None:
-    settings = read_document(os.path.join(home, "settings.json"), _Settings) or _Settings()
+    settings = (
+        read_document(os.path.join(home, "settings.json"), _RetentionSettings)
+        or _RetentionSettings()
+    )
     return settings.cleanup_period_days * 86_400
 
 

@@ -27,6 +27,8 @@ _SETTLED_AFTER = 1
 
 
 class _Registration(Struct, rename="camel"):
+    """`sessions/<pid>.json`: a process's description of itself. Times are in milliseconds."""
+
     pid: int = 0
     session_id: str = ""
     status: str | None = None
@@ -60,7 +62,7 @@ def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
         elsewhere = namespace.startswith("pid:[") and not processes.in_namespace(namespace)
         candidates = processes.agents if elsewhere else [processes.get(record.pid)]
         process = next(
-            (process for process in candidates if process and _wrote(process, record)), None
+            (process for process in candidates if process and _is_registered(process, record)), None
         )
         if process or elsewhere:
             _, mark, pane = (record.tmux or "").rpartition("%")
@@ -94,7 +96,7 @@ def foreground(home: str, process: Process) -> str | None:
     return record.session_id if record else None
 
 
-def _wrote(process: Process, record: _Registration) -> bool:
+def _is_registered(process: Process, record: _Registration) -> bool:
     """The file outlives a killed process, whose pid may since have gone to another."""
     if record.proc_start.isdigit():
         return process.start_ticks == int(record.proc_start)

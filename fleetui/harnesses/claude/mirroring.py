@@ -26,7 +26,9 @@ _SIDECARS = ("tool-results/", _TITLE_FILE)
 _UUIDS = re.compile(UUID.encode())
 
 
-class _Link(Struct, gc=False, rename="camel"):
+class _ChainLink(Struct, gc=False, rename="camel"):
+    """The fields of an entry that give its identity and its parent."""
+
     type: str = ""
     uuid: str | None = None
     parent_uuid: str | None = None
@@ -36,7 +38,7 @@ class _Link(Struct, gc=False, rename="camel"):
         return Entry(text, self.uuid or None, self.parent_uuid or self.logical_parent_uuid)
 
 
-_LINKS = LineDecoder(_Link)
+_LINKS = LineDecoder(_ChainLink)
 
 
 def transcripts(home: str, session_id: str) -> list[str]:
@@ -97,7 +99,7 @@ def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, byt
         return {}
     unpacked, lines = {}, []
     for entry in entries:
-        if not entry.id and (_LINKS.decode(entry.text) or _Link()).type == _METADATA:
+        if not entry.id and (_LINKS.decode(entry.text) or _ChainLink()).type == _METADATA:
             fields = {key: value for key, value in json.loads(entry.text).items() if key != "type"}
             unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = _compact(fields)
         else:
@@ -114,8 +116,8 @@ def _lines(entries: Sequence[Entry]) -> bytes:
     return b"".join(entry.text + b"\n" for entry in entries)
 
 
-def one_chain(entry: Transcripts, other: Transcripts) -> bool:
-    return all(_one_chain(entry[part], other[part]) for part in entry.keys() & other.keys())
+def one_chain(first: Transcripts, other: Transcripts) -> bool:
+    return all(_one_chain(first[part], other[part]) for part in first.keys() & other.keys())
 
 
 def _one_chain(first: Sequence[Entry], other: Sequence[Entry]) -> bool:
@@ -124,21 +126,21 @@ def _one_chain(first: Sequence[Entry], other: Sequence[Entry]) -> bool:
     if not (ours and theirs):
         return True
     parents = {entry.id: entry.parent for entry in (*first, *other) if entry.id}
-    our_line, their_line = _longest_line(ours, parents), _longest_line(theirs, parents)
-    return our_line <= their_line or their_line <= our_line
+    our_chain, their_chain = _last_chain(ours, parents), _last_chain(theirs, parents)
+    return our_chain <= their_chain or their_chain <= our_chain
 
 
-def _longest_line(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
+def _last_chain(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
     """The last entry that is no other's parent, and its ancestors. A late batch may follow it."""
     have_children = {parents[entry_id] for entry_id in ids}
     at: str | None = next(
         (entry_id for entry_id in reversed(ids) if entry_id not in have_children), ids[-1]
     )
-    line: set[str] = set()
-    while at and at not in line:
-        line.add(at)
+    chain: set[str] = set()
+    while at and at not in chain:
+        chain.add(at)
         at = parents.get(at)
-    return line
+    return chain
 
 
 def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:

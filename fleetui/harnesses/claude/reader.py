@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Struct
 
-from fleetui.harnesses.claude.entries import ENTRIES, ClaudeEntry, Usage, prompt, texts
+from fleetui.harnesses.claude.entries import ENTRIES, ApiUsage, ClaudeEntry, prompt, texts
 from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, TurnState, seconds
 from fleetui.model.session import Tokens
 
@@ -16,16 +16,20 @@ _TURN_GOES_ON = frozenset({None, "tool_use", "pause_turn"})
 _LOCAL_COMMAND = ("<command-", "<local-command-", "<bash-")
 
 
-class _Carry(Struct, array_like=True):
+class _ClaudeCarry(Struct, array_like=True):
+    """Kept in `Facts.carry` for the next chunk: the last entry, and the reply last counted."""
+
     last_id: str | None = None
     reply_id: str | None = None
     reply_model: str | None = None
-    reply_usage: Usage | None = None
+    reply_usage: ApiUsage | None = None
 
 
 def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     facts = reading.facts
-    carry = msgspec.msgpack.decode(facts.carry, type=_Carry) if facts.carry else _Carry()
+    carry = (
+        msgspec.msgpack.decode(facts.carry, type=_ClaudeCarry) if facts.carry else _ClaudeCarry()
+    )
     chain = _follow_chain(reading, carry, ENTRIES.entries(chunk, reading.note_damage))
     _count_replies(facts, carry, chain)
     _read_beginning(facts, chain)
@@ -33,7 +37,9 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _follow_chain(reading: Reading, carry: _Carry, entries: list[ClaudeEntry]) -> list[ClaudeEntry]:
+def _follow_chain(
+    reading: Reading, carry: _ClaudeCarry, entries: list[ClaudeEntry]
+) -> list[ClaudeEntry]:
     """Put the entries in the ledger, and return those that are new links of the conversation."""
     facts, chain = reading.facts, []
     add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
@@ -63,7 +69,10 @@ def _follow_chain(reading: Reading, carry: _Carry, entries: list[ClaudeEntry]) -
 
 
 def _link(reading: Reading, entry: ClaudeEntry, position: int) -> bool:
-    """Note what an entry out of line does to the chain. False if it is a duplicate."""
+    """Record the gaps and disorder shown by an entry that does not follow the one before it.
+
+    Returns False if it is a duplicate.
+    """
     facts, uuid, parent = reading.facts, entry.uuid or "", entry.parent_uuid
     if reading.knows(uuid):
         return False
@@ -87,9 +96,9 @@ def _read_bookkeeping(facts: Facts, entry: ClaudeEntry) -> None:
         facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
 
 
-def _count_replies(facts: Facts, carry: _Carry, chain: list[ClaudeEntry]) -> None:
+def _count_replies(facts: Facts, carry: _ClaudeCarry, chain: list[ClaudeEntry]) -> None:
     """Each part of a reply repeats its usage, so a part replaces the one before it."""
-    replies: list[tuple[str | None, Usage]] = []
+    replies: list[tuple[str | None, ApiUsage]] = []
     reply_id = carry.reply_id
     for entry in chain:
         message = entry.message
@@ -115,7 +124,7 @@ def _count_replies(facts: Facts, carry: _Carry, chain: list[ClaudeEntry]) -> Non
     facts.context_tokens = _total([carry.reply_usage]).total
 
 
-def _total(usages: list[Usage], sign: int = 1) -> Tokens:
+def _total(usages: list[ApiUsage], sign: int = 1) -> Tokens:
     fresh = output = cache_read = cache_write = 0
     for usage in usages:
         fresh += usage.input_tokens or 0

@@ -1,1 +1,10 @@
 """The Codex CLI."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fleetui.harnesses.harness import check_facets
+
+    from . import authoring, conversation, launching, layout, liveness, mirroring, reader
+
+    check_facets(layout, reader, liveness, conversation, launching, mirroring, authoring)

@@ -20,7 +20,9 @@ _REAL_INSTRUCTIONS = 22_000
 """How long the first line of a real rollout is."""
 
 
-class Author(authoring.Author):
+class CodexAuthor(authoring.Author):
+    """One Codex session being written."""
+
     MODEL = "gpt-5-codex"
     _turn = ""
 
@@ -60,13 +62,13 @@ class Author(authoring.Author):
             self._say(saying)
         if tool == "edit" and not asks:
             patch = f"*** Begin Patch\n*** Update File: {target}\n*** End Patch"
-            call = self._use("custom_tool_call", tokens, name="apply_patch", input=patch)
+            call = self._call_tool("custom_tool_call", tokens, name="apply_patch", input=patch)
             self._patches.add(call)
             return call
         arguments = {"cmd": {"read": "cat ", "edit": "touch "}.get(tool, "") + target}
         if asks:
             arguments["sandbox_permissions"] = "require_escalated"
-        return self._use(
+        return self._call_tool(
             "function_call", tokens, name="exec_command", arguments=json.dumps(arguments)
         )
 
@@ -79,7 +81,7 @@ class Author(authoring.Author):
 
     def reply(self, text: str, tokens: Tokens = USAGE) -> None:
         self._say(text)
-        self._spend(tokens)
+        self._record_usage(tokens)
         self._event("task_complete", turn_id=self._turn, last_agent_message=text)
 
     def interrupt(self) -> None:
@@ -106,7 +108,7 @@ class Author(authoring.Author):
     @contextmanager
     def subagent(self, task: str) -> Iterator[Self]:
         arguments = json.dumps({"message": task})
-        call = self._use("function_call", USAGE, name="spawn_agent", arguments=arguments)
+        call = self._call_tool("function_call", USAGE, name="spawn_agent", arguments=arguments)
         child = self._another()
         spawn = {"parent_thread_id": self.id, "depth": 1}
         child._origin = {
@@ -141,7 +143,7 @@ class Author(authoring.Author):
         }
         fork._origin = {"forked_from_id": self.id, "history_base": base}
         fork._ordinal, fork._total = self._ordinal, self._total
-        fork._introduce()
+        fork._write_first_line()
         return fork
 
     @contextmanager
@@ -157,7 +159,7 @@ class Author(authoring.Author):
             finally:
                 path.unlink(missing_ok=True)
 
-    def _introduce(self) -> None:
+    def _write_first_line(self) -> None:
         if self._origin is None:
             return
         repeats = _REAL_INSTRUCTIONS // len(_INSTRUCTIONS) if self.bookkeeping else 1
@@ -178,7 +180,7 @@ class Author(authoring.Author):
         self._origin = None
 
     def _start_turn(self) -> None:
-        self._introduce()
+        self._write_first_line()
         self._turn = self.pen.uuid()
         self._event("task_started", turn_id=self._turn, model_context_window=_WINDOW)
 
@@ -186,13 +188,13 @@ class Author(authoring.Author):
         self._item("AgentMessage", content=[{"type": "Text", "text": text}])
         self._message("assistant", text)
 
-    def _use(self, kind: str, tokens: Tokens, **fields: str) -> str:
+    def _call_tool(self, kind: str, tokens: Tokens, **fields: str) -> str:
         call = f"call_{self.pen.hex(12)}"
         self._line("response_item", type=kind, **fields, call_id=call)
-        self._spend(tokens)
+        self._record_usage(tokens)
         return call
 
-    def _spend(self, tokens: Tokens) -> None:
+    def _record_usage(self, tokens: Tokens) -> None:
         self.spent += tokens
         self._total += tokens
         last, total = _usage(tokens), _usage(self._total)
@@ -239,3 +241,6 @@ def _usage(tokens: Tokens) -> Json:
         "reasoning_output_tokens": 0,
         "total_tokens": tokens.total,
     }
+
+
+Author = CodexAuthor

@@ -21,7 +21,9 @@ _FAILED = r"(?m)^(?:Process exited with code|Exit code:) -?[1-9]"
 _OUTPUT_HEADER = 300
 
 
-class _Item(Struct, gc=False):
+class _ShownItem(Struct, gc=False):
+    """The item of an `item_completed` event: something said, or a subagent being started."""
+
     type: str | None = None
     content: Raw = Raw()
     id: str | None = None
@@ -30,18 +32,24 @@ class _Item(Struct, gc=False):
     receiver_thread_ids: list[str] = []
 
 
-class _Error(Struct):
+class _TurnError(Struct):
+    """Why a turn failed."""
+
     message: str = ""
 
 
-class _Base(Struct):
+class _ParentRollout(Struct):
+    """A fork's `history_base`: the rollout that holds its earlier turns, and how much of it."""
+
     thread_id: str = ""
     end_byte_offset: int = 0
 
 
-class _Payload(Struct, gc=False):
+class _ShownPayload(Struct, gc=False):
+    """The fields that are shown, of a payload of any type."""
+
     type: str | None = None
-    item: _Item | None = None
+    item: _ShownItem | None = None
     message: Raw = Raw()
     name: str = ""
     call_id: str | None = None
@@ -49,23 +57,25 @@ class _Payload(Struct, gc=False):
     input: Raw = Raw()
     output: Raw = Raw()
     summary: Raw = Raw()
-    error: _Error | None = None
-    history_base: _Base | None = None
+    error: _TurnError | None = None
+    history_base: _ParentRollout | None = None
     replacement_history: Raw = Raw()
     num_turns: int = 0
 
 
-class _Line(Struct, gc=False):
+class _ShownRolloutLine(Struct, gc=False):
+    """One line of a rollout, decoded in order to show it."""
+
     type: str | None = None
     timestamp: str | None = None
-    payload: _Payload = field(default_factory=_Payload)
+    payload: _ShownPayload = field(default_factory=_ShownPayload)
 
 
-ENTRIES = LineDecoder(_Line)
+ENTRIES = LineDecoder(_ShownRolloutLine)
 identities = numbered_lines
 
 
-def speech(line: _Line) -> Message | None:
+def speech(line: _ShownRolloutLine) -> Message | None:
     if line.type != "event_msg":
         return None
     event, item = line.payload, line.payload.item
@@ -74,7 +84,7 @@ def speech(line: _Line) -> Message | None:
     return Message(kind, text) if kind and text else None
 
 
-def activity(line: _Line) -> Iterator[Message]:
+def activity(line: _ShownRolloutLine) -> Iterator[Message]:
     payload, item = line.payload, line.payload.item
     if line.type == "compacted":
         yield Message(
@@ -102,7 +112,7 @@ def activity(line: _Line) -> Iterator[Message]:
         yield Message("error", payload.error.message)
 
 
-def _call(call: _Payload) -> Message:
+def _call(call: _ShownPayload) -> Message:
     if call.arguments:
         arguments = arguments_of(text_of(call.arguments).encode())
         return tool_call(call.name, call.call_id, arguments, edits=False)
@@ -116,15 +126,15 @@ def started_by(path: str) -> str | None:
     return None
 
 
-def label(line: _Line) -> str:
+def label(line: _ShownRolloutLine) -> str:
     return "/".join(filter(None, (line.type, line.payload.type)))
 
 
-def time_of(line: _Line) -> float | None:
+def time_of(line: _ShownRolloutLine) -> float | None:
     return seconds(line.timestamp)
 
 
-def base(first: _Line) -> HistoryBase | None:
+def base(first: _ShownRolloutLine) -> HistoryBase | None:
     found = first.payload.history_base
     return HistoryBase(found.thread_id, found.end_byte_offset) if found else None
 

@@ -57,7 +57,7 @@ _BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
 def arguments(site: Site, call: LaunchCall) -> list[str]:
     verb = ["fork" if call.forks else "resume"] if call.history else []
     # A prompt that starts with `!` would be run as a shell command, with no sandbox or approval.
-    prompt = call.prompt and " " * call.prompt.startswith("!") + call.prompt
+    prompt = f" {call.prompt}" if call.prompt and call.prompt.startswith("!") else call.prompt
     last = [word for word in (call.history and call.history.id, prompt) if word]
     extra = [word for word in site.extra if word != _NO_DAEMON]
     own = [_NO_DAEMON, "-c", _NO_UPDATE_DIALOG, "-C", site.cwd]
@@ -73,7 +73,7 @@ def mention(path: str) -> str | None:
 
 
 def _layers(site: Site) -> list[dict[str, Any]]:
-    """Its settings, the weakest first."""
+    """Its settings, lowest priority first."""
     profiles = [f"{name}.{_CONFIG}" for name in site.values("--profile", "-p")]
     paths = [f"/etc/codex/{_CONFIG}", *(f"{site.home}/{name}" for name in (_CONFIG, *profiles))]
     layers = [launching.read_toml(path) for path in paths]

@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from msgspec import Struct
+
+from fleetui.harnesses.jsonl import LineDecoder
 from fleetui.harnesses.layout import SNAPSHOTS, TRANSCRIPT, UUID, Place
 
 HOME_VARIABLE = "CODEX_HOME"
@@ -20,7 +23,25 @@ TITLES_FILE = "session_index.jsonl"
 REVERTS = "reverts/"
 """A revert starts another file under the same id. Parts sort in the order they were made."""
 
+FIRST_LINE_LIMIT = 1 << 20
 _rollout = re.compile(rf"rollout-([\dT-]+)-({UUID})(_[\w-]+)?\.jsonl(?:\.zst)?").fullmatch
+
+
+class SessionMeta(Struct):
+    """What a rollout's first line says about its session. Only a subagent has a parent."""
+
+    parent_thread_id: str | None = None
+
+
+class _FirstLine(Struct):
+    """A rollout's `session_meta` line."""
+
+    payload: SessionMeta | None = None
+
+
+def session_meta(first_line: bytes) -> SessionMeta | None:
+    line = LineDecoder(_FirstLine).decode(first_line)
+    return line.payload if line else None
 
 
 def is_home(folder: str) -> bool:

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from msgspec import Struct
-
-from fleetui.harnesses.codex.layout import LOCKS, place
-from fleetui.harnesses.jsonl import LineDecoder
+from fleetui.harnesses.codex.layout import FIRST_LINE_LIMIT, LOCKS, place, session_meta
 from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--last"})
@@ -15,15 +12,6 @@ FORK_FLAGS = frozenset({"fork"})
 ASKING_TITLE: str | None = r"\[ . \] Action Required"
 
 _NO_SESSION = frozenset({"login", "logout", "mcp", "sandbox", "doctor", "update", "--version"})
-_FIRST_LINE_LIMIT = 1 << 20
-
-
-class _Meta(Struct):
-    parent_thread_id: str | None = None
-
-
-class _FirstLine(Struct):
-    payload: _Meta | None = None
 
 
 def is_agent(argv: Sequence[str]) -> bool:
@@ -48,8 +36,9 @@ def foreground(home: str, process: Process) -> str | None:
     written = []
     for path in process.open_files:
         if (found := place(os.path.relpath(path, home).split(os.sep))) and found.id:
+            # It may have been archived or deleted since the process listed it.
             with suppress(OSError), open(path, "rb") as rollout:
-                first = LineDecoder(_FirstLine).decode(rollout.readline(_FIRST_LINE_LIMIT))
-                if first and first.payload and not first.payload.parent_thread_id:
+                meta = session_meta(rollout.readline(FIRST_LINE_LIMIT))
+                if meta and not meta.parent_thread_id:
                     written.append((os.fstat(rollout.fileno()).st_mtime_ns, found.id))
     return max(written)[1] if written else None

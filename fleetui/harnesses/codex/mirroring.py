@@ -18,19 +18,15 @@ SHARED_FILES = frozenset({layout.TITLES_FILE})
 parse, one_chain, fork = wire.parse, wire.one_chain, wire.fork
 
 _TITLE = SNAPSHOTS + layout.TITLES_FILE
-_FIRST_LINE_LIMIT = 1 << 20
 
 
-class _Payload(Struct):
-    parent_thread_id: str | None = None
+class _TitleOwner(Struct):
+    """The session that a line of the list of titles is about."""
 
-
-class _Line(Struct):
     id: str | None = None
-    payload: _Payload | None = None
 
 
-_LINES = LineDecoder(_Line)
+_TITLE_OWNERS = LineDecoder(_TitleOwner)
 
 
 def transcripts(home: str, session_id: str) -> list[str]:
@@ -63,11 +59,11 @@ def _parent(path: str) -> str | None:
 @lru_cache(maxsize=20_000)
 def _named_parent(path: str) -> str | None:
     with open(path, "rb") as file:
-        first = file.readline(_FIRST_LINE_LIMIT)
+        first = file.readline(layout.FIRST_LINE_LIMIT)
     if not first.endswith(b"\n"):
-        raise EOFError  # Not written yet, so not to be remembered.
-    line = _LINES.decode(first)
-    return line.payload.parent_thread_id if line and line.payload else None
+        raise EOFError  # The line is still being written. Raising keeps it out of the cache.
+    meta = layout.session_meta(first)
+    return meta.parent_thread_id if meta else None
 
 
 def files(home: str, transcript: str) -> list[File]:
@@ -89,7 +85,7 @@ def pack(file: File, content: bytes, position: int) -> list[Entry]:
 def _title_line(titles: bytes, session_id: str) -> bytes:
     wanted = session_id.encode()
     for line in reversed([line for line in titles.split(b"\n") if wanted in line]):
-        if (_LINES.decode(line) or _Line()).id == session_id:
+        if (_TITLE_OWNERS.decode(line) or _TitleOwner()).id == session_id:
             return line + b"\n"
     return b""
 

@@ -11,13 +11,15 @@ from fleetui.model.session import Tokens
 REPLACED: frozenset[str] = frozenset()
 
 
-class _Usage(Struct, gc=False):
+class _CodexUsage(Struct, gc=False):
+    """Token counts. `input_tokens` includes those read from the cache and written to it."""
+
     input_tokens: int = 0
     cached_input_tokens: int = 0
     cache_write_input_tokens: int = 0
     output_tokens: int = 0
 
-    def tokens(self, less: "_Usage | None" = None) -> Tokens:
+    def tokens(self, less: "_CodexUsage | None" = None) -> Tokens:
         less = less or _NO_USAGE
         read = self.cached_input_tokens - less.cached_input_tokens
         written = self.cache_write_input_tokens - less.cache_write_input_tokens
@@ -26,77 +28,97 @@ class _Usage(Struct, gc=False):
 
 
 class _TokenInfo(Struct, gc=False):
-    total_token_usage: _Usage | None = None
-    last_token_usage: _Usage | None = None
+    """The `info` of a `token_count` event: the running total, and the latest response's share."""
+
+    total_token_usage: _CodexUsage | None = None
+    last_token_usage: _CodexUsage | None = None
     model_context_window: int | None = None
 
 
-class _Window(Struct, gc=False):
+class _LimitWindow(Struct, gc=False):
+    """How much of one rate limit is used, and when it resets."""
+
     used_percent: float = 0
     resets_at: float | None = None
 
 
 class _RateLimits(Struct, gc=False):
-    primary: _Window | None = None
-    secondary: _Window | None = None
+    """The account's short and long rate limits."""
+
+    primary: _LimitWindow | None = None
+    secondary: _LimitWindow | None = None
 
 
-class _Git(Struct, gc=False):
+class _GitInfo(Struct, gc=False):
+    """The checkout that a session began in."""
+
     branch: str | None = None
 
 
-class _Item(Struct, gc=False):
+class _TypedItem(Struct, gc=False):
+    """An event's item or a sandbox policy, each of which is told by its `type`."""
+
     type: str | None = None
     content: Raw = Raw()
 
 
-class _Text(Struct):
+class _PromptPart(Struct):
+    """One part of a user's message."""
+
     text: str = ""
 
 
-class _Payload(Struct, gc=False):
+class _RolloutPayload(Struct, gc=False):
+    """The fields that facts come from, of a payload of any type."""
+
     type: str | None = None
     cwd: str | None = None
     model: str | None = None
     approval_policy: Raw = Raw()
-    sandbox_policy: _Item | None = None
+    sandbox_policy: _TypedItem | None = None
     model_provider: str | None = None
-    git: _Git | None = None
+    git: _GitInfo | None = None
     parent_thread_id: str | None = None
     forked_from_id: str | None = None
     history_base: Raw = Raw()
-    item: _Item | None = None
+    item: _TypedItem | None = None
     message: Raw = Raw()
     arguments: Raw = Raw()
     error: Raw = Raw()
     response_id: str | None = None
-    usage: _Usage | None = None
+    usage: _CodexUsage | None = None
     info: _TokenInfo | None = None
     rate_limits: _RateLimits | None = None
 
 
-class _Line(Struct, gc=False):
+class _RolloutLine(Struct, gc=False):
+    """One line of a rollout, decoded for its facts."""
+
     type: str | None = None
     timestamp: str | None = None
-    payload: _Payload | None = None
+    payload: _RolloutPayload | None = None
 
 
-class _Title(Struct):
+class _ThreadName(Struct):
+    """One line of the home's list of titles."""
+
     id: str = ""
     thread_name: str = ""
 
 
-class _Carry(Struct, array_like=True):
+class _CodexCarry(Struct, array_like=True):
+    """Kept in `Facts.carry` for the next chunk, so that no usage is counted twice."""
+
     response_id: str | None = None
     itemised: bool = False
     """The file has a usage record for each response, so its running totals are not needed."""
-    total: _Usage | None = None
+    total: _CodexUsage | None = None
 
 
-_NO_USAGE = _Usage()
-_LINES = LineDecoder(_Line)
-_TITLES = LineDecoder(_Title)
-_TEXTS = LineDecoder(list[_Text])
+_NO_USAGE = _CodexUsage()
+_LINES = LineDecoder(_RolloutLine)
+_TITLES = LineDecoder(_ThreadName)
+_TEXTS = LineDecoder(list[_PromptPart])
 _TEXT = LineDecoder(str)
 
 
@@ -106,7 +128,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
         named = {line.id: line.thread_name[:TITLE_LIMIT] for line in _TITLES.entries(chunk)}
         facts.titles = (facts.titles or {}) | named
         return
-    carry = msgspec.msgpack.decode(facts.carry, type=_Carry) if facts.carry else _Carry()
+    carry = msgspec.msgpack.decode(facts.carry, type=_CodexCarry) if facts.carry else _CodexCarry()
     lines, ids = numbered_lines(chunk, facts.entries)
     for index, line in _LINES.by_line(lines, chunk, reading.note_damage):
         payload = line.payload
@@ -132,7 +154,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _read_meta(facts: Facts, meta: _Payload, timestamp: str | None) -> None:
+def _read_meta(facts: Facts, meta: _RolloutPayload, timestamp: str | None) -> None:
     facts.created_at = seconds(timestamp) or 0
     facts.cwd, facts.provider = meta.cwd, meta.model_provider
     facts.branch = meta.git.branch if meta.git else None
@@ -141,7 +163,7 @@ def _read_meta(facts: Facts, meta: _Payload, timestamp: str | None) -> None:
     facts.has_conversation = facts.borrows_history = bytes(meta.history_base).startswith(b"{")
 
 
-def _read_response(facts: Facts, item: _Payload) -> None:
+def _read_response(facts: Facts, item: _RolloutPayload) -> None:
     if item.type == "message":
         facts.has_conversation = True
     # A request for approval has no record of its own, only the call that will cause one.
@@ -152,7 +174,7 @@ def _read_response(facts: Facts, item: _Payload) -> None:
         facts.turn = "open"
 
 
-def _read_event(facts: Facts, carry: _Carry, event: _Payload) -> None:
+def _read_event(facts: Facts, carry: _CodexCarry, event: _RolloutPayload) -> None:
     if event.type == "item_completed":
         if not facts.first_prompt and event.item and event.item.type == "UserMessage":
             parts = _TEXTS.decode(event.item.content) or []
@@ -172,13 +194,13 @@ def _read_prompt(facts: Facts, text: str) -> None:
     facts.has_conversation = True
 
 
-def _read_usage_record(facts: Facts, carry: _Carry, record: _Payload) -> None:
+def _read_usage_record(facts: Facts, carry: _CodexCarry, record: _RolloutPayload) -> None:
     if record.usage and (record.response_id is None or record.response_id != carry.response_id):
         carry.itemised, carry.response_id = True, record.response_id
         facts.spend(facts.model, record.usage.tokens())
 
 
-def _read_token_count(facts: Facts, carry: _Carry, event: _Payload) -> None:
+def _read_token_count(facts: Facts, carry: _CodexCarry, event: _RolloutPayload) -> None:
     if limits := event.rate_limits:
         windows = [window for window in (limits.primary, limits.secondary) if window]
         fullest = max(windows, key=lambda w: (w.used_percent, w.resets_at or 0), default=None)

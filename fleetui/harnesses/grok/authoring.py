@@ -28,7 +28,9 @@ _WINDOW = 256_000
 _LINES = LineDecoder(Json)
 
 
-class Author(authoring.Author):
+class GrokAuthor(authoring.Author):
+    """One Grok session being written."""
+
     MODEL = "grok-code-fast-1"
     _turn = ""
     _awaiting: str | None = None
@@ -57,7 +59,7 @@ class Author(authoring.Author):
 
     def prompt(self, text: str) -> None:
         self._turn = self.pen.uuid()
-        self._summarise()
+        self._write_summary()
         self._event("turn_started", session_id=self.id, turn_number=self._prompts, yolo_mode=False)
         meta = {"modelId": self.model, "promptIndex": self._prompts}
         self._update("user_message_chunk", content=_text(text), _meta=meta)
@@ -69,7 +71,7 @@ class Author(authoring.Author):
     def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
         name, field = _TOOLS[tool]
         self._respond(saying, tokens)
-        call = self._use(name, {field: target})
+        call = self._call_tool(name, {field: target})
         if asks:
             self._awaiting = name
             self._event("permission_requested", tool_name=name)
@@ -103,12 +105,12 @@ class Author(authoring.Author):
         self._update("auto_compact_completed", tokens_after=2_000, summary_preview=summary)
 
     def title(self, text: str) -> None:
-        self._summarise(generated_title=text, session_summary=text, title_is_manual=True)
+        self._write_summary(generated_title=text, session_summary=text, title_is_manual=True)
 
     @contextmanager
     def subagent(self, task: str) -> Iterator[Self]:
         self._respond("", USAGE)
-        call = self._use("spawn_subagent", {"description": task, "prompt": task})
+        call = self._call_tool("spawn_subagent", {"description": task, "prompt": task})
         child = self._another()
         child._summary["session_kind"] = "subagent"
         ids = {"subagent_id": child.id, "child_session_id": child.id}
@@ -127,7 +129,7 @@ class Author(authoring.Author):
     def fork(self, id: str | None = None) -> Self:
         fork = self._another(id)
         with fork.batch():
-            fork._summarise(
+            fork._write_summary(
                 session_kind="fork", parent_session_id=self.id, forked_at=self.pen.stamp()
             )
             for line in _LINES.entries(self.path.read_bytes()):
@@ -138,7 +140,7 @@ class Author(authoring.Author):
 
     @contextmanager
     def alive(self) -> Iterator[None]:
-        self._summarise()
+        self._write_summary()
         self._flush()
         me = {"session_id": self.id, "pid": os.getpid(), "cwd": self.cwd}
         with (self._folder / "events.jsonl").open("ab"):
@@ -166,7 +168,7 @@ class Author(authoring.Author):
         if text:
             self._update("agent_message_chunk", content=_text(text))
 
-    def _use(self, name: str, arguments: Json) -> str:
+    def _call_tool(self, name: str, arguments: Json) -> str:
         call = f"call_{self.pen.hex(12)}"
         self._update("tool_call", toolCallId=call, title=name, rawInput=arguments)
         if self.bookkeeping:
@@ -186,9 +188,9 @@ class Author(authoring.Author):
         report = {"usage": usage | {"modelUsage": {self.model: usage}}} if used.total else {}
         self._update("turn_completed", prompt_id=self._turn, stop_reason=stop_reason, **report)
         self._event("turn_ended", outcome=outcome)
-        self._summarise()
+        self._write_summary()
 
-    def _summarise(self, **fields: Any) -> None:
+    def _write_summary(self, **fields: Any) -> None:
         counts = {"num_messages": self._updates, "num_chat_messages": self._updates}
         self._summary |= {"updated_at": self.pen.stamp(), "current_model_id": self.model}
         self._summary |= counts | fields
@@ -211,3 +213,6 @@ class Author(authoring.Author):
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+Author = GrokAuthor

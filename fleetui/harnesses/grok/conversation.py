@@ -17,11 +17,15 @@ _ENDINGS = ("cancelled", "interrupted")
 _COMPACTED = "auto_compact_completed"
 
 
-class _Meta(Struct, gc=False, rename="camel"):
+class _PromptMeta(Struct, gc=False, rename="camel"):
+    """A prompt's number, by which a rewind refers to it."""
+
     prompt_index: int | None = None
 
 
-class _Update(Struct, gc=False):
+class _ShownUpdate(Struct, gc=False):
+    """The fields that are shown, of an update of any kind."""
+
     kind: str | None = field(default=None, name="sessionUpdate")
     content: Raw = Raw()
     call: str | None = field(default=None, name="toolCallId")
@@ -34,30 +38,34 @@ class _Update(Struct, gc=False):
     child_session_id: str | None = None
     description: str = ""
     target_prompt_index: int | None = None
-    meta: _Meta | None = field(default=None, name="_meta")
+    meta: _PromptMeta | None = field(default=None, name="_meta")
 
 
-class _Params(Struct, gc=False):
-    update: _Update = field(default_factory=_Update)
+class _ShownParams(Struct, gc=False):
+    """The `params` of a line, which wrap its update."""
+
+    update: _ShownUpdate = field(default_factory=_ShownUpdate)
 
 
-class _Line(Struct, gc=False):
+class _ShownUpdateLine(Struct, gc=False):
+    """One line of `updates.jsonl`, decoded in order to show it."""
+
     timestamp: float | None = None
-    params: _Params = field(default_factory=_Params)
+    params: _ShownParams = field(default_factory=_ShownParams)
 
 
-ENTRIES = LineDecoder(_Line)
+ENTRIES = LineDecoder(_ShownUpdateLine)
 identities = numbered_lines
 
 
-def speech(line: _Line) -> Message | None:
+def speech(line: _ShownUpdateLine) -> Message | None:
     update = line.params.update
     kind = _SPEAKERS.get(update.kind)
     text = text_of(update.content).strip() if kind else ""
     return Message(kind, text) if kind and text else None
 
 
-def activity(line: _Line) -> Iterator[Message]:
+def activity(line: _ShownUpdateLine) -> Iterator[Message]:
     update = line.params.update
     if update.kind == "agent_thought_chunk":
         yield Message("thinking", text_of(update.content))
@@ -84,15 +92,15 @@ def started_by(path: str) -> str | None:
     return None
 
 
-def label(line: _Line) -> str:
+def label(line: _ShownUpdateLine) -> str:
     return line.params.update.kind or ""
 
 
-def time_of(line: _Line) -> float | None:
+def time_of(line: _ShownUpdateLine) -> float | None:
     return line.timestamp
 
 
-def base(first: _Line) -> HistoryBase | None:
+def base(first: _ShownUpdateLine) -> HistoryBase | None:
     return None
 
 

@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 from fleetui.harnesses import launching
 from fleetui.harnesses.grok.layout import group_cwd
-from fleetui.harnesses.grok.trust import trust_file, untrusted, with_trust
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.launching import (
     Flags,
@@ -24,12 +23,10 @@ from fleetui.harnesses.launching import (
 )
 from fleetui.model.plan import Check
 
-__all__ = ["trust_file", "untrusted", "with_trust"]
-
 PROGRAM = "grok"
 INSTALL = "npm install -g @xai-official/grok"
 TAKES_ID = True
-_UNASKED = frozenset({"--always-approve", "--yolo"})
+_NO_APPROVALS = frozenset({"--always-approve", "--yolo"})
 _NO_LEADER = "--no-leader"
 FLAGS = Flags(
     refused={
@@ -40,7 +37,7 @@ FLAGS = Flags(
         "--leader": launching.ELSEWHERE,
         **dict.fromkeys(("--help", "-h", "--version", "-v"), launching.EXITS),
     },
-    switches=_UNASKED
+    switches=_NO_APPROVALS
     | {_NO_LEADER, "--debug", "--disable-web-search", "--fullscreen", "--minimal", "--trust"}
     | {"--no-alt-screen", "--no-plan", "--no-subagents", "--verbatim"},
 )
@@ -56,6 +53,17 @@ _LOGIN_VARIABLES = (
     *("XAI_API_KEY", "GROK_CODE_XAI_API_KEY"),
     *("GROK_AUTH", "GROK_AUTH_PATH", "GROK_AUTH_PROVIDER_COMMAND"),
 )
+_INSTRUCTIONS = ("AGENTS.md", "AGENT.md", "Agents.md", "CLAUDE.md", "CLAUDE.local.md", "Claude.md")
+_MARKERS = (
+    *_INSTRUCTIONS,
+    *(".envrc", ".mcp.json", ".agents/skills", ".agents/commands"),
+    *(f".cursor/{name}" for name in ("hooks.json", "mcp.json", "rules", "skills")),
+    *(f".claude/{name}" for name in ("CLAUDE.md", "settings.json", "settings.local.json")),
+    *(f".claude/{name}" for name in ("agents", "commands", "plugins", "rules", "skills")),
+    *(f".grok/{name}" for name in ("agents", "commands", "hooks", "lsp.json", "personas")),
+    *(f".grok/{name}" for name in ("plugins", "roles", "rules", "skills", "workflows")),
+)
+_SENSITIVE_SETTINGS = ("mcp_servers", "permission", "plugins")
 
 
 def arguments(site: Site, call: LaunchCall) -> list[str]:
@@ -114,7 +122,9 @@ def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
         elif _moves(site, history) and _group(site) is None:
             detail = "Grok has never run in that folder, and its path is too long to move into."
             yield Check("move", False, detail, "Start `grok` there once, and quit.")
-    if _UNASKED.intersection(site.extra) or "bypassPermissions" in site.values("--permission-mode"):
+    if _NO_APPROVALS.intersection(site.extra) or "bypassPermissions" in site.values(
+        "--permission-mode"
+    ):
         yield Check("permissions", True, "It will run with no approvals.", warning=True)
 
 
@@ -151,6 +161,45 @@ def _group(site: Site) -> str | None:
         return os.path.join(site.home, "sessions", name)
     groups = map(os.path.dirname, glob(f"{escape(site.home)}/sessions/*/.cwd"))
     return next((group for group in groups if group_cwd(group) == site.cwd), None)
+
+
+def untrusted(site: Site) -> str | None:
+    """Grok asks about a folder only if it holds something that would instruct or run an agent."""
+    unrecordable = ("/", os.path.realpath(site.env.get("HOME") or os.path.expanduser("~")))
+    is_bare = site.repo is not None and not os.path.lexists(f"{site.repo}/.git")
+    key = (site.worktree if is_bare else site.repo) or site.cwd
+    key = site.cwd if key in unrecordable else key
+    if key in unrecordable or not _trust_is_enabled(site) or "--trust" in site.extra:
+        return None
+    if lookup(launching.read_toml(trust_file(site)), "folders", key, "trusted"):
+        return None
+    if not os.path.isdir(site.cwd):  # A worktree that is yet to be made will be like its source.
+        return key if _has_instructions(key) else None
+    searched = site.ancestry() if site.worktree not in (None, *unrecordable) else [site.cwd]
+    return key if any(map(_has_instructions, searched)) else None
+
+
+def _trust_is_enabled(site: Site) -> bool:
+    if switch := site.env.get("GROK_FOLDER_TRUST"):
+        return switch.lower() not in ("0", "false", "no", "off")
+    return (
+        lookup(launching.read_toml(f"{site.home}/{_CONFIG}"), "folder_trust", "enabled")
+        is not False
+    )
+
+
+def _has_instructions(folder: str) -> bool:
+    if any(os.path.exists(os.path.join(folder, marker)) for marker in _MARKERS):
+        return True
+    return any(map(launching.read_toml(f"{folder}/.grok/config.toml").get, _SENSITIVE_SETTINGS))
+
+
+def trust_file(site: Site) -> str:
+    return os.path.join(site.home, "trusted_folders.toml")
+
+
+def with_trust(text: str, folder: str) -> str:
+    return launching.with_toml_value(text, "folders", folder, "trusted", True)
 
 
 def belongings(site: Site) -> dict[str, str]:

@@ -18,7 +18,9 @@ _NO_SESSION = frozenset({"login", "sessions", "export", "usage", "trace", "updat
 _CLOCK_SLACK = 2
 
 
-class _Active(Struct):
+class _ActiveSession(Struct):
+    """One item of `active_sessions.json`: a session that a terminal has open."""
+
     session_id: str = ""
     pid: int = 0
     opened_at: str | None = None
@@ -46,5 +48,5 @@ def foreground(home: str, process: Process) -> str | None:
     return max(own, key=lambda active: seconds(active.opened_at) or 0).session_id if own else None
 
 
-def _registry(home: str) -> list[_Active]:
-    return read_document(os.path.join(home, ACTIVE_SESSIONS), list[_Active]) or []
+def _registry(home: str) -> list[_ActiveSession]:
+    return read_document(os.path.join(home, ACTIVE_SESSIONS), list[_ActiveSession]) or []

@@ -15,56 +15,74 @@ _TICKS_PER_DOLLAR = 1e10
 _UNPRICED = b"unpriced"
 
 
-class _Usage(Struct, rename="camel"):
+class _GrokUsage(Struct, rename="camel"):
+    """One turn's tokens and cost. `input_tokens` includes the cache's."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cached_read_tokens: int = 0
     cache_creation_tokens: int = 0
     cost_usd_ticks: int | None = None
-    model_usage: "dict[str, _Usage]" = {}
+    model_usage: "dict[str, _GrokUsage]" = {}
 
     def tokens(self) -> Tokens:
         read, written = self.cached_read_tokens, self.cache_creation_tokens
         return Tokens(max(0, self.input_tokens - read - written), self.output_tokens, read, written)
 
 
-class _Update(Struct, gc=False):
+class _SessionUpdate(Struct, gc=False):
+    """The fields that facts come from, of an update of any kind."""
+
     kind: str | None = field(default=None, name="sessionUpdate")
     content: Raw = Raw()
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: _GrokUsage | None = None
 
 
-class _Meta(Struct, gc=False, rename="camel"):
+class _UpdateMeta(Struct, gc=False, rename="camel"):
+    """An update's id, which starts with that of the session that first wrote it."""
+
     event_id: str | None = None
 
 
-class _Params(Struct, gc=False):
-    update: _Update | None = None
-    meta: _Meta | None = field(default=None, name="_meta")
+class _UpdateParams(Struct, gc=False):
+    """The `params` of a line, which wrap its update."""
+
+    update: _SessionUpdate | None = None
+    meta: _UpdateMeta | None = field(default=None, name="_meta")
 
 
-class _Line(Struct, gc=False):
+class _UpdateLine(Struct, gc=False):
+    """One line of `updates.jsonl`, decoded for its facts."""
+
     timestamp: float | None = None
-    params: _Params | None = None
+    params: _UpdateParams | None = None
 
 
-class _Text(Struct):
+class _PromptContent(Struct):
+    """The content of a user's message."""
+
     text: str = ""
 
 
-class _Event(Struct, gc=False):
+class _GrokEvent(Struct, gc=False):
+    """One line of `events.jsonl`."""
+
     type: str | None = None
     tool_name: str | None = None
     yolo_mode: bool | None = None
 
 
-class _Info(Struct):
+class _SummaryInfo(Struct):
+    """The `info` of `summary.json`."""
+
     cwd: str | None = None
 
 
-class _Summary(Struct):
-    info: _Info | None = None
+class _SummaryFile(Struct):
+    """`summary.json`: the session's folder, model, title and parent."""
+
+    info: _SummaryInfo | None = None
     created_at: str | None = None
     current_model_id: str | None = None
     head_branch: str | None = None
@@ -72,16 +90,18 @@ class _Summary(Struct):
     parent_session_id: str | None = None
 
 
-class _Signals(Struct, rename="camel"):
+class _SignalsFile(Struct, rename="camel"):
+    """`signals.json`: how full the model's context is."""
+
     context_tokens_used: int | None = None
     context_window_tokens: int | None = None
 
 
-_LINES = LineDecoder(_Line)
-_TEXT = LineDecoder(_Text)
-_EVENTS = LineDecoder(_Event)
-_SUMMARY = LineDecoder(_Summary)
-_SIGNALS = LineDecoder(_Signals)
+_LINES = LineDecoder(_UpdateLine)
+_TEXT = LineDecoder(_PromptContent)
+_EVENTS = LineDecoder(_GrokEvent)
+_SUMMARY = LineDecoder(_SummaryFile)
+_SIGNALS = LineDecoder(_SignalsFile)
 
 
 def fold(reading: Reading, kind: str, chunk: bytes) -> None:
@@ -92,7 +112,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
         for event in _EVENTS.entries(chunk):
             _read_event(facts, event)
     elif kind == SIGNALS:
-        signals = _SIGNALS.decode(chunk) or _Signals()
+        signals = _SIGNALS.decode(chunk) or _SignalsFile()
         facts.context_tokens = signals.context_tokens_used
         facts.context_window = signals.context_window_tokens
     elif kind == SUBAGENT:
@@ -109,7 +129,7 @@ def _read_summary(reading: Reading, document: bytes) -> None:
     facts, summary = reading.facts, _SUMMARY.decode(document)
     if summary is None:
         reading.note_damage(0)
-        summary = _Summary()
+        summary = _SummaryFile()
     facts.cwd = _group_cwd(reading) or (summary.info.cwd if summary.info else None)
     facts.created_at = seconds(summary.created_at)
     facts.model = summary.current_model_id
@@ -118,7 +138,7 @@ def _read_summary(reading: Reading, document: bytes) -> None:
     facts.forked_from = summary.parent_session_id
 
 
-def _read_event(facts: Facts, event: _Event) -> None:
+def _read_event(facts: Facts, event: _GrokEvent) -> None:
     """Only waiting is taken from the events: the transcript knows better how a turn ended."""
     asks = event.tool_name == "ask_user_question"
     if event.type == "permission_requested":
@@ -153,7 +173,7 @@ def _read_updates(reading: Reading, chunk: bytes) -> None:
     reading.added.ids += ids
 
 
-def _spend(facts: Facts, usage: _Usage) -> None:
+def _spend(facts: Facts, usage: _GrokUsage) -> None:
     facts.counts_subagents = True
     for model, share in (usage.model_usage or {"": usage}).items():
         facts.spend(model, share.tokens())
