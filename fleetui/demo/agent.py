@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections import deque
 from pathlib import Path
 
-from fleetui.demo.console import END_OF_INPUT, ESCAPE, INTERRUPT, Console
+from fleetui.demo.console import END_OF_INPUT, ESCAPE, INTERRUPT, AgentConsole
 from fleetui.demo.story import StoryBeat, act, story
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Author
@@ -21,8 +21,10 @@ _STOP_KEYS = (ESCAPE, INTERRUPT, END_OF_INPUT)
 _QUIT = ("/exit", "/quit")
 
 
-class Agent:
-    def __init__(self, author: Author, console: Console) -> None:
+class SimulatedAgent:
+    """Takes prompts from a console, and answers each by acting out a turn of the story."""
+
+    def __init__(self, author: Author, console: AgentConsole) -> None:
         self._author, self._console = author, console
         self._queue: deque[str] = deque()
 
@@ -88,19 +90,19 @@ def main(name: str) -> None:
         from fleetui.demo.sandbox import MARK, Sandbox
         from fleetui.demo.service import serve
 
-        serve(Sandbox(os.environ[MARK]), story().tale(arguments.serve))
+        serve(Sandbox(os.environ[MARK]), story().session(arguments.serve))
         return
     cwd = Path.cwd()
     branch = cwd.name if cwd.parent.name.endswith("-wt") else "main"
     opened = arguments.resume or arguments.session_id
     author = harness.authoring.Author(harness.home(os.environ), cwd, opened, branch=branch)
     accent = _ACCENTS[list(HARNESSES).index(name) % len(_ACCENTS)]
-    console = Console(harness.title, f"{author.model} · {cwd.parent.name}/{cwd.name}", accent)
-    _recall(harness, author, console)
+    console = AgentConsole(harness.title, f"{author.model} · {cwd.parent.name}/{cwd.name}", accent)
+    _show_history(harness, author, console)
     if arguments.fork_session:
         author = author.fork(arguments.session_id)
     with author.alive(), console.opened():
-        Agent(author, console).converse(arguments.prompt)
+        SimulatedAgent(author, console).converse(arguments.prompt)
 
 
 def _parse(name: str) -> Namespace:
@@ -120,7 +122,7 @@ def _parse(name: str) -> Namespace:
     return arguments
 
 
-def _recall(harness: Harness, author: Author, console: Console) -> None:
+def _show_history(harness: Harness, author: Author, console: AgentConsole) -> None:
     conversation = harness.conversation
     history = author.path.read_bytes() if author.path.exists() else b""
     for entry in conversation.ENTRIES.entries(history):

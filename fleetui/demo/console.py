@@ -24,7 +24,9 @@ _LINES_OF_A_BEAT = 8
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "31", "32", "33", "36"
 
 
-class Console:
+class AgentConsole:
+    """Draws a simulated agent's screen, and reads its keys."""
+
     def __init__(self, title: str, subtitle: str, accent: str) -> None:
         self.draft = ""
         """What has been typed and not yet sent."""
@@ -86,7 +88,7 @@ class Console:
         ]
         width = max(min(columns - 4, _WIDEST), 1)
         body = [line for beat in self._beats for line in self._lines(beat, width)]
-        lines = [*head, *body, *self._foot(columns)][-rows:]
+        lines = [*head, *body, *self._footer(columns)][-rows:]
         for row, line in enumerate([*lines, *[""] * (len(self._drawn) - len(lines))]):
             if [line] != self._drawn[row : row + 1]:
                 sys.stdout.write(f"\x1b[{row + 1}H\x1b[K{line}")
@@ -110,7 +112,7 @@ class Console:
         for number, line in enumerate(lines[:_LINES_OF_A_BEAT]):
             yield f"{' ' if number else mark} {_styled(line, style)}"
 
-    def _foot(self, columns: int) -> list[str]:
+    def _footer(self, columns: int) -> list[str]:
         status = ""
         if self.question:
             status = _styled(f"? Run `{self.question}`  ", _BOLD, _YELLOW) + "y: yes   n: no"
@@ -120,7 +122,9 @@ class Console:
             status = _styled(f"{spinner} Working ", self._accent)
             status += _styled(f"({seconds:.0f}s, esc to interrupt)", _DIM)
         typed = one_line(self.draft[-max(columns - 4, 1) :], columns)
-        cursor = " " * self.draft.endswith(" ") + _styled(" ", "7")
+        if self.draft.endswith(" "):
+            typed += " "
+        cursor = _styled(" ", "7")
         return [
             "",
             status,

@@ -15,32 +15,32 @@ _TIP = "`fleetui demo ls` runs a command on this demo, from another terminal."
 
 
 def direct(sandbox: Sandbox) -> None:
-    context, tales = sandbox.context(), story().tales
-    for tale in tales:
-        if tale.fate in ("service", "rescued"):
-            argv = [str(sandbox.program(tale.harness)), "--serve", tale.id]
-            subprocess.Popen(argv, cwd=sandbox.worktree(tale.place), env=sandbox.env)
-    requests = [_resume(tale) for tale in tales if tale.fate == "agent"]
+    context, sessions = sandbox.context(), story().sessions
+    for session in sessions:
+        if session.fate in ("service", "rescued"):
+            argv = [str(sandbox.program(session.harness)), "--serve", session.id]
+            subprocess.Popen(argv, cwd=sandbox.worktree(session.place), env=sandbox.env)
+    requests = [_resume(session) for session in sessions if session.fate == "agent"]
     for plan in launch.start_all(requests, context, at_once=len(requests)):
         if not plan.ok:
             print(plan, file=sys.stderr, flush=True)
     context.events.record("demo", None, _TIP)
     sandbox.ready.touch()
     time.sleep(_FIRST_OUTAGE)
-    while not sandbox.calm.exists():
+    while not sandbox.no_outages.exists():
         context.events.record("demo", None, f"A simulated outage of {_OUTAGE_LASTS} s begins.")
         with outage(sandbox):
             time.sleep(_OUTAGE_LASTS)
         time.sleep(_BETWEEN_OUTAGES)
 
 
-def _resume(tale: SessionStory) -> launch.Request:
+def _resume(session: SessionStory) -> launch.Request:
     return launch.Request(
         action="resume",
-        session=tale.id,
-        harness=tale.harness,
-        ticket=tale.branch,
-        prompt=tale.live[0].prompt,
+        session=session.id,
+        harness=session.harness,
+        ticket=session.branch,
+        prompt=session.live[0].prompt,
     )
 
 

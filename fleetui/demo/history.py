@@ -13,28 +13,28 @@ from fleetui.state.runs import Run, Runs, new_run_id
 _STEP_SECONDS = 2
 
 
-def write_history(sandbox: Sandbox, tale: SessionStory) -> None:
-    pen = EntryStamper(now=time.time() - tale.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
-    away = tale.fate in ("stored", "lost")
-    author = sandbox.author(tale, pen, away=away)
-    mirror = SdkMirror(sandbox, author, tale.harness)
-    for number, turn in enumerate(tale.turns, 1):
-        is_last = number == len(tale.turns)
-        if tale.fate == "diverged" and number == len(tale.turns) - 1:
-            _go_on_elsewhere(sandbox, tale, author, turn)
+def write_history(sandbox: Sandbox, session: SessionStory) -> None:
+    pen = EntryStamper(now=time.time() - session.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
+    away = session.fate in ("stored", "lost")
+    author = sandbox.author(session, pen, away=away)
+    mirror = SdkMirror(sandbox, author, session.harness)
+    for number, turn in enumerate(session.turns, 1):
+        is_last = number == len(session.turns)
+        if session.fate == "diverged" and number == len(session.turns) - 1:
+            _go_on_elsewhere(sandbox, session, author, turn)
             continue
         _write(author, turn)
         if number == 1:
-            author.title(tale.title)
-        if tale.fate in ("dropped", "lost") and number == 2:
+            author.title(session.title)
+        if session.fate in ("dropped", "lost") and number == 2:
             mirror.drop("Connection reset by peer")
-        elif tale.fate != "local" and not (is_last and tale.fate in ("behind", "diverged")):
+        elif session.fate != "local" and not (is_last and session.fate in ("behind", "diverged")):
             mirror.flush()
     if away:
-        backdate(sandbox, tale.id, pen.tick())
+        backdate(sandbox, session.id, pen.tick())
         shutil.rmtree(author.home)
-    elif tale.fate == "crashed":
-        _leave_a_dead_run(sandbox, tale, author)
+    elif session.fate == "crashed":
+        _leave_a_dead_run(sandbox, session, author)
 
 
 def _write(author: Author, turn: StoryTurn) -> None:
@@ -43,23 +43,25 @@ def _write(author: Author, turn: StoryTurn) -> None:
             pass
 
 
-def _go_on_elsewhere(sandbox: Sandbox, tale: SessionStory, author: Author, turn: StoryTurn) -> None:
+def _go_on_elsewhere(
+    sandbox: Sandbox, session: SessionStory, author: Author, turn: StoryTurn
+) -> None:
     """Another machine resumes the session from the store."""
     copy = sandbox.away / author.path.relative_to(author.home)
     copy.parent.mkdir(parents=True)
     shutil.copy(author.path, copy)
-    rival = sandbox.author(tale, author.pen, away=True)
-    mirror = SdkMirror(sandbox, rival, tale.harness)
+    rival = sandbox.author(session, author.pen, away=True)
+    mirror = SdkMirror(sandbox, rival, session.harness)
     _write(rival, turn)
     mirror.flush()
     shutil.rmtree(sandbox.away)
 
 
-def _leave_a_dead_run(sandbox: Sandbox, tale: SessionStory, author: Author) -> None:
+def _leave_a_dead_run(sandbox: Sandbox, session: SessionStory, author: Author) -> None:
     run = Run(
         id=new_run_id(),
-        harness=tale.harness,
-        session=tale.id,
+        harness=session.harness,
+        session=session.id,
         cwd=author.cwd,
         home=str(author.home),
         started_at=author.pen.tick(),

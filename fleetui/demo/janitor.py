@@ -14,7 +14,7 @@ def clear_away(mark: str, root: str, owner: int) -> None:
     """A process may start another before it is killed, so look until none is found."""
     while found := _processes(mark, root, spared={owner, os.getpid()}):
         for process in found:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error):  # It has already ended.
                 process.kill()
         time.sleep(0.02)
     shutil.rmtree(root, ignore_errors=True)
@@ -30,8 +30,8 @@ def _processes(mark: str, root: str, spared: set[int]) -> list[psutil.Process]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    errand, parent = sys.stdin.readline().removesuffix("\n"), os.getppid()
+    assignment, parent = sys.stdin.readline().removesuffix("\n"), os.getppid()
     sys.stdin.read()
-    mark, _, root = errand.partition("=")
+    mark, _, root = assignment.partition("=")
     if root:
         clear_away(mark, root, parent)

@@ -18,20 +18,20 @@ from fleetui.model.errors import FleetuiError
 
 LABEL = "demo: simulated agents"
 _PREFIX = "fleetui-demo-"
-_BEACON = "open"
+_OPEN_LOCK = "open"
 
 
 @contextmanager
 def open_demo(*, outages: bool = True, wait: bool = False) -> Iterator[Sandbox]:
-    """The past is there at once. The agents start meanwhile, unless they are waited for."""
+    """Earlier turns are written first. Without `wait`, the agents start in the background."""
     root = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
     with _cleared_away(root):
-        sandbox, tales = Sandbox(root), story().tales
-        sandbox.build([tale.place for tale in tales])
-        for tale in tales:
-            write_history(sandbox, tale)
+        sandbox, sessions = Sandbox(root), story().sessions
+        sandbox.build([session.place for session in sessions])
+        for session in sessions:
+            write_history(sandbox, session)
         if not outages:
-            sandbox.calm.touch()
+            sandbox.no_outages.touch()
         with (sandbox.root / "director.log").open("w+") as log:
             director = start_module(
                 "fleetui.demo.director", stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -45,7 +45,7 @@ def open_demo(*, outages: bool = True, wait: bool = False) -> Iterator[Sandbox]:
 
 @contextmanager
 def _cleared_away(root: str) -> Iterator[None]:
-    """Keepers inherit this process's environment, so the mark in it tells them apart."""
+    """Start the janitor, which finds the demo's processes by the `MARK` that they inherit."""
     with start_module("fleetui.demo.janitor", stdin=subprocess.PIPE, bufsize=0) as janitor:
         assert janitor.stdin
         janitor.stdin.write(os.fsencode(f"{MARK}={root}\n"))
@@ -59,19 +59,19 @@ def _cleared_away(root: str) -> Iterator[None]:
 @contextmanager
 def findable(sandbox: Sandbox) -> Iterator[None]:
     """Let other commands use this demo. The lock tells it from one that a power cut left."""
-    with (sandbox.root / _BEACON).open("w") as beacon:
-        fcntl.flock(beacon, fcntl.LOCK_EX)
+    with (sandbox.root / _OPEN_LOCK).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def find_demo() -> Sandbox | None:
     """The latest of this user's open demos. Anyone can plant a folder in the temporary one."""
     found = []
-    for beacon in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*/{_BEACON}"):
-        folder = beacon.parent.lstat()
+    for lock in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*/{_OPEN_LOCK}"):
+        folder = lock.parent.lstat()
         is_ours = (folder.st_uid, folder.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700)
-        if is_ours and _is_locked(beacon):
-            found.append(beacon)
+        if is_ours and _is_locked(lock):
+            found.append(lock)
     return Sandbox(max(found, key=os.path.getmtime).parent) if found else None
 
 

@@ -21,6 +21,12 @@ from fleetui.state.context import Context
 
 MARK = "FLEETUI_DEMO"
 """Holds the demo's folder, in the environment of every process that belongs to it."""
+SIMULATED = {
+    name: harness
+    for name, harness in HARNESSES.items()
+    if harness.can_launch and harness.has("authoring")
+}
+"""The harnesses that get a simulated CLI."""
 _INHERITED = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER")
 _AUTHOR = ("-c", "user.name=Demo", "-c", "user.email=demo@example.invalid")
 # Both a shell script and a Python one, so that the process is named after its harness.
@@ -36,6 +42,8 @@ main({harness!r})
 
 
 class Sandbox:
+    """The paths and the environment of one demo. `build` makes what they name."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self.user_home, self.work = self.root / "home", self.root / "work"
@@ -45,8 +53,8 @@ class Sandbox:
         self.log = self.root / "logs/services.log"
         self.ready = self.root / "ready"
         """Appears once the agents have been started."""
-        self.calm = self.root / "calm"
-        """If it exists, the store is left in peace."""
+        self.no_outages = self.root / "no-outages"
+        """If it exists, the demo simulates no outages of the store."""
         self.env = {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             MARK: str(root),
@@ -55,21 +63,26 @@ class Sandbox:
             "PATH": f"{self.root / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "FLEETUI_CONFIG": str(self.root / "config.toml"),
         }
-        for name in HARNESSES:
+        for name in SIMULATED:
             self.env |= read_contract(name)["scratch"].get("env", {})
 
     def context(self, flags: Mapping[str, object] | None = None) -> Context:
         return Context.load(flags, self.env)
 
     def author(
-        self, tale: SessionStory, pen: EntryStamper | None = None, *, away: bool = False
+        self, session: SessionStory, pen: EntryStamper | None = None, *, away: bool = False
     ) -> Author:
-        harness = HARNESSES[tale.harness]
+        harness = HARNESSES[session.harness]
         home = self.away if away else Path(harness.home(self.env))
-        if tale.fate == "rescued":
+        if session.fate == "rescued":
             home = self.root / "tmp" / harness.layout.TEMPORARY_HOMES[0].replace("*", "demo")
         return harness.authoring.Author(
-            home, self.worktree(tale.place), tale.id, branch=tale.branch, sdk=tale.sdk, pen=pen
+            home,
+            self.worktree(session.place),
+            session.id,
+            branch=session.branch,
+            sdk=session.sdk,
+            pen=pen,
         )
 
     def program(self, harness: str) -> Path:
@@ -93,7 +106,7 @@ class Sandbox:
             "alert_waiting_after": 20,
         }
         Path(self.env["FLEETUI_CONFIG"]).write_text(tomlkit.dumps(settings), encoding="utf-8")
-        for name in HARNESSES:
+        for name in SIMULATED:
             load_contract(name).scratch.furnish(self.user_home, self.work)
             self._install(name)
         repos = sorted({place.partition("/")[0] for place in places})
@@ -114,7 +127,7 @@ class Sandbox:
         else:
             self._git(repo, "init", "--initial-branch=main")
             self._git(repo, *_AUTHOR, "commit", "--allow-empty", "--message=Start")
-        for harness in HARNESSES.values():
+        for harness in SIMULATED.values():
             site = site_for(self.context(), harness, describe_folder(str(folder)))
             if untrusted := harness.launching.untrusted(site):
                 record_trust(harness, site, untrusted)

@@ -10,7 +10,7 @@ from fleetui.stores.backend import Key, StoreError
 
 
 class SdkMirror:
-    """A batch is what the author has added since the last one."""
+    """Mirrors one author's session. A batch is what it has added since the last one."""
 
     def __init__(self, sandbox: Sandbox, author: Author, harness: str) -> None:
         self._sandbox, self._author = sandbox, author
@@ -44,7 +44,7 @@ class SdkMirror:
         return batches
 
     def _report(self, key: Key, error: str) -> None:
-        subject = {"project_key": key.project, "session_id": key.session}
-        message = {"type": "system", "subtype": "mirror_error", "error": error, "key": subject}
+        sdk_key = {"project_key": key.project, "session_id": key.session}
+        message = {"type": "system", "subtype": "mirror_error", "error": error, "key": sdk_key}
         with self._sandbox.log.open("a") as log:
             print(json.dumps(message), file=log)

@@ -16,21 +16,21 @@ _BETWEEN_TURNS = 4
 _LINGER = 8
 
 
-def serve(sandbox: Sandbox, tale: SessionStory) -> None:
-    author = sandbox.author(tale)
-    mirror = SdkMirror(sandbox, author, tale.harness)
+def serve(sandbox: Sandbox, session: SessionStory) -> None:
+    author = sandbox.author(session)
+    mirror = SdkMirror(sandbox, author, session.harness)
     with author.alive():
-        if tale.fate == "service":
-            for turn in cycle(tale.live):
+        if session.fate == "service":
+            for turn in cycle(session.live):
                 _work(author, turn)
                 mirror.flush()
                 time.sleep(_BETWEEN_TURNS)
-        _work(author, tale.live[0])
+        _work(author, session.live[0])
         mirror.drop("append timed out after 60 s")
         time.sleep(_LINGER)
         # A real service would not wait. This one does, in case no dashboard is open yet.
         rescued = sandbox.context().path(OWN_HOMES["rescued"])
-        while not glob(f"**/{tale.id}*", root_dir=rescued, recursive=True):
+        while not glob(f"**/{session.id}*", root_dir=rescued, recursive=True):
             time.sleep(1)
     shutil.rmtree(author.home)
 

@@ -30,6 +30,8 @@ _LIMIT_LIFTS_AFTER = 47 * 60
 
 
 class StoryStep(Struct, forbid_unknown_fields=True):
+    """One tool call in a turn: the tool, what it is used `on`, and the output that it `gives`."""
+
     tool: Tool | Literal["subagent"]
     on: str
     gives: str
@@ -38,6 +40,8 @@ class StoryStep(Struct, forbid_unknown_fields=True):
 
 
 class StoryTurn(Struct, forbid_unknown_fields=True):
+    """A prompt, the tool calls that follow it, and how the turn ends."""
+
     prompt: str = ""
     reply: str = ""
     steps: list[StoryStep] = []
@@ -45,6 +49,8 @@ class StoryTurn(Struct, forbid_unknown_fields=True):
 
 
 class SessionStory(Struct, forbid_unknown_fields=True):
+    """One session: its `turns` from before the demo opens, and those that are played `live`."""
+
     title: str
     harness: str
     place: str
@@ -67,15 +73,19 @@ class SessionStory(Struct, forbid_unknown_fields=True):
 
 
 class Story(Struct, forbid_unknown_fields=True):
-    tales: list[SessionStory]
+    """All of story.toml."""
+
+    sessions: list[SessionStory]
     improvised: StoryTurn
     """How any other prompt is answered."""
 
-    def tale(self, session_id: str) -> SessionStory:
-        return next(tale for tale in self.tales if tale.id == session_id)
+    def session(self, session_id: str) -> SessionStory:
+        return next(session for session in self.sessions if session.id == session_id)
 
     def turn_for(self, prompt: str) -> StoryTurn:
-        scripted = (turn for tale in self.tales for turn in tale.live if turn.prompt == prompt)
+        scripted = (
+            turn for session in self.sessions for turn in session.live if turn.prompt == prompt
+        )
         return next(scripted, None) or msgspec.structs.replace(self.improvised, prompt=prompt)
 
 
@@ -85,7 +95,7 @@ def story() -> Story:
 
 
 class StoryBeat(NamedTuple):
-    """Something that has just been written."""
+    """A step of a turn that has just been written to the transcript, for the console to show."""
 
     kind: Literal["prompt", "reply", "call", "question", "result", "end", "error"]
     text: str
@@ -96,7 +106,7 @@ def act(author: Author, turn: StoryTurn) -> Generator[StoryBeat, None, None]:
     author.prompt(turn.prompt)
     yield StoryBeat("prompt", turn.prompt)
     for step in cycle(turn.steps) if turn.ends == "never" else turn.steps:
-        yield from _take(author, step)
+        yield from _act_step(author, step)
     if turn.ends == "limit":
         author.limit(author.pen.tick() + _LIMIT_LIFTS_AFTER)
         yield StoryBeat("error", "You have reached your usage limit. It resets in 47 minutes.")
@@ -107,7 +117,7 @@ def act(author: Author, turn: StoryTurn) -> Generator[StoryBeat, None, None]:
     yield StoryBeat("end", turn.reply)
 
 
-def _take(author: Author, step: StoryStep) -> Generator[StoryBeat, None, None]:
+def _act_step(author: Author, step: StoryStep) -> Generator[StoryBeat, None, None]:
     if step.tool == "subagent":
         with author.subagent(step.on) as helper:
             yield StoryBeat("call", f"Subagent {step.on}")

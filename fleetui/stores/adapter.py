@@ -24,7 +24,7 @@ from fleetui.stores.store import READERS, TIMEOUT, Store, changed
 
 _SETTLED_AFTER = 2.0
 _WRITTEN = "written"
-"""Equal to no version, so that whoever needs to be sure reads the stream again."""
+"""What a write returns as its version. It matches no real one, so the stream is read again."""
 
 
 def from_url(url: str, discover: bool) -> "AdapterStore":
@@ -42,6 +42,8 @@ def from_url(url: str, discover: bool) -> "AdapterStore":
 
 
 class AdapterStore(Store):
+    """A user's SDK adapter, behind the blocking calls of a `Store`."""
+
     enumerable = False
 
     def __init__(self, url: str, factory: Any) -> None:
@@ -50,7 +52,7 @@ class AdapterStore(Store):
         self.adapter: Any = None
         self._making = Lock()
         self._listed: dict[Key, float | None] = {}
-        """What the last listing said, each good for one read."""
+        """The times from the last listing. Each is used by one read, to save listing again."""
 
     def prepare(self) -> None:
         """Call the factory. One that fails is called again next time."""
@@ -80,8 +82,10 @@ class AdapterStore(Store):
     def sessions(self, project: str) -> dict[Key, Stamp]:
         listed = self._list([project])
         self._listed = dict(listed)
-        fleeting = f"listed {time.monotonic_ns()}"
-        return {key: Stamp(_by_time(mtime) or fleeting, mtime) for key, mtime in listed.items()}
+        never_matched = f"listed {time.monotonic_ns()}"
+        return {
+            key: Stamp(_by_time(mtime) or never_matched, mtime) for key, mtime in listed.items()
+        }
 
     def subpaths(self, key: Key) -> list[str]:
         return list(self._optional("list_subkeys", key_to_sdk(key)))
@@ -111,7 +115,7 @@ class AdapterStore(Store):
         return _WRITTEN
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
-        """It is stored before the deletion too, so a store that refuses it loses nothing."""
+        """Append, delete, and append again: if the store refuses the entry, nothing is deleted."""
         version = self.append(key, [entry], version)
         if "delete" in self.missing:
             return version

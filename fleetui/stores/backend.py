@@ -53,8 +53,8 @@ class Unsupported(StoreError):
 class Backend(Protocol):
     """A store, as blocking calls that time out and raise only `StoreError`.
 
-    Opening one does no I/O, it reconnects by itself, and threads may share it. `table` and
-    `read` create and change nothing in the store; one that does not exist yet is empty.
+    Opening one does no I/O, it reconnects by itself, and threads may share it. Listing and
+    reading create and change nothing in the store; one that does not exist yet is empty.
     """
 
     label: str
@@ -62,7 +62,7 @@ class Backend(Protocol):
     identity: str
     """Where the data is, without credentials. Equal for two URLs that name the same store."""
     enumerable: bool
-    """Whether `survey()` finds every session, or only those in the projects that it is told of."""
+    """Whether `list_all` finds every session, or only those in the projects that it is told of."""
     missing: frozenset[str]
     """The SDK's optional methods that a user's adapter lacks. `methods.COSTS` says what follows."""
 
@@ -93,7 +93,7 @@ class Backend(Protocol):
         """Rewrite the stream in one step. Raises `Conflict` unless it is still at `version`."""
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
-        """Append an entry that makes the earlier ones needless, and clear those if possible."""
+        """Append an entry that replaces the earlier ones, and clear those if possible."""
 
     def delete(self, key: Key) -> None:
         """Remove a subpath, or with a main key, the session and all that belongs to it."""

@@ -33,7 +33,7 @@ def to_jsonb(line: bytes) -> bytes:
 def from_jsonb(row: bytes) -> bytes:
     if _FIELD not in row or (stored := decode(row)) is None or EXACT not in stored:
         return row
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError):  # The field is not fleetui's, so the row stands.
         line = b64decode(stored[EXACT])
         # Another adapter may have copied the row and changed it, as a fork changes the ids.
         if (entry := decode(line)) and _readable(entry) | {EXACT: stored[EXACT]} == stored:

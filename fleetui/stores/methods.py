@@ -1,5 +1,7 @@
 """The SDK's optional store methods: whether a store has them, and what it costs if not."""
 
+import sys
+
 COSTS = {
     "list_sessions": "continue fails, sessions that are only in the store are not seen, "
     "and every refresh loads every session",
@@ -10,9 +12,12 @@ COSTS = {
 
 
 def has_method(store: object, name: str) -> bool:
-    """A method inherited from the SDK's protocol only raises, so it does not count."""
+    """A method inherited from the SDK's `SessionStore` only raises, so it does not count."""
     method = getattr(store, name, None)
-    return method is not None and getattr(method, "__module__", "") != "claude_agent_sdk.types"
+    # The SDK is slow to import, and a store that inherits from it has already imported it.
+    protocol = getattr(sys.modules.get("claude_agent_sdk"), "SessionStore", None)
+    inherited = getattr(protocol, name, None)
+    return method is not None and getattr(method, "__func__", method) is not inherited
 
 
 def missing_methods(store: object) -> frozenset[str]:

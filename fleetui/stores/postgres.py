@@ -12,10 +12,10 @@ from fleetui.stores.postgres_table import PostgresTable
 from fleetui.stores.store import Store, changed, current
 
 _NO_SUCH_TABLE = "42P01"
-_SET_ASIDE = """SELECT set_config('fleetui.lines', $1, true) IS NULL,
+_SEND_LINES_AND_LOCK = """SELECT set_config('fleetui.lines', $1, true) IS NULL,
     set_config('lock_timeout', '1500ms', true),
     pg_advisory_xact_lock(hashtext($2), hashtext($3))"""
-"""The lines have all arrived before any lock is taken, so a link that hangs holds none."""
+"""Sends the lines before it locks the session, so a client that hangs in mid-send holds no lock."""
 _LOCK_TABLE = "DO $$BEGIN LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE; END$$"
 """A bare LOCK is refused in a transaction that no BEGIN opened."""
 
@@ -26,22 +26,25 @@ def from_url(url: str, discover: bool) -> "PostgresStore":
 
 
 class PostgresStore(Store):
+    """A store in one Postgres table, with a row for each entry."""
+
     def __init__(self, link: Link, name: str | None) -> None:
         super().__init__("postgres", link.location + (f"?table={name}" if name else ""))
         self._link = link
         self._name = name
         self._table: PostgresTable | None = None
-        self._made = False
-        self._surveyed: tuple[Rows, dict[Key, Stamp]] = [], {}
+        self._is_table_made = False
+        self._last_listing: tuple[Rows, dict[Key, Stamp]] = [], {}
+        """The server's transaction snapshot at the last `list_all`, and what that returned."""
 
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """The table is not read again until some transaction on the server has ended."""
         moment = self._link.query("SELECT txid_current_snapshot(), pg_postmaster_start_time()")
-        if moment != self._surveyed[0]:
-            if not self._surveyed[1]:
+        if moment != self._last_listing[0]:
+            if not self._last_listing[1]:
                 self._forget_table()  # The other example's table may be the one in use by now.
-            self._surveyed = moment, self._stamps(lambda table: "TRUE")
-        return dict(self._surveyed[1])
+            self._last_listing = moment, self._stamps(lambda table: "TRUE")
+        return dict(self._last_listing[1])
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         wanted = "SELECT pair->>0, pair->>1 FROM json_array_elements($1::json->'keys') pair"
@@ -98,10 +101,12 @@ class PostgresStore(Store):
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
-        if not (self._made and (table := self._table)):
+        if not (self._is_table_made and (table := self._table)):
             table = self._table = postgres_table.make(self._link, self._name)
-            self._made = True
-        statements: list[Statement] = [(_SET_ASIDE, [b"\n".join(map(to_jsonb, lines)), *key[:2]])]
+            self._is_table_made = True
+        statements: list[Statement] = [
+            (_SEND_LINES_AND_LOCK, [b"\n".join(map(to_jsonb, lines)), *key[:2]])
+        ]
         if rewrite:
             # The example adapters take no lock of their own. This one waits for their inserts,
             # which the check then sees, and makes later ones wait, so that they come after.
@@ -113,29 +118,29 @@ class PostgresStore(Store):
 
     def delete(self, key: Key) -> None:
         self._forget_table()  # Someone else may have added the summaries' table.
-        if (table := self._found()) is None:
+        if (table := self._find_table()) is None:
             return
         session = "WHERE project_key = $1 AND session_id = $2"
         if key.subpath:
             removals: list[Statement] = [(f"DELETE FROM {table.stream(key)}", key)]
         else:
-            names = [table.name, *[f"{table.name}_summaries"] * table.summarised]
+            names = [table.name, f"{table.name}_summaries"] if table.summarised else [table.name]
             removals = [(f"DELETE FROM {name} {session}", key[:2]) for name in names]
-        self._run((_SET_ASIDE, ["", *key[:2]]), *removals)
+        self._run((_SEND_LINES_AND_LOCK, ["", *key[:2]]), *removals)
 
     def close(self) -> None:
         self._link.close()
 
-    def _found(self) -> PostgresTable | None:
+    def _find_table(self) -> PostgresTable | None:
         table = self._table = self._table or postgres_table.find(self._link, self._name)
         return table
 
     def _forget_table(self) -> None:
-        self._table, self._made = None, False
+        self._table, self._is_table_made = None, False
 
     def _select(self, query: Callable[[PostgresTable], str], *values: str | bytes | int) -> Rows:
         """No rows while there is no table."""
-        return self._run((query(table), values)) if (table := self._found()) else []
+        return self._run((query(table), values)) if (table := self._find_table()) else []
 
     def _run(self, *statements: Statement) -> Rows:
         try:

@@ -25,7 +25,8 @@ Statement = tuple[str, Sequence[str | bytes | int | None]]
 Rows = list[tuple[bytes, ...]]
 """As text. NULL is empty."""
 
-_PATIENCE = TIMEOUT / 2
+_PROBE_AFTER = TIMEOUT / 2
+"""Seconds of silence after which a second connection asks whether the statement is running."""
 _IS_WORKING = """SELECT 1 FROM pg_stat_activity
     WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Lock'
     AND wait_event_type IS DISTINCT FROM 'Client'"""
@@ -41,7 +42,10 @@ class Rejected(StoreError):
 
 
 class Link:
-    """Making one does no I/O, and raises `ValueError` for a bad URL. Threads may share it."""
+    """A pool of connections to one database, which threads may share.
+
+    Making one does no I/O, and raises `ValueError` for a bad URL.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -49,9 +53,9 @@ class Link:
         except psycopg.Error as error:
             cause = str(error).partition(":")[0]  # The rest quotes the URL.
             raise ValueError(f"{cause}; the options are ?table= and those of libpq") from None
-        defaults = {"connect_timeout": int(_PATIENCE), "fallback_application_name": "fleetui"}
+        defaults = {"connect_timeout": int(_PROBE_AFTER), "fallback_application_name": "fleetui"}
         self._options = defaults | given | {"client_encoding": "UTF8"}
-        self._idle: list[_Connection] = []
+        self._idle: list[_PipelinedConnection] = []
 
     @property
     def location(self) -> str:
@@ -86,16 +90,16 @@ class Link:
     def query(self, sql: str, *values: str | bytes | int | None) -> Rows:
         return self.run((sql, values))[0]
 
-    def _take(self) -> "_Connection":
-        with suppress(IndexError):
+    def _take(self) -> "_PipelinedConnection":
+        with suppress(IndexError):  # No idle connection is left.
             while not (connection := self._idle.pop()).is_usable():
                 connection.close()
             return connection
-        return _Connection(self._options)
+        return _PipelinedConnection(self._options)
 
     def _is_working(self, pid: int) -> bool:
         """Tell a long statement from a hung server or a lost link."""
-        probe = _Connection(self._options)
+        probe = _PipelinedConnection(self._options)
         try:
             return probe.run([(_IS_WORKING, [pid])], lambda pid: False)[0].ntuples > 0
         finally:
@@ -107,7 +111,9 @@ class Link:
             connection.close()
 
 
-class _Connection:
+class _PipelinedConnection:
+    """One libpq connection, which sends statements together and never waits without a limit."""
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._process = 0
         self._owner = psycopg.connect(autocommit=True, **options)
@@ -117,7 +123,7 @@ class _Connection:
         self._wire.enter_pipeline_mode()
 
     def is_usable(self) -> bool:
-        """A server says nothing to an idle client but goodbye."""
+        """If an idle connection is readable, the server has closed it."""
         return self._process == os.getpid() and not self._wait(select.POLLIN, 0)
 
     def run(
@@ -135,7 +141,7 @@ class _Connection:
         results: list[PGresult] = []
         while True:
             while (sending := wire.flush()) or wire.is_busy():
-                if self._wait(select.POLLIN | (select.POLLOUT if sending else 0), _PATIENCE):
+                if self._wait(select.POLLIN | (select.POLLOUT if sending else 0), _PROBE_AFTER):
                     wire.consume_input()
                 elif not is_working(wire.backend_pid) and not self._wait(select.POLLIN, 0):
                     raise TimeoutError("timed out waiting for the server, or for a lock")

@@ -1,7 +1,7 @@
 """The two tables that the SDKs' example adapters make, and the SQL for either.
 
 A stream's version is its row count, its last position and the sum of the transactions that wrote
-its rows, so it changes with any insert, update or delete, and takes no entry to work out.
+its rows, so it changes with any insert, update or delete, and needs no entry to be read.
 """
 
 import re
@@ -17,7 +17,7 @@ _FORBIDDEN = "42501"
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _COLUMNS = """SELECT attname FROM pg_attribute
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped"""
-_ONE_MAKER = "SELECT pg_advisory_xact_lock(hashtext('fleetui tables'))", ()
+_LOCK_CREATION = "SELECT pg_advisory_xact_lock(hashtext('fleetui tables'))", ()
 _CREATE_PYTHON = """CREATE TABLE IF NOT EXISTS {} (
     project_key text NOT NULL, session_id text NOT NULL, subpath text NOT NULL DEFAULT '',
     seq bigserial, entry jsonb NOT NULL, mtime bigint NOT NULL,
@@ -34,6 +34,8 @@ _MAY_SUMMARISE = """SELECT bool_and(has_table_privilege(to_regclass($1), privile
 
 
 class PostgresTable(Struct, frozen=True):
+    """The table that holds the entries, and the SQL that suits its columns."""
+
     name: str
     typescript: bool
     summarised: bool
@@ -66,7 +68,7 @@ class PostgresTable(Struct, frozen=True):
         return f"SELECT {self.position} FROM {self.stream(key)} {order} LIMIT 1"
 
     def write(self, key: Key, *, rewrite: bool) -> str:
-        """Write the lines set aside as `fleetui.lines` if the stream is at version $4.
+        """Write the lines in the setting `fleetui.lines` if the stream is at version $4.
 
         It saves the summary $5, and gives the new version; or no row, if it wrote nothing.
         """
@@ -136,13 +138,13 @@ def make(link: Link, name: str | None) -> PostgresTable:
     if (table := find(link, name)) is None:
         name = name or PYTHON_TABLE
         create = _CREATE_TYPESCRIPT if name.endswith(TYPESCRIPT_TABLE) else _CREATE_PYTHON
-        link.run(_ONE_MAKER, (create.format(name), ()))
+        link.run(_LOCK_CREATION, (create.format(name), ()))
     elif table.summarised:
         return table
     else:
         name = table.name
     try:
-        link.run(_ONE_MAKER, (_CREATE_SUMMARIES.format(name), ()))
+        link.run(_LOCK_CREATION, (_CREATE_SUMMARIES.format(name), ()))
     except Rejected as error:
         if error.sqlstate != _FORBIDDEN:
             raise

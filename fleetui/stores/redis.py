@@ -72,12 +72,15 @@ def from_url(url: str, discover: bool) -> "RedisStore":
 
 
 class RedisStore(Store):
+    """A store in Redis, with a list for each stream."""
+
     def __init__(self, url: str, prefix: str, discover: bool) -> None:
         self._redis: Any = redis_link.client(url)
         suffix = f"?prefix={prefix}" if prefix else ""
         super().__init__("redis", redis_link.location(self._redis) + suffix)
         self._discover = discover
-        self._found = None if discover else prefix and f"{prefix}:"
+        self._prefix = None if discover else prefix and f"{prefix}:"
+        """What every key starts with. None until it has been discovered."""
         self._last_read: dict[Key, tuple[str, int]] = {}
 
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
@@ -167,13 +170,13 @@ class RedisStore(Store):
         self._redis.close()
 
     def _name(self, *names: str) -> str:
-        if self._found is None:
+        if self._prefix is None:
             self._indexes()
-        return (self._found or "") + ":".join(filter(None, names))
+        return (self._prefix or "") + ":".join(filter(None, names))
 
     def _indexes(self) -> list[list[str]]:
         """Each `[project, __sessions]` and `[project, session, __subkeys]` under the prefix."""
-        prefix = "" if self._discover else self._found or ""
+        prefix = "" if self._discover else self._prefix or ""
         pattern = re.sub(r"([][*?\\])", r"\\\1", prefix) + "*:__s[eu][sb]*s"
         by_prefix: dict[str, list[list[str]]] = {}
         for name in _texts(set(self._redis.scan_iter(pattern, _SCAN_STEP))):
@@ -181,7 +184,7 @@ class RedisStore(Store):
             if own := {_SESSIONS: 2, _SUBKEYS: 3}.get(names[-1]):
                 by_prefix.setdefault(":".join([*names[:-own], ""]), []).append(names[-own:])
         if self._discover:
-            prefix = self._found = self._choose(by_prefix)
+            prefix = self._prefix = self._choose(by_prefix)
         return by_prefix.get(prefix, [])
 
     def _choose(self, by_prefix: Mapping[str, list[list[str]]]) -> str:

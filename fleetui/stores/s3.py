@@ -4,18 +4,20 @@ A part carries the session's summary as metadata, with the version that it follo
 adds no object of its own, and an append is two requests: a look at the last part, and a put.
 """
 
+import json
 import os
 import re
 import zlib
 from base64 import b64decode, b64encode
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import blake2b
 
 from fleetui.stores.backend import ABSENT, Conflict, Key, Stamp, StoreError, StreamPage, Unsupported
-from fleetui.stores.insertions import with_insertions
-from fleetui.stores.s3_bucket import Bucket, Object
+from fleetui.stores.entries import decode, uuid_of
+from fleetui.stores.s3_bucket import Bucket, S3Object
 from fleetui.stores.store import READERS, Store, changed, next_mtime
 
 _PART = re.compile(r"([^/]+)/([^/]+)/(?:(.+)/)?(part-\d{13}-[0-9a-f]{6}\.jsonl)").fullmatch
@@ -35,6 +37,8 @@ def from_url(url: str, discover: bool) -> "S3Store":
 
 
 class S3Store(Store):
+    """A store in a bucket, with a folder for each stream."""
+
     def __init__(self, bucket: Bucket) -> None:
         super().__init__("s3", bucket.location)
         self._bucket = bucket
@@ -58,9 +62,10 @@ class S3Store(Store):
         def saved(key: Key) -> bytes | None:
             version = stamps[key].version
             _, _, name, etag = version.split(" ")
+            # Another adapter's part has no summary. The caller then makes one from the entries.
             with suppress(Conflict, KeyError, ValueError, zlib.error):
                 metadata = self._bucket.metadata(_folder(key) + name)
-                if _version([Object(name, etag)], metadata["follows"]) == version:
+                if _version([S3Object(name, etag)], metadata["follows"]) == version:
                     return zlib.decompress(b64decode(metadata["summary"]))
             return None
 
@@ -73,7 +78,7 @@ class S3Store(Store):
             parts = self._parts(key)
             known = int(after.partition(" ")[0] or 0)
             start = known if _version(parts[:known]) == after else 0
-            with suppress(Conflict):
+            with suppress(Conflict):  # A part changed since the listing, so list again.
                 lines = [line for part in self._lines(parts[start:]) for line in part]
                 return StreamPage(lines, _version(parts), continued=start > 0)
         raise changed(key)
@@ -96,14 +101,15 @@ class S3Store(Store):
         return _version([self._bucket.put(name, _body(lines), metadata)], version)
 
     def _fill(self, key: Key, lines: list[bytes], version: str) -> str:
-        """Each hole is filled by rewriting one part, which no other adapter ever does, to hold
-        more. Whenever this stops, and whoever appends meanwhile, all that was there is there.
+        """Fill each hole by rewriting one part to hold more lines.
+
+        Other adapters only add parts, so neither a crash here nor an append loses an entry.
         """
         parts = self._parts(key)
         if _version(parts) != version:
             raise changed(key)
         before = self._lines(parts)
-        if (filled := with_insertions(before, lines)) is None:
+        if (filled := _with_insertions(before, lines)) is None:
             raise Unsupported(_ONLY_INSERTS)
         if self._parts(key) != parts:
             raise changed(key)
@@ -128,12 +134,12 @@ class S3Store(Store):
     def close(self) -> None:
         self._bucket.close()
 
-    def _parts(self, key: Key, after: str = "") -> list[Object]:
+    def _parts(self, key: Key, after: str = "") -> list[S3Object]:
         folder = _folder(key)
         objects = self._bucket.list(folder, deep=False, after=after and folder + after)
         return sorted(part for part in objects if _PART(part.name))
 
-    def _lines(self, parts: Sequence[Object]) -> list[list[bytes]]:
+    def _lines(self, parts: Sequence[S3Object]) -> list[list[bytes]]:
         with ThreadPoolExecutor(READERS) as pool:
             bodies = (pool.map if len(parts) > 1 else map)(self._bucket.get, parts)
             return [[line for line in body.split(b"\n") if line.strip()] for body in bodies]
@@ -146,11 +152,11 @@ def _folder(key: Key) -> str:
     return f"{folder}/"
 
 
-def _file(part: Object) -> str:
+def _file(part: S3Object) -> str:
     return part.name.rpartition("/")[2]
 
 
-def _mtime(part: Object) -> int:
+def _mtime(part: S3Object) -> int:
     return int(_file(part).split("-")[1])
 
 
@@ -158,7 +164,7 @@ def _body(lines: Iterable[bytes]) -> bytes:
     return b"\n".join(lines) + b"\n"
 
 
-def _version(parts: Sequence[Object], earlier: str = ABSENT) -> str:
+def _version(parts: Sequence[S3Object], earlier: str = ABSENT) -> str:
     """How many parts there are, a running digest of them, and the name and ETag of the last."""
     if not parts:
         return earlier
@@ -168,9 +174,46 @@ def _version(parts: Sequence[Object], earlier: str = ABSENT) -> str:
     return f"{int(count) + len(parts)} {digest} {_file(parts[-1])} {parts[-1].etag}"
 
 
-def _stamps(objects: Iterable[Object]) -> dict[Key, Stamp]:
-    streams: dict[Key, list[Object]] = {}
+def _stamps(objects: Iterable[S3Object]) -> dict[Key, Stamp]:
+    streams: dict[Key, list[S3Object]] = {}
     for part in sorted(objects):
         if (match := _PART(part.name)) and not {"", ".", ".."} & set(part.name.split("/")):
             streams.setdefault(Key(match[1], match[2], match[3] or ""), []).append(part)
     return {key: Stamp(_version(parts), _mtime(parts[-1]) / 1000) for key, parts in streams.items()}
+
+
+def _with_insertions(
+    parts: Sequence[Sequence[bytes]], wanted: Sequence[bytes]
+) -> list[list[bytes]] | None:
+    """The parts, with each wanted line that they lack put before the next one that they hold.
+
+    None if they hold a `uuid` that is not wanted, or hold them in another order.
+    """
+    identities = [[_identity(line) for line in part] for part in parts]
+    held = Counter(identity for part in identities for identity in part)
+    uuids = [identity for identity in held if isinstance(identity, str)]
+    before: dict[object, list[bytes]] = {}
+    lacking: list[bytes] = []
+    for line in wanted:
+        identity = _identity(line)
+        if not held[identity]:
+            lacking.append(line)
+        elif isinstance(identity, bytes):
+            held[identity] -= 1
+        elif identity not in before:
+            before[identity], lacking = lacking, []
+    if list(before) != uuids:
+        return None
+    filled: list[list[bytes]] = [[] for _ in parts]
+    for lines, part, names in zip(filled, parts, identities, strict=True):
+        for line, identity in zip(part, names, strict=True):
+            lines += (*before.pop(identity, ()), line)
+    filled[-1] += lacking
+    return filled
+
+
+def _identity(line: bytes) -> str | bytes:
+    """An entry's `uuid`, or for one that has none, its content."""
+    if (entry := decode(line)) is None:
+        return line
+    return uuid_of(entry) or json.dumps(entry, sort_keys=True).encode()

@@ -1,4 +1,4 @@
-"""The few S3 requests that a store needs, with paging, timeouts and errors seen to."""
+"""The few S3 requests that a store needs, with paging, timeouts and error handling."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,13 +19,17 @@ _RACES = ("NoSuchKey", "404", "PreconditionFailed", "ConditionalRequestConflict"
 _DELETES_AT_ONCE = 1_000
 
 
-class Object(NamedTuple):
+class S3Object(NamedTuple):
+    """An object as a listing describes it."""
+
     name: str
     """Under the URL's prefix."""
     etag: str
 
 
 class Bucket:
+    """The objects under one prefix of a bucket. It connects at the first request."""
+
     def __init__(self, url: str) -> None:
         rest, self._options = take_options(url, "endpoint", "region", "profile")
         self._url = urlsplit(rest)
@@ -44,7 +48,7 @@ class Bucket:
         self._lock = Lock()
         self._client: Any = None
 
-    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Object]:
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[S3Object]:
         request = {"Prefix": self._prefix + folder}
         if not deep:
             request["Delimiter"] = "/"
@@ -57,12 +61,12 @@ class Bucket:
                 name = found["Key"].removeprefix(self._prefix)
                 # Some servers ignore the delimiter or where to start.
                 if name > after and (deep or "/" not in name[len(folder) :]):
-                    yield Object(name, found["ETag"].strip('"'))
+                    yield S3Object(name, found["ETag"].strip('"'))
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
 
-    def get(self, listed: Object) -> bytes:
+    def get(self, listed: S3Object) -> bytes:
         """Raises `Conflict` if it is no longer as it was listed."""
         with self._requesting() as client:
             reply = client.get_object(**self._at(listed.name), IfMatch=f'"{listed.etag}"')
@@ -74,16 +78,16 @@ class Bucket:
             found = client.head_object(**self._at(name))["Metadata"]
         return {field.lower(): value for field, value in found.items()}
 
-    def put(self, name: str, body: bytes, metadata: dict[str, str], etag: str = "") -> Object:
+    def put(self, name: str, body: bytes, metadata: dict[str, str], etag: str = "") -> S3Object:
         """With `etag`, raises `Conflict` unless that is what it overwrites."""
         request = self._at(name) | ({"IfMatch": f'"{etag}"'} if etag else {})
         with self._requesting() as client:
             reply = client.put_object(
                 **request, Body=body, Metadata=metadata, ContentType="application/x-ndjson"
             )
-        return Object(name, reply["ETag"].strip('"'))
+        return S3Object(name, reply["ETag"].strip('"'))
 
-    def delete(self, objects: Sequence[Object]) -> None:
+    def delete(self, objects: Sequence[S3Object]) -> None:
         for start in range(0, len(objects), _DELETES_AT_ONCE):
             some = objects[start : start + _DELETES_AT_ONCE]
             request = {

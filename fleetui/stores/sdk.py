@@ -19,7 +19,7 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
-class Turns:
+class StreamLocks:
     """A first-come, first-served lock for each stream, in whichever event loop asks."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class SessionStore:
 
     def __init__(self, backend: Store) -> None:
         self.backend = backend
-        self._turns = Turns()
+        self._stream_locks = StreamLocks()
         backend.prepare()
         for name in backend.missing:
             if name != "list_session_summaries" or "list_sessions" in backend.missing:
@@ -43,7 +43,7 @@ class SessionStore:
     async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
         if entries:
             stream = key_from_sdk(key)
-            async with self._turns.at(stream):
+            async with self._stream_locks.at(stream):
                 await in_thread(self.backend.append_entries, stream, entries)
 
     async def load(self, key: SessionKey) -> list[Any] | None:
@@ -59,7 +59,7 @@ class SessionStore:
 
     async def delete(self, key: SessionKey) -> None:
         stream = key_from_sdk(key)
-        async with self._turns.at(stream):
+        async with self._stream_locks.at(stream):
             await in_thread(self.backend.delete, stream)
 
     async def list_subkeys(self, key: SessionKey) -> list[str]:

@@ -31,6 +31,8 @@ _STREAM = f"{_SESSION} AND subpath = ?"
 
 
 class SqliteStore(Store):
+    """A store in SQLite, with a row for each stream and one for each entry."""
+
     def __init__(self, path: str | None) -> None:
         """With no path, the database is in memory."""
         if path:
@@ -184,7 +186,7 @@ def _is_ready(database: sqlite3.Connection) -> bool:
 
 
 def _prepare(path: str) -> None:
-    """Make the file and its tables. Changing the journal mode cannot wait, so makers take turns."""
+    """Make the file and its tables. Setting WAL mode fails rather than waits, hence the lock."""
     with taking_turns(os.path.dirname(path)):
         if not os.path.exists(path):
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))

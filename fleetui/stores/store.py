@@ -27,14 +27,14 @@ _ATTEMPTS = 1_000
 _LOCKS = 64
 
 
-class _Seen(Struct):
-    """A stream as of one version."""
+class _KnownStream(Struct):
+    """What a writer remembers of a stream, as of one version."""
 
     version: str = ABSENT
     uuids: set[str] = set()
     summary: Summary = {}
 
-    def unseen(self, entries: Sequence[SdkEntry | None]) -> tuple[list[int], set[str]]:
+    def new_among(self, entries: Sequence[SdkEntry | None]) -> tuple[list[int], set[str]]:
         """The positions of the entries that are no duplicates, and their uuids."""
         positions, uuids = [], set()
         for position, uuid in enumerate(map(uuid_of, entries)):
@@ -50,27 +50,27 @@ class _Seen(Struct):
         return len(self.uuids) + 10
 
 
-class _Recent:
+class _KnownStreamCache:
     """The streams last used, up to a total weight. One that is in use is taken out."""
 
     def __init__(self) -> None:
-        self._streams: OrderedDict[Key, _Seen] = OrderedDict()
+        self._streams: OrderedDict[Key, _KnownStream] = OrderedDict()
         self._weight = 0
         self._lock = Lock()
 
-    def take(self, key: Key) -> _Seen:
+    def take(self, key: Key) -> _KnownStream:
         with self._lock:
-            if seen := self._streams.pop(key, None):
-                self._weight -= seen.weight
-        return seen or _Seen()
+            if known := self._streams.pop(key, None):
+                self._weight -= known.weight
+        return known or _KnownStream()
 
-    def keep(self, key: Key, seen: _Seen) -> None:
+    def keep(self, key: Key, known: _KnownStream) -> None:
         self.take(key)
         with self._lock:
             while self._weight > _UUIDS_REMEMBERED and self._streams:
                 self._weight -= self._streams.popitem(last=False)[1].weight
-            self._streams[key] = seen
-            self._weight += seen.weight
+            self._streams[key] = known
+            self._weight += known.weight
 
 
 class Store(Backend):
@@ -82,7 +82,7 @@ class Store(Backend):
     def __init__(self, label: str, identity: str) -> None:
         self.label = label
         self.identity = identity
-        self._recent = _Recent()
+        self._cache = _KnownStreamCache()
         self._writing = [Lock() for _ in range(_LOCKS)]
         self._summaries: dict[Key, tuple[str, Summary]] = {}
 
@@ -100,7 +100,7 @@ class Store(Backend):
     ) -> str:
         """Add lines and save the summary in one step, and return the new version.
 
-        With `rewrite` they take the place of all that is there, and its time of last write.
+        With `rewrite` they replace all that is there, and the time of last write is kept.
         Raises `Conflict` if the stream no longer ends as it did at `version`.
         """
 
@@ -123,45 +123,49 @@ class Store(Backend):
         self, key: Key, lines: Sequence[bytes], entries: Sequence[SdkEntry | None], at: str | None
     ) -> str:
         with self._writing[hash(key) % _LOCKS]:
-            seen = self._recent.take(key)
+            known = self._cache.take(key)
             try:
-                # Nothing is left out on memory alone: the stream may have been deleted since.
-                unsure = at is not None or not seen.uuids.isdisjoint(map(uuid_of, entries))
+                # Read again before skipping a remembered uuid: the stream may have been deleted.
+                unsure = at is not None or not known.uuids.isdisjoint(map(uuid_of, entries))
                 for attempt in range(_ATTEMPTS):
                     if unsure or attempt:
-                        self._catch_up(key, seen)
-                    if at not in (None, seen.version):
+                        self._catch_up(key, known)
+                    if at not in (None, known.version):
                         break
                     try:
-                        return self._add_unseen(key, seen, lines, entries)
+                        return self._add_new(key, known, lines, entries)
                     except Conflict:
                         continue
                 raise changed(key)
             finally:
-                self._recent.keep(key, seen)
+                self._cache.keep(key, known)
 
-    def _add_unseen(
-        self, key: Key, seen: _Seen, lines: Sequence[bytes], entries: Sequence[SdkEntry | None]
+    def _add_new(
+        self,
+        key: Key,
+        known: _KnownStream,
+        lines: Sequence[bytes],
+        entries: Sequence[SdkEntry | None],
     ) -> str:
-        positions, uuids = seen.unseen(entries)
+        positions, uuids = known.new_among(entries)
         if positions:
-            summary = _folded(key, seen.summary, (entries[at] for at in positions))
+            summary = _folded(key, known.summary, (entries[at] for at in positions))
             fresh = [lines[at] for at in positions]
-            seen.version = self._write(key, fresh, seen.version, encode(summary), rewrite=False)
-            seen.uuids |= uuids
-            seen.summary = summary
-        return seen.version
+            known.version = self._write(key, fresh, known.version, encode(summary), rewrite=False)
+            known.uuids |= uuids
+            known.summary = summary
+        return known.version
 
-    def _catch_up(self, key: Key, seen: _Seen) -> list[SdkEntry]:
-        """Bring `seen` up to date, and return the entries that were new to it."""
-        page = self.read(key, seen.version)
+    def _catch_up(self, key: Key, known: _KnownStream) -> list[SdkEntry]:
+        """Bring `known` up to date, and return the entries that were new to it."""
+        page = self.read(key, known.version)
         if not page.continued:
-            seen.uuids, seen.summary = set(), {}
+            known.uuids, known.summary = set(), {}
         entries = [entry for entry in map(decode, page.entries) if entry is not None]
-        positions, uuids = seen.unseen(entries)
+        positions, uuids = known.new_among(entries)
         fresh = [entries[at] for at in positions]
-        seen.version, seen.summary = page.version, _folded(key, seen.summary, fresh)
-        seen.uuids |= uuids
+        known.version, known.summary = page.version, _folded(key, known.summary, fresh)
+        known.uuids |= uuids
         return fresh
 
     def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
@@ -170,7 +174,7 @@ class Store(Backend):
         if not entries:
             raise Unsupported("a stream cannot be replaced by nothing; delete it")
         summary = _folded(key, {}, map(decode, entries))
-        self._recent.take(key)
+        self._cache.take(key)
         self._write(key, list(entries), version, encode(summary), rewrite=True)
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -178,9 +182,9 @@ class Store(Backend):
 
     def load(self, key: Key) -> list[SdkEntry]:
         """Every whole entry, without the duplicates that another adapter may have let in."""
-        seen = _Seen()
-        entries = self._catch_up(key, seen)
-        self._recent.keep(key, seen)
+        known = _KnownStream()
+        entries = self._catch_up(key, known)
+        self._cache.keep(key, known)
         return entries
 
     def summaries(self, project: str) -> list[tuple[Key, Stamp, Summary]]:
@@ -201,9 +205,9 @@ class Store(Backend):
         return [(key, stamp, dict(known[key][1])) for key, stamp in stamps.items()]
 
     def _summarise(self, key: Key) -> tuple[str, Summary]:
-        seen = _Seen()
-        self._catch_up(key, seen)
-        return seen.version, seen.summary
+        known = _KnownStream()
+        self._catch_up(key, known)
+        return known.version, known.summary
 
 
 def _folded(key: Key, summary: Summary, entries: Iterable[SdkEntry | None]) -> Summary:
@@ -211,6 +215,7 @@ def _folded(key: Key, summary: Summary, entries: Iterable[SdkEntry | None]) -> S
 
 
 def changed(key: Key) -> Conflict:
+    """The error for a write or a read that found the stream at another version."""
     return Conflict(f"{'/'.join(filter(None, key))} changed in the store since it was read")
 
 

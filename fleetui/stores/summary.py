@@ -33,13 +33,13 @@ def fold(earlier: Summary, entries: Iterable[SdkEntry]) -> Summary:
     summary = dict(earlier)
     for entry in entries:
         if "created_at" not in summary or "cwd" not in summary:
-            _note_origin(summary, entry)
+            _read_origin(summary, entry)
         for field, name in _LATEST.items():
             if field in entry and isinstance(entry[field], str):
                 summary[name] = entry[field]
         kind = entry.get("type")
         if kind == "user" and "first_prompt" not in summary:
-            _note_prompt(summary, entry)
+            _read_prompt(summary, entry)
         elif kind == "tag":
             summary.pop("tag", None)
             if (tag := entry.get("tag")) and isinstance(tag, str):
@@ -47,17 +47,17 @@ def fold(earlier: Summary, entries: Iterable[SdkEntry]) -> Summary:
     return summary
 
 
-def _note_origin(summary: Summary, entry: SdkEntry) -> None:
+def _read_origin(summary: Summary, entry: SdkEntry) -> None:
     summary.setdefault("is_sidechain", entry.get("isSidechain") is True)
     if (cwd := entry.get("cwd")) and isinstance(cwd, str):
         summary.setdefault("cwd", cwd)
     if isinstance(written := entry.get("timestamp"), str):
-        with suppress(ValueError):
+        with suppress(ValueError):  # The SDK also skips a time that it cannot parse.
             seconds = datetime.fromisoformat(written).timestamp()
             summary.setdefault("created_at", int(seconds * 1000))
 
 
-def _note_prompt(summary: Summary, entry: SdkEntry) -> None:
+def _read_prompt(summary: Summary, entry: SdkEntry) -> None:
     for text in _typed_texts(entry):
         line = text.replace("\n", " ").strip()
         if command := re.search(_COMMAND, line):

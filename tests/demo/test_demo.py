@@ -11,11 +11,10 @@ import psutil
 import pytest
 
 from fleetui.demo.opening import findable, open_demo
-from fleetui.demo.sandbox import MARK, Sandbox
+from fleetui.demo.sandbox import MARK, SIMULATED, Sandbox
 from fleetui.demo.store import outage
 from fleetui.demo.story import story
 from fleetui.engine.view import watch
-from fleetui.harnesses import HARNESSES
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab.terminal import Terminal
 from tests.support.waiting import until
@@ -29,7 +28,7 @@ def demo(home, monkeypatch):
 
 
 def id_of(fate):
-    return next(tale.id for tale in story().tales if tale.fate == fate)
+    return next(session.id for session in story().sessions if session.fate == fate)
 
 
 def run(*words):
@@ -69,7 +68,9 @@ def test_each_session_has_the_verdict_and_state_of_its_story(demo):
         "lost": ("store", "lost"),
     }
     rows = {row["id"]: row for row in fleetui_json("demo", "ls")}
-    assert {id: row["title"] for id, row in rows.items()} == {t.id: t.title for t in story().tales}
+    assert {id: row["title"] for id, row in rows.items()} == {
+        session.id: session.title for session in story().sessions
+    }
     for fate, verdict in verdicts.items():
         assert (rows[id_of(fate)]["authority"], rows[id_of(fate)]["mirror"]) == verdict, fate
     assert rows[id_of("dropped")]["subagents"] == 1
@@ -80,7 +81,7 @@ def test_each_session_has_the_verdict_and_state_of_its_story(demo):
     wait_for_row("ticket-202", state="working")
     assert wait_for_row(id_of("service"), state="working", sdk=True, run=None)["pid"]
     events = map(json.loads, run("events", "--json").splitlines())
-    assert ("mirror.error", id_of("dropped")) in {(one["kind"], one["id"]) for one in events}
+    assert ("mirror.error", id_of("dropped")) in {(event["kind"], event["id"]) for event in events}
 
 
 def test_the_copies_can_be_mended(demo):
@@ -105,7 +106,7 @@ def test_a_waiting_agent_takes_an_answer_and_then_a_prompt(demo):
 
 def test_a_limited_agent_can_be_switched_to_every_other_harness(demo):
     first = wait_for_row("ticket-301", state="limited")["harness"]
-    for harness in HARNESSES.keys() - {first}:
+    for harness in SIMULATED.keys() - {first}:
         run("switch", "ticket-301", "--to", harness, "--detach")
         wait_for_screen("ticket-301", "Take over this work")
         wait_for_row("ticket-301", harness=harness)
@@ -118,7 +119,7 @@ def test_last_weeks_session_is_found_by_a_phrase_and_resumed_with_its_history(de
 
 
 def test_every_harness_can_be_started_and_forked(demo):
-    for harness in HARNESSES:
+    for harness in SIMULATED:
         first = fleetui_json("demo", "new", harness, "--detach", "--prompt", "Hello there")["id"]
         wait_for_row(first, title="Hello there")
         run("stop", first)
@@ -180,5 +181,5 @@ def test_a_command_makes_its_own_demo_rather_than_use_a_planted_or_dead_one(home
         lock.enter_context(findable(Sandbox(other)))
         if not locked:
             lock.close()
-        assert len(fleetui_json("demo", "ls")) == len(story().tales)
+        assert len(fleetui_json("demo", "ls")) == len(story().sessions)
     assert list(other.parent.iterdir()) == [other]

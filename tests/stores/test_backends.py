@@ -46,15 +46,15 @@ def test_a_read_carries_on_from_a_version(store_url):
 
 
 def test_a_write_at_an_old_version_changes_nothing(store_url):
-    one, other = open_backend(store_url), open_backend(store_url)
-    version = one.append(MAIN, lines("a"), ABSENT)
+    store, other = open_backend(store_url), open_backend(store_url)
+    version = store.append(MAIN, lines("a"), ABSENT)
     other.append(MAIN, lines("c"))
     for stale in (ABSENT, version):
         with pytest.raises(Conflict):
-            one.append(MAIN, lines("b"), stale)
+            store.append(MAIN, lines("b"), stale)
         with pytest.raises(Conflict):
-            one.replace(MAIN, lines("ab"), stale)
-    assert names(one.read(MAIN)) == "ac"
+            store.replace(MAIN, lines("ab"), stale)
+    assert names(store.read(MAIN)) == "ac"
 
 
 def test_replace_fills_holes_and_keeps_the_time(store_url):
@@ -159,7 +159,7 @@ def test_a_rewrite_by_another_adapter_is_read_whole(server_url):
     assert (names(page), page.continued) == ("abc", False)
 
 
-def test_surveys_and_listings_load_no_entries(server_url, proxy):
+def test_listings_and_summaries_load_no_entries(server_url, proxy):
     open_backend(server_url).append_entries(MAIN, [{"aiTitle": "Big", "text": "x" * 200_000}])
     link = proxy(server_url)
     watcher = open_backend(link.url)

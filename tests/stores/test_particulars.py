@@ -141,7 +141,7 @@ def test_s3_pages_through_listings_and_deletes(s3_url):
     keys = [f"-srv-shop/one/part-{at:013d}-000000.jsonl" for at in range(1_005)]
     for key in (*keys, "notes/readme.txt"):
         client.put_object(Bucket="sessions", Key=f"{prefix}/{key}", Body=b"")
-    assert {key: one.modified for key, one in store.list_all().items()} == {MAIN: 1.004}
+    assert {key: stamp.modified for key, stamp in store.list_all().items()} == {MAIN: 1.004}
     store.delete(MAIN)
     assert store.list_all() == {}
 
