@@ -189,7 +189,7 @@ class PlainS3:
         found = await asyncio.to_thread(
             list, pages.paginate(Bucket=self.bucket, Prefix=folder, **options)
         )
-        keys = (one["Key"] for page in found for one in page.get("Contents", ()))
+        keys = (listed["Key"] for page in found for listed in page.get("Contents", ()))
         return [key.removeprefix(folder).split("/") for key in sorted(keys)]
 
     async def append(self, key, entries):

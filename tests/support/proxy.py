@@ -16,14 +16,16 @@ class Proxy:
         self.sent = self.received = 0
         """Bytes to the server, and from it."""
         self._sockets = set()
-        self._is_cut = self._deaf = False
+        self._lock = threading.Lock()
+        self._is_cut = self._loses_replies = False
         self._flowing = threading.Event()
         self._flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
         """Close every connection, and each new one."""
-        self._is_cut = True
+        with self._lock:
+            self._is_cut = True
         for end in list(self._sockets):
             self._close(end)
         self._flowing.set()
@@ -34,10 +36,10 @@ class Proxy:
 
     def lose_replies(self):
         """Pass requests on, and close the connection in place of the reply."""
-        self._deaf = True
+        self._loses_replies = True
 
     def heal(self):
-        self._is_cut = self._deaf = False
+        self._is_cut = self._loses_replies = False
         self._flowing.set()
 
     def __enter__(self):
@@ -48,26 +50,34 @@ class Proxy:
         self.cut()
 
     def _accept(self):
-        with suppress(OSError):
-            while True:
+        while True:
+            try:
                 client, _ = self._listener.accept()
-                try:
-                    if self._is_cut:
-                        raise ConnectionRefusedError
-                    server = socket.create_connection(self._target)
-                except OSError:
-                    self._close(client)
-                    continue
-                for ends in ((client, server, "sent"), (server, client, "received")):
-                    self._sockets.add(ends[0])
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+            except ConnectionAbortedError:
+                continue
+            except OSError:  # The listener has been closed.
+                return
+            try:
+                self._connect(client)
+            except OSError:
+                self._close(client)
+
+    def _connect(self, client):
+        with self._lock:  # So that `cut` either finds this connection or prevents it.
+            if self._is_cut:
+                raise ConnectionRefusedError
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server = socket.create_connection(self._target)
+            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._sockets |= {client, server}
+        for ends in ((client, server, "sent"), (server, client, "received")):
+            threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, counter):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 self._flowing.wait()
-                if self._deaf and counter == "received":
+                if self._loses_replies and counter == "received":
                     break
                 setattr(self, counter, getattr(self, counter) + len(data))
                 sink.sendall(data)

@@ -16,6 +16,7 @@ from tests.support.waiting import until
 
 PASSWORD = "made-up-password"
 _ROOT = Path(__file__).parents[2]
+_reservations = []
 _names = (f"store{number}" for number in itertools.count())
 
 
@@ -24,17 +25,25 @@ class NotInstalled(Exception):
 
 
 def free_ports(count=1):
-    """Below the range that the kernel hands to clients, so that a restart finds them free."""
-    ports = set()
+    """TCP ports that no other test is given while this process lives, even if a server is stopped.
+
+    Each is reserved by holding the UDP port of the same number. They are below the range that the
+    kernel hands to clients, so that a restart finds them free.
+    """
+    ports = []
     while len(ports) < count:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 20_000
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        ports.add(port)
-    return list(ports)
+        address = "127.0.0.1", 10_000 + int.from_bytes(os.urandom(2)) % 20_000
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(address)
+            with socket.socket() as probe:
+                probe.bind(address)
+        except OSError:
+            reservation.close()
+        else:
+            _reservations.append(reservation)
+            ports.append(address[1])
+    return ports
 
 
 def program(install, *candidates):

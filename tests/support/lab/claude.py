@@ -56,7 +56,9 @@ def trust(user_home, folder):
 
 def headless(prompt, resume, fork):
     chosen = [f"--resume={resume}"] if resume else []
-    return ["-p", "--output-format=json", *chosen, *["--fork-session"] * fork, "--", prompt]
+    if fork:
+        chosen.append("--fork-session")
+    return ["-p", "--output-format=json", *chosen, "--", prompt]
 
 
 def session_id(done):
@@ -87,7 +89,7 @@ def parse(body):
     return Request("claude", prompts, cwd, results, aside, body)
 
 
-def errand(request):
+def answer_aside(request):
     return {
         "title": json.dumps({"title": script.TITLE}),
         "summary": f"<summary>{script.SUMMARY}</summary>",

@@ -84,7 +84,7 @@ def parse(body):
     return Request("codex", prompts, last_match("<cwd>(.+)</cwd>", context), results, aside, body)
 
 
-def errand(request):
+def answer_aside(request):
     return json.dumps({"title": script.TITLE}) if request.aside == "title" else script.SUMMARY
 
 

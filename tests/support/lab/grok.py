@@ -65,8 +65,10 @@ def trust(user_home, folder):
 
 def headless(prompt, resume, fork):
     chosen = [f"--resume={resume}"] if resume else []
+    if fork:
+        chosen.append("--fork-session")
     if fork or not resume:
-        chosen += [*["--fork-session"] * fork, f"--session-id={uuid.uuid4()}"]
+        chosen.append(f"--session-id={uuid.uuid4()}")
     return [f"--single={prompt}", "--always-approve", *chosen]
 
 
@@ -98,7 +100,7 @@ def parse(body):
     return Request("grok", prompts, cwd, results, aside, body)
 
 
-def errand(request):
+def answer_aside(request):
     if request.aside == "title":
         return Call("session_title", {"session_title": script.TITLE})
     if request.aside == "summary":  # Grok asks again if a summary is short.

@@ -115,14 +115,14 @@ class Lab:
         return run_turns(self.service(cwd, store, **options), prompts, store, fail_turns)
 
     def requests(self, harness=None):
-        """The calls that turns have made to the model, without titles and other errands."""
-        turns = [one for one in self.model.requests if not one.aside]
-        return [one for one in turns if harness in (None, one.harness)]
+        """The calls that turns have made to the model, without titles and other asides."""
+        turns = [request for request in self.model.requests if not request.aside]
+        return [request for request in turns if harness in (None, request.harness)]
 
     def shown(self, prompt, harness=None):
         """Wait for a turn whose prompt holds this text, and return its latest `Request`."""
         return until(
-            lambda: [one for one in self.requests(harness) if prompt in one.prompt],
+            lambda: [request for request in self.requests(harness) if prompt in request.prompt],
             what=f"the model to be shown {prompt!r}",
         )[-1]
 

@@ -12,6 +12,8 @@ CLIS = {"claude": claude, "codex": codex, "grok": grok}
 
 
 class Model(ThreadingHTTPServer):
+    request_queue_size = 128  # With the default of 5, a busy machine drops connections.
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Exchange)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -51,7 +53,7 @@ class _Exchange(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         route = self.path.partition("?")[0]
-        cli = next((one for one in CLIS.values() if route == one.ROUTE), None)
+        cli = next((cli for cli in CLIS.values() if route == cli.ROUTE), None)
         with contextlib.suppress(ConnectionError):  # An interrupted turn hangs up.
             if cli:
                 self._answer(cli, cli.parse(json.loads(body)))

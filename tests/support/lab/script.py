@@ -39,7 +39,7 @@ class Request:
     tool_results: list[str]
     """The results that have come back since the latest prompt."""
     aside: str | None
-    """Set for a harness's own errand, which is no turn: `title`, `summary` or `other`."""
+    """Set for a call that the harness makes for itself: `title`, `summary` or `other`."""
     body: dict = field(repr=False)
 
     @property
@@ -66,7 +66,7 @@ def new_id(kind):
 
 def reply_to(request, cli):
     if request.aside:
-        return cli.errand(request)
+        return cli.answer_aside(request)
     if request.says("SUBAGENT") and (step := cli.delegate(request.tool_results)):
         return step
     if request.says("APPROVE") and not request.tool_results:

@@ -58,7 +58,11 @@ class Service:
     @property
     def mirror_errors(self):
         """The data of each `mirror_error`, as a stream-json log has it."""
-        return [one.data for one in self.messages if getattr(one, "subtype", "") == "mirror_error"]
+        return [
+            message.data
+            for message in self.messages
+            if getattr(message, "subtype", "") == "mirror_error"
+        ]
 
 
 def run_turns(service, prompts, flaky, fail_turns):

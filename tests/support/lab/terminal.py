@@ -5,6 +5,7 @@ import fcntl
 import os
 import pty
 import re
+import select
 import struct
 import subprocess
 import termios
@@ -36,6 +37,7 @@ class Terminal:
         self._screen = pyte.Screen(_COLUMNS, _ROWS)
         self._screen.write_process_input = self.press
         self._drawing = threading.Lock()
+        self._is_closing = False
         self._reader = threading.Thread(target=self._draw, daemon=True)
         self._reader.start()
 
@@ -50,7 +52,7 @@ class Terminal:
     def wait_for_exit(self):
         """The exit code, once all that the process printed is on the screen."""
         until(lambda: self.process.poll() is not None, what="an exit")
-        self._reader.join(5)
+        until(self._has_drawn_all, what="the last output")
         return self.process.returncode
 
     def press(self, keys):
@@ -73,12 +75,28 @@ class Terminal:
     def close(self):
         print(self.text.strip())  # pytest shows it beside a failure.
         self.process.kill()
-        self.wait_for_exit()
+        until(lambda: self.process.poll() is not None, what="an exit")
+        self._is_closing = True
+        self._reader.join()  # First, or it could read whatever next gets this descriptor's number.
         os.close(self._keyboard)
+
+    def _has_drawn_all(self):
+        """The PTY need not end with the process: a daemon that it started may hold it open."""
+        with self._drawing:
+            return not (self._reader.is_alive() and self._has_output(0))
+
+    def _has_output(self, seconds):
+        poll = select.poll()
+        poll.register(self._keyboard, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
 
     def _draw(self):
         stream = pyte.ByteStream(self._screen)
         with contextlib.suppress(OSError):  # Linux ends a PTY with EIO.
-            while output := os.read(self._keyboard, 65_536):
+            while not self._is_closing:
+                if not self._has_output(0.1):
+                    continue
                 with self._drawing:
+                    if not (output := os.read(self._keyboard, 65_536)):
+                        return
                     stream.feed(_MISREAD.sub(b"", output))
