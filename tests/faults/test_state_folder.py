@@ -87,9 +87,9 @@ def test_a_rotated_log_that_was_left_half_read_is_finished_after_a_restart(home)
     context = Context.load({"logs": str(log := home / "service.log")})
     log_failures(log, range(1_000))
     first = logs.LogFiles(context)
-    first.follow(patience=0)
+    first.follow(time_limit=0)
     log.rename(f"{log}.1")
-    first.follow(patience=0)
+    first.follow(time_limit=0)
     assert first.is_behind
     logs.LogFiles(context).follow()
     assert failures(context) == [f"n{number}" for number in range(1_000)]
