@@ -1,6 +1,9 @@
 """Connections to Postgres that notice a hung server, which psycopg's own calls would wait on.
 
 Statements go out together and run as one transaction, so a call is one round trip.
+
+This uses libpq through `psycopg.pq`. psycopg's cursors would need a watchdog thread to end a hung
+call, and take twice the CPU time for an append.
 """
 
 import os
