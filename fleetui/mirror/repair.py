@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from fleetui.harnesses import HARNESSES
 from fleetui.mirror.branch_choice import choose
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
@@ -19,6 +20,8 @@ from fleetui.state.mirror_state import MirrorStates
 
 def needs_repair(row: Session) -> bool:
     """Whether the store is meant to hold it, and a local copy has more or better."""
+    if not HARNESSES[row.harness].can_mirror:
+        return False
     return row.mirror in ("dropped", "behind") or bool(
         row.missing_in_store and row.mirror in ("lost", "pending")
     )
@@ -32,7 +35,7 @@ def was_removed(table: SessionTable, row: Session) -> bool:
 
 def needs_sync(table: SessionTable, row: Session) -> bool:
     never_stored = row.mirror == "off" and bool(row.entries) and not was_removed(table, row)
-    return never_stored or needs_repair(row)
+    return HARNESSES[row.harness].can_mirror and (never_stored or needs_repair(row))
 
 
 def sync(context: Context, target: ActionTarget, *, dry_run: bool = False) -> Change:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from fleetui.harnesses import HARNESSES
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.model.change import ChangeOutcome, MirrorAction
@@ -51,6 +52,8 @@ class MirrorTask:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Refuse a live session, and keep it from being started meanwhile."""
+        if not (harness := HARNESSES[self.target.ref.harness]).can_mirror:
+            raise harness.refusal("change their copies")
         if writer := self.target.writer or self.target.writer_elsewhere(self.context):
             raise Refused(f"this session is live: {writer}; stop it first")
         lock = nullcontext() if self.dry_run else lock_session(self.context, self.target.ref)

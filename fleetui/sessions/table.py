@@ -105,7 +105,10 @@ class SessionTable:
 
     def writer(self, ref: SessionRef) -> Writer | None:
         """The process that has this session open, or may have."""
-        return self.writers.by_session.get(ref) or self._doubts.get(ref)
+        writer = self.writers.by_session.get(ref) or self._doubts.get(ref)
+        if writer is None and not (harness := HARNESSES[ref.harness]).can_see_writers:
+            return Writer(None, doubt=f"fleetui cannot see {harness.title}'s processes")
+        return writer
 
     def store_keys(self, refs: Iterable[SessionRef]) -> set[Key]:
         """Where the store may hold these sessions: their main keys, or all if it cannot list."""

@@ -118,7 +118,8 @@ class Publisher:
         self._publication.beat.harnesses = {
             name: version_of(self._context, harness, program) or "?"
             for name, harness in HARNESSES.items()
-            if (program := find_program(harness.launching.PROGRAM, self._context.env))
+            if harness.can_launch
+            and (program := find_program(harness.launching.PROGRAM, self._context.env))
         }
 
 

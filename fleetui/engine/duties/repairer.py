@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 from fleetui import log
 from fleetui.engine.duties.rescuer import Rescuer
+from fleetui.harnesses import HARNESSES
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
@@ -85,6 +86,8 @@ class Repairer:
             self._rescuer.stop()
 
     def _job(self, table: SessionTable, row: Session) -> RepairJob | None:
+        if not HARNESSES[row.harness].can_mirror:
+            return None
         state = table.state.mirror_state(row.ref)
         may_write = not (self._context.settings.read_only or was_removed(table, row))
         job = self._write_job(table, row, state) if may_write else None

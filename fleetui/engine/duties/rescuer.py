@@ -8,6 +8,7 @@ from pathlib import PurePath
 from queue import SimpleQueue
 
 from fleetui import log
+from fleetui.harnesses import HARNESSES
 from fleetui.mirror.rescue import Rescue
 from fleetui.model.errors import FAILURES
 from fleetui.observe.folder_watch import FolderWatch
@@ -79,7 +80,8 @@ class Rescuer:
             )
         self._parent_folders = {folder: _changed_at(folder) for folder in folders}
         with log.tolerating("searching for temporary homes", OSError):
-            self._follow({home for home in find_homes(context) if home.kind == "temporary"})
+            temporary = (home for home in find_homes(context) if home.kind == "temporary")
+            self._follow({home for home in temporary if HARNESSES[home.harness].can_mirror})
         return not before.issuperset((*self._parent_folders, *self.holds))
 
     def _follow(self, homes: set[Home]) -> None:
