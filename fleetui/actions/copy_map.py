@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fleetui.model.change import Keep
 from fleetui.model.message import Message
@@ -18,22 +18,26 @@ IdsByKind = dict[CopyKind, list[str]]
 
 
 class CopyCoverage(Struct):
-    kind: CopyKind
+    """How much of the conversation one kind of copy holds."""
+
+    kind: CopyKind = field(name="keeping")
     entries: int
     holes: list[tuple[int, int]] = []
     """Where each run of entries that it lacks starts and ends."""
 
 
 class CopyMap(Struct):
+    """What the Copies pane draws. It crosses ssh, where its fields keep their first names."""
+
     length: int = 0
     """The entries of all the copies together: the main transcript's, then each subagent's."""
-    strands: list[CopyCoverage] = []
+    copies: list[CopyCoverage] = field(default_factory=list, name="strands")
     only: dict[Keep, list[Message]] = {}
     """The first messages that are on one side and not the other."""
 
 
 class CopyMapInput(NamedTuple):
-    """What a map is made from. It is taken on the survey's thread, and then used on any."""
+    """What a map is made from. It is taken on the engine's thread, and then used on any."""
 
     transcripts: SessionTranscripts
     streams: dict[str, IdsByKind]
@@ -43,14 +47,12 @@ class CopyMapInput(NamedTuple):
 def copy_map(context: Context, identities: CopyMapInput, read: bool) -> CopyMap:
     """`read` is whether to fetch what only one side holds."""
     transcripts, streams, vanished = identities
-    keepings = [
-        kind for kind in get_args(CopyKind) if any(kind in held for held in streams.values())
-    ]
-    found = CopyMap(0, [CopyCoverage(kind, 0) for kind in keepings], {"local": [], "store": []})
+    kinds = [kind for kind in get_args(CopyKind) if any(kind in held for held in streams.values())]
+    found = CopyMap(0, [CopyCoverage(kind, 0) for kind in kinds], {"local": [], "store": []})
     for name, held in streams.items():
         whole = union([*held.values(), vanished.get(name, ())])
-        for strand in found.strands:
-            _extend(strand, whole, set(held.get(strand.kind, ())), found.length)
+        for coverage in found.copies:
+            _extend(coverage, whole, set(held.get(coverage.kind, ())), found.length)
         found.length += len(whole)
         stored = set(held.get("store", ()))
         local = {entry for kind, ids in held.items() if kind != "store" for entry in ids}
@@ -62,8 +64,8 @@ def copy_map(context: Context, identities: CopyMapInput, read: bool) -> CopyMap:
 
 
 def identities_of(ref: SessionRef, table: SessionTable) -> CopyMapInput:
-    note = table.state.mirror_states.get(ref)
-    vanished = note.vanished if note else {}
+    mirror_state = table.state.mirror_states.get(ref)
+    vanished = mirror_state.vanished if mirror_state else {}
     streams: dict[str, IdsByKind] = {}
     for name, stream in table.copies(ref).streams(table.ledger, vanished).items():
         held = streams[name] = {}
@@ -73,10 +75,10 @@ def identities_of(ref: SessionRef, table: SessionTable) -> CopyMapInput:
     return CopyMapInput(SessionTranscripts.of(table, ref), streams, vanished)
 
 
-def _extend(strand: CopyCoverage, whole: list[str], held: set[str], start: int) -> None:
-    strand.entries += len(held)
+def _extend(coverage: CopyCoverage, whole: list[str], held: set[str], start: int) -> None:
+    coverage.entries += len(held)
     for is_held, run in groupby(whole, held.__contains__):
         end = start + len(list(run))
         if not is_held:
-            strand.holes.append((start, end))
+            coverage.holes.append((start, end))
         start = end

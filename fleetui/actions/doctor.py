@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import time
 from collections import Counter
 from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
+from fleetui import log
 from fleetui.engine.view import Snapshot
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
@@ -16,13 +18,14 @@ from fleetui.launch.probe import probe
 from fleetui.launch.workspace.programs import find_program, version_note, version_of
 from fleetui.launch.workspace.sites import site_for
 from fleetui.model.plan import Check, CheckName
-from fleetui.model.text import count, redact
+from fleetui.model.text import age, count, redact
 from fleetui.observe.paths import describe_folder
 from fleetui.observe.watched_files import WatchedFiles
 from fleetui.state.context import Context
 
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _LOW_DISK = 1 << 30
+_RECENT = 86_400
 
 
 def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tuple[str, Check]]:
@@ -32,6 +35,7 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
         yield from ((name, check) for check in _program(context, harness, probing))
     for check in (*_servers(context, seen), *_globs(context), _state(context), *_watch(seen)):
         yield "fleetui", check
+    yield "fleetui", _log(context)
     for notice in seen.health.notices:
         yield "fleetui", Check("blind spot", True, notice, warning=True)
 
@@ -39,9 +43,9 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
 def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
     sessions = Counter(row.home for row in seen.table.sessions.values())
     homes = [home for home in seen.table.inventory.homes if home.harness == harness.name]
-    passing = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
+    short_lived = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
     for home in homes:
-        if home.kind in passing:
+        if home.kind in short_lived:
             continue
         if not os.path.exists(home.path):
             yield Check("home", True, f"{home.path} does not exist yet.")
@@ -50,8 +54,8 @@ def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
         else:
             fix = "Run fleetui as its owner, or let this user read it."
             yield Check("home", False, f"{home.path} is not a folder that can be read.", fix)
-    if passing:
-        kinds = ", ".join(count(number, f"{kind} home") for kind, number in passing.items())
+    if short_lived:
+        kinds = ", ".join(count(number, f"{kind} home") for kind, number in short_lived.items())
         yield Check("home", True, f"Also watched: {kinds}.")
 
 
@@ -114,6 +118,22 @@ def _state(context: Context) -> Check:
     detail = f"{folder} is private, with {free / 1e9:,.1f} GB free."
     if free < _LOW_DISK:
         return Check("state", True, detail, "Make room: rescued transcripts go there.", True)
+    return Check("state", True, detail)
+
+
+def _log(context: Context) -> Check:
+    """What it holds has been tried again, or has an alarm of its own, so it fails nothing."""
+    path = context.path(log.NAME)
+    try:
+        quiet_for = max(time.time() - os.stat(path).st_mtime, 0)
+    except FileNotFoundError:
+        return Check("state", True, f"Background failures go to {path}, which is empty.")
+    detail = f"Background failures go to {path}, which has none from the last day."
+    if quiet_for < _RECENT:
+        detail = (
+            f"Background failures go to {path}. It has recent lines, the last from "
+            f"{age(quiet_for)} ago: --verbose shows them."
+        )
     return Check("state", True, detail)
 
 

@@ -3,10 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from fleetui.actions.local import LocalOperator
-from fleetui.actions.operator import Operator
-from fleetui.actions.remote import RemoteOperator
-from fleetui.actions.remote_calls import own_rows
+from fleetui.actions.obstacles import why_not_move
+from fleetui.actions.operators import Operator, Operators
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Plan, Request
 from fleetui.model.session import Session
@@ -28,9 +26,12 @@ def move(
 ) -> Plan:
     """Nothing is stopped until the other host has shown that it can take the session."""
     with context.action(f"move --to {one_line(to)}", session.ref):
-        if to == session.host:
-            raise Refused(f"it is already on {to}; `fleetui resume` starts it there")
-        source, target = _operator(context, session.host), _operator(context, to)
+        if reason := why_not_move(session, to):
+            raise Refused(reason)
+        operators = Operators(
+            context
+        )  # With no engine, so that each step sees the last one's work.
+        source, target = operators.of_agent(session), operators.on(to)
         request = Request(
             action="resume",
             session=session.id,
@@ -43,13 +44,15 @@ def move(
         _flush(source, session, must_finish=False)
         plan = target.plan(request)
         if any(check.name not in _SETTLED_BY_MOVING for check in plan.failures):
-            plan.checks = [c for c in plan.checks if c.ok or c.name not in _SETTLED_BY_MOVING]
+            plan.checks = [
+                check for check in plan.checks if check.ok or check.name not in _SETTLED_BY_MOVING
+            ]
             raise LaunchRefused(plan)
-        if (current := _row(context, session.host, session)).pid:
+        if (current := source.row(session.ref)).pid:
             source.stop(current)
         try:
             _flush(source, session, must_finish=True)
-            _verify(context, session, to)
+            _verify(source.row(session.ref), target.row(session.ref), to)
         except FleetuiError as error:
             raise FleetuiError(f"{error}; it is stopped, and still on {session.host}") from error
         # The first host's node needs a moment to publish that it has let go.
@@ -60,26 +63,14 @@ def move(
 
 
 def _flush(source: Operator, session: Session, *, must_finish: bool) -> None:
-    change = source.mend("sync", session, None, False)
+    change = source.change_copies("sync", session, None, False)
     if change.outcome == "refused" or (must_finish and change.outcome not in ("done", "unchanged")):
         raise Refused(f"the store cannot be brought up to date: {change.reason}")
 
 
-def _verify(context: Context, session: Session, to: str) -> None:
-    """Each host reads the store back for itself."""
-    left, arrived = _row(context, session.host, session), _row(context, to, session)
+def _verify(left: Session, arrived: Session, to: str) -> None:
+    """The rows are the two hosts' own, so each has read the store back for itself."""
     if left.missing_in_store or left.mirror in ("off", "unreachable"):
         raise FleetuiError(f"the store does not hold all of it: its mirror is {left.mirror}")
     if arrived.store_entries != left.store_entries:
         raise FleetuiError(f"{to} does not see the same stored copy: do the two share a `store`?")
-
-
-def _operator(context: Context, host: str) -> Operator:
-    is_here = host == context.settings.host
-    return LocalOperator(context) if is_here else RemoteOperator(context, host)
-
-
-def _row(context: Context, host: str, session: Session) -> Session:
-    if host == context.settings.host:
-        return own_rows(context, [session.ref])[0]
-    return RemoteOperator(context, host).row(session.ref)

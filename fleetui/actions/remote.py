@@ -1,44 +1,54 @@
-"""The operator of another host's sessions: each call runs that host's own, over ssh.
+"""Acting on another host, through the user's own OpenSSH client and configuration."""
 
-A session travels as its harness and id alone. Its pid and its run are looked up over there.
-"""
+from __future__ import annotations
 
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from textwrap import wrap
-from threading import Event, Lock, Thread
-from typing import TypeVar
+from threading import Lock
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from fleetui.actions.copy_map import CopyMap
-from fleetui.actions.operator import Chore, Following
-from fleetui.actions.remote_calls import ANSWER, RemoteCall
-from fleetui.actions.ssh import (
-    UNATTENDED,
-    RelayRequest,
-    ask,
-    failure,
-    run_attended,
-    ssh_command,
-)
+from fleetui.actions.relay import ANSWER, VERBOSE_SINCE, RelayRequest, RemoteCall
+from fleetui.fleet.documents import is_host_name
 from fleetui.model.change import Change, Keep
-from fleetui.model.errors import FleetuiError
+from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import one_line
 from fleetui.state.context import Context
 from fleetui.terminal.screen import Screen, Span
+from fleetui.worker import Backoff, Worker
+
+if TYPE_CHECKING:
+    from fleetui.actions.copy_map import CopyMap
+    from fleetui.actions.obstacles import CopyAction
+    from fleetui.actions.operators import Following
+    from fleetui.actions.remote_conversation import RemoteConversation
+    from fleetui.model.message import View
 
 T = TypeVar("T")
-_DWELL = 0.25
-_REDIAL_AFTER = 5.0
+_UNATTENDED = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
+_SSH_FAILED = 255
+_NOT_RUN = (126, 127)
+_ERRORS = {error.exit_code: error for error in (UsageError, Refused)}
+_LONGEST_WORD = 120_000
+_FOLLOW_AFTER = 0.25
+"""A cursor that is only passing over a row opens no connection."""
 _NOTICE_WIDTH = 72
 
 
 class RemoteOperator:
+    """The `Operator` of another host. Each method sends it one `RelayRequest`."""
+
     def __init__(self, context: Context, host: str) -> None:
-        self._context = context
+        self._ssh = _Ssh(context, host)
         self._host = host
+
+    def row(self, ref: SessionRef) -> Session:
+        return self._call(Session, RemoteCall("row", [ref]))
 
     def plan(self, request: Request) -> Plan:
         return self._call(Plan, RemoteCall("plan", request=request))
@@ -53,12 +63,10 @@ class RemoteOperator:
         self._call(object, RemoteCall("continue_at_reset", [session.ref for session in sessions]))
 
     def follow(self, session: Session, on_screen: Callable[[Screen | None], None]) -> Following:
-        errand = RelayRequest(call=msgspec.to_builtins(RemoteCall("follow", [session.ref])))
-        return _Following(self._context, self._host, errand, on_screen)
+        return _RemoteScreenFollower(self._ssh, session.ref, on_screen)
 
     def attach(self, session: Session) -> str:
-        argv = ("attach", f"--harness={session.harness}", "--", session.id)
-        if code := run_attended(self._context, self._host, argv, terminal=True):
+        if code := self.run_command(("attach", *_naming(session)), terminal=True):
             raise FleetuiError(f"`fleetui attach` failed on {self._host}, with exit code {code}")
         return f"back from {self._host}"
 
@@ -71,75 +79,152 @@ class RemoteOperator:
     def accept_loss(self, session: Session) -> None:
         self._call(object, RemoteCall("accept_loss", [session.ref]))
 
-    def mend(self, chore: Chore, session: Session, keep: Keep | None, dry_run: bool) -> Change:
-        call = RemoteCall("mend", [session.ref], chore=chore, keep=keep, dry_run=dry_run)
+    def change_copies(
+        self, action: CopyAction, session: Session, keep: Keep | None, dry_run: bool
+    ) -> Change:
+        call = RemoteCall("mend", [session.ref], action=action, keep=keep, dry_run=dry_run)
         return self._call(Change, call)
 
     def copy_map(self, session: Session, read: bool) -> CopyMap:
+        from fleetui.actions.copy_map import CopyMap
+
         return self._call(CopyMap, RemoteCall("copy_map", [session.ref], read=read))
 
-    def row(self, ref: SessionRef) -> Session:
-        """That host's own view of a session, as of now."""
-        return self._call(Session, RemoteCall("row", [ref]))
+    def conversation(self, session: Session, view: View) -> RemoteConversation:
+        from fleetui.actions.remote_conversation import MESSAGES_FETCHED, RemoteConversation
+
+        argv = ("log", "--json", f"--last={MESSAGES_FETCHED}", f"--view={view}", *_naming(session))
+        return RemoteConversation(self._host, partial(self._ssh.output, RelayRequest(argv)))
+
+    def run_command(self, argv: Sequence[str], *, terminal: bool, verbose: bool = False) -> int:
+        """Run it on this process's own input and output, where ssh may ask for a password."""
+        options = ("-t", "-oLogLevel=ERROR", "-enone") if terminal else ("-T",)
+        request = RelayRequest(argv, version=VERBOSE_SINCE if verbose else 1)
+        with self._ssh.start(request, options) as ssh:
+            code = _finish(ssh).returncode
+        if code == _SSH_FAILED:
+            raise self._ssh.failure(code, b"ssh failed")
+        if code in _NOT_RUN:
+            raise self._ssh.failure(code, b"fleetui did not start")
+        return code
 
     def _call(self, answer: type[T], call: RemoteCall) -> T:
-        printed = ask(self._context, self._host, RelayRequest(call=msgspec.to_builtins(call)))
+        printed = self._ssh.output(RelayRequest(call=call))
+        decoded: T = self._ssh.decode(printed.rpartition(ANSWER)[2], answer)
+        return decoded
+
+
+class _Ssh:
+    """The way to one host's `fleetui relay`."""
+
+    def __init__(self, context: Context, host: str) -> None:
+        self._context = context
+        self.host = host
+
+    def start(
+        self, request: RelayRequest, options: Sequence[str], **streams: Any
+    ) -> subprocess.Popen[bytes]:
+        context, settings, host = self._context, self._context.settings, self.host
+        if host not in settings.ssh_hosts and not is_host_name(host):
+            raise UsageError(f"{one_line(host)!r} is not a host's name; see `fleetui hosts`")
+        request.read_only, request.asked_by = settings.read_only, context.actor
+        if len(word := request.pack()) > _LONGEST_WORD:
+            raise UsageError(
+                "that is too long to send over ssh; put the text in a file on that host"
+            )
+        destination = settings.ssh_hosts.get(host, host)
+        command = ["ssh", *options, "--", destination, f"{settings.remote_command} relay {word}"]
         try:
-            return msgspec.json.decode(printed.rpartition(ANSWER)[2], type=answer)
+            return subprocess.Popen(command, env=context.env, **streams)
+        except FileNotFoundError as error:
+            raise FleetuiError(
+                "other hosts are reached with ssh: install OpenSSH's client"
+            ) from error
+
+    def start_unattended(self, request: RelayRequest, stdin: int) -> subprocess.Popen[bytes]:
+        pipe = subprocess.PIPE
+        return self.start(request, _UNATTENDED, stdin=stdin, stdout=pipe, stderr=pipe)
+
+    def output(self, request: RelayRequest) -> bytes:
+        """What the far end prints. If it fails with nothing to show, its error is raised."""
+        with self.start_unattended(request, subprocess.DEVNULL) as ssh:
+            done = _finish(ssh)
+        if done.returncode == 0 or (done.stdout and done.returncode != _SSH_FAILED):
+            return done.stdout
+        raise self.failure(done.returncode, done.stderr)
+
+    def decode(self, answer: bytes, wanted: Any) -> Any:
+        try:
+            return msgspec.json.decode(answer, type=wanted)
         except ValueError as error:
-            raise FleetuiError(f"{self._host} gave an answer that is not fleetui's") from error
+            raise FleetuiError(
+                f"{self.host} gave an answer that this fleetui cannot read; if its release is "
+                "newer, upgrade this one"
+            ) from error
+
+    def failure(self, code: int, stderr: bytes) -> FleetuiError:
+        host, text = self.host, stderr.decode(errors="replace")
+        said = one_line(text.rpartition("fleetui: ")[2] if code in (1, 2, 3) else text[-500:], 500)
+        if code == _SSH_FAILED:
+            fix = "check ~/.ssh/config, or set `ssh_hosts`"
+            return FleetuiError(f"cannot reach {host} ({said}); {fix}")
+        if code in _NOT_RUN:
+            return FleetuiError(f"on {host}: {said}; set `remote_command` to fleetui's path there")
+        return _ERRORS.get(code, FleetuiError)(f"on {host}: {said}")
 
 
-class _Following(Thread):
+class _RemoteScreenFollower:
+    """Keeps a connection that brings an agent's screen. While it has none, the screen says why."""
+
     def __init__(
-        self,
-        context: Context,
-        host: str,
-        errand: RelayRequest,
-        tell: Callable[[Screen | None], None],
+        self, ssh: _Ssh, ref: SessionRef, on_screen: Callable[[Screen | None], None]
     ) -> None:
-        super().__init__(name="remote screen", daemon=True)
-        self._context, self._host, self._errand, self._tell = context, host, errand, tell
-        self._closed, self._dialling = Event(), Lock()
-        self._ssh: subprocess.Popen[bytes] | None = None
-        self.start()
+        self._ssh, self._on_screen = ssh, on_screen
+        self._request = RelayRequest(call=RemoteCall("follow", [ref]))
+        self._connecting = Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._worker = Worker(f"the screen on {ssh.host}", self._step, backoff=Backoff(1, 5))
+        self._worker.start(after=_FOLLOW_AFTER)
 
-    def run(self) -> None:
-        # A cursor that is only passing over a row opens no connection.
-        pause = _DWELL
-        while not self._closed.wait(pause):
-            pause = _REDIAL_AFTER
-            try:
-                self._listen()
-            except (FleetuiError, OSError, ValueError) as error:
-                if not self._closed.is_set():
-                    lines = [[Span(line)] for line in wrap(str(error), _NOTICE_WIDTH)]
-                    self._tell(Screen(columns=_NOTICE_WIDTH, lines=lines))
+    def _step(self) -> float:
+        try:
+            self._listen()
+        except FAILURES as error:
+            if not self._worker.is_stopping:
+                lines = [[Span(line)] for line in wrap(str(error), _NOTICE_WIDTH)]
+                self._on_screen(Screen(columns=_NOTICE_WIDTH, lines=lines))
+                raise
+        return 0
 
     def _listen(self) -> None:
-        command, pipe = (
-            ssh_command(self._context, self._host, self._errand, UNATTENDED),
-            subprocess.PIPE,
-        )
-        with self._dialling:
-            if self._closed.is_set():
+        with self._connecting:
+            if self._worker.is_stopping:
                 return
-            ssh = self._ssh = subprocess.Popen(
-                command, env=self._context.env, stdin=pipe, stdout=pipe, stderr=pipe
-            )
-        with ssh:
-            assert ssh.stdout and ssh.stderr
-            for line in ssh.stdout:
+            process = self._process = self._ssh.start_unattended(self._request, subprocess.PIPE)
+        with process:
+            assert process.stdout and process.stderr
+            for line in process.stdout:
                 if line.startswith(ANSWER):
-                    self._tell(_SCREENS.decode(line[len(ANSWER) :]))
-            said = ssh.stderr.read()
-        raise failure(self._host, ssh.returncode, said)
+                    self._on_screen(self._ssh.decode(line[len(ANSWER) :], Screen | None))
+            said = process.stderr.read()
+        raise self._ssh.failure(process.returncode, said)
 
     def close(self) -> None:
-        with self._dialling:
-            self._closed.set()
-            if self._ssh:
-                self._ssh.terminate()
+        with self._connecting:
+            self._worker.stop()
+            if self._process:
+                self._process.terminate()
 
 
-_SCREENS = msgspec.json.Decoder(Screen | None)
+def _naming(session: Session) -> tuple[str, ...]:
+    return f"--harness={session.harness}", "--", session.id
+
+
+def _finish(ssh: subprocess.Popen[bytes]) -> subprocess.CompletedProcess[bytes]:
+    """Wait for it to end. If the wait is interrupted, it is not left behind."""
+    try:
+        stdout, stderr = ssh.communicate()
+    except BaseException:
+        ssh.kill()
+        raise
+    return subprocess.CompletedProcess(ssh.args, ssh.returncode, stdout, stderr)

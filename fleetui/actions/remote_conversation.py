@@ -1,18 +1,19 @@
 """The end of a conversation that is on another host, fetched over ssh."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
-from fleetui.actions.ssh import output_of
 from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.model.message import Message, MessagePage, View
-from fleetui.model.session import Session
-from fleetui.state.context import Context
+from fleetui.model.message import Message, MessagePage
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 
-_MESSAGES = 500
+MESSAGES_FETCHED = 500
 
 
 class _PrintedMessage(Message):
+    """A line of `log --json`."""
+
     within: tuple[str, ...] = ()
 
 
@@ -42,26 +43,20 @@ class Excerpt(Struct):
 
 
 class RemoteConversation:
-    def __init__(self, context: Context, session: Session, view: View) -> None:
-        self._context, self._session, self._view = context, session, view
-        self._fetch()
+    """Read like an `OpenConversation`. `fetch` gives what `log --json` prints on that host."""
 
-    def _fetch(self) -> None:
-        session = self._session
-        options = ("--json", f"--last={_MESSAGES}", f"--view={self._view}")
-        named = (f"--harness={session.harness}", "--", session.id)
-        printed = output_of(self._context, session.host, "log", *options, *named)
-        self._messages = _LINES.entries(printed)
+    def __init__(self, host: str, fetch: Callable[[], bytes]) -> None:
+        self._host, self._fetch = host, fetch
+        self._messages = _LINES.entries(fetch())
 
     def transcript(self, subagent: str | None = None) -> Excerpt:
         own = [message for message in self._messages if (None, *message.within)[-1] == subagent]
-        cut = len(own) >= _MESSAGES
-        notes = [f"Only the end is shown: `fleetui log` prints it all from {self._session.host}."]
+        cut = len(own) >= MESSAGES_FETCHED
+        notes = [f"Only the end is shown: `fleetui log` prints it all from {self._host}."]
         return Excerpt(notes if cut else [], list(own))
 
     def catch_up(self, transcripts: SessionTranscripts) -> bool:
-        before = self._messages
-        self._fetch()
+        before, self._messages = self._messages, _LINES.entries(self._fetch())
         return not before or before[-1] in self._messages
 
     def close(self) -> None:

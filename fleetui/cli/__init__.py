@@ -6,10 +6,15 @@ import io
 import os
 import sqlite3
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from fleetui.model.errors import FleetuiError
 from fleetui.model.text import printable, redact
+
+if TYPE_CHECKING:
+    from fleetui.state.context import Context
 
 _INTERRUPTED = 130
 
@@ -31,9 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if context.settings.fleet or hasattr(arguments, "on"):
             from fleetui.cli.remote import dispatch
 
-            code: int = dispatch(context, arguments, words)
+            code = dispatch(context, arguments, words)
         else:
-            code = arguments.run(context, arguments)
+            code = run_here(context, arguments)
         sys.stdout.flush()
     except FleetuiError as error:
         return _fail(error, error.exit_code)
@@ -44,6 +49,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (OSError, sqlite3.Error) as error:
         return _fail(error, 1)
+    return code
+
+
+def run_here(context: "Context", arguments: Namespace) -> int:
+    """Run a parsed command on this host."""
+    if arguments.verbose and not hasattr(arguments, "shows_log_itself"):
+        from fleetui.cli.output import show_log
+
+        show_log(context.settings.state_dir, follow=True)
+    code: int = arguments.run(context, arguments)
     return code
 
 

@@ -22,12 +22,13 @@ def demo(parser: ArgumentParser) -> None:
         help="run this on the demo that is open, or else on one made for it",
     )
     add_examples(parser, "demo", "demo ls", "demo search thundering herd", "demo peek ticket-201")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, shows_log_itself=True)  # The demo has a log of its own.
 
 
 def _run(context: Context, arguments: Namespace) -> int:
     if arguments.words:
-        return _run_command(arguments.words)
+        words = ["--verbose", *arguments.words] if arguments.verbose else arguments.words
+        return _run_command(words)
     if not sys.stdin.isatty():
         raise UsageError(
             "the demo's dashboard needs a terminal; in a script, use `fleetui demo ls`"
@@ -37,7 +38,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     kept = {key: getattr(context.settings, key) for key in _KEPT_SETTINGS}
     kept["read_only"] = arguments.settings.get("read_only", False)
     with open_demo() as sandbox, findable(sandbox):
-        return run_dashboard(sandbox.context(kept), LABEL)
+        return run_dashboard(sandbox.context(kept), LABEL, verbose=arguments.verbose)
 
 
 def _run_command(words: list[str]) -> int:

@@ -21,13 +21,13 @@ def events(parser: ArgumentParser) -> None:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    tell = print_json if arguments.json else _print_event
+    show = print_json if arguments.json else _print_event
     health = snapshot(context, show_progress).health  # Comparing is what finds some events.
     if health.fleet_error:
         warn(f"note: only this host's events are shown: {health.fleet_error}")
     past = context.events.after() if health.fleet_error else past_events(context)
     for event in past if arguments.last is None else past[max(0, len(past) - arguments.last) :]:
-        tell(event)
+        show(event)
     if not arguments.follow:
         return 0
     printed = set(past)
@@ -38,7 +38,7 @@ def _run(context: Context, arguments: Namespace) -> int:
         while (batch := batches.get()) is not None:
             for event in batch:
                 if event not in printed:
-                    tell(event)
+                    show(event)
     finally:
         engine.stop()
     engine.finished.result()

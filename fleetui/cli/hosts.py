@@ -2,14 +2,13 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
+from fleetui.actions.retiring import retire, what_it_holds
 from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.engine.view import snapshot
 from fleetui.fleet.host_counts import HostCounts
-from fleetui.fleet.retiring import retire
 from fleetui.fleet.server import FleetDown
 from fleetui.model.details import HOST_COLUMNS, host_cells
-from fleetui.model.text import count
 from fleetui.state.context import Context
 
 
@@ -46,10 +45,8 @@ def _list(context: Context, arguments: Namespace) -> int:
 def _retire(context: Context, arguments: Namespace) -> int:
     context.require_writable()
     if not arguments.yes:
-        if rows := [row for row in snapshot(context).sessions if row.host == arguments.name]:
-            unstored = sum(row.mirror not in ("synced", "sole") for row in rows)
-            held = count(len(rows), "session")
-            warn(f"It has {held}, of which {unstored:,} not wholly in the store.")
+        if warning := what_it_holds(arguments.name, snapshot(context).sessions):
+            warn(warning)
         confirm(f"Retire {arguments.name}?")
     retire(context, arguments.name)
     if arguments.json:

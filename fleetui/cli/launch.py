@@ -5,12 +5,11 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import replace
 
-from fleetui import launch
+from fleetui.actions.local import LocalOperator
 from fleetui.cli.output import confirm, print_json, say
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.starting import attempt
 from fleetui.model.plan import LaunchAction, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs
@@ -93,31 +92,30 @@ def _run(context: Context, arguments: Namespace) -> int:
     given["extra"] = tuple(arguments.extra)
     request = Request(**{name: value for name, value in given.items() if value is not None})
     has_person = os.isatty(0) and os.isatty(1) and not arguments.json
+    operator = LocalOperator(context)
     if arguments.dry_run:
-        plan = launch.plan(request, context)
+        plan = operator.plan(request)
     else:
-        plan = (_start_and_ask if has_person else attempt)(request, context)
+        plan = _start_and_ask(operator, request) if has_person else operator.attempt(request)
     if arguments.json:
         print_json(plan)
     else:
         print_plan(plan, in_full=arguments.dry_run)
     # One that is still in a dialog is attached too, so that the person can answer.
     if plan.run and plan.pid and has_person and not arguments.detach:
-        from fleetui.terminal.attach import attach
-
-        say(attach(context, plan.run))
+        say(operator.attach(plan.run))
         if (run := Runs(context.database).get(plan.run)) and run.opened:
             return 0
     return exit_code(plan)
 
 
-def _start_and_ask(request: Request, context: Context) -> Plan:
+def _start_and_ask(operator: LocalOperator, request: Request) -> Plan:
     """Ask before taking a session over, and offer to trust the folder if that is all it takes."""
-    for check in launch.plan(request, context).checks if request.take_over else ():
+    for check in operator.plan(request).checks if request.take_over else ():
         if check.option == "take_over":
             confirm(f"{check.detail} Take it over?")
-    plan = attempt(request, context)
+    plan = operator.attempt(request)
     if [check.option for check in plan.failures] == ["trust"]:
         confirm(f"{plan.failures[0].detail} Trust it?")
-        return attempt(replace(request, trust=True), context)
+        return operator.attempt(replace(request, trust=True))
     return plan

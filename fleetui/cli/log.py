@@ -63,15 +63,15 @@ def _count(text: str) -> int:
 def _run(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, may_be_named(arguments.session))
     ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
-    tell = _tell_json if arguments.json else _Printer(arguments.full).tell
+    show = _print_json if arguments.json else _Printer(arguments.full).print
     transcripts = SessionTranscripts.of(seen.table, ref)
-    with closing(OpenConversation(context, transcripts, arguments.view, arguments.side)) as book:
-        stream, noted = MessageStream(book, arguments.last), set[str]()
-        for news in chain([None], _changes(context, ref) if arguments.follow else ()):
+    with closing(OpenConversation(context, transcripts, arguments.view, arguments.side)) as opened:
+        stream, noted = MessageStream(opened, arguments.last), set[str]()
+        for changed in chain([None], _changes(context, ref) if arguments.follow else ()):
             try:
-                for told in stream.news(news):
-                    tell(told)
-                notes = book.transcript().notes
+                for nested in stream.news(changed):
+                    show(nested)
+                notes = opened.transcript().notes
             except (NoTranscript, StoreError, FileNotFoundError) as error:
                 if not arguments.follow:
                     raise
@@ -84,7 +84,7 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _changes(context: Context, ref: SessionRef) -> Iterator[SessionTranscripts]:
-    """The session's shelf, each time its row changes."""
+    """The session's transcripts, each time its row changes."""
     changed: SimpleQueue[bool] = SimpleQueue()
 
     def listen(update: Update) -> None:
@@ -101,17 +101,19 @@ def _changes(context: Context, ref: SessionRef) -> Iterator[SessionTranscripts]:
     engine.finished.result()
 
 
-def _tell_json(told: NestedMessage) -> None:
-    print_json(to_builtins(told.message) | ({"within": told.within} if told.within else {}))
+def _print_json(nested: NestedMessage) -> None:
+    print_json(to_builtins(nested.message) | ({"within": nested.within} if nested.within else {}))
 
 
 class _Printer:
+    """Prints messages for a person, each after its time of day."""
+
     def __init__(self, full: bool) -> None:
         self._full = full
         self._day = ""
 
-    def tell(self, told: NestedMessage) -> None:
-        message = told.message
+    def print(self, nested: NestedMessage) -> None:
+        message = nested.message
         text = message.text
         if message.cut:
             text += f"\n[{count(message.cut, 'more character')}]"
@@ -122,8 +124,8 @@ class _Printer:
             unfolds = self._full and text and message.kind != "subagent"
             text = f"{message.tool or ''}\n{text}".strip() if unfolds else message.headline[:120]
         clock = self._clock(message.time)
-        label = f"{'│ ' * len(told.within)}{'failed' if message.failed else message.kind:<10}"
-        margin = " " * (len(clock) + 1) + "│ " * len(told.within) + " " * 11
+        label = f"{'│ ' * len(nested.within)}{'failed' if message.failed else message.kind:<10}"
+        margin = " " * (len(clock) + 1) + "│ " * len(nested.within) + " " * 11
         print(f"{clock} {label} " + printable(text).rstrip().replace("\n", "\n" + margin))
 
     def _clock(self, when: float | None) -> str:

@@ -1,36 +1,31 @@
 """`mirror sync`, `repair`, `restore`, `rm` and `prune`."""
 
-import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
+from fleetui.actions.local import LocalOperator, require_store
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
-from fleetui.mirror import retention
-from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
-from fleetui.mirror.restore import restore
-from fleetui.mirror.target import ActionTarget
 from fleetui.model.change import Change, MirrorAction
 from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
-from fleetui.model.session import SessionRef
+from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries, one_line
 from fleetui.sessions.names import find_session, may_be_named
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.stores.backend import StoreError
 
-Operation = Callable[..., Change]
 _SIDES = ("local", "store")
 
 
 def mirror(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="chore", metavar="ACTION", required=True, prog=parser.prog)
+    actions = parser.add_subparsers(
+        dest="action", metavar="ACTION", required=True, prog=parser.prog
+    )
     add_examples(parser, "mirror repair --dry-run", "mirror sync 3f2a", "mirror restore SHOP-101")
 
-    def add(name: str, summary: str, run: Callable[..., int], *examples: str) -> ArgumentParser:
+    def add(name: str, summary: str, *examples: str) -> ArgumentParser:
         action: ArgumentParser = actions.add_parser(name, help=summary, description=summary)
         if name != "prune":
             add_session(action, optional=name in ("sync", "repair"))
@@ -38,101 +33,114 @@ def mirror(parser: ArgumentParser) -> None:
         action.add_argument("--yes", "-y", action="store_true", help="do not ask first")
         add_json(action)
         add_examples(action, *(f"mirror {name} {example}" for example in examples))
-        action.set_defaults(run=run, harness=None)
+        action.set_defaults(run=_run, session=None, harness=None, keep=None, home=None)
         return action
 
+    add("sync", "store a session, or every local one", "3f2a", "--dry-run", "--yes").add_argument(
+        "--removed", action="store_true", help="also those removed from the store"
+    )
     add(
-        "sync", "store a session, or every local one", _sync, "3f2a", "--dry-run", "--yes"
-    ).add_argument("--removed", action="store_true", help="also those removed from the store")
-    add(
-        "repair", "fill the holes in the store's copy", _repair, "--dry-run", "3f2a --keep local"
+        "repair", "fill the holes in the store's copy", "--dry-run", "3f2a --keep local"
     ).add_argument(
         "--keep", "--from", choices=_SIDES, help="the branch to go on with; the other is forked"
     )
-    restoring = add("restore", "write the true copy to a lasting home", _restore, "3f2a")
+    restoring = add("restore", "write the true copy to a lasting home", "3f2a")
     restoring.add_argument(
-        "--from", dest="source", choices=_SIDES, help="take that side alone; the other is forked"
+        "--from", dest="keep", choices=_SIDES, help="take that side alone; the other is forked"
     )
     restoring.add_argument("--home", metavar="DIR", help="the harness home to write to")
-    add("rm", "delete a session from the store", _rm, "3f2a --dry-run", "3f2a --yes")
-    add(
-        "prune", "delete old sessions from the store", _prune, "--older-than 90d --dry-run"
-    ).add_argument("--older-than", metavar="AGE", required=True, help="such as 90d or 12h")
+    add("rm", "delete a session from the store", "3f2a --dry-run", "3f2a --yes")
+    add("prune", "delete old sessions from the store", "--older-than 90d --dry-run").add_argument(
+        "--older-than", metavar="AGE", required=True, help="such as 90d or 12h"
+    )
 
 
-def _sync(context: Context, arguments: Namespace) -> int:
-    table = _table(context, arguments)
-    if arguments.session is not None:
-        return _one(table, arguments, "sync", sync)
-    refs = [
-        ref
-        for ref, row in table.sessions.items()
-        if needs_sync(table, row) or (arguments.removed and was_removed(table, row))
-    ]
-    return _many(table, arguments, refs, "sync", sync)
-
-
-def _repair(context: Context, arguments: Namespace) -> int:
+def _run(context: Context, arguments: Namespace) -> int:
     if arguments.keep and arguments.session is None:
         raise UsageError("a branch is never chosen in bulk: name the session that --keep is for")
-    table = _table(context, arguments)
-    if arguments.session is not None:
-        return _one(table, arguments, "repair", partial(repair, keep=arguments.keep))
-    refs = [ref for ref, row in table.sessions.items() if needs_repair(row)]
-    return _many(table, arguments, refs, "repair", repair)
-
-
-def _restore(context: Context, arguments: Namespace) -> int:
-    operation = partial(restore, source=arguments.source, home=arguments.home)
-    return _one(_table(context, arguments), arguments, "restore", operation)
-
-
-def _rm(context: Context, arguments: Namespace) -> int:
-    table = _table(context, arguments)
-    ref = _named(table, arguments)
-    return _one(table, arguments, "rm", retention.remover(table, [ref]))
-
-
-def _prune(context: Context, arguments: Namespace) -> int:
-    cutoff = time.time() - duration(arguments.older_than)
-    table = _table(context, arguments)
-    refs = retention.older_than(table, cutoff)
-    retention.require_delete(context.store)
-    return _many(table, arguments, refs, "rm", retention.remover(table, refs))
-
-
-def _table(context: Context, arguments: Namespace) -> SessionTable:
+    age = duration(arguments.older_than) if arguments.action == "prune" else 0
     if not arguments.dry_run:
         context.require_writable()
     # A removal must see every session, for the forks that need it.
-    name = None if arguments.chore in ("rm", "prune") else arguments.session
+    name = None if arguments.action == "rm" else arguments.session
     choose = None if name is None else may_be_named(name)
-    return SessionTable(context).refresh(progress=show_progress, choose=choose)
+    table = SessionTable(context).refresh(progress=show_progress, choose=choose)
+    if arguments.session is not None:
+        return _run_for_one(_Batch(table, arguments, [_named(table, arguments)]), arguments)
+    operator = LocalOperator(context, table)
+    if arguments.action == "sync":
+        due = operator.due_for_sync(arguments.removed)
+    elif arguments.action == "repair":
+        due = operator.due_for_repair()
+    else:
+        due = operator.due_for_pruning(age)
+    sessions = [session for session in due if arguments.harness in (None, session.harness)]
+    return _run_for_many(_Batch(table, arguments, sessions), arguments)
 
 
-def _require_store(table: SessionTable) -> None:
-    if error := table.store.error:
-        raise StoreError(f"the {table.context.store.label} store does not answer: {error}")
-
-
-def _named(table: SessionTable, arguments: Namespace) -> SessionRef:
+def _named(table: SessionTable, arguments: Namespace) -> Session:
     try:
-        return find_session(arguments.session, table.sessions.values(), arguments.harness).ref
+        return find_session(arguments.session, table.sessions.values(), arguments.harness)
     except Refused:
-        _require_store(table)  # It may well be there.
+        require_store(table)  # It may well be there.
         raise
 
 
-def _one(
-    table: SessionTable, arguments: Namespace, action: MirrorAction, operation: Operation
-) -> int:
+class _Batch:
+    """The command's action, and the sessions that it is for."""
+
+    def __init__(self, table: SessionTable, arguments: Namespace, sessions: list[Session]) -> None:
+        self.sessions = sessions
+        self.action: MirrorAction = "rm" if arguments.action == "prune" else arguments.action
+        self._table = table
+        operator = LocalOperator(table.context, table)
+
+        def change_copies(session: Session, dry_run: bool) -> Change:
+            action, keep, home = arguments.action, arguments.keep, arguments.home
+            return operator.change_copies(action, session, keep, dry_run, home)
+
+        self._act = operator.remover(sessions) if self.action == "rm" else change_copies
+
+    def attempt(self, session: Session, dry_run: bool) -> Change:
+        """A refusal or a failure is in the result."""
+        try:
+            return self._act(session, dry_run)
+        except FAILURES as error:
+            return Change(
+                action=self.action,
+                harness=session.harness,
+                id=session.id,
+                title=session.title,
+                outcome="refused" if isinstance(error, Refused) else "failed",
+                reason=one_line(str(error), 1_000),
+            )
+
+    def attempt_each(self, sessions: Sequence[Session], dry_run: bool) -> dict[SessionRef, Change]:
+        changes = {}
+        for done, session in enumerate(sessions, 1):
+            changes[session.ref] = self.attempt(session, dry_run)
+            show_progress((done, len(sessions)), "comparing" if dry_run else self.action)
+        return changes
+
+    def confirm(self, previews: list[Change]) -> None:
+        for change in previews:
+            if change.outcome != "unchanged":
+                _print(change, warn)
+        warn(_summary(previews))
+        confirm("Go ahead?")
+        # An agent may have started while the question stood.
+        self._table.writers.process_table.refresh()
+        self._table.take_writers()
+
+
+def _run_for_one(batch: _Batch, arguments: Namespace) -> int:
     """Naming a session is consent enough, except to delete it."""
-    ref = _named(table, arguments)
-    asks = action == "rm" and not (arguments.yes or arguments.dry_run)
-    change = _attempt(table, ref, action, operation, arguments.dry_run or asks)
+    (session,) = batch.sessions
+    asks = batch.action == "rm" and not (arguments.yes or arguments.dry_run)
+    change = batch.attempt(session, arguments.dry_run or asks)
     if asks and change.outcome == "planned":
-        _confirm(table, [change])
-        change = _attempt(table, ref, action, operation, dry_run=False)
+        batch.confirm([change])
+        change = batch.attempt(session, dry_run=False)
     if arguments.json:
         print_json(change)
     elif change.outcome in ("refused", "failed") and not (change.steps or change.sides):
@@ -142,29 +150,12 @@ def _one(
     return {"refused": 3, "failed": 1}.get(change.outcome, 0)
 
 
-def _many(
-    table: SessionTable,
-    arguments: Namespace,
-    refs: Sequence[SessionRef],
-    action: MirrorAction,
-    operation: Operation,
-) -> int:
-    def each(refs: Sequence[SessionRef], dry_run: bool) -> dict[SessionRef, Change]:
-        changes = {}
-        for done, ref in enumerate(refs, 1):
-            changes[ref] = _attempt(table, ref, action, operation, dry_run)
-            show_progress((done, len(refs)), "comparing" if dry_run else action)
-        return changes
-
-    _require_store(table)
-    refs = [ref for ref in refs if arguments.harness in (None, ref.harness)]
-    # An SDK continues the session that the store saw last, so the newest is written last.
-    refs.sort(key=lambda ref: table.sessions[ref].updated_at or 0)
-    changes = each(refs, dry_run=arguments.dry_run or not arguments.yes)
-    due = [ref for ref, change in changes.items() if change.outcome in ("planned", "queued")]
+def _run_for_many(batch: _Batch, arguments: Namespace) -> int:
+    changes = batch.attempt_each(batch.sessions, dry_run=arguments.dry_run or not arguments.yes)
+    due = [row for row in batch.sessions if changes[row.ref].outcome in ("planned", "queued")]
     if due and not (arguments.dry_run or arguments.yes):
-        _confirm(table, list(changes.values()))
-        changes |= each(due, dry_run=False)
+        batch.confirm(list(changes.values()))
+        changes |= batch.attempt_each(due, dry_run=False)
     listed = [change for change in changes.values() if change.outcome != "unchanged"]
     if arguments.json:
         print_json(listed)
@@ -173,36 +164,11 @@ def _many(
             _print(change, say)
         say(_summary(listed))
     # Passing over a live session is what pruning is meant to do.
-    problems = ("failed",) if action == "rm" else ("failed", "refused")
+    problems = ("failed",) if batch.action == "rm" else ("failed", "refused")
     if undone := [change for change in listed if change.outcome in problems]:
         first = f"{one_line(undone[0].id)}: {undone[0].reason}"
         warn(f"fleetui: {count(len(undone), 'session')} not done; the first is {first}")
     return int(bool(undone))
-
-
-def _attempt(
-    table: SessionTable, ref: SessionRef, action: MirrorAction, operation: Operation, dry_run: bool
-) -> Change:
-    target = ActionTarget.of(table, ref)
-    try:
-        if action != "restore":  # Which may have enough in the local copies.
-            _require_store(table)
-        return operation(table.context, target, dry_run=dry_run)
-    except FAILURES as error:
-        change = target.change(action)
-        change.outcome = "refused" if isinstance(error, Refused) else "failed"
-        change.reason = one_line(str(error), 1_000)
-        return change
-
-
-def _confirm(table: SessionTable, changes: list[Change]) -> None:
-    for change in changes:
-        if change.outcome != "unchanged":
-            _print(change, warn)
-    warn(_summary(changes))
-    confirm("Go ahead?")
-    table.writers.process_table.refresh()  # An agent may have started while the question stood.
-    table.take_writers()
 
 
 def _print(change: Change, out: Callable[[str], None]) -> None:

@@ -31,7 +31,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: stopping.set())
-    engine = watch(context, _Journal(context.settings.host).tell, is_node=True)
+    engine = watch(context, _Reporter(context.settings.host).report, is_node=True)
     engine.finished.add_done_callback(lambda _: stopping.set())
     stopping.wait()
     engine.stop()
@@ -39,7 +39,7 @@ def _run(context: Context, arguments: Namespace) -> int:
     return 0
 
 
-class _Journal:
+class _Reporter:
     """Says on standard error when the watch is under way, and what goes wrong with it."""
 
     def __init__(self, host: str) -> None:
@@ -48,7 +48,7 @@ class _Journal:
         self._is_watching = False
         self._notices: tuple[str, ...] = ()
 
-    def tell(self, update: Update) -> None:
+    def report(self, update: Update) -> None:
         health = update.health
         lines = [f"note: {notice}" for notice in health.notices if notice not in self._notices]
         if not self._is_watching and health.progress is None:
@@ -61,6 +61,6 @@ class _Journal:
         )
         lines += (f"alert: {alert.summary}" for alert in update.raised)
         self._notices = health.notices
-        with suppress(OSError):  # A log that has closed must not end the watch.
+        with suppress(OSError):  # A standard error that has closed must not end the watch.
             for line in lines:
                 warn(one_line(line, 2_000))

@@ -4,15 +4,18 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
+from fleetui import log
 from fleetui.model.errors import Refused
 from fleetui.model.text import one_line, printable
 
 _GAP = "  "
 _NARROWEST = 12
 _CELL_LIMIT = 4_096
+_LOG_LINES = 50
 
 
 def print_json(value: object) -> None:
@@ -33,6 +36,19 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def show_log(state_folder: str, *, follow: bool) -> None:
+    """`--verbose`: the end of the log, and with `follow` each line that this process adds."""
+    for line in log.last_lines(state_folder, _LOG_LINES):
+        _print_log_line(line)
+    if follow:
+        log.listeners.append(_print_log_line)
+
+
+def _print_log_line(line: str) -> None:
+    with suppress(OSError):  # The log still has it, and the work that failed must go on.
+        warn(line)
 
 
 def confirm(question: str) -> None:

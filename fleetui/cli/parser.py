@@ -37,13 +37,15 @@ exit codes: 0 fine, 1 a problem found or an action failed, 2 bad usage or settin
 
 
 class Parser(ArgumentParser):
-    """Every level of the command line accepts the settings' flags."""
+    """Every level of the command line accepts `--verbose` and the settings' flags."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
         if _may_run_elsewhere(self.prog):
             summary = "run it on that host, over ssh"
             self.add_argument("--on", metavar="HOST", default=argparse.SUPPRESS, help=summary)
+        summary = "show the log of background work that failed, on standard error"
+        self.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help=summary)
         group = self.add_argument_group("settings (`fleetui config` shows them all)")
         for flag, metavar, summary in SETTING_FLAGS:
             key = flag[2:].replace("-", "_")
@@ -64,11 +66,17 @@ def _may_run_elsewhere(prog: str) -> bool:
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """Help whose usage line leaves out the flags that every command has."""
+
     def __init__(self, prog: str) -> None:
         super().__init__(prog, max_help_position=28, width=100)
 
     def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
-        own = [action for action in actions if not action.dest.startswith("setting_")]
+        own = [
+            action
+            for action in actions
+            if not (action.dest.startswith("setting_") or action.dest == "verbose")
+        ]
         super().add_usage(usage, own, groups, prefix)
 
 
@@ -111,6 +119,7 @@ def parse(argv: list[str]) -> Namespace:
     split = argv.index("--") if word in COMMANDS["launch"] and "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split])
     arguments.extra = argv[split + 1 :]
+    arguments.verbose = hasattr(arguments, "verbose")
     given = vars(arguments).items()
     arguments.settings = {key[8:]: value for key, value in given if key.startswith("setting_")}
     return arguments

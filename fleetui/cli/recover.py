@@ -4,12 +4,13 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import replace
 
-from fleetui import launch
+from fleetui.actions.local import LocalOperator
+from fleetui.actions.obstacles import why_not
 from fleetui.cli.output import print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.cli.plans import exit_code
-from fleetui.launch.recovery import AT_ONCE, is_handed_on
-from fleetui.launch.resets import GAP, schedule
+from fleetui.launch.recovery import AT_ONCE
+from fleetui.launch.resets import GAP
 from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
@@ -45,17 +46,18 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _restart(table: SessionTable, arguments: Namespace) -> int:
+    operator = LocalOperator(table.context, table)
     named = {find_session(name, table.sessions.values()).ref for name in arguments.sessions}
     requests = [
         replace(request, prompt=arguments.prompt)
-        for request in launch.interrupted(table)
+        for request in operator.interrupted()
         if not named or (request.harness, request.session) in named
     ]
     plans = []
     for plan in (
-        (launch.plan(request, table=table) for request in requests)
+        map(operator.plan, requests)
         if arguments.dry_run
-        else launch.start_all(requests, table.context, arguments.at_once)
+        else operator.start_all(requests, arguments.at_once)
     ):
         plans.append(plan)
         show_progress((len(plans), len(requests)), "recovering")
@@ -80,20 +82,17 @@ def _outcome(plan: Plan) -> str:
 
 
 def _continue_limited(table: SessionTable, arguments: Namespace) -> int:
-    rows = table.sessions.values()
-    sessions = [find_session(name, rows) for name in arguments.sessions]
-    sessions = sessions or [
-        row for row in rows if row.state == "limited" and not is_handed_on(table, row)
-    ]
+    operator = LocalOperator(table.context, table)
+    named = [find_session(name, table.sessions.values()) for name in arguments.sessions]
+    sessions = named or operator.limited()
     for session in sessions:
-        if not session.resets_at:
-            warn(f"note: {session.harness} {session.id} gives no reset time, and is left out")
+        if reason := why_not("at_reset", session):
+            warn(f"note: {session.harness} {session.id} is left out: {reason}")
         elif session.pid and not live_run(table.context, session.ref):
             warn(f"note: fleetui did not start {session.id}; stop it before the reset")
-    if arguments.dry_run or not sessions:
-        wakeups = schedule(sessions, arguments.gap)
-    else:
-        wakeups = launch.continue_at_reset(table.context, sessions, arguments.prompt, arguments.gap)
+    wakeups = operator.continue_at_reset(
+        sessions, arguments.prompt, arguments.gap, arguments.dry_run
+    )
     if arguments.json:
         print_json(wakeups)
     elif wakeups:

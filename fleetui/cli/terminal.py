@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from fleetui.actions.local import LocalOperator
 from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.model.errors import FleetuiError, UsageError
@@ -15,7 +16,6 @@ from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, describe_exit, unopened_runs
-from fleetui.terminal import client
 from fleetui.terminal.connection import Target, run_of
 from fleetui.terminal.screen import coloured
 
@@ -39,7 +39,7 @@ def send(parser: ArgumentParser) -> None:
     add_session(parser)
     summary = "what to type, even if it starts with -"
     parser.add_argument(
-        "text", metavar="TEXT", nargs=argparse.REMAINDER, action=_Text, help=summary
+        "text", metavar="TEXT", nargs=argparse.REMAINDER, action=_TextArgument, help=summary
     )
     parser.add_argument("--no-enter", action="store_true", help="type it, but do not submit it")
     parser.add_argument("--keys", action="store_true", help="TEXT names keys: escape, down, ctrl+c")
@@ -62,7 +62,7 @@ def stop(parser: ArgumentParser) -> None:
     parser.set_defaults(run=_stop)
 
 
-class _Text(argparse.Action):
+class _TextArgument(argparse.Action):
     """Picks the text out of the words after S, whatever it looks like, and parses the others."""
 
     def __call__(self, parser: ArgumentParser, into: Namespace, words: Any, _: Any = None) -> None:
@@ -102,14 +102,12 @@ def _find(context: Context, arguments: Namespace) -> Target:
 
 
 def _attach(context: Context, arguments: Namespace) -> int:
-    from fleetui.terminal.attach import attach
-
-    warn(f"fleetui: {attach(context, _find(context, arguments))}")
+    warn(f"fleetui: {LocalOperator(context).attach(_find(context, arguments))}")
     return 0
 
 
 def _peek(context: Context, arguments: Namespace) -> int:
-    screen = client.peek(context, _find(context, arguments))
+    screen = LocalOperator(context).peek(_find(context, arguments))
     if screen is None:
         raise FleetuiError(
             "there is no screen: fleetui keeps those of the runs that it starts, and sees those in "
@@ -133,19 +131,17 @@ def _send(context: Context, arguments: Namespace) -> int:
         raise UsageError('send needs the TEXT to type; "" just presses Enter')
     target = _find(context, arguments)
     if arguments.keys:
-        client.press(context, target, arguments.text.split())
+        LocalOperator(context).press(target, arguments.text.split())
     else:
-        client.send(context, target, arguments.text, submit=not arguments.no_enter)
+        LocalOperator(context).send(target, arguments.text, submit=not arguments.no_enter)
     if arguments.json:
         print_json({"ok": True, **_identity(context, target)})
     return 0
 
 
 def _stop(context: Context, arguments: Namespace) -> int:
-    from fleetui.terminal.stop import stop
-
     target = _find(context, arguments)
-    stopped = stop(context, target, arguments.timeout)
+    stopped = LocalOperator(context).stop(target, arguments.timeout)
     if arguments.json:
         print_json({"ok": True, **_identity(context, target), "stopped": stopped})
     else:

@@ -1,20 +1,21 @@
 """Everything that a key can do. The keys, the footer, the palette and the help all read this."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from fleetui.model.session import Session
-from fleetui.tui import obstacles as no
+from fleetui.actions.obstacles import SessionAction
 
 
 class Action(NamedTuple):
+    """One thing that a key can do, and when it can."""
+
     keys: str
     """The default keys, between spaces."""
     summary: str
     handler: str
     """`module:function [argument]` in `flows`. The function takes the board and the argument."""
-    obstacle: Callable[[Session], str | None] | None = None
-    """None for an action that is not about a session."""
+    needs_session: bool = False
+    judged_as: SessionAction | None = None
+    """The name under which `actions.obstacles` says why it is not possible."""
     changes: bool = False
     """`--read-only` disables it."""
     many: bool = False
@@ -24,19 +25,21 @@ class Action(NamedTuple):
 
 
 def _on_one(
-    keys: str, summary: str, handler: str, obstacle: Callable[[Session], str | None] = no.none
+    keys: str, summary: str, handler: str, judged_as: SessionAction | None = None
 ) -> Action:
-    return Action(keys, summary, handler, obstacle, changes=True)
+    return Action(keys, summary, handler, True, judged_as, changes=True)
 
 
 def _on_marked(
-    keys: str, summary: str, handler: str, obstacle: Callable[[Session], str | None] = no.none
+    keys: str, summary: str, handler: str, judged_as: SessionAction | None = None
 ) -> Action:
-    return Action(keys, summary, handler, obstacle, changes=True, many=True)
+    return Action(keys, summary, handler, True, judged_as, changes=True, many=True)
 
 
 def _in_transcript(keys: str, summary: str, action: str) -> Action:
-    return Action(keys, summary, f"navigation:in_transcript {action}", no.none, in_pane=action)
+    return Action(
+        keys, summary, f"navigation:in_transcript {action}", needs_session=True, in_pane=action
+    )
 
 
 IN_TRANSCRIPT = {
@@ -53,27 +56,31 @@ IN_TRANSCRIPT = {
 SECTIONS: dict[str, dict[str, Action]] = {
     "Agents": {
         "resume": _on_marked("r", "resume the session", "launching:relaunch resume"),
-        "attach": _on_one("a", "attach to its terminal", "terminal:attach", no.attach),
-        "reply": _on_marked("i", "reply to it", "terminal:reply", no.send),
-        "stop": _on_marked("x", "stop its run", "terminal:stop", no.stop),
+        "attach": _on_one("a", "attach to its terminal", "terminal:attach", "attach"),
+        "reply": _on_marked("i", "reply to it", "terminal:reply", "send"),
+        "stop": _on_marked("x", "stop its run", "terminal:stop", "stop"),
         "restart": _on_marked("R", "restart: stop, then resume", "launching:relaunch restart"),
         "switch": _on_marked("s", "switch to another harness", "launching:switch"),
         "at_reset": _on_marked(
-            "L", "continue when its limit resets", "launching:at_reset", no.at_reset
+            "L", "continue when its limit resets", "launching:at_reset", "at_reset"
         ),
         "fork": _on_marked("f", "fork it into a new session", "launching:relaunch fork"),
-        "continue": _on_one("c", "continue its folder's latest", "launching:continue_", no.folder),
+        "continue": _on_one("c", "continue its folder's latest", "launching:continue_", "continue"),
         "new": Action("n", "start a new session", "launching:new", changes=True),
         "recover": Action("U", "recover what a crash ended", "launching:recover", changes=True),
         "move": _on_one("m", "move it to another host", "fleet:move"),
     },
     "Copies and alerts": {
-        "repair": _on_marked("p", "repair the store's holes", "mirror:mend repair", no.repair),
-        "settle": _on_one("d", "settle a divergence", "mirror:settle", no.settle),
-        "sync": _on_marked("S", "sync it to the store", "mirror:mend sync", no.sync),
-        "restore": _on_marked("w", "restore the store's copy", "mirror:mend restore", no.restore),
-        "acknowledge": _on_marked("A", "acknowledge a loss or alert", "fleet:ack", no.acknowledge),
-        "snooze": _on_marked("z", "snooze its alerts", "fleet:snooze"),
+        "repair": _on_marked(
+            "p", "repair the store's holes", "copies:change_copies repair", "repair"
+        ),
+        "settle": _on_one("d", "settle a divergence", "copies:settle", "settle"),
+        "sync": _on_marked("S", "sync it to the store", "copies:change_copies sync", "sync"),
+        "restore": _on_marked(
+            "w", "restore the store's copy", "copies:change_copies restore", "restore"
+        ),
+        "acknowledge": _on_marked("A", "acknowledge a loss or alert", "fleet:ack", "ack"),
+        "snooze": _on_marked("z", "snooze its alerts", "fleet:snooze", "snooze"),
     },
     "Find": {
         "next": Action("] !", "next one that needs you", "navigation:next_needing 1"),
@@ -81,10 +88,12 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "filter": Action("/", "filter, and search turns", "viewing:filter_"),
         "group": Action("b", "group by repository, host…", "viewing:group"),
         "sort": Action("o", "sort in another order", "viewing:sort"),
-        "mark": Action("space", "mark, to act on several", "navigation:mark", no.none),
+        "mark": Action("space", "mark, to act on several", "navigation:mark", needs_session=True),
         "mark_all": Action("ctrl+a", "mark all that are shown", "navigation:mark_all"),
-        "copy_id": Action("y", "copy the id", "viewing:copy id", no.none, many=True),
-        "copy_command": Action("Y", "copy its resume command", "viewing:copy command", no.none),
+        "copy_id": Action("y", "copy the id", "viewing:copy id", needs_session=True, many=True),
+        "copy_command": Action(
+            "Y", "copy its resume command", "viewing:copy command", needs_session=True
+        ),
     },
     "Look": {
         "copies": Action("1", "copies, with their holes", "navigation:pane Copies"),

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from fleetui.model import labels
 from fleetui.model.session import Session
-from fleetui.tui.ink import ERROR, MUTED, WARNING
+from fleetui.tui.styling import ERROR, MUTED, WARNING
 
 
 class Advice(NamedTuple):
+    """A sentence about a session, with the actions and the pane that go with it."""
+
     text: str
     tone: str
     actions: tuple[str, ...]

@@ -16,29 +16,32 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from fleetui.actions.by_host import Operators
-from fleetui.model.errors import FAILURES, UsageError, explain
+from fleetui.actions.operators import Operators
+from fleetui.model.errors import FAILURES, Refused, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
 from fleetui.observe.folder_watch import FolderWatch
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
-from fleetui.tui.feed import Feed
+from fleetui.tui.styling import sentence
 from fleetui.tui.themes import load_theme, theme_files, user_folder
+from fleetui.tui.update_queue import UpdateQueue
 
 T = TypeVar("T")
 
 
 class Dashboard(App[None], inherit_bindings=False):
+    """Turns keys into actions, and shows dialogs and notifications over the `Board`."""
+
     CSS_PATH = "app.tcss"
     TITLE = "fleetui"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, feed: Feed, operators: Operators, label: str = "") -> None:
+    def __init__(self, updates: UpdateQueue, operators: Operators, label: str = "") -> None:
         super().__init__(ansi_color=bool(os.environ.get("NO_COLOR")) or None)
         self.animation_level = "none"
         self.ansi_theme_light = self.ansi_theme_dark  # Only agents' screens use the palette.
-        self.board = Board(feed, operators, label)
+        self.board = Board(updates, operators, label)
         self.opening: Awaitable[None] | None = None
         """What the last key opened. The next key waits for it, so that typing ahead is safe."""
         self._asking = asyncio.Lock()
@@ -59,7 +62,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self._theme_watch.close()
 
     def _fatal_error(self) -> None:
-        """Textual's own report shows every local variable, and some hold passwords."""
+        """Replaces Textual's private report, which shows local variables and so passwords."""
         self.panic(Text(redact(printable(traceback.format_exc()))))
 
     def use_theme(self, name: str) -> None:
@@ -93,12 +96,12 @@ class Dashboard(App[None], inherit_bindings=False):
     def alert(self, alerts: Sequence[Alert]) -> None:
         """Ring the bell, and have the terminal raise a desktop notification (OSC 9)."""
         self.bell()
-        more = f", and {len(alerts) - 1} more" * (len(alerts) > 1)
-        if self._driver:
+        more = f", and {len(alerts) - 1} more" if len(alerts) > 1 else ""
+        if self._driver:  # Textual has no public way to write an escape sequence.
             self._driver.write(f"\x1b]9;fleetui: {one_line(alerts[0].summary)}{more}\x1b\\")
 
     async def ask(self, dialog: Screen[T | None]) -> T | None:
-        """A dialog that was slow to prepare waits its turn, lest it take another one's keys."""
+        """Dialogs open one at a time, so that a slow one cannot take keys meant for another."""
         async with self._asking:
             answer: asyncio.Future[T | None] = asyncio.Future()
             self.opening = self.push_screen(dialog, answer.set_result)
@@ -116,7 +119,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     async def action_do(self, name: str) -> None:
         if reason := self.board.why_not(name):
-            self.tell(f"Cannot {label(name)}: {reason}.", severity="warning")
+            self._tell_why_not(name, reason)
             return
         action = ACTIONS[name]
         if action.in_pane and (pane := self.board.open_pane) and name not in IN_TRANSCRIPT:
@@ -126,11 +129,16 @@ class Dashboard(App[None], inherit_bindings=False):
         module, function = target.split(":")
         handler = getattr(import_module(f"fleetui.tui.flows.{module}"), function)
         if isawaitable(flow := handler(self.board, *arguments)):
-            self.run_worker(self._see_through(name, flow), group="actions")
+            self.run_worker(self._run_flow(name, flow), group="actions")
             await asyncio.sleep(0)  # It gets as far as opening its dialog.
 
-    async def _see_through(self, name: str, flow: Awaitable[None]) -> None:
+    def _tell_why_not(self, name: str, reason: str) -> None:
+        self.tell(sentence(f"cannot {label(name)}: {reason}"), severity="warning")
+
+    async def _run_flow(self, name: str, flow: Awaitable[None]) -> None:
         try:
             await flow
+        except Refused as refusal:
+            self._tell_why_not(name, explain(refusal))
         except FAILURES as error:
             self.tell(explain(error), f"Could not {label(name)}", "error")

@@ -13,17 +13,19 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.actions.by_host import Operators
+from fleetui.actions.obstacles import why_not, why_read_only
+from fleetui.actions.operators import Operators
 from fleetui.model.session import Session, SessionRef
+from fleetui.model.text import printable
 from fleetui.model.update import Health
 from fleetui.tui.actions import ACTIONS
-from fleetui.tui.feed import Feed
 from fleetui.tui.guidance import Guidance
+from fleetui.tui.header import Header, empty_state
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.masthead import Masthead, empty_state
-from fleetui.tui.panes.deck import Deck
-from fleetui.tui.roster import Roster
+from fleetui.tui.listing import Listing
+from fleetui.tui.panes.tabs import PaneTabs
 from fleetui.tui.session_list import SessionList
+from fleetui.tui.update_queue import UpdateQueue
 
 if TYPE_CHECKING:
     from fleetui.tui.app import Dashboard
@@ -35,48 +37,52 @@ _WHILE_FILTERING = ("down", "up", "back", "quit")
 
 
 class Board(Screen[None], inherit_bindings=False):
+    """The header, the list, the advice, the panes and the footer."""
+
     AUTO_FOCUS = "SessionList"
     app: Dashboard
 
-    class Fed(Message):
-        pass
+    class UpdatesArrived(Message):
+        """There is something in the `UpdateQueue`."""
 
-    def __init__(self, feed: Feed, operators: Operators, label: str) -> None:
+    def __init__(self, updates: UpdateQueue, operators: Operators, label: str) -> None:
         super().__init__()
         self.context, self.operators = operators.context, operators
         self.keymap = Keymap(self.context.settings.keys)
         self.health = Health(store=self.context.store.label, store_answered=False)
-        self.roster = Roster()
-        self.masthead = Masthead(self.keymap, label, self.context.settings.read_only)
-        self.list = SessionList(self.roster)
-        self.deck = Deck(self.roster, operators, self.keymap)
+        self.listing = Listing()
+        self.header = Header(self.keymap, label, self.context.settings.read_only)
+        self.list = SessionList(self.listing)
+        self.panes = PaneTabs(self.listing, operators, self.keymap)
         self.filter_bar: FilterBar | None = None
-        self._feed = feed
+        self._updates = updates
         self._guidance = Guidance(self)
         self._empty = Static(id="empty")
         self._awaited: SessionRef | None = None
         """A session that has just been started, to go to once it is listed."""
 
     def compose(self) -> ComposeResult:
-        yield from (self.masthead, self._empty, self.list)
-        yield from (self._guidance.advice, self.deck, self._guidance.footer)
+        yield from (self.header, self._empty, self.list)
+        yield from (self._guidance.advice, self.panes, self._guidance.footer)
 
     def on_mount(self) -> None:
-        self._feed.wake = lambda: self.post_message(self.Fed())
-        self.on_board_fed()
+        self._updates.wake = lambda: self.post_message(self.UpdatesArrived())
+        self.on_board_updates_arrived()
 
-    def on_board_fed(self) -> None:
-        if not (update := self._feed.take()):
+    def on_board_updates_arrived(self) -> None:
+        for line in self._updates.take_log_lines():
+            self.notify(printable(line), title="Log", severity="warning", timeout=8, markup=False)
+        if not (update := self._updates.take()):
             return
         # Until the first read is over, the most urgent session may be yet to come.
         is_settling = bool(self.health.progress) or not self.health.store_answered
         self.health = update.health
-        self.roster.take(update)
+        self.listing.take(update)
         for ref in update.removed:
             self.list.marked.pop(ref, None)
-        self.list.sync(to_top=is_settling and not self.list.steered)
+        self.list.sync(to_top=is_settling and not self.list.was_moved)
         if update.events:
-            self.deck.show_events()
+            self.panes.show_events()
         if update.raised:
             self.app.alert(update.raised)
         if self._awaited:
@@ -91,7 +97,7 @@ class Board(Screen[None], inherit_bindings=False):
 
     def targets(self) -> list[Session]:
         """The marked sessions in the list's order, or else the one at the cursor."""
-        return self.roster.in_order(self.list.marked) or [self.selected]
+        return self.listing.in_order(self.list.marked) or [self.selected]
 
     @property
     def open_pane(self) -> Widget | None:
@@ -108,12 +114,14 @@ class Board(Screen[None], inherit_bindings=False):
 
     def why_not(self, name: str) -> str | None:
         action = ACTIONS[name]
-        if action.changes and self.context.settings.read_only:
-            return "fleetui is read-only here"
+        if action.changes and (reason := why_read_only(self.context)):
+            return reason
         # The preview says which of the marked sessions are skipped, and why.
-        if action.obstacle is None or (action.many and self.list.marked):
+        if not action.needs_session or (action.many and self.list.marked):
             return None
-        return action.obstacle(self.list.session) if self.list.session else "no session is selected"
+        if not (session := self.list.session):
+            return "no session is selected"
+        return why_not(action.judged_as, session) if action.judged_as else None
 
     def set_marks(self, refs: Iterable[SessionRef]) -> None:
         self.list.marked = dict.fromkeys(refs)
@@ -126,10 +134,10 @@ class Board(Screen[None], inherit_bindings=False):
 
     def go_to(self, started: SessionRef) -> None:
         """Show the terminal of a session that has been started, as soon as it is listed."""
-        self._awaited = None if started in self.roster.sessions else started
-        if (position := self.roster.position(started)) is not None:
+        self._awaited = None if started in self.listing.sessions else started
+        if (position := self.listing.position(started)) is not None:
             self.list.move_to(position)
-            self.deck.prefer(started, "Terminal")
+            self.panes.prefer(started, "Terminal")
 
     @contextmanager
     def busy(self, what: str) -> Iterator[None]:
@@ -143,21 +151,21 @@ class Board(Screen[None], inherit_bindings=False):
 
     def sync(self) -> None:
         """Bring everything but the list's own lines up to date. What is the same is not redrawn."""
-        self.masthead.show(self.roster, self.health)
+        self.header.show(self.listing, self.health)
         self._share_the_height()
         self._guidance.sync()
-        self.deck.show(self.list.session)
+        self.panes.show(self.list.session)
 
     on_resize = on_session_list_moved = sync
 
     def _share_the_height(self) -> None:
-        health, roster = self.health, self.roster
-        is_empty = bool(health.looked_in) and not (health.progress or roster.sessions)
+        health, listing = self.health, self.listing
+        is_empty = bool(health.looked_in) and not (health.progress or listing.sessions)
         if is_empty != self.has_class("empty"):
             self.set_class(is_empty, "empty")
             self.set_focus(None if is_empty else self.list)
         if is_empty:
             self._empty.update(empty_state(health, self.keymap))
         # By all the sessions, not those shown, so that nothing jumps while a filter is typed.
-        wanted = max(len(roster.sessions) + len(roster.groups) + 1, _FEWEST_LINES)
+        wanted = max(len(listing.sessions) + len(listing.groups) + 1, _FEWEST_LINES)
         self.list.styles.height = min(wanted, max(int(self.size.height * _LIST_SHARE) - 2, 2))

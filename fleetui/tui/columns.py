@@ -10,7 +10,7 @@ from fleetui.model.message import Match
 from fleetui.model.session import Session
 from fleetui.model.text import age
 from fleetui.model.update import Activity
-from fleetui.tui.ink import ERROR, MUTED, STATE_TONES, SUCCESS, Span, compact, mirror_tone
+from fleetui.tui.styling import ERROR, MUTED, STATE_TONES, SUCCESS, StyledText, compact, mirror_tone
 
 GUTTER = 3
 AGE_STEP = 10
@@ -20,7 +20,7 @@ _ROOMY = 99
 _PLACE_SHARE = 0.4
 
 
-class Row(NamedTuple):
+class RowView(NamedTuple):
     """All that a line is drawn from, so that an equal row needs no repainting."""
 
     session: Session
@@ -32,8 +32,10 @@ class Row(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One column of the list, at the widths that have it."""
+
     title: str
-    cell: Callable[[Row], Span]
+    cell: Callable[[RowView], StyledText]
     widest: int
     shown: range = range(10_000)
     """The widths of list that have this column."""
@@ -54,43 +56,43 @@ def sparkline(activity: Activity, width: int) -> str:
     return "".join(bars[-(-sample * (len(bars) - 1) // top)] for sample in samples)
 
 
-def _activity(row: Row, width: int) -> Span:
+def _activity(row: RowView, width: int) -> StyledText:
     if not row.activity:
         return "", ""
     return sparkline(row.activity, width), SUCCESS if any(row.activity.samples) else MUTED
 
 
-def _activity_or_reset(row: Row) -> Span:
+def _activity_or_reset(row: RowView) -> StyledText:
     if row.session.state == "limited" and row.session.resets_at:
         return labels.clock(row.session.resets_at), STATE_TONES["limited"]
     return _activity(row, 5)
 
 
-def _state(row: Row, label: str) -> Span:
+def _state(row: RowView, label: str) -> StyledText:
     failed = row.session.state == "stopped" and row.session.exit_code
     return label, ERROR if failed else STATE_TONES.get(row.session.state, "")
 
 
-def _authority(row: Row, label: str) -> Span:
+def _authority(row: RowView, label: str) -> StyledText:
     is_unsettled = row.session.authority in ("diverged", "unknown")
     return label, ERROR if is_unsettled else MUTED if row.session.mirror == "off" else ""
 
 
-def _title(row: Row) -> Span:
+def _title(row: RowView) -> StyledText:
     title = row.session.title or row.session.id
     if row.match:
         return f"{title} › {row.match.snippet}", ""
     return title, "" if row.session.title else MUTED
 
 
-def _fill(row: Row) -> Span:
+def _fill(row: RowView) -> StyledText:
     used, window = row.session.context_tokens, row.session.context_window
     if used is None:
         return "", ""
     return (f"{used / window:.0%}" if window else compact(used)), MUTED
 
 
-def _muted(text: Callable[[Session], str | None]) -> Callable[[Row], Span]:
+def _muted(text: Callable[[Session], str | None]) -> Callable[[RowView], StyledText]:
     return lambda row: (text(row.session) or "", MUTED)
 
 
@@ -133,7 +135,7 @@ COLUMNS = (
 )
 
 
-class Layout:
+class ColumnLayout:
     """Columns grow to fit the rows that have been seen, and never shrink, so they hold still."""
 
     def __init__(self) -> None:
@@ -141,7 +143,7 @@ class Layout:
         self.gap = 1
         self._needs = {column: len(column.title) for column in COLUMNS}
 
-    def update(self, width: int, many_hosts: bool, new_rows: Iterable[Row]) -> bool:
+    def update(self, width: int, many_hosts: bool, new_rows: Iterable[RowView]) -> bool:
         """Returns whether any column has moved."""
         columns = [
             column

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from textual.containers import HorizontalGroup
 
-from fleetui.actions.by_host import Operators
 from fleetui.actions.copy_map import MESSAGES_READ, CopyCoverage, CopyMap
+from fleetui.actions.operators import Operators
 from fleetui.model.change import Keep
 from fleetui.model.message import Message
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
-from fleetui.tui.hanging import Hanging, Labelled
-from fleetui.tui.ink import ACCENT, ERROR, MUTED, ink
+from fleetui.tui.styling import ACCENT, ERROR, MUTED, styled
+from fleetui.tui.widgets import LabelledLine, LabelledLines
 
 _SIDES: dict[Keep, str] = {"local": "Only local", "store": "Only in the store"}
 _SIGNS = {"prompt": ("❯", ACCENT), "reply": ("●", ""), "error": ("!", ERROR)}
@@ -22,7 +22,7 @@ class Differences(HorizontalGroup):
     """What each side alone holds, side by side when both hold something."""
 
     def __init__(self, found: CopyMap | None = None) -> None:
-        self._columns = {side: Hanging() for side in _SIDES}
+        self._columns = {side: LabelledLines() for side in _SIDES}
         super().__init__(*self._columns.values())
         self.show(found or CopyMap())
 
@@ -38,18 +38,18 @@ async def map_of(operators: Operators, session: Session) -> CopyMap:
     read = session.mirror in ("dropped", "behind", "lost", "synced")
     found = await asyncio.to_thread(lambda: operators.of_copies(session).copy_map(session, read))
     if session.mirror == "unreachable":
-        found.strands = [strand for strand in found.strands if strand.kind != "store"]
+        found.copies = [coverage for coverage in found.copies if coverage.kind != "store"]
     elif session.missing_in_store and not session.store_entries:
-        found.strands.append(CopyCoverage("store", 0))
+        found.copies.append(CopyCoverage("store", 0))
     return found
 
 
-def _said(messages: list[Message]) -> Iterable[Labelled]:
+def _said(messages: list[Message]) -> Iterable[LabelledLine]:
     for message in messages:
         if sign := _SIGNS.get(message.kind):
-            yield ink(sign), ink(one_line(message.text, 600))
+            yield styled(sign), styled(one_line(message.text, 600))
         elif message.kind in ("call", "subagent", "compaction"):
             text = one_line(f"{message.tool or message.kind} {message.title}")
-            yield ink(("▸", MUTED)), ink((text, MUTED))
+            yield styled(("▸", MUTED)), styled((text, MUTED))
     if len(messages) == MESSAGES_READ:
-        yield ink(), ink(("… the Transcript pane has the rest", MUTED))
+        yield styled(), styled(("… the Transcript pane has the rest", MUTED))

@@ -2,63 +2,131 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Input, Static
 
-from fleetui.model.errors import FAILURES, UsageError, explain
+from fleetui import log
+from fleetui.actions.operators import Operators
+from fleetui.model.errors import FAILURES, FleetuiError, UsageError, explain
 from fleetui.model.filters import Filter
-from fleetui.model.session import SessionRef
-from fleetui.tui.bars import Bar
-from fleetui.tui.finder import MOST_HITS, Finder
-from fleetui.tui.ink import ERROR, KEY, MUTED, ink
+from fleetui.model.message import Match
+from fleetui.model.session import Session, SessionRef
+from fleetui.transcripts.search import Search, searchable
+from fleetui.tui.styling import ERROR, KEY, MUTED, styled
+from fleetui.tui.widgets import Bar
 
 if TYPE_CHECKING:
     from fleetui.tui.board import Board
 
 _PLACEHOLDER = "words, or state: mirror: harness: host: repo: ticket: age:<2h"
 _REFRESH = 2.0
+MOST_HITS = 2_000
+"""Every key lays the hits out again, and a word such as "the" is in every session."""
+
+
+class BackgroundSearch:
+    """Searches what was said on a thread of its own, so that typing is never held up."""
+
+    def __init__(self, operators: Operators, progress: Callable[[tuple[int, int]], object]) -> None:
+        self._operators, self._progress = operators, progress
+        self._thread = ThreadPoolExecutor(1, "search")
+        self._revision: int | None = None
+        self._is_behind, self._is_closed = True, False
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self._operators.context)
+
+    def note_changes(self, revision: int) -> bool:
+        """Whether any session has changed since the last call."""
+        before, self._revision = self._revision, revision
+        self._is_behind |= before != revision
+        return before != revision
+
+    async def rank(self, wanted: Filter, sessions: list[Session]) -> list[SessionRef]:
+        def run() -> list[SessionRef]:
+            if self._is_behind:
+                self._is_behind = False
+                self._search.catch_up(self._operators.here.ask(searchable), self._step)
+            ranked = self._search.rank(wanted.words, filter(wanted.admits, sessions))
+            return [row.ref for row in ranked[:MOST_HITS]]
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    async def matches(self, wanted: Filter, sessions: list[Session]) -> dict[SessionRef, Match]:
+        """Where in the conversation, for those whose title does not say why they are listed."""
+
+        def has_every_word(title: str) -> bool:
+            return all(word in title.casefold() for word in wanted.folded)
+
+        def run() -> dict[SessionRef, Match]:
+            unclear = (row for row in sessions if not has_every_word(row.title or ""))
+            found = {row.ref: self._search.match(row, wanted.words) for row in unclear}
+            return {ref: match for ref, match in found.items() if match.kind != "title"}
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    def _step(self, step: tuple[int, int]) -> None:
+        if self._is_closed:
+            raise FleetuiError("the search was closed")  # What has been indexed is kept.
+        self._progress(step)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._thread.submit(self._close_index)
+        self._thread.shutdown(wait=False)
+
+    def _close_index(self) -> None:
+        with log.tolerating("closing the search index", *FAILURES):
+            self._search.close()
 
 
 class FilterBar(HorizontalGroup):
+    """Narrows the list at each key, and adds what the search finds as that arrives."""
+
     def __init__(self, board: Board) -> None:
         super().__init__()
         self.input = Input(placeholder=_PLACEHOLDER, compact=True, select_on_focus=False)
         self._board = board
-        self._count, self._complaint = Static(), Bar(id="complaint")
-        self._finder = Finder(
+        self._count, self._error = Static(), Bar(id="error")
+        self._searcher = BackgroundSearch(
             board.operators, lambda step: self.call_later(self._show_progress, step)
         )
         self._is_searching = self._is_stale = False
         self._applied = ""
 
     def compose(self) -> ComposeResult:
-        yield from (Static(ink(("/", KEY))), self.input, self._count, self._complaint)
+        yield from (Static(styled(("/", KEY))), self.input, self._count, self._error)
 
     def on_mount(self) -> None:
-        self.input.cursor_blink = self._complaint.display = False
+        self.input.cursor_blink = self._error.display = False
         self.screen.set_focus(self.input)
-        self.set_interval(_REFRESH, self._refresh)
+        self.set_interval(_REFRESH, self._search_if_changed)
         self.watch(self._board.list, "scroll_y", self._search_again, init=False)
 
     def on_unmount(self) -> None:
-        self._finder.close()
+        self._searcher.close()
 
     def on_input_changed(self) -> None:
         try:
             wanted = Filter.parse([typed := self.input.value])
         except UsageError as error:
-            self._complain(error)
+            self._show_error(error)
             return
-        self._complaint.display = False
-        roster = self._board.roster
+        self._error.display = False
+        listing = self._board.listing
         # The last search's hits stay until the next one's come, so the list does not blink.
         before, self._applied = self._applied, typed
         adds_to_words = typed.startswith(before) and ":" not in typed[before.rfind(" ") + 1 :]
-        roster.narrow(wanted, roster.hits if wanted.words else (), further=adds_to_words)
-        roster.matches = roster.matches if wanted.words else {}
+        listing.narrow(wanted, listing.hits if wanted.words else (), further=adds_to_words)
+        listing.matches = listing.matches if wanted.words else {}
         self._board.rearranged()
         self._show_count()
         self._search_again()
@@ -71,15 +139,15 @@ class FilterBar(HorizontalGroup):
 
     def close(self) -> None:
         board = self._board
-        board.filter_bar, board.roster.matches = None, {}
-        board.roster.narrow(None)
+        board.filter_bar, board.listing.matches = None, {}
+        board.listing.narrow(None)
         board.list.sync()
         board.set_focus(board.list)
         board.sync()
         self.remove()
 
-    def _refresh(self) -> None:
-        if self._finder.note_changes(self._board.roster.revision):
+    def _search_if_changed(self) -> None:
+        if self._searcher.note_changes(self._board.listing.revision):
             self._show_count()
             self._search_again()
 
@@ -91,43 +159,46 @@ class FilterBar(HorizontalGroup):
 
     async def _search(self) -> None:
         """One search at a time: keys typed meanwhile are answered by the next."""
-        roster = self._board.roster
+        listing = self._board.listing
         try:
-            while self._is_stale and (wanted := roster.filter) and wanted.words:
+            while self._is_stale and (wanted := listing.filter) and wanted.words:
                 self._is_stale = False
-                hits = await self._finder.rank(wanted, list(roster.sessions.values()))
-                if wanted is roster.filter:
+                hits = await self._searcher.rank(wanted, list(listing.sessions.values()))
+                if wanted is listing.filter:
                     await self._show_hits(wanted, hits)
         except FAILURES as error:
-            self._complain(error)
+            log.failure("searching", error)
+            self._show_error(error)
         self._is_searching = False
 
     async def _show_hits(self, wanted: Filter, hits: list[SessionRef]) -> None:
-        board, roster = self._board, self._board.roster
-        if hits != list(roster.hits):
+        board, listing = self._board, self._board.listing
+        if hits != list(listing.hits):
             is_on_top = board.list.cursor == next(
-                (line.ref for line in roster.lines if line.ref), None
+                (line.ref for line in listing.lines if line.ref), None
             )
-            roster.narrow(wanted, hits, further=True)
+            listing.narrow(wanted, hits, further=True)
             board.list.sync(to_top=is_on_top and self.input.has_focus)
             board.sync()
         self._show_count()
-        in_view = [session for session in board.list.in_view if session.ref in roster.hits]
-        matches = await self._finder.matches(wanted, in_view)
-        if wanted is roster.filter:
-            roster.matches = matches
+        in_view = [session for session in board.list.in_view if session.ref in listing.hits]
+        matches = await self._searcher.matches(wanted, in_view)
+        if wanted is listing.filter:
+            listing.matches = matches
             board.list.repaint()
-            board.deck.show_match()
+            board.panes.show_match()
 
     def _show_count(self) -> None:
-        roster = self._board.roster
-        shown, total = roster.shown_count, len(roster.sessions)
-        is_cut_short = len(roster.hits) == MOST_HITS and shown < total
-        self._count.update(ink((f"{'the best ' * is_cut_short}{shown:,} of {total:,}", MUTED)))
+        listing = self._board.listing
+        shown, total = listing.shown_count, len(listing.sessions)
+        is_cut_short = len(listing.hits) == MOST_HITS and shown < total
+        self._count.update(
+            styled((f"{'the best ' if is_cut_short else ''}{shown:,} of {total:,}", MUTED))
+        )
 
     def _show_progress(self, step: tuple[int, int]) -> None:
-        self._count.update(ink((f"reading conversations: {step[0]:,} of {step[1]:,}", MUTED)))
+        self._count.update(styled((f"reading conversations: {step[0]:,} of {step[1]:,}", MUTED)))
 
-    def _complain(self, error: Exception) -> None:
-        self._complaint.display = True
-        self._complaint.show([ink((explain(error), ERROR))])
+    def _show_error(self, error: Exception) -> None:
+        self._error.display = True
+        self._error.show([styled((explain(error), ERROR))])

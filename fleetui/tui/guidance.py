@@ -12,8 +12,8 @@ from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.actions import ACTIONS, label
 from fleetui.tui.advice import advise
-from fleetui.tui.bars import Bar
-from fleetui.tui.ink import ACCENT, MUTED, hints, ink, short_name
+from fleetui.tui.styling import ACCENT, MUTED, hints, short_name, styled
+from fleetui.tui.widgets import Bar
 
 if TYPE_CHECKING:
     from fleetui.tui.board import Board
@@ -22,6 +22,8 @@ _ON_MARKED = [name for name, action in ACTIONS.items() if action.many and action
 
 
 class Guidance:
+    """Keeps the advice line and the footer in step with the cursor."""
+
     def __init__(self, board: Board) -> None:
         self.advice, self.footer = Bar(id="advice"), Bar(id="footer")
         self.under_way: list[str] = []
@@ -32,27 +34,29 @@ class Guidance:
         board = self._board
         said, remedies, offered = self._about_the_selection()
         if self.under_way:
-            said, remedies = ink((f"… {one_line(', '.join(self.under_way))}", ACCENT)), []
+            said, remedies = styled((f"… {one_line(', '.join(self.under_way))}", ACCENT)), []
         self.advice.show([said], self._hints(remedies))
         offered = [name for name in offered if not board.why_not(name)]
         session = board.list.session
         is_on_list = not board.has_class("zoomed")
         if not is_on_list:
             offered = ["back", *offered]
-        elif board.roster.totals.needing > bool(session and session.needs_person):
+        elif board.listing.totals.needing > bool(session and session.needs_person):
             offered.insert(1, "next")
-        offered += ["zoom"] * bool(session and is_on_list)
+        if session and is_on_list:
+            offered.append("zoom")
+        always = ["filter", "commands", "help"] if is_on_list else ["commands", "help"]
         items = [self._hints([name]) for name in dict.fromkeys(offered)]
-        self.footer.show(items, self._hints(["filter"] * is_on_list + ["commands", "help"]))
+        self.footer.show(items, self._hints(always))
 
     def _about_the_selection(self) -> tuple[Content, list[str], list[str]]:
         """A sentence, the action that it calls for if any, and the actions to offer."""
         board = self._board
         session, marked = board.list.session, board.list.marked
         if marked:
-            first = board.roster.sessions[next(iter(marked))]
+            first = board.listing.sessions[next(iter(marked))]
             likely = [name for name in advise(first).actions if name in _ON_MARKED]
-            said = ink((f"● {len(marked):,} marked", f"bold {ACCENT}"))
+            said = styled((f"● {len(marked):,} marked", f"bold {ACCENT}"))
             return said, ["back"], [*likely, *_ON_MARKED]
         if session:
             advice = advise(session)
@@ -60,21 +64,21 @@ class Guidance:
             mark, text = f"{labels.mark(session)} ", one_line(advice.text, 500)
             is_unnamed = board.has_class("zoomed") and short_name(session) not in text
             name = f"{short_name(session)}  " if is_unnamed else ""
-            said = ink((mark, advice.tone), (name, "bold"), (text, advice.tone))
-            if seen_to := self._seen_to(session):
-                said += ink((f"  {one_line(', '.join(seen_to))}", MUTED))
+            said = styled((mark, advice.tone), (name, "bold"), (text, advice.tone))
+            if already_done := self._already_done(session):
+                said += styled((f"  {one_line(', '.join(already_done))}", MUTED))
             return said, possible[:1] if advice.tone != MUTED else [], possible
-        if board.roster.filter:
-            return ink(("  No session matches.", MUTED)), ["back"], []
-        return ink(), [], ["new", "quit"]
+        if board.listing.filter:
+            return styled(("  No session matches.", MUTED)), ["back"], []
+        return styled(), [], ["new", "quit"]
 
-    def _seen_to(self, session: Session) -> list[str]:
+    def _already_done(self, session: Session) -> list[str]:
         """What someone has already done about it."""
         board = self._board
-        hushed = {alert.hushed for alert in board.health.alerts if alert.ref == session.ref}
-        done: list[str] = [] if None in hushed else sorted(filter(None, hushed))
+        silenced = {alert.hushed for alert in board.health.alerts if alert.ref == session.ref}
+        done: list[str] = [] if None in silenced else sorted(filter(None, silenced))
         if session.state == "limited" and session.pid:
-            own = (event for event in reversed(board.roster.events) if event.ref == session.ref)
+            own = (event for event in reversed(board.listing.events) if event.ref == session.ref)
             latest = next((event for event in own if event.kind.startswith("run.")), None)
             if latest and latest.kind == "run.scheduled":
                 done.append(latest.detail)

@@ -12,7 +12,7 @@ from rich.style import Style
 from textual.strip import Strip
 
 from fleetui.terminal import screen as terminal
-from fleetui.tui.lines import Lines
+from fleetui.tui.widgets import Lines
 
 _NOT_FRAME = re.compile(r"[^\s\u2500-\u259f]")
 

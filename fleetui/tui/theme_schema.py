@@ -9,23 +9,25 @@ from fleetui.model.errors import UsageError
 from fleetui.model.text import suggestion
 from fleetui.state.config import read_toml
 
-Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$")]
+HexColour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$")]
 
 
 class ThemeFile(BaseModel):
+    """The keys of a theme, all present once its base has been merged in."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     dark: bool
-    background: Colour
-    surface: Colour
-    cursor: Colour
-    border: Colour
-    text: Colour
-    muted: Colour
-    accent: Colour
-    error: Colour
-    warning: Colour
-    success: Colour
+    background: HexColour
+    surface: HexColour
+    cursor: HexColour
+    border: HexColour
+    text: HexColour
+    muted: HexColour
+    accent: HexColour
+    error: HexColour
+    warning: HexColour
+    success: HexColour
 
 
 def read_theme(path: Path, bundled: Path) -> ThemeFile:

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.contract import load_contract
 from tests.support.command import fleetui, fleetui_json
@@ -57,6 +58,22 @@ def test_the_probe_agrees_with_the_real_clis_and_leaves_their_homes_alone(lab):
     assert not list((lab.root / "tmp").glob("fleetui-probe-*"))
 
 
+def test_the_log_is_named_and_its_recent_lines_are_no_problem(only_on_path, context):
+    path = context.path(log.NAME)
+
+    def said():
+        report = fleetui_json("doctor")
+        [check] = [check for check in report["checks"] if path in check["detail"]]
+        assert check["ok"] and not check["warning"]
+        return check["detail"]
+
+    assert "empty" in said()
+    log.failure("a repair", "the store is full")
+    assert "recent lines" in said()
+    os.utime(path, (0, 0))
+    assert "recent lines" not in said()
+
+
 def test_a_missing_cli_is_a_note_with_its_install_line(only_on_path):
     done = fleetui("doctor")
     assert done.returncode == 0
@@ -101,7 +118,7 @@ def test_every_problem_is_listed_with_its_fix(only_on_path, home):
     settings = ("--store", f"sqlite:///{home}/store.db", "--logs", f"{home}/*.log")
     report = fleetui_json("doctor", *settings, code=1)
     failed = [check for check in report["checks"] if not check["ok"]]
-    assert [(one["about"], one["name"]) for one in failed] == [
+    assert [(check["about"], check["name"]) for check in failed] == [
         ("codex", "login"),
         ("grok", "home"),
         ("fleetui", "store"),

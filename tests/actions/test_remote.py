@@ -3,13 +3,16 @@
 import re
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import fleetui
+from fleetui import log
+from fleetui.actions.relay import RelayRequest
 from fleetui.actions.remote import RemoteOperator
-from fleetui.actions.ssh import RelayRequest
 from fleetui.engine.view import past_events
+from fleetui.files import private_folder
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Request
 from fleetui.model.session import Session
@@ -129,8 +132,8 @@ def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
     following.close()
     operator.stop(session)
     assert operator.row(session.ref).state == "stopped"
-    assert operator.mend("sync", session, None, True).outcome == "unchanged"
-    assert {strand.keeping for strand in operator.copy_map(session, True).strands} == {
+    assert operator.change_copies("sync", session, None, True).outcome == "unchanged"
+    assert {coverage.kind for coverage in operator.copy_map(session, True).copies} == {
         "lasting",
         "store",
     }
@@ -196,6 +199,15 @@ def test_our_settings_are_not_sent_along(hosts, sshd):
     assert RelayRequest.unpack(command.split()[-1]).argv == ["show", author.id, "--json"]
 
 
+def test_verbose_on_another_host_shows_that_hosts_log(hosts, sshd):
+    a, b = hosts
+    author = a.write().turn("hello", "hi")
+    Path(private_folder(a.context.settings.state_dir), log.NAME).write_text("a line of a's log\n")
+    done = b.run("show", author.id, "--on", "a", "--verbose")
+    assert (done.returncode, done.stderr) == (0, "a line of a's log\n")
+    assert RelayRequest.unpack(sshd.commands[-1].split()[-1]).version == 2
+
+
 @pytest.mark.parametrize("name", ["-oProxyCommand=touch owned", "a;touch owned", "me@a", "$(x)"])
 def test_a_name_from_the_server_never_reaches_ssh(hosts, sshd, name):
     session = Session(harness="claude", id="one", host=name)
@@ -204,7 +216,9 @@ def test_a_name_from_the_server_never_reaches_ssh(hosts, sshd, name):
     assert sshd.commands == []
 
 
-def test_a_host_that_cannot_be_reached_or_lacks_fleetui_says_how_to_fix_it(fleet, hosts, sshd):
+def test_a_host_that_cannot_be_reached_or_lacks_fleetui_says_how_to_fix_it(
+    fleet, hosts, sshd, monkeypatch
+):
     _, b = hosts
     lacking = fleet.host("c", remote_command="no-such-fleetui", ssh_hosts='{ far = "a" }')
     sshd.join(lacking)
@@ -215,8 +229,10 @@ def test_a_host_that_cannot_be_reached_or_lacks_fleetui_says_how_to_fix_it(fleet
     sshd.stop()
     done = b.run("show", "x", "--on", "a")
     assert done.returncode == 1 and "cannot reach a" in done.stderr
-    screens = []
+    screens, logged = [], []
+    monkeypatch.setattr(log, "listeners", [logged.append])
     session = Session(harness="claude", id="one", host="a")
     following = RemoteOperator(b.context, "a").follow(session, screens.append)
     assert "cannot reach a" in until(lambda: screens)[0].text
+    until(lambda: any("screen on a: cannot reach a" in line for line in logged))
     following.close()

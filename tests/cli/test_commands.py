@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from fleetui import log
+from fleetui.cli import run_here
 from fleetui.cli.commands import COMMANDS
 from fleetui.cli.parser import parse
 from tests.support.command import fleetui, fleetui_json
@@ -65,6 +67,22 @@ def test_events_are_one_object_a_line_and_can_be_followed(context):
         follower.terminate()
     assert first.keys() >= {"time", "kind", "harness", "id", "host", "detail"}
     assert (first["detail"], second["detail"]) == ("first", "second")
+
+
+@pytest.mark.parametrize("words", [["--verbose", "ls"], ["mirror", "sync", "--verbose"]])
+def test_verbose_begins_with_the_end_of_the_log(context, words):
+    for number in range(60):
+        log.failure("some work", f"failure {number}")
+    shown = [line for line in fleetui(*words).stderr.splitlines() if "some work" in line]
+    assert [line.split()[-1] for line in shown] == [str(number) for number in range(10, 60)]
+    assert "some work" not in fleetui("ls").stderr
+
+
+def test_verbose_goes_on_with_what_this_process_logs(context, capsys, monkeypatch):
+    monkeypatch.setattr(log, "listeners", [])
+    assert run_here(context, parse(["config", "--verbose"])) == 0
+    log.failure("some work", "it failed")
+    assert capsys.readouterr().err.endswith("some work: it failed\n")
 
 
 def test_completion_knows_every_command():

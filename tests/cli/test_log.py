@@ -49,7 +49,7 @@ def test_follow_prints_each_message_once_through_a_rewrite(write, each_harness, 
 
     def texts():
         messages = map(json.loads, printed.read_text().split("\n")[:-1])
-        return [one["text"] for one in messages if one["kind"] in ("prompt", "reply")]
+        return [message["text"] for message in messages if message["kind"] in ("prompt", "reply")]
 
     command = [sys.executable, "-m", "fleetui", "log", author.id, "--follow", "--json"]
     with printed.open("w") as output, subprocess.Popen(command, stdout=output) as follower:

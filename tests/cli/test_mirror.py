@@ -39,7 +39,7 @@ def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
     assert context.store.list_all() == {}
 
     assert outcomes(fleetui_json("mirror", "sync", "--yes")) == dict.fromkeys(ids, "done")
-    assert {one.mirror for one in rows().values()} == {"synced"}
+    assert {session.mirror for session in rows().values()} == {"synced"}
     assert fleetui("mirror", "sync").stdout == "Nothing to do.\n"
 
 
@@ -111,8 +111,8 @@ def test_rm_leaves_none_of_the_text_in_the_state_folder(write, context, redis_ur
     assert fleetui_json("mirror", "rm", author.id, "--yes")["only_copy"]
 
     assert rows() == {} and "mirror.lost" not in event_kinds()
-    state = [one for one in Path(context.path()).rglob("*") if one.is_file()]
-    assert not [one for one in state if b"xylophonist" in one.read_bytes()]
+    state = [path for path in Path(context.path()).rglob("*") if path.is_file()]
+    assert not [path for path in state if b"xylophonist" in path.read_bytes()]
 
 
 def test_rm_takes_subagents_and_leaves_the_harnesss_own_files(write, context, each_harness):
@@ -151,7 +151,7 @@ async def test_a_guards_backlog_is_spared_by_prune_and_dropped_by_rm_of_its_stor
     assert fleetui_json("mirror", "prune", "--older-than", "0s", "--yes") == []
     change = act(remove, author)
     assert "guard" in change.steps[-1] and change.only_copy
-    assert [one.queue.uuids() for one in backlog(context)] == [{"theirs"}]
+    assert [stream.queue.uuids() for stream in backlog(context)] == [{"theirs"}]
 
 
 def test_prune_spares_the_young_the_live_and_what_a_fork_needs(write, context):

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from fleetui.actions.by_host import Operators
 from fleetui.actions.local import LocalOperator
+from fleetui.actions.operators import Operators
 from fleetui.engine.loop import Engine
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import EntryStamper
@@ -22,7 +22,7 @@ from fleetui.model.update import Activity, Update
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 from fleetui.terminal.screen import Screen, Span, Style
-from fleetui.tui.feed import Feed
+from fleetui.tui.update_queue import UpdateQueue
 from tests.tui.seat import seated
 
 NOW = 1_798_891_200.0
@@ -49,6 +49,8 @@ QUESTION = Screen(
 
 
 class ScriptedOperator(LocalOperator):
+    """Records what it is asked to do to an agent. What it does to copies is real."""
+
     def __init__(self, stage):
         super().__init__(stage.context, stage.engine)
         self.stage = stage
@@ -97,9 +99,11 @@ class ScriptedOperator(LocalOperator):
 
 
 class Stage(Operators):
+    """The staged fleet, and the operators that the dashboard is given for it."""
+
     def __init__(self):
         self.context = Context.load()
-        self.feed = Feed()
+        self.updates = UpdateQueue()
         self.authors, self.looks = {}, {}
         self.health, self.events = {}, []
         self.untrusted = False
@@ -107,7 +111,10 @@ class Stage(Operators):
         """What the scripted operator has been asked to do."""
 
     def on(self, host):
-        return ScriptedOperator(self)
+        return self.here
+
+    def remote(self, host):
+        return None
 
     def add(self, name, harness, title, ago, **look):
         """A session in /srv/`name`, whose row will also have the fields in `look`."""
@@ -172,7 +179,7 @@ class Stage(Operators):
             self.events.append(Event(time=NOW - ago, kind=kind, detail=detail, **about))
         return self
 
-    def _dress(self, update):
+    def _apply_looks(self, update):
         rows = [replace(row, **self.looks.get(row.id, {})) for row in update.changed]
         looks = {"looked_in": ("/home/ops/.claude", "/home/ops/.codex", "/tmp"), "notices": ()}
         events, self.events = self.events, []
@@ -182,7 +189,7 @@ class Stage(Operators):
             if row.pid and row.state != "limited"
         }
         health = replace(update.health, **looks | self.health)
-        self.feed.put(
+        self.updates.put(
             Update(
                 health=health,
                 changed=rows,
@@ -195,7 +202,9 @@ class Stage(Operators):
     @asynccontextmanager
     async def dashboard(self, size=(80, 24), **settings):
         self.context = Context.load(settings)
-        self.engine = Engine(self.context, self._dress).start()
-        async with seated(self.feed, self, size) as seat:
-            await seat.until(lambda: len(seat.board.roster.sessions) >= len(self.authors))
+        self.engine = Engine(self.context, self._apply_looks).start()
+        self.here = ScriptedOperator(self)
+        async with seated(self.engine, self.updates, self, size) as seat:
+            await seat.until(lambda: len(seat.board.listing.sessions) >= len(self.authors))
+            await seat.settle()
             yield seat

@@ -5,11 +5,18 @@ from random import Random
 
 import pytest
 
+from fleetui import log
 from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
 from fleetui.model.update import Alert, Update
+from fleetui.state.runs import Run, Runs
+from fleetui.transcripts.search_index import FORMAT
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 from fleetui.tui.keymap import Keymap
+from fleetui.tui.styling import sentence
+from tests.support.command import fleetui_json
+from tests.support.mirroring import claude_key, claude_turns
+from tests.tui.seat import dashboard
 
 HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
 
@@ -17,13 +24,13 @@ HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
 async def test_the_cursor_stays_on_its_session_when_rows_move(stage):
     async with stage.dashboard() as seat:
         session = await seat.go_to("T-202")
-        before = seat.board.roster.position(session.ref)
+        before = seat.board.listing.position(session.ref)
         late = stage.authors["T-302"]
         stage.looks[late.id]["state"] = "waiting"
         late.prompt("May I?")
         await seat.sees("2 waiting")
         assert seat.board.selected.ref == session.ref
-        assert seat.board.roster.position(session.ref) == before + 1
+        assert seat.board.listing.position(session.ref) == before + 1
 
 
 async def test_next_goes_round_the_sessions_that_need_a_person(stage):
@@ -54,7 +61,7 @@ async def test_stopping_waits_for_a_yes(stage):
             await seat.press("x")
             await seat.sees("Stop T-201", "Cancel")
             await seat.press(answer)
-        await seat.sees("It has stopped")
+        await seat.is_told("It has stopped")
         assert stage.done == [("stop", session.id)]
 
 
@@ -93,7 +100,7 @@ async def test_read_only_disables_every_action_that_changes_something(stage):
             if action.changes:
                 await seat.press(action.keys)
                 assert seat.app.screen is seat.board, name
-        await seat.sees("fleetui is read-only here")
+        await seat.is_told("fleetui is read-only here")
         assert not stage.done
 
 
@@ -105,7 +112,68 @@ async def test_a_repair_is_seen_by_watching(stage):
         await seat.press("y")
         await seat.until(lambda: seat.board.selected.mirror == "synced")
         assert seat.board.selected.ticket == "T-101"
-        await seat.sees("✓ Repair T-101", "It added 2 entries.")
+        await seat.is_told("✓ Repair T-101", "It added 2 entries.")
+
+
+async def test_restoring_a_diverged_session_gives_the_commands_reason_and_its_choice(stage):
+    async with stage.dashboard((160, 40)) as seat:
+        session = await seat.go_to("T-102")
+        refusal = fleetui_json("mirror", "restore", session.id, "--dry-run", code=3)["reason"]
+        assert "different branches" in refusal
+        await seat.press("w")
+        await seat.sees("Restore T-102", sentence(refusal), "s Keep store")
+        await seat.press("s")
+        await seat.is_told("✓ Restore T-102", "The other side is now the session")
+    restored = Path(stage.authors["T-102"].path).read_text()
+    assert "Use Redis" in restored and "LRU" not in restored
+
+
+@pytest.mark.parametrize("by", ["key", "command"])
+async def test_acknowledging_a_loss_also_silences_the_sessions_other_alerts(write, context, by):
+    author = write("claude", sdk=True)
+    first, _, third = claude_turns(author, "a", "b", "c")
+    context.store.append(claude_key(author), first + third)
+    author.path.unlink()
+    crash = {"started_at": 1, "ended_at": 2, "opened": True, "exit_code": 1, "ending": "crashed"}
+    run = Run(
+        id="run", harness="claude", session=author.id, cwd="/", home=str(author.home), **crash
+    )
+    Runs(context.database).put(run.id, run)
+
+    def alerts():
+        return {(alert.kind, alert.hushed) for alert in seat.board.health.alerts}
+
+    async with dashboard(context) as seat:
+        await seat.until(lambda: alerts() == {("lost", None), ("crashed", None)})
+        if by == "key":
+            await seat.press("A")
+            await seat.sees("cannot be got back", "has crashed", "y Acknowledge")
+            await seat.press("y")
+        else:
+            assert fleetui_json("ack", author.id)["losses"]
+        await seat.row(lambda row: row.acknowledged)
+        await seat.until(lambda: alerts() == {("crashed", "acknowledged")})
+
+
+async def test_an_unmirrored_session_is_repaired_if_named_and_passed_over_in_bulk(stage):
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-301")
+        await seat.press("p")
+        await seat.sees("Repair T-301", "y Repair")
+        await seat.press("escape", "space", "space", "p")
+        await seat.sees("Repair 0 of 2 sessions", "it is not mirrored")
+
+
+async def test_a_search_that_fails_is_logged_without_its_words(stage):
+    Path(stage.context.path("cache", f"text-{FORMAT}.db")).mkdir(parents=True)
+
+    def logged():
+        return "\n".join(log.last_lines(stage.context.settings.state_dir, 50))
+
+    async with stage.dashboard() as seat:
+        await seat.press("/", *"quokka")
+        await seat.until(lambda: "searching: " in logged())
+        assert "quokka" not in logged()
 
 
 async def test_a_limited_session_says_that_it_is_scheduled_until_its_run_changes(stage):
@@ -115,7 +183,7 @@ async def test_a_limited_session_says_that_it_is_scheduled_until_its_run_changes
         def report(kind, detail):
             about = {"harness": session.harness, "id": session.id, "host": session.host}
             event = Event(time=0, kind=kind, detail=detail, **about)
-            stage.feed.put(Update(health=seat.board.health, events=[event]))
+            stage.updates.put(Update(health=seat.board.health, events=[event]))
 
         report("run.scheduled", "to be continued")
         await seat.sees("until 14:05.  to be continued")
@@ -129,7 +197,7 @@ async def test_the_key_that_a_notice_names_works_among_the_notices(stage):
         await seat.press("B")
         await seat.sees("U Recover")
         await seat.press("U")
-        await seat.sees("No run on this host")
+        await seat.is_told("No run on this host")
 
 
 async def test_a_filter_narrows_the_list_and_a_bad_one_says_what_there_is(stage):
@@ -139,7 +207,7 @@ async def test_a_filter_narrows_the_list_and_a_bad_one_says_what_there_is(stage)
         await seat.press(*" state:zzz")
         await seat.sees("there is no state:zzz; choose from")
         await seat.press("escape")
-        await seat.until(lambda: seat.board.roster.shown_count == 6)
+        await seat.until(lambda: seat.board.listing.shown_count == 6)
         assert seat.app.focused is seat.board.list
 
 
@@ -153,8 +221,7 @@ async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
 
 
 async def test_a_search_says_when_it_lists_only_the_best(stage, monkeypatch):
-    for module in ("finder", "filter_bar"):
-        monkeypatch.setattr(f"fleetui.tui.{module}.MOST_HITS", 2)
+    monkeypatch.setattr("fleetui.tui.filter_bar.MOST_HITS", 2)
     async with stage.dashboard() as seat:
         await seat.press("/", *"quokka")
         await seat.sees("the best 2 of 6")
@@ -167,7 +234,7 @@ async def test_a_title_that_has_the_words_is_not_pushed_out_by_a_snippet(stage):
     async with stage.dashboard() as seat:
         await seat.press("/", *"nav bar")
         await seat.sees("2 of 6", "› ")
-        assert [ref.id for ref in seat.board.roster.matches] == [stage.authors["T-302"].id]
+        assert [ref.id for ref in seat.board.listing.matches] == [stage.authors["T-302"].id]
 
 
 async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
@@ -183,14 +250,11 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
 
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
     async with stage.dashboard() as seat:
-        await seat.sees("? waiting")
-        row = next(at for at, line in enumerate(seat.text.splitlines()) if "? waiting" in line)
-        await seat.pilot.click(offset=(20, row))
+        await seat.click("Add rate limiter")
         await seat.until(lambda: seat.board.selected.ticket == "T-201")
-        await seat.pilot.click(seat.board.list, offset=(0, 2))
-        await seat.sees("1 marked")
-        line, tabs = next(one for one in enumerate(seat.text.splitlines()) if "Usage" in one[1])
-        await seat.pilot.click(offset=(tabs.index("Usage"), line))
+        await seat.click("Cache the cart", column=0)
+        await seat.sees("1 marked", "Yes, proceed")
+        await seat.click("Usage")
         await seat.sees("cache read")
 
 
@@ -213,7 +277,7 @@ async def test_an_alert_rings_the_bell_once_for_the_lot(stage, monkeypatch):
         rung = []
         monkeypatch.setattr(seat.app, "bell", lambda: rung.append(True))
         alerts = [Alert(key=key, kind="waiting", summary="It is waiting") for key in "ab"]
-        stage.feed.put(Update(health=seat.board.health, raised=alerts))
+        stage.updates.put(Update(health=seat.board.health, raised=alerts))
         assert await seat.until(lambda: rung) == [True]
 
 
@@ -266,7 +330,7 @@ async def test_a_session_whose_folder_is_gone_shows_its_conversation(stage):
 async def test_no_flurry_of_keys_breaks_it(stage, seed):
     random = Random(seed)
     unbound = {"attach": "", "quit": "", "commands": ""}  # Those would leave the dashboard.
-    keys = [key for name, one in ACTIONS.items() if name not in unbound for key in one.keys.split()]
+    keys = [key for name in ACTIONS if name not in unbound for key in ACTIONS[name].keys.split()]
     keys += ["enter", "escape", "y", "tab", "l"] * 5
     async with stage.dashboard(keys=unbound) as seat:
         for _ in range(60):

@@ -8,10 +8,12 @@ async def reach(seat, title, **fields):
     """Once it is in this condition, press "next" until the cursor is on it."""
 
     def is_it(row):
-        return row.title == title and all(getattr(row, key) == one for key, one in fields.items())
+        return row.title == title and all(
+            getattr(row, key) == value for key, value in fields.items()
+        )
 
     wanted = await seat.row(is_it)
-    for _ in seat.board.roster.lines:
+    for _ in seat.board.listing.lines:
         await seat.press("]")
         if seat.board.selected.ref == wanted.ref:
             return wanted
@@ -47,7 +49,7 @@ async def switch_a_limited_agent(seat):
 
 async def settle_a_divergence(seat):
     session = await reach(seat, "Design the refund flow", authority="diverged")
-    before = set(seat.board.roster.sessions)
+    before = set(seat.board.listing.sessions)
     await seat.sees("d settle", "Only local", "Only in the store")
     await seat.press("d")
     await seat.sees("l Keep local")
@@ -65,7 +67,8 @@ async def resume_last_weeks_session(seat):
     await seat.sees("y Resume")
     await seat.press("enter")
     await seat.row(lambda row: row.ref == session.ref and row.pid)
-    await seat.sees("has opened the session", "─ live ─")
+    await seat.is_told("has opened the session")
+    await seat.sees("─ live ─")
     await seat.press("escape")
 
 
@@ -108,7 +111,7 @@ async def restart_fork_and_continue(seat):
     await seat.row(lambda row: row.ref == live.ref and row.pid and row.run != live.run)
     old = await confirm(seat, "Translate the checkout page", "c", "Continue")
     await seat.row(lambda row: row.ref == old.ref and row.pid)
-    known = set(seat.board.roster.sessions)
+    known = set(seat.board.listing.sessions)
     parent = await confirm(seat, "Document the webhooks", "f", "Fork")
     await seat.row(lambda row: row.ref not in known and row.cwd == parent.cwd and row.pid)
 

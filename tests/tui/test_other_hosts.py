@@ -34,4 +34,4 @@ async def test_another_hosts_session_is_resumed_answered_snoozed_and_moved_here(
         await seat.sees("y Move")
         await seat.press("t")
         await seat.row(lambda row: row.host == "here" and row.pid)
-        await seat.sees("It is running on here")
+        await seat.is_told("It is running on here")

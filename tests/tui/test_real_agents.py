@@ -3,10 +3,13 @@
 import json
 import os
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from fleetui.state.context import Context
+from fleetui.transcripts.search_index import FORMAT
 from tests.support.command import fleetui
 from tests.support.lab import CLIS
 from tests.support.lab.sdk import FlakyStore
@@ -33,7 +36,7 @@ async def test_a_batch_that_the_sdk_drops_is_shown_and_repaired(lab, harness, re
         (path,) = home.glob(f".claude/projects/*/{service.id}.jsonl")
         stored = await redis.load({"project_key": path.parent.name, "session_id": service.id})
         written = map(json.loads, path.read_text().splitlines())
-        missing = {one.get("uuid") for one in written} - {one.get("uuid") for one in stored}
+        missing = {entry.get("uuid") for entry in written} - {entry.get("uuid") for entry in stored}
         await seat.sees(f"dropped {len(missing)} ", "Only local", "❯  second", "error")
         await seat.row(lambda row: (row.authority, row.state) == ("local", "stopped"))
         await seat.press("p")
@@ -49,10 +52,11 @@ async def test_a_session_resumed_with_a_key_answers_in_the_terminal_pane(lab, ha
         await seat.press("r")
         await seat.sees("y Resume", seat.board.selected.id[:8])
         await seat.press("enter")
-        await seat.sees("has opened the session", "live", "echo: remember the heron")
+        await seat.is_told("has opened the session")
+        await seat.sees("live", "echo: remember the heron")
         await seat.press("i", *"and now", "enter")
         await seat.sees("echo: and now")
-        assert seat.board.deck.current == "Terminal"
+        assert seat.board.panes.current == "Terminal"
         assert "remember the heron" in lab.shown("and now").prompts[0]
 
         await seat.press("r")
@@ -60,7 +64,8 @@ async def test_a_session_resumed_with_a_key_answers_in_the_terminal_pane(lab, ha
         await seat.press("escape", "x")
         await seat.sees("y Stop")
         await seat.press("y")
-        await seat.sees("It has stopped", "last screen")
+        await seat.is_told("It has stopped")
+        await seat.sees("last screen")
 
 
 @pytest.mark.parametrize("harness", ["codex"])
@@ -97,6 +102,17 @@ def test_attach_gives_the_agent_the_terminal_and_takes_it_back(lab, harness):
         assert terminal.wait_for_exit() == 0
     finally:
         terminal.close()
+
+
+def test_a_verbose_dashboard_shows_what_it_logs(write, home):
+    write("claude").turn("hello")
+    Path(Context.load().path("cache", f"text-{FORMAT}.db")).mkdir(parents=True)
+    with closing(
+        Terminal([sys.executable, "-m", "fleetui", "--verbose"], home, os.environ)
+    ) as terminal:
+        terminal.wait_for("TRUE COPY")
+        terminal.press("/hello")
+        terminal.wait_for("searching:")
 
 
 def test_a_signal_ends_the_dashboard_in_good_order(home):

@@ -64,7 +64,7 @@ async def diverged(seat):
 async def terminal(seat):
     await seat.go_to("T-201")
     await seat.sees("Yes, proceed", "live")
-    assert seat.board.deck.current == "Terminal"
+    assert seat.board.panes.current == "Terminal"
 
 
 @scene()
@@ -93,7 +93,7 @@ async def usage(seat):
 @scene()
 async def events(seat):
     await seat.press("5")
-    await seat.until(lambda: seat.board.deck.current == "Events")
+    await seat.until(lambda: seat.board.panes.current == "Events")
     await seat.sees("run.started")
 
 
@@ -101,7 +101,7 @@ async def events(seat):
 async def grouped(seat):
     await seat.press("b", *"repo", "enter")
     await seat.sees("▾ api", "Yes, proceed")
-    assert seat.board.roster.groups["api"].sessions == 2
+    assert seat.board.listing.groups["api"].sessions == 2
 
 
 @scene()
@@ -177,7 +177,7 @@ async def several(seat):
 async def commands(seat):
     await seat.press(":", *"re")
     await seat.sees("Commands", "resume the session")
-    assert "fleetui did not start it" in seat.text
+    assert "fleetui did not start this agent" in seat.text
 
 
 @scene()
@@ -208,7 +208,7 @@ async def notices(seat):
 @scene(prepare=lambda stage: None)
 async def empty(seat):
     await seat.sees("/home/ops/.claude", "fleetui demo")
-    assert not seat.board.roster.sessions
+    assert not seat.board.listing.sessions
 
 
 def picture(seat):

@@ -7,7 +7,7 @@ from fleetui.tui.theme_schema import ThemeFile
 from fleetui.tui.themes import BUNDLED, load_theme, user_folder
 
 THEMES = {path.stem: read_toml(str(path)) for path in sorted(BUNDLED.glob("*.toml"))}
-INKS = ("text", "muted", "accent", "error", "warning", "success")
+TONES = ("text", "muted", "accent", "error", "warning", "success")
 GROUNDS = ("background", "surface", "cursor")
 DEFICIENCIES = {
     # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
@@ -18,7 +18,9 @@ DEFICIENCIES = {
 
 def linear(colour, system=ColorSystem.TRUECOLOR):
     channels = Color.parse(colour).downgrade(system).get_truecolor().normalized
-    return [one / 12.92 if one <= 0.04045 else ((one + 0.055) / 1.055) ** 2.4 for one in channels]
+    return [
+        part / 12.92 if part <= 0.04045 else ((part + 0.055) / 1.055) ** 2.4 for part in channels
+    ]
 
 
 def weigh(weights, channels):
@@ -26,7 +28,7 @@ def weigh(weights, channels):
 
 
 def contrast(*colours):
-    darker, lighter = sorted(weigh((0.2126, 0.7152, 0.0722), one) for one in colours)
+    darker, lighter = sorted(weigh((0.2126, 0.7152, 0.0722), colour) for colour in colours)
     return (lighter + 0.05) / (darker + 0.05)
 
 
@@ -45,23 +47,23 @@ def test_every_ink_can_be_read_on_every_ground(name):
         ColorSystem.EIGHT_BIT: 3,
     }
     weak = [
-        (ink, ground, system.name, round(ratio, 1))
+        (tone, ground, system.name, round(ratio, 1))
         for system, least in wanted.items()
-        for ink in INKS
+        for tone in TONES
         for ground in GROUNDS
-        if (ratio := contrast(linear(theme[ink], system), linear(theme[ground], system))) < least
+        if (ratio := contrast(linear(theme[tone], system), linear(theme[ground], system))) < least
     ]
     assert not weak
 
 
 @pytest.mark.parametrize("deficiency", DEFICIENCIES)
 def test_the_colour_blind_theme_keeps_trouble_and_health_apart(deficiency):
-    def seen(ink):
-        channels = linear(THEMES["colour-blind"][ink])
+    def seen(tone):
+        channels = linear(THEMES["colour-blind"][tone])
         return [max(weigh(row, channels), 0) ** (1 / 2.2) for row in DEFICIENCIES[deficiency]]
 
-    for one, other in (("error", "success"), ("warning", "success"), ("error", "warning")):
-        assert max(abs(a - b) for a, b in zip(seen(one), seen(other), strict=True)) > 0.2
+    for first, other in (("error", "success"), ("warning", "success"), ("error", "warning")):
+        assert max(abs(a - b) for a, b in zip(seen(first), seen(other), strict=True)) > 0.2
 
 
 def test_a_theme_takes_what_it_leaves_out_from_the_one_that_it_extends():
@@ -120,6 +122,6 @@ async def test_without_colour_the_cursor_is_in_reverse_video(stage, monkeypatch)
     async with stage.dashboard() as seat:
         await seat.sees("Only local")
         styles = [segment.style for strip in seat.strips() for segment in strip if segment.style]
-        colours = {one for style in styles for one in (style.color, style.bgcolor) if one}
+        colours = {colour for style in styles for colour in (style.color, style.bgcolor) if colour}
         assert all(colour.is_default for colour in colours)
         assert [bool(list(strip)[1].style.reverse) for strip in seat.strips()[2:4]] == [True, False]

@@ -5,15 +5,19 @@ from contextlib import asynccontextmanager
 import pytest
 from textual.app import App
 
+from fleetui import log
+from fleetui.actions.operators import Operators
 from fleetui.engine.view import watch
+from fleetui.state.context import Context
 from fleetui.transcripts.search import Search, searchable
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.reading import TranscriptView
+from fleetui.tui.reading.view import TranscriptView
 from fleetui.tui.themes import load_theme
+from tests.support.reading import store_transcript
 
 
-class Desk(App):
+class PaneAlone(App):
     """The pane by itself, shown each new row of one session as the dashboard would."""
 
     def __init__(self, context, session_id):
@@ -22,7 +26,7 @@ class Desk(App):
         self.theme = theme.name
         self.session_id, self.row, self.match = session_id, None, None
         self.engine = watch(context, self.hear, on_duty=False)
-        self.pane = TranscriptView(context, self.engine.ask, keymap := Keymap({}))
+        self.pane = TranscriptView(Operators(context, self.engine), keymap := Keymap({}))
         for key, name in keymap.in_transcript.items():
             if action := ACTIONS[name].in_pane:
                 self.bind(key, f"focused.{action}")
@@ -53,10 +57,10 @@ class Desk(App):
 
 
 @pytest.fixture
-def desk(context):
+def pane_alone(context):
     @asynccontextmanager
     async def open_on(author, size=(76, 8), context=context):
-        app = Desk(context, author.id)
+        app = PaneAlone(context, author.id)
         try:
             async with app.run_test(size=size) as pilot:
                 app.press = pilot.press
@@ -77,9 +81,9 @@ def long_session(write, harness="claude", turns=120):
     return author
 
 
-async def test_it_follows_the_end_until_scrolled_away(write, each_harness, desk):
+async def test_it_follows_the_end_until_scrolled_away(write, each_harness, pane_alone):
     author = long_session(write, each_harness)
-    async with desk(author) as app:
+    async with pane_alone(author) as app:
         assert app.lines[-2:] == ["❯ question 119.", "● answer 119."]
         author.turn("live", "fresh")
         await app.sees("fresh")
@@ -94,8 +98,8 @@ async def test_it_follows_the_end_until_scrolled_away(write, each_harness, desk)
         await app.sees("unseen")
 
 
-async def test_paging_passes_every_line(write, desk):
-    async with desk(long_session(write, turns=60), size=(40, 31)) as app:
+async def test_paging_passes_every_line(write, pane_alone):
+    async with pane_alone(long_session(write, turns=60), size=(40, 31)) as app:
         for key, last in (("ctrl+u", "❯ question 0."), ("ctrl+d", "● answer 59.")):
             seen = set(app.lines)
             while last not in app.lines:
@@ -106,7 +110,7 @@ async def test_paging_passes_every_line(write, desk):
             assert {f"● answer {number}." for number in range(60)} <= seen
 
 
-async def test_calls_and_subagents_unfold(write, each_harness, desk):
+async def test_calls_and_subagents_unfold(write, each_harness, pane_alone):
     author = write(each_harness)
     author.prompt("Go")
     author.result(author.call("run", "pytest"), "x" * 100 + "\nthe last line")
@@ -114,7 +118,7 @@ async def test_calls_and_subagents_unfold(write, each_harness, desk):
         helper.reply("Nothing here.")
     author.reply("Done.")
     author.compact("The summary")
-    async with desk(author, size=(76, 30)) as app:
+    async with pane_alone(author, size=(76, 30)) as app:
         await app.sees(
             "▸ subagent  Look around", "══ compacted ══  The summary", but_not="last line"
         )
@@ -126,7 +130,7 @@ async def test_calls_and_subagents_unfold(write, each_harness, desk):
         await app.sees("pytest", but_not="the last line")
 
 
-async def test_find_goes_back_into_folds_and_round_the_end(write, desk):
+async def test_find_goes_back_into_folds_and_round_the_end(write, pane_alone):
     author = long_session(write, turns=3)
     author.prompt("Go")
     with author.subagent("Look") as helper:
@@ -135,7 +139,7 @@ async def test_find_goes_back_into_folds_and_round_the_end(write, desk):
     for _ in range(80):
         author.turn("filler")
     author.turn("a needle near the end").turn("filler").turn("filler").turn("filler")
-    async with desk(author) as app:
+    async with pane_alone(author) as app:
         await app.press("/", *"needle", "enter")
         await app.sees("near the end")
         await app.press("n")
@@ -146,11 +150,24 @@ async def test_find_goes_back_into_folds_and_round_the_end(write, desk):
         await app.until(lambda: app.pane.frame.trouble == "absent: not found")
 
 
-async def test_the_views(write, desk):
+async def test_a_store_that_cannot_be_read_is_said_and_logged(write, redis_url, proxy, pane_alone):
+    link, author = proxy(redis_url), write("claude").turn("One")
+    context = Context.load({"store": link.url})
+    store_transcript(context, "claude", author)
+    author.path.unlink()
+    async with pane_alone(author, context=context) as app:
+        link.cut()
+        await app.press("v")
+        await app.until(lambda: app.pane.frame.trouble)
+    logged = log.last_lines(context.settings.state_dir, 50)
+    assert any(f"reading the transcript of {author.id}" in line for line in logged)
+
+
+async def test_the_views(write, pane_alone):
     author = write("claude").turn("Old")
     author.compact("Summary")
     author.turn("New")
-    async with desk(author, size=(120, 20)) as app:
+    async with pane_alone(author, size=(120, 20)) as app:
         await app.sees("Old", "New")
         await app.press("v")
         await app.sees("Summary", "New", but_not="Old")
@@ -161,7 +178,7 @@ async def test_the_views(write, desk):
 
 
 @pytest.mark.parametrize("word", ["quokka", "wombat"])
-async def test_it_jumps_to_a_search_hit(context, write, desk, word):
+async def test_it_jumps_to_a_search_hit(context, write, pane_alone, word):
     author = write("codex")
     author.prompt("Go")
     with author.subagent("Look") as helper:
@@ -169,7 +186,7 @@ async def test_it_jumps_to_a_search_hit(context, write, desk, word):
     author.reply("filler\n\n" * 30 + "A quokka.")
     for _ in range(60):
         author.turn("filler")
-    async with desk(author) as app:
+    async with pane_alone(author) as app:
         search = Search(context)
         search.catch_up(app.engine.ask(searchable).result())
         app.match = search.match(app.row, [word])
@@ -179,12 +196,12 @@ async def test_it_jumps_to_a_search_hit(context, write, desk, word):
         assert marked == [word]
 
 
-async def test_markdown_is_laid_out_and_nothing_becomes_an_escape(write, desk):
+async def test_markdown_is_laid_out_and_nothing_becomes_an_escape(write, pane_alone):
     reply = (
         "# Plan\n**bold** Vec<T> [red]x[/] :smile: [a](http://b) &#x202e;\n\x1b]52;c;evil\x07next"
     )
     author = write("claude").turn("[/] \x1b[31mred", reply)
-    async with desk(author, size=(76, 12)) as app:
+    async with pane_alone(author, size=(76, 12)) as app:
         await app.sees(
             "❯ [/] red", "● Plan", "bold Vec<T> [red]x[/] :smile: a (http://b) \ufffd\n  next"
         )
@@ -192,15 +209,15 @@ async def test_markdown_is_laid_out_and_nothing_becomes_an_escape(write, desk):
         assert not any(part.style.link or not part.text.isprintable() for part in parts)
 
 
-async def test_a_truncated_file_is_read_again(write, desk):
+async def test_a_truncated_file_is_read_again(write, pane_alone):
     author = long_session(write)
-    async with desk(author) as app:
+    async with pane_alone(author) as app:
         await app.press("k")
         author.path.write_bytes(b"".join(author.path.read_bytes().splitlines(keepends=True)[:2]))
         await app.sees("answer 0.", but_not="119")
 
 
-async def test_another_hosts_session_is_read_over_ssh(fleet_at, redis_url, sshd, desk):
+async def test_another_hosts_session_is_read_over_ssh(fleet_at, redis_url, sshd, pane_alone):
     fleet = fleet_at(redis_url)
     here, there = fleet.host("here"), fleet.host("there")
     sshd.join(here, there)
@@ -210,7 +227,7 @@ async def test_another_hosts_session_is_read_over_ssh(fleet_at, redis_url, sshd,
         helper.reply("Nested.")
     author.reply("From afar.")
     there.watch(is_node=True)
-    async with desk(author, context=here.context) as app:
+    async with pane_alone(author, context=here.context) as app:
         await app.sees("From afar.", but_not="Nested.")
         author.turn("More", "Still live.")
         await app.sees("Still live.")

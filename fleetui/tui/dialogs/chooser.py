@@ -13,12 +13,14 @@ from textual.widgets.option_list import Option
 
 from fleetui.model.text import one_line
 from fleetui.tui.dialogs.dialog import Modal
-from fleetui.tui.ink import KEY, MUTED, fit, ink
+from fleetui.tui.styling import KEY, MUTED, fit, styled
 
 _WIDEST_NAME = 32
 
 
 class Item(NamedTuple):
+    """One line of a `Chooser`."""
+
     name: str
     note: str = ""
     key: str = ""
@@ -49,8 +51,8 @@ class Chooser(Modal[str]):
 
     def compose(self) -> ComposeResult:
         with Vertical(id="box") as box:
-            box.border_title = ink(one_line(self._heading))
-            box.border_subtitle = ink("↑↓ choose · enter accept · esc cancel")
+            box.border_title = styled(one_line(self._heading))
+            box.border_subtitle = styled("↑↓ choose · enter accept · esc cancel")
             yield Input(placeholder="type to narrow", compact=True)
             yield self._options
 
@@ -75,7 +77,7 @@ class Chooser(Modal[str]):
     def _line(self, item: Item) -> Content:
         name_width = min(max(cell_len(item.name) for item in self._items), _WIDEST_NAME)
         key_width = max(len(item.key) for item in self._items)
-        return ink(
+        return styled(
             (f"{item.key:>{key_width}}  " if key_width else "", MUTED if item.dimmed else KEY),
             (fit(item.name, name_width), MUTED if item.dimmed else ""),
             (f"  {one_line(item.note)}", MUTED),

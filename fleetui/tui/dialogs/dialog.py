@@ -11,15 +11,17 @@ from textual.containers import HorizontalGroup, Vertical, VerticalGroup, Vertica
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from fleetui.model.text import one_line
-from fleetui.tui.ink import KEY, ink
+from fleetui.tui.styling import KEY, styled
 
 T = TypeVar("T")
 
 
 class Choice(NamedTuple):
+    """An answer to a dialog, and the key that gives it."""
+
     key: str
     label: str
 
@@ -30,6 +32,8 @@ _MOST_CHOICES = 8
 
 
 class ChoiceButton(Static, can_focus=True):
+    """Shows a `Choice`, and gives it on Enter or a click."""
+
     ALLOW_SELECT = False
     BINDINGS = [Binding("enter,space", "press")]
     choice = CANCEL
@@ -37,14 +41,32 @@ class ChoiceButton(Static, can_focus=True):
     def render(self) -> Content:
         key, label = self.choice
         if self.has_focus:
-            return ink((f" {key} {label} ", f"{KEY} reverse"))
-        return ink((f" {key}", KEY), f" {label} ")
+            return styled((f" {key} {label} ", f"{KEY} reverse"))
+        return styled((f" {key}", KEY), f" {label} ")
 
     def action_press(self) -> None:
         assert isinstance(self.screen, Dialog)
         self.screen.press(self.choice)
 
     on_click = action_press
+
+
+class Field(HorizontalGroup):
+    """A labelled line of text to type in."""
+
+    def __init__(self, label: str, placeholder: str = "", value: str = "") -> None:
+        super().__init__()
+        self._label = label
+        self.input = Input(value, placeholder, compact=True, select_on_focus=False)
+        self.input.set_reactive(Input.cursor_blink, False)
+
+    @property
+    def text(self) -> str | None:
+        return self.input.value.strip() or None
+
+    def compose(self) -> ComposeResult:
+        yield Static(self._label, markup=False)
+        yield self.input
 
 
 class Modal(ModalScreen[T | None], Generic[T]):
@@ -63,6 +85,8 @@ class Modal(ModalScreen[T | None], Generic[T]):
 
 
 class Dialog(Modal[T]):
+    """A box with a title, a body, fields and a row of choices. Subclasses fill those in."""
+
     BINDINGS = [
         Binding("tab", "app.focus_next", priority=True),
         Binding("shift+tab", "app.focus_previous", priority=True),
@@ -83,7 +107,7 @@ class Dialog(Modal[T]):
 
     def compose(self) -> ComposeResult:
         with Vertical(id="box") as box:
-            box.border_title = ink(one_line(self.heading))
+            box.border_title = styled(one_line(self.heading))
             with self.scroller:
                 yield from self.body()
             with Vertical(id="controls"):
@@ -133,7 +157,7 @@ class Dialog(Modal[T]):
         self.scroller.scroll_relative(y=lines, animate=False)
 
 
-class Ask(Dialog[Choice]):
+class Question(Dialog[Choice]):
     """Cancel has the focus, unless the first choice is `harmless`."""
 
     def __init__(

@@ -10,9 +10,9 @@ from textual.widgets import Static
 from fleetui.tui.actions import SECTIONS
 from fleetui.tui.columns import BARS
 from fleetui.tui.dialogs.dialog import CLOSE, Dialog
-from fleetui.tui.hanging import Hanging
-from fleetui.tui.ink import KEY, ink
 from fleetui.tui.keymap import Keymap
+from fleetui.tui.styling import KEY, styled
+from fleetui.tui.widgets import LabelledLines
 
 _LEGEND = {
     "True copy": {
@@ -53,6 +53,8 @@ _MOST_COLUMNS = 4
 
 
 class Help(Dialog[None]):
+    """The keys in force and the legend, in as many columns as fit."""
+
     BINDINGS = [Binding("question_mark,q", "cancel")]
 
     def __init__(self, keymap: Keymap) -> None:
@@ -62,7 +64,7 @@ class Help(Dialog[None]):
     def body(self) -> Sequence[Widget]:
         keys = {
             title: {
-                self._keymap.shown(name, 1 + (title == "Move")): action.summary
+                self._keymap.shown(name, 2 if title == "Move" else 1): action.summary
                 for name, action in section.items()
             }
             for title, section in SECTIONS.items()
@@ -71,8 +73,8 @@ class Help(Dialog[None]):
         columns, heights = [list[Widget]() for _ in range(count)], [0] * count
         for title, lines in (keys | _LEGEND).items():
             shortest = heights.index(min(heights))
-            entries = ((ink((term, KEY)), ink(meaning)) for term, meaning in lines.items())
-            columns[shortest] += (Static(title, classes="title"), Hanging(entries))
+            entries = ((styled((term, KEY)), styled(meaning)) for term, meaning in lines.items())
+            columns[shortest] += (Static(title, classes="title"), LabelledLines(entries))
             heights[shortest] += len(lines) + 2
         return [HorizontalGroup(*(VerticalGroup(*column) for column in columns), id="columns")]
 

@@ -10,18 +10,20 @@ from fleetui.model.details import HOST_COLUMNS, host_cells
 from fleetui.model.text import one_line
 from fleetui.model.update import Host
 from fleetui.tui.dialogs.dialog import CLOSE, Choice, Dialog
-from fleetui.tui.hanging import Hanging, Labelled
-from fleetui.tui.ink import ERROR, MUTED, SUCCESS, WARNING, Span, fit, ink
+from fleetui.tui.styling import ERROR, MUTED, SUCCESS, WARNING, StyledText, fit, styled
+from fleetui.tui.widgets import LabelledLine, LabelledLines
 
 RETIRE = Choice("r", "Retire a host")
 _TONES = {"up": SUCCESS, "silent": ERROR, "away": MUTED, "unknown": WARNING}
 
 
 class Hosts(Dialog[Choice]):
+    """The table of hosts, kept up to date. Its result is `RETIRE`, if that was chosen."""
+
     def __init__(self, hosts: Callable[[], Sequence[Host]], *, may_retire: bool) -> None:
         super().__init__("Hosts", classes="wide")
         self._hosts, self._may_retire = hosts, may_retire
-        self._table = Hanging()
+        self._table = LabelledLines()
 
     def body(self) -> Sequence[Widget]:
         return [self._table]
@@ -38,20 +40,20 @@ class Hosts(Dialog[Choice]):
         self.answer(choice)
 
 
-def _table(hosts: Sequence[Host]) -> list[Labelled]:
+def _table(hosts: Sequence[Host]) -> list[LabelledLine]:
     """The last column wraps, and under it go a host's troubles."""
     rows = [[(title, MUTED) for title in HOST_COLUMNS], *map(_cells, hosts)]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
     lines = []
     for (*row, last), host in zip(rows, (None, *hosts), strict=True):
-        cells = (ink((fit(text, widths[at]), tone)) for at, (text, tone) in enumerate(row))
-        lines.append((Content("  ").join(cells), ink(last)))
+        cells = (styled((fit(text, widths[at]), tone)) for at, (text, tone) in enumerate(row))
+        lines.append((Content("  ").join(cells), styled(last)))
         for trouble in filter(None, (host.store_error, host.problem) if host else ()):
-            lines.append((ink(), ink((f"△ {one_line(trouble)}", WARNING))))
+            lines.append((styled(), styled((f"△ {one_line(trouble)}", WARNING))))
     return lines
 
 
-def _cells(host: Host) -> list[Span]:
+def _cells(host: Host) -> list[StyledText]:
     tones = {"HOST": "bold", "STATUS": _TONES[host.status], "VERSIONS": MUTED}
     tones["ALARMS"] = ERROR if host.alarms else MUTED
     cells = zip(HOST_COLUMNS, host_cells(host), strict=True)

@@ -11,13 +11,12 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from fleetui.actions.operator import Operator
+from fleetui.actions.operators import Operator
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.plan import Check, Option, Plan, Request
-from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
-from fleetui.tui.dialogs.field import Field
-from fleetui.tui.hanging import Hanging
-from fleetui.tui.ink import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, ink
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog, Field
+from fleetui.tui.styling import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, styled
+from fleetui.tui.widgets import LabelledLines
 
 _REMEDIES: dict[Option, dict[Choice, dict[str, Any]]] = {
     "trust": {Choice("t", "Trust the folder"): {"trust": True}},
@@ -44,8 +43,8 @@ class LaunchDialog(Dialog[Request]):
         self._go_once_checked = False
         self._go = Choice("y", "Start" if request.action == "new" else request.action.capitalize())
         self._changes: dict[Choice, dict[str, Any]] = {}
-        self._report = Hanging()
-        self._command = Static(ink(("Checking…", MUTED)), id="command")
+        self._report = LabelledLines()
+        self._command = Static(styled(("Checking…", MUTED)), id="command")
         self._fields = {
             "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
             "home": Field("Home", "the harness home to run in"),
@@ -101,9 +100,9 @@ class LaunchDialog(Dialog[Request]):
             failed = Check("request", False, explain(error))
             plan = Plan(ok=False, action=self.request.action, checks=[failed])
         self._report.update(describe(plan))
-        refusal = ink(("Refused. Nothing has been started.", f"bold {ERROR}"))
+        refusal = styled(("Refused. Nothing has been started.", f"bold {ERROR}"))
         self._command.update(
-            ink(("$ ", MUTED), (command_line(plan), ACCENT)) if plan.ok else refusal
+            styled(("$ ", MUTED), (command_line(plan), ACCENT)) if plan.ok else refusal
         )
         for check in plan.failures:
             if check.option in self._fields:
@@ -141,13 +140,13 @@ def describe(plan: Plan) -> list[tuple[Content, Content]]:
         sign, tone = (
             ("✗", ERROR) if not check.ok else ("△", WARNING) if check.warning else ("✓", SUCCESS)
         )
-        text = ink((check.detail, MUTED if tone == SUCCESS else tone))
+        text = styled((check.detail, MUTED if tone == SUCCESS else tone))
         if check.fix and tone != SUCCESS:
-            text += ink(("\nFix: ", "bold"), check.fix)
+            text += styled(("\nFix: ", "bold"), check.fix)
             if not check.ok and check.option in _REMEDIES:
                 keys = " or ".join(choice.key for choice in _REMEDIES[check.option])
-                text += ink(" Here, press ", (keys, KEY), ".")
-        lines.append((ink((sign, tone), f" {check.name}"), text))
+                text += styled(" Here, press ", (keys, KEY), ".")
+        lines.append((styled((sign, tone), f" {check.name}"), text))
     for at, step in enumerate(plan.steps):
-        lines.append((ink(("→", ACCENT), " then" if at else " first"), ink(step)))
+        lines.append((styled(("→", ACCENT), " then" if at else " first"), styled(step)))
     return lines

@@ -6,9 +6,8 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from fleetui.model.session import Session
-from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
-from fleetui.tui.dialogs.field import Field
-from fleetui.tui.ink import ink, short_name
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog, Field
+from fleetui.tui.styling import short_name, styled
 
 _MOVE, _TRUST = Choice("y", "Move"), Choice("t", "Move, and trust the folder there")
 
@@ -25,7 +24,7 @@ class Move(Dialog[tuple[str | None, bool]]):
         self._folder = Field("Folder", value=session.cwd or "")
 
     def body(self) -> Sequence[Widget]:
-        return [Static(ink(self._said))]
+        return [Static(styled(self._said))]
 
     def fields(self) -> Sequence[Widget]:
         return [self._folder]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from textual.widget import Widget
 
-from fleetui.actions.operator import Following, Operator
+from fleetui.actions.operators import Following, Operator
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
-from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog
-from fleetui.tui.dialogs.field import Field
+from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog, Field
 from fleetui.tui.screen_view import ScreenView, fitted
 
 _SEND = Choice("enter", "Send")
@@ -17,6 +16,8 @@ _LINES_AROUND = 6
 
 
 class Reply(Dialog[str]):
+    """Its result is the text to send. For one session, it shows the live screen."""
+
     def __init__(
         self, title: str, session: Session | None = None, operator: Operator | None = None
     ) -> None:

@@ -2,90 +2,83 @@
 
 from functools import partial
 
-from fleetui.actions import moving
-from fleetui.alerts import silencing
-from fleetui.fleet.retiring import retire
+from fleetui.actions import acknowledge, moving
+from fleetui.actions.acknowledge import open_alerts
+from fleetui.actions.obstacles import NO_ALERT, move_destinations, why_read_only
+from fleetui.actions.retiring import retire, what_it_holds
 from fleetui.model.filters import duration
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.model.update import Alert
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
-from fleetui.tui.dialogs.dialog import Ask, Choice
+from fleetui.tui.dialogs.dialog import Choice, Question
 from fleetui.tui.dialogs.hosts import Hosts
 from fleetui.tui.dialogs.move import Move
-from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
-from fleetui.tui.hanging import Hanging
-from fleetui.tui.ink import ink, sentence, short_name
-from fleetui.tui.masthead import notices_of
+from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
+from fleetui.tui.header import notices_of
+from fleetui.tui.styling import sentence, short_name, styled
+from fleetui.tui.widgets import LabelledLines
 
 _SNOOZES = ("15m", "1h", "4h", "1d")
 _ACKNOWLEDGE, _SNOOZE = Choice("A", "Acknowledge"), Choice("z", "Snooze")
+_QUIET = "It stays quiet until it has cleared."
 _ALONE = "This is the only host. Set `fleet` to a Postgres or Redis URL to see others."
 
 
 async def ack(board: Board) -> None:
+    def run(session: Session) -> str:
+        if acknowledge.acknowledge_session(board.operators, session).losses:
+            return "The loss is no longer an alarm. A further one will be."
+        return _QUIET
+
     def job(session: Session) -> Job:
-        name, alerts = short_name(session), _alerts(board, {session.ref})
+        lines = [alert.summary for alert in open_alerts([session]) if alert.kind != "lost"]
         if session.alarm == "lost":
             evidence = " ".join(map(sentence, session.evidence))
-            preview = f"{evidence}\nAccept that this cannot be got back."
-            return Job(name, preview, partial(_accept_loss, board, session))
-        if not alerts:
-            return Job(name, "It has no open alert.")
-        return _acknowledgement(board, name, alerts)
+            lines = [evidence, "Accept that this cannot be got back.", *lines]
+        return Job(short_name(session), "\n".join(lines), partial(run, session))
 
     await confirm(board, "Acknowledge", await prepare(board, "acknowledge", board.targets(), job))
 
 
 async def snooze(board: Board) -> None:
-    await _snooze(board, _alerts(board, {session.ref for session in board.targets()}))
+    await _snooze(board, open_alerts(board.targets()))
 
 
 async def notices(board: Board) -> None:
-    """Alerts that are about no session are hushed from here."""
-    lines = notices_of(board.roster, board.health, board.keymap)
-    alerts = [] if board.context.settings.read_only else _alerts(board, {None})
-    rows = Hanging((line[:1], line[2:]) for line in lines)
-    body = rows if lines else ink("The watch has no blind spot that it knows of.")
+    """Alerts that are about no session are silenced from here."""
+    lines = notices_of(board.listing, board.health, board.keymap)
+    alerts = [] if why_read_only(board.context) else open_alerts(health=board.health)
+    rows = LabelledLines((line[:1], line[2:]) for line in lines)
+    body = rows if lines else styled("The watch has no blind spot that it knows of.")
     recover = Choice(board.keymap.shown("recover"), "Recover")
-    choices = [recover] * bool(board.roster.totals.cut_off) + [_ACKNOWLEDGE, _SNOOZE] * bool(alerts)
-    choice = await board.app.ask(Ask("Notices", body, choices))
+    choices = [recover] if board.listing.totals.cut_off else []
+    if alerts:
+        choices += (_ACKNOWLEDGE, _SNOOZE)
+
+    def run() -> str:
+        acknowledge.acknowledge(board.operators, alerts)
+        return _QUIET
+
+    choice = await board.app.ask(Question("Notices", body, choices))
     if choice == recover:
         await board.app.action_do("recover")
     elif choice == _SNOOZE:
         await _snooze(board, alerts)
     elif choice:
-        job = _acknowledgement(board, count(len(alerts), "alert"), alerts)
-        await carry_out(board, "Acknowledge", [job])
-
-
-def _alerts(board: Board, about: set[SessionRef | None]) -> list[Alert]:
-    return [alert for alert in board.health.alerts if alert.ref in about]
-
-
-def _accept_loss(board: Board, session: Session) -> str:
-    board.operators.of_copies(session).accept_loss(session)
-    return "The loss is no longer an alarm. A further one will be."
-
-
-def _acknowledgement(board: Board, name: str, alerts: list[Alert]) -> Job:
-    def run() -> str:
-        silencing.acknowledge(board.context, alerts)
-        return "It stays quiet until it has cleared."
-
-    return Job(name, "\n".join(alert.summary for alert in alerts), run)
+        await carry_out(board, "Acknowledge", [Job(count(len(alerts), "alert"), "", run)])
 
 
 async def _snooze(board: Board, alerts: list[Alert]) -> None:
     if not alerts:
-        board.app.tell("Cannot snooze: there is no open alert.", severity="warning")
+        board.app.tell(f"Cannot snooze: {NO_ALERT}.", severity="warning")
         return
     name = count(len(alerts), "alert")
     if span := await board.app.ask(Chooser(f"Snooze {name} for", list(map(Item, _SNOOZES)))):
 
         def run() -> str:
-            silencing.snooze(board.context, alerts, duration(span))
+            acknowledge.snooze(board.operators, alerts, duration(span))
             return f"Quiet for {span}."
 
         await carry_out(board, "Snooze", [Job(name, "", run)])
@@ -100,7 +93,7 @@ async def hosts(board: Board) -> None:
         for host in board.health.hosts
         if host.status in ("silent", "away")
     ]
-    may_retire = bool(gone) and not board.context.settings.read_only
+    may_retire = bool(gone) and not why_read_only(board.context)
     if not await board.app.ask(Hosts(lambda: board.health.hosts, may_retire=may_retire)):
         return
     if name := await board.app.ask(Chooser("Retire", gone)):
@@ -110,19 +103,15 @@ async def hosts(board: Board) -> None:
             return "It is no longer part of the fleet."
 
         preview = "Its rows leave every dashboard. Nothing on that host or in the store is deleted."
+        if warning := what_it_holds(name, board.listing.sessions.values()):
+            preview = f"{warning}\n{preview}"
         await confirm(board, "Retire", [Job(name, preview, run)])
 
 
 async def move(board: Board) -> None:
     session = board.selected
-    others = [
-        Item(host.name, f"{host.status}, {host.live} live")
-        for host in board.health.hosts
-        if host.name != session.host and host.status != "silent"
-    ]
-    if not others:
-        board.app.tell("Cannot move: no other host is up.", severity="warning")
-        return
+    destinations = move_destinations(session, board.health.hosts)
+    others = [Item(host.name, f"{host.status}, {host.live} live") for host in destinations]
     if not (host := await board.app.ask(Chooser(f"Move {short_name(session)} to", others))):
         return
     if answer := await board.app.ask(Move(session, host)):

@@ -1,11 +1,10 @@
-"""Starting agents. Each of these ends in the spawner, and none judges a launch for itself."""
+"""Starting agents. None of these judges a launch: the checks in its plan do."""
 
 import asyncio
 import os
 from functools import partial
 from typing import cast
 
-from fleetui import launch
 from fleetui.harnesses import HARNESSES
 from fleetui.model import labels
 from fleetui.model.errors import FleetuiError
@@ -15,8 +14,8 @@ from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
 from fleetui.tui.dialogs.launch import LaunchDialog
-from fleetui.tui.flows.several import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
-from fleetui.tui.ink import short_name
+from fleetui.tui.flows.jobs import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
+from fleetui.tui.styling import short_name
 
 _LAST_LINES = 12
 
@@ -53,17 +52,22 @@ async def _relaunch(
 
 async def switch(board: Board) -> None:
     first, *others = sessions = board.targets()
-    limited = {row.harness for row in board.roster.sessions.values() if row.state == "limited"}
+    limited = {row.harness for row in board.listing.sessions.values() if row.state == "limited"}
     targets = [
-        Item(name, f"a new {harness.title} session" + " (it is limited too)" * (name in limited))
+        Item(
+            name,
+            f"a new {harness.title} session{' (it is limited too)' if name in limited else ''}",
+        )
         for name, harness in sorted(HARNESSES.items(), key=lambda pair: pair[0] in limited)
         if any(session.harness != name for session in sessions)
     ]
+    earlier = {}
     if first.switched_from and not others:
-        targets.append(Item(f"back to {first.switched_from.harness}", "its earlier session"))
+        earlier = {f"back to {first.switched_from.harness}": first.switched_from.harness}
+    targets += (Item(name, "its earlier session") for name in earlier)
     whom = count(len(sessions), "session") if others else short_name(first)
     if name := await board.app.ask(Chooser(f"Switch {whom} to", targets)):
-        await _relaunch(board, "switch", sessions, name.split()[-1], back=name not in HARNESSES)
+        await _relaunch(board, "switch", sessions, earlier.get(name, name), back=name in earlier)
 
 
 async def continue_(board: Board) -> None:
@@ -81,11 +85,11 @@ async def new(board: Board) -> None:
 
 
 async def recover(board: Board) -> None:
-    requests = await asyncio.wrap_future(board.operators.engine.ask(launch.interrupted))
+    requests = await asyncio.to_thread(board.operators.here.interrupted)
     if not requests:
         board.app.tell("No run on this host was ended by a crash or a reboot.")
         return
-    names = {session.id: short_name(session) for session in board.roster.sessions.values()}
+    names = {session.id: short_name(session) for session in board.listing.sessions.values()}
     host = board.context.settings.host
     jobs = await a_few_at_a_time(
         lambda request: _job(board, names.get(request.session or "", "?"), host, request), requests
@@ -105,6 +109,8 @@ async def at_reset(board: Board) -> None:
         preview = (
             f"Tell it to go on once its limit resets, at {labels.clock(session.resets_at or 0)}."
         )
+        if session.pid and not session.run:
+            preview += " fleetui did not start it, so stop it before the reset."
         return Job(short_name(session), preview, partial(schedule, session.host))
 
     if await agreed(board, "Schedule", await prepare(board, "at_reset", board.targets(), job)):
@@ -118,7 +124,7 @@ async def at_reset(board: Board) -> None:
 
 async def _launch(board: Board, name: str, host: str, request: Request) -> None:
     verb = request.action.capitalize()
-    title = f"{verb} {name}" + f" on {host}" * (host != board.context.settings.host)
+    title = f"{verb} {name}" if board.operators.is_here(host) else f"{verb} {name} on {host}"
     if amended := await board.app.ask(LaunchDialog(title, request, board.operators.on(host))):
         await carry_out(board, verb, [Job(name, "", partial(_start, board, host, amended, True))])
 
@@ -128,8 +134,8 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
     if not plan.ok:
         return Job(name, "\n".join(f"{check.detail} {check.fix or ''}" for check in plan.failures))
     notes = [check.detail for check in plan.checks if check.warning]
-    gist = f"{count(len(plan.checks), 'check')} passed. Start {plan.harness} in {plan.cwd}."
-    preview = "\n".join([gist, *notes, *plan.steps])
+    summary = f"{count(len(plan.checks), 'check')} passed. Start {plan.harness} in {plan.cwd}."
+    preview = "\n".join([summary, *notes, *plan.steps])
     return Job(name, preview, partial(_start, board, host, request, False))
 
 

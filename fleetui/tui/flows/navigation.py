@@ -1,7 +1,7 @@
 """Moving about: the cursor, the marks and the panes."""
 
 from fleetui.tui.board import Board
-from fleetui.tui.panes.deck import PANES
+from fleetui.tui.panes.tabs import PANES
 
 
 def line(board: Board, direction: str) -> None:
@@ -13,13 +13,13 @@ def page(board: Board, direction: str) -> None:
 
 
 def end(board: Board, direction: str) -> None:
-    board.list.move(int(direction) * len(board.roster.lines))
+    board.list.move(int(direction) * len(board.listing.lines))
 
 
 def next_needing(board: Board, direction: str) -> None:
     for position, session in board.list.around(int(direction)):
         if session.needs_person:
-            board.deck.pick(None)
+            board.panes.pick(None)
             board.list.move_to(position)
             return
     board.app.tell("Nothing in the list needs you.")
@@ -35,29 +35,29 @@ def mark(board: Board) -> None:
 
 
 def mark_all(board: Board) -> None:
-    shown = dict.fromkeys(line.ref for line in board.roster.lines if line.ref)
+    shown = dict.fromkeys(line.ref for line in board.listing.lines if line.ref)
     board.set_marks(() if shown == board.list.marked else shown)
 
 
 def pane(board: Board, name: str) -> None:
-    board.deck.pick(name)
+    board.panes.pick(name)
 
 
 def next_pane(board: Board) -> None:
-    board.deck.pick(PANES[(PANES.index(board.deck.current) + 1) % len(PANES)])
+    board.panes.pick(PANES[(PANES.index(board.panes.current) + 1) % len(PANES)])
 
 
 def zoom(board: Board) -> None:
-    if board.deck.pane and not board.has_class("empty"):
+    if board.panes.pane and not board.has_class("empty"):
         board.add_class("zoomed")
-        board.deck.pane.enter()
+        board.panes.pane.enter()
         board.sync()
 
 
 async def in_transcript(board: Board, action: str) -> None:
     """From the palette, it first has to be opened."""
     if not (board.focused and board.focused.has_class("transcript")):
-        await board.deck.open("Transcript")
+        await board.panes.open("Transcript")
         zoom(board)
     if board.focused:
         await board.focused.run_action(action)
@@ -73,7 +73,7 @@ def back(board: Board) -> None:
     elif board.list.marked:
         board.set_marks(())
     else:
-        board.deck.pick(None)
+        board.panes.pick(None)
     board.sync()
 
 

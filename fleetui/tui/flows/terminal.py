@@ -7,13 +7,13 @@ from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.reply import Reply
-from fleetui.tui.flows.several import Job, carry_out, confirm, prepare
-from fleetui.tui.ink import short_name
+from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
+from fleetui.tui.styling import short_name
 
 
 async def attach(board: Board) -> None:
     session = board.selected
-    operator = board.operators.on(session.host)
+    operator = board.operators.of_agent(session)
     # Textual takes the terminal back only if the block ends without an exception.
     with board.app.suspend():
         try:
@@ -29,12 +29,14 @@ async def reply(board: Board) -> None:
     if others:
         dialog = Reply(f"Reply to {count(len(sessions), 'session')}")
     else:
-        dialog = Reply(f"Reply to {short_name(first)}", first, board.operators.on(first.host))
+        dialog = Reply(f"Reply to {short_name(first)}", first, board.operators.of_agent(first))
     if (text := await board.app.ask(dialog)) is None:
         return
 
     def send(session: Session) -> str:
-        board.operators.on(session.host).send(board.roster.sessions.get(session.ref, session), text)
+        board.operators.of_agent(session).send(
+            board.listing.sessions.get(session.ref, session), text
+        )
         return "Sent."
 
     def job(session: Session) -> Job:
@@ -48,7 +50,7 @@ async def reply(board: Board) -> None:
 
 async def stop(board: Board) -> None:
     def end(session: Session) -> str:
-        board.operators.on(session.host).stop(session)
+        board.operators.of_agent(session).stop(session)
         return "It has stopped, and can be resumed."
 
     def job(session: Session) -> Job:

@@ -8,7 +8,7 @@ from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
 from fleetui.tui.dialogs.help import Help
 from fleetui.tui.filter_bar import FilterBar
-from fleetui.tui.roster import GROUPINGS, ORDERS
+from fleetui.tui.listing import GROUPINGS, ORDERS
 from fleetui.tui.themes import theme_files, user_folder
 
 
@@ -23,22 +23,22 @@ def filter_(board: Board) -> None:
 
 async def group(board: Board) -> None:
     items = [Item(name) for name in ("nothing", *GROUPINGS)]
-    if name := await board.app.ask(Chooser("Group by", items, board.roster.grouping)):
-        board.roster.arrange(board.roster.order, name if name in GROUPINGS else None)
+    if name := await board.app.ask(Chooser("Group by", items, board.listing.grouping)):
+        board.listing.arrange(board.listing.order, name if name in GROUPINGS else None)
         board.rearranged()
 
 
 async def sort(board: Board) -> None:
     items = [Item(name) for name in ORDERS]
-    if name := await board.app.ask(Chooser("Sort by", items, board.roster.order)):
-        board.roster.arrange(name, board.roster.grouping)
+    if name := await board.app.ask(Chooser("Sort by", items, board.listing.order)):
+        board.listing.arrange(name, board.listing.grouping)
         board.rearranged()
 
 
 async def theme(board: Board) -> None:
     app, before = board.app, board.app.theme
     files = sorted(theme_files().items())
-    items = [Item(name, "yours" * (path.parent == user_folder())) for name, path in files]
+    items = [Item(name, "yours" if path.parent == user_folder() else "") for name, path in files]
     name = await app.ask(Chooser("Theme", items, before, app.use_theme))
     app.use_theme(name or before)
     if app.theme != before:
@@ -51,7 +51,7 @@ def copy(board: Board, what: str) -> None:
         text = "\n".join(one_line(session.id) for session in sessions)
     else:
         (session,) = sessions
-        elsewhere = ["--on", session.host] * (session.host != board.context.settings.host)
+        elsewhere = [] if board.operators.is_here(session.host) else ["--on", session.host]
         words = ["fleetui", "resume", session.id, "--harness", session.harness, *elsewhere]
         text = shlex.join(map(one_line, words))
     board.app.copy_to_clipboard(text)

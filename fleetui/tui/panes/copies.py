@@ -8,53 +8,58 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
+from fleetui import log
 from fleetui.actions.copy_map import CopyCoverage, CopyMap
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.differences import Differences, map_of
-from fleetui.tui.ink import ACCENT, ERROR, MUTED, SUCCESS, WARNING, ink, sentence, stack
-from fleetui.tui.panes.pane import Pane
+from fleetui.tui.panes.pane import SessionPane
+from fleetui.tui.styling import ACCENT, ERROR, MUTED, SUCCESS, WARNING, sentence, stack, styled
 
 _NAMES = {"lasting": "local", "temporary": "temp", "rescued": "rescued", "store": "store"}
 _LONGEST_BAR = 100
-_DWELL = 0.5
+_REMOTE_DELAY = 0.5
 """A cursor that is only passing over another host's row opens no connection."""
 
 
-class Picture(Widget):
-    DEFAULT_CSS = "Picture { height: auto; text-wrap: nowrap; }"
+class CoverageBars(Widget):
+    """A bar for each copy along the conversation, with gaps where it lacks entries."""
+
+    DEFAULT_CSS = "CoverageBars { height: auto; text-wrap: nowrap; }"
     found = CopyMap()
     is_alarm = False
 
     def render(self) -> Content:
-        return stack(map(self._line, self.found.strands))
+        return stack(map(self._line, self.found.copies))
 
-    def _line(self, strand: CopyCoverage) -> Content:
+    def _line(self, coverage: CopyCoverage) -> Content:
         length = max(self.found.length, 1)
         digits = len(f"{length:,}")
         cells = max(min(self.size.width - digits - 9, _LONGEST_BAR), 1)
         # Rounded outwards, so that the smallest hole shows.
         holed = {
             cell
-            for start, end in strand.holes
+            for start, end in coverage.holes
             for cell in range(start * cells // length, -(-end * cells // length))
         }
-        held = ("▆", SUCCESS if strand.kind == "store" else ACCENT)
+        held = ("▆", SUCCESS if coverage.kind == "store" else ACCENT)
         hole = ("░", ERROR if self.is_alarm else MUTED)
-        marks = (hole if cell in holed or not strand.entries else held for cell in range(cells))
+        marks = (hole if cell in holed or not coverage.entries else held for cell in range(cells))
         bar = ((glyph * len(list(run)), tone) for (glyph, tone), run in groupby(marks))
-        return ink(f"{_NAMES[strand.kind]:<8}", *bar, f" {strand.entries:>{digits},}")
+        return styled(f"{_NAMES[coverage.kind]:<8}", *bar, f" {coverage.entries:>{digits},}")
 
 
-class CopiesPane(Pane):
+class CopiesPane(SessionPane):
+    """Compares the copies in the background, and again whenever they may have changed."""
+
     _is_reading = False
     _drawn: object = None
 
     def compose(self) -> ComposeResult:
-        self._picture, self._evidence, self._differences = Picture(), Static(), Differences()
-        yield from (self._picture, self._evidence, self._differences)
+        self._bars, self._evidence, self._differences = CoverageBars(), Static(), Differences()
+        yield from (self._bars, self._evidence, self._differences)
 
     def changed(self, session: Session | None, before: Session | None) -> None:
         if session is None:
@@ -72,8 +77,8 @@ class CopiesPane(Pane):
     async def _read(self) -> None:
         """One reading at a time, however fast the session is written to."""
         while (session := self.session) and _version(session) != self._drawn:
-            if (session.judged_on or session.host) != self.operators.context.settings.host:
-                await asyncio.sleep(_DWELL)
+            if not self.operators.is_here(self.operators.host_of_copies(session)):
+                await asyncio.sleep(_REMOTE_DELAY)
                 if not (self.session and self.session.ref == session.ref):
                     continue
                 session = self.session
@@ -81,6 +86,7 @@ class CopiesPane(Pane):
             try:
                 found = await map_of(self.operators, session)
             except FAILURES as error:
+                log.failure(f"comparing the copies of {session.id}", error)
                 self.set_caption(one_line(f"cannot compare: {explain(error)}"))
             else:
                 if self.session and self.session.ref == session.ref:
@@ -88,8 +94,8 @@ class CopiesPane(Pane):
         self._is_reading = False
 
     def _draw(self, session: Session, found: CopyMap) -> None:
-        self._picture.found, self._picture.is_alarm = found, session.alarm is not None
-        self._picture.refresh(layout=True)
+        self._bars.found, self._bars.is_alarm = found, session.alarm is not None
+        self._bars.refresh(layout=True)
         self._differences.show(found)
 
 
@@ -99,10 +105,12 @@ def _version(row: Session) -> object:
 
 
 def _evidence(session: Session) -> Content:
-    lines = [ink(one_line(" ".join(map(sentence, session.evidence)), 4_000))]
+    lines = [styled(one_line(" ".join(map(sentence, session.evidence)), 4_000))]
     if session.true_host:
-        lines.append(ink(f"The true copy is on {one_line(session.true_host)}."))
-    lines += (ink((one_line(problem, 1_000), WARNING)) for problem in session.problems)
+        lines.append(styled(f"The true copy is on {one_line(session.true_host)}."))
+    lines += (styled((one_line(problem, 1_000), WARNING)) for problem in session.problems)
     if session.expires_at and session.mirror == "off":
-        lines.append(ink((f"Its harness deletes it on {labels.clock(session.expires_at)}.", MUTED)))
+        lines.append(
+            styled((f"Its harness deletes it on {labels.clock(session.expires_at)}.", MUTED))
+        )
     return stack(lines)

@@ -10,10 +10,10 @@ from textual.widget import Widget
 from fleetui.model import labels
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
-from fleetui.tui.hanging import Hanging, Labelled
-from fleetui.tui.ink import ERROR, MUTED, SUCCESS, WARNING, ink, short_name, stack
-from fleetui.tui.panes.pane import Pane
-from fleetui.tui.roster import Roster
+from fleetui.tui.listing import Listing
+from fleetui.tui.panes.pane import SessionPane
+from fleetui.tui.styling import ERROR, MUTED, SUCCESS, WARNING, short_name, stack, styled
+from fleetui.tui.widgets import LabelledLine, LabelledLines
 
 _TONES = {
     **dict.fromkeys(("error", "dropped", "lost", "down", "silent", "failed"), ERROR),
@@ -28,24 +28,26 @@ _DETAIL_BESIDE_FROM = 90
 
 
 class LatestEvents(Widget):
-    """As many as each detail cut to a line. The audit trail is left to the full pane."""
+    """As many events as fit beside a pane. The audit trail is left to the full pane."""
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, listing: Listing) -> None:
         super().__init__()
-        self._roster = roster
+        self._listing = listing
 
     def render(self) -> Content:
         width, height = self.size
-        rows = _rows(self._roster, height, brief=width < _CRAMPED)
+        rows = _rows(self._listing, height, brief=width < _CRAMPED)
         if width >= _DETAIL_BESIDE_FROM:
             indent = max(head.cell_length for head, _ in rows) + 2
             return stack(head.pad_right(indent - head.cell_length) + said for head, said in rows)
-        return stack(head + ink("\n  ") + said if said else head for head, said in rows)
+        return stack(head + styled("\n  ") + said if said else head for head, said in rows)
 
 
-class EventsPane(Pane):
+class EventsPane(SessionPane):
+    """Every event that is kept, in full."""
+
     def compose(self) -> ComposeResult:
-        self._list = Hanging()
+        self._list = LabelledLines()
         yield self._list
 
     def changed(self, session: Session | None, before: Session | None) -> None:
@@ -53,11 +55,11 @@ class EventsPane(Pane):
             self.redraw()
 
     def redraw(self) -> None:
-        self._list.update(_rows(self.roster, None, brief=False))
+        self._list.update(_rows(self.listing, None, brief=False))
 
 
-def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
-    wanted = (event for event in reversed(roster.events) if not most or event.kind != "audit")
+def _rows(listing: Listing, most: int | None, *, brief: bool) -> list[LabelledLine]:
+    wanted = (event for event in reversed(listing.events) if not most or event.kind != "audit")
     events = list(islice(wanted, most))
     kinds = [
         event.kind.removeprefix("mirror.").removeprefix("run.") if brief else event.kind
@@ -65,15 +67,17 @@ def _rows(roster: Roster, most: int | None, *, brief: bool) -> list[Labelled]:
     ]
     width, rows = min(max(map(len, kinds), default=0), 7 if brief else 20), []
     for event, kind in zip(events, kinds, strict=True):
-        session = roster.sessions.get(event.ref) if event.ref else None
+        session = listing.sessions.get(event.ref) if event.ref else None
         about = short_name(session) if session else (event.id or "")[:8]
-        if roster.spans_hosts and not (brief and about):
+        if listing.spans_hosts and not (brief and about):
             about = f"{event.host} {about}"
         tone = _TONES.get(event.kind.rpartition(".")[2], "")
         when = labels.clock(event.time) if brief else _moment(event.time)
-        head = ink((when, MUTED), (f" {one_line(kind, 20):<{width}} ", tone), one_line(about, 24))
-        rows.append((head, ink((one_line(event.detail, 1_000), MUTED))))
-    return rows or [(ink(("Nothing yet.", MUTED)), ink())]
+        head = styled(
+            (when, MUTED), (f" {one_line(kind, 20):<{width}} ", tone), one_line(about, 24)
+        )
+        rows.append((head, styled((one_line(event.detail, 1_000), MUTED))))
+    return rows or [(styled(("Nothing yet.", MUTED)), styled())]
 
 
 def _moment(when: float) -> str:

@@ -3,21 +3,23 @@
 from textual.containers import VerticalScroll
 from textual.message import Message
 
-from fleetui.actions.by_host import Operators
+from fleetui.actions.operators import Operators
 from fleetui.model.session import Session
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.roster import Roster
+from fleetui.tui.listing import Listing
 
 
-class Pane(VerticalScroll):
+class SessionPane(VerticalScroll):
+    """A pane that is about the session at the cursor."""
+
     FOCUS_ON_CLICK = False
 
     class Captioned(Message):
-        pass
+        """The caption has changed."""
 
-    def __init__(self, roster: Roster, operators: Operators, keymap: Keymap) -> None:
+    def __init__(self, listing: Listing, operators: Operators, keymap: Keymap) -> None:
         super().__init__()
-        self.roster, self.operators, self.keymap = roster, operators, keymap
+        self.listing, self.operators, self.keymap = listing, operators, keymap
         self.session: Session | None = None
         self.caption = ""
         """What the frame says of the contents: `live`, `ended`."""

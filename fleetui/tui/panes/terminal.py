@@ -3,7 +3,7 @@
 from textual.app import ComposeResult
 from textual.message import Message
 
-from fleetui.actions.operator import Following
+from fleetui.actions.operators import Following
 from fleetui.model.session import Session
 from fleetui.terminal.screen import Screen
 from fleetui.tui.panes.transcript import TranscriptPane
@@ -11,10 +11,14 @@ from fleetui.tui.screen_view import ScreenView, fitted
 
 
 class TerminalPane(TranscriptPane):
+    """Follows the screen of the session at the cursor, and of no other."""
+
     class Arrived(Message):
-        def __init__(self, subject: object, screen: Screen | None) -> None:
+        """A screen, from the thread that follows `terminal`."""
+
+        def __init__(self, terminal: object, screen: Screen | None) -> None:
             super().__init__()
-            self.subject, self.screen = subject, screen
+            self.terminal, self.screen = terminal, screen
 
     _following: Following | None = None
     _screen: Screen | None = None
@@ -24,22 +28,22 @@ class TerminalPane(TranscriptPane):
         yield self._view
 
     def changed(self, session: Session | None, before: Session | None) -> None:
-        subject = _subject(session)
-        if subject != _subject(before):
+        terminal = _terminal_of(session)
+        if terminal != _terminal_of(before):
             self._stop_following()
             self._show_screen(None)
-            if session and subject:
-                self._following = self.operators.on(session.host).follow(
-                    session, lambda screen: self._pass_on(subject, screen)
+            if session and terminal:
+                self._following = self.operators.of_agent(session).follow(
+                    session, lambda screen: self._pass_on(terminal, screen)
                 )
-        if not subject or (self.reader and self.reader.display):
+        if not terminal or (self.reader and self.reader.display):
             self._show_tail()
 
-    def _pass_on(self, subject: object, screen: Screen | None) -> None:
-        self.post_message(self.Arrived(subject, screen))
+    def _pass_on(self, terminal: object, screen: Screen | None) -> None:
+        self.post_message(self.Arrived(terminal, screen))
 
     def on_terminal_pane_arrived(self, arrived: Arrived) -> None:
-        if arrived.subject == _subject(self.session):
+        if arrived.terminal == _terminal_of(self.session):
             self._show_screen(arrived.screen)
             if arrived.screen is None:
                 self._show_tail()
@@ -69,7 +73,7 @@ class TerminalPane(TranscriptPane):
     on_unmount = _stop_following
 
 
-def _subject(session: Session | None) -> object:
+def _terminal_of(session: Session | None) -> object:
     """What tells one terminal from another. None if there is none to show."""
     if session and (session.run or session.tmux_pane):
         return session.host, session.run, session.tmux_pane, session.pid
@@ -78,5 +82,9 @@ def _subject(session: Session | None) -> object:
 
 def _caption(screen: Screen) -> str:
     if screen.source == "ended":
-        return "last screen" + (f", exit code {screen.exit_code}" * (screen.exit_code is not None))
+        return (
+            "last screen"
+            if screen.exit_code is None
+            else f"last screen, exit code {screen.exit_code}"
+        )
     return "live, from tmux" if screen.source == "tmux" else "live"

@@ -1,5 +1,1 @@
-"""Reading a conversation on the screen."""
-
-from fleetui.tui.reading.pane import TranscriptView
-
-__all__ = ["TranscriptView"]
+"""Reading a conversation on the screen: `view` draws what a `reader` lays out."""

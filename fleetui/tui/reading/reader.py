@@ -1,179 +1,161 @@
-"""The thread that reads and lays out one session. The pane sends it errands and draws frames."""
+"""The thread that reads and lays out one session. The view sends it commands, and gets frames."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
 from itertools import chain
 from queue import SimpleQueue
-from threading import Thread
 from typing import NamedTuple
 
 from textual.strip import Strip
 
-from fleetui.actions.remote_conversation import RemoteConversation
+from fleetui import log
+from fleetui.actions.operators import Operators
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.message import Match, View
 from fleetui.model.session import Session
-from fleetui.sessions.table import SessionTable
-from fleetui.state.context import Context
-from fleetui.transcripts.open_conversation import OpenConversation
-from fleetui.transcripts.session_transcripts import SessionTranscripts
-from fleetui.tui.reading.outline import Outline
-from fleetui.tui.reading.typesetter import Typesetter
+from fleetui.transcripts.session_transcripts import NoTranscript
+from fleetui.tui.reading.message_tree import MessageTree
+from fleetui.tui.reading.renderer import MessageRenderer
 from fleetui.tui.reading.viewport import Viewport
+from fleetui.worker import UNTIL_WOKEN, Worker
 
-Ask = Callable[[Callable[[SessionTable], SessionTranscripts]], Future[SessionTranscripts]]
-Errand = Callable[[Viewport], object]
-_AS_GOOD_IN_THE_STORE = ("synced", "pending", "sole")
+ViewportCommand = Callable[[Viewport], object]
 
 
-class Stage(NamedTuple):
-    """What the pane wants to show, and how."""
+class FrameRequest(NamedTuple):
+    """What the view wants to show, and how."""
 
     session: Session
     view: View
-    typesetter: Typesetter
+    renderer: MessageRenderer
     height: int
     focused: bool
 
 
 class Frame(NamedTuple):
+    """The lines in view, and what the status line says of them."""
+
     lines: list[Strip]
     following: bool = True
     notes: tuple[str, ...] = ()
     trouble: str | None = None
 
 
-class Reader:
+class TranscriptReader:
     """Each session gets its own, so that a slow store or host holds up no other."""
 
     def __init__(
         self,
-        context: Context,
-        ask: Ask,
-        stage: Stage,
+        operators: Operators,
+        request: FrameRequest,
         match: Match | None,
-        deliver: Callable[["Reader", Frame | Exception], None],
+        deliver: Callable[["TranscriptReader", Frame], None],
     ) -> None:
         self._match = match
-        self._context, self._ask, self._deliver = context, ask, deliver
-        self._stage = stage
-        self._staged: Stage | None = None
+        self._operators, self._deliver = operators, deliver
+        self._request = request
+        self._applied: FrameRequest | None = None
         self._viewport: Viewport | None = None
         self._words = match.words if match else ()
         self._not_found = False
         self._latest: object = None
-        self._closed = False
-        self._errands: SimpleQueue[Errand | None] = SimpleQueue()
-        self._errands.put(None)
-        Thread(target=self._run, name="transcript", daemon=True).start()
+        self._commands: SimpleQueue[ViewportCommand] = SimpleQueue()
+        self._worker = Worker("transcript reader", self._step, finish=self._close_conversation)
+        self._worker.start()
 
-    def restage(self, stage: Stage) -> None:
-        self._stage = stage
-        self._errands.put(None)
+    def update(self, request: FrameRequest) -> None:
+        self._request = request
+        self._worker.wake()
 
-    def do(self, errand: Errand) -> None:
-        self._latest = errand
-        self._errands.put(errand)
+    def do(self, command: ViewportCommand) -> None:
+        self._latest = command
+        self._commands.put(command)
+        self._worker.wake()
 
     def find(self, text: str, direction: int) -> None:
-        """Any later errand calls it off."""
+        """Any later command cancels the search."""
 
-        def errand(viewport: Viewport) -> None:
+        def command(viewport: Viewport) -> None:
             self._words = (text,) if text else ()
-            found = not text or viewport.find(text, direction, lambda: self._latest is errand)
-            self._not_found = not found and self._latest is errand
+            found = not text or viewport.find(text, direction, lambda: self._latest is command)
+            self._not_found = not found and self._latest is command
 
-        self.do(errand)
+        self.do(command)
 
     def close(self) -> None:
-        self._closed, self._latest = True, None
-        self._errands.put(None)
+        self._latest = None
+        self._worker.stop()
 
-    def _run(self) -> None:
-        try:
-            while not self._closed:
-                errands = [self._errands.get()]
-                errands += (self._errands.get() for _ in range(self._errands.qsize()))
-                if not self._closed:
-                    self._deliver(self, self._frame(list(filter(None, errands))))
-        except Exception as bug:
-            self._deliver(self, bug)
-        finally:
-            if self._viewport:
-                self._viewport.outline.book.close()
+    def _step(self) -> float:
+        commands = [self._commands.get() for _ in range(self._commands.qsize())]
+        self._deliver(self, self._frame(commands))
+        return UNTIL_WOKEN
 
-    def _frame(self, errands: list[Errand]) -> Frame:
+    def _close_conversation(self) -> None:
+        if self._viewport:
+            self._viewport.tree.conversation.close()
+
+    def _report(self, error: Exception) -> str:
+        if not isinstance(error, NoTranscript):  # A session that has only just begun has none.
+            log.failure(f"reading the transcript of {self._request.session.id}", error)
+        return explain(error)
+
+    def _frame(self, commands: list[ViewportCommand]) -> Frame:
         """What cannot be brought up to date is shown as it was, with the reason."""
-        stage, trouble = self._stage, None
+        request, trouble = self._request, None
         try:
-            self._take(stage)
+            self._take(request)
         except FAILURES as error:
-            trouble = explain(error)
+            trouble = self._report(error)
         if not (viewport := self._viewport):
             return Frame([], trouble=trouble)
         try:
-            for errand in errands:
+            for command in commands:
                 self._not_found = False
-                errand(viewport)
-            lines = viewport.frame(self._words, stage.focused)
-            notes = viewport.outline.book.transcript().notes
+                command(viewport)
+            lines = viewport.frame(self._words, request.focused)
+            notes = viewport.tree.conversation.transcript().notes
         except FAILURES as error:
-            return Frame([], trouble=explain(error))
+            return Frame([], trouble=self._report(error))
         trouble = f"{self._words[0]}: not found" if self._not_found else trouble
         return Frame(lines, viewport.cursor is None, tuple(notes), trouble)
 
-    def _take(self, stage: Stage) -> None:
-        before, viewport = self._staged, self._viewport
-        if not (before and viewport) or stage.view != before.view:
-            self._open(stage)
-            self._staged = stage
+    def _take(self, request: FrameRequest) -> None:
+        before, viewport = self._applied, self._viewport
+        if not (before and viewport) or request.view != before.view:
+            self._open(request)
+            self._applied = request
             return
-        self._staged = stage
-        if stage.typesetter is not before.typesetter or stage.height != before.height:
-            viewport.dress(stage.typesetter, stage.height)
-        if stage.session is not before.session:
-            viewport.outline.forget_pages()
-            if not viewport.outline.book.catch_up(self._transcripts(stage.session)):
+        self._applied = request
+        if request.renderer is not before.renderer or request.height != before.height:
+            viewport.set_layout(request.renderer, request.height)
+        if request.session is not before.session:
+            viewport.tree.forget_pages()
+            transcripts = self._operators.here.transcripts(request.session.ref)
+            if not viewport.tree.conversation.catch_up(transcripts):
                 viewport.start_over()
 
-    def _open(self, stage: Stage) -> None:
-        outline = Outline(self._book(stage))
-        before, self._viewport = self._viewport, Viewport(outline, stage.typesetter, stage.height)
+    def _open(self, request: FrameRequest) -> None:
+        source = self._match.source if self._match else None
+        tree = MessageTree(self._operators.open_conversation(request.session, request.view, source))
+        before, self._viewport = self._viewport, Viewport(tree, request.renderer, request.height)
         if before is None:
             self._jump(self._viewport)
             return
-        before.outline.book.close()
+        before.tree.conversation.close()
         if before.cursor:
-            outermost = [*before.cursor.leaf.ancestors, before.cursor.leaf][0]
-            self._viewport.go_to(outline.first(outermost.message.at))
-
-    def _book(self, stage: Stage) -> OpenConversation | RemoteConversation:
-        session, transcripts = stage.session, self._transcripts(stage.session)
-        holding = self._match.source if self._match else None
-        is_here = session.host == self._context.settings.host or holding
-        if not is_here and not (
-            transcripts.copies.stored and session.mirror in _AS_GOOD_IN_THE_STORE
-        ):
-            with suppress(*FAILURES if transcripts.copies.fullest else ()):
-                return RemoteConversation(self._context, session, stage.view)
-        return OpenConversation(self._context, transcripts, stage.view, source_path=holding)
-
-    def _transcripts(self, session: Session) -> SessionTranscripts:
-        return self._ask(lambda table: SessionTranscripts.of(table, session.ref)).result()
+            outermost = [*before.cursor.node.ancestors, before.cursor.node][0]
+            self._viewport.go_to(tree.first(outermost.message.at))
 
     def _jump(self, viewport: Viewport) -> None:
-        match, outline = self._match, viewport.outline
+        match, tree = self._match, viewport.tree
         if match is None or match.source is None or match.offset is None:
             return
-        position = outline.book.transcript(match.subagent).position(match.source, match.offset)
+        position = tree.conversation.transcript(match.subagent).position(match.source, match.offset)
         parent = None
-        if match.subagent and (first := outline.first()):
-            leaves = chain([first], outline.walk(first, 1, everything=True))
-            parent = next(
-                (leaf for leaf in leaves if leaf.message.subagent == match.subagent), None
-            )
+        if match.subagent and (first := tree.first()):
+            nodes = chain([first], tree.walk(first, 1, everything=True))
+            parent = next((node for node in nodes if node.message.subagent == match.subagent), None)
         if position is None or (match.subagent and parent is None):
             return
-        if leaf := outline.first(position, parent):
-            viewport.show(leaf, [" ".join(match.words), *match.words])
+        if node := tree.first(position, parent):
+            viewport.show(node, [" ".join(match.words), *match.words])

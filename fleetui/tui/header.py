@@ -6,10 +6,20 @@ from textual.content import Content
 
 from fleetui.model.text import count, one_line
 from fleetui.model.update import Health
-from fleetui.tui.bars import Bar
-from fleetui.tui.ink import ACCENT, ERROR, KEY, MUTED, STATE_TONES, SUCCESS, WARNING, hints, ink
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.roster import Roster
+from fleetui.tui.listing import Listing
+from fleetui.tui.styling import (
+    ACCENT,
+    ERROR,
+    KEY,
+    MUTED,
+    STATE_TONES,
+    SUCCESS,
+    WARNING,
+    hints,
+    styled,
+)
+from fleetui.tui.widgets import Bar
 
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "unreachable")
 _STATES = ("waiting", "stalled", "limited", "working")
@@ -19,23 +29,25 @@ _MOST_NOTICES = 3
 _ROWS_PER_NOTICE = 15
 
 
-class Masthead(VerticalGroup):
+class Header(VerticalGroup):
+    """The summary line, and under it as many notices as there is room for."""
+
     def __init__(self, keymap: Keymap, label: str, read_only: bool) -> None:
         super().__init__()
         self._keymap = keymap
-        self._tags = [tag for tag in (label, "read-only" * read_only) if tag]
-        self._header = Bar(id="header")
+        self._tags = [tag for tag in (label, "read-only" if read_only else "") if tag]
+        self._summary = Bar(id="header")
         self._notices = [Bar() for _ in range(_MOST_NOTICES)]
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, *self._notices)
+        yield from (self._summary, *self._notices)
 
-    def show(self, roster: Roster, health: Health) -> None:
+    def show(self, listing: Listing, health: Health) -> None:
         is_roomy = self.app.size.width >= _WHOLE_TAGS_FROM
         tags = (tag if is_roomy else tag.partition(":")[0] for tag in self._tags)
-        mode = ink(*((f"{tag}  ", WARNING) for tag in tags))
-        self._header.show(_summary(roster, health), mode + _store(health))
-        lines = notices_of(roster, health, self._keymap)
+        mode = styled(*((f"{tag}  ", WARNING) for tag in tags))
+        self._summary.show(_summary(listing, health), mode + _store(health))
+        lines = notices_of(listing, health, self._keymap)
         room = min(max(self.app.size.height // _ROWS_PER_NOTICE, 1), _MOST_NOTICES)
         shown, more = lines[:room], []
         if len(lines) > room or any(line.cell_length > self.app.size.width - 2 for line in shown):
@@ -46,52 +58,52 @@ class Masthead(VerticalGroup):
             bar.show(shown[at : at + 1], hints(more if at == len(shown) - 1 else []))
 
 
-def _summary(roster: Roster, health: Health) -> list[Content]:
-    totals, conditions = roster.totals, roster.totals.conditions
-    items = [ink(("fleetui", KEY))]
+def _summary(listing: Listing, health: Health) -> list[Content]:
+    totals, conditions = listing.totals, listing.totals.conditions
+    items = [styled(("fleetui", KEY))]
     for name in (*_ALARMS, *_STATES):
         if conditions[name]:
             tone = STATE_TONES.get(name, ERROR)
             style = tone if tone == SUCCESS else f"bold {tone}"
-            items.append(ink((f"{conditions[name]:,} {name.replace('_', ' ')}", style)))
-    items.append(ink(count(totals.sessions, "session")))
+            items.append(styled((f"{conditions[name]:,} {name.replace('_', ' ')}", style)))
+    items.append(styled(count(totals.sessions, "session")))
     if health.hosts:
-        items.append(ink(count(len(health.hosts), "host")))
+        items.append(styled(count(len(health.hosts), "host")))
     if totals.tokens:
-        items.append(ink((totals.cost, MUTED)))
-    if roster.order != "urgency":
-        items.append(ink((f"by {roster.order}", MUTED)))
+        items.append(styled((totals.cost, MUTED)))
+    if listing.order != "urgency":
+        items.append(styled((f"by {listing.order}", MUTED)))
     return items
 
 
 def _store(health: Health) -> Content:
     if health.store_error:
-        return ink((f"{health.store} DOWN", f"bold {ERROR}"))
-    return ink((f"{health.store} ", MUTED), ("ok", SUCCESS) if health.store_answered else "…")
+        return styled((f"{health.store} DOWN", f"bold {ERROR}"))
+    return styled((f"{health.store} ", MUTED), ("ok", SUCCESS) if health.store_answered else "…")
 
 
-def notices_of(roster: Roster, health: Health, keymap: Keymap) -> list[Content]:
+def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content]:
     """The most pressing first."""
     lines = [_progress(*health.progress)] if health.progress else []
-    lines += (ink((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
-    if runs := roster.totals.cut_off:
+    lines += (styled((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
+    if runs := listing.totals.cut_off:
         said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
-        lines.append(ink(said) + hints([(keymap.shown("recover"), "recover")]))
+        lines.append(styled(said) + hints([(keymap.shown("recover"), "recover")]))
     return lines + [
-        ink(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
+        styled(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
     ]
 
 
 def _progress(done: int, total: int) -> Content:
     filled = _PROGRESS_CELLS * done // max(total, 1)
     bar = ("━" * filled, ACCENT), ("─" * (_PROGRESS_CELLS - filled), MUTED)
-    return ink("… Reading sessions ", *bar, f" {done:,} of {total:,}")
+    return styled("… Reading sessions ", *bar, f" {done:,} of {total:,}")
 
 
 def empty_state(health: Health, keymap: Keymap) -> Content:
-    store = f"the {health.store} store" + ", which does not answer" * bool(health.store_error)
+    store = f"the {health.store} store{', which does not answer' if health.store_error else ''}"
     places = [*(one_line(place, 300) for place in health.looked_in), store]
-    return ink(
+    return styled(
         ("No sessions yet.\n\n", "bold"),
         "fleetui is watching:",
         *((f"\n  {place}", MUTED) for place in places),

@@ -8,44 +8,44 @@ from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.content import Content
 
-from fleetui.actions.by_host import Operators
+from fleetui.actions.operators import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.tui.advice import advise
-from fleetui.tui.ink import KEY, MUTED, ink
 from fleetui.tui.keymap import Keymap
+from fleetui.tui.listing import Listing
 from fleetui.tui.panes.events import EventsPane, LatestEvents
-from fleetui.tui.panes.pane import Pane
-from fleetui.tui.roster import Roster
+from fleetui.tui.panes.pane import SessionPane
+from fleetui.tui.styling import KEY, MUTED, styled
 
 PANES = ("Copies", "Terminal", "Transcript", "Usage", "Events")
 """Each is the class `<Name>Pane` in the module of its name, imported when it is first shown."""
 _ROOM_FOR_BOTH = 160
-"""In a narrower deck, a terminal or a transcript gets the whole width."""
+"""On a narrower screen, a terminal or a transcript gets the whole width."""
 _ROOM_BESIDE_COPIES = 80
 _BETWEEN_TABS = "  "
-_BREATH = 0.05
+_REDRAW_EVERY = 0.05
 """While a key repeats, or a session is written to, the pane is redone no more often than this."""
 
 
-class Deck(Horizontal):
+class PaneTabs(Horizontal):
     """Until a person picks a pane, it shows the one that says most about the session."""
 
-    def __init__(self, roster: Roster, operators: Operators, keymap: Keymap) -> None:
+    def __init__(self, listing: Listing, operators: Operators, keymap: Keymap) -> None:
         super().__init__()
         self.picked: str | None = None
         self.current = PANES[0]
-        self._roster, self._operators, self._keymap = roster, operators, keymap
+        self._listing, self._operators, self._keymap = listing, operators, keymap
         self._frame = Container(id="frame")
-        self._latest = LatestEvents(roster)
-        self._panes: dict[str, Pane] = {}
+        self._latest = LatestEvents(listing)
+        self._panes: dict[str, SessionPane] = {}
         self._session: Session | None = None
         self._preferred: tuple[SessionRef, str] | None = None
         self._redoing = asyncio.Lock()
-        self._called_for: str | None = None
-        self._resting, self._is_stale = True, True
+        self._urgent_pane: str | None = None
+        self._is_waiting, self._is_stale = True, True
 
     @property
-    def pane(self) -> Pane | None:
+    def pane(self) -> SessionPane | None:
         return self._panes.get(self.current)
 
     def compose(self) -> ComposeResult:
@@ -77,7 +77,7 @@ class Deck(Horizontal):
         self.picked = name
         self._redo_soon()
 
-    async def open(self, name: str) -> Pane:
+    async def open(self, name: str) -> SessionPane:
         """Pick a pane, and wait until it is in view."""
         self.picked = name
         await self._redo()
@@ -86,28 +86,28 @@ class Deck(Horizontal):
     def prefer(self, ref: SessionRef, name: str) -> None:
         """Show this pane for as long as the cursor is on this session."""
         self._preferred = ref, name
-        self._called_for = self._call(self._roster.sessions[ref])
+        self._urgent_pane = self._urgent_pane_of(self._listing.sessions[ref])
         self.pick(None)
 
     def _redo_soon(self) -> None:
         self._is_stale = True
-        if not self._resting:
-            self._resting = True
+        if not self._is_waiting:
+            self._is_waiting = True
             self.call_later(self._wake)
 
     async def _wake(self) -> None:
-        self._resting = self._is_stale
+        self._is_waiting = self._is_stale
         if self._is_stale:
             self._is_stale = False
             await self._redo()
-            self.set_timer(_BREATH, self._wake)
+            self.set_timer(_REDRAW_EVERY, self._wake)
 
     async def _redo(self) -> None:
         async with self._redoing:
             if (name := self._wanted()) not in self._panes:
                 path = f"fleetui.tui.panes.{name.lower()}"
                 kind = getattr(await asyncio.to_thread(import_module, path), f"{name}Pane")
-                self._panes[name] = kind(self._roster, self._operators, self._keymap)
+                self._panes[name] = kind(self._listing, self._operators, self._keymap)
                 await self._frame.mount(self._panes[name])
             if self._panes[name].is_mounted:  # Nothing is mounted once the app is closing.
                 self._turn_to(name)
@@ -119,10 +119,9 @@ class Deck(Horizontal):
             before.show(None)
         if before is not pane or pane.display != (self._session is not None):
             self._draw_frame()
-        for pane_name in self._panes.values():
-            pane_name.display = pane_name is pane and (
-                self._session is not None or name == "Events"
-            )
+        has_content = self._session is not None or name == "Events"
+        for other in self._panes.values():
+            other.display = other is pane and has_content
         pane.show(self._session)
         if pane is not before and self.screen.has_class("zoomed"):
             pane.enter()
@@ -132,20 +131,20 @@ class Deck(Horizontal):
         if self.picked or not session:
             return self.picked or self.current
         # On one session the pane holds still, unless something new calls for another.
-        before, self._called_for = self._called_for, self._call(session)
-        is_news = self._called_for not in (None, before) and not self.screen.has_class("zoomed")
+        before, self._urgent_pane = self._urgent_pane, self._urgent_pane_of(session)
+        is_news = self._urgent_pane not in (None, before) and not self.screen.has_class("zoomed")
         if is_news or not self._preferred or self._preferred[0] != session.ref:
-            self._preferred = session.ref, self._called_for or advise(session).pane
+            self._preferred = session.ref, self._urgent_pane or advise(session).pane
         return self._preferred[1]
 
-    def _call(self, session: Session) -> str | None:
-        if session.ref in self._roster.matches:
+    def _urgent_pane_of(self, session: Session) -> str | None:
+        if session.ref in self._listing.matches:
             return "Transcript"
         return advise(session).pane if session.needs_person else None
 
     def _tab(self, name: str) -> Content:
         text = f"{self._keymap.shown(name.lower())} {name}"
-        return ink((f" {text} ", f"{KEY} reverse") if name == self.current else (text, MUTED))
+        return styled((f" {text} ", f"{KEY} reverse") if name == self.current else (text, MUTED))
 
     def _tabs(self) -> dict[str, Content]:
         beside = self._has_events_beside and not self.screen.has_class("zoomed")
@@ -159,11 +158,11 @@ class Deck(Horizontal):
     def _draw_frame(self) -> None:
         caption = self.pane.caption if self.pane and self._session else ""
         self._frame.border_title = Content(_BETWEEN_TABS).join(self._tabs().values())
-        self._frame.border_subtitle = ink((caption, MUTED)) if caption else None
+        self._frame.border_subtitle = styled((caption, MUTED)) if caption else None
         self._latest.set_class(self.current == "Terminal", "slim")
         self._latest.set_class(not self._has_events_beside, "hidden")
 
-    on_pane_captioned = on_resize = _draw_frame
+    on_session_pane_captioned = on_resize = _draw_frame
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self._latest:

@@ -20,11 +20,11 @@ STATE_TONES = {
     "unknown": MUTED,
 }
 
-Span = tuple[str, str]
+StyledText = tuple[str, str]
 """Text and its style."""
 
 
-def ink(*parts: str | Span) -> Content:
+def styled(*parts: str | StyledText) -> Content:
     spans = ((part, "") if isinstance(part, str) else part for part in parts)
     return Content.assemble(*((printable(text), style) for text, style in spans))
 
@@ -35,7 +35,7 @@ def stack(lines: Iterable[Content]) -> Content:
 
 def hints(pairs: Iterable[tuple[str, str]]) -> Content:
     """`r resume   a attach`, from keys and what they do."""
-    return Content("   ").join(ink((key, KEY), f" {label}") for key, label in pairs)
+    return Content("   ").join(styled((key, KEY), f" {label}") for key, label in pairs)
 
 
 def fit(text: str, width: int, *, right: bool = False) -> str:
@@ -49,7 +49,7 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
 
 def sentence(text: str) -> str:
     """A reason or an error, made fit to stand among sentences."""
-    return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "!", "?", "…")))
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?", "…")) else ".")
 
 
 def compact(number: int) -> str:

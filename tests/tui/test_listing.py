@@ -5,9 +5,8 @@ from fleetui.model.filters import Filter
 from fleetui.model.session import Session, SessionRef, Tokens, urgency
 from fleetui.model.update import Health, Update
 from fleetui.tui.columns import calm_age
-from fleetui.tui.feed import Feed
-from fleetui.tui.roster import GROUPINGS, ORDERS, Roster
-from fleetui.tui.totals import Totals
+from fleetui.tui.listing import GROUPINGS, ORDERS, Listing, Totals
+from fleetui.tui.update_queue import UpdateQueue
 
 HEALTH = Health(store="sqlite")
 IDS = st.sampled_from("abcdef")
@@ -29,13 +28,13 @@ UPDATES = st.lists(
 )
 
 
-def shown(roster):
-    return [roster.sessions[line.ref] for line in roster.lines if line.ref]
+def shown(listing):
+    return [listing.sessions[line.ref] for line in listing.lines if line.ref]
 
 
-def summary(roster):
-    groups = {name: (one.sessions, one.needing) for name, one in roster.groups.items()}
-    return roster.lines, groups, +roster.totals.conditions
+def summary(listing):
+    groups = {name: (totals.sessions, totals.needing) for name, totals in listing.groups.items()}
+    return listing.lines, groups, +listing.totals.conditions
 
 
 @given(
@@ -46,35 +45,35 @@ def summary(roster):
     st.lists(IDS.map(lambda id: SessionRef("claude", id)), unique=True),
 )
 def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed, hits):
-    followed, fresh, feed = Roster(), Roster(), Feed()
+    followed, fresh, queue = Listing(), Listing(), UpdateQueue()
     followed.arrange(order, grouping)
     followed.narrow(Filter.parse([typed]), hits)
     for update in [Update(health=HEALTH), *updates]:
         followed.take(update)
-        feed.put(update)
-    fresh.take(feed.take())
+        queue.put(update)
+    fresh.take(queue.take())
     fresh.arrange(order, grouping)
     fresh.narrow(Filter.parse([typed]))
     fresh.narrow(fresh.filter, hits, further=True)
     assert summary(followed) == summary(fresh)
-    assert all(followed.lines[followed.position(one.ref)].ref == one.ref for one in shown(fresh))
+    assert all(followed.lines[followed.position(row.ref)].ref == row.ref for row in shown(fresh))
 
 
 @given(st.lists(SESSIONS, unique_by=lambda row: row.id))
 def test_the_most_urgent_come_first(sessions):
-    roster = Roster()
-    roster.take(Update(health=HEALTH, changed=sessions))
-    assert [urgency(one)[:2] for one in shown(roster)] == sorted(urgency(s)[:2] for s in sessions)
-    at_rest = [urgency(one) for one in shown(roster) if one.state != "working"]
+    listing = Listing()
+    listing.take(Update(health=HEALTH, changed=sessions))
+    assert [urgency(row)[:2] for row in shown(listing)] == sorted(urgency(s)[:2] for s in sessions)
+    at_rest = [urgency(row) for row in shown(listing) if row.state != "working"]
     assert at_rest == sorted(at_rest)
 
 
 def test_agents_at_work_keep_their_places_as_they_write():
-    roster = Roster()
+    listing = Listing()
     for now, id in enumerate("abba", 1):
         row = Session(harness="claude", id=id, host="one", state="working", updated_at=now)
-        roster.take(Update(health=HEALTH, changed=[row]))
-        assert shown(roster)[0].id == "a"
+        listing.take(Update(health=HEALTH, changed=[row]))
+        assert shown(listing)[0].id == "a"
 
 
 def test_an_age_moves_in_steps():

@@ -1,11 +1,13 @@
 """From a message to its lines on the screen."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
-from rich.console import Console, RenderableType
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -17,8 +19,7 @@ from fleetui.model import labels
 from fleetui.model.message import Message
 from fleetui.model.text import count, one_line, printable
 from fleetui.model.words import spans
-from fleetui.tui.ink import ACCENT, ERROR, MUTED, TONES, WARNING
-from fleetui.tui.reading.markdown import Markdown, markdown_styles
+from fleetui.tui.styling import ACCENT, ERROR, MUTED, TONES, WARNING
 
 _MARKDOWN_LIMIT = 20_000
 """A longer reply is shown as it is written, since laying it out would be felt."""
@@ -26,29 +27,79 @@ _NARROWEST = 8
 _NESTING = "  │ "
 
 
-class _Look(NamedTuple):
+# With HTML on, the `<T>` of `Vec<T>` would vanish.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+
+
+class _Heading(markdown.Heading):
+    """Left-aligned, where Rich would centre it."""
+
+    LEVEL_ALIGN = {}
+
+
+class _Code(markdown.CodeBlock):
+    """A code block in one colour, since highlighting is slow and ignores the theme."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.rstrip()
+        yield Padding(self.text, (0, 1), style=self.style_name)
+
+
+class Markdown(markdown.Markdown):
+    """Markdown as agents write it: line breaks are kept, and nothing is dropped or made a link."""
+
+    elements = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)
+        self.parsed = _PARSER.parse(text)
+        for token in (child for block in self.parsed for child in block.children or ()):
+            if token.type == "softbreak":
+                token.type = "hardbreak"
+
+
+def markdown_styles(variables: dict[str, str]) -> dict[str, str]:
+    accent, muted = variables["primary"], variables["text-muted"]
+    styles = {
+        **dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "table.header"), f"bold {accent}"),
+        **dict.fromkeys(("block_quote", "hr", "table.border", "link_url"), muted),
+        **dict.fromkeys(("code", "link", "list", "item.number"), accent),
+        "code_block": f"on {variables['surface']}",
+    }
+    return {f"markdown.{name}": style for name, style in styles.items()}
+
+
+class _MessageStyle(NamedTuple):
+    """How one kind of message is marked and coloured."""
+
     mark: str = ""
     """Empty for a message that folds, which gets an arrow."""
     label: str = ""
     tone: str = MUTED
 
 
-_LOOKS = {
-    "prompt": _Look("❯", tone=ACCENT),
-    "reply": _Look("●", tone=""),
-    "notice": _Look("·"),
-    "error": _Look("✗", tone=ERROR),
-    "result": _Look("  └"),
-    "failure": _Look("  ✗", tone=ERROR),
-    "call": _Look(),
-    "thinking": _Look(label="thinking"),
-    "subagent": _Look(label="subagent", tone=ACCENT),
-    "compaction": _Look(label="══ compacted ══", tone=WARNING),
-    "entry": _Look(tone=""),
+_STYLES = {
+    "prompt": _MessageStyle("❯", tone=ACCENT),
+    "reply": _MessageStyle("●", tone=""),
+    "notice": _MessageStyle("·"),
+    "error": _MessageStyle("✗", tone=ERROR),
+    "result": _MessageStyle("  └"),
+    "failure": _MessageStyle("  ✗", tone=ERROR),
+    "call": _MessageStyle(),
+    "thinking": _MessageStyle(label="thinking"),
+    "subagent": _MessageStyle(label="subagent", tone=ACCENT),
+    "compaction": _MessageStyle(label="══ compacted ══", tone=WARNING),
+    "entry": _MessageStyle(tone=""),
 }
 
 
-class Typesetter:
+class MessageRenderer:
+    """Lays messages out for one theme and one width."""
+
     def __init__(self, variables: dict[str, str], no_color: bool, width: int) -> None:
         self.width = width
         self._plain = Style(color=variables["text"], bgcolor=variables["background"])
@@ -59,13 +110,13 @@ class Typesetter:
         self._console = Console(theme=theme, markup=False, emoji=False, highlight=False)
 
     def lines(self, message: Message, depth: int, is_open: bool) -> list[Strip]:
-        look = _LOOKS["failure" if message.failed else message.kind]
-        tone, gutter = self._tones[look.tone], Segment(_NESTING * depth, self._tones[ACCENT])
-        mark = (look.mark or ("▾" if is_open else "▸")) + " "
+        style = _STYLES["failure" if message.failed else message.kind]
+        tone, gutter = self._tones[style.tone], Segment(_NESTING * depth, self._tones[ACCENT])
+        mark = (style.mark or ("▾" if is_open else "▸")) + " "
         room = max(_NARROWEST, self.width - len(gutter.text) - len(mark))
         body = [
             line
-            for part in self._parts(message, look, is_open)
+            for part in self._parts(message, style, is_open)
             for line in self._console.render_lines(
                 part, self._console.options.update(width=room, height=None), pad=False
             )
@@ -77,18 +128,18 @@ class Typesetter:
         if message.kind == "prompt" and not depth:
             lines.insert(0, [Segment(_rule(message.time, self.width), self._tones[MUTED])])
         # Markdown's character references can spell what `printable` had taken out.
-        safe = ([Segment(printable(text), style) for text, style, _ in line] for line in lines)
+        safe = ([Segment(printable(part.text), part.style) for part in line] for line in lines)
         return [Strip(line).apply_style(self._plain) for line in safe]
 
-    def _parts(self, message: Message, look: _Look, is_open: bool) -> list[RenderableType]:
-        tone = self._tones[look.tone]
+    def _parts(self, message: Message, style: _MessageStyle, is_open: bool) -> list[RenderableType]:
+        tone = self._tones[style.tone]
         if message.is_folded and not is_open:
-            return [self._headline(message, look)]
+            return [self._headline(message, style)]
         if message.kind == "subagent" and message.subagent:
-            return [self._headline(message, look)]
+            return [self._headline(message, style)]
         text = printable(_indented(message.text) if message.kind == "entry" else message.text)
         parts: list[RenderableType] = []
-        if name := look.label or message.tool:
+        if name := style.label or message.tool:
             parts.append(Text(one_line(name), tone + Style(bold=True)))
         if message.kind == "reply" and len(text) <= _MARKDOWN_LIMIT:
             parts.append(Markdown(text))
@@ -98,9 +149,9 @@ class Typesetter:
             parts.append(Text(f"… {count(message.cut, 'more character')}", self._tones[WARNING]))
         return parts
 
-    def _headline(self, message: Message, look: _Look) -> Text:
-        line = Text(style=self._tones[look.tone], no_wrap=True, overflow="ellipsis")
-        if name := look.label or message.tool:
+    def _headline(self, message: Message, style: _MessageStyle) -> Text:
+        line = Text(style=self._tones[style.tone], no_wrap=True, overflow="ellipsis")
+        if name := style.label or message.tool:
             line.append(f"{one_line(name)}  ", "bold")
         summary = one_line(message.title or message.text, max(_NARROWEST, self.width))
         return line.append(summary or ("(no output)" if message.kind == "result" else ""))
@@ -122,6 +173,7 @@ def _rule(when: float | None, width: int) -> str:
 
 
 def _indented(entry: str) -> str:
-    with suppress(*UNREADABLE):
+    try:
         return msgspec.json.format(entry, indent=2)
-    return entry
+    except UNREADABLE:  # A damaged line is shown as it is.
+        return entry

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from fleetui.actions.obstacles import why_not
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.board import Board
-from fleetui.tui.dialogs.dialog import Ask, Choice
-from fleetui.tui.hanging import Hanging
-from fleetui.tui.ink import ERROR, MUTED, SUCCESS, fit, ink, short_name
+from fleetui.tui.dialogs.dialog import Choice, Question
+from fleetui.tui.styling import ERROR, MUTED, SUCCESS, fit, short_name, styled
+from fleetui.tui.widgets import LabelledLines
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,6 +23,8 @@ _NAME_CELLS = 24
 
 
 class Job(NamedTuple):
+    """An action on one session, as it is previewed and then run."""
+
     name: str
     preview: str
     run: Callable[[], str] | None = None
@@ -29,6 +32,8 @@ class Job(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """One line of a preview, or of the report on what failed."""
+
     name: str
     text: str
     ok: bool
@@ -38,11 +43,11 @@ async def prepare(
     board: Board, action: str, sessions: list[Session], job: Callable[[Session], Job]
 ) -> list[Job]:
     """A job for each session. `job` may block."""
-    obstacle = ACTIONS[action].obstacle
+    judged_as, in_bulk = ACTIONS[action].judged_as, len(sessions) > 1
 
     def attempt(session: Session) -> Job:
         try:
-            reason = obstacle(session) if obstacle else None
+            reason = why_not(judged_as, session, in_bulk=in_bulk) if judged_as else None
             return Job(short_name(session), f"Skipped: {reason}.") if reason else job(session)
         except FAILURES as error:
             return Job(short_name(session), explain(error))
@@ -70,7 +75,7 @@ async def agreed(board: Board, verb: str, jobs: Sequence[Job]) -> bool:
     about = jobs[0].name if len(jobs) == 1 else f"{len(possible)} of {count(len(jobs), 'session')}"
     body = _table([Outcome(job.name, job.preview, bool(job.run)) for job in jobs])
     choices = [Choice("y", verb)] if possible else []
-    return bool(await board.app.ask(Ask(f"{verb} {about}", body, choices)))
+    return bool(await board.app.ask(Question(f"{verb} {about}", body, choices)))
 
 
 async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
@@ -80,7 +85,7 @@ async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
         outcomes = await a_few_at_a_time(_attempt, jobs)
     if failed := sum(not outcome.ok for outcome in outcomes):
         title = f"{verb}: {failed} of {len(jobs)} failed" if len(jobs) > 1 else f"{verb} failed"
-        await board.app.ask(Ask(title, _table(outcomes)))
+        await board.app.ask(Question(title, _table(outcomes)))
     else:
         board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"✓ {verb} {about}")
 
@@ -94,11 +99,11 @@ def _attempt(job: Job) -> Outcome:
         return Outcome(job.name, explain(error), False)
 
 
-def _table(outcomes: Sequence[Outcome]) -> Hanging:
+def _table(outcomes: Sequence[Outcome]) -> LabelledLines:
     rows = []
     for name, text, ok in sorted(outcomes, key=lambda outcome: outcome.ok)[:_LISTED]:
         label = f" {fit(name, _NAME_CELLS).rstrip()}" if len(outcomes) > 1 else ""
-        rows.append((ink(("✓", SUCCESS) if ok else ("✗", ERROR), label), ink(text)))
+        rows.append((styled(("✓", SUCCESS) if ok else ("✗", ERROR), label), styled(text)))
     if len(outcomes) > _LISTED:
-        rows.append((ink(), ink((f"and {len(outcomes) - _LISTED:,} more", MUTED))))
-    return Hanging(rows)
+        rows.append((styled(), styled((f"and {len(outcomes) - _LISTED:,} more", MUTED))))
+    return LabelledLines(rows)

@@ -1,8 +1,8 @@
-"""The lines of the list: which sessions show, and in what order. A change costs a bisection."""
+"""The lines of the list: which sessions show, and in what order. Each change is a binary search."""
 
 import os
 from bisect import bisect_left, insort
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -12,12 +12,12 @@ from fleetui.model.filters import Filter, row_text
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Activity, Update
-from fleetui.tui.feed import EVENTS_KEPT
-from fleetui.tui.totals import Totals
+from fleetui.tui.advice import was_cut_off
+from fleetui.tui.update_queue import EVENTS_KEPT
 
 
 def _steady_urgency(session: Session) -> tuple[Any, ...]:
-    """By their latest write, agents at work would change places all the time."""
+    """Agents at work go by worktree: by latest write they would change places all the time."""
     *rank, recency = urgency(session)
     return *rank, labels.place_label(session) if session.state == "working" else recency
 
@@ -41,6 +41,43 @@ UNGROUPED = "\U0010ffff"
 _HEADING, _MATCH, _HIT = range(3)
 
 
+class Totals:
+    """Sums over sessions, kept up to date one session at a time."""
+
+    def __init__(self) -> None:
+        self.sessions = self.needing = self.cut_off = self.tokens = 0
+        self.conditions: Counter[str] = Counter()
+        """How many sessions are in each state, and have each alarm."""
+        self._cost = 0.0
+        self._priced = self._estimated = self._unpriced = 0
+
+    def count(self, session: Session, sign: int = 1) -> None:
+        """Add a session, or with a sign of -1 take it away."""
+        self.sessions += sign
+        self.conditions[session.state] += sign
+        self.cut_off += sign * was_cut_off(session)
+        if session.needs_person:
+            self.needing += sign
+            if alarm := session.alarm:
+                self.conditions["diverged" if session.authority == "diverged" else alarm] += sign
+        if session.tokens:
+            self.tokens += sign * session.tokens.total
+        if session.cost_usd is not None:
+            self._cost += sign * session.cost_usd
+            self._priced += sign
+            self._estimated += sign * session.cost_estimated
+        elif session.tokens:
+            self._unpriced += sign
+
+    @property
+    def cost(self) -> str:
+        """`~` marks an estimate. A sum that leaves out a model with no known price says so."""
+        if not self._priced:
+            return "cost unknown"
+        figure = f"{'~' if self._estimated else ''}${max(self._cost, 0):,.2f}"
+        return f"{figure} (partial)" if self._unpriced else figure
+
+
 class Line(NamedTuple):
     """Lines sort into the order in which they are drawn."""
 
@@ -55,7 +92,7 @@ class Line(NamedTuple):
 
 
 def _matching(lines: list[Line], wanted: Filter) -> list[Line]:
-    """As `Filter.matches` would have it, but a term at a time, which is far quicker."""
+    """The same as `Filter.matches`, but a term at a time, which is far quicker."""
     for word in wanted.folded:
         lines = [line for line in lines if word in line.text]
     for test in wanted.tests:
@@ -63,7 +100,9 @@ def _matching(lines: list[Line], wanted: Filter) -> list[Line]:
     return list(lines)
 
 
-class Roster:
+class Listing:
+    """Every session, and the lines that the filter, the order and the grouping make of them."""
+
     def __init__(self) -> None:
         self.sessions: dict[SessionRef, Session] = {}
         self.revision = 0

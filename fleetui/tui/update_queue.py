@@ -1,5 +1,6 @@
 """Carrying the engine's updates from its thread to the screen's."""
 
+from collections import deque
 from collections.abc import Callable
 from threading import Lock
 
@@ -7,9 +8,10 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 
 EVENTS_KEPT = 300
+_LOG_LINES_KEPT = 5
 
 
-class Feed:
+class UpdateQueue:
     """While the screen is busy, or away for an attach, updates fold into one of bounded size."""
 
     def __init__(self) -> None:
@@ -17,6 +19,18 @@ class Feed:
         self._lock = Lock()
         self._folded: Update | None = None
         self._rows: dict[SessionRef, Session | None] = {}
+        self._log_lines: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
+
+    def put_log_line(self, line: str) -> None:
+        with self._lock:
+            self._log_lines.append(line)
+        self.wake()
+
+    def take_log_lines(self) -> list[str]:
+        with self._lock:
+            lines = list(self._log_lines)
+            self._log_lines.clear()
+        return lines
 
     def put(self, update: Update) -> None:
         with self._lock:

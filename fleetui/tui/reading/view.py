@@ -1,4 +1,4 @@
-"""The Transcript pane. It only draws, and passes on keys: a `Reader` does the work."""
+"""A transcript on the screen. It only draws, and passes on keys: its reader does the work."""
 
 from typing import get_args
 
@@ -10,15 +10,15 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Input, Static
 
+from fleetui.actions.operators import Operators
 from fleetui.model.message import Match, View
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
-from fleetui.state.context import Context
-from fleetui.tui.ink import ACCENT, MUTED, WARNING, hints, ink
 from fleetui.tui.keymap import Keymap
-from fleetui.tui.lines import Lines
-from fleetui.tui.reading.reader import Ask, Errand, Frame, Reader, Stage
-from fleetui.tui.reading.typesetter import Typesetter
+from fleetui.tui.reading.reader import Frame, FrameRequest, TranscriptReader, ViewportCommand
+from fleetui.tui.reading.renderer import MessageRenderer
+from fleetui.tui.styling import ACCENT, MUTED, WARNING, hints, styled
+from fleetui.tui.widgets import Lines
 
 _VIEWS: tuple[View, ...] = get_args(View)
 _VIEW_NAMES = {"resume": "what a resume would show", "raw": "raw entries"}
@@ -26,11 +26,15 @@ _WHEEL_LINES = 3
 
 
 class _Lines(Lines):
+    """The lines of the transcript. Their size decides how it is laid out."""
+
     def on_resize(self) -> None:
         self.post_message(TranscriptView.Resized())
 
 
 class _FindField(Input):
+    """The line in which to type what to find. It shows only while it has the focus."""
+
     BINDINGS = [Binding("escape", "blur")]
 
     def action_blur(self) -> None:
@@ -41,6 +45,8 @@ class _FindField(Input):
 
 
 class TranscriptView(Vertical, can_focus=True):
+    """Draws the frames that its reader makes, and turns keys into commands for it."""
+
     DEFAULT_CSS = """
     TranscriptView {
         _Lines { height: 1fr; }
@@ -51,22 +57,24 @@ class TranscriptView(Vertical, can_focus=True):
     FOCUS_ON_CLICK = False
 
     class Resized(Message):
-        pass
+        """There is a different amount of room for the lines."""
 
     class Drawn(Message):
-        def __init__(self, reader: Reader, frame: Frame | Exception) -> None:
+        """A frame, from a reader's thread."""
+
+        def __init__(self, reader: TranscriptReader, frame: Frame) -> None:
             super().__init__()
             self.reader, self.frame = reader, frame
 
-    def __init__(self, context: Context, ask: Ask, keymap: Keymap) -> None:
+    def __init__(self, operators: Operators, keymap: Keymap) -> None:
         super().__init__(classes="transcript")
         self.view: View = "all"
         self.frame = Frame([])
-        self._fleet_context, self._ask, self._keymap = context, ask, keymap
+        self._operators, self._keymap = operators, keymap
         self._session: Session | None = None
         self._match: Match | None = None
-        self._reader: Reader | None = None
-        self._typesetter: Typesetter | None = None
+        self._reader: TranscriptReader | None = None
+        self._renderer: MessageRenderer | None = None
         self._sought = ""
         self._lines, self._status = _Lines(), Static()
         self._field = _FindField(placeholder="find", compact=True, classes="typing")
@@ -76,7 +84,7 @@ class TranscriptView(Vertical, can_focus=True):
         yield from (self._lines, self._status, self._field)
 
     def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._redress())
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._on_new_theme())
         self._draw(self.frame)
 
     def show(self, session: Session | None, match: Match | None = None) -> None:
@@ -86,7 +94,7 @@ class TranscriptView(Vertical, can_focus=True):
             self._stop_reading()
             self._match, self._sought = match, match.words[0] if match else ""
             self._draw(Frame([]))
-        self._restage()
+        self._request_frame()
 
     def _stop_reading(self) -> None:
         if self._reader:
@@ -95,34 +103,32 @@ class TranscriptView(Vertical, can_focus=True):
 
     on_unmount = _stop_reading
 
-    def _redress(self) -> None:
-        self._typesetter = None
-        self._restage()
+    def _on_new_theme(self) -> None:
+        self._renderer = None
+        self._request_frame()
 
-    def _restage(self) -> None:
+    def _request_frame(self) -> None:
         width, height = self._lines.size
         if not (self._session and width and height):
             return
-        if not self._typesetter or self._typesetter.width != width:
-            self._typesetter = Typesetter(self.app.theme_variables, self.app.no_color, width)
-        stage = Stage(self._session, self.view, self._typesetter, height, self.has_focus)
+        if not self._renderer or self._renderer.width != width:
+            self._renderer = MessageRenderer(self.app.theme_variables, self.app.no_color, width)
+        request = FrameRequest(self._session, self.view, self._renderer, height, self.has_focus)
         if self._reader:
-            self._reader.restage(stage)
+            self._reader.update(request)
         else:
-            self._reader = Reader(self._fleet_context, self._ask, stage, self._match, self._deliver)
+            self._reader = TranscriptReader(self._operators, request, self._match, self._deliver)
 
     def on_transcript_view_resized(self) -> None:
-        self._restage()
+        self._request_frame()
 
     on_focus = on_blur = on_transcript_view_resized
 
-    def _deliver(self, reader: Reader, frame: Frame | Exception) -> None:
+    def _deliver(self, reader: TranscriptReader, frame: Frame) -> None:
         self.post_message(self.Drawn(reader, frame))
 
     def on_transcript_view_drawn(self, drawn: Drawn) -> None:
         drawn.stop()
-        if isinstance(drawn.frame, Exception):
-            raise drawn.frame
         if drawn.reader is self._reader:
             self._draw(drawn.frame)
 
@@ -134,21 +140,23 @@ class TranscriptView(Vertical, can_focus=True):
         self._status.update(status, layout=False)
 
     def _status_parts(self, frame: Frame) -> list[Content]:
-        parts = [ink((one_line(text), WARNING)) for text in (frame.trouble, *frame.notes) if text]
+        parts = [
+            styled((one_line(text), WARNING)) for text in (frame.trouble, *frame.notes) if text
+        ]
         if name := _VIEW_NAMES.get(self.view):
-            parts.append(ink((name, f"bold {ACCENT}")))
+            parts.append(styled((name, f"bold {ACCENT}")))
         if self.has_focus_within:
             offered = {"fold": "fold", "find": "find", "view": "view", "previous_prompt": "prompt"}
             offered |= {"earlier_match": "earlier", "later_match": "later"} if self._sought else {}
             offered |= {} if frame.following else {"bottom": "follow"}
             parts.append(hints((self._keymap.shown(name), word) for name, word in offered.items()))
         elif not frame.following:
-            parts.append(ink(("not following", MUTED)))
+            parts.append(styled(("not following", MUTED)))
         return parts
 
-    def _do(self, errand: Errand) -> None:
+    def _do(self, command: ViewportCommand) -> None:
         if self._reader:
-            self._reader.do(errand)
+            self._reader.do(command)
 
     def action_move(self, distance: int) -> None:
         self._do(lambda viewport: viewport.move(distance))
@@ -163,7 +171,7 @@ class TranscriptView(Vertical, can_focus=True):
         self._do(lambda viewport: viewport.next_prompt(direction))
 
     def action_start(self) -> None:
-        self._do(lambda viewport: viewport.go_to(viewport.outline.first()))
+        self._do(lambda viewport: viewport.go_to(viewport.tree.first()))
 
     def action_follow(self) -> None:
         self._do(lambda viewport: viewport.go_to(None))
@@ -176,7 +184,7 @@ class TranscriptView(Vertical, can_focus=True):
 
     def action_view(self) -> None:
         self.view = _VIEWS[(_VIEWS.index(self.view) + 1) % len(_VIEWS)]
-        self._restage()
+        self._request_frame()
 
     def action_ask_what_to_find(self) -> None:
         self._field.display, self._field.value = True, ""

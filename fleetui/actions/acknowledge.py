@@ -1,0 +1,52 @@
+"""Acknowledging and snoozing: which alerts that silences, and whether it accepts a loss."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fleetui.actions.obstacles import require
+from fleetui.actions.operators import Operators
+from fleetui.alerts import silencing
+from fleetui.alerts.incidents import fleet_alerts, session_alerts
+from fleetui.model.session import Session
+from fleetui.model.update import Alert, Health
+
+
+class Acknowledged(NamedTuple):
+    """What an acknowledgement did."""
+
+    alerts: Sequence[Alert]
+    losses: int = 0
+
+
+def open_alerts(sessions: Iterable[Session] = (), health: Health | None = None) -> list[Alert]:
+    """Those of these sessions, and with `health` those about no session.
+
+    One that is too young to have sounded counts, so that it can be silenced before it does.
+    """
+    of_sessions = (alert for session in sessions for alert in session_alerts(session))
+    return [*(fleet_alerts(health) if health else ()), *of_sessions]
+
+
+def acknowledge_session(operators: Operators, session: Session) -> Acknowledged:
+    """Accept its loss, if it has one, and silence its other alerts."""
+    require(operators.context, "ack", session, audited_as="ack")
+    alerts, losses = open_alerts([session]), 0
+    if session.alarm == "lost":
+        operators.of_loss(session).accept_loss(session)
+        # That ends the `lost` alert. Silenced, it would not sound for a further loss.
+        alerts, losses = [alert for alert in alerts if alert.kind != "lost"], session.losses
+    if alerts:
+        acknowledge(operators, alerts)
+    return Acknowledged(alerts, losses)
+
+
+def acknowledge(operators: Operators, alerts: Sequence[Alert]) -> Acknowledged:
+    """They stay quiet until they clear, on every host."""
+    silencing.acknowledge(operators.context, alerts)
+    return Acknowledged(alerts)
+
+
+def snooze(operators: Operators, alerts: Sequence[Alert], seconds: float) -> Acknowledged:
+    """They sound again after this time, if they are still open."""
+    silencing.snooze(operators.context, alerts, seconds)
+    return Acknowledged(alerts)
