@@ -11,8 +11,8 @@ from fleetui import log
 from fleetui.launch.detached import UnreadableOrders, report
 
 _MAINS = {
-    "keeper": ("fleetui.launch.keepers.main", "main"),
-    "sidecar": ("fleetui.launch.keepers.sidecar_main", "main"),
+    "keeper": ("fleetui.launch.keepers.keeper_process", "main"),
+    "sidecar": ("fleetui.launch.keepers.sidecar_process", "main"),
     "reset-waiter": ("fleetui.launch.resets", "waiter_main"),
     "reset-waker": ("fleetui.launch.resets", "waker_main"),
 }

@@ -143,3 +143,7 @@ def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
         if not (plan := attempt(request, context)).ok:  # Which has left an event.
             cause = plan.error or " ".join(check.detail for check in plan.failures)
             log.failure(f"continuing {ref.harness} {ref.id} at its reset", cause)
+
+
+if __name__ == "__main__":  # As a dashboard of 0.1.0 runs it, which takes exit code 0 for a start.
+    raise SystemExit("fleetui has been upgraded; restart the dashboard")

@@ -29,7 +29,7 @@ from fleetui.terminal.screen import Screen
 from fleetui.worker import Worker
 
 _TMUX_POLL = 0.5
-_ECHO_WAIT, _SETTLE = 5.0, 0.15
+_ECHO_WAIT, _ENTER_WAIT, _SETTLE = 5.0, 10.0, 0.15
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SAMPLE = 16
 _LOOSE_END = re.compile(r"(?<!\S)[@$:/#?]\S*$|\\$")
@@ -134,6 +134,11 @@ def send(context: Context, target: Target, text: str, submit: bool = True) -> No
                     "a dialog: answer it with one of its keys (`send --keys`), or attach"
                 )
             connection.tell(Data(enter))
+            if submit and not _leaves_the_cursor(connection, text):
+                raise FleetuiError(
+                    "the agent has not taken the Enter, and the text is still in its input box; "
+                    "it may be starting a session: `send ''` presses Enter again"
+                )
 
 
 def press(context: Context, target: Target, keys: Sequence[str]) -> None:
@@ -167,6 +172,24 @@ def _appears(connection: Connection, text: str, before: Screen) -> bool:
             return True
         time.sleep(0.02)
     return False
+
+
+def _leaves_the_cursor(connection: Connection, text: str) -> bool:
+    """Wait until the cursor is no longer at the end of the text, as it is before it is submitted.
+
+    Enter is never repeated: if the first is only slow, the second could answer a dialog.
+    """
+    end, deadline = _squeezed(text)[-_SAMPLE:], time.monotonic() + _ENTER_WAIT
+    while end and (state := connection.screen_state()) and state.screen.cursor:
+        column, row = state.screen.cursor
+        line = "".join(span.text for span in state.screen.lines[row])
+        # Less than the whole line, since an emptied box shows a hint after the cursor.
+        if not _squeezed(line[:column]).endswith(end):
+            break
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def _shows(screen: Screen, text: str, before: Screen) -> bool:

@@ -19,7 +19,7 @@ from fleetui.terminal.client import peek, send
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab.script import TOOL_FILE
 from tests.support.lab.terminal import Terminal
-from tests.support.launching import launched, runs, until_idle
+from tests.support.launching import launched, runs, until_idle, until_ready
 from tests.support.looking import event_kinds, rows
 from tests.support.waiting import until
 
@@ -255,11 +255,12 @@ def test_a_handoff_of_a_huge_session_is_bounded_and_arrives_whole(lab, write, ta
 def test_a_ticket_follows_its_process_to_a_new_session(lab, harness, context):
     first = launched("new", harness, "--cwd", lab.repo(), "--ticket", "T", "--prompt", "first")
     until_idle(first["id"])
+    until_ready(first["run"], "Worked for" if harness == "codex" else "echo: first")
     send(context, first["run"], "/new")
     if harness == "codex":
         until(lambda: "Use current Git worktree" in peek(context, first["run"]).text)
         send(context, first["run"], "")
-    until(lambda: "echo: first" not in peek(context, first["run"]).text)
+    until_ready(first["run"], without="echo: first")
     send(context, first["run"], "second")
     tickets = Tickets(context.database)
     until(lambda: tickets.get("T").current.id != first["id"], what="the ticket to follow")

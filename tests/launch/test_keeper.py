@@ -284,6 +284,16 @@ def test_send_does_not_press_enter_at_a_dialog(context, keep, monkeypatch):
     kept.shows(r"'\x1b[200~no\x1b[201~2!'")
 
 
+def test_send_says_when_enter_is_ignored(context, keep, monkeypatch):
+    code = """
+        tty.setraw(0); out("\\x1b[?2004h> typed"); os.read(0, 99); out(" hello"); signal.pause()"""
+    kept = keep(code)
+    kept.shows("typed")
+    monkeypatch.setattr("fleetui.terminal.client._ENTER_WAIT", 0.3)
+    with pytest.raises(FleetuiError, match="still in its input box"):
+        send(context, kept.id, "hello")
+
+
 def test_the_commands(context, keep):
     kept = keep("out('\\x1b]52;c;aGk=\\x07\\x1b[31mred'); signal.pause()", session=REF.id)
     kept.shows("red")

@@ -65,6 +65,23 @@ def test_an_outage_neither_slows_the_terminal_nor_loses_a_turn(
     until(lambda: is_stored(ref))
 
 
+def test_a_session_that_opens_long_after_the_last_input_is_followed(keep):
+    """The agent is as slow as on a busy machine. One line of output is the only sign."""
+    code = """
+        from fleetui.harnesses import HARNESSES
+        claude = HARNESSES["claude"]
+        for delay in (10, 3_600):
+            author = claude.authoring.Author(claude.home(os.environ), os.getcwd())
+            with author.alive():
+                print("opened")
+                input()
+                time.sleep(delay)"""
+    kept = keep(code, mirror=False)
+    first = opened(kept)
+    send(kept.context, kept.id, "")
+    until(lambda: kept.run.ref != first, what="the run to follow")
+
+
 def test_a_service_whose_child_has_another_home_counts_as_opened(keep, lab):
     code = """
         import subprocess

@@ -246,6 +246,13 @@ def test_each_process_keeps_its_command_and_says_why_it_cannot_start(role):
     assert done.returncode == 1 and b"format 99, from a newer release" in done.stdout
 
 
+@pytest.mark.parametrize("module", ["keepers.main", "keepers.sidecar_main", "resets"])
+def test_a_command_of_the_first_release_does_not_seem_to_succeed(module):
+    """Its keeper would start a sidecar again at once, and its dashboard count on the wait."""
+    command = [sys.executable, "-P", "-m", f"fleetui.launch.{module}"]
+    assert subprocess.run(command, input=b"", capture_output=True).returncode == 1
+
+
 def test_orders_carry_text_that_is_not_utf8(home):
     odd = os.fsdecode(b"caf\xe9")
     context = Context.load({"stall_after": float("inf")}, {odd: odd})

@@ -14,7 +14,7 @@ from fleetui.state.tickets import Tickets
 from fleetui.terminal.client import peek, send
 from fleetui.terminal.output import output_count
 from tests.support.command import fleetui, fleetui_json
-from tests.support.launching import launched, until_idle
+from tests.support.launching import launched, until_idle, until_ready
 from tests.support.looking import rows
 from tests.support.terminals import is_alive
 from tests.support.waiting import until
@@ -68,8 +68,9 @@ def test_the_run_follows_a_new_conversation_but_not_a_subagent(lab, harness, con
     plan = launched("new", harness, "--cwd", lab.repo(), "--ticket", "T-1", "--prompt", "SUBAGENT")
     first = SessionRef(harness, plan["id"])
     until(lambda: until_idle(first.id).subagents)
+    until_ready(plan["run"], "Worked for" if harness == "codex" else "")
     send(context, plan["run"], "/clear")
-    until(lambda: "SUBAGENT" not in peek(context, plan["run"]).text)
+    until_ready(plan["run"], without="SUBAGENT")
     send(context, plan["run"], "afresh")
     assert "SUBAGENT" not in str(lab.shown("afresh").prompts)
 
