@@ -67,9 +67,9 @@ def encode_orders(context: Context, orders: Struct) -> bytes:
     return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
 
 
-def read_orders(kind: type[T]) -> tuple[Context, T]:
-    # Unbuffered, so that whatever follows the line is still there to be read.
-    with open(0, "rb", buffering=0, closefd=False) as starter:
+def read_orders(kind: type[T], *, more_follows: bool = False) -> tuple[Context, T]:
+    """With `more_follows` it reads a byte at a time, to leave what comes after the line unread."""
+    with open(0, "rb", buffering=0 if more_follows else -1, closefd=False) as starter:
         return decode_orders(starter.readline(), kind)
 
 

@@ -7,7 +7,6 @@ from fleetui.launch.starting import attempt
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import Plan, Request
 from fleetui.model.session import Session
-from fleetui.sessions.rows import NO_CONVERSATION
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import interrupted_runs
@@ -20,10 +19,18 @@ def interrupted(table: SessionTable) -> list[Request]:
     requests = []
     for run in interrupted_runs(table.context):
         session = table.sessions.get(run.ref) if run.ref else None
-        has_work = session and NO_CONVERSATION not in session.problems
+        has_work = session and _has_work(table, session)
         if session and has_work and not (session.pid or is_handed_on(table, session)):
             requests.append(Request(action="restart", session=session.id, harness=session.harness))
     return requests
+
+
+def _has_work(table: SessionTable, session: Session) -> bool:
+    """A damaged transcript counts, so that its restart is refused aloud and not passed over."""
+    if (fullest := table.copies(session.ref).fullest) is None:
+        return False
+    is_damaged = any(source.facts.damaged or source.facts.error for source in fullest.sources)
+    return fullest.facts.has_conversation or is_damaged
 
 
 def is_handed_on(table: SessionTable, session: Session) -> bool:

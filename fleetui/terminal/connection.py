@@ -42,10 +42,10 @@ class Connection:
         messages: list[KeeperMessage] = []
         for message in self._frames.feed(data):
             match message:
-                case protocol.Unsupported():
+                case protocol.NotUnderstood():
                     fix = "`fleetui restart` starts it under this one"
                     raise FleetuiError(f"{OTHER_RELEASE}, which cannot do this; {fix}")
-                case protocol.Unreadable(tag):
+                case protocol.UnreadableMessage(tag):
                     if tag in protocol.KNOWN_TAGS:
                         raise FleetuiError(f"{OTHER_RELEASE}, whose answer this one cannot read")
                 case _:

@@ -2,7 +2,7 @@
 
 A keeper and its client may be of different releases. So a tag or a file's name never changes, a
 new field has a default, and `COUNT_FORMAT` grows only at its end. A client skips a message that it
-does not know, and a keeper answers one with `Unsupported`. `Run.keeper_format` says beforehand
+does not know, and a keeper answers one with `NotUnderstood`. `Run.keeper_format` says beforehand
 which keeper a run has.
 """
 
@@ -71,19 +71,19 @@ class Goodbye(Struct, tag=True):
     reason: str
 
 
-class Unsupported(Struct, tag=True):
+class NotUnderstood(Struct, tag=True):
     """A keeper's answer to a message that it could not read."""
 
     request: str
 
 
-class Unreadable(Struct):
+class UnreadableMessage(Struct):
     """Stands in for a received message of another release, by its tag. It is never sent."""
 
     type: str
 
 
-KeeperMessage = GetScreen | Attach | Resize | Data | Redraw | ScreenState | Goodbye | Unsupported
+KeeperMessage = GetScreen | Attach | Resize | Data | Redraw | ScreenState | Goodbye | NotUnderstood
 KNOWN_TAGS = frozenset(kind.__struct_config__.tag for kind in get_args(KeeperMessage))
 _decode = msgspec.msgpack.Decoder(KeeperMessage).decode
 
@@ -99,7 +99,7 @@ class Frames:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[KeeperMessage | Unreadable]:
+    def feed(self, data: bytes) -> Iterator[KeeperMessage | UnreadableMessage]:
         """Raises `msgspec.DecodeError` for bytes that are no message of any release."""
         self._buffer += data
         while len(self._buffer) >= _LENGTH.size:
@@ -111,7 +111,7 @@ class Frames:
             try:
                 yield _decode(body)
             except msgspec.ValidationError:
-                yield msgspec.msgpack.decode(body, type=Unreadable)
+                yield msgspec.msgpack.decode(body, type=UnreadableMessage)
 
 
 def listen(folder: str) -> socket.socket:

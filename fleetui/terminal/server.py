@@ -110,7 +110,7 @@ class Client:
         if not data:
             self.close()
 
-    def _obey(self, message: KeeperMessage | protocol.Unreadable) -> None:
+    def _obey(self, message: KeeperMessage | protocol.UnreadableMessage) -> None:
         match message:
             case Data(keys):
                 self._program.type(keys)
@@ -128,8 +128,8 @@ class Client:
                 self._server.loop.later(_HINT_UNTIL, self._label)
             case Resize(size) if self._server.attached is self:
                 self._program.resize(size)
-            case protocol.Unreadable(tag):
-                self.tell(protocol.Unsupported(tag))
+            case protocol.UnreadableMessage(tag):
+                self.tell(protocol.NotUnderstood(tag))
 
     def _show(self, screen: Screen) -> None:
         is_on = self._program.emulator.modes.is_on

@@ -24,7 +24,7 @@ _RETRY_EVERY = 2.0
 def main() -> None:
     # At a shutdown every process is told to end at once, and the agent's last words come later.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    context, orders = read_orders(SidecarOrders)
+    context, orders = read_orders(SidecarOrders, more_follows=True)
     catching_up = None
     if orders.catch_up:  # With a context of its own, so that the two share no store connection.
         task = partial(_catch_up, Context(context.settings, context.env))
