@@ -116,10 +116,19 @@ class _Batch:
             )
 
     def attempt_each(self, sessions: Sequence[Session], dry_run: bool) -> dict[SessionRef, Change]:
+        """Those that fail get a second try at the end, for as long as that helps.
+
+        Among thousands of writes, one may well meet a server that stalls for a few seconds.
+        """
         changes = {}
         for done, session in enumerate(sessions, 1):
             changes[session.ref] = self.attempt(session, dry_run)
             show_progress((done, len(sessions)), "comparing" if dry_run else self.action)
+        for session in sessions:
+            if changes[session.ref].outcome == "failed":
+                changes[session.ref] = self.attempt(session, dry_run)
+                if changes[session.ref].outcome == "failed":
+                    break
         return changes
 
     def confirm(self, previews: list[Change]) -> None:

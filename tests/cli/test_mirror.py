@@ -3,8 +3,10 @@
 import os
 import pty
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,24 @@ def test_a_bulk_sync_leaves_the_newest_session_for_an_sdk_to_continue(write, con
     fleetui_json("mirror", "sync", "--yes")
     times = [context.store.list_all()[claude_key(author)].modified for author in authors]
     assert times == sorted(times)
+
+
+@pytest.mark.parametrize(("until_stored", "code"), [(2, 0), (99, 1)])
+def test_a_bulk_sync_tries_a_failed_session_again(write, context, until_stored, code):
+    act(sync, write("claude").turn("makes the store's tables"))
+    unlucky = write("claude", pen=EntryStamper(now=1e9)).turn("is synced first")
+    os.utime(unlucky.path, (1e9, 1e9))
+    other = write("claude").turn("is synced next")
+    with closing(sqlite3.connect(context.path("store.db"))) as store:
+        store.execute(
+            f"""CREATE TRIGGER outage BEFORE INSERT ON fleetui_streams
+            WHEN NEW.session = '{unlucky.id}'
+                AND (SELECT count(*) FROM fleetui_streams) < {until_stored}
+            BEGIN SELECT RAISE(ABORT, 'not now'); END"""
+        )
+    changes = fleetui_json("mirror", "sync", "--yes", code=code)
+    assert outcomes(changes) == {unlucky.id: "failed" if code else "done", other.id: "done"}
+    assert any("not now" in event.detail for event in context.events.after())
 
 
 def test_a_bulk_repair_mends_what_is_safe_and_names_what_needs_a_person(write, context):
