@@ -95,7 +95,8 @@ class TranscriptReader:
             self._viewport.tree.conversation.close()
 
     def _report(self, error: Exception) -> str:
-        if not isinstance(error, NoTranscript):  # A session that has only just begun has none.
+        # A session that has only just begun has none, and a closing dashboard stops its engine.
+        if not (isinstance(error, NoTranscript) or self._worker.is_stopping):
             log.failure(f"reading the transcript of {self._request.session.id}", error)
         return explain(error)
 
