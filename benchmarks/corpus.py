@@ -130,7 +130,7 @@ class _Maker:
             branch=f"task-{tree}",
             sdk=self._random.random() < _FROM_AN_SDK,
             bookkeeping=True,
-            pen=self._pen,
+            stamper=self._pen,
         )
 
     def _converse(self, author: Author, size: int, marked: bool) -> tuple[str, int]:

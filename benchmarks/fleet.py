@@ -35,8 +35,8 @@ WINDOW = 8
 IDS = [str(number) for number in range(125)]
 
 
-def made_up(host, number, pen):
-    session_id = str(uuid.UUID(int=pen.getrandbits(128)))
+def made_up(host, number, stamper):
+    session_id = str(uuid.UUID(int=stamper.getrandbits(128)))
     cwd, is_live = f"/srv/shop-wt/ticket-{number}", number < LIVE_ON_EACH
     return Session(
         harness="claude",
@@ -56,24 +56,24 @@ def made_up(host, number, pen):
         pid=1_000 + number if is_live else None,
         entries=125,
         store_entries=125,
-        digest=pen.getrandbits(32),
+        digest=stamper.getrandbits(32),
         evidence=("Both copies hold the same 125 entries.",),
         home="/home/agents/.claude",
         path=f"/home/agents/.claude/projects/{cwd.replace('/', '-')}/{session_id}.jsonl",
         created_at=time.time() - 86_400,
-        updated_at=time.time() - pen.uniform(0, 86_400),
+        updated_at=time.time() - stamper.uniform(0, 86_400),
         tokens=Tokens(1_200, 9_400, 880_000, 41_000),
         cost_usd=0.84,
     )
 
 
 def simulate(url, root, number, busy, ready):
-    name, pen = f"sim-{number}", random.Random(number)
+    name, stamper = f"sim-{number}", random.Random(number)
     context = Context.load({"fleet": url, "host": name, "state_dir": f"{root}/{name}"})
     publication = Publication(context, open_server(url), is_node=True)
-    changed = [made_up(name, one, pen) for one in range(SESSIONS // (HOSTS - 1) + 1)]
+    changed = [made_up(name, one, stamper) for one in range(SESSIONS // (HOSTS - 1) + 1)]
     live, follower, step = changed[:LIVE_ON_EACH], Subscriber(url, for_screen=False), 0
-    time.sleep(pen.uniform(0, 4))
+    time.sleep(stamper.uniform(0, 4))
     follower.start()
     while True:
         publication.take({row.ref: OwnRow(row, lambda: IDS) for row in changed})

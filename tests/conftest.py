@@ -1,6 +1,7 @@
 """Every test runs in a scratch home with a clean environment."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -33,6 +34,24 @@ KEPT_VARIABLES = (
     "GROK_BIN",
     "WEED_BIN",
 )
+
+
+LOGIC = {
+    "engine", "guard", "harnesses", "mirror", "model", "observe", "sessions", "state", "stores",
+    "transcripts", "verdicts", "tests",
+}  # fmt: skip
+REAL_PARTS = re.compile(r"lab|fleet_url|hosts|sshd|container|redis|postgres|s3|server_url")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test of the logic is `quick` unless it needs a server or a CLI, or is marked `slow`."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        needs = (*item.fixturenames, *(name for name in parameters if isinstance(name, str)))
+        is_logic = item.path.parent.name in LOGIC and not any(map(REAL_PARTS.match, needs))
+        if is_logic and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(autouse=True)

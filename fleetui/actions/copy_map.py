@@ -6,12 +6,13 @@ from typing import NamedTuple, get_args
 from msgspec import Struct, field
 
 from fleetui.model.change import Keep
+from fleetui.model.difference import Difference, union
 from fleetui.model.message import Message
 from fleetui.model.session import SessionRef
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.session_transcripts import SessionTranscripts
-from fleetui.verdicts.compare import CopyKind, union
+from fleetui.verdicts.compare import CopyKind
 
 MESSAGES_READ = 60
 IdsByKind = dict[CopyKind, list[str]]
@@ -54,9 +55,12 @@ def copy_map(context: Context, identities: CopyMapInput, read: bool) -> CopyMap:
         for coverage in found.copies:
             _extend(coverage, whole, set(held.get(coverage.kind, ())), found.length)
         found.length += len(whole)
-        stored = set(held.get("store", ()))
-        local = {entry for kind, ids in held.items() if kind != "store" for entry in ids}
-        sides: dict[Keep, set[str]] = {"local": local - stored, "store": stored - local}
+        local = (entry for kind, ids in held.items() if kind != "store" for entry in ids)
+        difference = Difference(local, held.get("store", ()))
+        sides: dict[Keep, list[str]] = {
+            "local": difference.only_ours,
+            "store": difference.only_theirs,
+        }
         for side, ids in sides.items():
             if read and ids and (room := MESSAGES_READ - len(found.only[side])):
                 found.only[side] += transcripts.messages_of(context, ids, name, room)
@@ -64,8 +68,7 @@ def copy_map(context: Context, identities: CopyMapInput, read: bool) -> CopyMap:
 
 
 def identities_of(ref: SessionRef, table: SessionTable) -> CopyMapInput:
-    mirror_state = table.state.mirror_states.get(ref)
-    vanished = mirror_state.vanished if mirror_state else {}
+    vanished = table.state.mirror_state(ref).vanished
     streams: dict[str, IdsByKind] = {}
     for name, stream in table.copies(ref).streams(table.ledger, vanished).items():
         held = streams[name] = {}

@@ -60,6 +60,9 @@ def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
 
 
 def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Check]:
+    if not harness.can_launch:
+        yield Check("program", True, f"{harness.refusal('start them')}.")
+        return
     launching = harness.launching
     program = find_program(launching.PROGRAM, context.env)
     if program is None:
@@ -127,14 +130,14 @@ def _log(context: Context) -> Check:
     try:
         quiet_for = max(time.time() - os.stat(path).st_mtime, 0)
     except FileNotFoundError:
-        return Check("state", True, f"Background failures go to {path}, which is empty.")
+        return Check("log", True, f"Background failures go to {path}, which is empty.")
     detail = f"Background failures go to {path}, which has none from the last day."
     if quiet_for < _RECENT:
         detail = (
             f"Background failures go to {path}. It has recent lines, the last from "
             f"{age(quiet_for)} ago: --verbose shows them."
         )
-    return Check("state", True, detail)
+    return Check("log", True, detail)
 
 
 def _watch(seen: Snapshot) -> Iterator[Check]:

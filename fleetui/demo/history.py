@@ -14,9 +14,9 @@ _STEP_SECONDS = 2
 
 
 def write_history(sandbox: Sandbox, session: SessionStory) -> None:
-    pen = EntryStamper(now=time.time() - session.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
+    stamper = EntryStamper(now=time.time() - session.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
     away = session.fate in ("stored", "lost")
-    author = sandbox.author(session, pen, away=away)
+    author = sandbox.author(session, stamper, away=away)
     mirror = SdkMirror(sandbox, author, session.harness)
     for number, turn in enumerate(session.turns, 1):
         is_last = number == len(session.turns)
@@ -31,7 +31,7 @@ def write_history(sandbox: Sandbox, session: SessionStory) -> None:
         elif session.fate != "local" and not (is_last and session.fate in ("behind", "diverged")):
             mirror.flush()
     if away:
-        backdate(sandbox, session.id, pen.tick())
+        backdate(sandbox, session.id, stamper.tick())
         shutil.rmtree(author.home)
     elif session.fate == "crashed":
         _leave_a_dead_run(sandbox, session, author)
@@ -50,7 +50,7 @@ def _go_on_elsewhere(
     copy = sandbox.away / author.path.relative_to(author.home)
     copy.parent.mkdir(parents=True)
     shutil.copy(author.path, copy)
-    rival = sandbox.author(session, author.pen, away=True)
+    rival = sandbox.author(session, author.stamper, away=True)
     mirror = SdkMirror(sandbox, rival, session.harness)
     _write(rival, turn)
     mirror.flush()
@@ -64,7 +64,7 @@ def _leave_a_dead_run(sandbox: Sandbox, session: SessionStory, author: Author) -
         session=session.id,
         cwd=author.cwd,
         home=str(author.home),
-        started_at=author.pen.tick(),
+        started_at=author.stamper.tick(),
         opened=True,
     )
     Runs(sandbox.context().database).put(run.id, run)

@@ -70,7 +70,7 @@ class Sandbox:
         return Context.load(flags, self.env)
 
     def author(
-        self, session: SessionStory, pen: EntryStamper | None = None, *, away: bool = False
+        self, session: SessionStory, stamper: EntryStamper | None = None, *, away: bool = False
     ) -> Author:
         harness = HARNESSES[session.harness]
         home = self.away if away else Path(harness.home(self.env))
@@ -82,7 +82,7 @@ class Sandbox:
             session.id,
             branch=session.branch,
             sdk=session.sdk,
-            pen=pen,
+            stamper=stamper,
         )
 
     def program(self, harness: str) -> Path:

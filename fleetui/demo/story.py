@@ -108,7 +108,7 @@ def act(author: Author, turn: StoryTurn) -> Generator[StoryBeat, None, None]:
     for step in cycle(turn.steps) if turn.ends == "never" else turn.steps:
         yield from _act_step(author, step)
     if turn.ends == "limit":
-        author.limit(author.pen.tick() + _LIMIT_LIFTS_AFTER)
+        author.limit(author.stamper.tick() + _LIMIT_LIFTS_AFTER)
         yield StoryBeat("error", "You have reached your usage limit. It resets in 47 minutes.")
         return
     author.reply(turn.reply, _usage(author, turn.reply))

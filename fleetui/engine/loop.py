@@ -13,7 +13,7 @@ from fleetui.engine.health import cannot_save, health
 from fleetui.engine.inputs import Inputs
 from fleetui.engine.router import UpdateRouter
 from fleetui.model.errors import FleetuiError
-from fleetui.model.update import Health, PendingUpdate, Update
+from fleetui.model.update import Health, PendingUpdate
 from fleetui.observe.indexing.inventory import Progress
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
@@ -31,11 +31,11 @@ _FIRST_ROWS = 200
 class Engine:
     """Keeps a session table current on a thread of its own. Other threads use `ask`."""
 
-    def __init__(self, context: Context, router: UpdateRouter | Callable[[Update], None]) -> None:
+    def __init__(self, context: Context, router: UpdateRouter) -> None:
         self.finished: Future[None] = Future()
         """Done when the engine has stopped, with the error if one stopped it."""
         self._context = context
-        self._router = router if isinstance(router, UpdateRouter) else UpdateRouter(router)
+        self._router = router
         self._worker = Worker("engine", self._step, finish=self._finish)
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._questions: SimpleQueue[Callable[[], None]] = SimpleQueue()

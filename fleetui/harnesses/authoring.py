@@ -76,10 +76,10 @@ class Author(ABC):
         branch: str = "main",
         sdk: bool = False,
         bookkeeping: bool = False,
-        pen: EntryStamper | None = None,
+        stamper: EntryStamper | None = None,
     ) -> None:
-        self.pen = pen or EntryStamper()
-        self.home, self.cwd, self.id = Path(home), str(cwd), id or self.pen.uuid()
+        self.stamper = stamper or EntryStamper()
+        self.home, self.cwd, self.id = Path(home), str(cwd), id or self.stamper.uuid()
         self._chosen_id = id is not None
         self.model, self.branch = model or self.MODEL, branch
         self.sdk, self.bookkeeping = sdk, bookkeeping
@@ -178,7 +178,7 @@ class Author(ABC):
             branch=self.branch,
             sdk=self.sdk,
             bookkeeping=self.bookkeeping,
-            pen=self.pen,
+            stamper=self.stamper,
         )
 
     def _append(self, path: Path, entry: Json) -> None:
@@ -203,8 +203,8 @@ class Author(ABC):
             else:
                 with path.open("ab") as file:
                     file.write(b"".join(self._appends.pop(path)))
-            if self.pen.now is not None:
-                os.utime(path, (self.pen.now, self.pen.now))
+            if self.stamper.now is not None:
+                os.utime(path, (self.stamper.now, self.stamper.now))
 
 
 class Authoring(Protocol):

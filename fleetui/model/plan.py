@@ -18,7 +18,7 @@ CheckName = Literal[
     # Only of `preflight`.
     "continue", "key", "methods", "options", "resume", "store",
     # Only of `doctor`.
-    "blind spot", "fleet", "homes", "logs", "probe", "program", "state", "watch",
+    "blind spot", "fleet", "homes", "log", "logs", "probe", "program", "state", "watch",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

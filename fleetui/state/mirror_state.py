@@ -4,13 +4,14 @@ It changes only through the named transitions here.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from fleetui.model.session import ALARMS, Authority, Mirror, SessionRef
 from fleetui.state.database import Database
-from fleetui.state.records import Records
+from fleetui.state.records import PatchableRecords
 
 FAILURES_KEPT = 20
 
@@ -92,7 +93,7 @@ class MirrorStates:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._records = Records(database, "notes", MirrorState)
+        self._records = PatchableRecords(database, "notes", MirrorState)
 
     def of(self, ref: SessionRef) -> MirrorState:
         return self._records.get(key_of_session(ref)) or NOTHING_KNOWN
@@ -176,8 +177,13 @@ class MirrorStates:
         """False if the state is no longer the one that the verdict was based on."""
         with self.database.transaction():
             if is_current := self.of(ref) == before:
-                self._records.put(key_of_session(ref), after)
+                self._change(ref, lambda _: after)
             return is_current
 
     def _change(self, ref: SessionRef, change: Callable[[MirrorState], MirrorState]) -> None:
-        self._records.update(key_of_session(ref), lambda was: change(was or NOTHING_KNOWN))
+        def changed(document: dict[str, Any] | None) -> dict[str, Any]:
+            own = MirrorState.__struct_fields__
+            newer = {name: value for name, value in (document or {}).items() if name not in own}
+            return newer | dict(to_builtins(change(self.of(ref))))
+
+        self._records.documents.update(key_of_session(ref), changed)

@@ -1,7 +1,7 @@
 """A table of small documents by key, whose changes other processes can follow."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -67,3 +67,21 @@ class Records(Generic[T]):
             record = change(self.get(key))
             self.put(key, record)
             return record
+
+
+class PatchableRecords(Records[T]):
+    """Records that a keeper or its sidecar changes, which may be of an older release.
+
+    Decoding one and putting it back would drop a newer release's fields, so these methods work on
+    the stored document.
+    """
+
+    def __init__(
+        self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(database, name, record_type, migrations)
+        self.documents = Records(database, name, dict[str, Any], migrations)
+
+    def patch(self, key: str, **fields: object) -> None:
+        """Set these fields of a record, if it exists."""
+        self.documents.update(key, lambda document: document and document | fields)

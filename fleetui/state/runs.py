@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,9 +11,8 @@ from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 from fleetui.state.database import Database, NewerFormat
 from fleetui.state.locks import LockKey, is_locked, sweep_locks
-from fleetui.state.records import Records
+from fleetui.state.records import PatchableRecords
 
-T = TypeVar("T")
 Ending = Literal["exited", "crashed", "stopped", "interrupted"]
 KEPT_FOR = 30 * 86_400
 KEPT_AT_MOST = 1_000
@@ -60,22 +59,6 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def lock_key(self) -> LockKey:
         """Its keeper holds this lock for as long as it lives."""
         return "run", self.id
-
-
-class PatchableRecords(Records[T]):
-    """Records that a keeper changes. Decoding one and putting it back would drop a newer release's
-    fields, or fail on its values, so these methods work on the stored document.
-    """
-
-    def __init__(
-        self, database: Database, name: str, record_type: type[T], migrations: tuple[str, ...] = ()
-    ) -> None:
-        super().__init__(database, name, record_type, migrations)
-        self.documents = Records(database, name, dict[str, Any], migrations)
-
-    def patch(self, key: str, **fields: object) -> None:
-        """Set these fields of a record, if it exists."""
-        self.documents.update(key, lambda document: document and document | fields)
 
 
 class Runs(PatchableRecords[Run]):

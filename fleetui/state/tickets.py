@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
-from fleetui.state.records import Records
-from fleetui.state.runs import PatchableRecords, Run
+from fleetui.state.records import PatchableRecords, Records
+from fleetui.state.runs import Run
 
 
 class Ticket(Struct, kw_only=True, omit_defaults=True):

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from threading import Lock
 
-from fleetui.model.session import Session, SessionRef
-from fleetui.model.update import Update
+from fleetui.model.update import Health, PendingUpdate, Update
 
 EVENTS_KEPT = 300
 _LOG_LINES_KEPT = 5
@@ -17,8 +16,9 @@ class UpdateQueue:
     def __init__(self) -> None:
         self.wake: Callable[[], object] = lambda: None
         self._lock = Lock()
-        self._folded: Update | None = None
-        self._rows: dict[SessionRef, Session | None] = {}
+        self._pending = PendingUpdate()
+        self._health: Health | None = None
+        """That of the latest update that has not been taken."""
         self._log_lines: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
 
     def put_log_line(self, line: str) -> None:
@@ -34,22 +34,13 @@ class UpdateQueue:
 
     def put(self, update: Update) -> None:
         with self._lock:
-            was_empty = self._folded is None
-            folded = self._folded = self._folded or Update(health=update.health)
-            folded.health = update.health
-            folded.events = (folded.events + update.events)[-EVENTS_KEPT:]
-            folded.raised = (folded.raised + update.raised)[-EVENTS_KEPT:]
-            folded.activity |= update.activity
-            self._rows |= dict.fromkeys(update.removed)
-            self._rows.update((row.ref, row) for row in update.changed)
+            was_empty, self._health = self._health is None, update.health
+            self._pending.add(update)
+            del self._pending.events[:-EVENTS_KEPT], self._pending.raised[:-EVENTS_KEPT]
         if was_empty:
             self.wake()
 
     def take(self) -> Update | None:
         with self._lock:
-            update, rows = self._folded, self._rows
-            self._folded, self._rows = None, {}
-        if update:
-            update.changed = [row for row in rows.values() if row]
-            update.removed = [ref for ref, row in rows.items() if not row]
-        return update
+            health, self._health = self._health, None
+            return self._pending.take(health) if health else None

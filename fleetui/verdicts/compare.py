@@ -7,8 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fleetui.harnesses.reading import Facts, Ledger
-from fleetui.model.difference import Difference
-from fleetui.model.difference import union as union
+from fleetui.model.difference import Difference, union
 
 CopyKind = Literal["lasting", "temporary", "rescued", "store"]
 

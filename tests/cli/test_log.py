@@ -55,7 +55,7 @@ def test_follow_prints_each_message_once_through_a_rewrite(write, each_harness, 
     with printed.open("w") as output, subprocess.Popen(command, stdout=output) as follower:
         try:
             until(lambda: texts() == ["One", "1"])
-            author.pen.now = time.time() + 10
+            author.stamper.now = time.time() + 10
             author.prompt("Two")
             with author.subagent("Task") as helper:
                 until(lambda: "Task" in texts())

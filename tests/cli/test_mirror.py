@@ -46,7 +46,9 @@ def test_sync_previews_asks_and_then_covers_every_local_session(write, context):
 
 
 def test_a_bulk_sync_leaves_the_newest_session_for_an_sdk_to_continue(write, context):
-    authors = [write("claude", pen=EntryStamper(now=1e9 + 1_000 * n)).turn("a") for n in range(6)]
+    authors = [
+        write("claude", stamper=EntryStamper(now=1e9 + 1_000 * n)).turn("a") for n in range(6)
+    ]
     for n, author in enumerate(authors):
         os.utime(author.path, (1e9 + 1_000 * n,) * 2)
     fleetui_json("mirror", "sync", "--yes")
@@ -57,7 +59,7 @@ def test_a_bulk_sync_leaves_the_newest_session_for_an_sdk_to_continue(write, con
 @pytest.mark.parametrize(("until_stored", "code"), [(2, 0), (99, 1)])
 def test_a_bulk_sync_tries_a_failed_session_again(write, context, until_stored, code):
     act(sync, write("claude").turn("makes the store's tables"))
-    unlucky = write("claude", pen=EntryStamper(now=1e9)).turn("is synced first")
+    unlucky = write("claude", stamper=EntryStamper(now=1e9)).turn("is synced first")
     os.utime(unlucky.path, (1e9, 1e9))
     other = write("claude").turn("is synced next")
     with closing(sqlite3.connect(context.path("store.db"))) as store:

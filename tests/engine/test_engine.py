@@ -165,7 +165,9 @@ def test_a_background_thread_that_dies_ends_the_watch_loudly(context, monkeypatc
 
 def test_the_latest_rows_come_first_and_the_rest_follow(write, monkeypatch):
     monkeypatch.setattr("fleetui.engine.loop._FIRST_ROWS", 1)
-    authors = [write("claude", pen=EntryStamper(now=1e9 + at * 100)).turn("a") for at in range(6)]
+    authors = [
+        write("claude", stamper=EntryStamper(now=1e9 + at * 100)).turn("a") for at in range(6)
+    ]
     rows()
     updates = []
     engine = Engine(Context.load(), UpdateRouter(updates.append)).start()

@@ -23,6 +23,8 @@ from fleetui.model.update import Alert
 from tests.support.servers import free_ports
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -28,6 +28,8 @@ from tests.support.looking import event_kinds, row
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, verdict
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def node():
@@ -77,7 +79,7 @@ def resumed(write, context):
 
     def start(folder="claude-resume-1", under=os.environ["TMPDIR"]):
         author = write(
-            "claude", harness_home=Path(under, folder), sdk=True, pen=EntryStamper(now=1e9)
+            "claude", harness_home=Path(under, folder), sdk=True, stamper=EntryStamper(now=1e9)
         )
         context.store.append(claude_key(author), *claude_turns(author, "stored"))
         (author.home / ".credentials.json").write_text("SECRET")
@@ -206,7 +208,7 @@ def test_a_containers_temporary_home_is_rescued(node, resumed, home):
 
 @pytest.fixture
 def holed(write, context):
-    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
+    author = write("claude", sdk=True, stamper=EntryStamper(now=1e9))
     first, _, third = claude_turns(author, "a", "b", "c")
     context.store.append(claude_key(author), first + third)
     return author
@@ -251,7 +253,7 @@ def test_mirror_all_follows_every_session_but_one_that_was_removed(node, write, 
 
 
 def test_a_repair_that_fails_is_an_event_and_a_line_in_the_log(node, write, context, monkeypatch):
-    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
+    author = write("claude", sdk=True, stamper=EntryStamper(now=1e9))
     first, _, third = claude_turns(author, "a", "dropped", "c")
     context.store.append(claude_key(author), first + third)
     real, refusals = type(context.store).replace, [StoreError("read-only\nDETAIL: dropped")] * 2

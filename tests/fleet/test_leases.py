@@ -7,9 +7,9 @@ from threading import Barrier
 
 import pytest
 
+from fleetui.actions.retiring import retire
 from fleetui.fleet import leases
 from fleetui.fleet.leases import Lease, LeaseHeld, holder
-from fleetui.fleet.retiring import retire
 from fleetui.fleet.server import FleetDown
 from fleetui.model.session import SessionRef
 from tests.support.waiting import until

@@ -85,7 +85,7 @@ def test_a_limit_records_when_it_lifts(write, harness, rows):
 
 def test_a_seeded_stamper_writes_the_same_bytes_at_its_own_time(write, each_harness, home):
     first, other = (
-        write(each_harness, harness_home=home / name, pen=EntryStamper(7, now=1e9))
+        write(each_harness, harness_home=home / name, stamper=EntryStamper(7, now=1e9))
         .turn("Hello")
         .path
         for name in "ab"

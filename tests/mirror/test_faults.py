@@ -26,6 +26,8 @@ from fleetui.stores.backend import StoreError
 from tests.support.looking import row
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 
+pytestmark = pytest.mark.slow
+
 GROUPS, SCHEDULES_IN_A_GROUP, ROUNDS = 10, 100, 3
 FATES = ["delivered"] * 4 + ["dropped", "late", "doubled", "timed out"]
 
@@ -67,9 +69,9 @@ class Schedule:
 
     def __init__(self, seed, context, store, root):
         self.seed, self.random, self.context, self.store = seed, Random(seed), context, store
-        self.root, self.pen = root, EntryStamper(seed, now=1e9)
+        self.root, self.stamper = root, EntryStamper(seed, now=1e9)
         self.written, self.on_the_way = [], []
-        self.author = Author(root / ".claude", root, sdk=True, pen=self.pen)
+        self.author = Author(root / ".claude", root, sdk=True, stamper=self.stamper)
         self.ref, self.key = ref_of(self.author), claude_key(self.author)
 
     def run(self, number):
@@ -82,7 +84,7 @@ class Schedule:
         path.write_bytes(b"\n".join([*held, b""]))
         rescue = Rescue(self.context, Home("claude", str(home), "temporary"))
         rescue.hold()
-        self._converse(Author(home, self.root, self.ref.id, sdk=True, pen=self.pen))
+        self._converse(Author(home, self.root, self.ref.id, sdk=True, stamper=self.stamper))
         shutil.rmtree(home)
         rescue.hold()
         return rescue.close()
@@ -187,7 +189,7 @@ def killed_at_call(number, work):
 
 @pytest.mark.parametrize("operation", [repair, restore])
 def test_a_kill_at_any_moment_leaves_the_old_state_or_the_new(write, home, operation):
-    author = write("claude", sdk=True, pen=EntryStamper(1, now=1e9))
+    author = write("claude", sdk=True, stamper=EntryStamper(1, now=1e9))
     a, b, c, d = claude_turns(author, "a", "b", "c", "d")
     key, whole = claude_key(author), a + b + c + d
 

@@ -23,7 +23,7 @@ from tests.support.plain_stores import plain_call
 @pytest.fixture
 def service(write):
     """A session that an SDK wrote long ago, and its four turns."""
-    author = write("claude", sdk=True, pen=EntryStamper(now=1e9))
+    author = write("claude", sdk=True, stamper=EntryStamper(now=1e9))
     return author, claude_turns(author, "a", "b", "c", "d")
 
 

@@ -29,6 +29,7 @@ def worktree(home):
     return home / "trees" / "t-1"
 
 
+@pytest.mark.slow
 def test_a_session_has_its_worktree_and_repository(write, each_harness, home, worktree):
     author = write(each_harness, cwd=worktree / "src").turn("a")
     session = row(author)
@@ -175,7 +176,7 @@ def silent_agent(author, harness, *arguments):
 
 def test_an_agent_with_no_registry_is_never_stopped(write, each_harness, home):
     old, named = (
-        write(each_harness, pen=EntryStamper(now=time.time() - 500)).turn("a") for _ in "12"
+        write(each_harness, stamper=EntryStamper(now=time.time() - 500)).turn("a") for _ in "12"
     )
     with silent_agent(named, each_harness, "--resume", named.id) as process:
         fresh = write(each_harness).turn("a")
@@ -194,12 +195,12 @@ def test_a_registry_that_names_an_old_session_leaves_the_new_one_unknown(write, 
     old = write("claude").turn("a")
     monkeypatch.chdir(old.cwd)
     with old.alive():
-        new = write("claude", pen=EntryStamper(now=time.time() + 5)).turn("after /clear")
+        new = write("claude", stamper=EntryStamper(now=time.time() + 5)).turn("after /clear")
         assert row(new).state == "unknown"
 
 
 def test_the_only_copy_shows_when_it_will_be_cleaned_up(write):
-    author = write("claude", pen=EntryStamper(now=time.time() - 28 * 86_400)).turn("a")
+    author = write("claude", stamper=EntryStamper(now=time.time() - 28 * 86_400)).turn("a")
     session = row(author)
     assert (session.expires_at, session.at_risk) == (session.updated_at + 30 * 86_400, False)
     assert fleetui("check").returncode == 0

@@ -42,7 +42,7 @@ class Service:
 @pytest.fixture
 def service(write, context):
     return Service(
-        write("claude", sdk=True, pen=EntryStamper(now=time.time() - 900)), context.store
+        write("claude", sdk=True, stamper=EntryStamper(now=time.time() - 900)), context.store
     )
 
 
@@ -53,7 +53,7 @@ def resumed(service, write):
     temporary = Path(os.environ["TMPDIR"], "claude-resume-x")
     shutil.copytree(service.author.home, temporary)
     author = write(
-        "claude", id=service.id, harness_home=temporary, sdk=True, pen=service.author.pen
+        "claude", id=service.id, harness_home=temporary, sdk=True, stamper=service.author.stamper
     )
     return Service(author, service.store)
 
@@ -134,7 +134,7 @@ def test_an_older_copy_cannot_make_good_a_failure_in_a_temporary_home(resumed):
 
 def test_a_plain_cli_leaves_the_store_behind(service, write):
     service.turn("a")
-    write("claude", id=service.id, pen=service.author.pen).turn("b")
+    write("claude", id=service.id, stamper=service.author.stamper).turn("b")
     assert verdict(service) == ("local", "behind")
 
 
@@ -193,7 +193,7 @@ def test_a_store_that_is_down_keeps_the_last_verdict_in_sight(service, write, mo
             raise StoreError("connection refused")
 
         outage.setattr(type(service.store), "list_all", refuse)
-        newcomer = write("claude", sdk=True, pen=EntryStamper(now=time.time())).turn("a")
+        newcomer = write("claude", sdk=True, stamper=EntryStamper(now=time.time())).turn("a")
         found = rows()
     assert (found[service.id].authority, found[service.id].mirror) == ("unknown", "unreachable")
     assert (found[service.id].last_verdict, found[service.id].missing_in_store) == (

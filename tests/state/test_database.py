@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
+from fleetui.model.session import SessionRef
 from fleetui.state.database import Database, NewerFormat
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.records import Records
 
 
@@ -49,3 +51,10 @@ def test_no_other_user_can_read_the_state(context):
     for folder, _, files in os.walk(context.path()):
         assert os.stat(folder).st_mode & 0o777 == 0o700
         assert {os.stat(f"{folder}/{name}").st_mode & 0o777 for name in files} == {0o600}
+
+
+def test_a_mirror_state_keeps_the_fields_of_a_newer_release(context):
+    documents = Records(context.database, "notes", dict)
+    documents.put("claude/1", {"acknowledged": 1, "from_the_future": [2]})
+    MirrorStates(context.database).accept_loss(SessionRef("claude", "1"), 0)
+    assert documents.get("claude/1") == {"from_the_future": [2]}

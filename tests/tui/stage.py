@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fleetui.actions.local import LocalOperator
 from fleetui.actions.operators import Operators
 from fleetui.engine.loop import Engine
+from fleetui.engine.router import UpdateRouter
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.event import Event
@@ -119,8 +120,10 @@ class Stage(Operators):
     def add(self, name, harness, title, ago, **look):
         """A session in /srv/`name`, whose row will also have the fields in `look`."""
         home = HARNESSES[harness].home(os.environ)
-        pen = EntryStamper(seed=len(self.authors), now=NOW - ago - 30)
-        author = HARNESSES[harness].authoring.Author(home, f"/srv/{name}", sdk=True, pen=pen)
+        stamper = EntryStamper(seed=len(self.authors), now=NOW - ago - 30)
+        author = HARNESSES[harness].authoring.Author(
+            home, f"/srv/{name}", sdk=True, stamper=stamper
+        )
         repo, _, ticket = name.partition("/")
         self.authors[ticket] = author
         self.looks[author.id] = {
@@ -155,7 +158,7 @@ class Stage(Operators):
         before = cart.path.read_bytes()
         self.turn(cart, "Use Redis", "The cart is kept in Redis for an hour.")
         cart.path.write_bytes(before)
-        cart = type(cart)(cart.home, cart.cwd, cart.id, sdk=True, pen=cart.pen)
+        cart = type(cart)(cart.home, cart.cwd, cart.id, sdk=True, stamper=cart.stamper)
         self.turn(cart, "Use an in-process LRU", "The cart is in an LRU of 512.", stored=False)
         waiting = {"state": "waiting", "state_detail": "approval", **live}
         limited = {"state": "limited", "resets_at": NOW + 7_500, "pid": 88, "run": "run-2"}
@@ -202,7 +205,7 @@ class Stage(Operators):
     @asynccontextmanager
     async def dashboard(self, size=(80, 24), **settings):
         self.context = Context.load(settings)
-        self.engine = Engine(self.context, self._apply_looks).start()
+        self.engine = Engine(self.context, UpdateRouter(self._apply_looks)).start()
         self.here = ScriptedOperator(self)
         async with seated(self.engine, self.updates, self, size) as seat:
             await seat.until(lambda: len(seat.board.listing.sessions) >= len(self.authors))

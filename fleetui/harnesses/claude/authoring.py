@@ -36,7 +36,7 @@ class ClaudeAuthor(authoring.Author):
     def prompt(self, text: str) -> None:
         first, self._last_prompt = self._leaf is None, text[:200]
         self._add_bookkeeping("file-history-snapshot", snapshot={"trackedFileBackups": {}})
-        self._add_user_entry(text, permissionMode="default", promptId=self.pen.uuid())
+        self._add_user_entry(text, permissionMode="default", promptId=self.stamper.uuid())
         for kind in _ATTACHMENTS if first and self.bookkeeping else ():
             self._add_to_chain("attachment", attachment={"type": kind})
         self._register("busy")
@@ -66,13 +66,13 @@ class ClaudeAuthor(authoring.Author):
 
     def interrupt(self) -> None:
         notice = [{"type": "text", "text": "[Request interrupted by user]"}]
-        self._add_user_entry(notice, interruptedMessageId=f"msg_{self.pen.hex(24)}")
+        self._add_user_entry(notice, interruptedMessageId=f"msg_{self.stamper.hex(24)}")
         self._register("idle")
 
     def limit(self, resets_at: float) -> None:
         clock = time.strftime("%b %d, %I:%M%p", time.gmtime(resets_at))
         text = f"You've hit your limit · resets {clock[:-2]}{clock[-2:].lower()} (UTC)"
-        message = _message(self.pen.uuid(), "<synthetic>", "stop_sequence", Tokens())
+        message = _message(self.stamper.uuid(), "<synthetic>", "stop_sequence", Tokens())
         message["content"] = [{"type": "text", "text": text}]
         self._add_to_chain("assistant", message=message, error="rate_limit", isApiErrorMessage=True)
         self._register("idle")
@@ -95,7 +95,7 @@ class ClaudeAuthor(authoring.Author):
     def subagent(self, task: str) -> Iterator[Self]:
         call = self._call_tool("Agent", {"description": task, "prompt": task}, USAGE)
         child = self._another()
-        child.id, child._agent = self.id, f"a{self.pen.hex(16)}"
+        child.id, child._agent = self.id, f"a{self.stamper.hex(16)}"
         child.path = self.path.with_suffix("") / "subagents" / f"agent-{child._agent}.jsonl"
         about = {"agentType": "general-purpose", "description": task, "toolUseId": call}
         self._replace(child.path.with_suffix(".meta.json"), about)
@@ -138,7 +138,7 @@ class ClaudeAuthor(authoring.Author):
         return "sdk-py" if self.sdk else "cli"
 
     def _call_tool(self, name: str, arguments: Json, tokens: Tokens, saying: str = "") -> str:
-        call = f"toolu_{self.pen.hex(24)}"
+        call = f"toolu_{self.stamper.hex(24)}"
         blocks: list[Json] = [{"type": "text", "text": saying}] if saying else []
         blocks.append({"type": "tool_use", "id": call, "name": name, "input": arguments})
         self._respond(blocks, "tool_use", tokens)
@@ -151,7 +151,7 @@ class ClaudeAuthor(authoring.Author):
 
     def _respond(self, blocks: list[Json], stop_reason: str, tokens: Tokens) -> None:
         """Each block is an entry of its own, which repeats the message's id and usage."""
-        key = self.pen.hex(24)
+        key = self.stamper.hex(24)
         self.spent += tokens
         self._add_bookkeeping(
             "api-request", id=key, params={"model": self.model, "max_tokens": 128_000}
@@ -166,7 +166,7 @@ class ClaudeAuthor(authoring.Author):
         self._add_to_chain("user", message={"role": "user", "content": content}, **fields)
 
     def _add_to_chain(self, kind: str, **fields: Any) -> None:
-        parent, self._leaf = self._leaf, self.pen.uuid()
+        parent, self._leaf = self._leaf, self.stamper.uuid()
         entry = {
             "parentUuid": parent,
             "isSidechain": bool(self._agent),
@@ -174,7 +174,7 @@ class ClaudeAuthor(authoring.Author):
             "type": kind,
             **fields,
             "uuid": self._leaf,
-            "timestamp": self.pen.stamp(),
+            "timestamp": self.stamper.stamp(),
             "userType": "external",
             "entrypoint": self._entrypoint,
             "cwd": self.cwd,

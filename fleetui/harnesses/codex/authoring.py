@@ -32,7 +32,7 @@ class CodexAuthor(authoring.Author):
         self._ordinal = 0
         self._total = Tokens()
         self._patches: set[str] = set()
-        started = time.gmtime(self.pen.tick())
+        started = time.gmtime(self.stamper.tick())
         name = time.strftime(f"%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{self.id}.jsonl", started)
         self.path = self.home / "sessions" / name
         if self._chosen_id and (found := sorted(self.home.glob(f"sessions/*/*/*/*-{self.id}*l"))):
@@ -102,7 +102,7 @@ class CodexAuthor(authoring.Author):
         self._event("task_complete", turn_id=self._turn, last_agent_message=None)
 
     def title(self, text: str) -> None:
-        entry = {"id": self.id, "thread_name": text, "updated_at": self.pen.stamp()}
+        entry = {"id": self.id, "thread_name": text, "updated_at": self.stamper.stamp()}
         self._append(self.home / TITLES_FILE, entry)
 
     @contextmanager
@@ -166,7 +166,7 @@ class CodexAuthor(authoring.Author):
         meta = {
             "session_id": self.id,
             "id": self.id,
-            "timestamp": self.pen.stamp(),
+            "timestamp": self.stamper.stamp(),
             "cwd": self.cwd,
             "originator": "codex_exec" if self.sdk else "codex-tui",
             "cli_version": VERSION,
@@ -181,7 +181,7 @@ class CodexAuthor(authoring.Author):
 
     def _start_turn(self) -> None:
         self._write_first_line()
-        self._turn = self.pen.uuid()
+        self._turn = self.stamper.uuid()
         self._event("task_started", turn_id=self._turn, model_context_window=_WINDOW)
 
     def _say(self, text: str) -> None:
@@ -189,7 +189,7 @@ class CodexAuthor(authoring.Author):
         self._message("assistant", text)
 
     def _call_tool(self, kind: str, tokens: Tokens, **fields: str) -> str:
-        call = f"call_{self.pen.hex(12)}"
+        call = f"call_{self.stamper.hex(12)}"
         self._line("response_item", type=kind, **fields, call_id=call)
         self._record_usage(tokens)
         return call
@@ -204,7 +204,7 @@ class CodexAuthor(authoring.Author):
             turn_id=self._turn,
             session_id=self.id,
             root_turn_id=self._turn,
-            response_id=f"resp_{self.pen.hex(12)}",
+            response_id=f"resp_{self.stamper.hex(12)}",
             usage=last,
             turn_token_usage=last,
             thread_token_usage=total,
@@ -216,14 +216,14 @@ class CodexAuthor(authoring.Author):
         self._line("response_item", type="message", role=role, content=_content(role, text))
 
     def _item(self, kind: str, **fields: Any) -> None:
-        item = {"type": kind, "id": self.pen.uuid(), **fields}
+        item = {"type": kind, "id": self.stamper.uuid(), **fields}
         self._event("item_completed", thread_id=self.id, turn_id=self._turn, item=item)
 
     def _event(self, kind: str, **fields: Any) -> None:
         self._line("event_msg", type=kind, **fields)
 
     def _line(self, kind: str, /, **payload: Any) -> None:
-        head = {"timestamp": self.pen.stamp(), "ordinal": self._ordinal, "type": kind}
+        head = {"timestamp": self.stamper.stamp(), "ordinal": self._ordinal, "type": kind}
         self._ordinal += 1
         self._append(self.path, head | {"payload": payload})
 

@@ -51,21 +51,21 @@ class GrokAuthor(authoring.Author):
         self._summary: Json = read_document(str(self._folder / "summary.json"), Json) or {
             "info": {"id": self.id, "cwd": self.cwd},
             "session_summary": "",
-            "created_at": self.pen.stamp(),
+            "created_at": self.stamper.stamp(),
             "chat_format_version": 1,
             "head_branch": self.branch,
             **({"session_kind": "headless"} if self.sdk else {}),
         }
 
     def prompt(self, text: str) -> None:
-        self._turn = self.pen.uuid()
+        self._turn = self.stamper.uuid()
         self._write_summary()
         self._event("turn_started", session_id=self.id, turn_number=self._prompts, yolo_mode=False)
         meta = {"modelId": self.model, "promptIndex": self._prompts}
         self._update("user_message_chunk", content=_text(text), _meta=meta)
         self._prompts += 1
         if self.bookkeeping:
-            entry = {"timestamp": self.pen.stamp(), "session_id": self.id, "prompt": text}
+            entry = {"timestamp": self.stamper.stamp(), "session_id": self.id, "prompt": text}
             self._append(self._folder.with_name("prompt_history.jsonl"), entry)
 
     def _call(self, tool: Tool, target: str, tokens: Tokens, saying: str, asks: bool) -> str:
@@ -130,7 +130,7 @@ class GrokAuthor(authoring.Author):
         fork = self._another(id)
         with fork.batch():
             fork._write_summary(
-                session_kind="fork", parent_session_id=self.id, forked_at=self.pen.stamp()
+                session_kind="fork", parent_session_id=self.id, forked_at=self.stamper.stamp()
             )
             for line in _LINES.entries(self.path.read_bytes()):
                 line["params"]["sessionId"] = fork.id
@@ -169,7 +169,7 @@ class GrokAuthor(authoring.Author):
             self._update("agent_message_chunk", content=_text(text))
 
     def _call_tool(self, name: str, arguments: Json) -> str:
-        call = f"call_{self.pen.hex(12)}"
+        call = f"call_{self.stamper.hex(12)}"
         self._update("tool_call", toolCallId=call, title=name, rawInput=arguments)
         if self.bookkeeping:
             self._update("tool_call_update", toolCallId=call, locations=[], rawInput=arguments)
@@ -192,16 +192,16 @@ class GrokAuthor(authoring.Author):
 
     def _write_summary(self, **fields: Any) -> None:
         counts = {"num_messages": self._updates, "num_chat_messages": self._updates}
-        self._summary |= {"updated_at": self.pen.stamp(), "current_model_id": self.model}
+        self._summary |= {"updated_at": self.stamper.stamp(), "current_model_id": self.model}
         self._summary |= counts | fields
         self._replace(self._folder / "summary.json", self._summary)
 
     def _event(self, kind: str, **fields: Any) -> None:
-        entry = {"ts": self.pen.stamp(), "type": kind, **fields}
+        entry = {"ts": self.stamper.stamp(), "type": kind, **fields}
         self._append(self._folder / "events.jsonl", entry)
 
     def _update(self, kind: str, /, **fields: Any) -> None:
-        now, self._updates = self.pen.tick(), self._updates + 1
+        now, self._updates = self.stamper.tick(), self._updates + 1
         params = {
             "sessionId": self.id,
             "update": {"sessionUpdate": kind, **fields},

@@ -11,7 +11,7 @@ from fleetui.observe.live.writers import Writer
 from fleetui.sessions.table import SessionTable
 from fleetui.state.runs import Run
 from fleetui.transcripts.session_transcripts import SessionTranscripts
-from fleetui.verdicts.copies import Copy
+from fleetui.verdicts.copies import Copy, fullest
 
 
 class FoundSession(Struct, kw_only=True):
@@ -56,11 +56,7 @@ def find(table: SessionTable, session: Session, request: Request) -> FoundSessio
         lasting = [copy for copy in lasting if copy.home and copy.home.path == request.home]
     if len(lasting) > 1:
         lasting = [copy for copy in lasting if copy.facts.cwd == request.cwd] or lasting
-    best = max(
-        reversed(lasting),
-        key=lambda copy: (copy.entries, bool(run and copy.home and copy.home.path == run.home)),
-        default=None,
-    )
+    best = fullest(lasting, preferred_home=run.home if run else None)
     others = [copy for copy in lasting if copy is not best]
     return FoundSession(
         session=session,
@@ -68,19 +64,8 @@ def find(table: SessionTable, session: Session, request: Request) -> FoundSessio
         run=run,
         fullest=copies.fullest,
         copy=best,
-        rivals=[copy for copy in others if best and _has_more(table, copy, best)],
-        is_overtaken=any(best and _has_more(table, copy, best) for copy in fleeting),
+        rivals=[copy for copy in others if best and copy.adds_to(best, table.ledger)],
+        is_overtaken=any(best and copy.adds_to(best, table.ledger) for copy in fleeting),
         target=ActionTarget.of(table, ref),
         transcripts=SessionTranscripts.of(table, ref),
     )
-
-
-def _has_more(table: SessionTable, copy: Copy, than: Copy) -> bool:
-    theirs = than.streams
-    for name, source in copy.streams.items():
-        if name not in theirs:
-            return True
-        differs = source.facts.digest != theirs[name].facts.digest
-        if differs and not set(table.ledger(theirs[name]).ids) >= set(table.ledger(source).ids):
-            return True
-    return False

@@ -19,7 +19,8 @@ def own_environment(context: Context) -> dict[str, str]:
     """fleetui's environment, less whatever belongs to an agent or a request that started it."""
     dropped = {ASKED_BY}
     for name, harness in HARNESSES.items():
-        dropped |= harness.launching.PARENT_VARIABLES
+        if harness.can_launch:
+            dropped |= harness.launching.PARENT_VARIABLES
         if is_temporary(name, harness.home(context.env)):
             dropped.add(harness.layout.HOME_VARIABLE)
     return {name: value for name, value in context.env.items() if name not in dropped}

@@ -14,6 +14,7 @@ from fleetui.harnesses import HARNESSES
 
 T = TypeVar("T")
 _LOCK_TABLE = "/proc/locks"
+_PAGE_OF_LOCKS = 3_900
 _START_FIELD = 19
 """In /proc/<pid>/stat, counted from the field after the name."""
 _MAY_STILL_EXEC = 3
@@ -163,8 +164,10 @@ class ProcessTable:
         if not os.path.exists(_LOCK_TABLE):  # macOS has none, nor have some sandboxes.
             return next((process for process in self.agents if path in process.open_files), None)
         if self._locks is None:
-            with open(_LOCK_TABLE) as table:
-                rows = [row.split() for row in table if "->" not in row]
+            # The kernel gives it a page at a time, and skips a line if one is removed between two.
+            text = Path(_LOCK_TABLE).read_text()
+            text += Path(_LOCK_TABLE).read_text() if len(text) > _PAGE_OF_LOCKS else ""
+            rows = [row.split() for row in text.splitlines() if "->" not in row]
             self._locks = {_lock_key(row[5]): int(row[4]) for row in rows if row[1] == "FLOCK"}
         with suppress(OSError, KeyError):  # There is no such file, or nobody has locked it.
             return self.get(self._locks[os.stat(path).st_ino])

@@ -59,6 +59,7 @@ async def switch(board: Board) -> None:
             f"a new {harness.title} session{' (it is limited too)' if name in limited else ''}",
         )
         for name, harness in sorted(HARNESSES.items(), key=lambda pair: pair[0] in limited)
+        if harness.can_launch
         if any(session.harness != name for session in sessions)
     ]
     earlier = {}
@@ -79,7 +80,7 @@ async def continue_(board: Board) -> None:
 async def new(board: Board) -> None:
     near = board.list.session
     host, cwd = (near.host, near.cwd) if near else (board.context.settings.host, os.getcwd())
-    items = [Item(name, harness.title) for name, harness in HARNESSES.items()]
+    items = [Item(name, harness.title) for name, harness in HARNESSES.items() if harness.can_launch]
     if name := await board.app.ask(Chooser("New session", items, near.harness if near else None)):
         await _launch(board, f"{name} session", host, Request(action="new", harness=name, cwd=cwd))
 
