@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from fleetui import launch
 from fleetui.actions.obstacles import CopyAction, SessionAction, require
-from fleetui.model.errors import Refused
+from fleetui.model.errors import Refused, UsageError
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.names import find_session
 from fleetui.sessions.table import SessionTable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fleetui.actions.operators import Following
     from fleetui.engine.loop import Engine
     from fleetui.launch.resets import Wakeup
-    from fleetui.model.change import Change, Keep
+    from fleetui.model.change import Change, Settlement
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.connection import Target
     from fleetui.terminal.screen import Screen
@@ -179,7 +179,7 @@ class LocalOperator:
         self,
         action: CopyAction,
         session: Session,
-        keep: Keep | None,
+        keep: Settlement | None,
         dry_run: bool,
         home: str | None = None,
     ) -> Change:
@@ -199,6 +199,8 @@ class LocalOperator:
             return sync(context, target, dry_run=dry_run)
         if action == "repair":
             return repair(context, target, keep=keep, dry_run=dry_run)
+        if keep == "both":
+            raise UsageError("a restore takes one side; `mirror repair --keep both` joins them")
         return restore(context, target, source=keep, home=home, dry_run=dry_run)
 
     def remover(self, sessions: list[Session]) -> Callable[[Session, bool], Change]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fleetui.actions.remote import RemoteOperator
     from fleetui.actions.remote_conversation import RemoteConversation
     from fleetui.engine.loop import Engine
-    from fleetui.model.change import Change, Keep
+    from fleetui.model.change import Change, Settlement
     from fleetui.model.message import View
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.screen import Screen
@@ -72,7 +72,7 @@ class Operator(Protocol):
     def accept_loss(self, session: Session) -> None: ...
 
     def change_copies(
-        self, action: CopyAction, session: Session, keep: Keep | None, dry_run: bool
+        self, action: CopyAction, session: Session, keep: Settlement | None, dry_run: bool
     ) -> Change:
         """`keep` chooses between the branches of a conversation that has diverged."""
 

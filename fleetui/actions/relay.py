@@ -20,7 +20,7 @@ from msgspec import Struct, field
 
 from fleetui.actions.local import LocalOperator
 from fleetui.actions.obstacles import CopyAction
-from fleetui.model.change import Keep
+from fleetui.model.change import Settlement
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Request
 from fleetui.model.session import SessionRef
@@ -50,7 +50,7 @@ class RemoteCall(Struct, omit_defaults=True, forbid_unknown_fields=True):
     request: Request | None = None
     text: str = ""
     action: CopyAction = field(default="sync", name="chore")
-    keep: Keep | None = None
+    keep: Settlement | None = None
     dry_run: bool = False
     read: bool = False
 

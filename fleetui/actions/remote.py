@@ -13,7 +13,7 @@ import msgspec
 
 from fleetui.actions.relay import ANSWER, VERBOSE_SINCE, RelayRequest, RemoteCall
 from fleetui.fleet.documents import is_host_name
-from fleetui.model.change import Change, Keep
+from fleetui.model.change import Change, Settlement
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.model.session import Session, SessionRef
@@ -80,7 +80,7 @@ class RemoteOperator:
         self._call(object, RemoteCall("accept_loss", [session.ref]))
 
     def change_copies(
-        self, action: CopyAction, session: Session, keep: Keep | None, dry_run: bool
+        self, action: CopyAction, session: Session, keep: Settlement | None, dry_run: bool
     ) -> Change:
         call = RemoteCall("mend", [session.ref], action=action, keep=keep, dry_run=dry_run)
         return self._call(Change, call)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleetui.model.session import Session, SessionRef
-from fleetui.model.text import entries, one_line
+from fleetui.model.text import count, entries, one_line
 from fleetui.model.update import Alert, AlertKind, Health, Update
 
 COPY_KINDS: tuple[AlertKind, ...] = ("lost", "diverged", "dropped", "at_risk")
@@ -123,6 +123,8 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
     if error := health.store_error or next(filter(None, errors), None):
         summary = f"the {health.store} store does not answer: {error}"
         yield Alert(key="store.down", kind="store.down", summary=summary)
+    for incident in health.all_incidents:
+        yield Alert(key=incident.kind, kind=incident.kind, summary=incident.summary)
     for host in health.hosts:
         if host.status == "silent":
             key, summary = f"host.silent:{host.name}", f"{host.name} has stopped its heartbeat"
@@ -134,6 +136,8 @@ def _copy_trouble(row: Session) -> tuple[AlertKind, str] | None:
         return "lost", "has lost entries that are in no copy"
     if row.authority == "diverged":
         return "diverged", "has copies that have diverged"
+    if row.mirror == "dropped" and row.forgets:
+        return "dropped", f"would forget {count(row.forgets, 'turn')} at its next resume"
     if row.mirror == "dropped":
         lacks = (
             f"lacks {entries(row.missing_in_store)}" if row.missing_in_store else "is disordered"

@@ -42,7 +42,10 @@ def mirror(parser: ArgumentParser) -> None:
     add(
         "repair", "fill the holes in the store's copy", "--dry-run", "3f2a --keep local"
     ).add_argument(
-        "--keep", "--from", choices=_SIDES, help="the branch to go on with; the other is forked"
+        "--keep",
+        "--from",
+        choices=(*_SIDES, "both"),
+        help="the branch to go on with, the other being forked; or both, in one conversation",
     )
     restoring = add("restore", "write the true copy to a lasting home", "3f2a")
     restoring.add_argument(

@@ -7,6 +7,7 @@ from fleetui.model.text import printable
 from fleetui.model.update import Health
 from fleetui.observe.homes import temporary_folder
 from fleetui.sessions.table import SessionTable
+from fleetui.state.incidents import StoreIncidents
 from fleetui.stores.methods import COSTS
 
 
@@ -28,6 +29,7 @@ def health(
         store=context.store.label,
         store_error=store.error if store.has_answered else None,
         store_answered=store.has_answered,
+        incidents=StoreIncidents(context).all(),
         looked_in=(*watched, temporary_folder(context)),
         notices=(*trouble, *table.log_notices, *notices, *_emptied(table), *_blind_spots(table)),
         progress=progress,

@@ -99,7 +99,8 @@ def watch(
         notices.insert(0, publisher.notice)
         subscriber.write_error = publisher.write_error
     if on_duty:
-        duties += (Repairer(context), Backlog(context))
+        duties += (repairer := Repairer(context, is_node=is_node), Backlog(context))
+        notices.append(repairer.notice)
     router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
     engine = Engine(context, router)
     if fleet_rows:

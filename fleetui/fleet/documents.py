@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.model.errors import UsageError
+from fleetui.model.update import StoreIncident
 from fleetui.state.context import Context
 from fleetui.state.records import Records
 
@@ -32,6 +33,7 @@ class Heartbeat(Struct, kw_only=True, omit_defaults=True):
     events: int = 0
     """The position in the host's log up to which its events are published."""
     store_error: str | None = None
+    incidents: tuple[StoreIncident, ...] = ()
     harnesses: dict[str, str] = {}
     """The version of each CLI that is installed."""
 

@@ -1,6 +1,6 @@
 """What the other hosts have published, as last read. A bad record marks its host, and no more."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -20,7 +20,7 @@ from fleetui.model.event import Event
 from fleetui.model.labels import clock
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, one_line, release_numbers
-from fleetui.model.update import Host
+from fleetui.model.update import Host, StoreIncident, StoreIncidentKind
 
 PeerStatus = Literal["up", "silent", "away"]
 SILENCE = "silence"
@@ -191,6 +191,11 @@ class Peers:
             version=one_line(beat.version, 40) or None,
             harnesses={one_line(cli, 40): one_line(at, 40) for cli, at in beat.harnesses.items()},
             store_error=beat.store_error and one_line(beat.store_error),
+            incidents=tuple(
+                StoreIncident(found.kind, one_line(found.summary, 400))
+                for found in beat.incidents
+                if found.kind in get_args(StoreIncidentKind)
+            ),
             problem=problem,
         )
 

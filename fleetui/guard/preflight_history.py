@@ -7,13 +7,13 @@ from typing import Any
 
 import anyio
 
-from fleetui.harnesses.claude import layout, mirroring, reader
+from fleetui.harnesses.claude import layout, mirroring, reader, recall
 from fleetui.harnesses.launching import Site
 from fleetui.harnesses.layout import TRANSCRIPT, UUID
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.difference import Difference
 from fleetui.model.plan import Check
-from fleetui.model.text import entries, one_line, redact
+from fleetui.model.text import count, entries, one_line, redact
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.keys import key_to_sdk
@@ -106,5 +106,8 @@ def _compare(
     elif reading.facts.gaps:
         detail = "The store's copy has a hole, so the model would forget part of the conversation."
         yield Check("history", False, detail, f"{repair[:-1]} on the host that ran it.")
+    elif forgotten := recall.assess([reading.added], []).forgotten:
+        detail = f"The model would forget {count(len(forgotten), 'turn')} that the store holds."
+        yield Check("history", False, detail, repair)
     elif reading.facts.disordered:
         yield Check("history", False, "The store holds the entries out of order.", repair)

@@ -15,7 +15,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from fleetui.model.errors import Refused
 
 Facet = Literal[
-    "layout", "reader", "liveness", "conversation", "launching", "mirroring", "authoring"
+    "layout",
+    "reader",
+    "liveness",
+    "conversation",
+    "launching",
+    "mirroring",
+    "recall",
+    "authoring",
 ]
 
 if TYPE_CHECKING:
@@ -26,6 +33,7 @@ if TYPE_CHECKING:
     from fleetui.harnesses.liveness import Liveness
     from fleetui.harnesses.mirroring import Mirroring
     from fleetui.harnesses.reading import Reader
+    from fleetui.harnesses.recall import Recall
 
     E = TypeVar("E")
 
@@ -37,6 +45,7 @@ if TYPE_CHECKING:
         launching: Launching = ...,
         mirroring: Mirroring = ...,
         authoring: Authoring = ...,
+        recall: Recall = ...,
     ) -> None:
         """Have mypy check a harness's modules against their protocols.
 
@@ -110,6 +119,11 @@ class Harness:
     def mirroring(self) -> Mirroring:
         mirroring: Mirroring = self._import_or_refuse("mirroring", "copy them to or from a store")
         return mirroring
+
+    @cached_property
+    def recall(self) -> Recall | None:
+        recall: Recall | None = self._import("recall") if self.has("recall") else None
+        return recall
 
     @cached_property
     def authoring(self) -> Authoring:

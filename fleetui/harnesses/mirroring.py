@@ -1,12 +1,13 @@
 """The `mirroring` facet: which of a session's files travel to a store, and how they come back."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from fleetui.harnesses.layout import Place
+from fleetui.model.difference import Difference
 
 
 class Entry(Struct, gc=False):
@@ -85,7 +86,7 @@ def regular_files(home: str, folder: str) -> Iterator[str]:
                 yield within
 
 
-def only_in(first: Sequence[Entry], other: Sequence[Entry]) -> list[str]:
-    """The identities that one sequence has and another lacks, in order."""
-    held = {entry.id for entry in other}
-    return list(dict.fromkeys(entry.id for entry in first if entry.id and entry.id not in held))
+def difference_of(ours: Iterable[Entry], theirs: Iterable[Entry]) -> Difference:
+    return Difference(
+        (entry.id for entry in ours if entry.id), (entry.id for entry in theirs if entry.id)
+    )

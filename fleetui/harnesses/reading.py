@@ -8,6 +8,10 @@ from msgspec import Struct
 from fleetui.model.session import Tokens
 
 TurnState = Literal["open", "waiting", "closed", "limited"]
+ChainEventKind = Literal[
+    "branch", "compaction", "answer", "run", "tools", "side", "copy",
+    "repeat", "leaf", "join", "resumed", "rewound",
+]  # fmt: skip
 TITLE_LIMIT = 400
 
 
@@ -21,6 +25,13 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """Each parent that an entry names and the file lacks, with that entry's position."""
     disordered: bool = False
     """An entry came before its parent."""
+    branched: bool = False
+    """Its entries are not simply one chain, so a resume may leave some out."""
+    joins: int = 0
+    """How many times fleetui has given some of its turns new parents."""
+    chain_events: int = 0
+    chain_digest: int = 0
+    """How many `ChainEvent`s its ledger has, and a running checksum of them."""
     damaged: int = 0
     damaged_at: int | None = None
     """The byte offset of the first line that could not be read."""
@@ -79,16 +90,46 @@ class Facts(Struct, omit_defaults=True, gc=False):
         self.usage[model or ""] = earlier + tokens if earlier else tokens
 
 
+class ChainEvent(Struct, array_like=True, gc=False, omit_defaults=True):
+    """What a transcript says of its chain of parents, beyond that each entry follows the last.
+
+    | Kind | Means |
+    |---|---|
+    | `branch`, `compaction` | The entry at `position` follows `parent` |
+    | `answer` | That entry ends a reply, which is called `name` |
+    | `run`, `tools` | It is a process's first entry; it is a turn's first call of a tool |
+    | `side`, `copy` | It is a subagent's; it repeats another under a new id |
+    | `repeat` | The entry `name` was written again here, to follow `parent` |
+    | `leaf` | The entry `name` was named as the end of the chain |
+    | `join` | fleetui rejoined or delivered turns, and left out the answers in `entries` |
+    | `resumed`, `rewound` | `guard` saw the entry `name` go on from the end, or from `parent` |
+    """
+
+    kind: ChainEventKind
+    position: int
+    """How many entries the transcript had before it."""
+    name: str | None = None
+    time: float = 0
+    by_sdk: bool = False
+    parent: str | None = None
+    entries: tuple[str, ...] = ()
+    """Of a compaction, those that it keeps word for word."""
+    earlier_tips: tuple[str, ...] = ()
+    """Of a join, where a run that had loaded just before it would go on from."""
+
+
 class Ledger(Struct, array_like=True):
     """A transcript's entries by identity, in order, without duplicates."""
 
     ids: list[str] = []
     turn_ends: list[tuple[int, float]] = []
     """For each finished turn, how many entries the transcript had by then, and the time."""
+    chain: list[ChainEvent] = []
 
-    def first(self, count: int) -> "Ledger":
-        """The ledger as it was when the transcript had this many entries."""
-        return Ledger(self.ids[:count], [end for end in self.turn_ends if end[0] <= count])
+    def as_of(self, facts: Facts) -> "Ledger":
+        """The ledger as it was when the transcript had these facts."""
+        ends = [end for end in self.turn_ends if end[0] <= facts.entries]
+        return Ledger(self.ids[: facts.entries], ends, self.chain[: facts.chain_events])
 
 
 class Reading:
@@ -108,16 +149,20 @@ class Reading:
         self.offset = 0
         """Where in the file the current chunk starts."""
         self._earlier_ids = earlier_ids
-        self._known: set[str] | None = None
-        self._known_count = 0
+        self._positions: dict[str, int] | None = None
+        self._placed = 0
+
+    def position_of(self, entry_id: str) -> int | None:
+        """Where the file has had this entry. The first call loads the earlier identities."""
+        if self._positions is None:
+            self._positions = {entry: at for at, entry in enumerate(self._earlier_ids())}
+        for entry in self.added.ids[self._placed :]:
+            self._positions.setdefault(entry, len(self._positions))
+        self._placed = len(self.added.ids)
+        return self._positions.get(entry_id)
 
     def knows(self, entry_id: str) -> bool:
-        """Whether the file has had this entry. The first call loads the earlier identities."""
-        if self._known is None:
-            self._known = set(self._earlier_ids())
-        self._known.update(self.added.ids[self._known_count :])
-        self._known_count = len(self.added.ids)
-        return entry_id in self._known
+        return self.position_of(entry_id) is not None
 
     def end_turn(self, position: int, timestamp: str | float | None) -> None:
         self.added.turn_ends.append((position, seconds(timestamp) or 0))

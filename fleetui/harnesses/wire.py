@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, only_in
+from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, difference_of
 
 LINE = "fleetui.line.v1"
 SNAPSHOT = "fleetui.file.v1"
@@ -75,7 +75,7 @@ def _positions(first: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
     return {
         (part, line_id.partition("-")[0])
         for part, lines in first.items()
-        for line_id in only_in(lines, other.get(part, ()))
+        for line_id in difference_of(lines, other.get(part, ())).only_ours
     }
 
 

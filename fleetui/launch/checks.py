@@ -18,7 +18,7 @@ from fleetui.launch.workspace.programs import version_note
 from fleetui.model.labels import clock
 from fleetui.model.plan import Check, Plan, Request
 from fleetui.model.session import SessionRef
-from fleetui.model.text import entries
+from fleetui.model.text import count, entries
 from fleetui.observe.live.processes import find_process
 from fleetui.observe.paths import Folder
 from fleetui.sessions.table import SessionTable
@@ -213,6 +213,8 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
         side or ""
     ):
         return f"Going on from the {side} copy leaves out {entries(other)} of the other."
+    if side == "store" and session.forgets:
+        return f"Going on from the store's copy forgets {count(session.forgets, 'turn')}."
     fullest = found.fullest if found.fullest and found.fullest.home else None
     if found.copy and fullest and fullest.entries > found.copy.entries and not found.is_overtaken:
         return f"Another local copy has {entries(fullest.entries - found.copy.entries)} more."

@@ -151,7 +151,8 @@ class LaunchSpec:
         session = found.session
         is_set_back = self.resolved.request.side == "store" and session.missing_in_store
         lacks_parent = not all(_is_in(home, parent.copies) for parent in found.ancestors)
-        is_short = found.home != home or found.is_overtaken or session.missing_locally
+        is_stale = session.missing_locally or session.authority == "store"
+        is_short = found.home != home or found.is_overtaken or is_stale
         return found if is_short or is_set_back or lacks_parent else None
 
     @property

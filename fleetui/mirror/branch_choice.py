@@ -6,8 +6,9 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import Fork
+from fleetui.harnesses.mirroring import Fork, difference_of
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import (
@@ -15,13 +16,11 @@ from fleetui.mirror.transfer.loaded_copies import (
     StreamName,
     Streams,
     identities,
-    ids_of,
 )
 from fleetui.mirror.transfer.merging import adds_to, branches, merge, merge_branch
 from fleetui.mirror.transfer.to_home import FileChanges, lay_out, unpack
 from fleetui.mirror.transfer.to_store import StoreWriter, needed_writes
-from fleetui.model.change import Keep, Side
-from fleetui.model.difference import Difference
+from fleetui.model.change import Keep, Settlement, Side
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.text import entries
@@ -54,14 +53,14 @@ class BranchChoice(Struct):
 
     def make(self, home: Home) -> None:
         """Fork first, so that however this ends, running it again finishes it and loses nothing."""
-        task, wanted = self.task, self.wanted
+        task, wanted, ref = self.task, self.wanted, self.task.target.ref
         losers = [copy for copy in self.loaded if adds_to(copy, wanted)]
         facet, store = task.target.facet, task.context.store
         store_writers = [
             StoreWriter(facet, store, copy, task.backup) for copy in losers if not copy.home
         ]
         for store_writer in store_writers:
-            for write in needed_writes(store_writer.stored, wanted):
+            for write in needed_writes(ref, store_writer.stored, wanted):
                 if write.rewrite and (obstacle := store_writer.obstacle(write)):
                     raise Refused(
                         f"the store's branch cannot be replaced: {obstacle}; keep the store's "
@@ -71,20 +70,25 @@ class BranchChoice(Struct):
             _fork(task, merge_branch(branch, self.loaded), wanted, branch[0].project, home)
         for store_writer in store_writers:
             if task.step("Back up the store's copy, and replace it with the chosen branch."):
-                _replace_stored(store_writer, wanted)
+                _replace_stored(ref, store_writer, wanted)
         for there in losers:
             if there.home and task.step(f"Back up the copy in {there.home.path}, and replace it."):
                 _replace_local(task, there, wanted)
 
 
 def choose(
-    task: MirrorTask, loaded: list[LoadedCopy], keep: Keep | None, how: str
+    task: MirrorTask, loaded: list[LoadedCopy], keep: Settlement | None, how: str
 ) -> BranchChoice | None:
     """If the copies are branches, describe them, and without `keep`, refuse and say `how`."""
-    found = branches(task.target.facet, loaded)
+    found = branches(task.target.ref, loaded)
     if len(found) < 2:
         return None
     task.change.sides = [_side(task, loaded, found, name) for name in ("local", "store")]
+    if keep == "both":
+        if HARNESSES[task.target.ref.harness].recall is None:
+            raise Refused("its two branches cannot be made one conversation; keep one of them")
+        task.change.sides = []
+        return None
     if keep is None:
         task.hold_back("refused", _BRANCHED.format(how=how))
         return None
@@ -95,7 +99,7 @@ def _side(task: MirrorTask, loaded: list[LoadedCopy], found: list[Branch], name:
     at, main = _POSITIONS[name], StreamName(task.target.ref.id)
     ours, theirs = merge_branch(found[at], loaded), merge_branch(found[1 - at], loaded)
     where = [copy.home.path if copy.home else task.context.store.label for copy in found[at]]
-    own = Difference(ids_of(ours.get(main, ())), ids_of(theirs.get(main, ()))).only_ours
+    own = difference_of(ours.get(main, ()), theirs.get(main, ())).only_ours
     return Side(name, where, len(identities(ours)), own)
 
 
@@ -127,8 +131,8 @@ def _replace_local(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None
     changes.apply(task.backup)
 
 
-def _replace_stored(store_writer: StoreWriter, wanted: Streams) -> None:
-    for write in needed_writes(store_writer.stored, wanted):
+def _replace_stored(ref: SessionRef, store_writer: StoreWriter, wanted: Streams) -> None:
+    for write in needed_writes(ref, store_writer.stored, wanted):
         (store_writer.rewrite if write.rewrite else store_writer.append)(write)
     for name in store_writer.stored.streams.keys() - wanted.keys():
         store_writer.delete(name)

@@ -22,7 +22,7 @@ from fleetui.mirror.transfer.loaded_copies import (
     read_stored,
     require_memory,
 )
-from fleetui.mirror.transfer.merging import adds_to, branches, merge
+from fleetui.mirror.transfer.merging import adds_to, branches, mended
 from fleetui.mirror.transfer.to_store import (
     StoreWriter,
     in_sending_order,
@@ -206,11 +206,11 @@ class LiveMirror:
         require_memory([(self._home, files)])
         stored = read_stored(facet, store, self._project or "", set(map(StreamName.of, files)))
         local = read_local(facet, self._home, files)
-        if len(branches(facet, [local, stored])) > 1:
+        if len(branches(self._ref, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")
-        wanted = merge([local, stored])
+        wanted = mended(self._ref, [local, stored])
         store_writer = StoreWriter(facet, store, stored, Backup(self._context, self._ref))
-        for write in needed_writes(stored, wanted):
+        for write in needed_writes(self._ref, stored, wanted):
             self._require_allowed()
             if write.rewrite and not store_writer.obstacle(write):
                 store_writer.rewrite(write)

@@ -1,21 +1,25 @@
 """`sync` and `repair`: making the store hold all of a session, in order."""
 
+import time
 from contextlib import ExitStack
 
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.branch_choice import choose
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
-from fleetui.mirror.transfer.loaded_copies import LoadedCopy, ids_of
-from fleetui.mirror.transfer.merging import merge
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, identities, ids_of
+from fleetui.mirror.transfer.merging import mended
 from fleetui.mirror.transfer.to_store import StoreWriter, StreamWrite, needed_writes
-from fleetui.model.change import Change, Keep
+from fleetui.model.change import Change, Settlement
 from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import count, entries, one_line
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
+from fleetui.stores.backend import Conflict
+
+_TRIES = 4
 
 
 def needs_repair(row: Session) -> bool:
@@ -23,7 +27,7 @@ def needs_repair(row: Session) -> bool:
     if not HARNESSES[row.harness].can_mirror:
         return False
     return row.mirror in ("dropped", "behind") or bool(
-        row.missing_in_store and row.mirror in ("lost", "pending")
+        (row.missing_in_store or row.forgets) and row.mirror in ("lost", "pending")
     )
 
 
@@ -44,26 +48,22 @@ def sync(context: Context, target: ActionTarget, *, dry_run: bool = False) -> Ch
 
 
 def repair(
-    context: Context, target: ActionTarget, keep: Keep | None = None, *, dry_run: bool = False
+    context: Context, target: ActionTarget, keep: Settlement | None = None, *, dry_run: bool = False
 ) -> Change:
     """As `sync`, but a store that lacks no entry is left alone. `keep` chooses among branches."""
     return _run(MirrorTask(context, target, "repair", dry_run), keep)
 
 
-def _run(task: MirrorTask, keep: Keep | None) -> Change:
+def _run(task: MirrorTask, keep: Settlement | None) -> Change:
     target = task.target
     with ExitStack() as last_write, task.audited():
-        loaded = target.read(task.context)
-        if target.copies.stored and not any(copy.versions for copy in loaded):
-            raise Refused("it has just been removed from the store; name it again to put it back")
-        how = f"`fleetui mirror repair {one_line(target.ref.id)} --keep local` or `--keep store`"
-        if choice := choose(task, loaded, keep, how):
-            with task.alone():
-                choice.make(task.lasting_home())
-                if not task.dry_run:
-                    _fill(task, target.read(task.context))
-        elif not task.change.sides:
-            _fill(task, loaded)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                _settle_and_fill(task, keep)
+                break
+            except Conflict:  # The service has written meanwhile, so start from what is there now.
+                if not tries_left:
+                    raise
         if target.parent and target.parent.copies.local and not task.change.reason:
             _sync_parent(task, target.parent)
         task.warn_of_loss()
@@ -74,21 +74,40 @@ def _run(task: MirrorTask, keep: Keep | None) -> Change:
     return task.change
 
 
+def _settle_and_fill(task: MirrorTask, keep: Settlement | None) -> None:
+    target = task.target
+    loaded = target.read(task.context)
+    if target.copies.stored and not any(copy.versions for copy in loaded):
+        raise Refused("it has just been removed from the store; name it again to put it back")
+    how = f"`fleetui mirror repair {one_line(target.ref.id)} --keep local` or `--keep store`"
+    if HARNESSES[target.ref.harness].recall:
+        how += " (`--keep both` puts them in one conversation)"
+    if choice := choose(task, loaded, keep, how):
+        with task.alone():
+            choice.make(task.lasting_home())
+            if not task.dry_run:
+                _fill(task, target.read(task.context))
+    elif not task.change.sides:
+        _fill(task, loaded)
+
+
 def _fill(task: MirrorTask, loaded: list[LoadedCopy]) -> None:
-    target, wanted = task.target, merge(loaded)
-    has_local = any(copy.home for copy in loaded)
+    target = task.target
+    in_flight = _leave_out_what_is_on_its_way(task, loaded)
+    wanted, has_local = mended(target.ref, loaded), any(copy.home for copy in loaded)
     jobs = [
         (StoreWriter(target.facet, task.context.store, stored, task.backup), write)
         for stored in loaded
         if not stored.home and (has_local or not stored.damaged)
-        for write in needed_writes(stored, wanted)
+        for write in needed_writes(target.ref, stored, wanted)
     ]
     # Bookkeeping alone is not worth a repair, nor a race with a writer that may be mirroring.
     wants_all = task.change.action == "sync" and not target.writer
     if not any(wants_all or write.missing or write.rewrite for _, write in jobs):
-        return
-    if target.writer and target.row and target.row.sdk and target.row.mirror == "pending":
-        task.change.warnings.append("Its own writer is mirroring it: the rest is on its way.")
+        if in_flight and target.row and target.row.mirror != "pending":
+            task.hold_back("queued", f"its last turn may be on its way: {target.writer}")
+        elif in_flight:
+            task.change.warnings.append("Its own writer is mirroring it: the rest is on its way.")
     elif elsewhere := target.writer_elsewhere(task.context):
         task.hold_back("queued", elsewhere)
     else:
@@ -101,28 +120,70 @@ def _fill(task: MirrorTask, loaded: list[LoadedCopy]) -> None:
                 _fill_transcript(task, store_writer, write)
 
 
+def _leave_out_what_is_on_its_way(task: MirrorTask, loaded: list[LoadedCopy]) -> bool:
+    """A live SDK will store its own latest turn. Stored twice, that could undo a join."""
+    target, row = task.target, task.target.row
+    if not (target.writer and row and row.sdk and row.mirror != "off"):
+        return False
+    since = time.time() - task.context.settings.grace
+    if row.state == "working":
+        since = min(since, row.updated_at or since)
+    homes = {copy.home for copy in target.copies.local if copy.modified >= since}
+    held = {entry for copy in loaded if not copy.home for entry in identities(copy.streams)}
+    in_flight = False
+    for copy in (copy for copy in loaded if copy.home in homes):
+        for name, stream in list(copy.streams.items()):
+            ends = (at + 1 for at, entry in enumerate(stream) if (name, entry.id) in held)
+            if not name.is_snapshot and ids_of(stream[(end := max(ends, default=0)) :]):
+                copy.streams[name], in_flight = stream[:end], True
+        copy.streams = {name: stream for name, stream in copy.streams.items() if stream}
+    return in_flight
+
+
 def _fill_transcript(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite) -> None:
-    """Where it cannot be rewritten now, it still gets its tail, which disturbs nothing."""
-    name, writer = write.name, task.target.writer
-    is_own = name.id == task.target.ref.id
+    """Where it cannot be put right now, it still gets its tail, if that disturbs nothing."""
+    name, target = write.name, task.target
+    is_own = name.id == target.ref.id
     what = "the store's " + one_line(
         name.part or ("transcript" if is_own else f"subagent {name.id}")
     )
-    if write.rewrite and (obstacle := store_writer.obstacle(write)):
-        task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
-    elif write.rewrite and writer:
-        task.hold_back("queued", f"{what} needs a rewrite, which must wait: {writer}")
-    elif write.rewrite:
-        task.change.entries += write.missing
-        adding = f", adding {entries(write.missing)}" if write.missing else ""
-        if task.step(f"Back up {what}, and rewrite it in order{adding}."):
-            store_writer.rewrite(write)
+    if write.rewrite and (_rewrite(task, store_writer, write, what) or write.rejoins):
         return
     added = len(ids_of(write.tail))
     if added or (write.tail and not write.rewrite):
-        task.change.entries += added
         if task.step(f"Append {entries(added) if added else 'bookkeeping'} to {what}."):
             store_writer.append(write)
+        task.change.entries += added
+
+
+def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, what: str) -> bool:
+    """Returns whether the stream is put right now."""
+    target, obstacle = task.target, store_writer.obstacle(write)
+    is_main = write.name == StreamName(target.ref.id)
+    recall = HARNESSES[target.ref.harness].recall if is_main else None
+    is_atomic = task.context.store.why_not_replace(only_inserts=False) is None
+    if obstacle and (recall is None or write.name in store_writer.stored.damaged):
+        task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
+        return False
+    if target.writer and not is_atomic:
+        task.hold_back("queued", f"{what} needs a rewrite, which must wait: {target.writer}")
+        return False
+    adding = f", adding {entries(write.missing)}" if write.missing else ""
+    if obstacle and recall:
+        if task.step(f"Back up {what}, and rejoin its turns by appending{adding}."):
+            store_writer.join_by_appending(recall, write)
+    else:
+        how = "rewrite it with its turns rejoined" if write.rejoins else "rewrite it in order"
+        if task.step(f"Back up {what}, and {how}{adding}."):
+            store_writer.rewrite(write)
+    task.change.entries += write.missing
+    task.change.rejoined |= write.rejoins
+    # Inserting leaves a batch that was stored twice where it is, and that may cost turns too.
+    has_inserted = not (task.dry_run or obstacle or is_atomic)
+    now_held = store_writer.stored.streams.get(write.name, [])
+    if recall and has_inserted and not recall.shows_as_much(now_held, write.wanted):
+        raise Conflict("its turns are still not on one chain")
+    return True
 
 
 def _sync_parent(task: MirrorTask, parent: ActionTarget) -> None:
@@ -146,6 +207,12 @@ def _remember(task: MirrorTask) -> None:
     was_faulty = target.row is not None and target.row.mirror in ("dropped", "lost")
     if change.steps and not change.reason and (was_faulty or change.action == "repair"):
         said = f"{entries(change.entries)} added to the store"
+        if change.rejoined:
+            said = (
+                f"its turns were rejoined, and {said}"
+                if change.entries
+                else "its turns were rejoined"
+            )
         if change.forks:
             said = f"a branch was chosen; the other is now {', '.join(change.forks)}"
         context.events.record("mirror.repaired", target.ref, said)

@@ -7,7 +7,7 @@ from fleetui.mirror.branch_choice import BranchChoice, choose
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, Streams, identities
-from fleetui.mirror.transfer.merging import adds_to, fullest_first, merge
+from fleetui.mirror.transfer.merging import adds_to, fullest_first, mended
 from fleetui.mirror.transfer.to_home import lay_out
 from fleetui.model.change import Change, Keep
 from fleetui.model.errors import Refused
@@ -50,7 +50,7 @@ def _restore(task: MirrorTask, source: Keep | None, home: Home) -> None:
         except Refused as refusal:
             task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
         loaded = _read(task, source)
-    wanted = choice.wanted if choice else merge(loaded)
+    wanted = choice.wanted if choice else mended(task.target.ref, loaded)
     _write_out(task, _copy_in(home, loaded, task.target.ref.id), wanted)
 
 

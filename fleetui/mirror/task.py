@@ -27,7 +27,8 @@ class MirrorTask:
 
     def step(self, sentence: str) -> bool:
         """Add a step to the report, and say whether to take it."""
-        self.change.steps.append(sentence)
+        if sentence not in self.change.steps:  # It may be a second try.
+            self.change.steps.append(sentence)
         return not self.dry_run
 
     def hold_back(self, outcome: ChangeOutcome, reason: str) -> None:

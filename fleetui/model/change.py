@@ -6,6 +6,8 @@ from msgspec import Struct
 
 MirrorAction = Literal["sync", "repair", "restore", "rm"]
 Keep = Literal["local", "store"]
+Settlement = Literal["local", "store", "both"]
+"""What a person can keep of a conversation that has diverged."""
 ChangeOutcome = Literal["planned", "done", "unchanged", "queued", "refused", "failed"]
 
 
@@ -35,6 +37,8 @@ class Change(Struct, kw_only=True):
     warnings: list[str] = []
     entries: int = 0
     """How many are added, written out or deleted."""
+    rejoined: bool = False
+    """Turns that a resume would have forgotten are put back on the chain."""
     sides: list[Side] = []
     """The branches to choose from, where a person must."""
     only_copy: bool = False

@@ -9,8 +9,9 @@ from fleetui.model.session import SessionRef
 EventKind = Literal[
     "mirror.error", "mirror.dropped", "mirror.lost", "mirror.healed", "mirror.removed",
     "mirror.rescued", "mirror.repaired", "mirror.restored", "mirror.delivered",
-    "rescue.failed", "repair.failed",
+    "rescue.failed", "repair.failed", "turn.abandoned",
     "store.down", "store.up", "fleet.down", "fleet.up",
+    "store.lost", "store.read_only", "repair.flood",
     "run.started", "run.refused", "run.failed", "run.exited", "run.scheduled", "run.skipped",
     "host.silent", "lease.seized", "lease.lost",
     "alert.sent", "audit", "demo",

@@ -4,7 +4,7 @@ import os
 import time
 
 from fleetui.model.session import Session
-from fleetui.model.text import age
+from fleetui.model.text import age, count
 
 
 def state_label(session: Session) -> str:
@@ -23,8 +23,8 @@ def authority_label(session: Session) -> str:
 def mirror_label(session: Session) -> str:
     if session.repair_queued:
         return "repair queued"
-    if session.mirror in ("dropped", "behind", "pending") and session.missing_in_store:
-        return f"{session.mirror} {session.missing_in_store}"
+    if session.mirror in ("dropped", "behind") and session.forgets:
+        return f"{session.mirror} {count(session.forgets, 'turn')}"
     if session.at_risk and session.mirror == "off":
         return "at risk"
     return "lost (ack)" if session.acknowledged else session.mirror

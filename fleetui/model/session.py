@@ -81,6 +81,8 @@ class Session(Struct, kw_only=True, gc=False):
 
     authority: Authority = "unknown"
     mirror: Mirror = "off"
+    forgets: int | None = None
+    """Answered turns that the next resume would not show the model."""
     missing_in_store: int | None = None
     missing_locally: int | None = None
     at_risk: bool = False

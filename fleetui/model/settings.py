@@ -23,7 +23,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     expect: tuple[str, ...] = ()
     grace: Seconds = 10
     mirror_all: bool = False
-    auto_repair: bool = False
+    auto_repair: bool | None = None
+    """None is for a node to repair what it knows at first hand, and a dashboard nothing."""
     rescue: bool = True
 
     homes: tuple[str, ...] = ()

@@ -12,13 +12,23 @@ from fleetui.model.text import age
 AlertKind = Literal[
     "lost", "diverged", "dropped", "at_risk",
     "waiting", "stalled", "limited", "crashed",
-    "store.down", "fleet.down", "host.silent",
+    "store.down", "fleet.down", "host.silent", "store.lost", "store.read_only", "repair.flood",
 ]  # fmt: skip
+StoreIncidentKind = Literal["store.lost", "store.read_only", "repair.flood"]
 
 if TYPE_CHECKING:
     _ReceivedAlertKind = AlertKind
+    _ReceivedIncidentKind = StoreIncidentKind
 else:
-    _ReceivedAlertKind = str  # A newer release may raise kinds that this one does not know.
+    # A newer release may raise kinds that this one does not know.
+    _ReceivedAlertKind = _ReceivedIncidentKind = str
+
+
+class StoreIncident(Struct, frozen=True):
+    """Trouble with the store as a whole, though it answers."""
+
+    kind: _ReceivedIncidentKind
+    summary: str
 
 
 class Host(Struct, frozen=True, kw_only=True):
@@ -37,6 +47,7 @@ class Host(Struct, frozen=True, kw_only=True):
     live: int = 0
     alarms: int = 0
     store_error: str | None = None
+    incidents: tuple[StoreIncident, ...] = ()
     problem: str | None = None
     """Why its rows may be incomplete: some are malformed, or come from a newer release."""
 
@@ -62,6 +73,8 @@ class Health(Struct, frozen=True, kw_only=True):
     store_error: str | None = None
     store_answered: bool = True
     """False until the first attempt to reach the store has ended."""
+    incidents: tuple[StoreIncident, ...] = ()
+    """Those that this host knows of."""
     looked_in: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     """Blind spots and trouble with the watch itself, each a sentence."""
@@ -78,9 +91,17 @@ class Health(Struct, frozen=True, kw_only=True):
     """The incidents that are open. Only a live watch has them."""
 
     @property
+    def all_incidents(self) -> list[StoreIncident]:
+        """One of each kind, whichever hosts know of it."""
+        elsewhere = (
+            found for host in self.hosts if host.status == "up" for found in host.incidents
+        )
+        return list({found.kind: found for found in (*elsewhere, *self.incidents)}.values())
+
+    @property
     def alarms(self) -> list[str]:
         """What is wrong with the fleet as a whole."""
-        alarms = []
+        alarms = [incident.summary for incident in self.all_incidents]
         if self.store_error:
             alarms.append(f"the {self.store} store does not answer: {self.store_error}")
         if self.fleet_error:

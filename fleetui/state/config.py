@@ -87,7 +87,7 @@ def _from_text(key: str, text: str, variable: str) -> object:
             return tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError as error:
             raise UsageError(f'{variable}: write a list as ["one", "two"] ({error})') from error
-    if isinstance(default, bool):
+    if isinstance(default, bool) or key == "auto_repair":
         return {"yes": True, "on": True, "no": False, "off": False}.get(text.lower(), text)
     return text.split(os.pathsep) if key in _PATH_LISTS else text
 
@@ -110,6 +110,8 @@ def _example(key: str) -> str:
     default = _DEFAULTS[key]
     if key == "services":
         return 'write [[services]] with cwd = "glob" and command = ["program", "{id}"]'
+    if key == "auto_repair":
+        return "write it like auto_repair = true, or leave it out"
     if isinstance(default, bool | int | float):
         return f"write it like {key} = {str(default).lower()}"
     shapes: dict[type, str] = {tuple: '["one", "two"]', dict: '{ name = "value" }'}

@@ -5,7 +5,7 @@ from functools import partial
 from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.state.context import Context
-from fleetui.transcripts.session_transcripts import SessionTranscripts, subagent_of
+from fleetui.transcripts.session_transcripts import SessionTranscripts, hidden_entries, subagent_of
 from fleetui.transcripts.transcript import Transcript
 
 
@@ -39,6 +39,11 @@ class OpenConversation:
             if not source or source.path != transcript.source.path or not transcript.catch_up():
                 self.close()
                 return False
+            hidden = hidden_entries(self._context, source, self._view)
+            if self._view == "resume" and hidden != transcript.hidden:  # A rewind or a compaction.
+                self.close()
+                return False
+            transcript.hidden = hidden
         return True
 
     def close(self) -> None:

@@ -16,8 +16,10 @@ from fleetui.model.errors import FleetuiError
 from fleetui.model.message import Message, View
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import chunks, open_file
+from fleetui.observe.indexing import scan
+from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import key_of
+from fleetui.observe.indexing.store_reader import StoreReader, key_of
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.line_reader import LineReader, stored_lines
@@ -74,6 +76,7 @@ class SessionTranscripts(Struct):
         source = copy.streams.get(subagent) if subagent else copy.main
         if source is None:
             raise NoTranscript("nothing has been said in this session yet")
+        hidden = hidden_entries(context, source, view)
         with ExitStack() as opened:
             pieces, notes = [Piece(opened.enter_context(closing(LineReader(context, source))))], []
             if self.store_is_down and any(
@@ -92,7 +95,7 @@ class SessionTranscripts(Struct):
                     0, Piece(reader, reverted_at=base.end) if whole else Piece(reader, base.end)
                 )
             opened.pop_all()
-        return Transcript(pieces, view, partial(subagent_of, copy), notes)
+        return Transcript(pieces, view, partial(subagent_of, copy), notes, hidden)
 
     def _holder(self, base: HistoryBase, first: Copy, used: Collection[str]) -> Source | None:
         copies = [
@@ -121,6 +124,19 @@ class SessionTranscripts(Struct):
                     yield from map(clipped, messages_in(conversation, line))
                     if not wanted:
                         return
+
+
+def hidden_entries(context: Context, source: Source, view: View) -> set[str]:
+    """What a resume would not show, or in the whole conversation, what a join has written twice."""
+    recall, facts = HARNESSES[source.harness].recall, source.facts
+    if recall is None or view == "raw" or (view == "all" and not facts.joins):
+        return set()
+    with closing(Index(context.path("cache"))) as index:
+        if source.home:
+            ledger = index.ledger(source) or scan.read_again(source).ledger.as_of(facts)
+        else:
+            ledger = index.ledger(source) or StoreReader(context.store, index).ledger(source)
+    return recall.hidden(ledger) if view == "resume" else recall.copies(ledger)
 
 
 def subagent_of(copy: Copy, message: Message) -> str | None:

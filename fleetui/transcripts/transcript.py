@@ -3,7 +3,7 @@
 A position counts bytes through the files that hold the conversation, laid end to end.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 from fleetui.harnesses import HARNESSES
@@ -36,7 +36,10 @@ class Transcript:
         view: View,
         find_subagent: Callable[[Message], str | None],
         notes: Sequence[str] = (),
+        hidden: Set[str] = frozenset(),
     ) -> None:
+        self.hidden = hidden
+        """The entries that this view leaves out."""
         self.view = view
         self.notes = notes
         """What is known to be missing from it."""
@@ -58,7 +61,7 @@ class Transcript:
                 self._notices[self.end + reverted_at] = _REVERT_BEGINS
                 self._notices[self.end + length] = _REVERT_ENDS
             self.end += length
-        self._recall = _Recall(self._conversation.recalled(self._entries_backwards))
+        self._recall = _ShownPositions(self._conversation.recalled(self._entries_backwards))
 
     def catch_up(self) -> bool:
         """Move `end` past what was appended. False if what was read before no longer holds."""
@@ -106,6 +109,8 @@ class Transcript:
     def _messages(self, at: int, line: bytes) -> list[Message]:
         if self.view == "resume" and not self._recall.has(at):
             return []
+        if self.hidden and not self.hidden.isdisjoint(self._conversation.identities(line, 0)[1]):
+            return []
         read = raw_entry if self.view == "raw" else messages_in
         messages = list(read(self._conversation, line))
         if at in self._notices:
@@ -143,7 +148,7 @@ class Transcript:
         self.close()
 
 
-class _Recall:
+class _ShownPositions:
     """Which entries a resume would show, worked out from the end only as far back as is asked."""
 
     def __init__(self, positions: Iterator[int]) -> None:
@@ -162,6 +167,6 @@ class _Recall:
     def has_none_up_to(self, at: int) -> bool:
         return not self.has(at) and (self._earliest is None or self._earliest > at)
 
-    def goes_on_from(self, before: "_Recall") -> bool:
+    def goes_on_from(self, before: "_ShownPositions") -> bool:
         """False after a compaction or a rewind, which forget some of what was recalled."""
         return all(map(self.has, before._known))

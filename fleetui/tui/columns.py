@@ -111,7 +111,7 @@ COLUMNS = (
     Column(
         "TRUE COPY", lambda row: _authority(row, labels.authority_label(row.session)), 12, _WIDE
     ),
-    Column("MIRROR", lambda row: (labels.mirror_label(row.session), mirror_tone(row.session)), 14),
+    Column("MIRROR", lambda row: (labels.mirror_label(row.session), mirror_tone(row.session)), 15),
     Column("HARNESS", lambda row: (row.session.harness, ""), 10, _from(60)),
     HOST,
     PLACE,

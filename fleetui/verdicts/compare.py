@@ -1,12 +1,13 @@
 """Adding up the differences between a session's local and stored transcripts. Pure."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.harnesses.recall import RecallReport
 from fleetui.model.difference import Difference, union
 
 CopyKind = Literal["lasting", "temporary", "rescued", "store"]
@@ -44,6 +45,7 @@ class Comparison(Struct, kw_only=True):
     """The store lacks an entry that comes before one that it holds."""
     plain_tail: bool = True
     """All that the store lacks was written by a plain CLI."""
+    only_sdk_entries_missing: bool = True
     overdue_since: float | None = None
     """When the first turn that the store lacks was finished. None if that turn is still open."""
     missing_turns: list[int] = []
@@ -53,12 +55,39 @@ class Comparison(Struct, kw_only=True):
     """Entries that neither the store nor a lasting copy holds, but a rescued one does."""
     lasting: int = 0
     """Entries in the local copies that last."""
+    recall: RecallReport | None = None
+    """For a harness whose transcript is a tree, unless the copies are plainly one chain."""
+    store_is_rejoined: bool = False
+    """The store's copy has been through a join that no local one has."""
+    finished_turns_missing: int = 0
+
+    @property
+    def forgets(self) -> int:
+        return len(self.recall.forgotten) if self.recall else self.finished_turns_missing
+
+    @property
+    def is_off_the_chain(self) -> bool:
+        """The store has the answer to a turn that a resume from it would forget all the same."""
+        return self.recall is not None and any(turn.is_stored for turn in self.recall.forgotten)
 
 
-def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
-    result = Comparison()
-    result.overdue_since, result.missing_turns = _compare_stream(main, result)
+def compare(
+    main: Stream, others: Iterable[Stream] = (), recall: RecallReport | None = None
+) -> Comparison:
+    result = Comparison(recall=recall)
+    joins = (
+        max((copy.facts.joins for copy in side), default=0) for side in (main.stored, main.local)
+    )
+    result.store_is_rejoined = next(joins) > next(joins)
+    abandoned = recall.abandoned if recall else set()
+    result.overdue_since, result.missing_turns = _compare_stream(main, result, abandoned)
+    if result.overdue_since is not None:
+        turns_ended = max(len(copy.ledger().turn_ends) for copy in main.local)
+        result.finished_turns_missing = sum(turn <= turns_ended for turn in result.missing_turns)
+    lacks_only_abandoned = bool(abandoned) and not result.missing_in_store
     for stream in others:
+        if lacks_only_abandoned and not stream.stored:
+            continue  # The subagent of a request that was abandoned.
         finished, _ = _compare_stream(stream, result)
         if finished is not None:
             # A subagent's entries are sent with those of the parent's turn.
@@ -71,7 +100,9 @@ def compare(main: Stream, others: Iterable[Stream] = ()) -> Comparison:
     return result
 
 
-def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, list[int]]:
+def _compare_stream(
+    stream: Stream, result: Comparison, abandoned: Collection[str] = ()
+) -> tuple[float | None, list[int]]:
     """Add one stream to the result. Returns its `overdue_since` and `missing_turns`."""
     copies = (*stream.local, *stream.stored)
     as_written = [copy for copy in stream.local if copy.kind == "lasting"]
@@ -86,6 +117,8 @@ def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, l
         return None, []
 
     local = union(copy.ledger().ids for copy in stream.local)
+    if abandoned:
+        local = [entry for entry in local if entry not in abandoned]
     stored = union(copy.ledger().ids for copy in stream.stored)
     difference = Difference(local, stored)
     missing = set(difference.only_ours)
@@ -94,15 +127,16 @@ def _compare_stream(stream: Stream, result: Comparison) -> tuple[float | None, l
 
     result.local += len(local)
     result.stored += len(stored)
-    result.lasting += len(lasting)
+    result.lasting += len(lasting.difference(abandoned))
     result.missing_in_store += len(missing)
     result.missing_locally += len(difference.only_theirs)
-    result.lost += len(named.union(stream.vanished).difference(local, stored))
+    result.lost += len(named.union(stream.vanished).difference(local, stored, abandoned))
     # A temporary copy was made from the store's, and may have inherited its disorder.
     if len(stream.local) == 1 and not _puts_a_child_first(stream.local):
         as_written = list(stream.local)
     written_order = union(copy.ledger().ids for copy in as_written)
-    result.disordered |= Difference(written_order, stored).is_reordered
+    if not any(copy.facts.joins for copy in copies):  # A join puts turns in another order.
+        result.disordered |= Difference(written_order, stored).is_reordered
     result.has_hole |= difference.has_hole
     result.only_temporary += len(missing - lasting - rescued)
     result.only_rescued += len((missing - lasting) & rescued)
@@ -132,6 +166,7 @@ def _date_the_missing(
         if not positions:
             continue
         result.plain_tail &= positions[0] >= copy.facts.sdk_entries
+        result.only_sdk_entries_missing &= positions[-1] < copy.facts.sdk_entries
         ends = [count for count, _ in ledger.turn_ends]
         turns = sorted({bisect_right(ends, position) + 1 for position in positions})
         if turns[0] <= len(ends):

@@ -6,8 +6,10 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.harnesses.recall import RecallReport
 from fleetui.model.difference import Difference
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
@@ -150,7 +152,17 @@ class Copies(Struct, gc=False):
     ) -> Comparison:
         streams = self.streams(ledger, vanished)
         main = max((name for name in streams if not name.startswith(SUBAGENTS)), default="")
-        return compare(streams.pop(main, Stream()), streams.values())
+        stream = streams.pop(main, Stream())
+        return compare(stream, streams.values(), self._recall(stream))
+
+    def _recall(self, main: Stream) -> RecallReport | None:
+        facts = [copy.facts for copy in (*main.local, *main.stored)]
+        is_alike = len({(copy.entries, copy.digest) for copy in facts}) < 2
+        is_one_chain = is_alike and not any(copy.branched for copy in facts)
+        if is_one_chain or not main.stored or not (facet := HARNESSES[self.ref.harness].recall):
+            return None
+        stored, local = ([copy.ledger() for copy in side] for side in (main.stored, main.local))
+        return facet.assess(stored, local)
 
 
 def kind_of(home: Home | None) -> CopyKind:

@@ -22,6 +22,7 @@ from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 
 EXPIRY_WARNING = 3 * 86_400
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
+_ABANDONED = "a request was given up without an answer, after it had called tools"
 _ALARM_EVENTS: dict[str, EventKind] = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
 
@@ -35,6 +36,8 @@ class Judge:
         self._store = store
         self._ledger = ledger
         self._identity = context.store.identity
+        self._abandoned: list[tuple[SessionRef, str]] = []
+        self._reported: set[tuple[SessionRef, str]] = set()
         self._unsaved: list[tuple[SessionRef, MirrorState, MirrorState, str]] = []
 
     def verdict(self, row: Session, copies: Copies, state: MirrorState, run: Run | None) -> Verdict:
@@ -47,6 +50,12 @@ class Judge:
             given.failure = None
             verdict = judge(given, lambda: copies.compare(self._ledger, state.vanished))
         self._write_into(row, verdict, state)
+        if verdict.mirror == "off" and (lead := copies.fullest_local) and lead.main:
+            row.forgets = None if lead.main.facts.gaps else 0
+        if verdict.comparison and verdict.comparison.recall and copies.local:
+            self._abandoned += (
+                (row.ref, call) for call in verdict.comparison.recall.abandoned_tools
+            )
         is_current = given.store_error is None and not self._store.is_outdated(copies.ref)
         if is_current and (given.expected or state is not NOTHING_KNOWN):
             self._remember(row, copies, state, given, verdict)
@@ -101,6 +110,8 @@ class Judge:
         if verdict.mirror == "unreachable":
             row.evidence += (self._last_known(row, state),)
         elif (found := verdict.comparison) and verdict.mirror != "off":
+            # How many turns were among entries that no copy has cannot be known.
+            row.forgets = found.forgets or (None if verdict.mirror == "lost" else 0)
             row.missing_in_store = found.missing_in_store if found.local else None
             row.missing_locally, row.store_entries = found.missing_locally, found.stored
             row.entries, row.losses = found.local, verdict.losses
@@ -141,6 +152,8 @@ class Judge:
     def save(self) -> None:
         """Write the mirror states that verdicts have changed, with an event for each alarm."""
         unsaved, self._unsaved = self._unsaved, []
+        abandoned, self._abandoned = set(self._abandoned) - self._reported, []
+        self._reported |= abandoned
 
         def write() -> None:
             states = MirrorStates(self._context.database)
@@ -148,8 +161,11 @@ class Judge:
                 # If another process wrote first, that change has the session judged again.
                 if states.save_judged(ref, before, after) and (kind := _event_for(before, after)):
                     self._context.events.record(kind, ref, reason)
+            for ref, call in abandoned:
+                once = f"abandoned:{ref.id}:{call}"
+                self._context.events.record("turn.abandoned", ref, _ABANDONED, once=once)
 
-        if unsaved:
+        if unsaved or abandoned:
             self._context.database.eventually(write)
 
 
@@ -182,7 +198,7 @@ def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     found = verdict.comparison
     if found is None or given.store_error or given.unaccounted_failures or given.guarded:
         return False
-    return not (found.missing_in_store or found.disordered)
+    return not (found.missing_in_store or found.disordered or found.forgets)
 
 
 def _event_for(before: MirrorState, after: MirrorState) -> EventKind | None:

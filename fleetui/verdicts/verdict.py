@@ -54,6 +54,7 @@ class Verdict(Struct, frozen=True, gc=False):
 
 
 _REPAIR = "Run `fleetui mirror repair` to fill the store from the local copy."
+_REJOIN = "Run `fleetui mirror repair` to put those turns back on the chain."
 _SYNC = "Run `fleetui mirror sync` to bring the store up to date."
 _NOT_EXPECTED = Verdict(
     "local", "off", ("The store holds none of this session, and nothing says that it should.",)
@@ -100,21 +101,31 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
         return Verdict("local", "dropped", (said,), "The service, or a node, will deliver it.")
     if found.lost or given.unaccounted_failures:
         return _lost(found)
-    if not found.local:
-        return _without_local_copy(found)
-    if found.missing_in_store and found.missing_locally:
+    # What an SDK wrote was meant for the store, so it is an accident that the store went on.
+    is_accident = found.recall is not None and found.only_sdk_entries_missing
+    if found.missing_in_store and found.missing_locally and not is_accident:
         said = (
             f"Each side has entries that the other lacks: {found.missing_in_store:,} are only "
             f"local, and {found.missing_locally:,} only in the store."
         )
         step = "Run `fleetui mirror repair` to merge them, or to choose a side."
         return Verdict("diverged", "dropped", (said,), step)
-    if found.missing_in_store or found.disordered:
+    if found.local and (found.missing_in_store or found.disordered):
         return _store_falls_short(given, found)
+    if found.is_off_the_chain:
+        said = "The store has every entry, but not on the one chain that a resume follows."
+        return Verdict("store", "dropped", (_forgets(found), said), _REJOIN)
+    if not found.local:
+        return _without_local_copy(found)
     if found.missing_locally:
         said = f"The store has all of the local copy and {entries(found.missing_locally)} more."
         step = "A resume will first write out the store's copy."
         return Verdict("store", "synced", (said, "The local copy is stale."), step)
+    if found.store_is_rejoined:
+        said = "The store's copy has had its turns rejoined since the local one was written."
+        return Verdict(
+            "store", "synced", (said,), "A resume will first write out the store's copy."
+        )
     if found.lasting < found.local:
         said = f"The store has all {entries(found.local)}. The only whole local copy is temporary."
         return Verdict("store", "synced", (said,))
@@ -130,8 +141,9 @@ def _lost(found: Comparison) -> Verdict:
     fullest: Authority = "local" if found.local >= found.stored else "store"
     if found.local and not (found.missing_in_store or found.missing_locally):
         fullest = "both"
+    evidence = (said, _forgets(found)) if found.forgets else (said,)
     step = "Look for another copy, on another host or in a backup. If there is none: `fleetui ack`."
-    return Verdict(fullest, "lost", (said,), step)
+    return Verdict(fullest, "lost", evidence, step)
 
 
 def _without_local_copy(found: Comparison) -> Verdict:
@@ -145,8 +157,9 @@ def _without_local_copy(found: Comparison) -> Verdict:
 
 
 def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
-    lacks = f"The store lacks {entries(found.missing_in_store)}{_turns(found.missing_turns)}."
-    if not (found.has_hole or found.disordered or given.failure):
+    turns = f", in {_turns(found.missing_turns)}" if found.missing_turns else ""
+    lacks = f"The store lacks {entries(found.missing_in_store)}{turns}."
+    if not (found.has_hole or found.disordered or found.is_off_the_chain or given.failure):
         if found.overdue_since is None and given.live:
             return Verdict("local", "pending", (lacks, "They belong to the turn in progress."))
         # No entry was finished after its file was last written, whatever its timestamp says.
@@ -158,13 +171,23 @@ def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
         if found.plain_tail and not given.mirrored_by_fleetui:
             said = (lacks, "A plain CLI wrote them, and nothing was mirroring it.")
             return Verdict("local", "behind", said, _SYNC)
-    evidence = [lacks] if found.missing_in_store else []
+    evidence = [_forgets(found)] if found.forgets else []
+    if found.missing_in_store:
+        evidence.append(
+            f"The store lacks {entries(found.missing_in_store)}." if evidence else lacks
+        )
     if found.disordered:
         evidence.append("The store holds entries in the wrong order.")
     if found.missing_locally:
         evidence.append(f"It also has {entries(found.missing_locally)} that a repair will keep.")
-    evidence.append("A resume from the store would forget part of the conversation.")
     return Verdict("local", "dropped", tuple(evidence), _REPAIR)
+
+
+def _forgets(found: Comparison) -> str:
+    turns = found.missing_turns[: found.finished_turns_missing]
+    if found.recall:
+        turns = [turn.number for turn in found.recall.forgotten]
+    return f"A resume from the store would forget {_turns(turns)}."
 
 
 def _risk(given: Circumstances, found: Comparison) -> str | None:
@@ -177,6 +200,5 @@ def _risk(given: Circumstances, found: Comparison) -> str | None:
 
 def _turns(turns: list[int]) -> str:
     if len(turns) > _TURNS_NAMED:
-        return f", in {count(len(turns), 'turn')} from turn {turns[0]} on"
-    named = ", ".join(map(str, turns))
-    return f", in {'turns' if len(turns) > 1 else 'turn'} {named}" if turns else ""
+        return f"{count(len(turns), 'turn')} from turn {turns[0]} on"
+    return f"{'turns' if len(turns) > 1 else 'turn'} {', '.join(map(str, turns))}"

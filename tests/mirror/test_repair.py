@@ -13,7 +13,6 @@ from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.state.context import Context
-from fleetui.stores.backend import Conflict
 from tests.support.command import fleetui
 from tests.support.looking import event_kinds, row, rows
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
@@ -42,6 +41,10 @@ def stored(author):
     return Context.load().store.read(claude_key(author)).entries
 
 
+def without_joins(entries):
+    return [entry for entry in entries if b"fleetui.join" not in entry]
+
+
 @pytest.mark.parametrize("order", [(1, 2, 3), (0, 2, 3), (0, 1), (0, 2, 1, 3), (2, 0)], ids=str)
 def test_each_kind_of_hole_is_filled_in_order_and_only_once(service, order):
     author, turns = service
@@ -54,7 +57,7 @@ def test_each_kind_of_hole_is_filled_in_order_and_only_once(service, order):
     change = act(repair, author)
 
     assert change.entries == preview.entries == len(uuids(lines(author.path))) - len(uuids(before))
-    assert stored(author) == lines(author.path)
+    assert without_joins(stored(author)) == lines(author.path)
     assert verdict(row(author)) == ("both", "synced")
     if order != (0, 1):
         assert [lines(path) for path in Path(change.backup).rglob("*.jsonl")] == [before]
@@ -83,7 +86,7 @@ def test_copies_that_make_one_chain_are_merged_and_store_only_entries_stay(servi
     whole, title = lines(author.path), b'{"type":"custom-title","customTitle":"from elsewhere"}'
     deliver(author, [*turns, [title]], (0, 2, 3, 4))
     author.path.write_bytes(b"\n".join([*turns[0], *turns[1], *turns[2], b""]))
-    assert row(author).authority == "diverged"
+    assert verdict(row(author)) == ("local", "dropped")
     assert act(repair, author).forks == []
     assert stored(author) == [*whole, title]
     assert verdict(row(author)) == ("store", "synced")
@@ -97,30 +100,44 @@ def test_a_row_that_is_not_json_is_replaced_and_kept_in_the_backup(service):
     assert b"not json" in next(Path(change.backup).rglob("*.jsonl")).read_bytes()
 
 
-def test_a_rewrite_fails_if_another_host_appends_meanwhile(service, context, monkeypatch):
+def test_a_rewrite_starts_again_if_another_host_appends_meanwhile(service, context, monkeypatch):
     author, turns = service
     deliver(author, turns, (0, 2, 3))
-    newcomer, replace = b'{"type":"user","uuid":"from-elsewhere"}', context.store.replace
+    newcomers, replace = [[b'{"type":"custom-title","customTitle":"new"}']], context.store.replace
 
     def overtaken(*arguments):
-        deliver(author, [[newcomer]], [0])
+        if not any(b"customTitle" in entry for entry in stored(author)):
+            deliver(author, newcomers, [0])
         replace(*arguments)
 
     monkeypatch.setattr(context.store, "replace", overtaken)
-    with pytest.raises(Conflict):
-        act(repair, author, context=context)
-    assert stored(author) == [*turns[0], *turns[2], *turns[3], newcomer]
+    assert act(repair, author, context=context).outcome == "done"
+    assert stored(author) == [*lines(author.path), *newcomers[0]]
 
 
-def test_under_a_live_writer_the_tail_is_appended_and_the_hole_is_queued(service):
+def test_under_a_live_writer_a_hole_is_filled_and_its_open_turn_is_left_to_it(service):
+    author, turns = service
+    deliver(author, turns, (0, 2, 3))
+    finished = lines(author.path)
+    with author.alive():
+        author.prompt("e")
+        assert act(repair, author).outcome == "done"
+    assert uuids(stored(author)) == uuids(finished)
+
+
+def test_without_a_safe_rewrite_the_tail_is_appended_and_the_hole_is_queued(service, two_methods):
     author, turns = service
     deliver(author, turns, (0, 2))
     with author.alive():
         change = act(repair, author)
         assert (change.outcome, row(author).repair_queued) == ("queued", True)
-        assert stored(author) == [*turns[0], *turns[2], *turns[3]]
+        assert uuids(stored(author)) == uuids([*turns[0], *turns[2], *turns[3]])
     assert act(repair, author).outcome == "done"
-    assert not row(author).repair_queued
+    assert (row(author).mirror, row(author).forgets, row(author).repair_queued) == (
+        "synced",
+        0,
+        False,
+    )
 
 
 def test_a_services_open_turn_is_left_to_its_own_mirror(service):
@@ -159,12 +176,15 @@ def test_a_session_too_large_for_memory_is_refused(service, monkeypatch):
         act(sync, author)
 
 
-def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(service, two_methods):
-    author, turns = service
-    deliver(author, turns, (0, 2))
+def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(write, two_methods):
+    author = write("codex").turn("a").turn("b").turn("c")
+    act(sync, author)
+    [file] = Path.home().glob("fleetui.codex+*")
+    whole = lines(file)
+    file.write_bytes(b"\n".join([*whole[:3], *whole[4:-2], b""]))
     change = act(repair, author)
     assert change.outcome == "refused" and "rewrite" in change.reason
-    assert uuids(stored(author)) == uuids([*turns[0], *turns[2], *turns[3]])
+    assert uuids(lines(file)) == uuids([*whole[:3], *whole[4:]])
     assert not act(repair, author).steps
     assert "mirror.repaired" not in event_kinds()
 

@@ -118,7 +118,10 @@ def test_a_finished_subagent_waits_for_its_parents_turn():
 
 def test_the_evidence_names_the_count_and_the_turn():
     found = verdict([version("abcdef", ends=[(2, 1), (4, 2), (6, 3)])], "abef")
-    assert found.evidence[0] == "The store lacks 2 entries, in turn 2."
+    assert found.evidence == (
+        "A resume from the store would forget turn 2.",
+        "The store lacks 2 entries.",
+    )
 
 
 def test_a_timestamp_from_the_future_does_not_keep_a_tail_pending():

@@ -14,7 +14,7 @@ from fleetui.launch.workspace.programs import find_program, version_of
 from fleetui.model.errors import FAILURES
 from fleetui.model.event import EventKind
 from fleetui.model.session import Session, SessionRef
-from fleetui.model.update import Update
+from fleetui.model.update import StoreIncident, Update
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
 from fleetui.sessions.peer_rows import has_own_knowledge, main_source
@@ -42,6 +42,7 @@ class Publisher:
         self._changes_lock = Lock()
         self._knows_all = False
         self._store_error: str | None = None
+        self._incidents: tuple[StoreIncident, ...] = ()
         self._stepped_at = time.monotonic()
         retry = Backoff(_EVERY, _EVERY)
         self._worker = Worker(
@@ -68,6 +69,7 @@ class Publisher:
         with self._changes_lock:
             self._changes |= changes
             self._knows_all |= health.progress is None and health.store_answered
+        self._incidents = health.incidents
         self._store_error, self._stepped_at = health.store_error, time.monotonic()
         if changes or update.events or knew_all != self._knows_all:
             self._worker.wake()
@@ -100,8 +102,10 @@ class Publisher:
         if not self._turn.is_mine() or time.monotonic() > self._stepped_at + STUCK_AFTER:
             self._error = None
             return
-        if publication.beat.store_error != self._store_error:
-            publication.beat.store_error, publication.beat_due = self._store_error, 0
+        beat = publication.beat
+        if (beat.store_error, beat.incidents) != (self._store_error, self._incidents):
+            beat.store_error, beat.incidents = self._store_error, self._incidents
+            publication.beat_due = 0
         while publication.publish(with_rows=knows_all):
             pass
         self._record_outcome(None)

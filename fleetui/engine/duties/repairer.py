@@ -1,7 +1,7 @@
 """The writes that a dashboard or node makes unasked.
 
-These are queued repairs, the settings `auto_repair` and `mirror_all`, and letting go of rescued
-copies that the store now holds.
+These are a node's healing, queued repairs, the settings `auto_repair` and `mirror_all`,
+and letting go of rescued copies that the store now holds.
 """
 
 import os
@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from fleetui import log
+from fleetui.engine.duties.healing import Healing
 from fleetui.engine.duties.rescuer import Rescuer
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.live_mirror import LiveMirror
@@ -36,6 +37,8 @@ _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
 _LAST_BYTES = 1.0
 """How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
+_QUIET = 2.0
+_JOINS_TRIED, _JOIN_WINDOW = 5, 600.0
 _ONE_PROCESS_AT_A_TIME = ("turn", "upkeep")
 _NOTHING_TO_DO: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
@@ -43,7 +46,12 @@ _NOTHING_TO_DO: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 class Repairer:
     """A `Duty`. It chooses jobs on the engine's thread, and does them on a worker."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, is_node: bool = False) -> None:
+        settings = context.settings
+        self._healing = Healing(context) if is_node else None
+        self._is_turned_off = settings.read_only or settings.auto_repair is False
+        self._has_left_a_repair = False
+        self._appended_joins: dict[SessionRef, list[float]] = {}
         self._context = context
         self._due: dict[SessionRef, float] = {}
         """Sessions to look at, each no sooner than this."""
@@ -61,6 +69,8 @@ class Repairer:
 
     def step(self, table: SessionTable, update: Update) -> None:
         now = time.monotonic()
+        if self._healing:
+            self._healing.take(table, update)
         while not self._results.empty():
             ref, again_in = self._results.get()
             self._busy.remove(ref)
@@ -79,6 +89,12 @@ class Repairer:
                 self._jobs.put((ref, job))
                 self._worker.wake()
 
+    def notice(self) -> str | None:
+        if not self._has_left_a_repair:
+            return None
+        why = "it is read-only" if self._context.settings.read_only else "`auto_repair` is false"
+        return f"This node does not repair dropped turns, because {why}."
+
     def close(self) -> None:
         """A job that is cut off leaves the old state or the new, so none is waited for."""
         self._worker.stop()
@@ -89,6 +105,8 @@ class Repairer:
         if not HARNESSES[row.harness].can_mirror:
             return None
         state = table.state.mirror_state(row.ref)
+        if self._healing and self._is_turned_off and row.mirror == "dropped":
+            self._has_left_a_repair = True
         may_write = not (self._context.settings.read_only or was_removed(table, row))
         job = self._write_job(table, row, state) if may_write else None
         return job or (self._release_job(table, row, state) if row.rescued else None)
@@ -121,11 +139,32 @@ class Repairer:
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
             return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO)
-        if settings.auto_repair and row.mirror in ("dropped", "lost") and needs_repair(row):
-            if row.state == "working":  # The end of its turn will bring it round again.
-                return None
-            return partial(self._act_if_useful, repair, ActionTarget.of(table, ref), _NOTHING_TO_DO)
+        if row.mirror in ("dropped", "lost") and needs_repair(row) and self._may_heal(table, row):
+            return self._repair_job(table, row)
         return None
+
+    def _may_heal(self, table: SessionTable, row: Session) -> bool:
+        if (setting := self._context.settings.auto_repair) is not None:
+            return setting
+        return self._healing is not None and self._healing.allows(table, row)
+
+    def _repair_job(self, table: SessionTable, row: Session) -> RepairJob | None:
+        if row.state == "working":  # The end of its turn will bring it round again.
+            return None
+        if row.mirror == "lost" and not row.missing_in_store:
+            return None  # Only a person steps over a hole: another host may yet fill it.
+        if self._context.store.why_not_replace(only_inserts=False):
+            # An append can cross a writer's, so it waits for a pause, and is not tried for ever.
+            copies = table.copies(row.ref)
+            now, written = (
+                time.time(),
+                max(copy.modified for copy in (*copies.local, *copies.stored)),
+            )
+            tries = [at for at in self._appended_joins.get(row.ref, ()) if now < at + _JOIN_WINDOW]
+            if 0 <= now - written < _QUIET or len(tries) >= _JOINS_TRIED:
+                return self._later(row.ref)
+            self._appended_joins[row.ref] = [*tries, now]
+        return partial(self._act_if_useful, repair, ActionTarget.of(table, row.ref), _NOTHING_TO_DO)
 
     def _later(self, ref: SessionRef) -> RepairJob | None:
         self._due[ref] = time.monotonic() + _REST

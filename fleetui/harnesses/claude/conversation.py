@@ -1,7 +1,7 @@
-"""What Claude's entries say, and the chain of parents that a resume follows."""
+"""What Claude's entries say."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
@@ -16,18 +16,6 @@ _SPAWNERS = ("Agent", "Task")
 _NOTICE_TAGS = "command-name|command-args|local-command-stdout|bash-input|bash-stdout|summary"
 
 
-class _PreservedMessages(Struct):
-    """The earlier entries that the model is still shown after a compaction."""
-
-    uuids: list[str] = []
-
-
-class _CompactMetadata(Struct, rename="camel"):
-    """What a compaction's boundary entry says about it."""
-
-    preserved_messages: _PreservedMessages | None = None
-
-
 class _Attachment(Struct, gc=False):
     """Context that the CLI added to a turn, or a prompt that was typed while one ran."""
 
@@ -36,10 +24,8 @@ class _Attachment(Struct, gc=False):
 
 
 class _ShownEntry(ClaudeEntry, gc=False, rename="camel"):
-    """An entry, with the further fields that are needed to show it and to follow a resume."""
+    """An entry, with the further fields that are needed to show it."""
 
-    leaf_uuid: str | None = None
-    compact_metadata: _CompactMetadata | None = None
     attachment: _Attachment | None = None
 
 
@@ -152,43 +138,5 @@ def identities(chunk: bytes, position: int) -> tuple[list[bytes], list[str]]:
 
 
 def recalled(backwards: Backwards) -> Iterator[int]:
-    """A process that exits names its last entry, which with two writers may not be the file's."""
-    last = next((entry for _, entry in backwards() if entry.uuid or entry.leaf_uuid), None)
-    leaf = last.leaf_uuid if last else None
-    if leaf and not any(entry.uuid == leaf for _, entry in backwards()):
-        leaf = None
-    yield from _chain(((at, entry) for at, entry in backwards() if entry.uuid), leaf)
-
-
-def _chain(entries: Iterable[tuple[int, _ShownEntry]], leaf: str | None) -> Iterator[int]:
-    wanted = {leaf} if leaf else None
-    compacted = False
-    turn: list[tuple[int, _ShownEntry, bool]] = []
-    for at, entry in entries:
-        linked = wanted is None or entry.uuid in wanted
-        turn.append((at, entry, linked))
-        if not linked:
-            continue
-        wanted = (wanted or set()) - {entry.uuid or ""}
-        if entry.compact_metadata and entry.compact_metadata.preserved_messages:
-            wanted.update(() if compacted else entry.compact_metadata.preserved_messages.uuids)
-            compacted = True
-        elif entry.parent_uuid and not compacted:
-            wanted.add(entry.parent_uuid)
-        if not wanted:
-            break
-        if prompt(entry):
-            yield from _with_siblings(turn)
-            turn = []
-    yield from _with_siblings(turn)
-
-
-def _with_siblings(turn: list[tuple[int, _ShownEntry, bool]]) -> list[int]:
-    """Tools that ran side by side branch off the chain, yet the model is shown them all."""
-    replies = {entry.message.id for _, entry, linked in turn if linked and entry.message} - {None}
-    kept: dict[str | None, int] = {}
-    for at, entry, linked in reversed(turn):
-        same_reply = entry.message is not None and entry.message.id in replies
-        if linked or same_reply or (entry.parent_uuid in kept and texts(entry) is None):
-            kept[entry.uuid] = at
-    return sorted(kept.values(), reverse=True)
+    """Which of these are on the chain is for the `recall` facet to say."""
+    return (at for at, entry in backwards() if entry.uuid)

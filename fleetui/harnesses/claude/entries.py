@@ -4,6 +4,13 @@ from msgspec import Raw, Struct, field
 
 from fleetui.harnesses.jsonl import LineDecoder
 
+JOIN = "fleetui.join.v1"
+"""The type of the entry with which fleetui records that it has rejoined or delivered turns."""
+RUN = "fleetui.run.v1"
+"""The type of the entry with which `guard` says how a run began."""
+COPY_MARK = "~"
+"""In the message id of a reply that a join has copied, it follows the original's id."""
+
 _NOT_TYPED = (
     "<command-name>",
     "<command-message>",
@@ -36,6 +43,36 @@ class ApiMessage(Struct, gc=False):
     """Left undecoded: it is most of the file, and is seldom needed."""
 
 
+class JoinRecord(Struct, rename="camel"):
+    """What a join decided. docs/recall.md describes the fields."""
+
+    at: float = 0
+    relinked: bool = False
+    earlier_tips: list[str] = []
+    left: list[str] = []
+    missing: list[str] = []
+
+
+class RunRecord(Struct):
+    """A run's first entry, and whether it went back from the end of what the run had loaded."""
+
+    first: str | None = None
+    parent: str | None = None
+    at: float = 0
+    rewound: bool = False
+
+
+class CompactionRecord(Struct, rename="camel"):
+    """What a compaction's boundary entry says about it."""
+
+    class Preserved(Struct):
+        """The earlier entries that the model is still shown."""
+
+        uuids: list[str] = []
+
+    preserved_messages: Preserved | None = None
+
+
 class ClaudeEntry(Struct, gc=False, rename="camel"):
     """One line of a transcript. Lines of every type decode into it."""
 
@@ -62,6 +99,12 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     ai_title: str | None = None
     total_cost: float | None = field(default=None, name="totalCostUSD")
     has_unknown_model_cost: bool | None = None
+    logical_parent_uuid: str | None = None
+    compact_metadata: CompactionRecord | None = None
+    leaf_uuid: str | None = None
+    fleetui_copy_of: str | None = None
+    join: JoinRecord | None = None
+    run: RunRecord | None = None
 
 
 class _TextBlock(Struct):
@@ -87,6 +130,12 @@ def texts(entry: ClaudeEntry) -> list[str] | None:
     if any(block.type == "tool_result" for block in blocks):
         return None
     return [block.text for block in blocks if block.type == "text" and block.text]
+
+
+def is_request(entry: ClaudeEntry) -> bool:
+    """Whether it begins a turn: a prompt, a command or a notification, but no tool's result."""
+    is_plain = entry.type == "user" and not (entry.is_meta or entry.is_compact_summary)
+    return is_plain and not entry.interrupted_message_id and texts(entry) is not None
 
 
 def prompt(entry: ClaudeEntry) -> str | None:

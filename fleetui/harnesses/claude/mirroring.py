@@ -14,7 +14,7 @@ from fleetui.harnesses import wire
 from fleetui.harnesses.claude import layout
 from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
 from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
-from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, only_in, regular_files
+from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, difference_of, regular_files
 
 SHARED_FILES: frozenset[str] = frozenset()
 
@@ -67,7 +67,7 @@ def pack(file: File, content: bytes, position: int) -> list[Entry]:
         content = content.decode("utf-8-sig", "replace").encode()
     if file.replaced:
         metadata = [json.loads(content) | {"type": _METADATA}] if is_object(content) else []
-        return [Entry(_compact(fields)) for fields in metadata]
+        return [Entry(compact_json(fields)) for fields in metadata]
     entries = []
     for line in filter(None, map(bytes.strip, content.split(b"\n"))):
         whole = _LINKS.decode(line)
@@ -101,13 +101,13 @@ def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, byt
     for entry in entries:
         if not entry.id and (_LINKS.decode(entry.text) or _ChainLink()).type == _METADATA:
             fields = {key: value for key, value in json.loads(entry.text).items() if key != "type"}
-            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = _compact(fields)
+            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = compact_json(fields)
         else:
             lines.append(entry)
     return unpacked | {f"{beside}/{part}.jsonl": _lines(lines)}
 
 
-def _compact(fields: Mapping[str, object]) -> bytes:
+def compact_json(fields: Mapping[str, object]) -> bytes:
     """The CLI finds some fields by searching the text, so there must be no spaces in it."""
     return json.dumps(fields, separators=(",", ":")).encode()
 
@@ -122,7 +122,8 @@ def one_chain(first: Transcripts, other: Transcripts) -> bool:
 
 def _one_chain(first: Sequence[Entry], other: Sequence[Entry]) -> bool:
     """Of the last entries that each copy alone has, one must descend from the other."""
-    ours, theirs = only_in(first, other), only_in(other, first)
+    difference = difference_of(first, other)
+    ours, theirs = difference.only_ours, difference.only_theirs
     if not (ours and theirs):
         return True
     parents = {entry.id: entry.parent for entry in (*first, *other) if entry.id}
@@ -160,9 +161,9 @@ def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
             entry.text = _UUIDS.sub(lambda found: renamed.get(found[0], found[0]), entry.text)
             if entry.id in fork.shared:
                 origin = {"sessionId": fork.old_id, "messageUuid": entry.id}
-                entry.text = _compact(json.loads(entry.text) | {"forkedFrom": origin})
+                entry.text = compact_json(json.loads(entry.text) | {"forkedFrom": origin})
         if path.endswith(f"/{fork.new_id}.jsonl"):
             title = {"type": "custom-title", "customTitle": fork.title, "sessionId": fork.new_id}
-            entries.append(Entry(_compact(title)))
+            entries.append(Entry(compact_json(title)))
         forked[path] = _lines(entries)
     return {path: content for path, content in forked.items() if not path.endswith(_TITLE_FILE)}

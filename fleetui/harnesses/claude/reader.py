@@ -5,8 +5,27 @@ import re
 import msgspec
 from msgspec import Struct
 
-from fleetui.harnesses.claude.entries import ENTRIES, ApiUsage, ClaudeEntry, prompt, texts
-from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, TurnState, seconds
+from fleetui.harnesses.claude.entries import (
+    COPY_MARK,
+    ENTRIES,
+    JOIN,
+    RUN,
+    ApiMessage,
+    ApiUsage,
+    ClaudeEntry,
+    is_request,
+    prompt,
+    texts,
+)
+from fleetui.harnesses.reading import (
+    TITLE_LIMIT,
+    ChainEvent,
+    ChainEventKind,
+    Facts,
+    Reading,
+    TurnState,
+    seconds,
+)
 from fleetui.model.session import Tokens
 
 REPLACED: frozenset[str] = frozenset()
@@ -23,6 +42,13 @@ class _ClaudeCarry(Struct, array_like=True):
     reply_id: str | None = None
     reply_model: str | None = None
     reply_usage: ApiUsage | None = None
+    open_since: int = 0
+    """The position at which the turn in progress began, as far as is known."""
+    has_called_tools: bool = False
+    last_bookkeeping: str | None = None
+    is_new_run: bool = False
+    has_main_chain: bool = False
+    """False in a subagent's file. Old versions put subagents' entries in the session's own."""
 
 
 def fold(reading: Reading, kind: str, chunk: bytes) -> None:
@@ -41,49 +67,132 @@ def _follow_chain(
     reading: Reading, carry: _ClaudeCarry, entries: list[ClaudeEntry]
 ) -> list[ClaudeEntry]:
     """Put the entries in the ledger, and return those that are new links of the conversation."""
-    facts, chain = reading.facts, []
+    facts, events, chain = reading.facts, reading.added.chain, []
     add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
     for entry in entries:
         uuid = entry.uuid
         if not uuid:
             _read_bookkeeping(facts, entry)
+            _read_chain_bookkeeping(reading, carry, entry, position)
             continue
-        # Nearly every entry follows the one before, which proves it new without a look-up.
-        if (entry.parent_uuid != last_id or facts.gaps) and not _link(reading, entry, position):
+        # Nearly every entry follows the one before, which proves it new without a look-up,
+        # unless a store may have been given it twice.
+        is_irregular = (
+            entry.parent_uuid != last_id or facts.gaps or (facts.branched and facts.sdk_entries)
+        )
+        if is_irregular and not _link(reading, carry, entry, position, last_id):
             continue
+        by_sdk = is_by_sdk(entry)
+        if carry.is_new_run and by_sdk:
+            events.append(ChainEvent("run", position, None, _time_of(entry), True))
+        if entry.fleetui_copy_of:
+            events.append(ChainEvent("copy", position))
+        else:
+            chain.append(entry)
+        if entry.is_sidechain and carry.has_main_chain:
+            events.append(ChainEvent("side", position))
+        else:
+            last_id, carry.has_main_chain = uuid, not entry.is_sidechain
+            if entry.type == "assistant" and entry.message:
+                _read_reply(reading, carry, entry, entry.message, position, by_sdk)
+            elif entry.interrupted_message_id:
+                reading.end_turn(position + 1, entry.timestamp)
         add_id(uuid)
-        chain.append(entry)
-        last_id = uuid
         position += 1
-        facts.exited_cleanly = False
-        if entry.entrypoint not in _PLAIN_ENTRYPOINTS:
+        facts.exited_cleanly = carry.is_new_run = False
+        carry.last_bookkeeping = None
+        if by_sdk:
             facts.sdk_entries = position
-        if entry.type == "assistant":
-            facts.cost = None  # The CLI's figure is from its last exit.
-            if entry.message and entry.message.stop_reason not in _TURN_GOES_ON:
-                reading.end_turn(position, entry.timestamp)
-        elif entry.interrupted_message_id:
-            reading.end_turn(position, entry.timestamp)
     facts.entries, carry.last_id = position, last_id
     return chain
 
 
-def _link(reading: Reading, entry: ClaudeEntry, position: int) -> bool:
-    """Record the gaps and disorder shown by an entry that does not follow the one before it.
+def _read_reply(
+    reading: Reading,
+    carry: _ClaudeCarry,
+    entry: ClaudeEntry,
+    message: ApiMessage,
+    position: int,
+    by_sdk: bool,
+) -> None:
+    reading.facts.cost = None  # The CLI's figure is from its last exit.
+    if message.stop_reason not in _TURN_GOES_ON:
+        carry.open_since, carry.has_called_tools = position + 1, False
+        reading.end_turn(position + 1, entry.timestamp)
+        if message.model != "<synthetic>" and not entry.is_api_error_message:
+            name = (message.id or entry.fleetui_copy_of or entry.uuid or "").partition(COPY_MARK)[0]
+            ended_at = reading.added.turn_ends[-1][1]
+            reading.added.chain.append(ChainEvent("answer", position, name, ended_at, by_sdk))
+    elif by_sdk and message.stop_reason == "tool_use" and not carry.has_called_tools:
+        carry.has_called_tools = True
+        reading.added.chain.append(ChainEvent("tools", position, None, _time_of(entry), True))
+
+
+def _link(
+    reading: Reading, carry: _ClaudeCarry, entry: ClaudeEntry, position: int, last_id: str | None
+) -> bool:
+    """Record what an entry shows that may not simply follow the one before it.
 
     Returns False if it is a duplicate.
     """
     facts, uuid, parent = reading.facts, entry.uuid or "", entry.parent_uuid
+    follows = parent or entry.logical_parent_uuid
     if reading.knows(uuid):
+        facts.branched = True
+        reading.added.chain.append(ChainEvent("repeat", position, uuid, parent=follows))
         return False
     gaps = facts.gaps or {}
     if gaps.pop(uuid, None) is not None:
         facts.disordered = True
     links_to_another_file = position == 0 and (entry.forked_from or entry.is_sidechain)
-    if parent and not links_to_another_file and not reading.knows(parent):
+    parent_at = reading.position_of(parent) if parent else None
+    if parent and not links_to_another_file and parent_at is None:
         gaps.setdefault(parent, position)
     facts.gaps = gaps or None
+    if parent == last_id or links_to_another_file or (entry.is_sidechain and carry.has_main_chain):
+        return True
+    # Tools that run side by side branch off within their turn, yet the model is shown them all.
+    if parent_at is not None and parent_at >= carry.open_since and not is_request(entry):
+        return True
+    by_sdk = is_by_sdk(entry)
+    event = ChainEvent("branch", position, None, _time_of(entry), by_sdk, follows)
+    if entry.subtype == "compact_boundary":
+        kept = entry.compact_metadata and entry.compact_metadata.preserved_messages
+        event.kind, event.entries = "compaction", tuple(kept.uuids if kept else ())
+    reading.added.chain.append(event)
+    facts.branched |= follows != last_id
+    carry.open_since, carry.has_called_tools = position, False
     return True
+
+
+def _read_chain_bookkeeping(
+    reading: Reading, carry: _ClaudeCarry, entry: ClaudeEntry, position: int
+) -> None:
+    facts, events, kind = reading.facts, reading.added.chain, entry.type
+    # A process records its route between taking its first prompt and writing it down.
+    carry.is_new_run |= kind == "api-request-route" and carry.last_bookkeeping == "queue-operation"
+    carry.last_bookkeeping = kind
+    if kind == "last-prompt" and entry.leaf_uuid:
+        events.append(ChainEvent("leaf", position, entry.leaf_uuid))
+    elif kind == JOIN and (join := entry.join):
+        left, tips = tuple(join.left), tuple(join.earlier_tips)
+        events.append(ChainEvent("join", position, None, join.at, False, None, left, tips))
+        facts.joins, facts.disordered = facts.joins + join.relinked, False
+        # A chain that steps over a hole is whole, but the hole's entries are still lost.
+        if missing := [parent for parent in join.missing if not reading.knows(parent)]:
+            facts.gaps = dict.fromkeys(missing, position) | (facts.gaps or {})
+            facts.branched = True
+    elif kind == RUN and (run := entry.run):
+        how: ChainEventKind = "rewound" if run.rewound else "resumed"
+        events.append(ChainEvent(how, position, run.first, run.at, True, run.parent))
+
+
+def is_by_sdk(entry: ClaudeEntry) -> bool:
+    return entry.entrypoint not in _PLAIN_ENTRYPOINTS
+
+
+def _time_of(entry: ClaudeEntry) -> float:
+    return seconds(entry.timestamp) or 0
 
 
 def _read_bookkeeping(facts: Facts, entry: ClaudeEntry) -> None:

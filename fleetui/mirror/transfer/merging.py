@@ -1,17 +1,19 @@
-"""Joining the copies of a session into one, and telling when they are branches instead. Pure."""
+"""Making one of the copies of a session, and telling when they are branches instead."""
 
 import json
 from collections.abc import Sequence
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import UNREADABLE
-from fleetui.harnesses.mirroring import Entry, Mirroring
+from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of
 from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
     StreamName,
     Streams,
     ids_of,
 )
-from fleetui.model.difference import Difference, union
+from fleetui.model.difference import union
+from fleetui.model.session import SessionRef
 from fleetui.verdicts.copies import Fullness, fullness, kind_of
 
 
@@ -27,6 +29,21 @@ def merge(loaded: Sequence[LoadedCopy]) -> Streams:
             merged[name] = copies[0][-1:]
         else:
             merged[name] = _arrange(copies, _order(loaded, name))
+    return merged
+
+
+def mended(ref: SessionRef, loaded: Sequence[LoadedCopy]) -> Streams:
+    """What every copy should hold: all entries, on a chain that leaves out no turn by accident."""
+    merged, main, recall = merge(loaded), StreamName(ref.id), HARNESSES[ref.harness].recall
+    stored = [copy.streams[main] for copy in loaded if main in copy.streams and not copy.home]
+    local = [copy.streams[main] for copy in loaded if main in copy.streams and copy.home]
+    if recall is None or not (stored or len(local) > 1):
+        return merged
+    # A copy from before a join would bring back the old order and the old parents.
+    lead = max((*stored, *local), key=recall.has_been_joined)
+    if recall.has_been_joined(lead):
+        merged[main] = _arrange([lead, merged[main]], ids_of([*lead, *merged[main]]))
+    merged[main] = recall.rejoin(merged[main], stored, local)
     return merged
 
 
@@ -93,8 +110,11 @@ def content(entry: Entry) -> str:
         return repr(entry.text)
 
 
-def branches(facet: Mirroring, loaded: Sequence[LoadedCopy]) -> list[list[LoadedCopy]]:
+def branches(ref: SessionRef, loaded: Sequence[LoadedCopy]) -> list[list[LoadedCopy]]:
     """For each branch of the conversation, the copies that are part of it. The store's is first."""
+    if _differ_only_by_accident(ref, loaded):
+        return [list(loaded)]
+    facet = HARNESSES[ref.harness].mirroring
     found: list[list[LoadedCopy]] = []
     by_priority = sorted(loaded, key=lambda copy: copy.home is None)[::-1]
     for lead in by_priority:
@@ -108,6 +128,15 @@ def branches(facet: Mirroring, loaded: Sequence[LoadedCopy]) -> list[list[Loaded
                 branch.append(other)
         found.append([copy for copy in loaded if copy in branch])
     return found
+
+
+def _differ_only_by_accident(ref: SessionRef, loaded: Sequence[LoadedCopy]) -> bool:
+    """Whether all that the store lacks was on its way there, and so is nobody's other work."""
+    recall, main = HARNESSES[ref.harness].recall, StreamName(ref.id)
+    stored = {entry.id for copy in loaded if not copy.home for entry in copy.streams.get(main, ())}
+    local = (entry for copy in loaded if copy.home for entry in copy.streams.get(main, ()))
+    unstored = (entry for entry in local if entry.id and entry.id not in stored)
+    return recall is not None and bool(stored) and all(map(recall.mirrors_itself, unstored))
 
 
 def _fits(facet: Mirroring, copy: LoadedCopy, branch: list[LoadedCopy]) -> bool:
@@ -144,6 +173,6 @@ def merge_branch(branch: Sequence[LoadedCopy], loaded: Sequence[LoadedCopy]) -> 
 def adds_to(copy: LoadedCopy, streams: Streams) -> bool:
     """Whether this copy has an entry that these streams lack."""
     return any(
-        Difference(ids_of(entries), ids_of(streams.get(name, ()))).only_ours
+        difference_of(entries, streams.get(name, ())).only_ours
         for name, entries in copy.streams.items()
     )

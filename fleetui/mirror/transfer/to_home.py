@@ -1,15 +1,16 @@
 """Turning a session's entries back into the files of a home."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import Struct
 
 from fleetui.files import write_atomically
 from fleetui.harnesses.layout import Place
-from fleetui.harnesses.mirroring import Mirroring
+from fleetui.harnesses.mirroring import Entry, Mirroring
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams
 from fleetui.mirror.transfer.to_store import in_sending_order
 from fleetui.model.text import one_line
 from fleetui.observe.cursor import open_file
@@ -78,8 +79,8 @@ class FileChanges(Struct):
             file.path.removesuffix(".zst")
             for file in there.progress
             if not file.replaced
-            and (ids := ids_of(there.streams.get(name := StreamName.of(file), ())))
-            and ids == ids_of(wanted.get(name, ()))
+            and (links := _links(there.streams.get(name := StreamName.of(file), ())))
+            and links == _links(wanted.get(name, ()))
         }
         files = unpacked.by_path
         for name, stream_files in unpacked.files.items():
@@ -120,6 +121,10 @@ class FileChanges(Struct):
             os.unlink(os.path.join(self.home, path))
             with suppress(OSError):  # It holds other files.
                 os.rmdir(os.path.dirname(os.path.join(self.home, path)))
+
+
+def _links(entries: Iterable[Entry]) -> list[tuple[str, str | None]]:
+    return list({entry.id: entry.parent for entry in entries if entry.id}.items())
 
 
 def _content(path: str) -> bytes | None:

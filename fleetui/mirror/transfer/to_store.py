@@ -6,12 +6,14 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import Entry, Mirroring
+from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of
+from fleetui.harnesses.recall import Recall
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of, reread
 from fleetui.mirror.transfer.merging import content
-from fleetui.model.difference import Difference
+from fleetui.model.session import SessionRef
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
@@ -29,12 +31,17 @@ class StreamWrite(Struct, kw_only=True):
     missing: int = 0
     rewrite: bool = False
     only_inserts: bool = True
-    """A rewrite would neither move nor remove an entry."""
+    """A rewrite would neither move, change nor remove an entry."""
+    rejoins: bool = False
+    """With only its missing entries added, the stream would still leave turns off its chain."""
 
 
-def needed_writes(stored: LoadedCopy, wanted: Streams) -> list[StreamWrite]:
+def needed_writes(ref: SessionRef, stored: LoadedCopy, wanted: Streams) -> list[StreamWrite]:
     """Transcripts come last, so that one is never in the store ahead of the files it needs."""
     writes = [_need(stored, name, entries) for name, entries in wanted.items()]
+    for write in writes:
+        if write.name == StreamName(ref.id) and (recall := HARNESSES[ref.harness].recall):
+            _check_the_chain(recall, stored.streams.get(write.name, []), write)
     return sorted(
         (write for write in writes if write.tail or write.rewrite),
         key=lambda write: in_sending_order(write.name),
@@ -50,7 +57,7 @@ def _need(stored: LoadedCopy, name: StreamName, wanted: list[Entry]) -> StreamWr
     if name.is_snapshot:
         same = held and content(held[-1]) == content(wanted[-1])
         return StreamWrite(name=name, wanted=wanted, tail=[] if same else wanted)
-    difference, damaged = Difference(ids_of(wanted), ids_of(held)), name in stored.damaged
+    difference, damaged = difference_of(wanted, held), name in stored.damaged
     return StreamWrite(
         name=name,
         wanted=wanted,
@@ -59,6 +66,21 @@ def _need(stored: LoadedCopy, name: StreamName, wanted: list[Entry]) -> StreamWr
         rewrite=damaged or not difference.needs_only_appends,
         only_inserts=not damaged and difference.needs_only_inserts,
     )
+
+
+def _check_the_chain(recall: Recall, held: list[Entry], write: StreamWrite) -> None:
+    if not held:
+        return
+    parents = {entry.id: entry.parent for entry in write.wanted}
+    relinks = any(
+        entry.id and entry.parent != parents.get(entry.id, entry.parent) for entry in held
+    )
+    if relinks or not write.rewrite:
+        write.rejoins = not recall.shows_as_much([*held, *write.tail], write.wanted)
+    # Turns that are all shown may yet be in another order, which no tail can change.
+    write.rejoins |= relinks and bool(write.missing or write.rewrite)
+    if write.rejoins:
+        write.rewrite, write.only_inserts = True, False
 
 
 def _tail(held: list[Entry], wanted: list[Entry]) -> list[Entry]:
@@ -88,29 +110,38 @@ class StoreWriter(Struct):
     def obstacle(self, write: StreamWrite) -> str | None:
         return self.store.why_not_replace(only_inserts=write.only_inserts)
 
-    def append(self, write: StreamWrite) -> None:
+    def append(self, write: StreamWrite, *, at_once: bool = False) -> None:
         key, version = self.stored.key(write.name), self._version(write.name)
         if write.name.is_snapshot:
             held = len(self.stored.streams.get(write.name, ()))
             put_snapshot(self.store, key, write.tail[-1], version, held)
         else:
-            for batch in _batches(write.tail):
+            whole = [[entry.text for entry in write.tail]]
+            for batch in whole if at_once else _batches(write.tail):
                 version = self.store.append(key, batch, version)
         reread(self.facet, self.store, self.stored, write.name)
-        read_back = ids_of(self.stored.streams.get(write.name, ()))
-        if Difference(ids_of(write.tail), read_back).only_ours:
+        if difference_of(write.tail, self.stored.streams.get(write.name, ())).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
 
     def rewrite(self, write: StreamWrite) -> None:
         lines = [entry.text for entry in write.wanted]
         self.store.replace(self._back_up(write.name), lines, self._version(write.name))
         reread(self.facet, self.store, self.stored, write.name)
-        read_back = ids_of(self.stored.streams.get(write.name, ()))
-        if not Difference(read_back, ids_of(write.wanted)).needs_only_appends:
+        read_back = self.stored.streams.get(write.name, ())
+        if not difference_of(read_back, write.wanted).needs_only_appends:
             raise StoreError(
                 f"the store does not give back what was written; its earlier entries are in "
                 f"{self.backup.folder}"
             )
+
+    def join_by_appending(self, recall: Recall, write: StreamWrite) -> None:
+        """For a store that cannot rewrite. Raises `Conflict` if a writer got in between."""
+        name, held = write.name, self.stored.streams[write.name]
+        added = recall.as_appends(held, write.wanted)
+        self._back_up(name)
+        self.append(StreamWrite(name=name, wanted=write.wanted, tail=added), at_once=True)
+        if difference_of(self.stored.streams[name], (*held, *added)).only_ours:
+            raise changed(self.stored.key(name))
 
     def delete(self, name: StreamName) -> None:
         self.store.delete(self._back_up(name))

@@ -13,19 +13,27 @@ from zlib import crc32
 import msgspec
 
 from fleetui import log
-from fleetui.harnesses.reading import Ledger
-from fleetui.observe.indexing.source import Source, SourceRead, pack_ids, unpack_ids
+from fleetui.harnesses.reading import ChainEvent, Ledger
+from fleetui.observe.indexing.source import (
+    Source,
+    SourceRead,
+    pack_chain,
+    pack_ids,
+    unpack_chain,
+    unpack_ids,
+)
 from fleetui.state.database import Database, discard_cache
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
 """Raise it when a reader or `Source` changes. Each format has a file of its own."""
 LOCAL = ""
 """The scope of local files. A store's scope is its identity."""
 
 _TABLES = """
     CREATE TABLE sources (path TEXT PRIMARY KEY, scope TEXT, source BLOB);
-    CREATE TABLE ledgers (path TEXT, start INTEGER, ids BLOB, turn_ends BLOB);
+    CREATE TABLE ledgers (
+        path TEXT, start INTEGER, ids BLOB, turn_ends BLOB, chain_start INTEGER, chain BLOB);
     CREATE INDEX ledgers_by_path ON ledgers (path, start);
     CREATE TABLE memos (name TEXT PRIMARY KEY, value BLOB)"""
 _LEDGERS_KEPT = 16
@@ -40,7 +48,7 @@ class Index:
 
     def __init__(self, cache_folder: str) -> None:
         self._path = os.path.join(cache_folder, f"index-{FORMAT}.db")
-        self._recent: dict[str, tuple[int, Ledger]] = {}
+        self._recent: dict[str, tuple[tuple[int, int], Ledger]] = {}
         try:
             self._open()
         except sqlite3.DatabaseError as damage:
@@ -72,52 +80,64 @@ class Index:
         restarted = [(read.source.path,) for read in reads if not read.continued]
         sources = [(read.source.path, scope, _encode(read.source)) for read in reads]
         ledgers = [
-            (read.source.path, _start(read), read.ids, _encode(read.turn_ends))
+            (
+                read.source.path,
+                _start(read),
+                read.ids,
+                _encode(read.turn_ends),
+                read.chain_start,
+                read.chain,
+            )
             for read in reads
-            if read.ids
+            if read.ids or read.chain
         ]
         with _saving(), self._database.transaction():
             self._database.execute_many("DELETE FROM sources WHERE path = ?", removed)
             self._database.execute_many("DELETE FROM ledgers WHERE path = ?", removed + restarted)
             self._database.execute_many("REPLACE INTO sources VALUES (?, ?, ?)", sources)
-            self._database.execute_many("INSERT INTO ledgers VALUES (?, ?, ?, ?)", ledgers)
+            self._database.execute_many("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?)", ledgers)
 
     def ledger(self, source: Source) -> Ledger | None:
         """A source's entries; None if those kept here no longer match its digest."""
         facts = source.facts
+        digests = facts.digest, facts.chain_digest
         kept = self._recent.get(source.path)
-        if kept and kept[0] == facts.digest:
+        if kept and kept[0] == digests:
             return kept[1]
         ledger = Ledger()
         with log.tolerating("reading the index", sqlite3.DatabaseError, ValueError):
-            ledger = self._load(source.path).first(facts.entries)
-        if crc32(pack_ids(ledger.ids)) != facts.digest:
+            ledger = self._load(source.path).as_of(facts)
+        if (crc32(pack_ids(ledger.ids)), crc32(pack_chain(ledger.chain))) != digests:
             return None
         if len(self._recent) >= _LEDGERS_KEPT:
             self._recent.clear()
-        self._recent[source.path] = facts.digest, ledger
+        self._recent[source.path] = digests, ledger
         return ledger
 
     def _load(self, path: str) -> Ledger:
         """Each append adds a row. Once there are many, they are written back as one."""
         rows = self._database.query(
-            "SELECT rowid, start, ids, turn_ends FROM ledgers WHERE path = ? ORDER BY start", path
+            "SELECT rowid, start, ids, turn_ends, chain_start, chain FROM ledgers WHERE path = ? "
+            "ORDER BY start, chain_start",
+            path,
         )
         ids: list[str] = []
+        chain: list[ChainEvent] = []
         turn_ends: dict[int, float] = {}
         # Processes that read the same file in different steps leave rows that overlap.
-        for _, start, packed, ends in rows:
+        for _, start, packed, ends, chain_start, events in rows:
             ids += unpack_ids(packed)[max(0, len(ids) - start) :]
+            chain += unpack_chain(events)[max(0, len(chain) - chain_start) :]
             turn_ends.update(_decode_turn_ends(ends))
-        ledger = Ledger(ids, sorted(turn_ends.items()))
+        ledger = Ledger(ids, sorted(turn_ends.items()), chain)
         if len(rows) > _ROWS_PER_LEDGER:
-            merged = (path, 0, pack_ids(ids), _encode(ledger.turn_ends))
+            merged = (path, 0, pack_ids(ids), _encode(ledger.turn_ends), 0, pack_chain(chain))
             with _saving(), self._database.transaction():
                 self._database.execute_many(
                     "DELETE FROM ledgers WHERE rowid = ? AND path = ?",
                     [(row[0], path) for row in rows],
                 )
-                self._database.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?)", *merged)
+                self._database.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?)", *merged)
         return ledger
 
     def memo(self, name: str, memo_type: type[T]) -> T | None:

@@ -164,10 +164,9 @@ class Inventory:
         """A local transcript's entries, as far as `source` has read."""
         if (ledger := self._index.ledger(source)) is not None:
             return ledger
-        assert source.home is not None and isinstance(source.version, tuple)
-        again = scan.read(scan.SessionFile(source.path, source.home, source.place, source.version))
+        again = scan.read_again(source)
         self._index.save(LOCAL, [again])
-        return again.ledger.first(source.facts.entries)
+        return again.ledger.as_of(source.facts)
 
 
 def _is_gone(path: str) -> bool:

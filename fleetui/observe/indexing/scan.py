@@ -111,6 +111,12 @@ def read(
     return SourceRead.of(source, reading.added, continued)
 
 
+def read_again(source: Source) -> SourceRead:
+    """Read a known file from its start, when the index cannot give its ledger."""
+    assert source.home is not None and isinstance(source.version, tuple)
+    return read(SessionFile(source.path, source.home, source.place, source.version))
+
+
 def copy_facts(facts: Facts) -> Facts:
     return msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=Facts)
 

@@ -2,10 +2,11 @@
 
 from zlib import crc32
 
+import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses.layout import TRANSCRIPT, Place
-from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.harnesses.reading import ChainEvent, Facts, Ledger
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import Cursor, FileVersion
 from fleetui.observe.homes import Home
@@ -49,17 +50,23 @@ class SourceRead(Struct, array_like=True):
     ids: bytes
     """The new identities, packed."""
     turn_ends: list[tuple[int, float]]
+    chain: bytes
+    """The new chain events, packed."""
+    chain_start: int
 
     @classmethod
     def of(cls, source: Source, added: Ledger, continued: bool) -> "SourceRead":
-        """Finish a reading, which brings the source's digest up to date."""
+        """Finish a reading, which brings the source's digests up to date."""
         ids = pack_ids(added.ids)
         source.facts.digest = crc32(ids, source.facts.digest)
-        return cls(source, continued, ids, added.turn_ends)
+        chain, chain_start = pack_chain(added.chain), source.facts.chain_events
+        source.facts.chain_events += len(added.chain)
+        source.facts.chain_digest = crc32(chain, source.facts.chain_digest)
+        return cls(source, continued, ids, added.turn_ends, chain, chain_start)
 
     @property
     def ledger(self) -> Ledger:
-        return Ledger(unpack_ids(self.ids), self.turn_ends)
+        return Ledger(unpack_ids(self.ids), self.turn_ends, unpack_chain(self.chain))
 
 
 # Each identity is followed by a character that JSON text cannot hold unescaped.
@@ -69,3 +76,8 @@ def pack_ids(ids: list[str]) -> bytes:
 
 def unpack_ids(packed: bytes) -> list[str]:
     return packed.decode().split("\x1e")[:-1]
+
+
+# One event a line, so that the packed parts of a chain add up to the packed whole.
+pack_chain = msgspec.json.Encoder().encode_lines
+unpack_chain = msgspec.json.Decoder(ChainEvent).decode_lines

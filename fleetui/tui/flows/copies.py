@@ -8,7 +8,8 @@ from textual.containers import VerticalGroup
 from textual.widgets import Static
 
 from fleetui.actions.obstacles import CopyAction
-from fleetui.model.change import Change, Keep
+from fleetui.harnesses import HARNESSES
+from fleetui.model.change import Change, Settlement
 from fleetui.model.errors import FleetuiError
 from fleetui.model.session import Session
 from fleetui.model.text import entries
@@ -18,10 +19,11 @@ from fleetui.tui.differences import Differences, map_of
 from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
 from fleetui.tui.styling import sentence, short_name, styled
 
-_KEEPS: dict[Choice, Keep] = {
+_KEEPS: dict[Choice, Settlement] = {
     Choice("l", "Keep local"): "local",
     Choice("s", "Keep store"): "store",
 }
+_BOTH = Choice("b", "Keep both")
 _MERGE = Choice("y", "Merge")
 _ENDINGS = {
     "done": "It is done.",
@@ -66,9 +68,14 @@ async def _choose_a_side(board: Board, verb: str, action: CopyAction, session: S
         )
         # Whoever asks for a restore is told first why it cannot simply be done.
         said, choices = f"{said}\n{branches}" if action == "restore" else branches, list(_KEEPS)
+        if action == "repair" and HARNESSES[session.harness].has("recall"):
+            said += " Keeping both makes them one conversation, in time order."
+            choices.append(_BOTH)
     body = VerticalGroup(Static(styled(f"{said}\n")), Differences(found))
     if choice := await board.app.ask(Question(f"{verb} {name}", body, choices, classes="wide")):
-        run = partial(_do, board, action, session, _KEEPS.get(choice))
+        run = partial(
+            _do, board, action, session, "both" if choice == _BOTH else _KEEPS.get(choice)
+        )
         await carry_out(board, verb, [Job(name, said, run)])
 
 
@@ -76,7 +83,7 @@ def _is_due(preview: Change) -> bool:
     return preview.outcome in ("planned", "queued")
 
 
-def _do(board: Board, action: CopyAction, session: Session, keep: Keep | None) -> str:
+def _do(board: Board, action: CopyAction, session: Session, keep: Settlement | None) -> str:
     change = board.operators.of_copies(session).change_copies(action, session, keep, False)
     if change.outcome in ("refused", "failed"):
         raise FleetuiError(_describe(change))
@@ -84,6 +91,8 @@ def _do(board: Board, action: CopyAction, session: Session, keep: Keep | None) -
     summary = _ENDINGS[change.outcome]
     if change.entries and change.outcome == "done" and not change.forks:
         summary = f"It added {entries(change.entries)}."
+    if change.rejoined and change.outcome == "done":
+        summary = "Its turns are on one chain again."
     return "\n".join([summary, *forks, *_caveats(change)])
 
 

@@ -1,0 +1,148 @@
+"""How Claude Code picks the one chain that a resume follows. docs/recall.md has the rules."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from fleetui.harnesses.reading import ChainEvent, Ledger
+
+Repeats = Literal["last wins", "first wins"]
+"""What an adapter does with an entry that is stored twice: keep both, as the SDK's examples do, or
+keep only the first, as fleetui's own does."""
+
+_STEPS_OVER_A_GAP_OF = 5.0
+"""Seconds. An entry whose parent is missing is put after one that is no older than this."""
+
+
+def loaders(ledger: Ledger) -> list["Loader"]:
+    """One for each kind of adapter, unless they would all load the same."""
+    if any(event.kind == "repeat" for event in ledger.chain):
+        return [Loader(ledger, "last wins"), Loader(ledger, "first wins")]
+    return [Loader(ledger, "last wins")]
+
+
+class Loader:
+    """Takes in one copy's entries in the order they were written, and says what it would load."""
+
+    def __init__(self, ledger: Ledger, repeats: Repeats) -> None:
+        self.ledger = ledger
+        self.positions = {entry: at for at, entry in enumerate(ledger.ids)}
+        self.side = {ledger.ids[event.position] for event in ledger.chain if event.kind == "side"}
+        main = (
+            [entry for entry in ledger.ids if entry not in self.side] if self.side else ledger.ids
+        )
+        self.parents: dict[str, str | None] = dict(zip(main, (None, *main), strict=False))
+        """A compaction's parent is the last entry that it summarises."""
+        self.answers: dict[str, ChainEvent] = {}
+        self.compactions: dict[str, ChainEvent] = {}
+        self._repeats = repeats
+        self._branched_at: dict[str, float] = {}
+        self._count = 0
+        self._last_repeat: str | None = None
+        self._named_leaf: str | None = None
+        self._events = self._replay()
+
+    def replay(self) -> Iterator[ChainEvent]:
+        """Each event, while the loader still stands just before it."""
+        return self._events
+
+    def finish(self) -> "Loader":
+        for _ in self._events:
+            pass
+        return self
+
+    def _replay(self) -> Iterator[ChainEvent]:
+        for event in self.ledger.chain:
+            self._advance_to(event.position)
+            yield event
+            self._apply(event)
+        self._advance_to(len(self.ledger.ids))
+
+    def _advance_to(self, count: int) -> None:
+        if count > self._count:
+            self._count, self._last_repeat = count, None
+
+    def _apply(self, event: ChainEvent) -> None:
+        if event.kind == "leaf":
+            self._named_leaf = event.name
+        elif event.kind == "repeat" and event.name and self._repeats == "last wins":
+            self.parents[event.name], self._last_repeat = event.parent, event.name
+            if event.name in self.compactions:
+                self._named_leaf = None
+        elif event.kind == "answer":
+            self.answers[self.ledger.ids[event.position]] = event
+        elif event.kind in ("branch", "compaction"):
+            entry = self.ledger.ids[event.position]
+            self.parents[entry], self._branched_at[entry] = event.parent, event.time
+            if event.kind == "compaction":
+                self.compactions[entry], self._named_leaf = event, None
+
+    def tip(self) -> str | None:
+        """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
+        last = self._last_repeat if self._is_loaded(self._last_repeat) else self._last_new()
+        if last is None:
+            return None
+        if (leaf := self._named_leaf) and self._is_loaded(leaf):
+            return last if leaf in self.chain(last, over_gaps=False) else leaf
+        return self._latest_below(last) if last == self._last_repeat else last
+
+    def _last_new(self) -> str | None:
+        written = (self.ledger.ids[at] for at in range(self._count - 1, -1, -1))
+        return next((entry for entry in written if entry not in self.side), None)
+
+    def _latest_below(self, top: str) -> str:
+        below = {top: None}
+        for entry in self.ledger.ids[self.positions[top] : self._count]:
+            if self.parents.get(entry) in below:
+                below[entry] = None
+        return next(reversed(below))
+
+    def _is_loaded(self, entry: str | None) -> bool:
+        """Whether it has been written, and is not among what the last compaction clears away."""
+        position = self.positions.get(entry or "", self._count)
+        cleared = (event.position for event in self.compactions.values() if event.entries)
+        return max(cleared, default=0) <= position < self._count
+
+    def chain(self, entry: str | None, *, over_gaps: bool = True) -> Iterator[str]:
+        """An entry and all that comes before it for the model, also by way of a summary."""
+        seen: set[str] = set()
+        clearing = [
+            (event.position, name) for name, event in self.compactions.items() if event.entries
+        ]
+        while entry is not None and entry not in seen:
+            yield entry
+            seen.add(entry)
+            position, parent = self.positions[entry], self.parents.get(entry)
+            if parent is not None and self.positions.get(parent, self._count) >= self._count:
+                parent = self._stand_in_for_parent(entry) if over_gaps else None
+            while clearing and clearing[-1][0] >= position:
+                clearing.pop()
+            # An entry whose parent a compaction has cleared away is hung below the summary.
+            if clearing and parent is not None and self.positions[parent] < clearing[-1][0]:
+                parent = clearing[-1][1]
+            entry = parent
+
+    def _stand_in_for_parent(self, orphan: str) -> str | None:
+        began = self._branched_at.get(orphan, 0)
+        # A summary covers what its writer had loaded, however much of that the store has.
+        reach = float("inf") if orphan in self.compactions else _STEPS_OVER_A_GAP_OF
+        near = {
+            entry: answer.time
+            for entry, answer in self.answers.items()
+            if 0 <= began - answer.time <= reach
+        }
+        return max(near, key=near.__getitem__, default=None)
+
+    def shown_answers(self) -> set[str | None]:
+        """The names of the answers that the model is shown, or that a summary covers."""
+        answers = self.answers
+        return {answers[entry].name for entry in self.chain(self.tip()) if entry in answers}
+
+    def shown_entries(self) -> set[str]:
+        """What the model is shown word for word."""
+        shown = set()
+        for entry in self.chain(self.tip()):
+            shown.add(entry)
+            if compaction := self.compactions.get(entry):
+                summary = self.ledger.ids[compaction.position + 1 : compaction.position + 2]
+                return shown.union(summary, compaction.entries)
+        return shown

@@ -1,0 +1,286 @@
+"""Putting forgotten turns back on the chain, whole and in time order. Pure, but for the clock.
+
+A turn moves by giving its prompt a new parent. A `fleetui.join.v1` entry then records what was
+decided, and a `last-prompt` entry names the new leaf.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+
+from fleetui.harnesses.claude import reader
+from fleetui.harnesses.claude.entries import (
+    COPY_MARK,
+    ENTRIES,
+    JOIN,
+    ClaudeEntry,
+    JoinRecord,
+    is_request,
+)
+from fleetui.harnesses.claude.intent import Intent
+from fleetui.harnesses.claude.loader import Loader, loaders
+from fleetui.harnesses.claude.mirroring import compact_json
+from fleetui.harnesses.layout import TRANSCRIPT
+from fleetui.harnesses.mirroring import Entry
+from fleetui.harnesses.reading import Facts, Ledger, Reading, seconds
+from fleetui.model.errors import Refused
+
+_JOIN_MARK = JOIN.encode()
+
+
+def ledger_of(entries: Iterable[Entry]) -> Ledger:
+    return _read(entries).added
+
+
+def _read(entries: Iterable[Entry]) -> Reading:
+    reading = Reading("", "", Facts())
+    reader.fold(reading, TRANSCRIPT, b"\n".join(entry.text for entry in entries))
+    return reading
+
+
+def has_been_joined(entries: Sequence[Entry]) -> int:
+    marked = (_decoded(entry) for entry in entries if not entry.id and _JOIN_MARK in entry.text)
+    return sum(entry.join.relinked for entry in marked if entry.type == JOIN and entry.join)
+
+
+def mirrors_itself(entry: Entry) -> bool:
+    return reader.is_by_sdk(_decoded(entry))
+
+
+def shows_as_much(entries: Sequence[Entry], wanted: Sequence[Entry]) -> bool:
+    shown = _loaded(wanted)[0].shown_answers()
+    return all(view.shown_answers() == shown for view in _loaded(entries))
+
+
+def _loaded(entries: Iterable[Entry]) -> list[Loader]:
+    return [view.finish() for view in loaders(ledger_of(entries))]
+
+
+def rejoin(
+    merged: list[Entry], stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
+) -> list[Entry]:
+    intent = Intent([*map(ledger_of, filter(None, stored))], [*map(ledger_of, local)])
+    merged = _without_abandoned_compactions(merged, intent)
+    alone = Intent([ledger_of(merged)], [])
+    loader = alone.stored[0][0]
+    if intent.wanted | alone.wanted <= loader.shown_answers():
+        # A run that loaded before these turns were stored must not pass for a rewind of them.
+        is_late = any(
+            answer.by_sdk and entry not in copy[0].answers
+            for copy in intent.stored
+            for entry, answer in intent.answers.items()
+        )
+        if is_late and _tips(intent) != {loader.tip()}:
+            return [*merged, _join_entry(_tips(intent), intent.left, relinked=False)]
+        return merged
+    chain = _Relinking(merged, loader, intent)
+    join = _join_entry(_tips(intent), intent.left, relinked=True, missing=chain.bridged)
+    joined = [*chain.entries(), join, *_naming_the_leaf(merged, chain.tip)]
+    if not intent.wanted <= _loaded(joined)[0].shown_answers():
+        raise Refused("its turns cannot all be put on one chain, so it was left as it is")
+    return joined
+
+
+def _without_abandoned_compactions(merged: list[Entry], intent: Intent) -> list[Entry]:
+    """Storing a summary that the session went on without would only take the details away."""
+    in_store = {entry for copy in intent.stored for entry in copy[0].positions}
+    latest_answer = max((answer.time for answer in intent.answers.values()), default=0)
+    dropped = {
+        entry
+        for copy in intent.local
+        for entry, compaction in copy[0].compactions.items()
+        if in_store and entry not in in_store | intent.needed and compaction.time < latest_answer
+    }
+    for entry in merged if dropped else ():
+        if entry.id and entry.parent in dropped:
+            dropped.add(entry.id)
+    return [entry for entry in merged if entry.id not in dropped]
+
+
+class _Relinking:
+    """One chain through every wanted turn: what the last summary covers, then the rest by time."""
+
+    def __init__(self, merged: list[Entry], loader: Loader, intent: Intent) -> None:
+        self.bridged: list[str] = []
+        """The missing parents that the new chain steps over."""
+        self._merged, self._loader = merged, loader
+        self._by_id = {entry.id: entry for entry in merged if entry.id}
+        self._new_parents: dict[str, str | None] = {}
+        compactions = [
+            entry
+            for entry, event in loader.compactions.items()
+            if event.entries or entry in intent.needed
+        ]
+        self._summary = compactions[-1] if compactions else None
+        self._covered = set(loader.chain(self._summary))
+        self._chain: dict[str, None] = {}
+        self.tip = self._end_of_summary()
+        self._chain |= dict.fromkeys(reversed(self._own_entries(self.tip)))
+        for end in self._turn_ends(intent):
+            self._add_turn(end)
+
+    def _end_of_summary(self) -> str | None:
+        """The last of the entries that a compaction writes."""
+        end = self._summary
+        for entry in self._merged if end else ():
+            if entry.id and entry.parent == end:
+                if (decoded := _decoded(entry)).type == "assistant" or is_request(decoded):
+                    break
+                end = entry.id
+        return end
+
+    def _turn_ends(self, intent: Intent) -> list[str]:
+        loader = self._loader
+        covered = {loader.answers[entry].name for entry in self._covered & loader.answers.keys()}
+        # Where an earlier join had to copy a turn, its latest copy is the one in use.
+        latest = {answer.name: entry for entry, answer in loader.answers.items()}
+        ends = [latest[name] for name in latest if name in intent.wanted and name not in covered]
+        began: dict[str | None, float] = {}
+        for end in ends:  # Parents come first, and no turn goes before the one that it follows.
+            began[end] = max(self._began_at(end), began.get(self._before(end), 0))
+        ends.sort(key=began.__getitem__)
+        # What follows the last answer may be a turn in progress, which must stay last.
+        tips = [loader.tip(), *(copy[0].tip() for copy in intent.stored)]
+        for tip in filter(None, tips):
+            if tip not in self._by_id or tip in loader.answers or tip in self._chain:
+                continue
+            follows_last = self._before(tip) == (ends[-1] if ends else self.tip)
+            if follows_last or self._began_at(tip) > max(began.values(), default=0):
+                return [*ends, tip]
+        return ends
+
+    def _own_entries(self, end: str | None) -> list[str]:
+        """From an entry back to the answer before it, or to what is on the new chain already."""
+        own: dict[str, None] = {}
+        entry = end
+        while entry is not None and entry in self._by_id and entry not in own:
+            if entry in self._chain or (entry in self._covered and entry != self._summary):
+                break
+            if own and entry in self._loader.answers:
+                break
+            own[entry] = None
+            entry = None if entry in self._loader.compactions else self._by_id[entry].parent
+        return list(own)
+
+    def _before(self, end: str) -> str | None:
+        own = self._own_entries(end)
+        return self._by_id[own[-1]].parent if own else None
+
+    def _began_at(self, end: str) -> float:
+        """The time of the turn's own prompt. An answer with none goes straight after its parent."""
+        entries = (_decoded(self._by_id[entry]) for entry in self._own_entries(end))
+        return next((seconds(entry.timestamp) or 0 for entry in entries if is_request(entry)), 0)
+
+    def _add_turn(self, end: str) -> None:
+        own = self._own_entries(end)[::-1]
+        if own and self._by_id[own[0]].parent != self.tip:
+            # What comes before the prompt only closed the turn that it used to follow.
+            first = next(
+                (at for at, entry in enumerate(own) if is_request(_decoded(self._by_id[entry]))),
+                sum(entry in self._loader.compactions for entry in own),
+            )
+            if (parent := self._by_id[own[0]].parent) and parent not in self._by_id:
+                self.bridged.append(parent)
+            own = own[first:]
+            self._new_parents |= dict.fromkeys(own[:1], self.tip)
+        if own:
+            self._chain |= dict.fromkeys(own)
+            self.tip = end
+
+    def entries(self) -> list[Entry]:
+        """The stream, with what has moved written after all else, in the order of the chain."""
+        rank = {entry: at for at, entry in enumerate(self._chain)}
+        first_moved = min((rank[entry] for entry in self._new_parents), default=len(rank))
+        moved = {entry: at for entry, at in rank.items() if at >= first_moved}
+        staying, moving = list[Entry](), list[Entry]()
+        for entry in self._merged:
+            if entry.id in self._new_parents:
+                entry = _with_parent(entry, self._new_parents[entry.id or ""])
+            # What hangs off a moved entry, such as a parallel tool's result, goes with it.
+            if entry.id and entry.id not in rank and entry.parent in moved:
+                moved[entry.id] = moved[entry.parent]
+            (moving if entry.id in moved else staying).append(entry)
+        return staying + sorted(moving, key=lambda entry: moved[entry.id or ""])
+
+
+def _tips(intent: Intent) -> set[str | None]:
+    return {view.tip() for copy in intent.stored for view in copy}
+
+
+def _join_entry(
+    earlier_tips: set[str | None], left: list[str], *, relinked: bool, missing: Sequence[str] = ()
+) -> Entry:
+    record = JoinRecord(time.time(), relinked, sorted(filter(None, earlier_tips)), left, [*missing])
+    return Entry(msgspec.json.encode({"type": JOIN, "join": record}))
+
+
+def _naming_the_leaf(entries: Sequence[Entry], leaf: str | None) -> Iterator[Entry]:
+    """A `last-prompt` entry like the latest, or like any entry if there is none."""
+    bookkeeping = (json.loads(entry.text) for entry in reversed(entries) if not entry.id)
+    fields = next((found for found in bookkeeping if found.get("type") == "last-prompt"), None)
+    if leaf and fields is None:
+        session = json.loads(next(entry.text for entry in entries if entry.id)).get("sessionId")
+        fields = {"type": "last-prompt", "sessionId": session}
+    if leaf and fields:
+        yield Entry(compact_json(fields | {"leafUuid": leaf}))
+
+
+def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
+    """An entry that needs another parent is written again under a new id, as are all after it.
+
+    The same id would do nothing under an adapter that keeps only the first entry with a `uuid`.
+    """
+    loader = _loaded(wanted)[0]
+    held_parents: dict[str | None, set[str | None]] = {}
+    for entry in held:
+        held_parents.setdefault(entry.id, set()).add(entry.parent)
+    held_order = {entry: at for at, entry in enumerate(held_parents)}
+    shown = loader.shown_entries()
+    summary = next((entry for entry in loader.compactions if entry in shown), None)
+    # A compaction clears away all that was written before it, wherever that is hung afterwards.
+    cleared = held_order.get(summary, len(held)) if summary else 0
+    after_summary = loader.positions[summary] if summary else -1
+    new_ids: dict[str | None, str | None] = {}
+    added, suffix = list[Entry](), os.urandom(4).hex()
+    for entry in (entry for entry in wanted if entry.id):
+        parent = new_ids.get(entry.parent, entry.parent)
+        if entry.id not in held_parents:
+            added.append(_with_parent(entry, parent))
+        elif entry.id in shown and loader.positions[entry.id] > after_summary:
+            if held_parents[entry.id] == {parent} and held_order[entry.id] >= cleared:
+                continue
+            added.append(_with_parent(_copy_of(entry, suffix), parent))
+            new_ids[entry.id] = added[-1].id
+    tip = loader.tip()
+    left = Intent([loader.ledger], []).left
+    missing = [*(_read(wanted).facts.gaps or ())]
+    join = _join_entry({view.tip() for view in _loaded(held)}, left, relinked=True, missing=missing)
+    return [*added, join, *_naming_the_leaf(wanted, new_ids.get(tip, tip))]
+
+
+def _with_parent(entry: Entry, parent: str | None) -> Entry:
+    if parent == entry.parent:
+        return entry
+    fields = json.loads(entry.text)
+    is_compaction = fields.get("logicalParentUuid") and not fields.get("parentUuid")
+    fields["logicalParentUuid" if is_compaction else "parentUuid"] = parent
+    return Entry(compact_json(fields), entry.id, parent)
+
+
+def _copy_of(entry: Entry, suffix: str) -> Entry:
+    fields: dict[str, Any] = json.loads(entry.text)
+    fields |= {"uuid": str(uuid4()), "fleetuiCopyOf": fields.get("fleetuiCopyOf", entry.id)}
+    if isinstance(message := fields.get("message"), dict) and message.get("id"):
+        # The loader gathers all entries with one message id, and would show the reply twice.
+        message["id"] = message["id"].partition(COPY_MARK)[0] + COPY_MARK + suffix
+        message["usage"] = {"input_tokens": 0, "output_tokens": 0}  # The original has counted.
+    return Entry(compact_json(fields), fields["uuid"], entry.parent)
+
+
+def _decoded(entry: Entry) -> ClaudeEntry:
+    return ENTRIES.decode(entry.text) or ClaudeEntry()
