@@ -16,6 +16,7 @@ from threading import Lock, Thread
 from typing import Any
 
 from fleetui.model.text import redact
+from fleetui.stores import refusals
 from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage, Unsupported
 from fleetui.stores.entries import decode, encode
 from fleetui.stores.keys import key_to_sdk
@@ -104,6 +105,7 @@ class AdapterStore(Store):
             mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
         return self._load(key, _by_time(mtime))
 
+    @refusals.writing()
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -122,6 +124,7 @@ class AdapterStore(Store):
         self.delete(key)
         return self.append(key, [entry], ABSENT)
 
+    @refusals.writing()
     def delete(self, key: Key) -> None:
         self.prepare()
         if "delete" in self.missing:

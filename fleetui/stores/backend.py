@@ -46,6 +46,13 @@ class Conflict(StoreError):
     """The stream changed since it was read."""
 
 
+class StoreRefusesWrites(StoreError):
+    """The store answers, but takes no write: it is read-only or full, or the user lacks the right.
+
+    The message has the server's own cause.
+    """
+
+
 class Unsupported(StoreError):
     """This store cannot do that safely. The message says why."""
 

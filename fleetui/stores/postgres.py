@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from fleetui.stores import postgres_table
+from fleetui.stores import postgres_table, refusals
 from fleetui.stores.address import take_options
 from fleetui.stores.backend import ABSENT, Key, Stamp, StreamPage
 from fleetui.stores.entries import encode
@@ -98,6 +98,7 @@ class PostgresStore(Store):
         version = f"{count + len(rows)}:{int(rows[-1][0])}:{transactions}"
         return StreamPage([from_jsonb(row[2]) for row in rows], version, continued=bool(after))
 
+    @refusals.writing()
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -116,6 +117,7 @@ class PostgresStore(Store):
             raise changed(key)
         return written[0][0].decode()
 
+    @refusals.writing()
     def delete(self, key: Key) -> None:
         self._forget_table()  # Someone else may have added the summaries' table.
         if (table := self._find_table()) is None:

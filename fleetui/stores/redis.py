@@ -14,11 +14,11 @@ from itertools import chain
 from typing import Any
 from zlib import crc32
 
-from redis import ResponseError
+from redis import OutOfMemoryError, ResponseError
 from redis.client import Pipeline
 from redis.commands.core import Script
 
-from fleetui.stores import redis_link
+from fleetui.stores import redis_link, refusals
 from fleetui.stores.address import take_options
 from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
 from fleetui.stores.store import Store, changed, current, next_mtime
@@ -127,11 +127,10 @@ class RedisStore(Store):
 
     def _read(self, key: Key, start: int) -> StreamPage:
         with redis_link.errors():
-            pipeline: Pipeline = self._redis.pipeline(transaction=True)
-            pipeline.lrange(self._name(*key), start, -1)
-            pipeline.hget(self._name(key.project, _EPOCHS), _stream(key))
-            pipeline.zscore(self._name(key.project, _SESSIONS), key.session)
-            entries, epoch, score = pipeline.execute()
+            try:
+                epoch, score, entries = self._fetch(key, start, transaction=True)
+            except OutOfMemoryError:  # A full server refuses even a transaction that only reads.
+                epoch, score, entries = self._fetch(key, start, transaction=False)
         if not entries:
             self._last_read.pop(key, None)
             return StreamPage([], ABSENT)
@@ -139,6 +138,15 @@ class RedisStore(Store):
         self._last_read[key] = version, crc32(entries[-1])
         return StreamPage(entries, version)
 
+    def _fetch(self, key: Key, start: int, *, transaction: bool) -> list[Any]:
+        """The entries come last, so that their version can be too old but never too new."""
+        pipeline: Pipeline = self._redis.pipeline(transaction=transaction)
+        pipeline.hget(self._name(key.project, _EPOCHS), _stream(key))
+        pipeline.zscore(self._name(key.project, _SESSIONS), key.session)
+        pipeline.lrange(self._name(*key), start, -1)
+        return pipeline.execute()
+
+    @refusals.writing()
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -160,6 +168,7 @@ class RedisStore(Store):
     def _write_script(self) -> Script:
         return Script(self._redis, _WRITE)
 
+    @refusals.writing()
     def delete(self, key: Key) -> None:
         with redis_link.errors():
             subkeys = self._name(key.project, key.session, _SUBKEYS)

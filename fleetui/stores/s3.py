@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import blake2b
 
+from fleetui.stores import refusals
 from fleetui.stores.backend import ABSENT, Conflict, Key, Stamp, StoreError, StreamPage, Unsupported
 from fleetui.stores.entries import decode, uuid_of
 from fleetui.stores.s3_bucket import Bucket, S3Object
@@ -83,6 +84,7 @@ class S3Store(Store):
                 return StreamPage(lines, _version(parts), continued=start > 0)
         raise changed(key)
 
+    @refusals.writing()
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -120,12 +122,14 @@ class S3Store(Store):
             ]
         )
 
+    @refusals.writing()
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
         earlier = self._parts(key)
         self.append(key, [entry], version)
         self._bucket.delete(earlier)
         return _version(self._parts(key))
 
+    @refusals.writing()
     def delete(self, key: Key) -> None:
         objects = self._bucket.list(_folder(key), deep=not key.subpath)
         # Main parts go last, so that a delete that fails halfway leaves the session listed.

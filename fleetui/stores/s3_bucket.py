@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from fleetui.stores.address import host_name, take_options
-from fleetui.stores.backend import Conflict, StoreError
+from fleetui.stores.backend import Conflict, StoreError, StoreRefusesWrites
+from fleetui.stores.refusals import S3_CODES
 from fleetui.stores.store import READERS, TIMEOUT
 
 if not find_spec("boto3"):  # It is slow to import, so that waits for the first request.
@@ -97,7 +98,9 @@ class Bucket:
             with self._requesting() as client:
                 failed = client.delete_objects(Bucket=self._name, Delete=request).get("Errors")
             if failed:  # The request as a whole still answers 200.
-                raise StoreError(f"could not delete {failed[0]['Key']}: {failed[0]['Code']}")
+                name, code = failed[0]["Key"], failed[0]["Code"]
+                kind = StoreRefusesWrites if code in S3_CODES else StoreError
+                raise kind(f"could not delete {name}: {code}")
 
     def close(self) -> None:
         with self._lock:

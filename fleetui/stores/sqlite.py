@@ -8,6 +8,7 @@ from functools import cached_property
 from threading import Lock
 
 from fleetui.files import taking_turns
+from fleetui.stores import refusals
 from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
 from fleetui.stores.store import TIMEOUT, Store, changed, current, next_mtime
 
@@ -79,6 +80,7 @@ class SqliteStore(Store):
             entries = [row[0] for row in database.execute(query, (stream, start))]
         return StreamPage(entries, version, continued=start > 0)
 
+    @refusals.writing()
     def _write(
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
@@ -91,6 +93,7 @@ class SqliteStore(Store):
                 return _put(database, key, 0, 0, mtime, lines, summary)
             return _put(database, key, stream, length, next_mtime(mtime), lines, summary)
 
+    @refusals.writing()
     def delete(self, key: Key) -> None:
         where, values = (_STREAM, key) if key.subpath else (_SESSION, key[:2])
         with self._transaction(writing=True) as database:
