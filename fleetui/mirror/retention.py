@@ -1,14 +1,12 @@
 """`rm` and `prune`: the only code that deletes a session from a store."""
 
 import os
-import shutil
 from collections.abc import Callable, Collection
 
 from fleetui.guard.spool import StreamBacklog, backlog, spools, waiting
 from fleetui.mirror.rescue import discard
 from fleetui.mirror.target import ActionTarget, needed_parent
 from fleetui.mirror.task import MirrorTask
-from fleetui.mirror.transfer.backups import backups_of
 from fleetui.mirror.transfer.loaded_copies import StreamName, identities
 from fleetui.model.change import Change
 from fleetui.model.errors import Refused
@@ -17,9 +15,10 @@ from fleetui.model.text import count, entries
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.state.erasure import erase_traces
+from fleetui.state.folders import backups_of
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Backend, Key
-from fleetui.transcripts.search_index import purge
 
 
 def older_than(table: SessionTable, cutoff: float) -> list[SessionRef]:
@@ -111,9 +110,7 @@ def _remove(task: MirrorTask) -> None:
     for copy in rescued:
         assert copy.home is not None
         discard(copy.home, copy.progress)
-    if os.path.isdir(backups):
-        shutil.rmtree(backups)
-    purge(context, ref)
+    erase_traces(context, ref)
 
 
 def _backlog_for_this_store(task: MirrorTask) -> list[StreamBacklog]:

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.state.context import Context
+from fleetui.state.folders import RESCUED
 
 HomeKind = Literal["default", "extra", "isolated", "temporary", "rescued"]
-OWN_HOMES: dict[HomeKind, str] = {"isolated": "homes", "rescued": "rescued"}
+OWN_HOMES: dict[HomeKind, str] = {"isolated": "homes", "rescued": RESCUED}
 """fleetui keeps these in its state folder, as `<folder>/<harness>/<name>`."""
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ DAMAGED = (
     "afresh, which forgets its events, tickets and runs"
 )
 _POSTPONED_KEPT = 10_000
+_PATIENCE = 30
 _RESERVE = 512 << 10
 """Bytes set aside beside each file, since even opening it needs room."""
 _FORMATS = "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER)"
@@ -31,6 +33,10 @@ def discard_cache(path: str, damage: Exception) -> None:
     if isinstance(damage, sqlite3.OperationalError):
         raise damage
     log.failure(f"{path} is damaged, and is being made again", type(damage).__name__)
+    remove_database(path)
+
+
+def remove_database(path: str) -> None:
     for suffix in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError):
             os.unlink(path + suffix)
@@ -57,7 +63,7 @@ class Database:
             raise sqlite3.DatabaseError(f"{path}: it has been emptied. {DAMAGED}")
         self._lock = RLock()
         self._connection = sqlite3.connect(
-            path, timeout=30, isolation_level=None, check_same_thread=False
+            path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         self._required: set[str] = set()
         self._reserve = path + "-reserve"
@@ -192,6 +198,17 @@ class Database:
                     log.failure("saving the state", error)
                     return
             self.trouble = None
+
+    def empty_log(self) -> None:
+        """Deleted rows stay readable in the write-ahead log until this."""
+        [(is_busy, *_)] = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        # A checkpoint of another process's is not waited for, as its reads and writes are.
+        deadline = time.monotonic() + _PATIENCE
+        while is_busy:
+            if time.monotonic() > deadline:
+                raise sqlite3.OperationalError(f"{self.path}: another process is keeping it busy")
+            time.sleep(0.01)
+            [(is_busy, *_)] = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def revision(self) -> tuple[int, int]:
         """Differs after any write, by this process or another."""

@@ -170,6 +170,10 @@ class MirrorStates:
         """Forget all but the removal, which keeps the session from being put back unasked."""
         self._change(ref, lambda _: MirrorState(store=store, removed=True))
 
+    def deleted_on_purpose(self, ref: SessionRef) -> None:
+        """As `removed_by_a_person`, from whichever store held it."""
+        self._change(ref, lambda was: MirrorState(store=was.store, removed=True))
+
     def accept_loss(self, ref: SessionRef, losses: int) -> None:
         self._change(ref, lambda was: replace(was, acknowledged=losses))
 

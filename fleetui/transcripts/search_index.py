@@ -7,7 +7,7 @@ finds any part of a word in any script, which an index of tokens could not.
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import msgspec
@@ -19,11 +19,15 @@ from fleetui.observe.indexing.parallel import read_all
 from fleetui.observe.indexing.source import Source
 from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache
+from fleetui.state.folders import search_lock
 from fleetui.stores.backend import StoreError
 from fleetui.transcripts.passages import Passage, SpokenText, read_file, read_stored
 
 FORMAT = 1
-"""Raise it when what is indexed changes. Each format has a file of its own."""
+"""Raise it when what is indexed changes. Each format has a file of its own.
+
+`state/erasure.py` deletes from these tables too.
+"""
 
 _TABLES = """
     CREATE TABLE marks (path TEXT PRIMARY KEY, harness TEXT, id TEXT, mark BLOB);
@@ -118,7 +122,7 @@ class SearchIndex:
 
     def _alone(self) -> AbstractContextManager[None]:
         """A second process waits for the first to finish, and then has nothing to read."""
-        return taking_turns(self._context.path("cache", "text-lock"))
+        return taking_turns(search_lock(self._context))
 
     def _save(self, passages: list[Passage], wanted: Mapping[str, Searchable]) -> None:
         execute = self._database.execute
@@ -170,21 +174,8 @@ class SearchIndex:
             for (said,) in query("SELECT said FROM originals WHERE id = ?", id):
                 yield from _decode_said(said)
 
-    def purge(self, ref: SessionRef) -> None:
-        with self._alone():
-            rows = self._database.query("SELECT path FROM marks WHERE harness = ? AND id = ?", *ref)
-            self._drop([path for (path,) in rows])
-            self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
-
     def close(self) -> None:
         self._database.close()
-
-
-def purge(context: Context, ref: SessionRef) -> None:
-    """Wipe a session's text from the index. What is still in a transcript will come back."""
-    if os.path.exists(_path(context)):
-        with closing(SearchIndex(context)) as index:
-            index.purge(ref)
 
 
 def _path(context: Context) -> str:

@@ -11,9 +11,9 @@ from benchmarks.corpus import make_corpus
 from fleetui.model.session import SessionRef
 from fleetui.model.words import spans
 from fleetui.sessions.table import SessionTable
+from fleetui.state.erasure import erase_traces
 from fleetui.transcripts import passages as speech
 from fleetui.transcripts.search import Search, searchable
-from fleetui.transcripts.search_index import purge
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import rows
 from tests.support.reading import store_transcript, transcripts_of
@@ -160,7 +160,7 @@ def test_a_purge_leaves_no_trace(context, write, search):
     gone, kept = write("claude").turn("Hello", "topsecret"), write("claude").turn("Hello", "public")
     assert search("topsecret")
     gone.path.unlink()
-    purge(context, SessionRef("claude", gone.id))
+    erase_traces(context, SessionRef("claude", gone.id))
 
     files = Path(context.path("cache")).glob("text-*.db*")
     assert not any(b"topsecret" in path.read_bytes() for path in files)

@@ -56,6 +56,7 @@ class Index:
 
     def _open(self) -> None:
         self._database = Database(self._path, durable=False)
+        self._database.execute("PRAGMA secure_delete=ON")  # A source's facts hold its title.
         self._database.require("index", (_TABLES,))
 
     def _start_over(self, damage: Exception) -> None:

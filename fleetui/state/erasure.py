@@ -1,0 +1,99 @@
+"""Erasing a session's text from the state folder. A harness's home and the store are left alone."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+from glob import escape, glob
+
+from fleetui.files import taking_turns
+from fleetui.harnesses import HARNESSES
+from fleetui.model.session import SessionRef
+from fleetui.state.context import Context
+from fleetui.state.database import Database, discard_cache, remove_database
+from fleetui.state.folders import RESCUED, backups_of, search_lock
+from fleetui.state.mirror_state import MirrorStates
+from fleetui.state.runs import Runs, run_folder
+
+_HANDOFF, _LAST_SCREEN = "handoff.md", "screen.json"
+_MARKED = "SELECT path FROM marks WHERE harness = ? AND id = ?"
+_FROM_SEARCH = (
+    f"DELETE FROM originals WHERE id IN (SELECT id FROM passages WHERE path IN ({_MARKED}))",
+    f"DELETE FROM passages WHERE path IN ({_MARKED})",
+    "DELETE FROM marks WHERE harness = ? AND id = ?",
+)
+# Every harness has the id in a file's path, after a slash or a hyphen, and so has a stream's name.
+_NAMED = "SELECT path FROM sources WHERE instr(path, '/' || ?) OR instr(path, '-' || ?)"
+_FROM_INDEX = (
+    f"DELETE FROM ledgers WHERE path IN ({_NAMED})",
+    f"DELETE FROM sources WHERE path IN ({_NAMED})",
+)
+
+
+def erase_traces(context: Context, ref: SessionRef) -> None:
+    """For a session that has been deleted on purpose. It blocks, and never reaches the store.
+
+    Raises `OSError`, `sqlite3.Error` or `FleetuiError` if any is left; it can be called again.
+    """
+    # First, so that a running watch does not take the files' going for a loss.
+    MirrorStates(context.database).deleted_on_purpose(ref)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(backups_of(context, ref))
+    erase_copies(context, [ref])
+
+
+def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
+    """All but the backups: rescued copies, handoffs, last screens, and both indexes' rows."""
+    for ref in refs:
+        _erase_rescued(context, ref)
+    for run in Runs(context.database).all().values():
+        names = [_HANDOFF, _LAST_SCREEN] if run.ref in refs else []
+        names += [_HANDOFF] if run.switched_from in refs else []
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(run_folder(context, run.id), name))
+    erase_from_search(context, refs)
+    _scrub(context, "index", _FROM_INDEX, [(ref.id, ref.id) for ref in refs])
+
+
+def erase_from_search(context: Context, refs: Collection[SessionRef]) -> None:
+    """What is still in a transcript will come back at the next search."""
+    with taking_turns(search_lock(context)):
+        _scrub(context, "text", _FROM_SEARCH, list(refs))
+
+
+def _erase_rescued(context: Context, ref: SessionRef) -> None:
+    harness = HARNESSES[ref.harness]
+    homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*") if harness.can_mirror else []
+    for home in homes:
+        facet = harness.mirroring
+        files = [
+            file for found in facet.transcripts(home, ref.id) for file in facet.files(home, found)
+        ]
+        for file in reversed(files):  # The transcript goes last: it is how the others are found.
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(home, file.path))
+        if files and not any(names for folder, _, names in os.walk(home) if folder != home):
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _scrub(
+    context: Context, cache: str, deletions: Sequence[str], rows: Sequence[Sequence[str]]
+) -> None:
+    """Delete rows from a cache and its write-ahead log. Files of earlier formats go whole."""
+    pattern = escape(context.path("cache", cache)) + "-*.db"
+    paths = sorted(glob(pattern), key=lambda path: (len(path), path))
+    for path in paths[:-1]:
+        remove_database(path)
+    for path in paths[-1:]:
+        try:
+            with closing(Database(path, durable=False)) as database:
+                database.execute("PRAGMA secure_delete=ON")
+                with database.transaction():
+                    # Another process may have made the file, and not yet its tables.
+                    for deletion in deletions if database.query("SELECT 1 FROM formats") else ():
+                        database.execute_many(deletion, rows)
+                database.empty_log()
+        except sqlite3.DatabaseError as damage:
+            discard_cache(path, damage)

@@ -1,0 +1,23 @@
+"""Places in the state folder that more than one layer must find."""
+
+from urllib.parse import quote
+
+from fleetui.model.session import SessionRef
+from fleetui.state.context import Context
+
+RESCUED = "rescued"
+"""Holds `<harness>/<name>/`, each a home."""
+
+
+def backups_of(context: Context, ref: SessionRef) -> str:
+    return context.path("backups", ref.harness, path_part(ref.id))
+
+
+def search_lock(context: Context) -> str:
+    """The folder for which those who change the search index take turns."""
+    return context.path("cache", "text-lock")
+
+
+def path_part(name: str) -> str:
+    """A name from a store as one harmless part of a path."""
+    return quote(name, safe="").replace(".", "%2E")[:240]
