@@ -11,7 +11,7 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 SIZE = (132, 36)
 SHOTS = (
     # The picture's name, the session, the keys to press, and what to wait for.
-    ("dashboard", "Fix checkout totals", "", "Only local"),
+    ("dashboard", "Fix checkout totals", "", "a cent off"),
     ("terminal", "Add rate limiter", "", "─ live ─"),
     ("resume", "Speed up product search", "r", "y Resume"),
     ("settle", "Design the refund flow", "d", "l Keep local"),

@@ -5,10 +5,15 @@ from argparse import ArgumentParser, Namespace
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.engine.view import snapshot
+from fleetui.model import labels
 from fleetui.model.details import session_fields
+from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.sessions.names import find_session, may_be_named
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+
+_QUOTED = 200
 
 
 def show(parser: ArgumentParser) -> None:
@@ -19,8 +24,8 @@ def show(parser: ArgumentParser) -> None:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    sessions = snapshot(context, show_progress, may_be_named(arguments.session)).sessions
-    session = find_session(arguments.session, sessions, arguments.harness)
+    seen = snapshot(context, show_progress, may_be_named(arguments.session))
+    session = find_session(arguments.session, seen.sessions, arguments.harness)
     if arguments.json:
         print_json(session)
         return 0
@@ -32,4 +37,22 @@ def _run(context: Context, arguments: Namespace) -> int:
         say(one_line(line, 4_096))
     if session.next_step:
         say(f"Next: {session.next_step}")
+    if labels.would_forget(session):
+        _say_forgotten(context, seen.table, session)
     return 0
+
+
+def _say_forgotten(context: Context, table: SessionTable, session: Session) -> None:
+    from fleetui.actions.copy_map import MESSAGES_READ, copy_map, identities_of
+
+    found = copy_map(context, identities_of(session.ref, table), read=True)
+    # Where a transcript is no tree, or none of it is stored, that is all that the store lacks.
+    messages = found.forgotten or found.only["local"]
+    if said := [message for message in messages if message.kind in ("prompt", "reply")]:
+        say()
+        say("A resume would forget:")
+    for message in said:
+        clock = labels.clock(message.time) if message.time else ""
+        say(f"  {clock:<7}{message.kind:<7}{one_line(message.text, _QUOTED)}")
+    if len(messages) == MESSAGES_READ:
+        say("  `fleetui log` has the rest.")

@@ -15,13 +15,17 @@ _STEP_SECONDS = 2
 
 def write_history(sandbox: Sandbox, session: SessionStory) -> None:
     stamper = EntryStamper(now=time.time() - session.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
-    away = session.fate in ("stored", "lost")
-    author = sandbox.author(session, stamper, away=away)
+    away = session.fate in ("stored", "lost", "late")
+    author = sandbox.author(session, stamper, sandbox.away / "first" if away else None)
     mirror = SdkMirror(sandbox, author, session.harness)
+    slow_pod: SdkMirror | None = None
     for number, turn in enumerate(session.turns, 1):
         is_last = number == len(session.turns)
         if session.fate == "diverged" and number == len(session.turns) - 1:
-            _go_on_elsewhere(sandbox, session, author, turn)
+            _go_on_elsewhere(sandbox, session, author, turn).flush()
+            continue
+        if session.fate == "late" and number == 2:
+            slow_pod = _go_on_elsewhere(sandbox, session, author, turn)
             continue
         _write(author, turn)
         if number == 1:
@@ -30,9 +34,11 @@ def write_history(sandbox: Sandbox, session: SessionStory) -> None:
             mirror.drop("Connection reset by peer")
         elif session.fate != "local" and not (is_last and session.fate in ("behind", "diverged")):
             mirror.flush()
+    if slow_pod:
+        slow_pod.flush()
+    shutil.rmtree(sandbox.away, ignore_errors=True)
     if away:
         backdate(sandbox, session.id, stamper.tick())
-        shutil.rmtree(author.home)
     elif session.fate == "crashed":
         _leave_a_dead_run(sandbox, session, author)
 
@@ -45,16 +51,16 @@ def _write(author: Author, turn: StoryTurn) -> None:
 
 def _go_on_elsewhere(
     sandbox: Sandbox, session: SessionStory, author: Author, turn: StoryTurn
-) -> None:
-    """Another machine resumes the session from the store."""
-    copy = sandbox.away / author.path.relative_to(author.home)
+) -> SdkMirror:
+    """Another machine resumes the session from the store. Its batch is yet to be flushed."""
+    home = sandbox.away / "second"
+    copy = home / author.path.relative_to(author.home)
     copy.parent.mkdir(parents=True)
     shutil.copy(author.path, copy)
-    rival = sandbox.author(session, author.stamper, away=True)
+    rival = sandbox.author(session, author.stamper, home)
     mirror = SdkMirror(sandbox, rival, session.harness)
     _write(rival, turn)
-    mirror.flush()
-    shutil.rmtree(sandbox.away)
+    return mirror
 
 
 def _leave_a_dead_run(sandbox: Sandbox, session: SessionStory, author: Author) -> None:

@@ -48,7 +48,7 @@ class Sandbox:
         self.root = Path(root)
         self.user_home, self.work = self.root / "home", self.root / "work"
         self.away = self.root / "away"
-        """A home on another machine, which nothing watches."""
+        """Holds the homes of other machines, which nothing watches."""
         self.store = self.root / "store.db"
         self.log = self.root / "logs/services.log"
         self.ready = self.root / "ready"
@@ -70,10 +70,10 @@ class Sandbox:
         return Context.load(flags, self.env)
 
     def author(
-        self, session: SessionStory, stamper: EntryStamper | None = None, *, away: bool = False
+        self, session: SessionStory, stamper: EntryStamper | None = None, home: Path | None = None
     ) -> Author:
         harness = HARNESSES[session.harness]
-        home = self.away if away else Path(harness.home(self.env))
+        home = home or Path(harness.home(self.env))
         if session.fate == "rescued":
             home = self.root / "tmp" / harness.layout.TEMPORARY_HOMES[0].replace("*", "demo")
         return harness.authoring.Author(

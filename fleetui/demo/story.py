@@ -18,7 +18,8 @@ Fate = Literal[
     "synced",
     "behind",  # Its last turn was written with nothing mirroring it.
     "dropped",  # The SDK dropped its second turn.
-    "diverged",  # Its last two turns are rivals: one is local, the other in the store.
+    "late",  # It ran on other machines, and its second turn reached the store after its last.
+    "diverged",  # Its last two turns are rivals: a plain CLI's is local, the other in the store.
     "stored",  # It ran on another machine.
     "lost",  # Likewise, and its second turn was dropped.
     "crashed",  # Its run ended with the machine.
@@ -69,7 +70,7 @@ class SessionStory(Struct, forbid_unknown_fields=True):
 
     @property
     def sdk(self) -> bool:
-        return self.fate in ("dropped", "diverged", "lost", "service", "rescued")
+        return self.fate in ("dropped", "late", "lost", "service", "rescued")
 
 
 class Story(Struct, forbid_unknown_fields=True):

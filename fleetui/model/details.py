@@ -2,7 +2,7 @@
 
 from fleetui.model import labels
 from fleetui.model.session import Session, Tokens
-from fleetui.model.text import age
+from fleetui.model.text import age, count
 from fleetui.model.update import Host
 
 HOST_COLUMNS = ("HOST", "STATUS", "SEEN", "SESSIONS", "LIVE", "ALARMS", "VERSIONS")
@@ -20,12 +20,14 @@ def host_cells(host: Host) -> list[str]:
 
 def session_fields(session: Session) -> dict[str, str | None]:
     tokens, pid = session.tokens, f"pid {session.pid}" if session.pid else None
+    forgets = labels.would_forget(session)
     return {
         "title": session.title,
         "session": f"{session.harness} {session.id} on {session.host}",
         "state": ", ".join(filter(None, (labels.state_label(session), session.state_detail, pid))),
         "true copy": labels.authority_label(session),
         "mirror": labels.mirror_label(session),
+        "forgets": count(forgets, "turn") if forgets else None,
         "folder": session.cwd,
         "repository": session.repo,
         "branch": session.branch,

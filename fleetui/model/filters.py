@@ -8,13 +8,14 @@ from functools import cache
 from typing import get_args
 
 from fleetui.model.errors import UsageError
+from fleetui.model.labels import true_copy
 from fleetui.model.session import Authority, Mirror, Session, State
 
 Test = Callable[[Session], bool]
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _CHOICES: dict[str, tuple[tuple[str, ...], Callable[[Session], tuple[object, ...]]]] = {
     "state": (get_args(State), lambda row: (row.state,)),
-    "authority": (get_args(Authority), lambda row: (row.authority,)),
+    "authority": ((*get_args(Authority), "neither"), lambda row: (row.authority, true_copy(row))),
     "mirror": (
         (*get_args(Mirror), "at_risk", "alarm"),
         lambda row: (row.mirror, row.at_risk and "at_risk", row.alarm and "alarm"),

@@ -15,9 +15,29 @@ def state_label(session: Session) -> str:
     return session.state
 
 
+def true_copy(session: Session) -> str:
+    """Its `authority`, or `neither` where only a repair can make a copy that is recalled whole."""
+    if not would_forget(session):
+        return session.authority
+    is_local_whole = session.authority == "local" and not (
+        session.missing_locally or session.losses
+    )
+    return "local" if is_local_whole else "neither"
+
+
+def would_forget(session: Session) -> int:
+    """The turns that a repair would bring back to the model.
+
+    Not those that are on their way to the store, nor one side of a divergence: nothing is amiss
+    with the first, and only a person knows whether the second is wanted.
+    """
+    is_amiss = session.mirror in ("dropped", "lost") and session.authority != "diverged"
+    return session.forgets or 0 if is_amiss else 0
+
+
 def authority_label(session: Session) -> str:
-    is_temporary = session.temporary and session.authority == "local"
-    return "local (temp)" if is_temporary else session.authority
+    label = true_copy(session)
+    return "local (temp)" if session.temporary and label == "local" else label
 
 
 def mirror_label(session: Session) -> str:

@@ -114,6 +114,17 @@ class SessionTranscripts(Struct):
         """The first `limit` messages in these entries, from whichever copies hold them."""
         return list(islice(self._messages_of(context, set(ids), stream), limit))
 
+    def turns_of(self, context: Context, ids: Collection[str]) -> list[list[Message]]:
+        """The prompt and the last reply of each turn in these entries, the earliest turn first."""
+        turns: list[list[Message]] = []
+        for message in self._messages_of(context, set(ids), ""):
+            if message.kind == "prompt":
+                turns.append([message])
+            elif message.kind == "reply":
+                turn = turns.pop() if turns else []
+                turns.append([*(said for said in turn if said.kind == "prompt"), message])
+        return sorted(turns, key=lambda turn: turn[0].time or 0)
+
     def _messages_of(self, context: Context, wanted: set[str], stream: str) -> Iterator[Message]:
         conversation = HARNESSES[self.copies.ref.harness].conversation
         for copy in (*self.copies.local, *self.copies.stored):

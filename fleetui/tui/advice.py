@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fleetui.model import labels
 from fleetui.model.session import Session
+from fleetui.model.text import count
 from fleetui.tui.styling import ERROR, MUTED, WARNING
 
 
@@ -21,7 +22,7 @@ class Advice(NamedTuple):
 def advise(session: Session) -> Advice:
     # An outage is said once, in the header. It must not hide that an agent is waiting.
     if session.at_risk or session.alarm not in (None, "unreachable"):
-        return Advice(_evidence(session), ERROR, _remedies(session), "Copies")
+        return Advice(_about_the_alarm(session), ERROR, _remedies(session), "Copies")
     if advice := _about_the_agent(session):
         return advice
     live = session.pid is not None
@@ -49,6 +50,18 @@ def was_cut_off(session: Session) -> bool:
 
 def _evidence(session: Session) -> str:
     return session.evidence[0] if session.evidence else ""
+
+
+def _about_the_alarm(session: Session) -> str:
+    if not (turns := labels.would_forget(session)):
+        return _evidence(session)
+    if session.mirror == "lost":
+        cause = "Some entries are in no copy."
+    elif session.missing_in_store:
+        cause = "The store lacks a batch."
+    else:
+        cause = f"{'It is' if turns == 1 else 'They are'} stored, but off the chain."
+    return f"A resume would forget {count(turns, 'turn')}. {cause}"
 
 
 def _remedies(session: Session) -> tuple[str, ...]:

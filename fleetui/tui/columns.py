@@ -74,7 +74,7 @@ def _state(row: RowView, label: str) -> StyledText:
 
 
 def _authority(row: RowView, label: str) -> StyledText:
-    is_unsettled = row.session.authority in ("diverged", "unknown")
+    is_unsettled = label in ("diverged", "neither", "unknown")
     return label, ERROR if is_unsettled else MUTED if row.session.mirror == "off" else ""
 
 
@@ -107,11 +107,16 @@ TITLE = Column("TITLE", _title, 100)
 COLUMNS = (
     Column("STATE", lambda row: _state(row, row.session.state), 7, _NARROW),
     Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 14, _WIDE),
-    Column("TRUE COPY", lambda row: _authority(row, row.session.authority), 9, range(60, _ROOMY)),
+    Column(
+        "TRUE COPY",
+        lambda row: _authority(row, labels.true_copy(row.session)),
+        9,
+        range(60, _ROOMY),
+    ),
     Column(
         "TRUE COPY", lambda row: _authority(row, labels.authority_label(row.session)), 12, _WIDE
     ),
-    Column("MIRROR", lambda row: (labels.mirror_label(row.session), mirror_tone(row.session)), 15),
+    Column("MIRROR", lambda row: (labels.mirror_label(row.session), mirror_tone(row.session)), 17),
     Column("HARNESS", lambda row: (row.session.harness, ""), 10, _from(60)),
     HOST,
     PLACE,

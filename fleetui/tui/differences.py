@@ -19,16 +19,20 @@ _SIGNS = {"prompt": ("❯", ACCENT), "reply": ("●", ""), "error": ("!", ERROR)
 
 
 class Differences(HorizontalGroup):
-    """What each side alone holds, side by side when both hold something."""
+    """The turns that a resume would forget, or else what each side alone holds."""
 
     def __init__(self, found: CopyMap | None = None) -> None:
         self._columns = {side: LabelledLines() for side in _SIDES}
-        super().__init__(*self._columns.values())
+        self._forgotten = LabelledLines()
+        self._forgotten.border_title = "A resume would forget "
+        super().__init__(self._forgotten, *self._columns.values())
         self.show(found or CopyMap())
 
     def show(self, found: CopyMap) -> None:
+        self._forgotten.display = bool(found.forgotten)
+        self._forgotten.update(_said(found.forgotten))
         for side, column in self._columns.items():
-            messages = found.only.get(side, [])
+            messages = [] if found.forgotten else found.only.get(side, [])
             column.display = bool(messages)
             column.border_title = f"{_SIDES[side]} "
             column.update(_said(messages))

@@ -63,6 +63,7 @@ def test_each_session_has_the_verdict_and_state_of_its_story(demo):
         "synced": ("both", "synced"),
         "behind": ("local", "behind"),
         "dropped": ("local", "dropped"),
+        "late": ("store", "dropped"),
         "diverged": ("diverged", "dropped"),
         "stored": ("store", "sole"),
         "lost": ("store", "lost"),

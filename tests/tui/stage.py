@@ -158,7 +158,7 @@ class Stage(Operators):
         before = cart.path.read_bytes()
         self.turn(cart, "Use Redis", "The cart is kept in Redis for an hour.")
         cart.path.write_bytes(before)
-        cart = type(cart)(cart.home, cart.cwd, cart.id, sdk=True, stamper=cart.stamper)
+        cart = type(cart)(cart.home, cart.cwd, cart.id, stamper=cart.stamper)
         self.turn(cart, "Use an in-process LRU", "The cart is in an LRU of 512.", stored=False)
         waiting = {"state": "waiting", "state_detail": "approval", **live}
         limited = {"state": "limited", "resets_at": NOW + 7_500, "pid": 88, "run": "run-2"}
@@ -175,11 +175,26 @@ class Stage(Operators):
         for ago, kind, name, detail in (
             (240, "run.started", "T-201", "resume"),
             (9, "mirror.error", "T-101", "timed out after 60 s"),
-            (8, "mirror.dropped", "T-101", "The store lacks 2 entries, in turn 2."),
+            (8, "mirror.dropped", "T-101", "A resume from the store would forget turn 2."),
         ):
             harness = "codex" if name == "T-201" else "claude"
             about = {"harness": harness, "id": self.authors[name].id, "host": "testhost"}
             self.events.append(Event(time=NOW - ago, kind=kind, detail=detail, **about))
+        return self
+
+    def deliver_late(self):
+        """A service's second turn reaches the store after its fourth. No local copy is left."""
+        first = self.add("shop/T-103", "claude", "Change order 4417", 60)
+        self.turn(first, "Where is my order?", "It ships tomorrow.")
+        before = first.path.read_bytes()
+        first.turn("Add gift wrap", "Gift wrap is added.")
+        late = first.path.read_bytes()[len(before) :].splitlines()
+        first.path.write_bytes(before)
+        second = type(first)(first.home, first.cwd, first.id, sdk=True, stamper=first.stamper)
+        self.turn(second, "Send it to 3 Quay Street", "It will go to Quay Street.")
+        self.turn(second, "Not before Friday", "Delivery is set for Friday.")
+        self.context.store.append(Key(first.path.parent.name, first.id), late)
+        first.path.unlink()
         return self
 
     def _apply_looks(self, update):

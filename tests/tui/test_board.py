@@ -16,6 +16,7 @@ from fleetui.tui.keymap import Keymap
 from fleetui.tui.styling import sentence
 from tests.support.command import fleetui_json
 from tests.support.mirroring import claude_key, claude_turns
+from tests.support.reading import read, said
 from tests.tui.seat import dashboard
 
 HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
@@ -113,6 +114,19 @@ async def test_a_repair_is_seen_by_watching(stage):
         await seat.until(lambda: seat.board.selected.mirror == "synced")
         assert seat.board.selected.ticket == "T-101"
         await seat.is_told("✓ Repair T-101", "It added 2 entries.")
+
+
+async def test_keeping_both_sides_makes_one_conversation(stage):
+    async with stage.dashboard() as seat:
+        session = await seat.go_to("T-102")
+        await seat.press("d")
+        await seat.sees("b Keep both")
+        await seat.press("b")
+        await seat.is_told("✓ Settle T-102", "Both sides are one conversation now.")
+        await seat.row(lambda row: row.ref == session.ref and row.mirror == "synced")
+        assert len(seat.board.listing.sessions) == len(stage.authors)
+    prompts = said(read(stage.context, session.id, "resume"))[::2]
+    assert prompts == ["Cache the cart", "Use Redis", "Use an in-process LRU"]
 
 
 async def test_restoring_a_diverged_session_gives_the_commands_reason_and_its_choice(stage):
@@ -216,7 +230,7 @@ async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
         await seat.press("/", *"배송비")
         await seat.sees("0 of 6", "No session matches")
         stage.authors["T-302"].turn("무료배송비용을 고쳐")
-        await seat.sees("1 of 6", "› 무료배송비용을")
+        await seat.sees("1 of 6", "› 무료배송비")
         assert seat.board.selected.ticket == "T-302"
 
 
@@ -250,7 +264,7 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
 
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
     async with stage.dashboard() as seat:
-        await seat.click("Add rate limiter")
+        await seat.click("api/T-201")
         await seat.until(lambda: seat.board.selected.ticket == "T-201")
         await seat.click("Cache the cart", column=0)
         await seat.sees("1 marked", "Yes, proceed")
@@ -291,7 +305,7 @@ async def test_a_sessions_text_is_never_markup_or_an_escape(bare_stage, size):
     bare_stage.health = {"notices": (HOSTILE,)}
     async with bare_stage.dashboard(size) as seat:
         for keys, sign in (
-            ("1", "Only local"),
+            ("1", "─A resume would forget"),
             ("3", "more"),
             ("4", "cache read"),
             ("r", "Copy command"),

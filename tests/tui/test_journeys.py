@@ -22,11 +22,21 @@ async def reach(seat, title, **fields):
 
 async def repair_a_dropped_batch(seat):
     session = await reach(seat, "Fix checkout totals", mirror="dropped")
-    await seat.sees("p repair", "Only local")
+    await seat.sees("p repair", "dropped 2 turns", "a cent off")
     await seat.press("p")
     await seat.sees("y Repair")
     await seat.press("y")
     await seat.row(lambda row: row.ref == session.ref and row.mirror == "synced")
+
+
+async def rejoin_what_a_late_batch_cut_off(seat):
+    session = await reach(seat, "Change order 4417", forgets=2)
+    await seat.sees("A resume would forget 2 turns", "I have moved", "set for Friday")
+    await seat.press("p")
+    await seat.sees("y Repair")
+    await seat.press("y")
+    await seat.is_told("Its turns are on one chain again.")
+    await seat.row(lambda row: row.ref == session.ref and (row.mirror, row.forgets) == ("sole", 0))
 
 
 async def answer_a_waiting_agent(seat):
@@ -121,6 +131,7 @@ async def test_a_night_on_call():
         async with dashboard(demo.context(), (100, 30), LABEL) as seat:
             for journey in (
                 repair_a_dropped_batch,
+                rejoin_what_a_late_batch_cut_off,
                 answer_a_waiting_agent,
                 switch_a_limited_agent,
                 settle_a_divergence,

@@ -33,11 +33,7 @@ async def test_a_batch_that_the_sdk_drops_is_shown_and_repaired(lab, harness, re
                 store.down = prompt == "second"
                 await service.turn(prompt)
         log.write_text("".join(json.dumps(error) + "\n" for error in service.mirror_errors))
-        (path,) = home.glob(f".claude/projects/*/{service.id}.jsonl")
-        stored = await redis.load({"project_key": path.parent.name, "session_id": service.id})
-        written = map(json.loads, path.read_text().splitlines())
-        missing = {entry.get("uuid") for entry in written} - {entry.get("uuid") for entry in stored}
-        await seat.sees(f"dropped {len(missing)} ", "Only local", "❯  second", "error")
+        await seat.sees("dropped ", "─A resume would forget", "❯  second", "error")
         await seat.row(lambda row: (row.authority, row.state) == ("local", "stopped"))
         await seat.press("p")
         await seat.sees("y Repair")

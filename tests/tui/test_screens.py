@@ -50,8 +50,14 @@ def untrusted(stage):
 
 @scene()
 async def dropped(seat):
-    await seat.sees("Only local", "Round half up")
+    await seat.sees("dropped 1 turn", "─A resume would forget", "Round half up")
     assert (seat.board.selected.mirror, seat.board.selected.missing_in_store) == ("dropped", 2)
+
+
+@scene(prepare=lambda stage: stage.deliver_late())
+async def off_the_chain(seat):
+    await seat.sees("dropped 2 turns", "true copy: neither", "Send it to 3 Quay", "set for Friday")
+    assert "gift wrap" not in seat.text.lower()
 
 
 @scene()
@@ -162,7 +168,7 @@ async def repair(seat):
 async def settle(seat):
     await seat.go_to("T-102")
     await seat.press("d")
-    await seat.sees("Keep local", "Use Redis", "LRU")
+    await seat.sees("Keep local", "Keep both", "Use Redis", "LRU")
     assert seat.app.focused.choice.label == "Cancel"
 
 
@@ -188,7 +194,7 @@ async def keys(seat):
 
 @scene(prepare=with_hosts)
 async def many_hosts(seat):
-    await seat.sees("gpu-2", "ci-7 has been silent", "Only local")
+    await seat.sees("gpu-2", "ci-7 has been silent", "Round half up")
     assert "HOST" in seat.text
 
 

@@ -101,7 +101,7 @@ async def test_a_theme_reloads_on_save_and_a_bad_save_keeps_the_last_good_one(st
             return list(seat.strips()[4])[1].style.bgcolor.get_truecolor().hex
 
         await seat.until(lambda: ground() == "#101010")
-        await seat.sees("Only local")
+        await seat.sees("Round half up")
         target.write_text('background = "#202020"')
         await seat.until(lambda: ground() == "#202020")
         target.write_text('background = "blackish"')
@@ -120,7 +120,7 @@ async def test_the_picker_previews_a_theme_and_esc_takes_it_back(stage):
 async def test_without_colour_the_cursor_is_in_reverse_video(stage, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     async with stage.dashboard() as seat:
-        await seat.sees("Only local")
+        await seat.sees("Round half up")
         styles = [segment.style for strip in seat.strips() for segment in strip if segment.style]
         colours = {colour for style in styles for colour in (style.color, style.bgcolor) if colour}
         assert all(colour.is_default for colour in colours)

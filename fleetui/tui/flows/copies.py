@@ -91,7 +91,9 @@ def _do(board: Board, action: CopyAction, session: Session, keep: Settlement | N
     summary = _ENDINGS[change.outcome]
     if change.entries and change.outcome == "done" and not change.forks:
         summary = f"It added {entries(change.entries)}."
-    if change.rejoined and change.outcome == "done":
+    if keep == "both" and change.outcome == "done":
+        summary = "Both sides are one conversation now."
+    elif change.rejoined and change.outcome == "done":
         summary = "Its turns are on one chain again."
     return "\n".join([summary, *forks, *_caveats(change)])
 

@@ -1,4 +1,4 @@
-"""Each copy along the conversation with its holes, the evidence, and the missing turns."""
+"""Each copy along the conversation with its holes, the evidence, and the turns at stake."""
 
 import asyncio
 from itertools import groupby
@@ -25,7 +25,7 @@ _REMOTE_DELAY = 0.5
 
 
 class CoverageBars(Widget):
-    """A bar for each copy along the conversation, with gaps where it lacks entries."""
+    """A bar for each copy along the conversation, marked where entries are missing or forgotten."""
 
     DEFAULT_CSS = "CoverageBars { height: auto; text-wrap: nowrap; }"
     found = CopyMap()
@@ -38,15 +38,13 @@ class CoverageBars(Widget):
         length = max(self.found.length, 1)
         digits = len(f"{length:,}")
         cells = max(min(self.size.width - digits - 9, _LONGEST_BAR), 1)
-        # Rounded outwards, so that the smallest hole shows.
-        holed = {
-            cell
-            for start, end in coverage.holes
-            for cell in range(start * cells // length, -(-end * cells // length))
-        }
         held = ("▆", SUCCESS if coverage.kind == "store" else ACCENT)
         hole = ("░", ERROR if self.is_alarm else MUTED)
-        marks = (hole if cell in holed or not coverage.entries else held for cell in range(cells))
+        marks = [held if coverage.entries else hole] * cells
+        for mark, runs in ((("▂", ERROR), coverage.off_chain), (hole, coverage.holes)):
+            for start, end in runs:  # Rounded outwards, so that the smallest shows.
+                for cell in range(start * cells // length, -(-end * cells // length)):
+                    marks[cell] = mark
         bar = ((glyph * len(list(run)), tone) for (glyph, tone), run in groupby(marks))
         return styled(f"{_NAMES[coverage.kind]:<8}", *bar, f" {coverage.entries:>{digits},}")
 
@@ -101,7 +99,8 @@ class CopiesPane(SessionPane):
 
 def _version(row: Session) -> object:
     """It changes whenever the picture may."""
-    return row.ref, row.mirror, row.entries, row.digest, row.store_entries, row.rescued, row.home
+    counts = row.entries, row.store_entries, row.forgets
+    return row.ref, row.mirror, counts, row.digest, row.rescued, row.home
 
 
 def _evidence(session: Session) -> Content:
