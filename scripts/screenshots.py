@@ -12,6 +12,7 @@ SIZE = (132, 36)
 SHOTS = (
     # The picture's name, the session, the keys to press, and what to wait for.
     ("dashboard", "Fix checkout totals", "", "a cent off"),
+    ("forgotten", "Change order 4417", "", "set for Friday"),
     ("terminal", "Add rate limiter", "", "─ live ─"),
     ("resume", "Speed up product search", "r", "y Resume"),
     ("settle", "Design the refund flow", "d", "l Keep local"),

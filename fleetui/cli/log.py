@@ -42,7 +42,7 @@ def log(parser: ArgumentParser) -> None:
         "--from",
         dest="side",
         choices=get_args(Keep),
-        help="the copy to read (default: the fullest)",
+        help="the one copy to read (default: all together, or the one that a resume would load)",
     )
     add_json(parser)
     add_examples(
@@ -110,7 +110,7 @@ class _Printer:
 
     def __init__(self, full: bool) -> None:
         self._full = full
-        self._day = ""
+        self._day = self._remark = ""
 
     def print(self, nested: NestedMessage) -> None:
         message = nested.message
@@ -124,9 +124,19 @@ class _Printer:
             unfolds = self._full and text and message.kind != "subagent"
             text = f"{message.tool or ''}\n{text}".strip() if unfolds else message.headline[:120]
         clock = self._clock(message.time)
-        label = f"{'│ ' * len(nested.within)}{'failed' if message.failed else message.kind:<10}"
-        margin = " " * (len(clock) + 1) + "│ " * len(nested.within) + " " * 11
+        indent = self._mark(nested) + "│ " * len(nested.within)
+        label = f"{indent}{'failed' if message.failed else message.kind:<10}"
+        margin = " " * (len(clock) + 1) + indent + " " * 11
         print(f"{clock} {label} " + printable(text).rstrip().replace("\n", "\n" + margin))
+
+    def _mark(self, nested: NestedMessage) -> str:
+        """The bar beside a turn that is set apart, after a line that says why if it begins here."""
+        message = nested.message
+        if not nested.within:
+            if message.remark and (message.remark != self._remark or message.kind == "prompt"):
+                print(f"{'':8} ┏ {message.remark}")
+            self._remark = message.remark
+        return "┃ " if self._remark else ""
 
     def _clock(self, when: float | None) -> str:
         """The time of day, after a line with the date if that has changed."""

@@ -20,6 +20,14 @@ MessageKind = Literal[
 ]
 View = Literal["all", "resume", "raw"]
 """All that was said; only what a resume would show the model; or every entry as it is written."""
+OtherCopy = Literal["local", "temporary", "rescued", "store", "other_key"]
+_OTHER_COPIES: dict[OtherCopy, str] = {
+    "local": "from a local copy",
+    "temporary": "from a temporary copy",
+    "rescued": "from a rescued copy",
+    "store": "from the store",
+    "other_key": "from another key of the store",
+}
 
 
 class Message(Struct, omit_defaults=True, gc=False):
@@ -42,6 +50,22 @@ class Message(Struct, omit_defaults=True, gc=False):
     """Where its entry starts in the transcript."""
     cut: int = 0
     """How many characters of a very long text are left out."""
+    forgotten: bool = False
+    """It is in a turn that a resume would not show the model, though nobody meant to leave it."""
+    abandoned: bool = False
+    """It is in a request that got no answer, and that the session went on without."""
+    from_copy: OtherCopy | None = None
+    """Where it was found, if the copy that is being read lacks it."""
+
+    @property
+    def remark(self) -> str:
+        """What sets it apart from the rest of the conversation, if anything."""
+        remarks = (
+            "a resume would forget this" if self.forgotten else None,
+            "abandoned" if self.abandoned else None,
+            _OTHER_COPIES[self.from_copy] if self.from_copy else None,
+        )
+        return "; ".join(filter(None, remarks))
 
     @property
     def is_folded(self) -> bool:

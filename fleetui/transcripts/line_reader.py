@@ -135,6 +135,18 @@ class LineReader:
             yield from reversed(list(self.after(start, stop)))
             stop = start
 
+    def containing(self, text: bytes, start: int) -> Iterator[tuple[int, int, bytes]]:
+        """The lines from `start` on that have this text, each after its start and its end."""
+        while start < self.end and (block := self._read(start, start + _BLOCK + len(text))):
+            if (found := block.find(text)) < 0:
+                start += _BLOCK
+            elif (found := start + found) < self.end:
+                begin, end = self._line_start(found), self._line_end(found, self.end)
+                start = min(end + 1, self.end)
+                yield begin, start, self._line(begin, end)
+            else:
+                return
+
     def _line_start(self, within: int) -> int:
         while within > 0:
             start = max(0, within - _BLOCK)

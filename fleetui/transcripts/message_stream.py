@@ -24,8 +24,10 @@ class MessageStream:
     def __init__(self, conversation: OpenConversation, last: int | None = None) -> None:
         self._conversation, self._last = conversation, last
         self._reached: dict[tuple[str, ...], int] = {}
-        self._latest: list[Message] = []
-        """What was yielded with the latest time, by which to carry on after a rewrite."""
+        self._yielded: set[int] = set()
+        """A hash of each message. After a rewrite, a new turn may be anywhere among the old."""
+        self._left_out_until = -1.0
+        """The time of the last message that `last` left out."""
 
     def _tail(self, count: int) -> int:
         transcript = self._conversation.transcript()
@@ -33,12 +35,13 @@ class MessageStream:
         while start > 0 and count > 0:
             page = transcript.before(start, count)
             start, count = page.start, count - len(page.messages)
+        for message in transcript.before(start, 1).messages:
+            self._left_out_until = message.time or 0
         return start
 
     def news(self, transcripts: SessionTranscripts | None = None) -> Iterator[NestedMessage]:
         """What has not been yielded yet. With `transcripts`, it catches up with those first."""
         rewritten = transcripts is not None and not self._conversation.catch_up(transcripts)
-        before = list(self._latest) if rewritten else []
         if not self._reached:
             self._reached = {(): 0 if self._last is None else self._tail(self._last)}
         elif rewritten:
@@ -46,8 +49,11 @@ class MessageStream:
             yield NestedMessage(Message("notice", _STARTING_OVER), ())
         for within in sorted(self._reached, key=len, reverse=True):
             for nested in self._read(within):
-                if not (before and _was_yielded(nested.message, before)):
-                    self._remember(nested.message)
+                message = nested.message
+                fingerprint = hash((message.time, message.kind, message.call, message.text))
+                is_old = fingerprint in self._yielded or (message.time or 0) <= self._left_out_until
+                if not (rewritten and is_old):
+                    self._yielded.add(fingerprint)
                     yield nested
 
     def _read(self, within: tuple[str, ...]) -> Iterator[NestedMessage]:
@@ -57,16 +63,3 @@ class MessageStream:
             yield NestedMessage(message, within)
             if message.subagent and message.subagent not in within:
                 yield from self._read((*within, message.subagent))
-
-    def _remember(self, message: Message) -> None:
-        latest = self._latest[0].time or 0 if self._latest else 0
-        if (message.time or 0) > latest:
-            self._latest = [message]
-        elif message.time == latest:
-            self._latest.append(message)
-
-
-def _was_yielded(message: Message, latest: list[Message]) -> bool:
-    if message.time != latest[0].time:
-        return (message.time or 0) < (latest[0].time or 0)
-    return any((earlier.kind, earlier.text) == (message.kind, message.text) for earlier in latest)

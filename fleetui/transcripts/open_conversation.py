@@ -5,12 +5,15 @@ from functools import partial
 from fleetui.model.change import Keep
 from fleetui.model.message import View
 from fleetui.state.context import Context
-from fleetui.transcripts.session_transcripts import SessionTranscripts, hidden_entries, subagent_of
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.transcripts.transcript import Transcript
 
 
 class OpenConversation:
-    """One copy's open transcripts: the copy that has `source_path`, else the fullest on `side`."""
+    """One copy's open transcripts: the copy that has `source_path`, else the fullest on `side`.
+
+    Unless a side is named, the `all` view adds the turns that only other copies hold.
+    """
 
     def __init__(
         self,
@@ -26,24 +29,29 @@ class OpenConversation:
 
     def transcript(self, subagent: str | None = None) -> Transcript:
         if subagent not in self._open:
-            copy = self._transcripts.copy(self._side, self._source_path)
-            self._open[subagent] = self._transcripts.open(self._context, self._view, copy, subagent)
+            copy = self._transcripts.copy(self._side, self._source_path, self._view)
+            self._open[subagent] = self._transcripts.open(
+                self._context, self._view, copy, subagent, alone=self._side is not None
+            )
         return self._open[subagent]
 
     def catch_up(self, transcripts: SessionTranscripts) -> bool:
         """Take in what was appended. False if positions from before no longer hold."""
-        self._transcripts, copy = transcripts, transcripts.copy(self._side, self._source_path)
+        self._transcripts = transcripts
+        copy = transcripts.copy(self._side, self._source_path, self._view)
         for subagent, transcript in self._open.items():
-            transcript.find_subagent = partial(subagent_of, copy)
-            source = copy.streams.get(subagent) if subagent else copy.main
-            if not source or source.path != transcript.source.path or not transcript.catch_up():
+            transcript.find_subagent = partial(transcripts.find_subagent, copy)
+            source = transcripts.source(copy, subagent)
+            if not (source and source.path == transcript.source.path):
                 self.close()
                 return False
-            hidden = hidden_entries(self._context, source, self._view)
-            if self._view == "resume" and hidden != transcript.hidden:  # A rewind or a compaction.
+            alone, earlier = self._side is not None, transcript.arrangement
+            arrangement = transcripts.arrange(
+                self._context, self._view, copy, source, alone=alone, earlier=earlier
+            )
+            if not transcript.catch_up(arrangement):
                 self.close()
                 return False
-            transcript.hidden = hidden
         return True
 
     def close(self) -> None:

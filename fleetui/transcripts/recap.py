@@ -22,7 +22,10 @@ class Recap(Struct):
     summary: str | None
     """What the latest compaction kept."""
     recent: list[Message]
-    """The prompts and replies of the last turns, oldest first, less any that were taken back."""
+    """The prompts and replies of the last turns, oldest first, less any that were taken back.
+
+    A turn that a resume would forget by accident is among them.
+    """
     files: list[str]
     """What it and its subagents edited, the latest first."""
 
@@ -33,8 +36,11 @@ def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> 
         prompts = (message.text for message in whole.messages() if message.kind == "prompt")
         goal = next(prompts, None)
         files: dict[str, None] = {}
+        forgotten: list[Message] = []
         for message in _latest_first(whole):
             files.update(dict.fromkeys(message.files))
+            if message.forgotten and message.kind in ("prompt", "reply"):
+                forgotten.append(message)
             if message.subagent and len(files) < _FILES_KEPT:
                 with transcripts.open(context, subagent=message.subagent) as nested:
                     files.update(
@@ -43,7 +49,7 @@ def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> 
     summary, recent = None, list[Message]()
     most = turns * _MESSAGES_A_TURN
     with transcripts.open(context, "resume") as recalled:
-        for message in _latest_first(recalled):
+        for message in _together(_latest_first(recalled), forgotten):
             if message.kind == "compaction":
                 summary = summary or message.text or None
             elif turns and message.kind in ("prompt", "reply"):
@@ -51,6 +57,18 @@ def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> 
                 if message.kind == "prompt" or len(recent) < most:
                     recent.append(message)
     return Recap(goal, summary, recent[::-1], list(files)[:_FILES_KEPT])
+
+
+def _together(recalled: Iterator[Message], forgotten: list[Message]) -> Iterator[Message]:
+    """Both, the latest first. The copy that was resumed may not be the one that forgets them."""
+    waiting = sorted(forgotten, key=lambda message: (message.time or 0, message.at))
+    among = {(message.time, message.text) for message in forgotten}
+    for message in recalled:
+        while waiting and (waiting[-1].time or 0) > (message.time or 0):
+            yield waiting.pop()
+        if (message.time, message.text) not in among:
+            yield message
+    yield from reversed(waiting)
 
 
 def _latest_first(transcript: Transcript) -> Iterator[Message]:

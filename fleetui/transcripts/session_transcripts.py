@@ -1,6 +1,6 @@
 """The transcripts of one session, local or stored, and how to open them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
@@ -10,11 +10,13 @@ from msgspec import Struct
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.conversation import HistoryBase
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.reading import TITLE_LIMIT
+from fleetui.harnesses.reading import TITLE_LIMIT, Ledger
+from fleetui.harnesses.recall import Recall
+from fleetui.model import labels
 from fleetui.model.change import Keep
 from fleetui.model.errors import FleetuiError
 from fleetui.model.message import Message, View
-from fleetui.model.session import SessionRef
+from fleetui.model.session import Session, SessionRef
 from fleetui.observe.cursor import chunks, open_file
 from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.index import Index
@@ -22,9 +24,16 @@ from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import StoreReader, key_of
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.transcripts.arrangement import (
+    Arrangement,
+    as_resumed,
+    carried_on,
+    with_turns_of_others,
+)
 from fleetui.transcripts.line_reader import LineReader, stored_lines
 from fleetui.transcripts.messages import clipped, messages_in
-from fleetui.transcripts.transcript import Piece, Transcript
+from fleetui.transcripts.pieces import Cutter, Piece
+from fleetui.transcripts.transcript import Transcript
 from fleetui.verdicts.copies import Copies, Copy
 
 
@@ -39,6 +48,7 @@ class SessionTranscripts(Struct):
     ancestors: list[Copies]
     """The sessions that it was forked from, the nearest first."""
     store_is_down: bool
+    row: Session | None = None
 
     @classmethod
     def of(cls, table: SessionTable, ref: SessionRef) -> "SessionTranscripts":
@@ -50,20 +60,55 @@ class SessionTranscripts(Struct):
             parents = (source.facts.forked_from for source in sources)
             ref = SessionRef(ref.harness, next(filter(None, parents), ""))
         own, *ancestors = line.values()
-        return cls(own, ancestors, table.store.has_answered and table.store.error is not None)
+        store_is_down = table.store.has_answered and table.store.error is not None
+        return cls(own, ancestors, store_is_down, table.sessions.get(own.ref))
 
-    def copy(self, side: Keep | None = None, source_path: str | None = None) -> Copy:
-        """The copy that has that source, else the fullest on that side or on either."""
+    def copy(
+        self, side: Keep | None = None, source_path: str | None = None, view: View = "all"
+    ) -> Copy:
+        """The copy that has that source, else the fullest on that side or on either.
+
+        For the `resume` view, it is the one that a resume would load.
+        """
         ref, local, stored = self.copies.ref, self.copies.local, self.copies.stored
+        side = side or ("local" if local and self.store_is_down else None)
+        if view == "resume" and (side == "store" or (not side and self._resumes_from_store())):
+            # A session that has moved to a second key is still resumed from its first folder.
+            begun = [(copy.main.facts, copy) for copy in stored if copy.main]
+            if begun:
+                return min(begun, key=lambda key: (key[0].created_at or 0, -key[0].entries))[1]
         for copy in (*local, *stored):
             if any(source.path == source_path for source in copy.sources):
                 return copy
-        side = side or ("local" if local and self.store_is_down else None)
         chosen = Copies(ref, [] if side == "store" else local, [] if side == "local" else stored)
         if fullest := chosen.fullest:
             return fullest
         where = {"local": " on this host", "store": " in the store", None: " yet"}[side]
         raise NoTranscript(f"this session has no transcript{where}")
+
+    def _resumes_from_store(self) -> bool:
+        row = self.row
+        if row is None or HARNESSES[row.harness].recall is None:
+            return False
+        return row.authority == "store" or (row.sdk and labels.would_forget(row) > 0)
+
+    def _others(self, copy: Copy) -> list[Copy]:
+        """The further copies that can be read, those on this host first."""
+        stored = () if self.store_is_down else self.copies.stored
+        return [other for other in (*reversed(self.copies.local), *stored) if other is not copy]
+
+    def source(self, copy: Copy, subagent: str | None) -> Source | None:
+        """A subagent of a turn that only another copy holds is there too."""
+        if subagent is None:
+            return copy.main
+        holders = (holder.streams.get(subagent) for holder in (copy, *self._others(copy)))
+        return next(filter(None, holders), None)
+
+    def find_subagent(self, copy: Copy, message: Message) -> str | None:
+        holders = [copy, *self._others(copy)] if message.from_copy else [copy]
+        # Those that only the turn's own copy holds come first: two turns may give the same task.
+        holders.sort(key=lambda holder: holder is copy)
+        return next(filter(None, (subagent_of(holder, message) for holder in holders)), None)
 
     def open(
         self,
@@ -71,31 +116,95 @@ class SessionTranscripts(Struct):
         view: View = "all",
         copy: Copy | None = None,
         subagent: str | None = None,
+        *,
+        alone: bool = False,
     ) -> Transcript:
-        copy = copy or self.copy()
-        source = copy.streams.get(subagent) if subagent else copy.main
+        """`alone` leaves out the turns that only other copies hold."""
+        copy = copy or self.copy(view=view)
+        source = self.source(copy, subagent)
         if source is None:
             raise NoTranscript("nothing has been said in this session yet")
-        hidden = hidden_entries(context, source, view)
+        arrangement = self.arrange(context, view, copy, source, alone=alone)
         with ExitStack() as opened:
-            pieces, notes = [Piece(opened.enter_context(closing(LineReader(context, source))))], []
-            if self.store_is_down and any(
-                stored.entries > copy.entries for stored in self.copies.stored
-            ):
-                notes.append("The store holds more of it, but does not answer.")
-            while base := _base(pieces[0].reader):
-                earlier = self._holder(base, copy, {piece.reader.source.path for piece in pieces})
+            first = opened.enter_context(closing(LineReader(context, source)))
+            cutter = opened.enter_context(closing(Cutter(context, first)))
+            history, notes = list[Piece](), list(self._notes(view, copy))
+            while base := _base(first):
+                used = {source.path, *(piece.reader.source.path for piece in history)}
+                earlier = self._holder(base, copy, used)
                 if earlier is None:
                     notes.append(f"Its earlier turns are in {base.id}, which is not here.")
                     break
                 # Turns that a revert took back were still said in this session.
                 whole = view != "resume" and earlier.owner == source.owner
-                reader = opened.enter_context(closing(LineReader(context, earlier)))
-                pieces.insert(
-                    0, Piece(reader, reverted_at=base.end) if whole else Piece(reader, base.end)
+                first = opened.enter_context(closing(LineReader(context, earlier)))
+                history.insert(
+                    0, Piece(first, reverted_at=base.end) if whole else Piece(first, base.end)
                 )
+            find_subagent = partial(self.find_subagent, copy)
+            transcript = Transcript(history, cutter, arrangement, view, find_subagent, notes)
             opened.pop_all()
-        return Transcript(pieces, view, partial(subagent_of, copy), notes, hidden)
+        return transcript
+
+    def _notes(self, view: View, copy: Copy) -> Iterator[str]:
+        stored = self.copies.stored
+        if self.store_is_down and any(other.entries > copy.entries for other in stored):
+            yield "The store holds more of it, but does not answer."
+        if view == "resume" and copy.home is None and len(stored) > 1:
+            yield f"It is stored under {len(stored)} keys. This is a resume from {copy.project}."
+
+    def arrange(
+        self,
+        context: Context,
+        view: View,
+        copy: Copy,
+        source: Source,
+        *,
+        alone: bool,
+        earlier: Arrangement | None = None,
+    ) -> Arrangement:
+        """How the view lays out one of a copy's transcripts, as the table last knew it."""
+        recall = HARNESSES[source.harness].recall
+        if recall is None or view == "raw":
+            return Arrangement()
+        is_main = source is copy.main
+        others = [] if alone or not is_main else self._may_add_to(copy, source)
+        forgets = is_main and self.row is not None and labels.would_forget(self.row) > 0
+        # An SDK writes out what its store gives it, which may be a batch that was stored twice.
+        may_repeat = source.home and source.facts.sdk_entries and source.facts.branched
+        if view == "all" and not (others or forgets or may_repeat or source.facts.joins):
+            return Arrangement()
+        with closing(Index(context.path("cache"))) as index:
+            ledger_of = partial(_ledger, context, index)
+            if view == "all":
+                return self._whole(recall, source, others, ledger_of, forgets)
+            ledger = ledger_of(source)
+        grown = earlier and carried_on(earlier, source, ledger)
+        return grown or as_resumed(source, ledger, recall.hidden(ledger))
+
+    def _may_add_to(self, copy: Copy, source: Source) -> list[Source]:
+        if copy.home and len(self.copies.local) == 1 and self.row and self.row.missing_locally == 0:
+            return []
+        mains = filter(None, (other.main for other in self._others(copy)))
+        return [main for main in mains if main.facts.digest != source.facts.digest]
+
+    def _whole(
+        self,
+        recall: Recall,
+        source: Source,
+        others: list[Source],
+        ledger_of: Callable[[Source], Ledger],
+        forgets: bool,
+    ) -> Arrangement:
+        ledgers = {holder.path: ledger_of(holder) for holder in (source, *others)}
+        hidden = {entry for ledger in ledgers.values() for entry in recall.copies(ledger)}
+        stretches = with_turns_of_others(source, others, ledger_of, hidden) if others else []
+        whole = Arrangement(stretches=stretches, ledgers=ledgers, hidden=hidden)
+        may_be_marked = (forgets or stretches) and not self.store_is_down
+        if may_be_marked and (report := self.copies.compare(ledger_of, {}).recall):
+            whole.forgotten = set(report.forgotten_entries if forgets else ())
+            whole.abandoned = report.abandoned
+        return whole
 
     def _holder(self, base: HistoryBase, first: Copy, used: Collection[str]) -> Source | None:
         copies = [
@@ -137,17 +246,12 @@ class SessionTranscripts(Struct):
                         return
 
 
-def hidden_entries(context: Context, source: Source, view: View) -> set[str]:
-    """What a resume would not show, or in the whole conversation, what a join has written twice."""
-    recall, facts = HARNESSES[source.harness].recall, source.facts
-    if recall is None or view == "raw" or (view == "all" and not facts.joins):
-        return set()
-    with closing(Index(context.path("cache"))) as index:
-        if source.home:
-            ledger = index.ledger(source) or scan.read_again(source).ledger.as_of(facts)
-        else:
-            ledger = index.ledger(source) or StoreReader(context.store, index).ledger(source)
-    return recall.hidden(ledger) if view == "resume" else recall.copies(ledger)
+def _ledger(context: Context, index: Index, source: Source) -> Ledger:
+    if (ledger := index.ledger(source)) is not None:
+        return ledger
+    if source.home:
+        return scan.read_again(source).ledger.as_of(source.facts)
+    return StoreReader(context.store, index).ledger(source)
 
 
 def subagent_of(copy: Copy, message: Message) -> str | None:

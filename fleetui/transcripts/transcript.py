@@ -1,15 +1,16 @@
 """One conversation, read a page at a time. It belongs to one thread.
 
-A position counts bytes through the files that hold the conversation, laid end to end.
+A position counts bytes through the pieces that hold the conversation, laid end to end.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model.message import Message, MessagePage, View
-from fleetui.transcripts.line_reader import LineReader
+from fleetui.transcripts.arrangement import Arrangement
 from fleetui.transcripts.messages import clipped, messages_in, raw_entry
+from fleetui.transcripts.pieces import Cutter, Piece
 
 PAGE = 200
 _PAGE_BYTES = 4 << 20
@@ -17,73 +18,97 @@ _REVERT_BEGINS = "A revert took back the turns from here"
 _REVERT_ENDS = "End of the reverted turns"
 
 
-class Piece(NamedTuple):
-    """One file's part of a conversation. A fork or a revert spreads one over several files."""
+class _Span(NamedTuple):
+    """A piece, and the positions that it takes up."""
 
-    reader: LineReader
-    end: int | None = None
-    """How much of the file counts. None for all, however it grows."""
-    reverted_at: int | None = None
-    """Where the turns begin that a revert took back."""
+    piece: Piece
+    start: int
+    length: int
+
+
+class _Line(NamedTuple):
+    """A line, its position in the conversation, and where it is in its piece's file."""
+
+    at: int
+    text: bytes
+    piece: Piece
+    offset: int
 
 
 class Transcript:
-    """A conversation's pieces laid end to end, so that one number is a position in it."""
+    """A conversation's pieces laid end to end, so that one number is a position in it.
+
+    `history` is what comes first from other files: a fork's parent, or the file before a revert.
+    """
 
     def __init__(
         self,
-        pieces: Sequence[Piece],
+        history: Sequence[Piece],
+        cutter: Cutter,
+        arrangement: Arrangement,
         view: View,
         find_subagent: Callable[[Message], str | None],
         notes: Sequence[str] = (),
-        hidden: Set[str] = frozenset(),
     ) -> None:
-        self.hidden = hidden
-        """The entries that this view leaves out."""
         self.view = view
-        self.notes = notes
-        """What is known to be missing from it."""
         self.find_subagent = find_subagent
-        self.source = pieces[-1].reader.source
+        self.source = cutter.reader.source
         """The one that grows."""
-        self._pieces = pieces
+        self._history, self._cutter, self.arrangement = history, cutter, arrangement
+        self._standing_notes = notes
         self._conversation = HARNESSES[self.source.harness].conversation
         self._lay_out()
 
+    @property
+    def notes(self) -> list[str]:
+        """What is known to be missing from it."""
+        return [*self._standing_notes, *filter(None, [self._cutting.note])]
+
     def _lay_out(self) -> None:
-        self._spans: list[tuple[LineReader, int, int]] = []
+        self._cutting = self._cutter.cut(self.arrangement)
+        self._spans: list[_Span] = []
         self._notices: dict[int, str] = {}
         self.end = 0
-        for reader, end, reverted_at in self._pieces:
-            length = reader.end if end is None else min(end, reader.end)
-            self._spans.append((reader, self.end, length))
-            if self.view == "all" and reverted_at is not None and reverted_at < length:
-                self._notices[self.end + reverted_at] = _REVERT_BEGINS
+        for piece in (*self._history, *self._cutting.pieces):
+            end = piece.reader.end if piece.end is None else min(piece.end, piece.reader.end)
+            if (length := end - piece.start) <= 0:
+                continue
+            self._spans.append(_Span(piece, self.end, length))
+            if self.view == "all" and piece.reverted_at is not None and piece.reverted_at < length:
+                self._notices[self.end + piece.reverted_at] = _REVERT_BEGINS
                 self._notices[self.end + length] = _REVERT_ENDS
             self.end += length
-        self._recall = _ShownPositions(self._conversation.recalled(self._entries_backwards))
+        self._recall: _ShownPositions | None = None
+        if self.view == "resume" and self.arrangement.first_shown is None:
+            self._recall = _ShownPositions(self._conversation.recalled(self._entries_backwards))
 
-    def catch_up(self) -> bool:
+    def catch_up(self, arrangement: Arrangement | None = None) -> bool:
         """Move `end` past what was appended. False if what was read before no longer holds."""
-        reader, before = self._pieces[-1].reader, self._recall
-        length, continued = reader.end, reader.catch_up()
-        if continued and reader.end == length:
-            return True
+        spans, recall, hidden = self._spans, self._recall, self.arrangement.hidden
+        self.arrangement = arrangement or self.arrangement
+        continued = self._cutter.catch_up()
         self._lay_out()
-        return continued and self._recall.goes_on_from(before)
+        if not (continued and _begins_with(self._spans, spans)):
+            return False
+        if recall and self._recall and self._spans == spans:
+            self._recall = recall
+        elif recall and self._recall:
+            return self._recall.goes_on_from(recall)
+        # A rewind or a compaction takes away some of what a resume had shown.
+        return self.view != "resume" or hidden == self.arrangement.hidden
 
     def before(self, stop: int, count: int = PAGE) -> MessagePage:
         """About `count` messages that come before `stop`; fewer if they are large."""
         found: list[list[Message]] = []
         start = 0
-        for at, line in self._lines_before(stop):
-            if self.view == "resume" and self._recall.has_none_up_to(at):
+        for line in self._lines_before(stop):
+            if self._recall and self._recall.has_none_up_to(line.at):
                 break
-            if messages := self._messages(at, line):
+            if messages := self._messages(line):
                 found.append(list(map(clipped, messages)))
                 count -= len(messages)
-            if count <= 0 or (found and stop - at > _PAGE_BYTES):
-                start = at
+            if count <= 0 or (found and stop - line.at > _PAGE_BYTES):
+                start = line.at
                 break
         return MessagePage(
             [message for messages in reversed(found) for message in messages], start, stop
@@ -91,54 +116,73 @@ class Transcript:
 
     def after(self, start: int, count: int = PAGE) -> MessagePage:
         found: list[Message] = []
-        for at, line in self._lines_after(start):
-            if len(found) >= count or (found and at - start > _PAGE_BYTES):
-                return MessagePage(found, start, at)
-            found += map(clipped, self._messages(at, line))
+        for line in self._lines_after(start):
+            if len(found) >= count or (found and line.at - start > _PAGE_BYTES):
+                return MessagePage(found, start, line.at)
+            found += map(clipped, self._messages(line))
         return MessagePage(found, start, self.end)
 
     def messages(self, start: int = 0) -> Iterator[Message]:
-        for at, line in self._lines_after(start):
-            yield from map(clipped, self._messages(at, line))
+        for line in self._lines_after(start):
+            yield from map(clipped, self._messages(line))
 
     def position(self, source: str, offset: int) -> int | None:
         """Where this offset of one of its files is."""
-        spans = (span for span in self._spans if span[0].source.path == source)
-        return next((start + offset for _, start, length in spans if offset < length), None)
+        for piece, start, length in self._spans:
+            if piece.reader.source.path == source and 0 <= offset - piece.start < length:
+                return start + offset - piece.start
+        return None
 
-    def _messages(self, at: int, line: bytes) -> list[Message]:
-        if self.view == "resume" and not self._recall.has(at):
-            return []
-        if self.hidden and not self.hidden.isdisjoint(self._conversation.identities(line, 0)[1]):
+    def _messages(self, line: _Line) -> list[Message]:
+        if self._recall and not self._recall.has(line.at):
             return []
         read = raw_entry if self.view == "raw" else messages_in
-        messages = list(read(self._conversation, line))
-        if at in self._notices:
-            messages.insert(0, Message("notice", self._notices[at]))
+        messages, arrangement = list(read(self._conversation, line.text)), self.arrangement
+        if messages and arrangement.ledgers:
+            identity = next(iter(self._conversation.identities(line.text, 0)[1]), "")
+            is_repeat = line.piece.first_offsets.get(identity, line.offset) != line.offset
+            if is_repeat or identity in arrangement.hidden:
+                return []
+            for message in messages:
+                message.forgotten = identity in arrangement.forgotten
+                message.abandoned = identity in arrangement.abandoned
+                message.from_copy = line.piece.from_copy
+        if line.at in self._notices:
+            messages.insert(0, Message("notice", self._notices[line.at]))
         for message in messages:
-            message.at = at
+            message.at = line.at
             if message.kind == "subagent":
                 message.subagent = self.find_subagent(message)
         if self.view == "resume":
             return [message for message in messages if message.kind != "error"]
         return messages
 
-    def _lines_after(self, position: int) -> Iterator[tuple[int, bytes]]:
-        for reader, start, length in self._spans:
-            for offset, line in reader.after(max(0, position - start), length):
-                yield start + offset, line
+    def _lines_after(self, position: int) -> Iterator[_Line]:
+        position = max(position, self._cutting.first_shown)
+        for piece, start, length in self._spans:
+            first = piece.start + max(0, position - start)
+            for offset, text in piece.reader.after(first, piece.start + length):
+                yield _Line(start + offset - piece.start, text, piece, offset)
 
-    def _lines_before(self, position: int) -> Iterator[tuple[int, bytes]]:
-        for reader, start, length in reversed(self._spans):
-            for offset, line in reader.before(min(length, position - start)):
-                yield start + offset, line
+    def _lines_before(self, position: int) -> Iterator[_Line]:
+        for piece, start, length in reversed(self._spans):
+            if position <= start:
+                continue
+            for offset, text in piece.reader.before(piece.start + min(length, position - start)):
+                if offset < piece.start:
+                    break
+                if (at := start + offset - piece.start) < self._cutting.first_shown:
+                    return
+                yield _Line(at, text, piece, offset)
 
     def _entries_backwards(self) -> Iterator[tuple[int, Any]]:
-        for at, line in self._lines_before(self.end):
-            yield from ((at, entry) for entry in reversed(self._conversation.ENTRIES.entries(line)))
+        for line in self._lines_before(self.end):
+            entries = self._conversation.ENTRIES.entries(line.text)
+            yield from ((line.at, entry) for entry in reversed(entries))
 
     def close(self) -> None:
-        for piece in self._pieces:
+        self._cutter.close()
+        for piece in self._history:
             piece.reader.close()
 
     def __enter__(self) -> Self:
@@ -146,6 +190,16 @@ class Transcript:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _begins_with(spans: list[_Span], earlier: list[_Span]) -> bool:
+    """Whether each position of `earlier` still stands for the same byte."""
+    return len(spans) >= len(earlier) and all(
+        (new.piece.reader, new.piece.start, new.start)
+        == (old.piece.reader, old.piece.start, old.start)
+        and new.length >= old.length
+        for new, old in zip(spans, earlier, strict=False)
+    )
 
 
 class _ShownPositions:

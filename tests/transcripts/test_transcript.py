@@ -225,8 +225,9 @@ def test_a_claude_resume_has_the_results_of_parallel_calls(context, write):
 
 
 def test_a_resume_forgets_what_is_before_a_hole(context, write):
-    author = write("claude").turn("One", "1").turn("Two", "2").turn("Three", "3")
-    lines = author.path.read_bytes().splitlines(keepends=True)
+    author = write("claude").turn("One", "1").turn("Two", "2")
+    author.stamper.now = author.stamper.tick() + 60  # The CLI steps over a gap of a few seconds.
+    lines = author.turn("Three", "3").path.read_bytes().splitlines(keepends=True)
     author.path.write_bytes(b"".join(lines[:2] + lines[4:]))
     assert said(read(context, author.id, "resume")) == ["Three", "3"]
 

@@ -116,6 +116,17 @@ async def test_a_repair_is_seen_by_watching(stage):
         await seat.is_told("✓ Repair T-101", "It added 2 entries.")
 
 
+async def test_a_rejoined_turn_loses_its_mark(bare_stage):
+    async with bare_stage.deliver_late().dashboard((100, 40)) as seat:
+        await seat.press("3")
+        await seat.sees("┃ ❯ Not before Friday")
+        await seat.press("p")
+        await seat.sees("y Repair")
+        await seat.press("y")
+        await seat.is_told("Its turns are on one chain again.")
+        await seat.until(lambda: "Not before Friday" in seat.text and "┃ ❯" not in seat.text)
+
+
 async def test_keeping_both_sides_makes_one_conversation(stage):
     async with stage.dashboard() as seat:
         session = await seat.go_to("T-102")

@@ -60,6 +60,14 @@ async def off_the_chain(seat):
     assert "gift wrap" not in seat.text.lower()
 
 
+@scene(prepare=lambda stage: stage.deliver_late())
+async def forgotten_turns(seat):
+    await seat.press("3")
+    await seat.sees("Gift wrap is added.")
+    await seat.press("enter")
+    await seat.sees("Where is my order?", "┏ a resume would forget this", "┃ ❯ Not before Friday")
+
+
 @scene()
 async def diverged(seat):
     assert (await seat.go_to("T-102")).authority == "diverged"

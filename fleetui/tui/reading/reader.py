@@ -134,6 +134,7 @@ class TranscriptReader:
             transcripts = self._operators.here.transcripts(request.session.ref)
             if not viewport.tree.conversation.catch_up(transcripts):
                 viewport.start_over()
+            viewport.read_again()
 
     def _open(self, request: FrameRequest) -> None:
         source = self._match.source if self._match else None

@@ -113,6 +113,9 @@ class MessageRenderer:
         style = _STYLES["failure" if message.failed else message.kind]
         tone, gutter = self._tones[style.tone], Segment(_NESTING * depth, self._tones[ACCENT])
         mark = (style.mark or ("▾" if is_open else "▸")) + " "
+        remark_tone = self._tones[ERROR if message.forgotten else WARNING]
+        if message.remark:
+            gutter = Segment(f"┃ {gutter.text}", remark_tone)
         room = max(_NARROWEST, self.width - len(gutter.text) - len(mark))
         body = [
             line
@@ -126,7 +129,9 @@ class MessageRenderer:
             for number, line in enumerate(body or [[]])
         ]
         if message.kind == "prompt" and not depth:
-            lines.insert(0, [Segment(_rule(message.time, self.width), self._tones[MUTED])])
+            remark = f"┏ {message.remark} " if message.remark else ""
+            rule = _rule(message.time, self.width - len(remark))
+            lines.insert(0, [Segment(remark, remark_tone), Segment(rule, self._tones[MUTED])])
         # Markdown's character references can spell what `printable` had taken out.
         safe = ([Segment(printable(part.text), part.style) for part in line] for line in lines)
         return [Strip(line).apply_style(self._plain) for line in safe]
@@ -169,7 +174,7 @@ class MessageRenderer:
 
 def _rule(when: float | None, width: int) -> str:
     stamp = labels.clock(when, " %a %d %b %H:%M ") if when else ""
-    return f"{stamp}──".rjust(width, "─")
+    return f"{stamp}──".rjust(width, "─") if len(stamp) + 2 <= width else "─" * width
 
 
 def _indented(entry: str) -> str:

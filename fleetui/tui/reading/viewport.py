@@ -39,6 +39,14 @@ class Viewport:
         self.cursor = None
         self._rendered.clear()
 
+    def read_again(self) -> None:
+        """Renew the cursor's page: a turn that has been repaired is no longer marked."""
+        if self.cursor:
+            node, (_, at, number) = self.cursor.node, self.cursor.node.key
+            first = self.tree.first(at, node.parent)
+            if first and number < len(first.page.messages):
+                self.cursor = self.cursor._replace(node=first._replace(number=number))
+
     def frame(self, words: Sequence[str], show_cursor: bool) -> list[Strip]:
         if (
             sum(map(len, self._rendered.values())) > _LINES_KEPT
@@ -154,7 +162,7 @@ class Viewport:
 
     def _lines(self, node: MessageNode) -> list[Strip]:
         is_open = node.message.is_folded and self.tree.is_open(node)
-        if (lines := self._rendered.get(key := (node.key, is_open))) is None:
+        if (lines := self._rendered.get(key := (node.key, is_open, node.message.remark))) is None:
             depth = len(node.ancestors)
             lines = self._rendered[key] = self._renderer.lines(node.message, depth, is_open)
         return lines
