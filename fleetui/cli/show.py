@@ -2,11 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from fleetui.cli.output import print_json, say, show_progress
+from fleetui.cli.output import print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.engine.view import snapshot
 from fleetui.model import labels
 from fleetui.model.details import session_fields
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.sessions.names import find_session, may_be_named
@@ -43,9 +44,14 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _say_forgotten(context: Context, table: SessionTable, session: Session) -> None:
-    from fleetui.actions.copy_map import MESSAGES_READ, copy_map, identities_of
+    from fleetui.actions.copy_map import MESSAGES_READ
+    from fleetui.actions.operators import Operators
 
-    found = copy_map(context, identities_of(session.ref, table), read=True)
+    try:
+        found = Operators(context, table).of_copies(session).copy_map(session, True)
+    except FAILURES as error:  # The verdict stands, whether or not its host can be asked.
+        warn(f"note: the turns cannot be quoted: {explain(error)}")
+        return
     # Where a transcript is no tree, or none of it is stored, that is all that the store lacks.
     messages = found.forgotten or found.only["local"]
     if said := [message for message in messages if message.kind in ("prompt", "reply")]:

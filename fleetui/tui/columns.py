@@ -18,6 +18,8 @@ BARS = {"pty": "▁▂▃▄▅▆▇", "appends": "⣀⣤⣶⣿"}
 _ROOMY = 99
 """Below this width, columns keep only their first word."""
 _PLACE_SHARE = 0.4
+_ROOM_FOR_NAMES = 26
+"""With less than this for the worktree and the title, a narrow list gives up its sparkline."""
 
 
 class RowView(NamedTuple):
@@ -104,6 +106,7 @@ _NARROW, _WIDE = range(_ROOMY), _from(_ROOMY)
 HOST = Column("HOST", lambda row: (row.session.host, ""), 16)
 PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40, _from(70))
 TITLE = Column("TITLE", _title, 100)
+PTY = Column("PTY", _activity_or_reset, 6, range(70, _ROOMY))
 COLUMNS = (
     Column("STATE", lambda row: _state(row, row.session.state), 7, _NARROW),
     Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 14, _WIDE),
@@ -133,7 +136,7 @@ COLUMNS = (
         True,
     ),
     Column("ID", _muted(lambda row: row.id[:8]), 8, _from(230)),
-    Column("PTY", _activity_or_reset, 6, range(70, _ROOMY)),
+    PTY,
     Column("ACTIVITY", lambda row: _activity(row, 8), 8, range(_ROOMY, 150)),
     Column("ACTIVITY", lambda row: _activity(row, 12), 12, _from(150)),
     Column("AGE", lambda row: (row.age, MUTED), 5, right=True),
@@ -165,6 +168,8 @@ class ColumnLayout:
             widths[HOST] = min(widths[HOST], 7)
         fixed = sum(size for column, size in widths.items() if column not in (PLACE, TITLE))
         room = max(width - GUTTER - self.gap * len(widths) - fixed, 0)
+        if PTY in widths and room < _ROOM_FOR_NAMES:
+            room += widths.pop(PTY) + self.gap
         if PLACE in widths:
             widths[PLACE] = min(
                 widths[PLACE], max(round(room * _PLACE_SHARE), room - widths[TITLE])

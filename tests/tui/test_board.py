@@ -241,7 +241,7 @@ async def test_search_finds_part_of_a_korean_word_and_follows_new_turns(stage):
         await seat.press("/", *"배송비")
         await seat.sees("0 of 6", "No session matches")
         stage.authors["T-302"].turn("무료배송비용을 고쳐")
-        await seat.sees("1 of 6", "› 무료배송비")
+        await seat.sees("1 of 6", "› 무료배송비용을")
         assert seat.board.selected.ticket == "T-302"
 
 
@@ -275,7 +275,7 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
 
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
     async with stage.dashboard() as seat:
-        await seat.click("api/T-201")
+        await seat.click("Add rate limiter")
         await seat.until(lambda: seat.board.selected.ticket == "T-201")
         await seat.click("Cache the cart", column=0)
         await seat.sees("1 marked", "Yes, proceed")

@@ -1,7 +1,12 @@
 """The same keys on another host's rows, through a real sshd and Postgres."""
 
+import time
+
 import pytest
 
+from fleetui.harnesses import HARNESSES
+from tests.support.command import fleetui
+from tests.support.mirroring import claude_key, claude_turns
 from tests.tui.seat import dashboard
 
 
@@ -35,3 +40,22 @@ async def test_another_hosts_session_is_resumed_answered_snoozed_and_moved_here(
         await seat.press("t")
         await seat.row(lambda row: row.host == "here" and row.pid)
         await seat.is_told("It is running on here")
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+async def test_a_turn_that_only_another_host_holds_is_quoted_and_marked(
+    lab, harness, fleet_at, postgres_url, sshd, write
+):
+    fleet, elsewhere = fleet_at(postgres_url, store=postgres_url), lab.another()
+    here, there = fleet.host("here", lab.env), fleet.host("there", elsewhere.env)
+    author = write(harness, harness_home=HARNESSES[harness].home(elsewhere.env), sdk=True)
+    author.stamper.now, author.stamper.step = time.time() - 3_600, 1
+    first, _, third = claude_turns(author, "an egret", "a heron", "a stork")
+    there.context.store.append(claude_key(author), first + third)
+    sshd.join(here, there)
+    there.node()
+    async with dashboard(here.context) as seat:
+        await seat.sees("there", "dropped 1 turn", "─A resume would forget", "❯  a heron")
+        await seat.press("3")
+        await seat.sees("┃ ❯ a heron")
+    assert "a heron" in fleetui("show", author.id, env=here.env).stdout

@@ -41,6 +41,32 @@ async def test_a_batch_that_the_sdk_drops_is_shown_and_repaired(lab, harness, re
         await seat.row(lambda row: (row.authority, row.mirror) == ("both", "synced"))
 
 
+@only_claude
+async def test_a_dropped_turn_is_rejoined_after_the_service_went_on(lab, harness, redis_url):
+    folder = lab.repo()
+    async with plain_store(redis_url) as redis:
+        store = FlakyStore(redis)
+        async with lab.service(folder, store) as first:
+            await first.turn("first")
+            store.down = True
+            await first.turn("second")
+        store.down = False
+        async with lab.service(folder, store, resume=first.id) as next_request:
+            await next_request.turn("third")
+        async with dashboard(Context.load({"store": redis_url}), (80, 24)) as seat:
+            await seat.sees("neither", "dropped 1 turn", "❯  second", "●  echo: second")
+            await seat.press("3")
+            await seat.sees("echo: second", "echo: third", "┏ a resume would forget this")
+            await seat.press("p")
+            await seat.sees("y Repair")
+            await seat.press("y")
+            await seat.is_told("Its turns are on one chain again.")
+            await seat.row(lambda row: (row.mirror, row.forgets) == ("synced", 0))
+        async with lab.service(folder, store, resume=first.id) as last_request:
+            await last_request.turn("fourth")
+    assert lab.shown("fourth").prompts == ["first", "second", "third", "fourth"]
+
+
 async def test_a_session_resumed_with_a_key_answers_in_the_terminal_pane(lab, harness):
     lab.turn(harness, lab.repo(), "remember the heron")
     async with dashboard(Context.load()) as seat:

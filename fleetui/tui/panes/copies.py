@@ -95,6 +95,11 @@ class CopiesPane(SessionPane):
         self._bars.found, self._bars.is_alarm = found, session.alarm is not None
         self._bars.refresh(layout=True)
         self._differences.show(found)
+        # In a short pane the turns matter most, and the advice line has already given the cause.
+        if found.forgotten:
+            self.move_child(self._evidence, after=self._differences)
+        else:
+            self.move_child(self._evidence, before=self._differences)
 
 
 def _version(row: Session) -> object:
