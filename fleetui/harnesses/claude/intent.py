@@ -4,6 +4,8 @@ A run that branches off abandons the turns that it could see. It cannot have mea
 that was dropped, stored later, or answered while it ran. docs/recall.md lists the evidence.
 """
 
+from math import inf
+from typing import NamedTuple
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
@@ -12,8 +14,30 @@ from fleetui.harnesses.reading import ChainEvent, Ledger
 
 _FASTEST_START = 0.25
 """Seconds that it takes at least to store an answer, load it again and begin a turn."""
-_SLOWEST_START = 10.0
+_SLOWEST_START = 5.0
 """A turn that begins this soon after a join may have loaded the session before it."""
+
+
+_MAY_MOVE_THE_TIP = ("branch", "compaction", "answer", "run", "repeat", "leaf")
+_TIMED = ("branch", "compaction", "answer", "run")
+
+
+class _Moment(NamedTuple):
+    """A copy as it stood just before one of its chain's events."""
+
+    tip: str | None
+    latest: float
+    """The time of the latest entry so far. Nobody can have loaded this before then."""
+    answered_at: float | None
+    """Set if the event is an answer that did not come late."""
+
+
+class _Rewind(NamedTuple):
+    """A run that went back on purpose."""
+
+    branch: ChainEvent
+    skipped: set[str | None]
+    """The names of the answers that it had loaded, and did not go on from."""
 
 
 class Intent:
@@ -30,19 +54,34 @@ class Intent:
         for copy in (*self.local, *self.stored):  # The store's parents win: it may be joined.
             self.parents |= copy[-1].parents
             self.answers |= copy[-1].answers
-        left = {name for join in self._joins for name in join.entries}
+        left_at: dict[str | None, float]
+        left_at = {name: join.time for join in self._joins for name in join.entries}
         if any(event.by_sdk for event in self._events):
-            for branch in self._rewinds(skips):
-                left.update(self._answers_below(branch))
+            shown = {name for copy in self.stored for name in copy[0].shown_answers()}
+            for branch, skipped in self._rewinds(skips):
+                # It would have left the turns that it missed too, but none that is recalled now.
+                left_at |= dict.fromkeys(
+                    skipped | (self._answers_below(branch) - shown), branch.time
+                )
         else:
-            left.update(self._left_by_plain_writers())
-        self.needed = self.ancestors(
-            entry for entry, answer in self.answers.items() if answer.name not in left
-        )
+            left_at |= dict.fromkeys(self._left_by_plain_writers(), 0)
+        self.needed: set[str] = set()
         """The entries of the turns that are meant to be recalled, and all that those rest on."""
-        self.wanted = {self.answers[entry].name for entry in self.needed & self.answers.keys()}
+        self.wanted: set[str | None] = set()
         """The names of those turns' answers."""
+        self._keep_all_but(left_at)
         self.left = sorted({answer.name or "" for answer in self.answers.values()} - self.wanted)
+
+    def _keep_all_but(self, left_at: dict[str | None, float]) -> None:
+        """A turn that was left is wanted again if a later one has been built on it."""
+        for last, answer in sorted(self.answers.items(), key=lambda pair: -pair[1].time):
+            entry = None if answer.name in left_at else last
+            while entry is not None and entry in self.parents and entry not in self.needed:
+                self.needed.add(entry)
+                earlier = self.answers.get(entry)
+                if earlier and left_at.get(earlier.name, -inf) < answer.time:
+                    self.wanted.add(earlier.name)
+                entry = self.parents[entry]
 
     def ancestors(self, entries: Iterable[str | None]) -> set[str]:
         found: set[str] = set()
@@ -58,24 +97,24 @@ class Intent:
             held = {answer.name for answer in copy[0].answers.values()}
             yield from filter(None, held - copy[0].shown_answers())
 
-    def _rewinds(self, skips: dict[Loader, dict[str, ChainEvent]]) -> Iterator[ChainEvent]:
+    def _rewinds(self, skips: dict[Loader, dict[str, _Rewind]]) -> Iterator[_Rewind]:
         rewinds = {
-            entry: branch
-            for found in skips.values()
-            for entry, branch in found.items()
-            if entry in skips[self._witness(entry)]
+            entry: rewind
+            for copy, found in skips.items()
+            for entry, rewind in found.items()
+            if copy is self._witness(entry)
         }
         for event in self._events:  # What `guard` saw for itself outranks what is inferred.
             if event.name and event.kind == "resumed":
                 rewinds.pop(event.name, None)
             elif event.name and event.kind == "rewound":
-                rewinds[event.name] = event
+                rewinds.setdefault(event.name, _Rewind(event, set()))
         # A rewind that got no answer, and that a resume would not follow, has changed nothing.
         tips = (view.tip() for copy in (*self.stored, *self.local) for view in copy)
         effective = self.ancestors((*self.answers, *tips)) if rewinds else set()
-        for entry, branch in rewinds.items():
+        for entry, rewind in rewinds.items():
             if entry in effective and not self._is_settled(entry):
-                yield branch
+                yield rewind
 
     def _witness(self, entry: str) -> Loader:
         """The copy that best shows what this entry's writer had loaded: its own, if it is here."""
@@ -93,30 +132,50 @@ class Intent:
             if event.kind == "join"
         )
 
-    def _branches_that_skip(self, views: list[Loader]) -> dict[str, ChainEvent]:
+    def _branches_that_skip(self, views: list[Loader]) -> dict[str, _Rewind]:
         """The entries that branch off above an answer which, by this copy, they could see."""
-        skipping: dict[str, ChainEvent] = {}
-        ordinary: set[str] = set()
-        for loader in views:
-            ids = loader.ledger.ids
-            run_starts = {
-                ids[event.position] for event in loader.ledger.chain if event.kind == "run"
-            }
-            tips: set[str | None] = set()
-            """Every tip since the last answer: a late or repeated batch can move it to and fro."""
-            for event in loader.replay():
-                if event.kind == "answer":
-                    tips.clear()
-                elif event.kind == "repeat" or (event.kind == "leaf" and tips):
-                    tips.add(loader.tip())
-                elif event.kind == "branch":
-                    entry = ids[event.position]
-                    tips.add(tip := loader.tip())
-                    if event.parent in tips or self._may_predate_a_join(event):
-                        ordinary.add(entry)
-                    elif _skips_what_it_saw(loader, tip, event, run_starts):
-                        skipping[entry] = event
-        return {entry: event for entry, event in skipping.items() if entry not in ordinary}
+        found = [dict(self._branches_of(view, views in self.local)) for view in views]
+        rewinds = {}
+        for entry, (branch, _) in found[0].items():
+            options = [skipped for view in found for skipped in view[entry][1]]
+            if None not in options and (skips := [*filter(None, options)]):
+                rewinds[entry] = _Rewind(branch, set.intersection(*skips))
+        return rewinds
+
+    def _branches_of(
+        self, loader: Loader, is_local: bool
+    ) -> Iterator[tuple[str, tuple[ChainEvent, list[set[str | None] | None]]]]:
+        """Each branch, with what it skipped of each state that its run may have loaded.
+
+        None stands for a state that it simply went on from.
+        """
+        ids, chain = loader.ledger.ids, loader.ledger.chain
+        run_starts = {ids[event.position] for event in chain if event.kind == "run"}
+        last_run = max(map(loader.positions.__getitem__, run_starts), default=0)
+        last_branch = max((event.position for event in chain if event.kind == "branch"), default=-1)
+        moments: list[_Moment] = []
+        latest = 0.0
+        for event in loader.replay():
+            if event.position > last_branch:
+                continue
+            if event.kind in _MAY_MOVE_THE_TIP:
+                is_in_order = event.kind == "answer" and event.time >= latest
+                moments.append(_Moment(loader.tip(), latest, event.time if is_in_order else None))
+            if event.kind in _TIMED:
+                latest = max(latest, event.time)
+            if event.kind == "join":
+                moments.clear()
+            elif event.kind == "branch":
+                # A run's own copy shows for certain what it had loaded.
+                is_certain = is_local and last_run <= event.position
+                loadable = moments[-1:] if is_certain else _loadable_when(event.time, moments)
+                options: list[set[str | None] | None] = [None]
+                if all(moment.tip != event.parent for moment in loadable) and (
+                    is_certain or not self._may_predate_a_join(event)
+                ):
+                    tips = {moment.tip for moment in loadable if moment.latest < event.time}
+                    options = [set(_skipped(loader, tip, event, run_starts)) for tip in tips]
+                yield ids[event.position], (event, options)
 
     def _may_predate_a_join(self, branch: ChainEvent) -> bool:
         return any(
@@ -124,8 +183,9 @@ class Intent:
             for join in self._joins
         )
 
-    def _answers_below(self, branch: ChainEvent) -> Iterator[str]:
-        """The answers that a rewind leaves behind. One that came as it began is not among them."""
+    def _answers_below(self, branch: ChainEvent) -> set[str | None]:
+        """The answers below where a rewind went back to, but for any that came as it began."""
+        names: set[str | None] = set()
         is_below: dict[str | None, bool] = {None: False, branch.parent: True}
         for entry, answer in self.answers.items():
             if entry == branch.parent or answer.time + _FASTEST_START >= branch.time:
@@ -136,20 +196,31 @@ class Intent:
                 path[at] = None
                 at = self.parents.get(at or "")
             is_below |= dict.fromkeys(path, is_below.get(at, False))
-            if is_below[entry] and answer.name:
-                yield answer.name
+            if is_below[entry]:
+                names.add(answer.name)
+        return names
 
 
-def _skips_what_it_saw(
+def _loadable_when(began: float, moments: list[_Moment]) -> list[_Moment]:
+    """The states that a run may have loaded: any since the last answer that it surely had.
+
+    A batch is taken to land at once, unless its place shows that it came late.
+    """
+    sure = began - _FASTEST_START
+    return list(takewhile(lambda moment: (moment.answered_at or sure) >= sure, reversed(moments)))
+
+
+def _skipped(
     loader: Loader, tip: str | None, branch: ChainEvent, run_starts: set[str]
-) -> bool:
+) -> list[str | None]:
+    """The answers that a branch's writer saw and passed over, if it had loaded up to this tip."""
     chain = list(loader.chain(tip))
     if branch.parent is not None and branch.parent not in chain:
-        return False  # A rewind can only go back along the chain that was loaded.
+        return []  # A rewind can only go back along the chain that was loaded.
     skipped = list(takewhile(lambda entry: entry != branch.parent, chain))
     # A client that stays open loads nothing between its turns, so it never saw another's run.
     stayed_open = branch.by_sdk and loader.ledger.ids[branch.position] not in run_starts
     if stayed_open and not run_starts.isdisjoint(skipped):
-        return False
+        return []
     answers = (loader.answers[entry] for entry in skipped if entry in loader.answers)
-    return any(answer.time + _FASTEST_START < branch.time for answer in answers)
+    return [answer.name for answer in answers if answer.time + _FASTEST_START < branch.time]

@@ -36,6 +36,8 @@ class Loader:
         self.compactions: dict[str, ChainEvent] = {}
         self._repeats = repeats
         self._branched_at: dict[str, float] = {}
+        self._covered_by: dict[str, list[str]] = {}
+        """Latest first, back to the compaction before. Left out if some of it is missing."""
         self._count = 0
         self._last_repeat: str | None = None
         self._named_leaf: str | None = None
@@ -74,7 +76,18 @@ class Loader:
             entry = self.ledger.ids[event.position]
             self.parents[entry], self._branched_at[entry] = event.parent, event.time
             if event.kind == "compaction":
+                self._record_coverage(entry)
                 self.compactions[entry], self._named_leaf = event, None
+
+    def _record_coverage(self, compaction: str) -> None:
+        """What a summary covers is settled when it is written, whatever lands afterwards."""
+        covered = []
+        for entry in self.chain(self.parents[compaction], over_gaps=False):
+            covered.append(entry)
+            if entry in self.compactions:
+                break
+        if covered and (covered[-1] in self.compactions or self.parents[covered[-1]] is None):
+            self._covered_by[compaction] = covered
 
     def tip(self) -> str | None:
         """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
@@ -96,29 +109,45 @@ class Loader:
                 below[entry] = None
         return next(reversed(below))
 
+    def _is_written(self, entry: str | None) -> bool:
+        return self.positions.get(entry or "", self._count) < self._count
+
     def _is_loaded(self, entry: str | None) -> bool:
         """Whether it has been written, and is not among what the last compaction clears away."""
         position = self.positions.get(entry or "", self._count)
-        cleared = (event.position for event in self.compactions.values() if event.entries)
-        return max(cleared, default=0) <= position < self._count
+        return self.cleared_before <= position < self._count
+
+    @property
+    def cleared_before(self) -> int:
+        """Once any compaction has kept entries, the loader drops all before the last one."""
+        if not any(event.entries for event in self.compactions.values()):
+            return 0
+        return next(reversed(self.compactions.values())).position
 
     def chain(self, entry: str | None, *, over_gaps: bool = True) -> Iterator[str]:
         """An entry and all that comes before it for the model, also by way of a summary."""
         seen: set[str] = set()
-        clearing = [
-            (event.position, name) for name, event in self.compactions.items() if event.entries
-        ]
+        compactions = list(self.compactions.items())
+        keeping = (event.position for _, event in compactions if event.entries)
+        first_keeping = min(keeping, default=self._count)
+        entry = entry if self._is_written(entry) else None
         while entry is not None and entry not in seen:
             yield entry
             seen.add(entry)
+            if covered := self._covered_by.get(entry):
+                entry = covered[-1] if covered[-1] in self.compactions else None
+                yield from covered[:-1] if entry else covered
+                continue
             position, parent = self.positions[entry], self.parents.get(entry)
-            if parent is not None and self.positions.get(parent, self._count) >= self._count:
+            if parent is not None and not self._is_written(parent):
                 parent = self._stand_in_for_parent(entry) if over_gaps else None
-            while clearing and clearing[-1][0] >= position:
-                clearing.pop()
-            # An entry whose parent a compaction has cleared away is hung below the summary.
-            if clearing and parent is not None and self.positions[parent] < clearing[-1][0]:
-                parent = clearing[-1][1]
+            while compactions and compactions[-1][1].position >= position:
+                compactions.pop()
+            if compactions and parent is not None and entry not in self.compactions:
+                name, last = compactions[-1]
+                # Its parent has been cleared away. It is hung below any entries that were kept.
+                if first_keeping <= last.position > self.positions[parent]:
+                    parent = name if last.entries else None
             entry = parent
 
     def _stand_in_for_parent(self, orphan: str) -> str | None:

@@ -31,6 +31,8 @@ from fleetui.harnesses.reading import Facts, Ledger, Reading, seconds
 from fleetui.model.errors import Refused
 
 _JOIN_MARK = JOIN.encode()
+_PASSES = 3
+"""Moving a turn can change what the loader hangs below a summary, so a join checks its result."""
 
 
 def ledger_of(entries: Iterable[Entry]) -> Ledger:
@@ -65,7 +67,11 @@ def rejoin(
     merged: list[Entry], stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
 ) -> list[Entry]:
     intent = Intent([*map(ledger_of, filter(None, stored))], [*map(ledger_of, local)])
-    merged = _without_abandoned_compactions(merged, intent)
+    in_store = {entry for copy in intent.stored for entry in copy[0].positions}
+    is_whole = all(intent.wanted <= view.shown_answers() for copy in intent.stored for view in copy)
+    # A stale summary that is stored and does no harm is left where it is.
+    stale = _stale_compactions(merged, intent) - (in_store if is_whole else set())
+    merged = [entry for entry in merged if entry.id not in stale] if stale and in_store else merged
     alone = Intent([ledger_of(merged)], [])
     loader = alone.stored[0][0]
     if intent.wanted | alone.wanted <= loader.shown_answers():
@@ -78,28 +84,40 @@ def rejoin(
         if is_late and _tips(intent) != {loader.tip()}:
             return [*merged, _join_entry(_tips(intent), intent.left, relinked=False)]
         return merged
-    chain = _Relinking(merged, loader, intent)
-    join = _join_entry(_tips(intent), intent.left, relinked=True, missing=chain.bridged)
-    joined = [*chain.entries(), join, *_naming_the_leaf(merged, chain.tip)]
-    if not intent.wanted <= _loaded(joined)[0].shown_answers():
-        raise Refused("its turns cannot all be put on one chain, so it was left as it is")
-    return joined
+    joined, bridged = merged, list[str]()
+    for _ in range(_PASSES):
+        chain = _Relinking(joined, loader, intent)
+        joined, bridged = chain.entries(), bridged + chain.bridged
+        leaf = [*_naming_the_leaf(merged, chain.tip)]
+        loader = _loaded([*joined, *leaf])[0]
+        if intent.wanted <= loader.shown_answers():
+            join = _join_entry(_tips(intent), intent.left, relinked=True, missing=bridged)
+            return [*joined, join, *leaf]
+    raise _cannot_join()
 
 
-def _without_abandoned_compactions(merged: list[Entry], intent: Intent) -> list[Entry]:
-    """Storing a summary that the session went on without would only take the details away."""
-    in_store = {entry for copy in intent.stored for entry in copy[0].positions}
-    latest_answer = max((answer.time for answer in intent.answers.values()), default=0)
-    dropped = {
+def _cannot_join() -> Refused:
+    return Refused("its turns cannot all be put on one chain, so it was left as it is")
+
+
+def _stale_compactions(merged: list[Entry], intent: Intent) -> set[str]:
+    """The entries of summaries that the session went on without. They only take details away."""
+    answers = (answer for answer in intent.answers.values() if answer.name in intent.wanted)
+    latest = max((answer.time for answer in answers), default=0)
+    stale = {
         entry
-        for copy in intent.local
+        for copy in (*intent.stored, *intent.local)
         for entry, compaction in copy[0].compactions.items()
-        if in_store and entry not in in_store | intent.needed and compaction.time < latest_answer
+        if entry not in intent.needed and compaction.time < latest
     }
-    for entry in merged if dropped else ():
-        if entry.id and entry.parent in dropped:
-            dropped.add(entry.id)
-    return [entry for entry in merged if entry.id not in dropped]
+    if not stale:
+        return stale
+    # An earlier branch may rest on one, and a rewound turn is never thrown away.
+    stale -= intent.ancestors(intent.answers)
+    for entry in merged:
+        if entry.id and entry.parent in stale:
+            stale.add(entry.id)
+    return stale
 
 
 class _Relinking:
@@ -111,10 +129,9 @@ class _Relinking:
         self._merged, self._loader = merged, loader
         self._by_id = {entry.id: entry for entry in merged if entry.id}
         self._new_parents: dict[str, str | None] = {}
+        in_use = {*intent.needed, *loader.chain(loader.tip())}
         compactions = [
-            entry
-            for entry, event in loader.compactions.items()
-            if event.entries or entry in intent.needed
+            name for name in loader.compactions if loader.cleared_before or name in in_use
         ]
         self._summary = compactions[-1] if compactions else None
         self._covered = set(loader.chain(self._summary))
@@ -235,32 +252,55 @@ def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
 
     The same id would do nothing under an adapter that keeps only the first entry with a `uuid`.
     """
+    reading = _read(wanted)
+    intent, added = Intent([reading.added], []), list[Entry]()
+    for _ in range(_PASSES):
+        more, tip = _appends([*held, *added], wanted)
+        added += more
+        leaf = [*_naming_the_leaf(wanted, tip)]
+        result = [*held, *added, *leaf]
+        lacking = [view for view in _loaded(result) if intent.wanted - view.shown_answers()]
+        if not lacking:
+            earlier_tips, missing = {view.tip() for view in _loaded(held)}, reading.facts.gaps or ()
+            join = _join_entry(earlier_tips, intent.left, relinked=True, missing=[*missing])
+            return [*added, join, *leaf]
+        # A summary covers less here than it would after a rewrite. Add what it leaves out.
+        latest = list({entry.id: entry for entry in result if entry.id}.values())
+        chain = _Relinking(latest, lacking[0], intent)
+        wanted = [*chain.entries(), *_naming_the_leaf(wanted, chain.tip)]
+    raise _cannot_join()
+
+
+def _appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> tuple[list[Entry], str | None]:
+    """The entries to add, and the tip of the chain that they make."""
     loader = _loaded(wanted)[0]
     held_parents: dict[str | None, set[str | None]] = {}
     for entry in held:
         held_parents.setdefault(entry.id, set()).add(entry.parent)
-    held_order = {entry: at for at, entry in enumerate(held_parents)}
-    shown = loader.shown_entries()
-    summary = next((entry for entry in loader.compactions if entry in shown), None)
     # A compaction clears away all that was written before it, wherever that is hung afterwards.
-    cleared = held_order.get(summary, len(held)) if summary else 0
-    after_summary = loader.positions[summary] if summary else -1
+    unheld = [entry for entry in wanted if entry.id and entry.id not in held_parents]
+    combined = _loaded([*held, *unheld])[0]
+    shown = loader.shown_entries()
+    summary = next((entry for entry in reversed(loader.compactions) if entry in shown), None)
+    start = loader.positions[summary] if summary else 0
     new_ids: dict[str | None, str | None] = {}
     added, suffix = list[Entry](), os.urandom(4).hex()
+    has_new_summary = False
     for entry in (entry for entry in wanted if entry.id):
+        assert entry.id
         parent = new_ids.get(entry.parent, entry.parent)
+        is_on_chain = entry.id in shown and loader.positions[entry.id] >= start
+        is_cleared = has_new_summary or combined.positions[entry.id] < combined.cleared_before
+        # A summary stays where it is, whatever has become of the turns that it covers.
+        has_moved = entry.id != summary and held_parents.get(entry.id) != {parent}
         if entry.id not in held_parents:
             added.append(_with_parent(entry, parent))
-        elif entry.id in shown and loader.positions[entry.id] > after_summary:
-            if held_parents[entry.id] == {parent} and held_order[entry.id] >= cleared:
-                continue
+        elif is_on_chain and (is_cleared or has_moved):
             added.append(_with_parent(_copy_of(entry, suffix), parent))
             new_ids[entry.id] = added[-1].id
+            has_new_summary |= entry.id == summary
     tip = loader.tip()
-    left = Intent([loader.ledger], []).left
-    missing = [*(_read(wanted).facts.gaps or ())]
-    join = _join_entry({view.tip() for view in _loaded(held)}, left, relinked=True, missing=missing)
-    return [*added, join, *_naming_the_leaf(wanted, new_ids.get(tip, tip))]
+    return added, new_ids.get(tip, tip)
 
 
 def _with_parent(entry: Entry, parent: str | None) -> Entry:

@@ -1,0 +1,171 @@
+"""Many quick schedules on simulated runs, which load a session as fleetui's model of the CLI does.
+
+test_loader_contract.py holds that model to the real CLI, and test_schedules.py needs no model.
+"""
+
+import json
+from datetime import UTC, datetime
+from itertools import count
+from random import Random
+
+import pytest
+
+from fleetui.harnesses.claude import mirroring, recall, rejoining
+from fleetui.harnesses.claude.loader import loaders
+from fleetui.harnesses.claude.rejoining import ledger_of
+from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName
+from fleetui.mirror.transfer.merging import mended
+from fleetui.model.session import SessionRef
+from fleetui.observe.homes import Home
+
+pytestmark = pytest.mark.quick
+SEEDS = 150
+MAIN, RESCUED = StreamName("s"), Home("claude", "/rescued", "rescued")
+
+
+def entry(**fields):
+    return mirroring.parse(json.dumps(fields, separators=(",", ":")).encode())
+
+
+def views(entries):
+    return [view.finish() for view in loaders(ledger_of(entries))]
+
+
+class Service:
+    """`local` has what each run's home held, as a node would have rescued it."""
+
+    def __init__(self, seed, can_rewrite, monkeypatch):
+        self.random, self.can_rewrite = Random(seed), can_rewrite
+        self.now, self.ids, self.story = 1e9, count(1), []
+        self.stored, self.local, self.late, self.rewinds = [], [], [], []
+        self.answered, self.rewound, self.either_way = set(), set(), set()
+        monkeypatch.setattr(rejoining.time, "time", lambda: self.now)
+
+    def link(self, kind, parent, **fields):
+        self.now += 0.1
+        at = datetime.fromtimestamp(self.now, UTC).isoformat()
+        uuid = f"e{next(self.ids)}"
+        return entry(
+            type=kind, uuid=uuid, parentUuid=parent, timestamp=at, entrypoint="sdk-py", **fields
+        )
+
+    def begin(self, rewinds=False):
+        self.now += 1
+        loaded = list(self.stored)
+        view = views(loaded)[0]
+        parent, shown = view.tip(), view.shown_entries()
+        answers = [name for name in view.chain(parent) if name in view.answers and name in shown]
+        answers = [name for name in answers if view.positions[name] > view.cleared_before]
+        if rewinds and len(answers) > 1:
+            back = self.random.randrange(1, len(answers))
+            left = {view.answers[name].name for name in answers[:back]}
+            self.either_way |= self.answered - view.shown_answers()
+            self.either_way -= left
+            self.rewound |= left
+            self.rewinds.append(left)
+            parent = answers[back]
+            self.story.append(f"rewinds {sorted(left)}")
+        seen = {view.answers[name].name for name in view.chain(parent) if name in view.answers}
+        # A turn that is built on a rewound one undoes that rewind.
+        self.either_way.update(*(left for left in self.rewinds if left & seen & self.rewound))
+        start = [entry(type="queue-operation"), entry(type="api-request-route")]
+        return loaded, parent, start
+
+    def turn(self, rewinds=False):
+        loaded, parent, batch = self.begin(rewinds)
+        batch.append(last := self.link("user", parent, message={"content": "go"}))
+        if self.random.random() < 0.4:
+            call = {"id": f"m{next(self.ids)}", "stop_reason": "tool_use", "content": []}
+            batch.append(last := self.link("assistant", last.id, message=call))
+            result = {"content": [{"type": "tool_result"}]}
+            batch.append(last := self.link("user", last.id, message=result))
+
+        def finish():
+            self.now += 2
+            self.answered.add(name := f"m{next(self.ids)}")
+            reply = {"id": name, "stop_reason": "end_turn", "content": []}
+            batch.append(self.link("assistant", last.id, message=reply))
+            if self.random.random() < 0.8:
+                batch.append(entry(type="last-prompt", leafUuid=batch[-1].id))
+            self.send(loaded, batch, f"{name} after {parent}")
+
+        return finish
+
+    def compaction(self):
+        loaded, parent, batch = self.begin()
+        kept = {"preservedMessages": {"uuids": self.random.choice([[parent], [parent], []])}}
+        boundary = self.link(
+            "system",
+            None,
+            subtype="compact_boundary",
+            logicalParentUuid=parent,
+            compactMetadata=kept,
+        )
+        summary = self.link("user", boundary.id, isCompactSummary=True, message={"content": "sum"})
+        return lambda: self.send(
+            loaded, [*batch, boundary, summary], f"{boundary.id} sums {parent}"
+        )
+
+    def send(self, loaded, batch, what):
+        self.local.append([*loaded, *batch])
+        fault = self.random.choice(["", "", "drop", "delay", "repeat"]) if self.stored else ""
+        self.story.append(f"{what} {fault}")
+        if fault in ("delay", "repeat"):
+            self.late.append(batch)
+        if fault not in ("drop", "delay"):
+            self.stored += batch
+
+    def land(self):
+        if self.late:
+            self.story.append("a batch lands")
+            self.stored += self.late.pop(self.random.randrange(len(self.late)))
+
+    def forgets(self, local):
+        return recall.assess([ledger_of(self.stored)], [*map(ledger_of, local)]).forgotten
+
+    def heal(self, local):
+        self.story.append("heal")
+        before = set.intersection(*(view.shown_answers() for view in views(self.stored)))
+        events = ledger_of(self.stored).chain
+        left_before = {name for event in events if event.kind == "join" for name in event.entries}
+        copies = [LoadedCopy(project="", home=RESCUED, streams={MAIN: copy}) for copy in local]
+        copies.append(LoadedCopy(project="", streams={MAIN: self.stored}))
+        wanted = mended(SessionRef("claude", "s"), copies)[MAIN]
+        if self.can_rewrite:
+            self.stored = wanted
+        else:
+            self.stored = self.stored + recall.as_appends(self.stored, wanted)
+        assert not self.forgets(local) and not self.forgets([])
+        for view in views(self.stored):
+            assert before - self.rewound - left_before <= view.shown_answers()
+
+    def act_out(self, has_node):
+        self.turn()()
+        for _ in range(self.random.randint(2, 8)):
+            kind = self.random.choice(["turn", "turn", "rewind", "compact", "race"])
+            finish = self.compaction() if kind == "compact" else self.turn(kind == "rewind")
+            meanwhile = [self.turn()] if kind == "race" else []
+            meanwhile += [self.land] if self.random.random() < 0.3 else []
+            if has_node and self.random.random() < 0.4:
+                meanwhile.append(lambda: self.forgets(self.local) and self.heal(self.local))
+            for step in self.random.sample([*meanwhile, finish], len(meanwhile) + 1):
+                step()
+        while self.late:
+            self.land()
+
+
+@pytest.mark.parametrize("can_rewrite", [True, False], ids=["rewrite", "append"])
+@pytest.mark.parametrize("has_node", [True, False], ids=["node", "store alone"])
+def test_a_join_costs_nothing_and_leaves_nothing_forgotten(has_node, can_rewrite, monkeypatch):
+    for seed in range(SEEDS):
+        service = Service(seed, can_rewrite, monkeypatch)
+        try:
+            service.act_out(has_node)
+            service.heal(service.local if has_node else [])
+            for view in views(service.stored) if has_node else ():
+                shown = view.shown_answers()
+                assert service.answered - service.rewound - service.either_way <= shown
+                assert not (service.rewound - service.either_way) & shown
+        except Exception as error:
+            error.add_note(f"seed {seed}: {'; '.join(service.story)}")
+            raise
