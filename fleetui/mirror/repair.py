@@ -205,7 +205,8 @@ def _remember(task: MirrorTask) -> None:
         is_live=target.writer is not None,
     )
     was_faulty = target.row is not None and target.row.mirror in ("dropped", "lost")
-    if change.steps and not change.reason and (was_faulty or change.action == "repair"):
+    has_mended = change.entries or change.rejoined or change.forks or task.backup.folder
+    if has_mended and not change.reason and (was_faulty or change.action == "repair"):
         said = f"{entries(change.entries)} added to the store"
         if change.rejoined:
             said = (

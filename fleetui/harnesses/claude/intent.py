@@ -37,7 +37,9 @@ class _Rewind(NamedTuple):
 
     branch: ChainEvent
     skipped: set[str | None]
-    """The names of the answers that it had loaded, and did not go on from."""
+    """The names of the answers that it had loaded, and surely did not go on from."""
+    kept: set[str | None]
+    """Those that it did go on from. A join may have moved them since."""
 
 
 class Intent:
@@ -58,10 +60,10 @@ class Intent:
         left_at = {name: join.time for join in self._joins for name in join.entries}
         if any(event.by_sdk for event in self._events):
             shown = {name for copy in self.stored for name in copy[0].shown_answers()}
-            for branch, skipped in self._rewinds(skips):
+            for branch, skipped, kept in self._rewinds(skips):
                 # It would have left the turns that it missed too, but none that is recalled now.
                 left_at |= dict.fromkeys(
-                    skipped | (self._answers_below(branch) - shown), branch.time
+                    skipped | (self._answers_below(branch) - shown - kept), branch.time
                 )
         else:
             left_at |= dict.fromkeys(self._left_by_plain_writers(), 0)
@@ -108,7 +110,7 @@ class Intent:
             if event.name and event.kind == "resumed":
                 rewinds.pop(event.name, None)
             elif event.name and event.kind == "rewound":
-                rewinds.setdefault(event.name, _Rewind(event, set()))
+                rewinds.setdefault(event.name, _Rewind(event, set(), set()))
         # A rewind that got no answer, and that a resume would not follow, has changed nothing.
         tips = (view.tip() for copy in (*self.stored, *self.local) for view in copy)
         effective = self.ancestors((*self.answers, *tips)) if rewinds else set()
@@ -135,11 +137,23 @@ class Intent:
     def _branches_that_skip(self, views: list[Loader]) -> dict[str, _Rewind]:
         """The entries that branch off above an answer which, by this copy, they could see."""
         found = [dict(self._branches_of(view, views in self.local)) for view in views]
-        rewinds = {}
+        repeats = (event.position for event in views[0].ledger.chain if event.kind == "repeat")
+        rewinds, last_repeat = {}, max(repeats, default=-1)
         for entry, (branch, _) in found[0].items():
             options = [skipped for view in found for skipped in view[entry][1]]
             if None not in options and (skips := [*filter(None, options)]):
-                rewinds[entry] = _Rewind(branch, set.intersection(*skips))
+                # The store alone may mistake a late batch for a rewind. Unless a repeat has brought
+                # the skipped turns back, they are not taken from a resume that shows them.
+                is_sure = views in self.local or last_repeat > branch.position
+                loader = views[0]
+                kept = (
+                    loader.answers[name].name
+                    for name in loader.chain(branch.parent)
+                    if name in loader.answers
+                )
+                rewinds[entry] = _Rewind(
+                    branch, set.intersection(*skips) if is_sure else set(), set(kept)
+                )
         return rewinds
 
     def _branches_of(

@@ -67,14 +67,10 @@ def rejoin(
     merged: list[Entry], stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
 ) -> list[Entry]:
     intent = Intent([*map(ledger_of, filter(None, stored))], [*map(ledger_of, local)])
-    in_store = {entry for copy in intent.stored for entry in copy[0].positions}
-    is_whole = all(intent.wanted <= view.shown_answers() for copy in intent.stored for view in copy)
-    # A stale summary that is stored and does no harm is left where it is.
-    stale = _stale_compactions(merged, intent) - (in_store if is_whole else set())
-    merged = [entry for entry in merged if entry.id not in stale] if stale and in_store else merged
+    original, merged = merged, _without_stale_compactions(merged, intent)
     alone = Intent([ledger_of(merged)], [])
     loader = alone.stored[0][0]
-    if intent.wanted | alone.wanted <= loader.shown_answers():
+    if merged is original and intent.wanted | alone.wanted <= loader.shown_answers():
         # A run that loaded before these turns were stored must not pass for a rewind of them.
         is_late = any(
             answer.by_sdk and entry not in copy[0].answers
@@ -100,8 +96,11 @@ def _cannot_join() -> Refused:
     return Refused("its turns cannot all be put on one chain, so it was left as it is")
 
 
-def _stale_compactions(merged: list[Entry], intent: Intent) -> set[str]:
-    """The entries of summaries that the session went on without. They only take details away."""
+def _without_stale_compactions(merged: list[Entry], intent: Intent) -> list[Entry]:
+    """A summary that the session went on without would only take its details away.
+
+    Its boundary becomes an ordinary entry. It is not removed, since a run may have loaded it.
+    """
     answers = (answer for answer in intent.answers.values() if answer.name in intent.wanted)
     latest = max((answer.time for answer in answers), default=0)
     stale = {
@@ -110,14 +109,19 @@ def _stale_compactions(merged: list[Entry], intent: Intent) -> set[str]:
         for entry, compaction in copy[0].compactions.items()
         if entry not in intent.needed and compaction.time < latest
     }
-    if not stale:
-        return stale
-    # An earlier branch may rest on one, and a rewound turn is never thrown away.
-    stale -= intent.ancestors(intent.answers)
-    for entry in merged:
-        if entry.id and entry.parent in stale:
-            stale.add(entry.id)
-    return stale
+    if all(intent.wanted <= view.shown_answers() for copy in intent.stored for view in copy):
+        stale.difference_update(*(copy[0].positions for copy in intent.stored))  # No harm done.
+    boundaries = (entry for entry in merged if entry.id in stale)
+    if not any(_decoded(entry).subtype == "compact_boundary" for entry in boundaries):
+        return merged
+    return [_as_ordinary(entry) if entry.id in stale else entry for entry in merged]
+
+
+def _as_ordinary(boundary: Entry) -> Entry:
+    fields = json.loads(boundary.text) | {"subtype": "informational", "parentUuid": boundary.parent}
+    for name in ("logicalParentUuid", "compactMetadata"):
+        fields.pop(name, None)
+    return Entry(compact_json(fields), boundary.id, boundary.parent)
 
 
 class _Relinking:
@@ -219,7 +223,8 @@ class _Relinking:
             if entry.id in self._new_parents:
                 entry = _with_parent(entry, self._new_parents[entry.id or ""])
             # What hangs off a moved entry, such as a parallel tool's result, goes with it.
-            if entry.id and entry.id not in rank and entry.parent in moved:
+            is_history = entry.id in self._covered or entry.id in self._loader.compactions
+            if entry.id and entry.id not in rank and entry.parent in moved and not is_history:
                 moved[entry.id] = moved[entry.parent]
             (moving if entry.id in moved else staying).append(entry)
         return staying + sorted(moving, key=lambda entry: moved[entry.id or ""])

@@ -73,6 +73,7 @@ class Schedule:
         self.plan, self.mode, self.url, self.lab = plan, mode, url, lab
         self.cwd, self.session, self.outcome = lab.repo(), None, Outcome()
         self.pods = [lab.another(f"pod{number}") for number in range(PODS)]
+        self._prober = lab.another("prober")  # Which no node sees.
         self.watcher = lab.env | {"FLEETUI_STORE": url}
         self.answers = {}
         """The uuid of each answered turn's reply."""
@@ -104,6 +105,7 @@ class Schedule:
         self._land(until_step=float("inf"))
         self.outcome.turns = len(self.answers)
         self._judge()
+        (self.lab.root / "stored.jsonl").write_text("\n".join(map(json.dumps, self._stored())))
         return self.outcome
 
     def _prompt(self, *words):
@@ -111,7 +113,7 @@ class Schedule:
 
     def _start(self, pod, prompts, faults=None, probe=None, guarded=None, **options):
         request = worker.Request(
-            env=self.pods[pod].env,
+            env=(self._prober if probe else self.pods[pod]).env,
             cwd=str(self.cwd),
             url=self.url,
             guarded=self.mode == "guard" if guarded is None else guarded,
