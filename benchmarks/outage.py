@@ -46,7 +46,7 @@ async def serve(lab, repo, link, turns, guarded, resume):
 
 @contextmanager
 def node(url):
-    settings = {"FLEETUI_STORE": url, "FLEETUI_AUTO_REPAIR": "true"}
+    settings = {"FLEETUI_STORE": url}
     process = subprocess.Popen(
         [FLEETUI, "node"], env=os.environ | settings, stderr=subprocess.DEVNULL
     )

@@ -1,10 +1,13 @@
 """A watcher's delivery of a backlog that another process's `guard` left."""
 
+from collections.abc import Sequence
+
 import anyio
 
 from fleetui.guard.destination import destination, is_at
-from fleetui.guard.sender import SpoolSender, ref_of
-from fleetui.guard.spool import Spool, Witness
+from fleetui.guard.sender import SpoolSender
+from fleetui.guard.spool import BatchQueue, Spool, Witness
+from fleetui.guard.streams import ref_of
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import StoreError
@@ -29,13 +32,13 @@ class Delivery:
         """Whether its batches are for the store that is watched."""
         return spool.folder == self._own.folder or self._recognises(spool.witness)
 
-    def deliver(self, spool: Spool) -> None:
+    def deliver(self, spool: Spool, queues: Sequence[BatchQueue]) -> None:
         if not self.is_meant(spool):
             return
         store = self._store if spool.folder == self._own.folder else SessionStore(self._watched)
         sender = self._senders.setdefault(spool.folder, SpoolSender(self._context, store, spool))
         with self._context.action("deliver guard's backlog"):
-            if not anyio.run(sender.deliver_all):
+            if not anyio.run(sender.deliver_all, queues):
                 raise StoreError("the store did not take all of it")
 
     def _recognises(self, witness: Witness | None) -> bool:

@@ -7,20 +7,22 @@ from typing import Any
 
 import anyio
 
+from fleetui.guard.sender import NO_SESSION
+from fleetui.guard.wrapper import Guard
 from fleetui.harnesses.claude import layout, mirroring, reader, recall
+from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.harnesses.launching import Site
 from fleetui.harnesses.layout import TRANSCRIPT, UUID
-from fleetui.harnesses.reading import Facts, Reading
-from fleetui.model.difference import Difference
+from fleetui.harnesses.mirroring import Entry
+from fleetui.harnesses.reading import Facts, Ledger, Reading
 from fleetui.model.plan import Check
-from fleetui.model.text import count, entries, one_line, redact
+from fleetui.model.text import count, one_line, redact
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
+from fleetui.stores.entries import SdkEntry, encode
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import missing_methods
 from fleetui.stores.sdk import in_thread
 
-_NO_SESSION = "00000000-0000-0000-0000-000000000000"
 _is_id = re.compile(UUID).fullmatch
 
 
@@ -37,7 +39,7 @@ async def check_history(options: Any, site: Site, project: str) -> list[Check]:
             if continues:
                 session, stored = await _latest(store, project)
             else:
-                stored = await store.load(key_to_sdk(Key(project, session or _NO_SESSION))) or []
+                stored = await _load(store, Key(project, session or NO_SESSION))
     except Exception as error:
         detail = f"The store did not answer: {one_line(redact(str(error))) or 'it timed out'}."
         fix = "Check its address and password; fleetui.guard keeps new entries meanwhile."
@@ -54,23 +56,27 @@ async def check_history(options: Any, site: Site, project: str) -> list[Check]:
     return list(_compare(site, project, session, stored, *await in_thread(_local, site, session)))
 
 
+async def _load(store: Any, key: Key) -> list[SdkEntry]:
+    load = store.load_without_writing if isinstance(store, Guard) else store.load
+    return await load(key_to_sdk(key)) or []
+
+
 async def _latest(store: Any, project: str) -> tuple[str | None, list[SdkEntry]]:
     """The session that the SDK would continue."""
     for listed in sorted(await store.list_sessions(project), key=lambda listed: -listed["mtime"]):
         if _is_id(session := listed["session_id"]):
-            stored = await store.load(key_to_sdk(Key(project, session)))
+            stored = await _load(store, Key(project, session))
             if stored and stored[0].get("isSidechain") is not True:
                 return session, stored
     return None, []
 
 
-def _local(site: Site, session: str) -> tuple[str | None, list[str]]:
-    """The project key and the uuids of this home's copy."""
+def _local(site: Site, session: str) -> tuple[str | None, Ledger]:
+    """The project key and the ledger of this home's copy."""
     for path in mirroring.transcripts(site.home, session):
         with open(os.path.join(site.home, path), "rb") as file:
-            uuids = [uuid for line in file if (uuid := uuid_of(decode(line)))]
-        return path.split("/")[1], list(dict.fromkeys(uuids))
-    return None, []
+            return path.split("/")[1], ledger_of(Entry(line.strip()) for line in file)
+    return None, Ledger()
 
 
 def _compare(
@@ -79,7 +85,7 @@ def _compare(
     session: str,
     stored: list[SdkEntry],
     kept_in: str | None,
-    local: list[str],
+    local: Ledger,
 ) -> Iterator[Check]:
     repair = f"Run `fleetui mirror repair {session}`."
     own_cwd = "Set cwd to the folder that the session ran in."
@@ -100,14 +106,15 @@ def _compare(
         yield Check("cwd", False, detail, own_cwd)
     reading = Reading("the store", session, Facts())
     reader.fold(reading, TRANSCRIPT, b"\n".join(map(encode, stored)))
-    if lacking := Difference(local, reading.added.ids).only_ours:
-        detail = f"The store lacks {entries(len(lacking))} of the local copy, and would be used."
+    forgotten = recall.assess([reading.added], [local] if local.ids else []).forgotten
+    turns = count(len(forgotten), "turn")
+    if not all(turn.is_stored for turn in forgotten):
+        detail = f"The store lacks part of the local copy, so the model would forget {turns}."
         yield Check("history", False, detail, repair)
-    elif reading.facts.gaps:
+    # A gap before the first entry is a head that retention has cut.
+    elif any((reading.facts.gaps or {}).values()):
         detail = "The store's copy has a hole, so the model would forget part of the conversation."
         yield Check("history", False, detail, f"{repair[:-1]} on the host that ran it.")
-    elif forgotten := recall.assess([reading.added], []).forgotten:
-        detail = f"The model would forget {count(len(forgotten), 'turn')} that the store holds."
+    elif forgotten:
+        detail = f"The model would forget {turns} that the store holds."
         yield Check("history", False, detail, repair)
-    elif reading.facts.disordered:
-        yield Check("history", False, "The store holds the entries out of order.", repair)

@@ -1,141 +1,249 @@
 """Sending spooled batches, in order and once, though a failed try may have landed."""
 
-import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from time import time
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
+from typing import Any, NamedTuple
 
 import anyio
 
-from fleetui import log
-from fleetui.guard.spool import BatchQueue, Spool
-from fleetui.model.errors import first_line
-from fleetui.model.session import SessionRef
-from fleetui.model.text import entries, one_line
-from fleetui.observe.failure_logs.reports import record_failure
-from fleetui.observe.indexing.store_reader import harness_of
+from fleetui.guard.history import Batch, first_link, parent_of
+from fleetui.guard.moves import sources_in
+from fleetui.guard.recent import Recent
+from fleetui.guard.reports import BacklogReports
+from fleetui.guard.spool import BatchQueue, Spool, waiting
+from fleetui.guard.streams import Streams, history_of
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, uuid_of
 from fleetui.stores.keys import key_to_sdk
-from fleetui.stores.sdk import in_thread
-from fleetui.worker import Backoff
+from fleetui.stores.methods import has_method
+from fleetui.stores.sdk import StreamLocks, in_thread
 
 CALL_TIMEOUT = 5.0
-"""Seconds that a store has to answer one call, at first."""
-_LONGEST_TIMEOUT = 60.0
+"""Seconds after which a delivery counts as stalled. It is reported, and goes on."""
+JOINS_IN_A_ROW = 4
+"""How often a join is made again when an open client's next write has undone it."""
+_PROBE_TIMEOUT = 2.0
+_LONGEST_WAIT = 45.0
+"""How much longer a stalled append is waited for while the store answers others."""
+_GIVE_UP_AFTER = 180.0
+"""A connection that is silent for this long is taken for dead."""
+_QUICK_RETRIES = (0.2, 0.8)
+"""The SDK's own pauses, in which a blip passes before the turn's result is handed over."""
 _LOCK_POLL = 0.01
-_HELD = "kept on disk by guard: "
+_AT_ONCE = 8
+NO_SESSION = "00000000-0000-0000-0000-000000000000"
 
-logger = logging.getLogger("fleetui.guard")
+
+class FreshBatch(NamedTuple):
+    """A batch that has just been spooled, and was never tried."""
+
+    name: str
+    entries: Batch
 
 
 class SpoolSender:
-    """Delivers one spool's batches to its store, and tells the dashboard how that went."""
+    """Delivers one spool's batches to its store. Each stream is delivered apart from the others."""
 
     def __init__(self, context: Context, store: Any, spool: Spool) -> None:
         self.spool = spool
-        self._context = context
-        self._store = store
-        self._retry_timeout = Backoff(CALL_TIMEOUT, _LONGEST_TIMEOUT)
-        """It grows while retries time out, since the batch may just be large."""
+        self.streams = Streams(context, store)
+        self.joins_left = Recent[Key, int]()
+        """The streams whose next write may undo a join, or leave a turn forgotten."""
+        self._reports = BacklogReports(context)
+        self._locks = StreamLocks()
+        self._tasks: dict[asyncio.Task[bool], Key] = {}
+        self._stalled: set[Key] = set()
 
-    async def deliver(self, key: Key, fresh: tuple[str, Sequence[SdkEntry]] | None = None) -> bool:
-        """Empty one stream's queue, or record why not. `fresh` is a batch that was never tried."""
-        queue, timeout = self.spool.queue(key), CALL_TIMEOUT if fresh else self._retry_timeout.pause
+    async def deliver(self, key: Key, fresh: FreshBatch | None = None) -> bool:
+        """Empty one stream's queue and rejoin its turns, or record why not.
+
+        A write that is cancelled may still land, and behind later ones. So the work has a task of
+        its own, and giving up on this call only ends the wait.
+        """
+        if key in self._stalled:
+            return False
         try:
-            async with locking(queue) as held:
-                if held:
-                    await self._empty(queue, key, fresh, timeout)
+            loop = asyncio.get_running_loop()
+        except RuntimeError:  # Under Trio, no task can outlive this call.
+            with anyio.CancelScope(shield=True):
+                return await self._deliver(key, fresh, _LONGEST_WAIT)
+        task = loop.create_task(self._deliver(key, fresh, _GIVE_UP_AFTER))
+        self._tasks[task] = key
+        task.add_done_callback(self._tasks.pop)
+        await asyncio.wait([task], timeout=CALL_TIMEOUT)
+        if not task.done():
+            self._stalled.add(key)
+            task.add_done_callback(lambda _: self._stalled.discard(key))
+            await self._reports.failed(self.spool.queue(key), key, TimeoutError())
+            # While others can load the session, its next request would run without this turn.
+            if fresh and await self._store_answers(key):
+                await asyncio.wait([task], timeout=_LONGEST_WAIT)
+        return task.done() and not task.cancelled() and task.result()
+
+    async def deliver_all(self, queues: Sequence[BatchQueue]) -> bool:
+        """Deliver each queue that nobody else is busy with. True if none failed."""
+        results: list[bool] = []
+        limiter = anyio.Semaphore(_AT_ONCE)
+
+        async def deliver(queue: BatchQueue) -> None:
+            async with limiter:
+                with queue.locked() as held:
+                    key = queue.key() if held else None
+                if key:
+                    results.append(await self.deliver(key))
+
+        async with anyio.create_task_group() as group:
+            for queue in queues:
+                group.start_soon(deliver, queue)
+        return all(results)
+
+    def under_way(self) -> dict[asyncio.Task[bool], Key]:
+        """This event loop's deliveries, any of which may still write."""
+        tasks = self._tasks.copy()
+        loop = asyncio.get_running_loop() if tasks else None
+        return {task: key for task, key in tasks.items() if task.get_loop() is loop}
+
+    async def read(self, key: Key) -> tuple[list[SdkEntry], list[Batch]]:
+        """What the store holds, and the batches that wait for it."""
+        queue = self.spool.queue(key)
+        # The spool is read first, so a batch that is delivered meanwhile is in one or the other.
+        own = [batch for batch in await _read(queue, queue.batches()) if batch]
+        batches = await self._with_sources(key, own)
+        stored = await self.streams.load(key)
+        return stored, batches[await self._deleted_among(key, stored, batches) :]
+
+    async def _store_answers(self, key: Key) -> bool:
+        with anyio.move_on_after(_PROBE_TIMEOUT), suppress(Exception):  # An error is a no.
+            await self.streams.load(Key(key.project, NO_SESSION))
+            return True
+        return False
+
+    async def _deliver(self, key: Key, fresh: FreshBatch | None, within: float) -> bool:
+        queue = self.spool.queue(key)
+        try:
+            with anyio.fail_after(within):
+                async with self._locks.at(key), locking(queue) as held:
+                    if held:
+                        await self._empty(queue, key, fresh)
+                    elif not fresh:
+                        await self._write(key, await self.streams.load(key), [])
         except Exception as error:
-            cause = _cause(error)
-            log.failure(f"delivering a batch of {key.session}", cause)
-            if isinstance(error, TimeoutError) and not fresh:
-                self._retry_timeout.grow()
-            await self._report(self._record_failure, queue, key, cause)
+            await self._reports.failed(queue, key, error)
             return False
         return True
 
-    async def deliver_all(self) -> bool:
-        """Deliver each queue that no other process is busy with. True if none failed."""
-        done = True
-        for queue in self.spool.queues():
-            with queue.locked() as held:
-                key = queue.key() if held else None
-            if key or (queue.error and (key := queue.key())):
-                done &= await self.deliver(key)
-        return done
+    async def _empty(self, queue: BatchQueue, key: Key, fresh: FreshBatch | None) -> None:
+        is_first_try = fresh is not None and queue.error is None
+        pauses = list(_QUICK_RETRIES if is_first_try else ())
+        is_direct, delivered = is_first_try, 0
+        while True:
+            try:
+                if is_direct and fresh and await self._send_alone(queue, key, fresh):
+                    if key not in self._stalled:
+                        return
+                    delivered = len(fresh.entries)
+                delivered += await self._send_late(queue, key, fresh)
+                break
+            except Exception as error:
+                if not pauses or isinstance(error, TimeoutError):
+                    raise
+                is_direct = False
+                await anyio.sleep(pauses.pop(0))
+        if not is_first_try or key in self._stalled:
+            await self._reports.delivered(key, delivered)
 
-    async def _empty(
-        self,
-        queue: BatchQueue,
-        key: Key,
-        fresh: tuple[str, Sequence[SdkEntry]] | None,
-        timeout: float,
-    ) -> None:
-        names, stream = queue.batches(), key_to_sdk(key)
-        if fresh and names == [fresh[0]] and queue.error is None:
-            with anyio.fail_after(timeout):
-                await self._store.append(stream, fresh[1])
-            queue.remove(fresh[0])
-            return
-        if not names:
-            return
-        with anyio.fail_after(timeout):
-            held = StoredEntries(await self._store.load(stream) or [])
-        delivered = 0
+    async def _send_alone(self, queue: BatchQueue, key: Key, fresh: FreshBatch) -> bool:
+        """The usual case: with nothing before it, a batch goes as it would with no guard."""
+        if queue.batches()[:1] != [fresh.name] or sources_in(key, [fresh.entries]):
+            return False
+        await self.streams.store.append(key_to_sdk(key), fresh.entries)
+        queue.remove(fresh.name)
+        return True
+
+    async def _send_late(self, queue: BatchQueue, key: Key, fresh: FreshBatch | None) -> int:
+        """Send what a load shows to be missing, and return how many entries that was."""
+        names = queue.batches()
+        own = await _read(queue, names)
+        batches = await self._with_sources(key, own)
+        stored = await self.streams.load(key)
+        if deleted := await self._deleted_among(key, stored, batches):
+            # With no guard a fresh batch would be stored, so it is.
+            old = names[: max(0, deleted - len(batches) + len(own))]
+            withheld = [name for name in old if not fresh or name != fresh.name]
+            queue.move(withheld, self.spool.withheld.queue(key))
+            batches = own[len(withheld) :]
+            self._reports.withheld(key, withheld)
+        delivered = await self._write(key, stored, batches)
+        for source in sources_in(key, own) if batches else ():
+            await self._copy_subagents(source, key)
         for name in names:
-            if lacking := held.lacking(await in_thread(queue.read, name)):
-                with anyio.fail_after(timeout):
-                    await self._store.append(stream, lacking)
             queue.remove(name)
-            delivered += len(lacking)
-        self._retry_timeout.reset()
-        if queue.error is not None or not fresh:
-            await self._report(self._record_delivery, key, delivered)
+        return delivered
 
-    async def _report(self, record: Callable[..., None], *facts: object) -> None:
-        try:
-            await in_thread(record, *facts)
-        except Exception as error:
-            log.failure("recording the state of guard's backlog", error)
-            logger.exception("could not tell the dashboard")
+    async def _write(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> int:
+        history = await history_of(key, stored, batches)
+        if await self.streams.write(key, history):
+            self.joins_left[key] = self.joins_left.get(key, JOINS_IN_A_ROW) - 1
+            await self._reports.rejoined(key)
+        else:
+            self.joins_left.pop(key, None)
+        return sum(map(len, history.unsent))
 
-    def _record_failure(self, queue: BatchQueue, key: Key, cause: str) -> None:
-        """One event for each outage of each stream."""
-        if (earlier := queue.error) != cause and queue.batches():
-            queue.save_error(cause)
-            if earlier is None:
-                logger.warning("session %s: %s%s", key.session, _HELD, cause)
-                failure = Failure(time(), _HELD + cause, key.subpath, spool=queue.folder)
-                record_failure(self._context, ref_of(key), failure)
+    async def _deleted_among(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> int:
+        """How many batches, from the first, go on from a session that the store no longer has."""
+        if stored or not batches:
+            return 0
+        firsts = [first_link(batch) for batch in batches]
+        if key.subpath:
+            main = key._replace(subpath="")
+            is_subagent = any(first and first.get("isSidechain") for first in firsts)
+            return len(batches) if is_subagent and not any(await self.read(main)) else 0
+        if not any(firsts):  # A new session's first batch may be bookkeeping too, but no leaf.
+            return len(batches) if any("leafUuid" in entry for entry in chain(*batches)) else 0
+        roots = [at for at, first in enumerate(firsts) if first and not parent_of(first)]
+        if not roots:
+            return len(batches)
+        return roots[0] if any(firsts[: roots[0]]) else 0
 
-    def _record_delivery(self, key: Key, delivered: int) -> None:
-        """Nothing was lost, so the failure is no longer held against the session."""
-        with self._context.database.transaction():
-            MirrorStates(self._context.database).backlog_delivered(ref_of(key), key.subpath)
-            detail = f"{entries(delivered)} from guard's backlog"
-            self._context.events.record("mirror.delivered", ref_of(key), detail)
+    async def reinstate(self, key: Key, stored: Sequence[SdkEntry]) -> bool:
+        """Queue a session's withheld batches again if the store has what they go on from."""
+        queue = self.spool.withheld.queue(key)
+        if key.subpath or not stored or not (names := queue.batches()):
+            return False
+        first = first_link(chain(*await _read(queue, names)))
+        if not first or parent_of(first) not in map(uuid_of, stored):
+            return False
+        for queued in await in_thread(lambda: waiting(self.spool.withheld.queues())):
+            if queued.key[:2] == key[:2]:
+                queued.queue.move(queued.queue.batches(), self.spool.queue(queued.key))
+        return True
+
+    async def _with_sources(self, key: Key, batches: list[Batch]) -> list[Batch]:
+        """For a session that has moved, all that its other key has comes first."""
+        earlier = [await self._all_of(source) for source in sources_in(key, batches)]
+        return [*filter(None, earlier), *batches]
+
+    async def _all_of(self, key: Key) -> Batch:
+        queue = self.spool.queue(key)
+        batches = await _read(queue, queue.batches())
+        return (await history_of(key, await self.streams.load(key), batches)).entries
+
+    async def _copy_subagents(self, source: Key, key: Key) -> None:
+        backlog = await in_thread(lambda: waiting(self.spool.queues()))
+        subpaths = {queued.key.subpath for queued in backlog if queued.key[:2] == source[:2]}
+        if has_method(store := self.streams.store, "list_subkeys"):
+            subpaths.update(await store.list_subkeys(key_to_sdk(source)))
+        for subpath in filter(None, subpaths):
+            copy = key._replace(subpath=subpath)
+            entries = await self._all_of(source._replace(subpath=subpath))
+            await self._write(copy, await self.streams.load(copy), [entries])
 
 
-class StoredEntries:
-    """What a store holds of a stream, by which to skip a batch that has already landed."""
-
-    def __init__(self, stored: Iterable[SdkEntry]) -> None:
-        self._stored = list(stored)
-        self._uuids = set(map(uuid_of, self._stored))
-
-    def lacking(self, batch: list[SdkEntry]) -> list[SdkEntry]:
-        """A batch with no `uuid` cannot be told from an identical one, so it is always sent."""
-        uuids = set(map(uuid_of, batch)) - {None}
-        bookkeeping = (entry for entry in batch if not uuid_of(entry))
-        if uuids and uuids <= self._uuids and all(entry in self._stored for entry in bookkeeping):
-            return []
-        new = [entry for entry in batch if not (uuid := uuid_of(entry)) or uuid not in self._uuids]
-        self._uuids |= uuids
-        return new
+async def _read(queue: BatchQueue, names: list[str]) -> list[Batch]:
+    return await in_thread(lambda: [*map(queue.read, names)]) if names else []
 
 
 @asynccontextmanager
@@ -151,13 +259,3 @@ async def locking(queue: BatchQueue) -> AsyncIterator[bool]:
             raise TimeoutError
         await anyio.sleep(_LOCK_POLL)
     yield False
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "the store did not answer in time"
-    return one_line(f"{type(error).__name__}: {first_line(error)}", 150)
-
-
-def ref_of(key: Key) -> SessionRef:
-    return SessionRef(harness_of(key.project), one_line(key.session))

@@ -2,7 +2,8 @@
 
 `spool/v1/<store>/<stream>/<order>-<entries>-<random>.jsonl` is one batch: a line that names its
 key, then its entries. Whoever holds the lock on a stream's folder may deliver and remove them.
-`spool/v1/<store>.json` is a `Witness`.
+`spool/v1/<store>.json` is a `Witness`. `spool/v1/<store>.withheld/` is a spool of the batches whose
+session the store no longer had, which are kept for a while in case that was a mistake.
 """
 
 import fcntl
@@ -16,7 +17,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from fleetui.files import is_draft, sync_path, write_atomically
+from fleetui.files import is_draft, private_folder, sync_path, write_atomically
 from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries, printable
 from fleetui.state.context import Context
@@ -29,6 +30,7 @@ _IN_FLIGHT = 2.0
 """Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
 _ABANDONED_DRAFT = 3_600
 _RACES = 10
+_KEEP_WITHHELD = 7 * 86_400
 _is_batch = re.compile(r"\d{1,20}-\d{1,9}-\w+\.jsonl", re.ASCII).fullmatch
 
 
@@ -97,6 +99,15 @@ class BatchQueue:
         for name in self.batches():
             self.remove(name)
 
+    def move(self, names: Sequence[str], other: "BatchQueue") -> None:
+        for name in names:
+            os.rename(f"{self.folder}/{name}", f"{private_folder(other.folder)}/{name}")
+
+    def discard(self) -> None:
+        """Remove its batches, and its folder unless somebody is busy with that."""
+        with self.locked():
+            self.clear()
+
     @property
     def error(self) -> str | None:
         """Why the store last did not take a batch."""
@@ -158,6 +169,19 @@ class Spool:
     @classmethod
     def of(cls, context: Context, destination: str) -> "Spool":
         return cls(context.path("spool", _FORMAT, _digest(destination)))
+
+    @property
+    def withheld(self) -> "Spool":
+        return Spool(f"{self.folder}.withheld")
+
+    def expire_withheld(self, *, is_store_lost: bool = False) -> None:
+        """While the store is known to have lost data, their time starts again instead."""
+        for queue in self.withheld.queues():
+            with suppress(FileNotFoundError):  # Another process was first.
+                if is_store_lost:
+                    os.utime(queue.folder)
+                elif os.path.getmtime(queue.folder) < time.time() - _KEEP_WITHHELD:
+                    queue.discard()
 
     @property
     def witness(self) -> Witness | None:

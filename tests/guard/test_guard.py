@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ from fleetui.engine.duties.backlog import Backlog
 from fleetui.files import private_folder
 from fleetui.guard import sender
 from fleetui.guard.destination import destination
-from fleetui.guard.spool import backlog, backlog_notices
+from fleetui.guard.spool import backlog, backlog_notices, spools
 from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
@@ -30,6 +31,8 @@ from tests.support.plain_stores import PlainRedis, plain_call, plain_store
 from tests.support.waiting import until
 
 OTHER = KEY | {"session_id": "two"}
+SUBAGENT = KEY | {"subpath": "subagents/agent-a"}
+SECOND = {"type": "user", "uuid": "b", "parentUuid": "a"}
 KILLED_IN_MID_APPEND = """
 import asyncio, os, sys, fleetui
 from tests.stores.adapters import Folder
@@ -69,8 +72,8 @@ async def test_an_outage_loses_nothing_and_shows(context):
 
     flaky.down = False
     await store.append(OTHER, entries("y"))
+    await asyncio.to_thread(until, lambda: not any(spool.queues() for spool in spools(context)))
     assert await inner.load(KEY) == entries("abc")
-    assert backlog(context) == []
     kinds = [event.kind for event in context.events.after() if event.id == "one"]
     assert kinds == ["mirror.error", "mirror.delivered"]
     assert not any(
@@ -78,18 +81,122 @@ async def test_an_outage_loses_nothing_and_shows(context):
     )
 
 
-async def test_a_batch_that_timed_out_but_landed_is_not_doubled(monkeypatch):
-    class Slow(TwoMethods):
+async def test_a_batch_that_failed_but_landed_is_not_doubled():
+    class LosesReplies(TwoMethods):
         async def append(self, key, batch):
             await super().append(key, batch)
             if len(self.streams[tuple(key.values())]) == 2:
-                await asyncio.Event().wait()
+                raise TimeoutError
 
-    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
-    store = fleetui.guard(inner := Slow())
+    store = fleetui.guard(inner := LosesReplies())
     await store.append(KEY, [*entries("a"), {"type": "tag"}])
     await store.append(KEY, entries("b"))
     assert await inner.load(KEY) == [*entries("a"), {"type": "tag"}, *entries("b")]
+
+
+async def test_a_blip_is_over_before_append_returns():
+    failures = iter([True, True])
+    flaky = FlakyStore(InMemorySessionStore(), lambda *_: next(failures, False))
+    await fleetui.guard(flaky).append(KEY, entries("a"))
+    assert await flaky.load(KEY) == entries("a")
+
+
+class Hung(InMemorySessionStore):
+    """Until `flowing` is set, it answers nothing, and what it was sent lands even if cancelled."""
+
+    def __init__(self):
+        super().__init__()
+        self.flowing = asyncio.Event()
+
+    async def append(self, key, batch):
+        await asyncio.shield(self.land(key, batch))
+
+    async def land(self, key, batch):
+        await self.flowing.wait()
+        await super().append(key, batch)
+
+    async def load(self, key):
+        if key != KEY:
+            await self.flowing.wait()
+        return await super().load(key)
+
+
+async def test_a_hung_store_does_not_hold_a_request_and_gets_each_batch_once(monkeypatch, context):
+    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
+    store = fleetui.guard(hung := Hung())
+    await store.append(KEY, entries("a"))
+    await store.append(KEY, entries("b"))
+    assert "did not answer" in backlog_notices(context)[0]
+    hung.flowing.set()
+    assert await store.flush() and await hung.load(KEY) == entries("ab")
+
+
+async def test_a_stalled_write_does_not_bring_back_a_deleted_session(monkeypatch):
+    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
+    store = fleetui.guard(hung := Hung())
+    await store.append(KEY, entries("a"))
+    await store.delete(KEY)
+    hung.flowing.set()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+    assert await hung.load(KEY) is None
+
+
+async def test_a_session_that_the_store_refuses_is_not_tried_in_anothers_request():
+    request = ContextVar("request", default=None)
+    tried_in = []
+
+    def refuses(key, batch):
+        if key == KEY:
+            tried_in.append(request.get())
+        return key == KEY
+
+    store = fleetui.guard(FlakyStore(InMemorySessionStore(), refuses))
+    await store.append(KEY, entries("a"))
+    for name in "bcd":
+        request.set(name)
+        await store.append(OTHER, entries(name))
+    # Only the first success after a failure has the backlog tried, and in the background.
+    assert set(tried_in) <= {None, "b"} and await store.load(OTHER) == entries("bcd")
+
+
+async def test_postgres_takes_a_nul_through_an_example_adapter(postgres_url, context):
+    batch = [*entries("a"), {"type": "user", "uuid": "b", "text": "nul \0, half \ud83d"}]
+    async with plain_store(postgres_url) as plain:
+        await (store := fleetui.guard(plain)).append(KEY, batch)
+        assert not backlog(context) and await store.load(KEY) == batch
+        assert [entry["uuid"] for entry in await plain.load(KEY)] == ["a", "b"]
+    assert await fleetui.open_store(postgres_url).load(KEY) == batch
+
+
+async def stranded_by_a_deletion():
+    """The session is deleted elsewhere while its second turn, and a subagent, wait here."""
+    store = fleetui.guard(flaky := FlakyStore(inner := InMemorySessionStore()))
+    await store.append(KEY, entries("a"))
+    flaky.down = True
+    await store.append(KEY, [SECOND])
+    await store.append(SUBAGENT, [{"type": "user", "uuid": "x", "isSidechain": True}])
+    await inner.delete(KEY)
+    flaky.down = False
+    assert await store.load(KEY) is None and await store.flush()
+    assert await inner.load(KEY) is None and await inner.load(SUBAGENT) is None
+    return store, inner
+
+
+async def test_a_backlog_does_not_bring_back_a_session_that_another_pod_deleted(context):
+    store, _ = await stranded_by_a_deletion()
+    assert not backlog_notices(context)
+    for folder in Path(context.path("spool")).glob("*/*.withheld/*"):
+        os.utime(folder, (0, 0))
+    await store.flush()
+    assert not list(Path(context.path("spool")).rglob("*.jsonl"))
+
+
+async def test_it_is_delivered_after_all_if_the_store_is_restored():
+    store, inner = await stranded_by_a_deletion()
+    await inner.append(KEY, entries("a"))
+    assert await store.load(KEY) == [*entries("a"), SECOND]
+    assert await store.flush() and await inner.load(SUBAGENT)
+    assert await inner.load(KEY) == [*entries("a"), SECOND]
 
 
 async def test_with_no_room_on_disk_the_store_decides(context):

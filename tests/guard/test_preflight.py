@@ -10,6 +10,7 @@ from claude_agent_sdk import ClaudeAgentOptions, InMemorySessionStore
 import fleetui
 from fleetui.model.errors import Refused
 from tests.stores.adapters import TwoMethods
+from tests.support.lab.sdk import FlakyStore
 
 
 def report(cwd, store=None, **options):
@@ -66,7 +67,29 @@ def test_real_sessions(lab, harness):
     assert failures(lab.repo("other"), store, resume=whole) == ["cwd"]
 
     holed = lab.sdk_turns(cwd, ["apple", "banana", "cherry"], store, fail_turns=[2]).id
-    assert "lacks" in str(report(cwd, store, resume=holed))
+    assert "local copy, so the model would forget 2 turns" in str(report(cwd, store, resume=holed))
     shutil.rmtree(lab.home / ".claude/projects")
     assert "hole" in str(report(cwd, store, resume=holed))
     assert failures(cwd, store, resume=whole) == []
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_a_rewind_and_an_abandoned_request_are_no_failures(lab, harness):
+    cwd, store = lab.repo(), InMemorySessionStore()
+    first = lab.sdk_turns(cwd, ["apple", "banana"], store)
+    apple = next(message.uuid for message in first.messages if hasattr(message, "model"))
+    lab.sdk_turns(cwd, ["cherry"], fleetui.guard(store), resume=first.id, resume_session_at=apple)
+    assert failures(cwd, store, resume=first.id) == []
+
+    async def abandon():
+        async with lab.service(cwd, flaky := FlakyStore(store)) as service:
+            await service.turn("damson")
+            flaky.down = True
+            await service.client.query("elder HANG")
+            await asyncio.to_thread(lab.shown, "elder")
+            await service.client.interrupt()
+        return service.id
+
+    session = asyncio.run(abandon())
+    assert "elder" in next(lab.home.glob(f".claude/projects/*/{session}.jsonl")).read_text()
+    assert failures(cwd, store, resume=session) == []

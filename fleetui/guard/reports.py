@@ -1,0 +1,84 @@
+"""Telling the dashboard, and the service's own log, what has become of `guard`'s batches."""
+
+import logging
+from collections.abc import Callable, Sequence
+from threading import Lock
+from time import time
+
+from fleetui import log
+from fleetui.guard.spool import BatchQueue
+from fleetui.guard.streams import ref_of
+from fleetui.model.errors import first_line
+from fleetui.model.text import entries, one_line
+from fleetui.observe.failure_logs.reports import record_failure
+from fleetui.state.context import Context
+from fleetui.state.mirror_state import Failure, MirrorStates
+from fleetui.stores.backend import Key
+from fleetui.stores.sdk import in_thread
+
+_HELD = "kept on disk by guard: "
+
+logger = logging.getLogger("fleetui.guard")
+
+
+class BacklogReports:
+    """A report that cannot be made is logged, and never fails a delivery."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = Lock()
+        """So that a stall is not recorded after the delivery that ended it."""
+
+    async def failed(self, queue: BatchQueue, key: Key, error: Exception) -> None:
+        """One event for each outage of each stream."""
+        cause = _cause(error)
+        log.failure(f"delivering a batch of {key.session}", cause)
+
+        def record() -> None:
+            if (earlier := queue.error) != cause and queue.batches():
+                queue.save_error(cause)
+                if earlier is None:
+                    logger.warning("session %s: %s%s", key.session, _HELD, cause)
+                    failure = Failure(time(), _HELD + cause, key.subpath, spool=queue.folder)
+                    record_failure(self._context, ref_of(key), failure)
+
+        await self._report(record)
+
+    async def delivered(self, key: Key, count: int) -> None:
+        """Nothing was lost, so the failure is no longer held against the session."""
+
+        def record() -> None:
+            with self._context.database.transaction():
+                MirrorStates(self._context.database).backlog_delivered(ref_of(key), key.subpath)
+                detail = f"{entries(count)} from guard's backlog"
+                self._context.events.record("mirror.delivered", ref_of(key), detail)
+
+        await self._report(record)
+
+    async def rejoined(self, key: Key) -> None:
+        detail = "guard rejoined its turns"
+        await self._report(
+            lambda: self._context.events.record("mirror.repaired", ref_of(key), detail)
+        )
+
+    def withheld(self, key: Key, batches: Sequence[str]) -> None:
+        if batches:
+            cause = "the store no longer has the session, so it is withheld"
+            log.failure(f"delivering the backlog of {key.session}", cause)
+
+    async def _report(self, record: Callable[[], object]) -> None:
+        def in_turn() -> None:
+            with self._lock:
+                record()
+
+        try:
+            await in_thread(in_turn)
+        except Exception as error:
+            log.failure("recording the state of guard's backlog", error)
+            logger.exception("could not tell the dashboard")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "the store did not answer in time"
+    return one_line(f"{type(error).__name__}: {first_line(error)}", 150)
