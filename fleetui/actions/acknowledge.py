@@ -9,6 +9,7 @@ from fleetui.alerts import silencing
 from fleetui.alerts.incidents import fleet_alerts, session_alerts
 from fleetui.model.session import Session
 from fleetui.model.update import Alert, Health
+from fleetui.state.incidents import ENDED_BY_ACK, StoreIncidents
 
 
 class Acknowledged(NamedTuple):
@@ -41,8 +42,17 @@ def acknowledge_session(operators: Operators, session: Session) -> Acknowledged:
 
 
 def acknowledge(operators: Operators, alerts: Sequence[Alert]) -> Acknowledged:
-    """They stay quiet until they clear, on every host."""
-    silencing.acknowledge(operators.context, alerts)
+    """They stay quiet until they clear, on every host. `store.lost` and `repair.flood` end."""
+    context = operators.context
+    ending = [kind for kind in ENDED_BY_ACK for alert in alerts if alert.kind == kind]
+    # Another host ends its own when it sees it silenced. With none, that would outlast it.
+    to_silence = [alert for alert in alerts if alert.kind not in ending or alert.host]
+    if to_silence or not ending:
+        silencing.acknowledge(context, to_silence)
+    if ending:
+        with context.action(f"ack {' '.join(ending)}"):
+            for kind in ending:
+                StoreIncidents(context).close(kind)
     return Acknowledged(alerts)
 
 

@@ -22,6 +22,8 @@ from fleetui.model.text import age, count, redact
 from fleetui.observe.paths import describe_folder
 from fleetui.observe.watched_files import WatchedFiles
 from fleetui.state.context import Context
+from fleetui.stores.backend import StoreError
+from fleetui.stores.facts import server_facts
 
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _LOW_DISK = 1 << 30
@@ -33,7 +35,8 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
     for name, harness in HARNESSES.items():
         yield from ((name, check) for check in _homes(harness, seen))
         yield from ((name, check) for check in _program(context, harness, probing))
-    for check in (*_servers(context, seen), *_globs(context), _state(context), *_watch(seen)):
+    servers = (*_servers(context, seen), *_store_risks(context, seen))
+    for check in (*servers, *_globs(context), _state(context), *_watch(seen)):
         yield "fleetui", check
     yield "fleetui", _log(context)
     for notice in seen.health.notices:
@@ -96,6 +99,32 @@ def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
             yield Check(name, False, f"{redact(url)} does not answer: {error}", fix)
         else:
             yield Check(name, True, f"{redact(url)} answers, and has {contents}.")
+
+
+def _store_risks(context: Context, seen: Snapshot) -> Iterator[Check]:
+    """A store that answers may yet refuse writes, or throw away what it has taken."""
+    for incident in seen.health.incidents:
+        if incident.kind != "store.read_only":
+            yield Check("store", False, f"{incident.summary[:1].upper()}{incident.summary[1:]}.")
+    if seen.health.store_error:
+        return
+    facts = server_facts(context.store, context.store_url)
+    try:
+        refusal, policy = facts.write_refusal(), facts.eviction_policy()
+    except StoreError as error:
+        yield Check("store", False, f"It has stopped answering: {error}", "Check the server.")
+        return
+    if refusal:
+        is_meant = refusal.is_replica and context.settings.read_only
+        fix = "Name the primary, or mend the server. To watch a replica, set `read_only`."
+        detail = f"It refuses writes: {redact(refusal.cause)}"
+        yield Check("store", is_meant, detail, None if is_meant else fix)
+    if policy:
+        spares_sessions = policy.startswith("volatile-")
+        which = "sessions that have a time to live" if spares_sessions else "sessions"
+        detail = f"Its maxmemory-policy is {policy}: when it is full, it throws away {which}."
+        fix = "Set maxmemory-policy to noeviction."
+        yield Check("store", spares_sessions, detail, fix, warning=spares_sessions)
 
 
 def _globs(context: Context) -> Iterator[Check]:

@@ -198,7 +198,7 @@ class LocalOperator:
         if action == "sync":
             return sync(context, target, dry_run=dry_run)
         if action == "repair":
-            return repair(context, target, keep=keep, dry_run=dry_run)
+            return repair(context, target if keep else target.without_cut(), keep, dry_run=dry_run)
         if keep == "both":
             raise UsageError("a restore takes one side; `mirror repair --keep both` joins them")
         return restore(context, target, source=keep, home=home, dry_run=dry_run)
@@ -224,8 +224,15 @@ class LocalOperator:
         from fleetui.mirror.repair import needs_sync, was_removed
 
         return self._rows_where(
-            lambda table, row: needs_sync(table, row) or (removed_too and was_removed(table, row))
+            lambda table, row: needs_sync(table, row) or (removed_too and was_removed(table, row)),
+            self.ask(lambda table: list(table.hidden.values())),
         )
+
+    def removed(self) -> list[Session]:
+        """Deleted sessions that no listing shows, and of which fleetui still keeps something."""
+        from fleetui.mirror.retention import removed_sessions
+
+        return list(self.ask(removed_sessions).values())
 
     def due_for_repair(self) -> list[Session]:
         from fleetui.mirror.repair import needs_repair
@@ -237,14 +244,16 @@ class LocalOperator:
 
         retention.require_delete(self._context.store)
         old = set(self.ask(lambda table: retention.older_than(table, time.time() - age)))
-        return self._rows_where(lambda _, row: row.ref in old)
+        return self._rows_where(lambda _, row: row.ref in old, self.removed())
 
-    def _rows_where(self, wanted: Callable[[SessionTable, Session], bool]) -> list[Session]:
+    def _rows_where(
+        self, wanted: Callable[[SessionTable, Session], bool], unlisted: Sequence[Session] = ()
+    ) -> list[Session]:
         """Oldest first, since an SDK continues the session that the store saw last."""
 
         def select(table: SessionTable) -> list[Session]:
             require_store(table)
-            return [row for row in table.sessions.values() if wanted(table, row)]
+            return [row for row in (*table.sessions.values(), *unlisted) if wanted(table, row)]
 
         return sorted(self.ask(select), key=lambda row: row.updated_at or 0)
 

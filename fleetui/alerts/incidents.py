@@ -10,9 +10,15 @@ from fleetui.model.update import Alert, AlertKind, Health, Update
 
 COPY_KINDS: tuple[AlertKind, ...] = ("lost", "diverged", "dropped", "at_risk")
 STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "stalled", "limited", "crashed")
+_MISSING_KINDS: tuple[AlertKind, ...] = ("lost", "dropped", "at_risk")
 _SESSION_PATIENCE = 2.0
 """Trouble that ends within this time, by a rescue or a late batch, alerts nobody."""
 _FLEET_PATIENCE = 5.0
+_NEVER = float("inf")
+_LOSS_SPREADS_FOR = 60.0
+"""Sessions that fall into trouble within this time of `store.lost` are part of it."""
+_TIME_TO_HEAL = 30.0
+"""What a store's refusal cost pages by itself only if it is still missing this long after."""
 
 
 class Situation(NamedTuple):
@@ -43,6 +49,9 @@ class Incidents:
         self._unknown_states: set[SessionRef] = set()
         self._unknown_copies: set[SessionRef] = set()
         self._fleet_is_down = False
+        self._store_trouble: dict[str, float] = {}
+        """When each open incident of the store as a whole was first seen."""
+        self._refused: set[SessionRef | None] = set()
 
     def take(self, update: Update) -> list[Alert]:
         """Returns the incidents that this update has ended."""
@@ -62,7 +71,45 @@ class Incidents:
             ended += self._replace(row.ref, list(session_alerts(row)), kept)
         self._fleet_is_down = update.health.fleet_error is not None
         kept = ("host.silent",) if self._fleet_is_down else ()
+        self._fold_into_store_trouble(update.health)
         return ended + self._replace(None, list(fleet_alerts(update.health)), kept)
+
+    def _fold_into_store_trouble(self, health: Health) -> None:
+        """One incident of the store is one page, and not one for each session that it hurts."""
+        now, before = time.monotonic(), self._store_trouble
+        since = self._store_trouble = {
+            incident.kind: before.get(incident.kind, now) for incident in health.all_incidents
+        }
+        is_refusing = "store.read_only" in since
+        if not is_refusing:
+            for ref in self._refused:
+                self._put_off(ref, now + _TIME_TO_HEAL, now)
+            self._refused = set()
+        if now < since.get("store.lost", -_NEVER) + _LOSS_SPREADS_FOR:
+            for ref in self._open:
+                self._put_off(ref, _NEVER, now)
+        elif is_refusing:
+            self._refused.update(ref for ref in self._open if self._put_off(ref, _NEVER, now))
+        elif "repair.flood" in since:
+            for ref in self._open:
+                self._put_off(ref, _NEVER, now, kinds=("dropped",))
+
+    def _put_off(
+        self,
+        ref: SessionRef | None,
+        until: float,
+        now: float,
+        kinds: tuple[AlertKind, ...] = _MISSING_KINDS,
+    ) -> bool:
+        """Says whether it had an alert about missing entries that has not sounded yet."""
+        by_key = self._open.get(ref, {})
+        young = {
+            key: (alert, until)
+            for key, (alert, due) in by_key.items()
+            if alert.kind in kinds and due > now
+        }
+        by_key |= young
+        return bool(young)
 
     def situation(self) -> Situation:
         now, opened = (
@@ -124,7 +171,10 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
         summary = f"the {health.store} store does not answer: {error}"
         yield Alert(key="store.down", kind="store.down", summary=summary)
     for incident in health.all_incidents:
-        yield Alert(key=incident.kind, kind=incident.kind, summary=incident.summary)
+        others = (host for host in health.hosts if host.status == "up" and not host.is_local)
+        aware = (host.name for host in others if incident.kind in {i.kind for i in host.incidents})
+        kind = incident.kind
+        yield Alert(key=kind, kind=kind, host=next(aware, None), summary=incident.summary)
     for host in health.hosts:
         if host.status == "silent":
             key, summary = f"host.silent:{host.name}", f"{host.name} has stopped its heartbeat"

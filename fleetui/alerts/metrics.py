@@ -13,7 +13,7 @@ from fleetui.alerts.incidents import COPY_KINDS, STATE_KINDS, session_alerts
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Mirror, SessionRef, State
-from fleetui.model.update import Health, Update
+from fleetui.model.update import Health, StoreIncidentKind, Update
 from fleetui.sessions.peer_rows import has_own_knowledge
 from fleetui.sessions.table import SessionTable
 
@@ -88,6 +88,9 @@ class Metrics(Collector):
         yield _gauge("watch_age_seconds", "Time since the watch last looked", {(): quiet})
         if health := self._health():
             yield _gauge("store_up", "Whether the store answers", {(): not health.store_error})
+            open_kinds = {incident.kind for incident in health.incidents}
+            samples = {(kind,): kind in open_kinds for kind in get_args(StoreIncidentKind)}
+            yield _gauge("store_incidents", "Trouble with a store that answers", samples, "kind")
             yield _gauge("notices", "Blind spots and trouble", {(): len(health.notices)})
         if health and health.fleet:
             yield _gauge("fleet_up", "Whether its server answers", {(): not health.fleet_error})

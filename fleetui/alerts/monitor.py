@@ -14,6 +14,7 @@ from fleetui.model.errors import FAILURES
 from fleetui.model.event import Event
 from fleetui.model.update import Update
 from fleetui.state.context import Context
+from fleetui.state.incidents import ENDED_BY_ACK, StoreIncidents
 
 
 class AlertMonitor:
@@ -25,6 +26,7 @@ class AlertMonitor:
         self.records = AlertRecords(context)
         self._incidents = Incidents(context.settings.alert_waiting_after)
         self._pager = Pager(context, self.records, subscriber, is_node=is_node) if pages else None
+        self._store_incidents = StoreIncidents(context)
         self._sounding: set[str] = set()
 
     def start(self) -> None:
@@ -44,6 +46,9 @@ class AlertMonitor:
             with log.tolerating("reading which alerts are silenced", *FAILURES):
                 self.records.read_local()
         alerts = tuple(map(self.records.marked, situation.due.values()))
+        for kind in ENDED_BY_ACK:
+            if any(alert.kind == kind and alert.hushed == "acknowledged" for alert in alerts):
+                self._store_incidents.close(kind)
         sounding = [alert for alert in alerts if not alert.hushed]
         raised = [alert for alert in sounding if alert.key not in self._sounding]
         self._sounding = {alert.key for alert in sounding}

@@ -52,7 +52,7 @@ def check(parser: ArgumentParser) -> None:
 
 
 def _run_check(context: Context, arguments: Namespace) -> int:
-    seen = snapshot(context, show_progress)
+    seen = snapshot(context, show_progress, probes_writes=True)
     health = seen.health
     alarms = [session for session in seen.sessions if session.alarm]
     ok = not alarms and not health.alarms

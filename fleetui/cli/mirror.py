@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from fleetui.actions.local import LocalOperator, require_store
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
@@ -12,7 +13,7 @@ from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries, one_line
-from fleetui.sessions.names import find_session, may_be_named
+from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
@@ -82,8 +83,14 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _named(table: SessionTable, arguments: Namespace) -> Session:
+    """A deleted session that is hidden can be named too: to erase it now, or to put it back."""
+    name, harness = arguments.session, arguments.harness
+    with suppress(NoSuchSession):
+        return find_session(name, table.sessions.values(), harness)
+    is_removal = arguments.action == "rm"
+    hidden = LocalOperator(table.context, table).removed() if is_removal else table.hidden.values()
     try:
-        return find_session(arguments.session, table.sessions.values(), arguments.harness)
+        return find_session(name, hidden, harness)
     except Refused:
         require_store(table)  # It may well be there.
         raise

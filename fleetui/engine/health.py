@@ -46,7 +46,7 @@ def _emptied(table: SessionTable) -> list[str]:
         return []
     identity = table.context.store.identity
     removed = (ref for ref, state in table.state.mirror_states.items() if state.store == identity)
-    count = sum(ref in table.sessions for ref in removed)
+    count = sum(ref in table.sessions or ref in table.hidden for ref in removed)
     said = f"The store is empty, though it held {count:,} sessions that are still here."
     return [f"{said} `fleetui mirror sync --removed` puts them back."] if count > 1 else []
 

@@ -128,6 +128,7 @@ class Inputs:
     def _take_answer(self, answer: StoreAnswer) -> None:
         table = self._table
         table.take_answer(answer)
+        self._writers_are_stale |= answer.has_lost_entries  # It has read the runs again, too.
         table.touch(ref for ref, due in table.reviews.items() if due <= answer.asked_at)
 
     def _follow_files(self) -> None:

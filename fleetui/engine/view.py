@@ -13,8 +13,11 @@ from fleetui.engine.health import health
 from fleetui.model.event import Event
 from fleetui.model.session import Session, SessionRef, urgency
 from fleetui.model.update import Health, Update
+from fleetui.observe.store_writes import review_writes
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.state.incidents import StoreIncidents
+from fleetui.stores.backend import StoreError
 
 if TYPE_CHECKING:
     from fleetui.engine.loop import Engine
@@ -34,9 +37,15 @@ def snapshot(
     context: Context,
     progress: Callable[[tuple[int, int]], None] | None = None,
     choose: Callable[[SessionTable], Collection[SessionRef]] | None = None,
+    *,
+    probes_writes: bool = False,
 ) -> Snapshot:
-    """`choose` is as for `SessionTable.refresh`. It does not narrow other hosts' rows."""
+    """`choose` is as for `SessionTable.refresh`. It does not narrow other hosts' rows.
+
+    Without `probes_writes`, the store is asked whether it takes writes only if it seems not to.
+    """
     table = SessionTable(context).refresh(progress=progress, choose=choose)
+    _review_writes(table, probes_writes)
     sessions: Collection[Session] = table.sessions.values()
     its_health = health(table)
     if context.settings.fleet:
@@ -44,6 +53,14 @@ def snapshot(
 
         sessions, its_health = fleet_sessions(table, its_health)
     return Snapshot(table, sorted(sessions, key=urgency), its_health)
+
+
+def _review_writes(table: SessionTable, always: bool) -> None:
+    has_drops = any(row.mirror in ("dropped", "lost") for row in table.sessions.values())
+    is_due = always or has_drops or StoreIncidents(table.context).is_open("store.read_only")
+    if is_due and not table.store.error:
+        with log.tolerating("asking whether the store takes writes", StoreError):
+            review_writes(table.context, must_be_primary=has_drops)
 
 
 def past_events(context: Context) -> list[Event]:
@@ -74,6 +91,7 @@ def watch(
     """
     from fleetui.alerts.monitor import AlertMonitor
     from fleetui.engine.duties.backlog import Backlog
+    from fleetui.engine.duties.eraser import Eraser
     from fleetui.engine.duties.repairer import Repairer
     from fleetui.engine.fleet_rows import FleetRows
     from fleetui.engine.loop import Engine
@@ -99,7 +117,11 @@ def watch(
         notices.insert(0, publisher.notice)
         subscriber.write_error = publisher.write_error
     if on_duty:
-        duties += (repairer := Repairer(context, is_node=is_node), Backlog(context))
+        duties += (
+            repairer := Repairer(context, is_node=is_node),
+            Backlog(context),
+            Eraser(context),
+        )
         notices.append(repairer.notice)
     router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
     engine = Engine(context, router)

@@ -64,7 +64,7 @@ def discard(rescued: Home, files: Iterable[File]) -> None:
 
 def release(context: Context, target: ActionTarget, homes: Collection[Home]) -> None:
     """Let these rescued copies go, each if a fresh read of the store holds all of it."""
-    loaded = target.read(context)
+    loaded = target.without_cut().read(context)
     stored = [copy.streams for copy in loaded if not copy.home]
     for copy in loaded:
         if copy.home in homes and any(not adds_to(copy, streams) for streams in stored):

@@ -10,7 +10,7 @@ from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import StreamName, identities
 from fleetui.model.change import Change
 from fleetui.model.errors import Refused
-from fleetui.model.session import SessionRef
+from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.sessions.table import SessionTable
@@ -29,7 +29,21 @@ def older_than(table: SessionTable, cutoff: float) -> list[SessionRef]:
         written = [copy.modified for copy in (*copies.local, *copies.stored)]
         if (copies.stored or row.rescued) and 0 < max(written) < cutoff and ref.id not in unsent:
             old.append(ref)
+    for ref in removed_sessions(table):
+        written = [copy.modified for copy in table.all_copies(ref).local]
+        if max(written, default=table.state.mirror_state(ref).removed_at or 0) < cutoff:
+            old.append(ref)
     return old
+
+
+def removed_sessions(table: SessionTable) -> dict[SessionRef, Session]:
+    """Those that have no row, though some of their text may still be in the state folder."""
+    context, rows = table.context, dict(table.hidden)
+    for ref, state in table.state.mirror_states.items():
+        is_unlisted = ref not in table.sessions and ref not in rows and table.is_removed(ref)
+        if is_unlisted and (not state.erased or os.path.isdir(backups_of(context, ref))):
+            rows[ref] = Session(harness=ref.harness, id=ref.id, host=context.settings.host)
+    return rows
 
 
 def remover(table: SessionTable, refs: Collection[SessionRef]) -> Callable[..., Change]:
@@ -93,6 +107,9 @@ def _remove(task: MirrorTask) -> None:
         task.step(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
     if undelivered := sum(queued.entries for queued in spooled):
         task.step(f"Drop {entries(undelivered)} that a guard has yet to deliver.")
+    state = MirrorStates(context.database).of(ref)
+    if state.is_gone and not (state.erased or change.steps):
+        task.step("Erase what is left of it in fleetui's indexes and last screens.")
     if unique:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if task.dry_run or not change.steps:

@@ -3,6 +3,7 @@
 import os
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetui.fleet.leases import holder
 from fleetui.harnesses import HARNESSES
@@ -20,7 +21,9 @@ from fleetui.model.change import Change, MirrorAction
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.verdicts.copies import Copies, Copy
+from fleetui.verdicts.cut_heads import head_length
 
 _ANCESTORS_FOLLOWED = 100
 
@@ -35,16 +38,25 @@ class ActionTarget(Struct, kw_only=True):
     """What is, or may be, writing it on this host."""
     parent: "ActionTarget | None" = None
     """The session whose files hold the start of this fork's history."""
+    leaves_out_cut: bool = False
+    """Local copies are read without what a retention job has deleted from the store.
+
+    Only for actions that write to no home, or the home would lose those entries too.
+    """
 
     @classmethod
     def of(cls, table: SessionTable, ref: SessionRef, depth: int = 0) -> "ActionTarget":
         """It reads nothing, so it can run on the engine's thread."""
-        target = cls(ref=ref, copies=table.copies(ref), row=table.sessions.get(ref))
+        row = table.sessions.get(ref) or table.hidden.get(ref)
+        target = cls(ref=ref, copies=table.all_copies(ref), row=row)
         if writer := table.writer(ref):
             target.writer = writer.doubt or f"process {writer.pid} is writing it"
         if (parent := needed_parent(target.copies)) and depth < _ANCESTORS_FOLLOWED:
             target.parent = cls.of(table, parent, depth + 1)
         return target
+
+    def without_cut(self) -> "ActionTarget":
+        return replace(self, leaves_out_cut=True, parent=self.parent and self.parent.without_cut())
 
     @property
     def facet(self) -> Mirroring:
@@ -76,7 +88,21 @@ class ActionTarget(Struct, kw_only=True):
         stored = [
             read_stored(facet, context.store, project, known) for project in projects if ask_store
         ]
-        return [read_local(facet, home, files) for home, files in listed] + stored
+        local = [read_local(facet, home, files) for home, files in listed]
+        if self.leaves_out_cut:
+            for part, ids in MirrorStates(context.database).of(self.ref).cut.items():
+                _behead(local, StreamName(self.ref.id, part), set(ids))
+        return local + stored
+
+
+def _behead(copies: list[LoadedCopy], name: StreamName, cut: set[str]) -> None:
+    for copy in copies:
+        stream = copy.streams.pop(name, [])
+        start = head_length((entry.id for entry in stream), cut)
+        while start and start < len(stream) and not stream[start].id:
+            start += 1  # Bookkeeping goes with the entry that it follows, and may quote it.
+        if stream[start:]:
+            copy.streams[name] = stream[start:]
 
 
 def needed_parent(copies: Copies) -> SessionRef | None:

@@ -26,6 +26,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     auto_repair: bool | None = None
     """None is for a node to repair what it knows at first hand, and a dashboard nothing."""
     rescue: bool = True
+    keep_removed: Seconds = 7 * 86_400
+    """How long fleetui's own copies of a session outlast its deletion from the store."""
 
     homes: tuple[str, ...] = ()
     path_map: dict[str, str] = {}

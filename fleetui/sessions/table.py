@@ -16,17 +16,20 @@ from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.inventory import Inventory, Progress
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader
+from fleetui.observe.indexing.store_memory import StoreMemory
+from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader, key_of
 from fleetui.observe.live.status import status
 from fleetui.observe.live.suspects import doubts
 from fleetui.observe.live.writers import Writer, Writers
 from fleetui.sessions.rows import RowBuilder, title_of
 from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
+from fleetui.state.incidents import StoreIncidents
 from fleetui.stores.backend import Key, StoreError
 from fleetui.verdicts.copies import Copies
-from fleetui.verdicts.judging import EXPIRY_WARNING, Judge, record_vanished
+from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
 from fleetui.verdicts.store_status import StoreStatus
+from fleetui.verdicts.vanishing import VanishedFiles
 
 _NO_FACTS = Facts()
 _NEVER = float("inf")
@@ -38,6 +41,8 @@ class SessionTable:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.sessions: dict[SessionRef, Session] = {}
+        self.hidden: dict[SessionRef, Session] = {}
+        """The rows of deleted sessions of which only fleetui's own copies are left."""
         self.reviews: dict[SessionRef, float] = {}
         """When a session's state or verdict will change by the mere passing of time."""
         self.log_notices: list[str] = []
@@ -46,11 +51,13 @@ class SessionTable:
         self.catalog = Catalog()
         self.state = StateCache(context.database)
         self.inventory = Inventory(context, self.index, self.catalog, self._on_vanished)
-        self.store_reader = StoreReader(context.store, self.index)
+        self.store_reader = StoreReader(context.store, self.index, StoreMemory(context))
         self.store = StoreStatus(context, self.index)
         self.writers = Writers(context.settings.path_map)
         self.row_builder = RowBuilder(context, self.index)
-        self._judge = Judge(context, self.store, self.ledger)
+        self._judge = Judge(context, self.store, self.ledger, self.catalog.mirrored_since)
+        self._vanished = VanishedFiles(self.state.mirror_records, self._last_ledger)
+        self._incidents = StoreIncidents(context)
         self._doubts: dict[SessionRef, Writer] = {}
         self._has_new_writers = False
         self._changed: dict[SessionRef, Session | None] = {}
@@ -98,7 +105,49 @@ class SessionTable:
         return self
 
     def copies(self, ref: SessionRef) -> Copies:
+        return Copies.of(ref, self.sources(ref))
+
+    def sources(self, ref: SessionRef) -> list[Source]:
+        """All of a session's, but for the rescued copies of one that has been deleted."""
+        family = self.catalog.family(ref)
+        if not self.is_removed(ref):
+            return family
+        return [source for source in family if source.home and source.home.kind != "rescued"]
+
+    def all_copies(self, ref: SessionRef) -> Copies:
         return Copies.of(ref, self.catalog.family(ref))
+
+    def is_removed(self, ref: SessionRef) -> bool:
+        """Whether it has been deleted from the store, as far as anyone can tell on purpose."""
+        state = self.state.mirror_states.get(ref)
+        if state is None or state.store != self.context.store.identity or state.lost_by_store:
+            return False
+        is_known = state.is_gone or not (self.store.error or self.store.is_outdated(ref))
+        return is_known and all(source.home for source in self.catalog.family(ref))
+
+    def once_held_more(self, ref: SessionRef) -> bool:
+        """Whether a repair would put back something that the store had before."""
+        state = self.state.mirror_state(ref)
+        if state.is_gone or state.began_again:
+            return True
+        return any(
+            not set(ids).isdisjoint(self.ledger(source).ids)
+            for name, ids in state.once_held.items()
+            for copy in self.copies(ref).local
+            if (source := copy.streams.get(name))
+        )
+
+    def look_for_edits(self, refs: Iterable[SessionRef]) -> bool:
+        """Read these again where the store gives no sign of an edit. Says whether any changed."""
+        if self.store.error or not self.store_reader.hides_edits:
+            return False
+        family = (source for ref in refs for source in self.catalog.family(ref))
+        keys = {key_of(source) for source in family if not source.home and source.is_transcript}
+        if not keys:
+            return False
+        answer = self.store_reader.ask({Key(*key[:2]) for key in keys}, read_again=keys)
+        self.take_answer(answer)
+        return bool(answer.changed or answer.removed)
 
     def ledger(self, source: Source) -> Ledger:
         return (self.inventory if source.home else self.store_reader).ledger(source)
@@ -154,11 +203,24 @@ class SessionTable:
             self.catalog.add(source)
         for source in answer.removed:
             self.catalog.remove(source)
+        if answer.has_lost_entries:
+            self._take_own_changes({s.owner for s in (*answer.changed, *answer.removed)})
         if self.store.take(answer):
-            self.touch(self.sessions)
+            self.touch((*self.sessions, *self.hidden))
         self.touch(self.store.take_refreshed())
         # The store must not look ahead of a file that has merely grown since it was read.
         self._reread({self.catalog.root(source.owner) for source in answer.changed})
+
+    def _take_own_changes(self, own: set[SessionRef]) -> None:
+        """Reload the state. What this table has just put there for `own` is no news to it."""
+        touched = {ref for ref in self.state.refresh() if ref.harness in HARNESSES}
+        self.touch(touched)
+        self.store.mark_outdated(touched - own)
+
+    def _touch_newly_mirrored(self) -> None:
+        if self.catalog.mirrors_more:
+            self.catalog.mirrors_more = False
+            self.touch(ref for ref, row in self.sessions.items() if row.sdk and row.mirror == "off")
 
     def _reread(self, refs: Iterable[SessionRef]) -> None:
         sources = (source for ref in refs for source in self.catalog.family(ref))
@@ -173,9 +235,9 @@ class SessionTable:
             self.inventory.notice([s.path for s in sources if s.home and s.home.kind == "rescued"])
 
     def _on_vanished(self, source: Source, ledger: Ledger) -> None:
-        remaining = self.copies(self.catalog.root(source.owner))
-        record_vanished(self.state.mirror_records, source, ledger.ids, remaining, self._last_ledger)
-        self.touch(self.state.refresh())
+        ref = self.catalog.root(source.owner)
+        self._vanished.record(source, ledger, self.all_copies(ref))
+        self._take_own_changes({ref})
 
     def _last_ledger(self, source: Source) -> Ledger:
         return self.ledger(source) if source.home else self.index.ledger(source) or Ledger()
@@ -185,6 +247,7 @@ class SessionTable:
 
         If it raises, the next call finishes the work and returns the changes of both.
         """
+        self._touch_newly_mirrored()
         self._reread_rescued()
         self._redo_touched()
         # A changed row matters to the doubts only if no known writer accounts for it.
@@ -197,6 +260,10 @@ class SessionTable:
             )
             self._redo_touched()
         self._judge.save()
+        if self._changed and self._incidents.is_open("store.lost"):
+            states = self.state.mirror_states.items()
+            if not any(state.store_owes and ref not in self._changed for ref, state in states):
+                self._incidents.end_loss_if_made_good()
         changed, self._changed = self._changed, {}
         gone = [ref for ref, row in changed.items() if row is None]
         return [row for row in changed.values() if row], gone
@@ -210,7 +277,8 @@ class SessionTable:
                 if unread is not None and self._must_wait(ref, unread):
                     self.catalog.touched.add(ref)
                 else:
-                    self._set_row(ref, self._row(ref, now) if ref in roots else None)
+                    self.hidden.pop(ref, None)
+                    self._set_row(ref, self._shown_row(ref, now) if ref in roots else None)
         except BaseException:
             self.touch(touched)
             raise
@@ -231,8 +299,14 @@ class SessionTable:
         stored = any(source.home is None for source in self.catalog.family(ref))
         return ref in unread or stored or ref in self.state.mirror_states
 
-    def _row(self, ref: SessionRef, now: float) -> Session | None:
-        copies, state = self.copies(ref), self.state
+    def _shown_row(self, ref: SessionRef, now: float) -> Session | None:
+        row = self._row(self.copies(ref), now)
+        if row is None and (hidden := self._row(self.all_copies(ref), now)):
+            self.hidden[ref] = hidden
+        return row
+
+    def _row(self, copies: Copies, now: float) -> Session | None:
+        ref, state = copies.ref, self.state
         writer, mirror_state, run = (
             self.writer(ref),
             state.mirror_state(ref),

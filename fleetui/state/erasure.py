@@ -36,11 +36,13 @@ def erase_traces(context: Context, ref: SessionRef) -> None:
 
     Raises `OSError`, `sqlite3.Error` or `FleetuiError` if any is left; it can be called again.
     """
+    states = MirrorStates(context.database)
     # First, so that a running watch does not take the files' going for a loss.
-    MirrorStates(context.database).deleted_on_purpose(ref)
+    states.deleted_on_purpose(ref)
     with suppress(FileNotFoundError):
         shutil.rmtree(backups_of(context, ref))
     erase_copies(context, [ref])
+    states.copies_were_erased(ref)
 
 
 def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
@@ -68,13 +70,15 @@ def _erase_rescued(context: Context, ref: SessionRef) -> None:
     homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*") if harness.can_mirror else []
     for home in homes:
         facet = harness.mirroring
-        files = [
-            file for found in facet.transcripts(home, ref.id) for file in facet.files(home, found)
-        ]
-        for file in reversed(files):  # The transcript goes last: it is how the others are found.
-            with suppress(FileNotFoundError):
-                os.unlink(os.path.join(home, file.path))
-        if files and not any(names for folder, _, names in os.walk(home) if folder != home):
+        was_here = False
+        while transcripts := facet.transcripts(home, ref.id):  # One project's at a time.
+            was_here = True
+            files = [file for found in transcripts for file in facet.files(home, found)]
+            # The transcript goes last: it is how the others are found.
+            for path in (*(file.path for file in reversed(files)), *transcripts):
+                with suppress(FileNotFoundError):
+                    os.unlink(os.path.join(home, path))
+        if was_here and not any(names for folder, _, names in os.walk(home) if folder != home):
             shutil.rmtree(home, ignore_errors=True)
 
 

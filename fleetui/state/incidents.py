@@ -1,9 +1,13 @@
 """Trouble with the store as a whole, which lasts until something ends it, across restarts."""
 
-from fleetui.model.errors import first_line
+from fleetui.model.text import one_line
 from fleetui.model.update import StoreIncident, StoreIncidentKind
 from fleetui.state.context import Context
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.records import Records
+
+ENDED_BY_ACK: tuple[StoreIncidentKind, ...] = ("store.lost", "repair.flood")
+"""These are about what has happened. `store.read_only` lasts for as long as it is true."""
 
 
 class StoreIncidents:
@@ -22,7 +26,7 @@ class StoreIncidents:
 
     def open(self, kind: StoreIncidentKind, summary: str) -> None:
         """`summary` names the cause and what to do. It may not hold conversation text."""
-        incident = StoreIncident(kind, first_line(summary))
+        incident = StoreIncident(kind, one_line(summary, 400))
 
         def write() -> None:
             if (before := self._records.get(self._key(kind))) != incident:
@@ -30,11 +34,22 @@ class StoreIncidents:
             if before is None:
                 self._context.events.record(kind, None, incident.summary)
 
-        self._context.database.eventually(write)
+        if self._records.get(self._key(kind)) != incident:
+            self._context.database.eventually(write)
 
     def close(self, kind: StoreIncidentKind) -> None:
         if self.is_open(kind):
             self._context.database.eventually(lambda: self._records.put(self._key(kind), None))
+
+    def end_loss_if_made_good(self) -> None:
+        """Close `store.lost` if the store has again all that it is known to have lost."""
+
+        def write() -> None:
+            states = MirrorStates(self._context.database).changes(0)[0].values()
+            if not any(state.store_owes for state in states if state):
+                self._records.put(self._key("store.lost"), None)
+
+        self._context.database.eventually(write)
 
     def _key(self, kind: str) -> str:
         return f"{self._context.store.identity} {kind}"

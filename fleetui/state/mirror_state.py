@@ -3,6 +3,7 @@
 It changes only through the named transitions here.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -35,6 +36,18 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     """The identity of the store that last held any of the session."""
     removed: bool = False
     """That store has since lost all of it at once, as to a retention job."""
+    removed_at: float | None = None
+    """When it was found to have been deleted. fleetui's own copies are hidden from then on."""
+    erased: bool = False
+    """Those copies have been erased."""
+    lost_by_store: bool = False
+    """It went in an eviction or a flush, and not on purpose. Every copy is kept."""
+    began_again: bool = False
+    """It was written again after it had gone, and has not been whole since."""
+    cut: dict[str, list[str]] = {}
+    """By stream, the oldest entries, which the store's owner has deleted."""
+    once_held: dict[str, list[str]] = {}
+    """By stream, entries that the store had and has lost."""
     verdict: tuple[Authority, Mirror] | None = None
     """The last verdict that was neither pending nor unreachable."""
     mirrored_to: str | None = None
@@ -60,6 +73,15 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     def knows_of_a_loss(self) -> bool:
         return bool(self.failures or self.vanished)
 
+    @property
+    def is_gone(self) -> bool:
+        return self.removed or self.lost_by_store or self.removed_at is not None
+
+    @property
+    def store_owes(self) -> bool:
+        """The store has lost some or all of it, and no person has accepted that."""
+        return self.lost_by_store or bool(self.once_held and not self.acknowledged)
+
     def judged(
         self,
         verdict: tuple[Authority, Mirror] | None,
@@ -68,20 +90,36 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
         removed: bool,
         failures_are_over: bool,
         loss_is_over: bool,
+        is_whole: bool,
+        cut: dict[str, list[str]],
     ) -> "MirrorState":
         """The state that a verdict leads to, for `MirrorStates.save_judged`."""
+        is_deleted = removed and not self.lost_by_store
+        # The store may yet be restored, and then what was wrong before is wrong again.
+        is_suspended = removed and self.lost_by_store
+        loss_is_over = loss_is_over and not is_suspended
         return replace(
             self,
             verdict=verdict or self.verdict,
             store=held_by or self.store,
             removed=removed,
-            failures=[] if failures_are_over else self.failures,
+            removed_at=(self.removed_at or time.time()) if is_deleted else None,
+            erased=self.erased and is_deleted,
+            lost_by_store=is_suspended,
+            began_again=(self.began_again or self.is_gone) and not (removed or is_whole),
+            cut={} if is_deleted else cut,
+            once_held={} if is_deleted or is_whole else self.once_held,
+            failures=[] if failures_are_over and not is_suspended else self.failures,
             vanished={} if loss_is_over else self.vanished,
             acknowledged=0 if loss_is_over else self.acknowledged,
         )
 
 
 NOTHING_KNOWN = MirrorState()
+
+
+def _with(entries: dict[str, list[str]], stream: str, ids: Iterable[str]) -> dict[str, list[str]]:
+    return entries | {stream: list(dict.fromkeys((*entries.get(stream, ()), *ids)))}
 
 
 def key_of_session(ref: SessionRef) -> str:
@@ -140,15 +178,40 @@ class MirrorStates:
     def entries_vanished(
         self, ref: SessionRef, stream: str, ids: Iterable[str], cwd: str | None
     ) -> None:
-        def with_vanished(was: MirrorState) -> MirrorState:
-            gone = list(dict.fromkeys((*was.vanished.get(stream, ()), *ids)))
-            return replace(was, vanished=was.vanished | {stream: gone}, cwd=was.cwd or cwd)
+        self._change(
+            ref,
+            lambda was: replace(was, vanished=_with(was.vanished, stream, ids), cwd=was.cwd or cwd),
+        )
 
-        self._change(ref, with_vanished)
+    def head_was_cut(self, ref: SessionRef, stream: str, ids: Iterable[str]) -> None:
+        self._change(ref, lambda was: replace(was, cut=_with(was.cut, stream, ids)))
+
+    def rolled_back(self, ref: SessionRef, stream: str, ids: Iterable[str]) -> None:
+        self._change(ref, lambda was: replace(was, once_held=_with(was.once_held, stream, ids)))
+
+    def found_removed(self, ref: SessionRef, store: str) -> None:
+        self._change(ref, lambda was: replace(was, store=store, removed_at=time.time()))
+
+    def lost_by_the_store(
+        self, ref: SessionRef, store: str, last_entries: dict[str, list[str]]
+    ) -> None:
+        """By its `last_entries`, a session that is restored is told from one that begins again."""
+        held = {stream: ids for stream, ids in last_entries.items() if ids}
+        self._change(
+            ref,
+            lambda was: replace(
+                was, store=store, lost_by_store=True, once_held=held | was.once_held
+            ),
+        )
+
+    def copies_were_erased(self, ref: SessionRef) -> None:
+        self._change(ref, lambda was: replace(was, erased=was.is_gone))
 
     def set_aside(self, ref: SessionRef, paths: Iterable[str]) -> None:
         """These files are about to be removed, since a fork now has what they hold."""
-        self._change(ref, lambda was: replace(was, set_aside=[*was.set_aside, *paths]))
+        self._change(
+            ref, lambda was: replace(was, set_aside=[*was.set_aside, *paths], once_held={})
+        )
 
     def repair_ended(
         self, ref: SessionRef, store: str, *, wrote: bool, queued: bool, is_live: bool
@@ -163,6 +226,8 @@ class MirrorStates:
                 mirrored_to=store if wrote or queued else was.mirrored_to,
                 store=store if wrote else was.store,
                 removed=was.removed and not wrote,
+                removed_at=None if wrote else was.removed_at,
+                lost_by_store=was.lost_by_store and not wrote,
             ),
         )
 

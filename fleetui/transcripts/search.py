@@ -31,7 +31,7 @@ def searchable(table: SessionTable) -> dict[str, Searchable]:
     for ref in catalog.owners():
         if catalog.root(ref) != ref:
             continue
-        sources = [source for source in catalog.family(ref) if source.is_transcript]
+        sources = [source for source in table.sources(ref) if source.is_transcript]
         local = [source for source in sources if source.home]
         if local and not _store_has_more(table, ref, sources):
             sources = local
@@ -75,6 +75,17 @@ class Search:
 
     def candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
         """The sessions that may match, known before there are rows to take their titles from."""
+        found = self._candidates(words, table)
+        # Text that has been redacted in the store must not be printed from the index.
+        from_store = (
+            ref for ref in found if any(not s.source.home for s in self._sources.get(ref, ()))
+        )
+        if not table.look_for_edits(from_store):
+            return found
+        self.catch_up(searchable(table))
+        return self._candidates(words, table)
+
+    def _candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
         titles = _titles(table)
         found = ({*self._said(word), *_titled(titles, word)} for word in map(fold, words))
         return [SessionRef(*ref) for ref in set.intersection(*found)]

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from fleetui.harnesses.reading import Ledger
 from fleetui.model import labels
-from fleetui.model.difference import Difference
 from fleetui.model.event import EventKind
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import age
@@ -16,11 +16,14 @@ from fleetui.observe.paths import matches
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import NOTHING_KNOWN, Failure, MirrorState, MirrorStates
 from fleetui.state.runs import Run
-from fleetui.verdicts.copies import Copies, stream_name
+from fleetui.verdicts.compare import Comparison
+from fleetui.verdicts.copies import Copies
+from fleetui.verdicts.cut_heads import EntriesByStream, HeadlessCopies, cut_entries, without
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 
 EXPIRY_WARNING = 3 * 86_400
+_CLOCKS_DIFFER_BY = 10
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
 _ABANDONED = "a request was given up without an answer, after it had called tools"
 _ALARM_EVENTS: dict[str, EventKind] = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
@@ -30,8 +33,13 @@ class Judge:
     """Gives each row its verdict, and keeps the sessions' mirror states in step with those."""
 
     def __init__(
-        self, context: Context, store: StoreStatus, ledger: Callable[[Source], Ledger]
+        self,
+        context: Context,
+        store: StoreStatus,
+        ledger: Callable[[Source], Ledger],
+        mirrored_since: Mapping[tuple[str, str], float],
     ) -> None:
+        self._mirrored_since = mirrored_since
         self._context = context
         self._store = store
         self._ledger = ledger
@@ -45,10 +53,13 @@ class Judge:
         given = self._circumstances(row, copies, state)
         if run and run.ended_at is None:
             given.mirroring_since = run.started_at
-        verdict = judge(given, lambda: copies.compare(self._ledger, state.vanished))
+        cut = cut_entries(copies, state, self._ledger) if copies.stored else state.cut
+        given.head_was_cut = bool(cut and copies.stored)
+        compared = partial(self._compare, copies, state, cut)
+        verdict = judge(given, compared)
         if state.failures and _made_good(given, verdict):
             given.failure = None
-            verdict = judge(given, lambda: copies.compare(self._ledger, state.vanished))
+            verdict = judge(given, compared)
         self._write_into(row, verdict, state)
         if verdict.mirror == "off" and (lead := copies.fullest_local) and lead.main:
             row.forgets = None if lead.main.facts.gaps else 0
@@ -58,8 +69,25 @@ class Judge:
             )
         is_current = given.store_error is None and not self._store.is_outdated(copies.ref)
         if is_current and (given.expected or state is not NOTHING_KNOWN):
-            self._remember(row, copies, state, given, verdict)
+            self._remember(row, copies, state, given, verdict, cut)
         return verdict
+
+    def _compare(self, copies: Copies, state: MirrorState, cut: EntriesByStream) -> Comparison:
+        known = state.vanished
+        if state.once_held:
+            names = {*known, *state.once_held}
+            known = {name: known.get(name, []) + state.once_held.get(name, []) for name in names}
+        if not (cut and copies.stored):
+            return copies.compare(self._ledger, known)
+        headless = HeadlessCopies(copies, cut, self._ledger)
+        return headless.copies.compare(headless.ledger, without(known, cut))
+
+    def _is_like_the_stored(self, row: Session, copies: Copies) -> bool:
+        """An SDK began it in a folder whose sessions were by then being mirrored."""
+        if not (self._context.settings.store and row.sdk and row.created_at and copies.local):
+            return False
+        since = self._mirrored_since.get((row.harness, copies.local[-1].project))
+        return since is not None and row.created_at > since
 
     def _circumstances(self, row: Session, copies: Copies, state: MirrorState) -> Circumstances:
         settings, as_of = self._context.settings, self._store.as_of(copies.ref)
@@ -68,13 +96,20 @@ class Judge:
         expected = bool(copies.stored or was_stored or mirrored or state.failures)
         if settings.expect and row.cwd and not expected:
             expected = any(matches(row.cwd, pattern) for pattern in settings.expect)
+        is_inferred = not expected and self._is_like_the_stored(row, copies)
         written_at = copies.local[-1].modified if copies.local else 0
+        is_live = row.pid is not None or row.state == "unknown"
+        if not is_live and written_at > time.time() + max(settings.grace, _CLOCKS_DIFFER_BY):
+            written_at = 0  # Its writer's clock was wrong, and nothing more is on its way.
         return Circumstances(
             now=as_of,
             grace=settings.grace,
             store_error=self._store.error,
             seen_absent=as_of > 0 and not (row.sdk and written_at > as_of),
-            expected=expected,
+            expected=expected or is_inferred,
+            is_inferred=is_inferred,
+            lost_by_store=state.lost_by_store,
+            rolled_back=bool(state.once_held),
             removed=was_stored and not copies.stored,
             ticketed=row.ticket is not None,
             failure=state.failures[-1].error if state.failures else None,
@@ -84,7 +119,7 @@ class Judge:
             guarded=any(
                 failure.spool and os.path.isdir(failure.spool) for failure in state.failures
             ),
-            live=row.pid is not None or row.state == "unknown",
+            live=is_live,
             written_at=written_at,
             mirrored_by_fleetui=mirrored and state.mirroring,
             expiring=row.expires_at is not None and row.expires_at < time.time() + EXPIRY_WARNING,
@@ -134,6 +169,7 @@ class Judge:
         state: MirrorState,
         given: Circumstances,
         verdict: Verdict,
+        cut: EntriesByStream,
     ) -> None:
         # Every host of a fleet sees the same hole in the store, and another may hold the copy.
         is_ours = copies.local or state.knows_of_a_loss or not self._context.settings.fleet
@@ -145,6 +181,8 @@ class Judge:
             removed=given.removed,
             failures_are_over=given.failure is None or given.removed,
             loss_is_over=verdict.mirror != "lost" and not given.guarded,
+            is_whole=verdict.mirror in ("synced", "sole"),
+            cut=cut,
         )
         if wanted != state:
             self._unsaved.append((row.ref, state, wanted, verdict.evidence[0]))
@@ -169,30 +207,6 @@ class Judge:
             self._context.database.eventually(write)
 
 
-def record_vanished(
-    states: MirrorStates,
-    gone: Source,
-    ids: list[str],
-    remaining: Copies,
-    ledger: Callable[[Source], Ledger],
-) -> None:
-    """Record what a deleted transcript held and no other copy does, so that the loss shows."""
-    state = states.of(remaining.ref)
-    was_temporary = gone.home is not None and not gone.home.lasts
-    expected = remaining.stored or state.mirrored_to or state.failures
-    if state.removed or gone.path in state.set_aside:
-        return
-    if not (expected or (was_temporary and state.store)):
-        return
-    name = stream_name(gone, remaining.ref)
-    others = (copy.streams.get(name) for copy in (*remaining.local, *remaining.stored))
-    held = (entry for source in others if source for entry in ledger(source).ids)
-    if unheld := Difference(ids, held).only_ours:
-        states.database.eventually(
-            lambda: states.entries_vanished(remaining.ref, name, unheld, gone.facts.cwd)
-        )
-
-
 def _made_good(given: Circumstances, verdict: Verdict) -> bool:
     """The store holds all of a local copy, which is always read again after a report."""
     found = verdict.comparison
@@ -203,7 +217,7 @@ def _made_good(given: Circumstances, verdict: Verdict) -> bool:
 
 def _event_for(before: MirrorState, after: MirrorState) -> EventKind | None:
     if after.removed and not before.removed:
-        return "mirror.removed"
+        return None if after.lost_by_store else "mirror.removed"  # `store.lost` speaks for those.
     was, now = (state.verdict[1] if state.verdict else "" for state in (before, after))
     if was == now:
         return None

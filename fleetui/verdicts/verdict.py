@@ -22,7 +22,15 @@ class Circumstances(Struct, kw_only=True, gc=False):
     """The store last answered without it, and no mirroring writer has touched it since."""
     expected: bool = False
     """The store holds some of it, or for another reason should."""
+    is_inferred: bool = False
+    """It is expected only because others like it are stored."""
     removed: bool = False
+    lost_by_store: bool = False
+    """It was not removed on purpose."""
+    rolled_back: bool = False
+    """The store has been seen to lose some of its entries."""
+    head_was_cut: bool = False
+    """Its oldest entries were deleted from the store, and are left out of the comparison."""
     ticketed: bool = False
     failure: str | None = None
     """The latest reported failure that has not been made good."""
@@ -56,6 +64,7 @@ class Verdict(Struct, frozen=True, gc=False):
 _REPAIR = "Run `fleetui mirror repair` to fill the store from the local copy."
 _REJOIN = "Run `fleetui mirror repair` to put those turns back on the chain."
 _SYNC = "Run `fleetui mirror sync` to bring the store up to date."
+_UNSEEN = "Nothing is known to be missing, though a dropped tail could not be seen."
 _NOT_EXPECTED = Verdict(
     "local", "off", ("The store holds none of this session, and nothing says that it should.",)
 )
@@ -74,6 +83,12 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
         evidence, next_step = (*evidence, risk), next_step or _SYNC
     if given.failure and verdict.mirror in ("dropped", "lost", "unreachable"):
         evidence = (*evidence, f"Its writer reported a failed batch: {given.failure}")
+    if verdict.mirror in ("dropped", "lost") and given.rolled_back:
+        evidence = (*evidence, "The store once held more of it than it does now.")
+    elif verdict.mirror == "dropped" and given.is_inferred:
+        evidence = (*evidence, "The store has the other sessions that an SDK ran in its folder.")
+    if given.head_was_cut and verdict.mirror != "unreachable":
+        evidence = (*evidence, "Its oldest entries have been deleted from the store, as by age.")
     if found.only_rescued and verdict.mirror != "pending":
         evidence = (*evidence, f"A rescued copy keeps {entries(found.only_rescued)} safe.")
     losses = found.lost + given.unaccounted_failures if verdict.mirror == "lost" else 0
@@ -93,6 +108,10 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     if given.store_error is not None:
         said = f"The store does not answer: {given.store_error}"
         return Verdict("unknown", "unreachable", (said,), "Restore the connection to the store.")
+    if given.removed and given.lost_by_store:
+        return Verdict(
+            "local", "off", ("The store once held this session, and has lost it.",), _SYNC
+        )
     if given.removed:
         said = "The store once held this session, and it has since been removed whole."
         return Verdict("local", "off", (said,))
@@ -120,7 +139,7 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     if found.missing_locally:
         said = f"The store has all of the local copy and {entries(found.missing_locally)} more."
         step = "A resume will first write out the store's copy."
-        return Verdict("store", "synced", (said, "The local copy is stale."), step)
+        return Verdict("store", "synced", (said, "The local copy is stale.", _UNSEEN), step)
     if found.store_is_rejoined:
         said = "The store's copy has had its turns rejoined since the local one was written."
         return Verdict(
@@ -149,17 +168,15 @@ def _lost(found: Comparison) -> Verdict:
 def _without_local_copy(found: Comparison) -> Verdict:
     if not found.stored:
         return Verdict("local", "off", ("There are no entries to mirror yet.",))
-    said = (
-        f"Only the store has this session, with {entries(found.stored)}.",
-        "Nothing is known to be missing, though a dropped tail could not be seen.",
-    )
+    said = (f"Only the store has this session, with {entries(found.stored)}.", _UNSEEN)
     return Verdict("store", "sole", said, "A resume will first write out the store's copy.")
 
 
 def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
     turns = f", in {_turns(found.missing_turns)}" if found.missing_turns else ""
     lacks = f"The store lacks {entries(found.missing_in_store)}{turns}."
-    if not (found.has_hole or found.disordered or found.is_off_the_chain or given.failure):
+    is_broken = found.has_hole or found.disordered or found.is_off_the_chain
+    if not (is_broken or given.failure or given.rolled_back):
         if found.overdue_since is None and given.live:
             return Verdict("local", "pending", (lacks, "They belong to the turn in progress."))
         # No entry was finished after its file was last written, whatever its timestamp says.

@@ -25,7 +25,7 @@ from fleetui.state.locks import take_lock
 from fleetui.state.runs import Run, Runs
 from fleetui.stores.backend import StoreError
 from tests.support.looking import event_kinds, row
-from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, verdict
+from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -175,7 +175,8 @@ def test_a_dropped_turn_is_kept_until_the_store_has_it(node, resumed, file_syste
 
     shows(rows, author, mirror="sole")
     assert rescued_files() == []
-    assert Context.load().store.read(claude_key(author)).entries == whole
+    entries = Context.load().store.read(claude_key(author)).entries
+    assert [entry for entry in entries if uuids([entry])] == whole
     assert "mirror.lost" not in event_kinds()
 
 
@@ -214,7 +215,11 @@ def holed(write, context):
     return author
 
 
-def test_a_queued_repair_runs_when_the_writer_exits(node, holed):
+def test_a_queued_repair_runs_when_the_writer_exits(node, holed, context, monkeypatch):
+    def only_inserts_are_safe(store, *, only_inserts):
+        return None if only_inserts else "it cannot rewrite in one step"
+
+    monkeypatch.setattr(type(context.store), "why_not_replace", only_inserts_are_safe)
     with holed.alive():
         act(repair, holed)
         rows = node()

@@ -1,6 +1,7 @@
 """Which repairs a node makes with no setting: those for a failure that it knows at first hand."""
 
 import time
+from collections import deque
 
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
@@ -13,6 +14,7 @@ FLOOD = 50
 _WINDOW = 600.0
 _OUTAGE_MARGIN = 120.0
 """A turn written this close to an outage is explained by it."""
+_OUTAGES_REMEMBERED = 100
 
 
 class Healing:
@@ -20,60 +22,94 @@ class Healing:
 
     def __init__(self, context: Context) -> None:
         self._incidents = StoreIncidents(context)
-        self._incidents.close("repair.flood")  # What was left over is older history by now.
-        self._has_looked = False
-        self._already_broken: set[SessionRef] = set()
-        """In alarm since before this node's first look."""
-        self._outage: tuple[float, float] | None = None
+        self._began = time.time()
+        self._is_watched: dict[SessionRef, bool] = {}
+        """False for a session of which the store lacked something before this node began."""
+        self._outages: deque[tuple[float, float]] = deque(maxlen=_OUTAGES_REMEMBERED)
         self._is_in_outage = False
         self._unexplained: dict[SessionRef, float] = {}
+        self._is_stopped = self._incidents.is_open("repair.flood")
         self._held_back: set[SessionRef] = set()
+        """Those that a flood has left for a person, even once it is acknowledged."""
 
     def take(self, table: SessionTable, update: Update) -> None:
+        self._follow_outages(update)
+        for ref in update.removed:
+            self._is_watched.pop(ref, None)
+        for row in update.changed:
+            if row.mirror == "sole":  # A local copy that turns up later may be of any age.
+                self._is_watched.pop(row.ref, None)
+            elif row.mirror == "synced":
+                self._is_watched[row.ref] = True
+            elif row.mirror != "unreachable" and row.ref not in self._is_watched:
+                is_new = row.mirror == "pending" or _last_write(table, row) >= self._began
+                self._is_watched[row.ref] = is_new
+            if row.mirror in ("synced", "sole", "off") and not self._is_stopped:
+                self._held_back.discard(row.ref)
+        if self._is_stopped and not (update.health.progress or table.store.error):
+            self._review_the_flood(table)
+
+    def _follow_outages(self, update: Update) -> None:
         health, now = update.health, time.time()
-        if health.store_error:
-            self._outage = (self._outage[0] if self._outage and self._is_in_outage else now, now)
-        self._is_in_outage = health.store_error is not None
-        if not self._has_looked and not (health.progress or table.store.error):
-            self._has_looked = True
-            self._already_broken = {ref for ref, row in table.sessions.items() if _is_broken(row)}
-        healed = {row.ref for row in update.changed if row.mirror in ("synced", "sole", "off")}
-        self._already_broken -= healed
-        if self._held_back:
-            self._held_back -= {*healed, *update.removed}
-            if not self._held_back:
-                self._unexplained.clear()
-                self._incidents.close("repair.flood")
+        refuses_writes = any(incident.kind == "store.read_only" for incident in health.incidents)
+        is_in_outage = health.store_error is not None or refuses_writes
+        if is_in_outage:
+            self._outages.append((self._outages.pop()[0] if self._is_in_outage else now, now))
+        self._is_in_outage = is_in_outage
+
+    def _review_the_flood(self, table: SessionTable) -> None:
+        """It ends when a person has repaired what was held back, or has acknowledged it."""
+        rows = table.sessions
+        suspects = self._held_back or rows  # After a restart, any of them may have been held back.
+        self._held_back = {ref for ref in suspects if ref in rows and _needs_a_write(rows[ref])}
+        if not self._held_back:
+            self._incidents.close("repair.flood")
+        if not self._incidents.is_open("repair.flood"):
+            self._is_stopped, self._unexplained = False, {}
 
     def allows(self, table: SessionTable, row: Session) -> bool:
-        was_reported = bool(table.state.mirror_state(row.ref).failures)
-        is_expected = was_reported or bool(table.copies(row.ref).stored)
-        was_seen = row.rescued or row.ref not in self._already_broken
-        if not (was_reported or (is_expected and was_seen)):
+        if table.once_held_more(row.ref):
             return False
-        return was_reported or self._is_explained(row) or self._admits(row.ref)
+        was_reported = bool(table.state.mirror_state(row.ref).failures)
+        was_seen = row.rescued or self._is_watched.get(row.ref, False)
+        # With none of it stored, that it should be is only inferred.
+        is_accident = bool(table.copies(row.ref).stored) and row.authority != "diverged"
+        if not (was_reported or (was_seen and is_accident)):
+            return False
+        if not (self._is_stopped or was_reported or self._is_explained(table, row)):
+            self._count(row.ref)
+        if self._is_stopped:
+            self._held_back.add(row.ref)
+        return not self._is_stopped and (was_reported or row.ref not in self._held_back)
 
-    def _is_explained(self, row: Session) -> bool:
-        began, ended = self._outage or (0, 0)
-        return began - _OUTAGE_MARGIN <= (row.updated_at or 0) <= ended + _OUTAGE_MARGIN
+    def _is_explained(self, table: SessionTable, row: Session) -> bool:
+        written = _last_write(table, row)
+        return any(
+            began - _OUTAGE_MARGIN <= written <= ended + _OUTAGE_MARGIN
+            for began, ended in self._outages
+        )
 
-    def _admits(self, ref: SessionRef) -> bool:
+    def _count(self, ref: SessionRef) -> None:
         """So many failures with no outage are more likely a fault in fleetui or its set-up."""
+        if ref in self._held_back:
+            return
         now = time.monotonic()
         self._unexplained = {key: at for key, at in self._unexplained.items() if now < at + _WINDOW}
         self._unexplained.setdefault(ref, now)
-        if len(self._unexplained) <= FLOOD and not self._held_back:
-            return True
-        if not self._held_back:
+        if len(self._unexplained) > FLOOD:
+            self._is_stopped = True
             self._incidents.open(
                 "repair.flood",
                 f"over {FLOOD} sessions needed a repair in {_WINDOW / 60:.0f} minutes with no "
                 "outage, so the node has stopped repairing; find out why, then run "
-                "`fleetui mirror repair`",
+                "`fleetui mirror repair`, or `fleetui ack repair.flood`",
             )
-        self._held_back.add(ref)
-        return False
 
 
-def _is_broken(row: Session) -> bool:
-    return row.mirror in ("dropped", "lost")
+def _last_write(table: SessionTable, row: Session) -> float:
+    copies = table.copies(row.ref)
+    return max((copy.modified for copy in (*copies.local, *copies.stored)), default=0)
+
+
+def _needs_a_write(row: Session) -> bool:
+    return row.mirror == "dropped" or (row.mirror == "lost" and bool(row.missing_in_store))

@@ -13,9 +13,10 @@ from queue import SimpleQueue
 from fleetui import log
 from fleetui.engine.duties.healing import Healing
 from fleetui.engine.duties.rescuer import Rescuer
+from fleetui.engine.duties.write_gate import WriteGate
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.live_mirror import LiveMirror
-from fleetui.mirror.repair import needs_repair, needs_sync, repair, sync, was_removed
+from fleetui.mirror.repair import needs_sync, repair, sync, was_removed
 from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.change import Change, ChangeOutcome
@@ -28,6 +29,7 @@ from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked, take_lock
 from fleetui.state.mirror_state import MirrorState, MirrorStates
+from fleetui.stores.backend import StoreRefusesWrites
 from fleetui.worker import UNTIL_WOKEN, Backoff, Worker
 
 RepairJob = Callable[[], object]
@@ -43,6 +45,10 @@ _ONE_PROCESS_AT_A_TIME = ("turn", "upkeep")
 _NOTHING_TO_DO: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
 
+class _GateIsShut(Exception):
+    """A job has to wait, because the store has just refused another's write."""
+
+
 class Repairer:
     """A `Duty`. It chooses jobs on the engine's thread, and does them on a worker."""
 
@@ -51,6 +57,8 @@ class Repairer:
         self._healing = Healing(context) if is_node else None
         self._is_turned_off = settings.read_only or settings.auto_repair is False
         self._has_left_a_repair = False
+        self._gate = WriteGate(context, is_node=is_node)
+        self._at_the_gate: set[SessionRef] = set()
         self._appended_joins: dict[SessionRef, list[float]] = {}
         self._context = context
         self._due: dict[SessionRef, float] = {}
@@ -69,6 +77,10 @@ class Repairer:
 
     def step(self, table: SessionTable, update: Update) -> None:
         now = time.monotonic()
+        self._gate.take(update)
+        if self._at_the_gate and not self._gate.is_shut:
+            self._due |= dict.fromkeys(self._at_the_gate, now)
+            self._at_the_gate = set()
         if self._healing:
             self._healing.take(table, update)
         while not self._results.empty():
@@ -90,14 +102,17 @@ class Repairer:
                 self._worker.wake()
 
     def notice(self) -> str | None:
-        if not self._has_left_a_repair:
-            return None
-        why = "it is read-only" if self._context.settings.read_only else "`auto_repair` is false"
-        return f"This node does not repair dropped turns, because {why}."
+        why = self._gate.why_shut if self._healing and not self._is_turned_off else None
+        if self._has_left_a_repair:
+            why = (
+                "it is read-only" if self._context.settings.read_only else "`auto_repair` is false"
+            )
+        return why and f"This node does not repair dropped turns, because {why.rstrip('.')}."
 
     def close(self) -> None:
         """A job that is cut off leaves the old state or the new, so none is waited for."""
         self._worker.stop()
+        self._gate.close()
         if self._rescuer:
             self._rescuer.stop()
 
@@ -108,6 +123,9 @@ class Repairer:
         if self._healing and self._is_turned_off and row.mirror == "dropped":
             self._has_left_a_repair = True
         may_write = not (self._context.settings.read_only or was_removed(table, row))
+        if may_write and self._gate.is_shut:
+            self._at_the_gate.add(row.ref)
+            may_write = False
         job = self._write_job(table, row, state) if may_write else None
         return job or (self._release_job(table, row, state) if row.rescued else None)
 
@@ -139,7 +157,9 @@ class Repairer:
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
             return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO)
-        if row.mirror in ("dropped", "lost") and needs_repair(row) and self._may_heal(table, row):
+        # Only a person steps over a hole: another host may yet fill it.
+        can_repair = row.mirror == "dropped" or (row.mirror == "lost" and row.missing_in_store)
+        if can_repair and self._may_heal(table, row):
             return self._repair_job(table, row)
         return None
 
@@ -151,8 +171,6 @@ class Repairer:
     def _repair_job(self, table: SessionTable, row: Session) -> RepairJob | None:
         if row.state == "working":  # The end of its turn will bring it round again.
             return None
-        if row.mirror == "lost" and not row.missing_in_store:
-            return None  # Only a person steps over a hole: another host may yet fill it.
         if self._context.store.why_not_replace(only_inserts=False):
             # An append can cross a writer's, so it waits for a pause, and is not tried for ever.
             copies = table.copies(row.ref)
@@ -185,9 +203,17 @@ class Repairer:
         useless: tuple[ChangeOutcome, ...],
     ) -> Change:
         """A preview first, so that a try that changes nothing leaves no audit event."""
+        target = target.without_cut()
         preview = action(self._context, target, dry_run=True)
         waits_on = preview.outcome == "queued" and target.row and target.row.repair_queued
-        return preview if waits_on or preview.outcome in useless else action(self._context, target)
+        if waits_on or preview.outcome in useless:
+            return preview
+        if self._gate.is_shut:  # Since this job was chosen.
+            raise _GateIsShut
+        change = action(self._context, target)
+        if change.outcome == "done":
+            self._gate.write_succeeded()
+        return change
 
     def _release_job(
         self, table: SessionTable, row: Session, state: MirrorState
@@ -239,6 +265,12 @@ class Repairer:
                 return _REST
             with lock:
                 result = job()
+        except _GateIsShut:
+            return _REST
+        except StoreRefusesWrites as error:
+            log.failure("repairing", error)
+            self._gate.write_was_refused(error)
+            return _REST
         except FAILURES as error:
             self._report(ref, error)
             must_retry = not isinstance(error, Refused)

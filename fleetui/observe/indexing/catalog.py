@@ -13,6 +13,10 @@ class Catalog:
         self.touched: set[SessionRef] = set()
         """Owners whose sources have changed, for the caller to take and clear."""
         self.titles: dict[SessionRef, str] = {}
+        self.mirrored_since: dict[tuple[str, str], float] = {}
+        """By harness and project, when the first of an SDK's sessions in the store began."""
+        self.mirrors_more = False
+        """That has changed. It is for the caller to take and clear."""
         self._owned: dict[SessionRef, dict[str, Source]] = {}
         self._parents: dict[SessionRef, SessionRef] = {}
         self._children: dict[SessionRef, list[SessionRef]] = {}
@@ -25,6 +29,8 @@ class Catalog:
             return
         self._owned.setdefault(owner, {})[source.path] = source
         self.touched.add(owner)
+        if source.home is None and facts.sdk and facts.created_at:
+            self._note_mirrored(source, facts.created_at)
         if facts.parent:
             self._adopt(SessionRef(source.harness, facts.parent), owner)
         if facts.child:
@@ -39,6 +45,12 @@ class Catalog:
         if not owned:
             self._owned.pop(owner, None)
         self.touched.update((owner, *self._children.get(owner, ())))
+
+    def _note_mirrored(self, source: Source, began: float) -> None:
+        project = source.harness, source.place.project
+        if began < self.mirrored_since.get(project, float("inf")):
+            self.mirrored_since[project] = began
+            self.mirrors_more = True
 
     def _add_titles(self, harness: str, titles: dict[str, str]) -> None:
         for session_id, title in titles.items():

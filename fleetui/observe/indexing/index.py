@@ -151,6 +151,9 @@ class Index:
         with _saving():
             self._database.execute("REPLACE INTO memos VALUES (?, ?)", name, _encode(value))
 
+    def empty_log(self) -> None:
+        self._database.empty_log()
+
     def close(self) -> None:
         self._database.close()
 

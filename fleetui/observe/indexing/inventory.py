@@ -155,7 +155,7 @@ class Inventory:
             # A file may merely be in a home that these settings do not name, or be out of reach.
             if _is_gone(path):
                 dropped.append(source)
-        for source in dropped:
+        for source in sorted(dropped, key=lambda source: source.place.part):  # Subagents last.
             if source.is_transcript and (ledger := self._index.ledger(source)):
                 self._on_vanished(source, ledger)
         self._index.save(LOCAL, [], [source.path for source in dropped])

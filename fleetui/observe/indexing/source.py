@@ -27,6 +27,7 @@ class Source(Struct, gc=False, array_like=True):
     modified: float | None
     offset: int = 0
     anchor: int = 0
+    """Of a stream, these two are how many entries were read and a checksum of their text."""
 
     @property
     def cursor(self) -> Cursor:

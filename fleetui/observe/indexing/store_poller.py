@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from threading import Lock
 
-from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader
+from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader, key_of
 from fleetui.stores.backend import Key, StoreError
 from fleetui.worker import Backoff, Worker
 
@@ -14,6 +14,8 @@ _LISTING_SHARE = 0.01
 _SLOWEST_LISTING = 60.0
 _RETRY_AFTER = 1.0
 _REST = 0.1
+_CHECK_EVERY = 10.0
+"""Where an edit leaves no sign, one stream is read again this often, each in its turn."""
 
 
 class StorePoller:
@@ -28,6 +30,8 @@ class StorePoller:
         self._wanted_lock = Lock()
         self._list_at = 0.0
         self._has_listed = False
+        self._check_at = time.monotonic() + _CHECK_EVERY
+        self._unchecked: list[Key] = []
         retry = Backoff(_RETRY_AFTER, _RETRY_AFTER)
         self._worker = Worker("reading the store", self._step, rest=_REST, backoff=retry)
 
@@ -44,13 +48,23 @@ class StorePoller:
                 self._wanted.update(keys)
             self._worker.wake()
 
+    def _next_to_check(self) -> list[Key]:
+        if not self._reader.hides_edits or time.monotonic() < self._check_at:
+            return []
+        self._check_at = time.monotonic() + _CHECK_EVERY
+        if not self._unchecked:
+            sources = sorted(self._reader.last_known(), key=lambda source: source.modified or 0)
+            self._unchecked = [key_of(source) for source in sources if source.is_transcript]
+        return [self._unchecked.pop()] if self._unchecked else []
+
     def _step(self) -> float:
         with self._wanted_lock:
             wanted, self._wanted = self._wanted, set()
         began = time.monotonic()
         lists_all = began >= self._list_at
         if lists_all or wanted:
-            answer = self._reader.ask(None if lists_all else wanted, self.local_keys)
+            again = self._next_to_check() if lists_all else ()
+            answer = self._reader.ask(None if lists_all else wanted, self.local_keys, again)
             self._on_answer(answer)
             if answer.error is not None:
                 self._list_at = 0
