@@ -10,6 +10,7 @@ from fleetui.cli.output import confirm, print_json, say
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.cli.plans import exit_code, print_plan
 from fleetui.harnesses import HARNESSES
+from fleetui.model.errors import Refused
 from fleetui.model.plan import LaunchAction, Plan, Request
 from fleetui.state.context import Context
 from fleetui.state.runs import Runs
@@ -110,12 +111,29 @@ def _run(context: Context, arguments: Namespace) -> int:
 
 
 def _start_and_ask(operator: LocalOperator, request: Request) -> Plan:
-    """Ask before taking a session over, and offer to trust the folder if that is all it takes."""
-    for check in operator.plan(request).checks if request.take_over else ():
-        if check.option == "take_over":
-            confirm(f"{check.detail} Take it over?")
+    """Ask before taking a session over or joining a service's, and offer to trust the folder."""
+    if request.take_over or request.action in ("resume", "continue"):
+        plan = operator.plan(request)
+        can_go = all(check.option == "trust" for check in plan.failures)
+        if (
+            can_go
+            and (check := plan.reason_to_fork)
+            and _agrees(f"{check.detail} Fork it instead?")
+        ):
+            return _start_and_ask(operator, plan.as_fork(request))
+        for check in plan.checks if request.take_over else ():
+            if check.option == "take_over":
+                confirm(f"{check.detail} Take it over?")
     plan = operator.attempt(request)
     if [check.option for check in plan.failures] == ["trust"]:
         confirm(f"{plan.failures[0].detail} Trust it?")
         return operator.attempt(replace(request, trust=True))
     return plan
+
+
+def _agrees(question: str) -> bool:
+    try:
+        confirm(question)
+    except Refused:
+        return False
+    return True

@@ -57,6 +57,9 @@ def _blind_spots(table: SessionTable) -> list[str]:
     spots = [f"The store has no `{name}`: {COSTS[name]}" for name in store.missing]
     if not store.enumerable:
         spots.append("This store cannot list its projects: some store-only sessions are not seen.")
+    if store.rivals:
+        others = ", ".join(store.rivals[:3])
+        spots.append(f"The store also has sessions under {others}: those are not watched.")
     has_log = settings.logs or settings.log_commands
     if (settings.store and has_log) or not any(row.sdk for row in table.sessions.values()):
         return spots

@@ -23,7 +23,7 @@ class Delivery:
         self._context = context
         self._store = SessionStore(open_backend(context.store_url, discover=False))
         self._own = Spool.of(context, destination(self._store))
-        self._watched = open_backend(context.store_url)
+        self._watched = context.store
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
         self._foreign_witnesses: list[Witness] = []

@@ -202,6 +202,12 @@ def _check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
         return refuse(f"{resolved.fuller_elsewhere}.", fix)
     if left_out := _left_out(resolved, found):
         return Check("authority", True, left_out, warning=True)
+    if found.is_a_services and not (resolved.context.settings.store or session.store_entries):
+        detail = (
+            "An SDK wrote this session, and no `store` is set. If it has since run from a store, "
+            "those turns are only there, and the model will not be shown them."
+        )
+        return Check("authority", True, detail, "Set `store` to the service's store.", warning=True)
     return Check("authority", True, "The harness will be given every turn that there is.")
 
 
@@ -226,7 +232,11 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
 def _check_stored_copy(resolved: ResolvedRequest, found: FoundSession) -> Iterator[Check]:
     """An SDK resumes from any copy that the store has, however little of the session it is."""
     session = found.session
-    if session.store_entries and session.mirror in ("dropped", "behind", "pending"):
+    is_short = session.forgets or session.mirror in ("dropped", "behind", "pending")
+    if found.is_set_apart:
+        detail = "It is a person's session, stored under a project key that no service reads."
+        yield Check("store", False, detail, f"Use `fleetui resume {session.id}`.")
+    elif session.store_entries and is_short:
         detail = "A service resumes from the store's copy, which is incomplete."
         fix = f"Run `fleetui mirror repair {session.id}` first, or choose it with --from."
         chosen = resolved.request.side is not None
@@ -361,9 +371,20 @@ def _check_cli(spec: LaunchSpec) -> Iterator[Check]:
         if parent.copies.fullest is None:
             detail = f"Its earlier turns are in the session {parent.ref.id}, which is gone."
             yield Check("parent", False, detail, "Put that session back, from a backup.")
-    if history and history.session.sdk:
-        detail = "An SDK service ran this session. The CLI lacks its tools, prompt and permissions."
-        yield Check("service", True, detail, "The `services` setting can start it instead.", True)
+    if history and (history.session.sdk or history.is_a_services):
+        yield _check_services_session(spec, history)
+
+
+def _check_services_session(spec: LaunchSpec, found: FoundSession) -> Check:
+    detail = "An SDK service ran this session. The CLI lacks its tools, prompt and permissions."
+    if not (spec.resolved.resumed and found.is_a_services):
+        return Check("service", True, detail, "The `services` setting can start it instead.", True)
+    detail += " The service's model will see all that is said here, at its next resume."
+    fix = (
+        f"To keep out of its conversation, use `fleetui fork {found.ref.id}`. "
+        "The `services` setting can start the service instead."
+    )
+    return Check("service", True, detail, fix, warning=True, offers_fork=True)
 
 
 def _check_trust(spec: LaunchSpec) -> Check:

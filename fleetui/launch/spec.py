@@ -9,7 +9,7 @@ from functools import partial
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.launching import History, LaunchCall, Site
 from fleetui.launch.resolution.found import FoundSession
-from fleetui.launch.resolution.resolving import ResolvedRequest, current_folder
+from fleetui.launch.resolution.resolving import ResolvedRequest, current_folder, service_for
 from fleetui.launch.workspace.handoff import invitation
 from fleetui.launch.workspace.homes import (
     edit_trust_file,
@@ -21,12 +21,14 @@ from fleetui.launch.workspace.programs import find_program
 from fleetui.launch.workspace.sites import site_for, slug
 from fleetui.launch.workspace.worktrees import make_worktree, plan_worktree
 from fleetui.mirror.restore import restore
+from fleetui.model.change import Change
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import Check
-from fleetui.model.settings import Service, Settings
-from fleetui.observe.paths import Folder, describe_folder, matches
+from fleetui.model.settings import Service
+from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, is_live, new_run_id, run_folder
+from fleetui.stores.keys import in_a_home
 from fleetui.verdicts.copies import Copies
 
 _LONGEST_PROMPT = 100_000
@@ -73,10 +75,11 @@ class LaunchSpec:
 
         may_serve = (
             resolved.resumed
+            and not resolved.resumed.is_set_apart
             and request.action != "switch"
             and not (caller_starts or request.no_service)
         )
-        service = _service_for(context.settings, self.harness.name, self.folder.path)
+        service = service_for(context.settings, self.harness.name, self.folder.path)
         self.service = service if may_serve else None
         prompt = self._prompt()
         fits = prompt is not None and len(os.fsencode(prompt)) <= _LONGEST_PROMPT
@@ -118,7 +121,7 @@ class LaunchSpec:
         if copy is None:
             return None
         path = (copy.main or copy.sources[0]).path if is_here else None
-        return History(found.ref.id, copy.project, copy.facts, path)
+        return History(found.ref.id, in_a_home(copy.project), copy.facts, path)
 
     @property
     def uses_cli(self) -> bool:
@@ -152,8 +155,17 @@ class LaunchSpec:
         is_set_back = self.resolved.request.side == "store" and session.missing_in_store
         lacks_parent = not all(_is_in(home, parent.copies) for parent in found.ancestors)
         is_stale = session.missing_locally or session.authority == "store"
-        is_short = found.home != home or found.is_overtaken or is_stale
+        is_short = found.home != home or found.is_overtaken or is_stale or found.needs_rejoining
         return found if is_short or is_set_back or lacks_parent else None
+
+    @property
+    def gathers(self) -> FoundSession | None:
+        """The session to hand over, if no one copy of it would show every turn."""
+        found = self.resolved.outgoing
+        if found is None or self.resolved.request.action != "switch":
+            return None
+        is_settled = found.session.authority not in ("diverged", "unknown")
+        return found if is_settled and found.session.forgets else None
 
     @property
     def outgoing_run(self) -> Run | None:
@@ -166,7 +178,8 @@ class LaunchSpec:
         """The sessions that nothing else may be writing. A fork's source is mostly only read."""
         resolved, sessions = self.resolved, [self.resolved.outgoing, self.resolved.resumed]
         if found := self.restores:
-            has_more = found.session.missing_locally and found.home == self.site.home
+            is_changed = found.session.missing_locally or found.needs_rejoining
+            has_more = is_changed and found.home == self.site.home
             sessions += [found] if resolved.request.side or has_more else []
         return list({found.ref: found for found in sessions if found}.values())
 
@@ -190,11 +203,6 @@ def _folder(resolved: ResolvedRequest) -> Folder:
     )
     path = resolved.ticket.cwd if resolved.ticket and not remade else current_folder()
     return describe_folder(path) if path else Folder("", exists=False)
-
-
-def _service_for(settings: Settings, harness: str, cwd: str) -> Service | None:
-    fitting = (service for service in settings.services if service.harness in (None, harness))
-    return next((service for service in fitting if matches(cwd, service.cwd)), None)
 
 
 def _fill(service: Service, **values: str) -> list[str]:
@@ -222,6 +230,11 @@ def steps(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object] | None]]
     if found := spec.restores:
         text = f"Write out all of {found.ref.id} to {site.home}, keeping what that replaces."
         yield text, partial(_restore, spec, found)
+    if found := spec.gathers:
+        yield (
+            f"Gather every turn of {found.ref.id} in a lasting home.",
+            partial(_gather, spec, found),
+        )
     if resolved.request.action == "switch":
         yield f"Write a handoff to {spec.handoff_path}, and give it to {harness.title}.", None
 
@@ -238,7 +251,14 @@ def _answer_dialogs(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object
 
 
 def _restore(spec: LaunchSpec, found: FoundSession) -> None:
-    context, side = spec.context, spec.resolved.request.side
-    change = restore(context, found.target, side, spec.site.home, locked=True)
+    side = spec.resolved.request.side
+    _require_done(restore(spec.context, found.target, side, spec.site.home, locked=True))
+
+
+def _gather(spec: LaunchSpec, found: FoundSession) -> None:
+    _require_done(restore(spec.context, found.target, locked=True))
+
+
+def _require_done(change: Change) -> None:
     if change.outcome == "refused":
         raise FleetuiError(f"the session could not be written out: {change.reason}")

@@ -67,7 +67,7 @@ def _launch(request: Request, context: Context, held: ExitStack, *, caller_start
     command = f"hold: {_command_of(request)}" if caller_starts else _command_of(request)
     with context.action(command) as audit, closing(SessionTable(context)) as table:
         # 1. Resolve the request to the sessions that it is about.
-        resolved = resolve_with_fleet(request, table.refresh())
+        resolved = resolve_with_fleet(request, table.refresh(), by_service=caller_starts)
 
         # 2. Check, before anything is stopped or changed.
         spec, plan = _check(resolved, caller_starts)

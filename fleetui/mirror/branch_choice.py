@@ -120,7 +120,8 @@ def _fork(task: MirrorTask, streams: Streams, kept: Streams, project: str, home:
         for path, data in facet.fork(files, fork).items():
             (changes.append if path in facet.SHARED_FILES else changes.write)[path] = data
         changes.apply(task.backup)
-    if not LiveMirror(task.context, SessionRef(ref.harness, new_id), home.path).finish():
+    mirror = LiveMirror(task.context, SessionRef(ref.harness, new_id), home.path, by_person=True)
+    if not mirror.finish():
         task.change.warnings.append(f"The fork {new_id} is not in the store yet.")
 
 

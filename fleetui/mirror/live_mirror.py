@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import TRANSCRIPT
 from fleetui.harnesses.mirroring import Entry, File
 from fleetui.harnesses.reading import Facts, Reading
+from fleetui.mirror.placing import Placing, is_a_services
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import (
     FileProgress,
@@ -25,6 +26,7 @@ from fleetui.mirror.transfer.loaded_copies import (
 from fleetui.mirror.transfer.merging import adds_to, branches, mended
 from fleetui.mirror.transfer.to_store import (
     StoreWriter,
+    StreamWrite,
     in_sending_order,
     needed_writes,
     put_snapshot,
@@ -35,7 +37,6 @@ from fleetui.model.text import entries
 from fleetui.observe.cursor import FileVersion, chunks, open_file, version_of
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.homes import Home
-from fleetui.observe.indexing.index import Index
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
@@ -47,7 +48,8 @@ class LiveMirror:
     """For the one process that mirrors a session's writer. It belongs to one thread.
 
     `allowed` is asked before each write to the store. The local files are the only backlog: after
-    any failure the next flush sends whatever the store lacks, in order.
+    any failure the next flush sends whatever the store lacks, in order. `by_person` says that the
+    session is no service's, whoever wrote its entries.
     """
 
     def __init__(
@@ -56,6 +58,8 @@ class LiveMirror:
         ref: SessionRef,
         home: str,
         allowed: Callable[[], bool] = lambda: True,
+        *,
+        by_person: bool = False,
     ) -> None:
         self.error: str | None = None
         """Why the last flush failed."""
@@ -67,12 +71,8 @@ class LiveMirror:
         self._transcripts: list[str] = []
         self._search_at = 0.0
         self._sent: dict[File, FileVersion] = {}
-        self._project: str | None = None
-        self._progress: dict[File, FileProgress] | None = None
-        """None until the store is known to end exactly where these files have been read to."""
-        self._versions: dict[StreamName, str] = {}
-        self._snapshots: dict[StreamName, tuple[int, int]] = {}
-        """How many of each the store has, and a hash of the last."""
+        self._by_person = by_person
+        self._copies: list[_StoredCopy] = []
         self._has_begun = False
 
     def flush(self) -> bool:
@@ -104,11 +104,9 @@ class LiveMirror:
 
     def _forget_what_the_store_lost(self) -> None:
         """It may have lost what it took, as a Redis does that restarts without its data."""
-        main = Key(self._project or "", self._ref.id)
-        if sent := self._versions.get(StreamName(self._ref.id)):
-            stamp = self._context.store.stamps([main]).get(main)
-            if stamp is None or stamp.version != sent:
-                self._sent, self._progress = {}, None
+        for copy in self._copies:
+            if copy.forget_if_lost():
+                self._sent = {}
 
     def _record_beginning(self) -> None:
         if not self._has_begun:
@@ -123,18 +121,10 @@ class LiveMirror:
             return
         if not self._sent:
             self._send_parent()
-        if self._project is None:
-            self._choose_project(list(files))
-        try:
-            if self._progress is None:
-                raise Rewritten
-            changed = [file for file in files if files[file] != self._sent.get(file)]
-            for file in sorted(changed, key=lambda file: in_sending_order(StreamName.of(file))):
-                with suppress(FileNotFoundError):
-                    self._send_onward(file, self._progress)
-        except (Rewritten, Conflict):
-            self._progress = None
-            self._reconcile(list(files))
+        self._copies = self._copies or self._find_copies(list(files))
+        changed = [file for file in files if files[file] != self._sent.get(file)]
+        for copy in self._copies:
+            copy.send(list(files), changed)
         self._sent = files
 
     def _files(self) -> dict[File, FileVersion]:
@@ -154,26 +144,91 @@ class LiveMirror:
                 versions[file] = version_of(status)
         return versions
 
-    def _choose_project(self, files: list[File]) -> None:
-        """A session stays under the project that the store has it in, wherever its folder went."""
-        store, own = self._context.store, files[0].place.project
-        with closing(Index(self._context.path("cache"))) as index:
-            places = [source.place for source in index.sources(store.identity).values()]
-        projects = {own, *(place.project for place in places if place.id == self._ref.id)}
-        found = store.stamps(
-            {Key(project, file.place.id) for project in projects for file in files}
-        )
-        if not found and self._was_stored():
-            found = {
-                key: stamp for key, stamp in store.list_all().items() if key.session == self._ref.id
-            }
-        holders = {key.project for key in found}
-        self._project = own if own in holders else min(holders, default=own)
-        self._progress = None if found else {}
+    def _find_copies(self, files: list[File]) -> list["_StoredCopy"]:
+        """A session stays under each project that the store has it in, wherever its folder went."""
+        context, ref, own = self._context, self._ref, files[0].place.project
+        placing = Placing(context)
+        projects = placing.holders(ref, own, {file.place.id for file in files})
+        if not projects and placing.was_stored(ref):
+            keys = context.store.list_all()
+            projects = sorted({key.project for key in keys if key.session == ref.id})
+        if is_new := not projects:
+            by_service = not self._by_person and is_a_services(ref, self._first_facts())
+            if by_service:
+                placing.require_known_place(ref, own)
+            projects = [placing.project_for(ref, own, by_service=by_service)]
+        return [
+            _StoredCopy(context, ref, self._home, project, self._require_allowed, is_new=is_new)
+            for project in projects
+        ]
 
-    def _was_stored(self) -> bool:
-        state = MirrorStates(self._context.database).of(self._ref)
-        return state.store == self._context.store.identity
+    def _first_facts(self) -> Facts:
+        """What the start of its transcript says."""
+        path = os.path.join(self._home.path, self._transcripts[0])
+        reading = Reading(path, self._ref.id, Facts())
+        with open_file(path) as file:
+            _, start = next(chunks(file, path), (0, b""))
+        HARNESSES[self._ref.harness].reader.fold(reading, TRANSCRIPT, start)
+        return reading.facts
+
+    def _send_parent(self) -> None:
+        facts = self._first_facts()
+        if facts.borrows_history and (parent := facts.forked_from):
+            ref = SessionRef(self._ref.harness, parent)
+            # If the store has another branch of the parent, that is the parent's alarm.
+            with log.tolerating(f"mirroring the parent of {self._ref.id}", Refused, RecursionError):
+                LiveMirror(self._context, ref, self._home.path, self._allowed).send()
+
+    def _require_allowed(self) -> None:
+        if not self._allowed():
+            raise Refused("this host does not hold the session's lease")
+
+
+class _StoredCopy:
+    """The session under one project key, and how much of each file that has been sent."""
+
+    def __init__(
+        self,
+        context: Context,
+        ref: SessionRef,
+        home: Home,
+        project: str,
+        require_allowed: Callable[[], None],
+        *,
+        is_new: bool,
+    ) -> None:
+        self._context = context
+        self._ref = ref
+        self._home = home
+        self._project = project
+        self._require_allowed = require_allowed
+        self._facet = HARNESSES[ref.harness].mirroring
+        self._progress: dict[File, FileProgress] | None = {} if is_new else None
+        """None until the store is known to end exactly where these files have been read to."""
+        self._versions: dict[StreamName, str] = {}
+        self._snapshots: dict[StreamName, tuple[int, int]] = {}
+        """How many of each the store has, and a hash of the last."""
+
+    def forget_if_lost(self) -> bool:
+        """Whether the transcript is no longer as it was sent, and so will be compared again."""
+        main = Key(self._project, self._ref.id)
+        if sent := self._versions.get(StreamName(self._ref.id)):
+            stamp = self._context.store.stamps([main]).get(main)
+            if stamp is None or stamp.version != sent:
+                self._progress = None
+                return True
+        return False
+
+    def send(self, files: list[File], changed: list[File]) -> None:
+        try:
+            if self._progress is None:
+                raise Rewritten
+            for file in sorted(changed, key=lambda file: in_sending_order(StreamName.of(file))):
+                with suppress(FileNotFoundError):
+                    self._send_onward(file, self._progress)
+        except (Rewritten, Conflict):
+            self._progress = None
+            self._reconcile(files)
 
     def _send_onward(self, file: File, progress: dict[File, FileProgress]) -> None:
         name = StreamName.of(file)
@@ -192,7 +247,7 @@ class LiveMirror:
         if name.is_snapshot and last == hash(batch[-1].text):
             return
         self._require_allowed()
-        store, key = self._context.store, Key(self._project or "", *name)
+        store, key = self._context.store, Key(self._project, *name)
         version = self._versions.get(name, ABSENT)
         if name.is_snapshot:
             self._versions[name], held = put_snapshot(store, key, batch[-1], version, held)
@@ -204,7 +259,7 @@ class LiveMirror:
         """Read both copies whole, and repair or extend the store's."""
         facet, store = self._facet, self._context.store
         require_memory([(self._home, files)])
-        stored = read_stored(facet, store, self._project or "", set(map(StreamName.of, files)))
+        stored = read_stored(facet, store, self._project, set(map(StreamName.of, files)))
         local = read_local(facet, self._home, files)
         if len(branches(self._ref, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")
@@ -212,13 +267,26 @@ class LiveMirror:
         store_writer = StoreWriter(facet, store, stored, Backup(self._context, self._ref))
         for write in needed_writes(self._ref, stored, wanted):
             self._require_allowed()
-            if write.rewrite and not store_writer.obstacle(write):
-                store_writer.rewrite(write)
+            if write.rewrite and self._put_right(store_writer, write):
                 said = f"{entries(write.missing)} added to the store"
+                said = f"its turns were rejoined, and {said}" if write.rejoins else said
                 self._context.events.record("mirror.repaired", self._ref, said)
             elif write.tail:
                 store_writer.append(write)
         self._go_on_from(local, stored)
+
+    def _put_right(self, store_writer: StoreWriter, write: StreamWrite) -> bool:
+        """Rewrite a stream or, where the store cannot, rejoin it by appending."""
+        recall = HARNESSES[self._ref.harness].recall
+        if not store_writer.obstacle(write):
+            store_writer.rewrite(write)
+            return True
+        if recall and write.rejoins:
+            held = store_writer.stored.streams[write.name]
+            if not recall.shows_as_much([*held, *write.tail], write.wanted):
+                store_writer.join_by_appending(recall, write)
+                return True
+        return False
 
     def _go_on_from(self, local: LoadedCopy, stored: LoadedCopy) -> None:
         """Where the store is ahead, a new local entry may start a branch, so each is checked."""
@@ -230,19 +298,3 @@ class LiveMirror:
                 for name, held in stored.streams.items()
                 if name.is_snapshot
             }
-
-    def _send_parent(self) -> None:
-        path = os.path.join(self._home.path, self._transcripts[0])
-        reading = Reading(path, self._ref.id, Facts())
-        with open_file(path) as file:
-            _, start = next(chunks(file, path), (0, b""))
-        HARNESSES[self._ref.harness].reader.fold(reading, TRANSCRIPT, start)
-        if reading.facts.borrows_history and (parent := reading.facts.forked_from):
-            ref = SessionRef(self._ref.harness, parent)
-            # If the store has another branch of the parent, that is the parent's alarm.
-            with log.tolerating(f"mirroring the parent of {self._ref.id}", Refused, RecursionError):
-                LiveMirror(self._context, ref, self._home.path, self._allowed).send()
-
-    def _require_allowed(self) -> None:
-        if not self._allowed():
-            raise Refused("this host does not hold the session's lease")

@@ -79,6 +79,8 @@ def _settle_and_fill(task: MirrorTask, keep: Settlement | None) -> None:
     loaded = target.read(task.context)
     if target.copies.stored and not any(copy.versions for copy in loaded):
         raise Refused("it has just been removed from the store; name it again to put it back")
+    if not any(copy.versions for copy in loaded):
+        target.require_known_place(task.context)
     how = f"`fleetui mirror repair {one_line(target.ref.id)} --keep local` or `--keep store`"
     if HARNESSES[target.ref.harness].recall:
         how += " (`--keep both` puts them in one conversation)"

@@ -9,6 +9,7 @@ from fleetui.fleet.leases import holder
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Mirroring
+from fleetui.mirror.placing import Placing, is_a_services
 from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
     StreamName,
@@ -43,12 +44,14 @@ class ActionTarget(Struct, kw_only=True):
 
     Only for actions that write to no home, or the home would lose those entries too.
     """
+    store_seen_at: float = 0
 
     @classmethod
     def of(cls, table: SessionTable, ref: SessionRef, depth: int = 0) -> "ActionTarget":
         """It reads nothing, so it can run on the engine's thread."""
         row = table.sessions.get(ref) or table.hidden.get(ref)
         target = cls(ref=ref, copies=table.all_copies(ref), row=row)
+        target.store_seen_at = table.store.as_of(ref)
         if writer := table.writer(ref):
             target.writer = writer.doubt or f"process {writer.pid} is writing it"
         if (parent := needed_parent(target.copies)) and depth < _ANCESTORS_FOLLOWED:
@@ -83,16 +86,29 @@ class ActionTarget(Struct, kw_only=True):
         require_memory(listed)
         known = {StreamName.of(file) for _, files in listed for file in files}
         known |= {StreamName(source.place.id) for copy in copies.stored for source in copy.sources}
-        lead = copies.fullest_local
-        projects = [copy.project for copy in copies.stored or ([lead] if lead else [])]
-        stored = [
-            read_stored(facet, context.store, project, known) for project in projects if ask_store
-        ]
+        projects = self._projects(context, {name.id for name in known}) if ask_store else []
+        stored = [read_stored(facet, context.store, project, known) for project in projects]
         local = [read_local(facet, home, files) for home, files in listed]
         if self.leaves_out_cut:
             for part, ids in MirrorStates(context.database).of(self.ref).cut.items():
                 _behead(local, StreamName(self.ref.id, part), set(ids))
         return local + stored
+
+    def _projects(self, context: Context, ids: set[str]) -> list[str]:
+        """Those that hold it in the store, or else the one that it belongs in."""
+        if self.copies.stored or not (lead := self.copies.fullest_local):
+            return [copy.project for copy in self.copies.stored]
+        placing = Placing.since(context, self.store_seen_at)
+        return placing.holders(self.ref, lead.project, ids) or [
+            placing.project_for(
+                self.ref, lead.project, by_service=is_a_services(self.ref, lead.facts)
+            )
+        ]
+
+    def require_known_place(self, context: Context) -> None:
+        """Before the first write of a session that the store has nothing of."""
+        if (lead := self.copies.fullest_local) and is_a_services(self.ref, lead.facts):
+            Placing.since(context, self.store_seen_at).require_known_place(self.ref, lead.project)
 
 
 def _behead(copies: list[LoadedCopy], name: StreamName, cut: set[str]) -> None:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import SessionRef
@@ -76,6 +77,8 @@ class Check(Struct, frozen=True):
     """It passed, but with something that a person should know first."""
     option: Option | None = None
     """The field of the request with which a person can settle it."""
+    offers_fork: bool = False
+    """A fork of the session, in place of this launch, would avoid it."""
 
 
 class Plan(Struct, kw_only=True):
@@ -110,6 +113,14 @@ class Plan(Struct, kw_only=True):
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if not check.ok]
+
+    @property
+    def reason_to_fork(self) -> Check | None:
+        return next((check for check in self.checks if check.offers_fork), None)
+
+    def as_fork(self, request: Request) -> Request:
+        """The request that this is the plan of, turned into a fork of the same session."""
+        return replace(request, action="fork", session=self.id, harness=self.harness)
 
 
 class LaunchRefused(Refused):

@@ -26,6 +26,7 @@ from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
 from fleetui.state.incidents import StoreIncidents
 from fleetui.stores.backend import Key, StoreError
+from fleetui.stores.keys import set_apart
 from fleetui.verdicts.copies import Copies
 from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
 from fleetui.verdicts.store_status import StoreStatus
@@ -161,9 +162,16 @@ class SessionTable:
 
     def store_keys(self, refs: Iterable[SessionRef]) -> set[Key]:
         """Where the store may hold these sessions: their main keys, or all if it cannot list."""
-        places = (source.place for ref in refs for source in self.catalog.family(ref))
-        lists = self.context.store.enumerable
-        return {Key(place.project, place.id, "" if lists else place.part) for place in places}
+        lists, keys = self.context.store.enumerable, set()
+        for ref in refs:
+            sources = self.catalog.family(ref)
+            is_stored = any(source.home is None for source in sources)
+            may_be_apart = not (is_stored or HARNESSES[ref.harness].layout.STORE_PROJECT)
+            for place in (source.place for source in sources):
+                keys.add(key := Key(place.project, place.id, "" if lists else place.part))
+                if may_be_apart:
+                    keys.add(key._replace(project=set_apart(place.project)))
+        return keys
 
     def touch(self, refs: Iterable[SessionRef]) -> None:
         """Have the next `update` look at these sessions again."""

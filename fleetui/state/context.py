@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -14,7 +15,9 @@ from fleetui.model.settings import Settings
 from fleetui.state.config import load_settings
 from fleetui.state.database import Database
 from fleetui.state.events import EventLog
-from fleetui.stores.backend import Backend
+
+if TYPE_CHECKING:
+    from fleetui.stores.store import Store
 
 ASKED_BY = "FLEETUI_ASKED_BY"
 """The variable that names who, on another host, asked for what this process does."""
@@ -68,10 +71,11 @@ class Context:
         return self.settings.store or f"sqlite:///{self.path('store.db')}"
 
     @cached_property
-    def store(self) -> Backend:
+    def store(self) -> "Store":
+        from fleetui.state.store_places import LastingPlaceMemory
         from fleetui.stores.urls import open_backend
 
-        return open_backend(self.store_url)
+        return open_backend(self.store_url, memory=LastingPlaceMemory(lambda: self.database))
 
     def require_writable(self) -> None:
         if self.settings.read_only:

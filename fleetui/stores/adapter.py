@@ -21,6 +21,7 @@ from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage, U
 from fleetui.stores.entries import decode, encode
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
+from fleetui.stores.places import PlaceMemory
 from fleetui.stores.store import READERS, TIMEOUT, Store, changed
 
 _SETTLED_AFTER = 2.0
@@ -28,7 +29,7 @@ _WRITTEN = "written"
 """What a write returns as its version. It matches no real one, so the stream is read again."""
 
 
-def from_url(url: str, discover: bool) -> "AdapterStore":
+def from_url(url: str, memory: PlaceMemory | None) -> "AdapterStore":
     name = url.removeprefix("python:")
     if name.count(":") != 1:
         raise ValueError("use python:module:factory, as in python:myapp.sessions:make_store")

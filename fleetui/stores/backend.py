@@ -1,7 +1,7 @@
 """What a kind of store must do. Everything else about stores is written once, above this."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -33,6 +33,14 @@ class StreamPage(Struct):
     """The stream's `Stamp.version` as of these entries; ABSENT when there is no such stream."""
     continued: bool = False
     """These entries follow the version asked for, rather than being the whole stream."""
+
+
+class Doubt(NamedTuple):
+    """Why a service may read another part of the server than the one that fleetui writes to."""
+
+    cause: Literal["unseen", "default", "rivals"]
+    """No session was ever seen; this is where fleetui writes anyway; other parts hold some too."""
+    fix: str
 
 
 ABSENT = ""
@@ -73,8 +81,18 @@ class Backend(Protocol):
     missing: frozenset[str]
     """The SDK's optional methods that a user's adapter lacks. `methods.COSTS` says what follows."""
 
+    @property
+    def rivals(self) -> Sequence[str]:
+        """Other parts of the server that held sessions at the last listing, as a URL names them."""
+
+    def doubt(self) -> Doubt | None:
+        """None if the URL, or where the sessions were found, says where a service reads."""
+
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """Every stream. `projects` matters only to a store that is not enumerable."""
+
+    def sessions(self, project: str) -> dict[Key, Stamp]:
+        """The main transcripts of one project."""
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         """Every stream of these sessions, each given by its main key.

@@ -1,14 +1,15 @@
 """Postgres, in the table of either SDK's example adapter."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from fleetui.stores import postgres_table, refusals
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Key, Stamp, StreamPage
+from fleetui.stores.backend import ABSENT, Doubt, Key, Stamp, StreamPage
 from fleetui.stores.entries import encode
 from fleetui.stores.jsonb import from_jsonb, to_jsonb
+from fleetui.stores.places import Discovery, PlaceMemory, choices
 from fleetui.stores.postgres_link import Link, Rejected, Rows, Statement
-from fleetui.stores.postgres_table import PostgresTable
+from fleetui.stores.postgres_table import PYTHON_TABLE, PostgresTable, option
 from fleetui.stores.store import Store, changed, current
 
 _NO_SUCH_TABLE = "42P01"
@@ -20,22 +21,43 @@ _LOCK_TABLE = "DO $$BEGIN LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE; END$$"
 """A bare LOCK is refused in a transaction that no BEGIN opened."""
 
 
-def from_url(url: str, discover: bool) -> "PostgresStore":
+def from_url(url: str, memory: PlaceMemory | None) -> "PostgresStore":
     name = take_options(url, "table")[1].get("table")
-    return PostgresStore(Link(url), None if name is None else postgres_table.checked_name(name))
+    name = None if name is None else postgres_table.checked_name(name)
+    return PostgresStore(Link(url), name, memory)
 
 
 class PostgresStore(Store):
     """A store in one Postgres table, with a row for each entry."""
 
-    def __init__(self, link: Link, name: str | None) -> None:
-        super().__init__("postgres", link.location + (f"?table={name}" if name else ""))
+    def __init__(self, link: Link, name: str | None, memory: PlaceMemory | None) -> None:
+        """With no `memory` this is a service's own store, which needs no sign of where to write."""
+        super().__init__("postgres", link.location + (option(name) if name else ""))
         self._link = link
         self._name = name
+        self._is_watcher = memory is not None
+        self._discovery = Discovery(memory or PlaceMemory(), self.identity, option)
         self._table: PostgresTable | None = None
         self._is_table_made = False
         self._last_listing: tuple[Rows, dict[Key, Stamp]] = [], {}
         """The server's transaction snapshot at the last `list_all`, and what that returned."""
+
+    @property
+    def rivals(self) -> Sequence[str]:
+        return self._discovery.rivals
+
+    def doubt(self) -> Doubt | None:
+        if self._name:
+            return None
+        candidates = self._candidates()
+        options = choices([option(PYTHON_TABLE), option(postgres_table.TYPESCRIPT_TABLE)])
+        fix = f"add the service's table to its URL: one of {options}"
+        if self.rivals:
+            return Doubt("rivals", fix)
+        if self._discovery.place is None:
+            # fleetui remembers a table before it makes one, so this one is the service's.
+            return None if len(candidates) == 1 else Doubt("unseen", fix)
+        return Doubt("default", fix) if candidates == [PYTHON_TABLE] else None
 
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         """The table is not read again until some transaction on the server has ended."""
@@ -43,6 +65,8 @@ class PostgresStore(Store):
         if moment != self._last_listing[0]:
             if not self._last_listing[1]:
                 self._forget_table()  # The other example's table may be the one in use by now.
+            elif not self._name:
+                self._candidates()  # It may have become a rival.
             self._last_listing = moment, self._stamps(lambda table: "TRUE")
         return dict(self._last_listing[1])
 
@@ -103,7 +127,7 @@ class PostgresStore(Store):
         self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
     ) -> str:
         if not (self._is_table_made and (table := self._table)):
-            table = self._table = postgres_table.make(self._link, self._name)
+            table = self._table = postgres_table.make(self._link, self._name_to_write())
             self._is_table_made = True
         statements: list[Statement] = [
             (_SEND_LINES_AND_LOCK, [b"\n".join(map(to_jsonb, lines)), *key[:2]])
@@ -134,8 +158,24 @@ class PostgresStore(Store):
         self._link.close()
 
     def _find_table(self) -> PostgresTable | None:
-        table = self._table = self._table or postgres_table.find(self._link, self._name)
+        if (table := self._table) is None:
+            names = [self._name] if self._name else self._candidates()
+            table = postgres_table.find(self._link, names[0]) if names else None
+            # Of two empty tables, either may be the first to get a row.
+            self._table = table if len(names) == 1 else None
         return table
+
+    def _candidates(self) -> list[str]:
+        """The table that is in use or, while none ever was, those that exist."""
+        existing, in_use = postgres_table.examples(self._link)
+        place = self._discovery.choose(in_use)
+        return [place] if place else existing
+
+    def _name_to_write(self) -> str:
+        if self._name:
+            return self._name
+        names = self._candidates() or [PYTHON_TABLE]
+        return self._discovery.settle(names if self._is_watcher else names[:1])
 
     def _forget_table(self) -> None:
         self._table, self._is_table_made = None, False

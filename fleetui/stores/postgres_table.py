@@ -110,19 +110,17 @@ def checked_name(name: str) -> str:
     return name.lower()
 
 
-def find(link: Link, name: str | None) -> PostgresTable | None:
-    """The table of that name, or else whichever of the examples' tables is in use."""
-    names = [name] if name else [PYTHON_TABLE, TYPESCRIPT_TABLE]
-    tables = [table for name in names if (table := _describe(link, name))]
-    if len(tables) > 1:
-        used = [table for table in tables if link.query(f"SELECT 1 FROM {table.name} LIMIT 1")]
-        if len(used) > 1:
-            raise StoreError(f"two tables hold sessions; add ?table={' or ?table='.join(names)}")
-        tables = used or tables
-    return tables[0] if tables else None
+def option(name: str) -> str:
+    return f"?table={name}"
 
 
-def _describe(link: Link, name: str) -> PostgresTable | None:
+def examples(link: Link) -> tuple[list[str], list[str]]:
+    """Those of the examples' tables that exist, and those that hold sessions."""
+    names = [name for name in (PYTHON_TABLE, TYPESCRIPT_TABLE) if link.query(_COLUMNS, name)]
+    return names, [name for name in names if link.query(f"SELECT 1 FROM {name} LIMIT 1")]
+
+
+def find(link: Link, name: str) -> PostgresTable | None:
     rows, [(summarised,)] = link.run((_COLUMNS, [name]), (_MAY_SUMMARISE, [f"{name}_summaries"]))
     if not rows:
         return None
@@ -133,21 +131,18 @@ def _describe(link: Link, name: str) -> PostgresTable | None:
     raise StoreError(f"table {name} has the columns of neither example adapter; check ?table=")
 
 
-def make(link: Link, name: str | None) -> PostgresTable:
+def make(link: Link, name: str) -> PostgresTable:
     """The table, made if need be. A role that may not make tables does without saved summaries."""
     if (table := find(link, name)) is None:
-        name = name or PYTHON_TABLE
         create = _CREATE_TYPESCRIPT if name.endswith(TYPESCRIPT_TABLE) else _CREATE_PYTHON
         link.run(_LOCK_CREATION, (create.format(name), ()))
     elif table.summarised:
         return table
-    else:
-        name = table.name
     try:
         link.run(_LOCK_CREATION, (_CREATE_SUMMARIES.format(name), ()))
     except Rejected as error:
         if error.sqlstate != _FORBIDDEN:
             raise
-    if (table := _describe(link, name)) is None:
+    if (table := find(link, name)) is None:
         raise StoreError(f"table {name} was dropped as soon as it was made")
     return table

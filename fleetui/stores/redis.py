@@ -7,7 +7,7 @@ only read can watch.
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -20,11 +20,13 @@ from redis.commands.core import Script
 
 from fleetui.stores import redis_link, refusals
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
+from fleetui.stores.backend import ABSENT, Doubt, Key, Stamp, StreamPage
+from fleetui.stores.places import Discovery, PlaceMemory, choices
 from fleetui.stores.store import Store, changed, current, next_mtime
 
 _SESSIONS, _SUBKEYS, _SUMMARIES, _EPOCHS = "__sessions", "__subkeys", "__summaries", "__epochs"
 _SCAN_STEP = 5_000
+_SAMPLED = 10
 _WRITE = """
 local list, index, epochs, summaries = unpack(KEYS)
 local member, stream, expected, rewrite, epoch, now, summary = unpack(ARGV, 1, 7)
@@ -66,22 +68,41 @@ end
 """
 
 
-def from_url(url: str, discover: bool) -> "RedisStore":
+def from_url(url: str, memory: PlaceMemory | None) -> "RedisStore":
     prefix = take_options(url, "prefix")[1].get("prefix")
-    return RedisStore(url, (prefix or "").rstrip(":"), discover and prefix is None)
+    return RedisStore(url, (prefix or "").rstrip(":"), memory if prefix is None else None)
 
 
 class RedisStore(Store):
     """A store in Redis, with a list for each stream."""
 
-    def __init__(self, url: str, prefix: str, discover: bool) -> None:
+    def __init__(self, url: str, prefix: str, memory: PlaceMemory | None) -> None:
         self._redis: Any = redis_link.client(url)
         suffix = f"?prefix={prefix}" if prefix else ""
         super().__init__("redis", redis_link.location(self._redis) + suffix)
-        self._discover = discover
-        self._prefix = None if discover else prefix and f"{prefix}:"
+        self._discovery = memory and Discovery(memory, self.identity, _option)
+        self._has_scanned = False
+        self._prefix = None if memory else prefix and f"{prefix}:"
         """What every key starts with. None until it has been discovered."""
         self._last_read: dict[Key, tuple[str, int]] = {}
+
+    @property
+    def rivals(self) -> Sequence[str]:
+        return self._discovery.rivals if self._discovery else ()
+
+    def doubt(self) -> Doubt | None:
+        if not (discovery := self._discovery):
+            return None
+        if not self._has_scanned or discovery.place is None:
+            with redis_link.errors():
+                self._indexes()
+        if discovery.rivals:
+            options = choices([_option(self._prefix or ""), *discovery.rivals])
+            return Doubt("rivals", f"add one of {options} to its URL")
+        fix = "add the service's ?prefix=NAME to its URL, or a bare ?prefix= if it has none"
+        if discovery.place is None:
+            return Doubt("unseen", fix)
+        return None if discovery.place else Doubt("default", fix)
 
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
         with redis_link.errors():
@@ -152,6 +173,10 @@ class RedisStore(Store):
     ) -> str:
         project, session, subpath = key
         with redis_link.errors():
+            if self._discovery and self._discovery.place is None:
+                self._indexes()  # The store was empty at the last look, but may not be now.
+            if self._discovery:
+                self._prefix = self._discovery.settle([""])
             index = (session, _SUBKEYS) if subpath else (_SESSIONS,)
             names = [key[1:], index, (_EPOCHS,), (_SUMMARIES,)]
             head = subpath or session, _stream(key), version, int(rewrite), os.urandom(6).hex()
@@ -179,34 +204,48 @@ class RedisStore(Store):
         self._redis.close()
 
     def _name(self, *names: str) -> str:
+        if self._discovery and self._prefix is None:
+            self._prefix = self._discovery.place
         if self._prefix is None:
             self._indexes()
         return (self._prefix or "") + ":".join(filter(None, names))
 
     def _indexes(self) -> list[list[str]]:
         """Each `[project, __sessions]` and `[project, session, __subkeys]` under the prefix."""
-        prefix = "" if self._discover else self._prefix or ""
+        prefix = "" if self._discovery else self._prefix or ""
         pattern = re.sub(r"([][*?\\])", r"\\\1", prefix) + "*:__s[eu][sb]*s"
         by_prefix: dict[str, list[list[str]]] = {}
         for name in _texts(set(self._redis.scan_iter(pattern, _SCAN_STEP))):
             names = name.split(":")
             if own := {_SESSIONS: 2, _SUBKEYS: 3}.get(names[-1]):
                 by_prefix.setdefault(":".join([*names[:-own], ""]), []).append(names[-own:])
-        if self._discover:
-            prefix = self._prefix = self._choose(by_prefix)
+        if self._discovery:
+            in_use = [found for found in by_prefix if self._has_sessions(found, by_prefix[found])]
+            prefix = self._prefix = self._discovery.choose(in_use) or ""
+            self._has_scanned = True
         return by_prefix.get(prefix, [])
 
-    def _choose(self, by_prefix: Mapping[str, list[list[str]]]) -> str:
-        """Keys of other programs may look like indexes, so a project's name must look right too."""
-        prefixes = sorted(
-            prefix
-            for prefix, indexes in by_prefix.items()
-            if not prefix or any(names[0].startswith(("-", "fleetui.")) for names in indexes)
+    def _has_sessions(self, prefix: str, indexes: list[list[str]]) -> bool:
+        """Keys of other programs may look like indexes.
+
+        A project key that was made from a path shows by its name. A pinned one can be any word, so
+        its index has to lead to a list.
+        """
+        if any(names[0].startswith(("-", "fleetui.")) for names in indexes):
+            return True
+        sample = [(prefix + ":".join(names[:-1]), names[-1]) for names in indexes[:_SAMPLED]]
+        members = self._each(
+            ("ZRANGE", f"{owner}:{index}", -_SAMPLED, -1)
+            if index == _SESSIONS
+            else ("SRANDMEMBER", f"{owner}:{index}", _SAMPLED)
+            for owner, index in sample
         )
-        if len(prefixes) > 1 and "" not in prefixes:
-            choices = ", ".join(f"?prefix={prefix[:-1]}" for prefix in prefixes[:5])
-            raise StoreError(f"it has sessions under several prefixes; add one of {choices}")
-        return prefixes[0] if prefixes else ""
+        lengths = self._each(
+            ("LLEN", f"{owner}:{member}")
+            for (owner, _), listed in zip(sample, members, strict=True)
+            for member in _texts(listed or ())
+        )
+        return any(lengths)
 
     def _listed(self, projects: list[str]) -> dict[Key, Any]:
         commands = (
@@ -254,6 +293,10 @@ class RedisStore(Store):
             if isinstance(reply, ResponseError) and "WRONGTYPE" not in str(reply):
                 raise reply
         return [None if isinstance(reply, ResponseError) else reply for reply in replies]
+
+
+def _option(prefix: str) -> str:
+    return f"?prefix={prefix.removesuffix(':')}"
 
 
 def _stream(key: Key) -> str:

@@ -16,12 +16,25 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from fleetui.stores import refusals
-from fleetui.stores.backend import ABSENT, Conflict, Key, Stamp, StoreError, StreamPage, Unsupported
+from fleetui.stores.backend import (
+    ABSENT,
+    Conflict,
+    Doubt,
+    Key,
+    Stamp,
+    StoreError,
+    StreamPage,
+    Unsupported,
+)
 from fleetui.stores.entries import decode, uuid_of
+from fleetui.stores.places import PlaceMemory, choices
 from fleetui.stores.s3_bucket import Bucket, S3Object
 from fleetui.stores.store import READERS, Store, changed, next_mtime
 
 _PART = re.compile(r"([^/]+)/([^/]+)/(?:(.+)/)?(part-\d{13}-[0-9a-f]{6}\.jsonl)").fullmatch
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_ID = re.compile(_UUID).fullmatch
+_UNDER_A_PREFIX = re.compile(rf"(.+?)/[^/]+/{_UUID}(/|$)").match
 _METADATA_LIMIT = 1_800
 """S3 allows 2 KB in all. A longer summary is folded again by whoever lists."""
 _NOTHING = "0 0"
@@ -33,7 +46,7 @@ _ONLY_INSERTS = (
 )
 
 
-def from_url(url: str, discover: bool) -> "S3Store":
+def from_url(url: str, memory: PlaceMemory | None) -> "S3Store":
     return S3Store(Bucket(url))
 
 
@@ -43,12 +56,35 @@ class S3Store(Store):
     def __init__(self, bucket: Bucket) -> None:
         super().__init__("s3", bucket.location)
         self._bucket = bucket
+        self._rivals: list[str] | None = None
+
+    @property
+    def rivals(self) -> Sequence[str]:
+        return self._rivals or ()
+
+    def doubt(self) -> Doubt | None:
+        if self._rivals is None:
+            self.list_all()
+        if self._rivals:
+            return Doubt("rivals", f"if the service has a prefix, use {choices(self._rivals)}")
+        fix = (
+            f"add the service's prefix to its URL, or if it has none, a slash: {self._bucket.path}"
+        )
+        return None if self._bucket.is_named else Doubt("default", fix)
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None if only_inserts else _ONLY_INSERTS
 
     def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        return _stamps(self._bucket.list(""))
+        """A session under a further prefix looks like a subpath, with its id too far along."""
+        stamps = _stamps(self._bucket.list(""))
+        deeper = {
+            key: found[1]
+            for key in stamps
+            if key.subpath and not _ID(key.session) and (found := _UNDER_A_PREFIX("/".join(key)))
+        }
+        self._rivals = sorted({self._bucket.path + prefix for prefix in deeper.values()})
+        return {key: stamp for key, stamp in stamps.items() if key not in deeper}
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         with ThreadPoolExecutor(READERS) as pool:

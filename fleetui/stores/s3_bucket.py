@@ -40,7 +40,9 @@ class Bucket:
         self._prefix = f"{unquote(self._url.path).strip('/')}/".lstrip("/")
         variables = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         self._endpoint = self._options.get("endpoint") or variables
-        self.location = f"s3://{self._name}/{self._prefix}"
+        self.is_named = bool(self._url.path)
+        """The URL names a prefix or, with a bare slash, says that there is none."""
+        self.location = self.path = f"s3://{self._name}/{self._prefix}"
         if self._endpoint:
             endpoint = urlsplit(self._endpoint)
             if endpoint.scheme not in ("http", "https") or not endpoint.hostname:

@@ -13,7 +13,7 @@ from threading import Lock
 
 from msgspec import Struct
 
-from fleetui.stores.backend import ABSENT, Backend, Conflict, Key, Stamp, Unsupported
+from fleetui.stores.backend import ABSENT, Backend, Conflict, Doubt, Key, Stamp, Unsupported
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.summary import Summary, fold
 
@@ -103,6 +103,13 @@ class Store(Backend):
         With `rewrite` they replace all that is there, and the time of last write is kept.
         Raises `Conflict` if the stream no longer ends as it did at `version`.
         """
+
+    @property
+    def rivals(self) -> Sequence[str]:
+        return ()
+
+    def doubt(self) -> Doubt | None:
+        return None
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None

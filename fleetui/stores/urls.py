@@ -5,6 +5,7 @@ from importlib import import_module
 
 from fleetui.model.errors import UsageError
 from fleetui.model.text import one_line, redact
+from fleetui.stores.places import PlaceMemory
 from fleetui.stores.sqlite import SqliteStore
 from fleetui.stores.store import Store
 
@@ -26,10 +27,11 @@ _FORMS = (
 _in_memory: dict[str, Store] = {}
 
 
-def open_backend(url: str, *, discover: bool = True) -> Store:
+def open_backend(url: str, *, discover: bool = True, memory: PlaceMemory | None = None) -> Store:
     """Raises `UsageError` for a bad URL or a missing driver. It does not reach the store.
 
-    With `discover`, a Redis URL that names no prefix stands for the only one that has sessions.
+    With `discover`, a URL that names no Redis prefix or Postgres table stands for the one in which
+    sessions were first found. `memory` keeps that beyond the life of the backend.
     """
     scheme, _, rest = url.partition(":")
     try:
@@ -40,12 +42,12 @@ def open_backend(url: str, *, discover: bool = True) -> Store:
             return _in_memory.setdefault(name, SqliteStore(None)) if name else SqliteStore(None)
         if scheme not in _MODULES:
             raise ValueError(f"use {_FORMS}")
-        return _open_module(_MODULES[scheme], url, discover)
+        return _open_module(_MODULES[scheme], url, (memory or PlaceMemory()) if discover else None)
     except ValueError as error:
         raise UsageError(f"store {one_line(redact(url))}: {one_line(str(error), 400)}") from None
 
 
-def _open_module(name: str, url: str, discover: bool) -> Store:
+def _open_module(name: str, url: str, memory: PlaceMemory | None) -> Store:
     try:
         module = import_module(f"fleetui.stores.{name}")
     except ImportError as error:
@@ -53,7 +55,7 @@ def _open_module(name: str, url: str, discover: bool) -> Store:
             f"its driver is not installed ({error.name}); run `pip install {_PACKAGES[name]}`, "
             f'or `pip install ".[{name}]"` in a clone of fleetui'
         ) from None
-    store: Store = module.from_url(url, discover)
+    store: Store = module.from_url(url, memory)
     return store
 
 

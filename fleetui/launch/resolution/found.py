@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from fleetui.mirror.placing import is_a_services
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.live.writers import Writer
 from fleetui.sessions.table import SessionTable
 from fleetui.state.runs import Run
+from fleetui.stores.keys import is_set_apart
 from fleetui.transcripts.session_transcripts import SessionTranscripts
-from fleetui.verdicts.copies import Copy, fullest
+from fleetui.verdicts.copies import Copies, Copy, fullest
 
 
 class FoundSession(Struct, kw_only=True):
@@ -43,8 +45,36 @@ class FoundSession(Struct, kw_only=True):
             yield (target := target.parent)
 
     @property
+    def is_set_apart(self) -> bool:
+        """Whether the store has it only where no service looks."""
+        return is_only_set_apart(self.target.copies)
+
+    @property
+    def is_a_services(self) -> bool:
+        return belongs_to_a_service(self.target.copies)
+
+    @property
+    def needs_rejoining(self) -> bool:
+        """Whether its copy in a lasting home may hold turns that it would not show the model."""
+        copies = self.target.copies
+        joins = (copy.main.facts.joins for copy in (*copies.local, *copies.stored) if copy.main)
+        own_joins = self.copy.main.facts.joins if self.copy and self.copy.main else 0
+        return bool(self.session.forgets) or max(joins, default=0) > own_joins
+
+    @property
     def home(self) -> str | None:
         return self.copy.home.path if self.copy and self.copy.home else None
+
+
+def is_only_set_apart(copies: Copies) -> bool:
+    return bool(copies.stored) and all(is_set_apart(copy.project) for copy in copies.stored)
+
+
+def belongs_to_a_service(copies: Copies) -> bool:
+    """Whether an SDK has written to it, and would find it again."""
+    mains = (copy.main for copy in (*copies.local, *copies.stored))
+    has_written = any(main and is_a_services(copies.ref, main.facts) for main in mains)
+    return has_written and not is_only_set_apart(copies)
 
 
 def find(table: SessionTable, session: Session, request: Request) -> FoundSession:

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 
 from fleetui.fleet.server import FleetDown
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.resolution.found import FoundSession, find
+from fleetui.launch.resolution.found import FoundSession, belongs_to_a_service, find
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Check, CheckName, LaunchAction, Request
 from fleetui.model.session import Session, SessionRef
+from fleetui.model.settings import Service, Settings
 from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
+from fleetui.observe.paths import matches
 from fleetui.sessions.names import NoSuchSession, find_session
 from fleetui.sessions.peer_rows import fuller_copy
 from fleetui.sessions.table import SessionTable
@@ -83,7 +85,7 @@ class _Unresolved(Exception):
         self.check = Check(name, False, detail, fix)
 
 
-def resolve(request: Request, table: SessionTable) -> ResolvedRequest:
+def resolve(request: Request, table: SessionTable, *, by_service: bool = False) -> ResolvedRequest:
     """Raises `UsageError` for a request that contradicts itself."""
     request = _validated(request)
     resolved = ResolvedRequest(
@@ -96,16 +98,18 @@ def resolve(request: Request, table: SessionTable) -> ResolvedRequest:
     )
     if request.action != "new":
         try:
-            _find_sessions(resolved, table)
+            _find_sessions(resolved, table, by_service)
         except _Unresolved as error:
             resolved.unresolved = error.check
     _find_related_sessions(resolved, table)
     return resolved
 
 
-def resolve_with_fleet(request: Request, table: SessionTable) -> ResolvedRequest:
+def resolve_with_fleet(
+    request: Request, table: SessionTable, *, by_service: bool = False
+) -> ResolvedRequest:
     """As `resolve`, and it also asks the fleet whether another host has more of the session."""
-    resolved = resolve(request, table)
+    resolved = resolve(request, table, by_service=by_service)
     if resolved.history and table.context.settings.fleet:
         with suppress(FleetDown):  # The check of the lease reports it.
             resolved.fuller_elsewhere = fuller_copy(table, resolved.history.ref)
@@ -170,10 +174,10 @@ def _real(path: str | None) -> str | None:
     return os.path.realpath(os.path.expanduser(path)) if path else None
 
 
-def _find_sessions(resolved: ResolvedRequest, table: SessionTable) -> None:
+def _find_sessions(resolved: ResolvedRequest, table: SessionTable, by_service: bool) -> None:
     request = resolved.request
     if request.action == "continue" and not (request.session or resolved.ticket):
-        session = _latest_here(table, request)
+        session = _latest_here(table, request, by_service)
     else:
         name = request.ticket if request.session is None else request.session
         session = _named(table, name or "", request.harness)
@@ -219,20 +223,29 @@ def _named(table: SessionTable, name: str, harness: str | None) -> Session:
     raise _Unresolved("harness", detail, fix)
 
 
-def _latest_here(table: SessionTable, request: Request) -> Session:
+def _latest_here(table: SessionTable, request: Request, by_service: bool) -> Session:
+    """A service that has sessions here goes on with one of them, and never with a person's."""
     cwd = request.cwd or current_folder()
     here = [row for row in table.sessions.values() if row.cwd == cwd]
+    here = [row for row in here if request.harness in (None, row.harness)]
+    served = [row for row in here if belongs_to_a_service(table.copies(row.ref))]
+    settings = table.context.settings
+    if served and (
+        by_service or (not request.no_service and service_for(settings, served[0].harness, cwd))
+    ):
+        here = served
     for session in sorted(here, key=lambda row: -(row.updated_at or 0)):
         fullest = table.copies(session.ref).fullest
-        if (
-            request.harness in (None, session.harness)
-            and fullest
-            and fullest.facts.has_conversation
-        ):
+        if fullest and fullest.facts.has_conversation:
             return session
     what = f"{request.harness} session" if request.harness else "session"
     detail = f"{cwd} has no {what} to continue.{_store_caveat(table)}"
     raise _Unresolved("session", detail, "Start one with `fleetui new HARNESS`.")
+
+
+def service_for(settings: Settings, harness: str, cwd: str) -> Service | None:
+    fitting = (service for service in settings.services if service.harness in (None, harness))
+    return next((service for service in fitting if matches(cwd, service.cwd)), None)
 
 
 def _store_caveat(table: SessionTable) -> str:

@@ -14,6 +14,7 @@ from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Stream
 from fleetui.mirror.transfer.to_store import in_sending_order
 from fleetui.model.text import one_line
 from fleetui.observe.cursor import open_file
+from fleetui.stores.keys import in_a_home
 
 _NAME_LIMIT = 255
 
@@ -41,7 +42,7 @@ def unpack(
     facet: Mirroring, streams: Streams, project: str, moved: tuple[str, str | None]
 ) -> Unpacked:
     """`moved` is an id, and the folder to put it in, if not the one that it came from."""
-    unpacked = Unpacked()
+    unpacked, project = Unpacked(), in_a_home(project)
     for name in sorted(streams, key=lambda name: (*in_sending_order(name), name.id == moved[0])):
         folder = moved[1] if name.id == moved[0] else None
         folder = folder or facet.folder(project, streams.get(StreamName(name.id), ()))

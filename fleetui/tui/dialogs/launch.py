@@ -29,6 +29,7 @@ _REMEDIES: dict[Option, dict[Choice, dict[str, Any]]] = {
 }
 _SWITCHES = {"worktree": ("w", "New worktree"), "isolate": ("i", "Own home")}
 _COPY = Choice("c", "Copy command")
+_FORK = Choice("f", "Fork it instead")
 _TYPING_PAUSE = 0.1
 
 
@@ -41,7 +42,6 @@ class LaunchDialog(Dialog[Request]):
         self.plan: Plan | None = None
         self._operator = operator
         self._go_once_checked = False
-        self._go = Choice("y", "Start" if request.action == "new" else request.action.capitalize())
         self._changes: dict[Choice, dict[str, Any]] = {}
         self._report = LabelledLines()
         self._command = Static(styled(("Checking…", MUTED)), id="command")
@@ -54,6 +54,11 @@ class LaunchDialog(Dialog[Request]):
         self._fields["cwd"].display = request.action in ("new", "continue")
         self._fields["home"].display = False
         self._fields["ticket"].display = request.action == "new"
+
+    @property
+    def _go(self) -> Choice:
+        action = self.request.action
+        return Choice("y", "Start" if action == "new" else action.capitalize())
 
     def body(self) -> Sequence[Widget]:
         return [self._report, self._command]
@@ -79,6 +84,10 @@ class LaunchDialog(Dialog[Request]):
             if self._changes[choice].get("worktree") and not self.request.ticket:
                 self.set_focus(self._fields["ticket"].input)
             self._amend(self._changes[choice])
+        elif choice == _FORK:
+            if self.plan:
+                self.request = self.plan.as_fork(self.request)
+                self._amend({})
         elif self.plan and choice == _COPY:
             self.app.copy_to_clipboard(command_line(self.plan))
             self.notify("The command is on the clipboard.")
@@ -120,7 +129,8 @@ class LaunchDialog(Dialog[Request]):
             for name, (key, label) in _SWITCHES.items():
                 is_on = getattr(self.request, name)
                 self._changes[Choice(key, f"{'☑' if is_on else '☐'} {label}")] = {name: not is_on}
-        choices = [self._go, *self._changes, _COPY] if plan.ok else list(self._changes)
+        others = [*self._changes, _FORK] if plan.reason_to_fork else list(self._changes)
+        choices = [self._go, *others, _COPY] if plan.ok else others
         # A restart or a switch stops a run, and a take-over may cut one off.
         is_harmless = (
             self.request.action not in ("restart", "switch") and not self.request.take_over
@@ -146,6 +156,8 @@ def describe(plan: Plan) -> list[tuple[Content, Content]]:
             if not check.ok and check.option in _REMEDIES:
                 keys = " or ".join(choice.key for choice in _REMEDIES[check.option])
                 text += styled(" Here, press ", (keys, KEY), ".")
+            elif check.offers_fork:
+                text += styled(" To fork here, press ", (_FORK.key, KEY), ".")
         lines.append((styled((sign, tone), f" {check.name}"), text))
     for at, step in enumerate(plan.steps):
         lines.append((styled(("→", ACCENT), " then" if at else " first"), styled(step)))
