@@ -4,10 +4,10 @@ A run that branches off abandons the turns that it could see. It cannot have mea
 that was dropped, stored later, or answered while it ran. docs/recall.md lists the evidence.
 """
 
-from math import inf
-from typing import NamedTuple
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
+from math import inf
+from typing import NamedTuple
 
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.reading import ChainEvent, Ledger
