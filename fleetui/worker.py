@@ -46,8 +46,6 @@ class Worker:
         backoff: Backoff | None = None,
         finish: Callable[[], object] | None = None,
     ) -> None:
-        self.error: Exception | None = None
-        """What the last step failed with, if it did."""
         self._step, self._finish = step, finish
         self._rest = rest
         self._backoff = backoff or Backoff(1, 30)
@@ -127,11 +125,9 @@ class Worker:
             try:
                 pause = self._step()
             except FAILURES as error:
-                self.error = error
                 log.failure(self._thread.name, error)
                 self.sleep(self._backoff.grow())
                 continue
-            self.error = None
             self._backoff.reset()
             if self.sleep(self._rest):
                 self._woken.wait(None if pause == UNTIL_WOKEN else max(0, pause - self._rest))

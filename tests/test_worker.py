@@ -34,18 +34,16 @@ def test_a_wake_during_a_step_brings_another():
 
 
 def test_a_failed_step_is_logged_and_tried_again(context):
-    errors, seen = [OSError("disk full")] * 2, SimpleQueue()
+    errors, tries = [OSError("disk full")] * 2, []
 
     def step():
-        seen.put(worker.error)
+        tries.append(1)
         if errors:
             raise errors.pop()
         return UNTIL_WOKEN
 
-    worker = Worker("saving", step, backoff=Backoff(0.001, 0.001))
-    with worker.start():
-        assert [str(seen.get(timeout=30)) for _ in range(3)] == ["None", "disk full", "disk full"]
-    assert worker.error is None
+    with Worker("saving", step, backoff=Backoff(0.001, 0.001)).start():
+        until(lambda: len(tries) == 3)
     [line] = log.last_lines(context.settings.state_dir, 10)
     assert line.endswith("saving: disk full")
 

@@ -8,6 +8,7 @@ preview. A launch has no obstacle here: the checks of its plan are its only judg
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from fleetui.model import reasons
 from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.update import Host
@@ -31,8 +32,6 @@ class Obstacle(NamedTuple):
     """
 
 
-NO_ALERT = "there is no open alert for that"
-_NOT_RUNNING = "it is not running"
 _STORE_DOWN = Obstacle("the store does not answer", is_final=False)
 _ALL_STORED = Obstacle("the store already has all of it", is_final=False)
 
@@ -91,17 +90,14 @@ def _stop(session: Session) -> Obstacle | None:
         return None
     if session.state == "unknown":
         why = f" ({session.state_detail})" if session.state_detail else ""
-        return Obstacle(f"no process is known for certain to have this session{why}")
-    return Obstacle(_NOT_RUNNING, is_final=False)
+        return Obstacle(reasons.NO_CERTAIN_WRITER + why)
+    return Obstacle("it is not running", is_final=False)
 
 
 def _send(session: Session) -> Obstacle | None:
     if session.pid and not session.run:
-        where = f"its terminal is {session.tty}" if session.tty else "it has no terminal"
-        return Obstacle(f"fleetui did not start this agent (pid {session.pid}), and {where}")
-    if _has_no_agent(session):
-        return Obstacle(f"{_NOT_RUNNING} under fleetui; `fleetui resume` starts it")
-    return None
+        return Obstacle(reasons.started_by_hand(session))
+    return Obstacle(reasons.NOT_UNDER_FLEETUI) if _has_no_agent(session) else None
 
 
 def _attach(session: Session) -> Obstacle | None:
@@ -133,7 +129,7 @@ def _repair(session: Session) -> Obstacle | None:
 
 def _restore(session: Session) -> Obstacle | None:
     if session.pid:
-        return Obstacle(f"this session is live: process {session.pid} is writing it; stop it first")
+        return Obstacle(reasons.is_live(f"process {session.pid} is writing it"))
     if session.mirror == "unreachable":
         return _STORE_DOWN
     is_whole = session.authority in ("local", "both") and not session.missing_locally
@@ -151,7 +147,7 @@ def _settle(session: Session) -> Obstacle | None:
 def _silence(session: Session) -> Obstacle | None:
     from fleetui.alerts.incidents import session_alerts
 
-    return None if any(session_alerts(session)) else Obstacle(NO_ALERT)
+    return None if any(session_alerts(session)) else Obstacle(reasons.NO_ALERT)
 
 
 _OBSTACLES: dict[SessionAction, Callable[[Session], Obstacle | None]] = {

@@ -73,6 +73,7 @@ class Pager:
         self._urls = context.settings.alerts
         # A node must refuse bad settings at once. A dashboard must not wait for apprise to load.
         self._sender = AlertSender(self._urls) if self._urls and is_node else None
+        # One that has nowhere to page only clears old records, and must not keep a pager out.
         role = "alert" if self._urls else "tidy"
         self._turn = HostLock(context, role, is_node=is_node)
         self._election = (

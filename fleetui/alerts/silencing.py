@@ -7,6 +7,7 @@ from contextlib import closing
 from fleetui.alerts.records import AlertRecord, AlertRecords, puts_for
 from fleetui.fleet.server import FleetDown
 from fleetui.fleet.urls import open_server
+from fleetui.model import reasons
 from fleetui.model.errors import Refused
 from fleetui.model.text import age
 from fleetui.model.update import Alert
@@ -27,7 +28,7 @@ def _silence(context: Context, command: str, alerts: Sequence[Alert], until: flo
     refs = {alert.ref for alert in alerts}
     with context.action(command, refs.pop() if len(refs) == 1 else None) as audit:
         if not alerts:
-            raise Refused("there is no open alert for that")
+            raise Refused(reasons.NO_ALERT)
         entries = {
             entry.key: entry for entry in (AlertRecord("hushed", alert, until) for alert in alerts)
         }

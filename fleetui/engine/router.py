@@ -50,15 +50,15 @@ class UpdateRouter:
         """What the listener was last told."""
         self._listener, self._duties = listener, duties
         self._fleet_rows, self._alerts, self._notices = fleet_rows, alerts, notices
-        self._unshown = PendingUpdate()
-        steps = (self._show, *(duty.step for duty in duties))
-        self._recipients = [(step, PendingUpdate()) for step in steps]
+        self._unjoined, self._unshown = PendingUpdate(), PendingUpdate()
+        self._owed = [(duty, PendingUpdate()) for duty in duties]
 
     def route(self, table: SessionTable, update: Update) -> None:
         """Raises if a recipient failed, but only after the others have had their turn."""
         with ExitStack() as turns:
-            for step, owed in reversed(self._recipients):
-                turns.callback(owed.deliver, update, partial(step, table))
+            for duty, owed in reversed(self._owed):
+                turns.callback(owed.deliver, update, partial(duty.step, table))
+            self._tell(self._unjoined.deliver(update, partial(self._join, table)))
 
     def report(self, health: Health) -> None:
         """Tell the listener of a failed round. Duties are not told, so heartbeats stop."""
@@ -71,7 +71,7 @@ class UpdateRouter:
             for part in filter(None, (self._fleet_rows, self._alerts, *self._duties)):
                 closing.callback(part.close)
 
-    def _show(self, table: SessionTable, update: Update) -> None:
+    def _join(self, table: SessionTable, update: Update) -> Update:
         fleet_rows = self._fleet_rows
         if fleet_rows:
             update = fleet_rows.merge(table, update)
@@ -79,7 +79,7 @@ class UpdateRouter:
             update = self._alerts.take(update, fleet_rows.has_rows, fleet_rows.silences)
         elif self._alerts:
             update = self._alerts.take(update, covers_fleet=False, silences={})
-        self._tell(update)
+        return update
 
     def _tell(self, update: Update) -> None:
         if notices := [*filter(None, (notice() for notice in self._notices))]:

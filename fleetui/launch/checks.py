@@ -52,7 +52,7 @@ def build_plan(spec: LaunchSpec) -> Plan:
     fill_in(plan, spec)
     try:
         plan.checks += _check_cli(spec) if spec.uses_cli else _check_service(spec)
-        plan.steps = [text for text, _ in steps(spec)]
+        plan.steps = [step.description for step in steps(spec)]
     except BadSettings as error:
         plan.checks.append(Check("settings", False, str(error), "Repair that file."))
     plan.checks += _check_limit(spec.resolved, spec.harness)
@@ -226,6 +226,8 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
         return f"Another local copy has {entries(fullest.entries - found.copy.entries)} more."
     if session.mirror == "lost" or (found.fullest and found.fullest.facts.gaps):
         return "Some of its entries are in no copy, so the model will not be shown them."
+    if resolved.is_fleet_down:
+        return "The fleet's server does not answer, and another host may hold turns of it."
     return resolved.fuller_elsewhere and f"{resolved.fuller_elsewhere}."
 
 

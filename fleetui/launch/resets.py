@@ -145,5 +145,6 @@ def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
             log.failure(f"continuing {ref.harness} {ref.id} at its reset", cause)
 
 
-if __name__ == "__main__":  # As a dashboard of 0.1.0 runs it, which takes exit code 0 for a start.
+if __name__ == "__main__":
+    # A dashboard of 0.1.0 that is still open runs this module, and would take silence for success.
     raise SystemExit("fleetui has been upgraded; restart the dashboard")

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Literal, NamedTuple
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.launching import History, LaunchCall, Site
@@ -211,43 +212,50 @@ def _fill(service: Service, **values: str) -> list[str]:
     return [pattern.sub(lambda found: values[found[1]], word) for word in service.command]
 
 
-def steps(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object] | None]]:
-    """What is done before the harness starts: each step's description, and the call that does it.
+StepKind = Literal["stop", "worktree", "home", "set_up", "trust", "restore", "gather", "handoff"]
 
-    The call is None where `starting` does the step at a moment of its own.
-    """
+
+class Step(NamedTuple):
+    """Something that is done before the harness starts."""
+
+    kind: StepKind
+    description: str
+    do: Callable[[], object] | None = None
+    """None where `starting` does the step at a moment of its own."""
+
+
+def steps(spec: LaunchSpec) -> Iterator[Step]:
     resolved, harness, site = spec.resolved, spec.harness, spec.site
     if run := spec.outgoing_run:
-        yield f"Stop the running {run.harness}, process {run.pid}.", None
+        yield Step("stop", f"Stop the running {run.harness}, process {run.pid}.")
     if spec.worktree_check and not spec.folder.exists:
         make = partial(make_worktree, spec.base_folder.path, site.cwd)
-        yield f"Make the worktree {site.cwd}.", make
+        yield Step("worktree", f"Make the worktree {site.cwd}.", make)
     if spec.login_site is not site:
-        make = partial(make_isolated, harness, spec.login_site, site.home)
-        yield f"Make {site.home}, with the login and settings of {spec.login_site.home}.", make
+        text = f"Make {site.home}, with the login and settings of {spec.login_site.home}."
+        yield Step("home", text, partial(make_isolated, harness, spec.login_site, site.home))
     if spec.uses_cli:
         yield from _answer_dialogs(spec)
     if found := spec.restores:
         text = f"Write out all of {found.ref.id} to {site.home}, keeping what that replaces."
-        yield text, partial(_restore, spec, found)
+        yield Step("restore", text, partial(_restore, spec, found))
     if found := spec.gathers:
-        yield (
-            f"Gather every turn of {found.ref.id} in a lasting home.",
-            partial(_gather, spec, found),
-        )
+        text = f"Gather every turn of {found.ref.id} in a lasting home."
+        yield Step("gather", text, partial(_gather, spec, found))
     if resolved.request.action == "switch":
-        yield f"Write a handoff to {spec.handoff_path}, and give it to {harness.title}.", None
+        text = f"Write a handoff to {spec.handoff_path}, and give it to {harness.title}."
+        yield Step("handoff", text)
 
 
-def _answer_dialogs(spec: LaunchSpec) -> Iterator[tuple[str, Callable[[], object]]]:
+def _answer_dialogs(spec: LaunchSpec) -> Iterator[Step]:
     harness, site = spec.harness, spec.site
     path = harness.launching.trust_file(site)
     if set_up := harness.launching.set_up(spec.login_site):
         record = partial(edit_trust_file, harness, site, set_up.edit)
-        yield f"Record in {path} that {set_up.says}.", record
+        yield Step("set_up", f"Record in {path} that {set_up.says}.", record)
     if spec.resolved.request.trust and (folder := harness.launching.untrusted(spec.login_site)):
         record = partial(record_trust, harness, site, folder)
-        yield f"Record in {path} that {folder} is trusted.", record
+        yield Step("trust", f"Record in {path} that {folder} is trusted.", record)
 
 
 def _restore(spec: LaunchSpec, found: FoundSession) -> None:

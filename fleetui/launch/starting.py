@@ -15,7 +15,7 @@ from fleetui.fleet.server import FleetDown
 from fleetui.launch import checks
 from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
 from fleetui.launch.resolution.resolving import ResolvedRequest, resolve_with_fleet
-from fleetui.launch.spec import LaunchSpec, steps
+from fleetui.launch.spec import LaunchSpec, StepKind, steps
 from fleetui.launch.workspace.handoff import handoff, invitation
 from fleetui.launch.workspace.sites import slug, without_secrets
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
@@ -182,8 +182,8 @@ def _start_harness(
 
 def _do_steps(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpec:
     """The checks run again after the steps, since those change what there is to see."""
-    done: set[str] = set()
-    while due := {text: do for text, do in steps(spec) if do and text not in done}:
+    done: set[StepKind] = set()
+    while due := {kind: do for kind, _, do in steps(spec) if do and kind not in done}:
         for do in due.values():
             do()
         done.update(due)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.backups import Backup
+from fleetui.model import reasons
 from fleetui.model.change import ChangeOutcome, MirrorAction
 from fleetui.model.errors import Refused
 from fleetui.observe.homes import Home, find_homes
@@ -56,7 +57,7 @@ class MirrorTask:
         if not (harness := HARNESSES[self.target.ref.harness]).can_mirror:
             raise harness.refusal("change their copies")
         if writer := self.target.writer or self.target.writer_elsewhere(self.context):
-            raise Refused(f"this session is live: {writer}; stop it first")
+            raise Refused(reasons.is_live(writer))
         lock = nullcontext() if self.dry_run else lock_session(self.context, self.target.ref)
         if lock is None:
             raise Refused("this session is being started or changed; try again")

@@ -1,7 +1,7 @@
 """What the views are told: the health of the watch itself, and each change."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 else:
     # A newer release may raise kinds that this one does not know.
     _ReceivedAlertKind = _ReceivedIncidentKind = str
+
+T = TypeVar("T")
 
 
 class StoreIncident(Struct, frozen=True):
@@ -178,13 +180,13 @@ class PendingUpdate:
         self._rows, self.events, self.activity, self.raised = {}, [], {}, []
         return update
 
-    def deliver(self, update: Update, recipient: Callable[[Update], None]) -> None:
+    def deliver(self, update: Update, recipient: Callable[[Update], T]) -> T:
         """Pass on what is pending, with this update. If the recipient raises, all stays pending."""
         if self:
             self.add(update)
             update = self.take(update.health)
         try:
-            recipient(update)
+            return recipient(update)
         except BaseException:
             self.add(update)
             raise

@@ -35,7 +35,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     switched_from: SessionRef | None = None
     started_at: float
     keeper_format: int = 0
-    """Its keeper's `KEEPER_FORMAT`. 0 is fleetui 0.1.0's, which cannot mirror after an upgrade."""
+    """Its keeper's `KEEPER_FORMAT`. 0 is fleetui 0.1.0's."""
     pid: int | None = None
     pid_started: float | None = None
     """With `pid`, this identifies the harness's process: pids are reused."""
@@ -54,6 +54,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def ref(self) -> SessionRef | None:
         return SessionRef(self.harness, self.session) if self.session else None
+
+    @property
+    def has_stopped_mirroring(self) -> bool:
+        """A keeper of 0.1.0 cannot start its sidecar once fleetui has been upgraded."""
+        return self.keeper_format == 0 and self.opened
 
     @property
     def lock_key(self) -> LockKey:

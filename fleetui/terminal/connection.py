@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 
+from fleetui.model import reasons
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.state.context import Context
@@ -94,6 +95,5 @@ def connect(context: Context, run: Run | None) -> Connection | None:
 def no_keeper(target: Target, run: Run | None) -> Refused:
     """Why there is no terminal to type in."""
     if run is None and isinstance(target, Session) and target.pid:
-        where = f"its terminal is {target.tty}" if target.tty else "it has no terminal"
-        return Refused(f"fleetui did not start this agent (pid {target.pid}), and {where}")
-    return Refused("this session is not running under fleetui; `fleetui resume` starts it")
+        return Refused(reasons.started_by_hand(target))
+    return Refused(reasons.NOT_UNDER_FLEETUI)

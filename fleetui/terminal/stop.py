@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from fleetui.harnesses import HARNESSES
+from fleetui.model import reasons
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session
 from fleetui.observe.homes import find_homes
@@ -57,9 +58,7 @@ def _writer_of(context: Context, session: Session) -> SystemProcess | None:
     writer = writers.by_session.get(session.ref)
     if writer is None:
         if session.state == "unknown":
-            raise Refused(
-                "no process is known for certain to have this session, so none is stopped"
-            )
+            raise Refused(reasons.NO_CERTAIN_WRITER)
         return None
     if writer.doubt:
         raise Refused(f"it cannot be stopped from here: {writer.doubt}")

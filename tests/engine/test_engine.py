@@ -17,6 +17,7 @@ from fleetui.engine.loop import Engine
 from fleetui.engine.router import UpdateRouter
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.session import SessionRef
+from fleetui.model.update import Health, Update
 from fleetui.observe.indexing import parallel
 from fleetui.state.context import Context
 from fleetui.state.tickets import Ticket, Tickets
@@ -215,6 +216,21 @@ class Recorder:
 
     def close(self):
         pass
+
+
+def test_a_listener_that_fails_once_hears_each_event_once():
+    heard, failures = [], [OSError("no space left")]
+
+    def listen(update):
+        if failures:
+            raise failures.pop()
+        heard.extend(update.events)
+
+    router = UpdateRouter(listen)
+    with pytest.raises(OSError, match="no space"):
+        router.route(None, Update(health=Health(store="none"), events=["first"]))
+    router.route(None, Update(health=Health(store="none"), events=["second"]))
+    assert heard == ["first", "second"]
 
 
 @pytest.mark.parametrize("failing", ["row", "events", "health", "duty", "alerts", "listener"])

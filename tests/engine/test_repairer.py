@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from fleetui import log
 from fleetui.engine.duties.repairer import Repairer
@@ -18,10 +19,12 @@ from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.rescue import Rescue, release
 from fleetui.mirror.retention import remove
+from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat
 from fleetui.state.locks import take_lock
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Run, Runs
 from fleetui.stores.backend import StoreError
 from tests.support.looking import event_kinds, row
@@ -285,9 +288,14 @@ def test_a_run_under_a_keeper_of_the_first_release_is_caught_up(node, write, con
         started_at=1, opened=True, ended_at=None if is_live else 2,
     )  # fmt: skip
     Runs(context.database).put(run.id, run)
+    MirrorStates(context.database).begin_mirroring(run.ref, context.store.identity)
+    others = write("codex").turn("mirrored to another store")
+    Runs(context.database).put("o", replace(run, id="o", session=others.id, ended_at=2))
+    MirrorStates(context.database).begin_mirroring(SessionRef("codex", others.id), "another store")
     with take_lock(context, run.lock_key), author.alive() if is_live else nullcontext():
         rows = node()
         shows(rows, author, mirror="synced")
+        shows(rows, others, mirror="off", store_entries=0)
         if is_live:
             before = rows[author.id].store_entries
             author.turn("and another")

@@ -39,6 +39,8 @@ def test_a_fleet_that_is_down_refuses_only_what_could_have_another_writer(lab, w
     assert (
         "--no-lease" in failure(fleetui_json("resume", session.id, "--fleet", down, code=3))["fix"]
     )
+    fork = fleetui_json("fork", session.id, "--fleet", down, "--dry-run")
+    assert any("another host may hold turns" in check["detail"] for check in fork["checks"])
     launched("resume", session.id, "--fleet", down, "--no-lease", "--prompt", "second")
     assert lab.shown("second").prompts == ["first", "second"]
     assert fleetui("new", harness, "--cwd", session.cwd, "--fleet", down).returncode == 0

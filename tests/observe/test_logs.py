@@ -149,3 +149,5 @@ def test_a_log_that_is_not_there_is_said_to_be_a_blind_spot(home):
 def test_a_command_is_named_without_its_secrets(context):
     command = LogCommand(context, "KEY=hunter2 curl -H 'Authorization: Bearer hunter2'", print)
     assert command.label == "curl"
+    assert LogCommand(context, 'AUTH="Bearer abc123" tailer', print).label == "tailer"
+    assert "abc123" not in LogCommand(context, 'AUTH="Bearer abc123 tailer', print).label

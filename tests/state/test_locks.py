@@ -36,10 +36,13 @@ def test_asking_never_fails_a_start(context):
 
 
 def test_a_child_does_not_inherit_it(context):
-    wait = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    wait = [sys.executable, "-c", "import sys; print(flush=True); sys.stdin.read()"]
     with lock_session(context, REF):
-        child = subprocess.Popen(wait, stdin=subprocess.PIPE, close_fds=False)
+        child = subprocess.Popen(
+            wait, stdin=subprocess.PIPE, stdout=subprocess.PIPE, close_fds=False
+        )
     with child:
+        child.stdout.readline()  # Popen can return before the kernel has closed the parent's files.
         assert not is_locked(context, REF)
 
 

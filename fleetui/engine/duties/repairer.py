@@ -41,7 +41,8 @@ _LAST_BYTES = 1.0
 _JOBS_QUEUED = 64
 _QUIET = 2.0
 _JOINS_TRIED, _JOIN_WINDOW = 5, 600.0
-_ONE_PROCESS_AT_A_TIME = ("turn", "upkeep")
+_REPAIR_LOCK = ("turn", "upkeep")
+"""One process of a host repairs at a time. The name is shared with earlier releases."""
 _NOTHING_TO_DO: tuple[ChangeOutcome, ...] = ("unchanged", "refused")
 
 
@@ -133,17 +134,11 @@ class Repairer:
         context, settings, ref = self._context, self._context.settings, row.ref
         live = table.writer(ref) is not None
         was_followed = not live and self._live_mirrors.pop(ref, None) is not None
-        run = table.state.latest_run.get(ref)
-        if run and run.keeper_format == 0 and run.opened and not row.sdk:
-            # A keeper of 0.1.0 cannot start its sidecar once fleetui has been upgraded.
-            if live and run.ended_at is None:
-                return partial(self._follow, ActionTarget.of(table, ref), run.home)
-            if not live and (was_followed or not state.mirrored_to) and needs_sync(table, row):
-                return partial(
-                    self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO
-                )
         if state.mirrored_to == context.store.identity:
             if live and state.mirroring:
+                run = table.state.latest_run.get(ref)
+                if run and run.has_stopped_mirroring and run.ended_at is None:
+                    return partial(self._follow, ActionTarget.of(table, ref), run.home)
                 return None
             if not live and (state.repair_queued or state.mirroring):
                 if is_locked(context, ref):  # Its keeper is making the last flush.
@@ -185,6 +180,7 @@ class Repairer:
         return partial(self._act_if_useful, repair, ActionTarget.of(table, row.ref), _NOTHING_TO_DO)
 
     def _later(self, ref: SessionRef) -> RepairJob | None:
+        """No job now, but look at the session again soon."""
         self._due[ref] = time.monotonic() + _REST
         return None
 
@@ -261,7 +257,7 @@ class Repairer:
     def _attempt(self, ref: SessionRef, job: RepairJob) -> float:
         """Returns the seconds after which to look at the session again; 0 if only on a change."""
         try:
-            if (lock := take_lock(self._context, _ONE_PROCESS_AT_A_TIME)) is None:
+            if (lock := take_lock(self._context, _REPAIR_LOCK)) is None:
                 return _REST
             with lock:
                 result = job()

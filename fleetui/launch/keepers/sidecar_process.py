@@ -6,7 +6,6 @@ import signal
 import time
 from functools import partial
 
-from fleetui import log
 from fleetui.fleet.leases import Lease, holder
 from fleetui.launch.detached import read_orders
 from fleetui.launch.keepers.sidecars import FINISH, LINGER, SidecarOrders
@@ -19,6 +18,8 @@ from fleetui.worker import Worker
 
 _FLUSH_EVERY = 0.5
 _RETRY_EVERY = 2.0
+_CATCH_UP_AT_EXIT = 5.0
+"""What is not sent by then is left to the next launch, dashboard or node."""
 
 
 def main() -> None:
@@ -30,6 +31,8 @@ def main() -> None:
         task = partial(_catch_up, Context(context.settings, context.env))
         catching_up = Worker.once("catching up the runs of older keepers", task)
     _follow_session(context, orders, catching_up)
+    if catching_up:
+        catching_up.join(_CATCH_UP_AT_EXIT)
     os._exit(0)  # The keeper waits for the socket to close, and a driver may be slow to leave.
 
 
@@ -41,7 +44,7 @@ def _follow_session(context: Context, orders: SidecarOrders, catching_up: Worker
         mirror = LiveMirror(context, ref, orders.home, allowed=lease.may_write)
         nudged_at = time.monotonic()
         while True:
-            flushed = not orders.mirror or bool(lease.taken_by) or _flush(mirror, ref)
+            flushed = not orders.mirror or bool(lease.taken_by) or mirror.flush()
             is_idle = flushed and time.monotonic() > nudged_at + LINGER
             is_idle = is_idle and not (catching_up and catching_up.is_running)
             if is_idle and not context.settings.fleet:
@@ -51,28 +54,22 @@ def _follow_session(context: Context, orders: SidecarOrders, catching_up: Worker
                 word, nudged_at = os.read(0, 65_536), time.monotonic()
                 if not word or FINISH in word:
                     break
-        if orders.mirror and not lease.taken_by and not mirror.finish():
-            log.failure(f"the last flush of {ref.harness} {ref.id}", mirror.error or "it failed")
-
-
-def _flush(mirror: LiveMirror, ref: SessionRef) -> bool:
-    if not (flushed := mirror.flush()):
-        log.failure(f"mirroring {ref.harness} {ref.id}", mirror.error or "it failed")
-    return flushed
+        if orders.mirror and not lease.taken_by:
+            mirror.finish()
 
 
 def _catch_up(context: Context) -> None:
-    """A keeper of format 0 can start no sidecar after an upgrade. Send what its session is owed."""
+    """Send what is owed for the runs whose keepers have stopped mirroring."""
     runs = sorted(Runs(context.database).all().values(), key=lambda run: run.started_at)
     states = MirrorStates(context.database)
     for ref, run in {run.ref: run for run in runs if run.ref and run.opened}.items():
-        if run.keeper_format:
+        if not run.has_stopped_mirroring:
             continue
         state = states.of(ref)
         if state.mirroring and state.mirrored_to == context.store.identity and not state.removed:
             has_ended = not is_live(context, run)
             mirror = LiveMirror(context, ref, run.home, partial(_is_ours, context, ref))
-            if _flush(mirror, ref) and has_ended:
+            if mirror.flush() and has_ended:
                 mirror.finish()
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from contextlib import suppress
 from math import inf
 from typing import get_args
 
@@ -65,6 +64,8 @@ class ResolvedRequest(Struct, kw_only=True):
     """A session of the same harness that is at a limit."""
     fuller_elsewhere: str | None = None
     """What another host holds that the history lacks. Only `resolve_with_fleet` asks."""
+    is_fleet_down: bool = False
+    """The other hosts could not be asked."""
     locked: set[SessionRef] = set()
     """The sessions whose locks this launch holds."""
 
@@ -111,8 +112,10 @@ def resolve_with_fleet(
     """As `resolve`, and it also asks the fleet whether another host has more of the session."""
     resolved = resolve(request, table, by_service=by_service)
     if resolved.history and table.context.settings.fleet:
-        with suppress(FleetDown):  # The check of the lease reports it.
+        try:
             resolved.fuller_elsewhere = fuller_copy(table, resolved.history.ref)
+        except FleetDown:
+            resolved.is_fleet_down = True
     return resolved
 
 

@@ -1,6 +1,7 @@
 """Following the output of commands such as `journalctl -f` for mirror failures."""
 
 import os
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -24,12 +25,18 @@ _REST = 0.001
 """After each report, so that a flood of them keeps no other writer waiting."""
 
 
+def _program_of(command: str) -> str:
+    try:
+        return next((word for word in shlex.split(command) if "=" not in word), "")
+    except ValueError:  # A quote is not closed, so any word could be part of a variable.
+        return ""
+
+
 class LogCommand:
     """Runs one command from the user's settings, and runs it again whenever it ends."""
 
     def __init__(self, context: Context, command: str, on_change: Callable[[], None]) -> None:
-        program = next((word for word in command.split() if "=" not in word), "")
-        self.label = one_line(program, 60)
+        self.label = one_line(_program_of(command), 60)
         """Only the program's name: its arguments and variables may hold a secret."""
         self.problem: str | None = None
         self._context = context
@@ -48,7 +55,11 @@ class LogCommand:
         return self._worker.is_running
 
     def _run_once(self) -> float:
-        self.problem = self._follow()
+        try:
+            self.problem = self._follow()
+        except OSError as error:
+            log.failure(f"the log command {self.label}", error)
+            self.problem = f"could not be run: {error.strerror}"
         self._on_change()
         return self._restarts.grow()
 

@@ -4,9 +4,10 @@ from functools import partial
 
 from fleetui.actions import acknowledge, moving
 from fleetui.actions.acknowledge import open_alerts
-from fleetui.actions.obstacles import NO_ALERT, move_destinations, why_read_only
+from fleetui.actions.obstacles import move_destinations, why_read_only
 from fleetui.actions.retiring import retire, what_it_holds
 from fleetui.model.filters import duration
+from fleetui.model.reasons import NO_ALERT
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.model.update import Alert
