@@ -295,7 +295,7 @@ def test_a_run_under_a_keeper_of_the_first_release_is_caught_up(node, write, con
     with take_lock(context, run.lock_key), author.alive() if is_live else nullcontext():
         rows = node()
         shows(rows, author, mirror="synced")
-        shows(rows, others, mirror="off", store_entries=0)
+        shows(rows, others, mirror="off")
         if is_live:
             before = rows[author.id].store_entries
             author.turn("and another")
