@@ -17,6 +17,8 @@ from pathlib import Path
 
 import psutil
 
+from fleetui.observe.sandboxes import mark_as_sandbox
+
 FLEETUI = str(Path(sys.executable).with_name("fleetui"))
 ANSWERS = {b"\x1b[c": "\x1b[?62c", b"\x1b[6n": "\x1b[1;1R", b"\x1b[5n": "\x1b[0n"}
 """Some programs wait until the terminal has answered these."""
@@ -31,6 +33,7 @@ def scratch_home():
     (home / ".config/fleetui").mkdir(parents=True)
     (home / ".config/fleetui/config.toml").write_text('host = "bench"\ngrace = 10\n')
     (root / "tmp").mkdir()
+    mark_as_sandbox(root)
     os.environ.clear()
     os.environ.update(
         {name: before[name] for name in ("PATH", "GROK_BIN", "WEED_BIN") if name in before}

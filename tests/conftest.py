@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fleetui.observe.sandboxes import mark_as_sandbox
 from fleetui.state.context import Context
 
 pytest_plugins = [
@@ -58,6 +59,7 @@ def pytest_collection_modifyitems(items):
 def home(monkeypatch):
     """A scratch $HOME, with TMPDIR beside it. The path is short, since sockets live under it."""
     root = Path(tempfile.mkdtemp(prefix="fui", dir="/tmp")).resolve()
+    mark_as_sandbox(root)  # Other tests' agents, and the developer's, are then not found.
     for name in os.environ.keys() - set(KEPT_VARIABLES):
         monkeypatch.delenv(name)
     for variable, folder in (("HOME", root / "home"), ("TMPDIR", root / "tmp")):

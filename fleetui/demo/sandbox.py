@@ -17,6 +17,7 @@ from fleetui.harnesses.measured import read_contract
 from fleetui.launch.workspace.homes import record_trust
 from fleetui.launch.workspace.sites import site_for
 from fleetui.observe.paths import describe_folder
+from fleetui.observe.sandboxes import mark_as_sandbox
 from fleetui.state.context import Context
 
 MARK = "FLEETUI_DEMO"
@@ -97,6 +98,7 @@ class Sandbox:
 
         for name in ("bin", "home", "logs", "tmp", "work"):
             (self.root / name).mkdir()
+        mark_as_sandbox(self.root)
         self.log.touch()
         settings = {
             "store": f"sqlite://{self.store}",

@@ -22,6 +22,7 @@ def health(
         from fleetui.guard.spool import backlog_notices
 
         notices += backlog_notices(context)
+    notices += table.inventory.finder.blind_spots(table.writers.processes)
     watched = [
         printable(home.path) for home in table.inventory.homes if home.kind in ("default", "extra")
     ]

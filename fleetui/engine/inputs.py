@@ -25,6 +25,7 @@ EARLIER_EVENTS = 200
 _TICK = 1.0
 _TICKS_BETWEEN_WRITER_CHECKS = 10
 _TICKS_BETWEEN_SWEEPS = 60
+_RESCUED_PER_SWEEP = 200
 _LOG_TIME_SLICE = 0.05
 """A flooded log is read for this long, and then left for as long, by turns."""
 
@@ -35,6 +36,7 @@ class Inputs:
     def __init__(self, table: SessionTable, post: Callable[[Callable[[], object]], None]) -> None:
         self.ticks = 0
         self._table = table
+        table.writers.process_table = table.inventory.processes
         self._context = context = table.context
         self._logs = LogFiles(context)
         self._meter = ActivityMeter(context)
@@ -65,7 +67,6 @@ class Inputs:
             self._poller.start()
 
     def read_everything(self) -> Iterator[Progress]:
-        self._table.writers.process_table.refresh()
         self._writers_are_stale = True
         yield from self._table.inventory.read_all_homes()
         if not self._context.store.enumerable:  # It can only be asked about sessions by name.
@@ -137,14 +138,23 @@ class Inputs:
             self._logs.follow(_LOG_TIME_SLICE)
         self._stale_registries |= files.registries_among(paths)
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
+            if table.writers.process_table.refresh(only=()):  # The next tick will not see it.
+                self._writers_are_stale = self._runs_are_unsettled = True
             self._writers_are_stale |= table.inventory.find_new_homes()
             if unheard := files.aim(table.inventory.homes, self._logs.paths()):
                 paths.update(unheard)
                 self._writers_are_stale = True
             self._homes_are_stale = False
-        homes = tuple(home.path + "/" for home in table.inventory.homes)
-        table.inventory.notice(path for path in paths if (path + "/").startswith(homes))
+        table.inventory.notice(filter(table.inventory.covers, paths))
         paths.clear()  # Only now, so that a round that fails leaves them for the next.
+
+    def _homes_to_sweep(self) -> list[str]:
+        """Rescued homes take turns, so that a sweep does not grow with them."""
+        homes = self._table.inventory.homes
+        rescued = [home.path for home in homes if home.kind == "rescued"]
+        turns = len(rescued) // _RESCUED_PER_SWEEP + 1
+        turn = self.ticks // _TICKS_BETWEEN_SWEEPS % turns
+        return [home.path for home in homes if home.kind != "rescued"] + rescued[turn::turns]
 
     def _tick(self) -> None:
         """Look for what no file announces: processes, the passing of time, missed changes."""
@@ -153,6 +163,7 @@ class Inputs:
         self._context.database.catch_up()
         if table.writers.may_have_changed():
             self._writers_are_stale = self._runs_are_unsettled = True
+            self._homes_are_stale |= table.inventory.finder.may_have_changed()
         if self._runs_are_unsettled:
             with log.tolerating("recording the end of a run", sqlite3.OperationalError):
                 settle_runs(self._context)
@@ -162,7 +173,7 @@ class Inputs:
             if not self._context.store.enumerable:
                 self._poller.local_keys = table.store_keys(table.catalog.owners())
         if self.ticks % _TICKS_BETWEEN_SWEEPS == 0:
-            self._changed_paths.update(home.path for home in table.inventory.homes)
+            self._changed_paths.update(self._homes_to_sweep())
             table.review_folders()
         self._logs.follow(_LOG_TIME_SLICE)
         due = [ref for ref, review_at in table.reviews.items() if review_at <= now]

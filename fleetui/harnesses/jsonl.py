@@ -11,6 +11,8 @@ from zlib import crc32
 
 import msgspec
 
+from fleetui.harnesses.confinement import confined_open
+
 T = TypeVar("T")
 BOM = b"\xef\xbb\xbf"
 UNREADABLE = (ValueError, RecursionError)
@@ -147,7 +149,7 @@ def read_document(path: str, document_type: type[T]) -> T | None:
     if not os.path.isfile(path):  # Opening a FIFO would block.
         return None
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=confined_open) as file:
             return LineDecoder(document_type).decode(file.read())
     except OSError:
         return None

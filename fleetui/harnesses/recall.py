@@ -51,6 +51,11 @@ class Recall(Protocol):
     def mirrors_itself(self, entry: Entry) -> bool:
         """Whether its writer was an SDK, whose entries are all meant to reach the store."""
 
+    def left_on_purpose(
+        self, stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
+    ) -> list[str]:
+        """The answers that, by these copies, somebody rewound past."""
+
     def rejoin(
         self,
         merged: list[Entry],

@@ -14,6 +14,7 @@ from fleetui.harnesses.contract import ContractRow, Scratch, load_contract
 from fleetui.harnesses.harness import Harness
 from fleetui.model.plan import Check
 from fleetui.model.text import one_line
+from fleetui.observe.sandboxes import mark_as_sandbox
 from fleetui.terminal.loop import Loop
 from fleetui.terminal.program import Program
 
@@ -55,6 +56,7 @@ def _works(prefix: Sequence[str], env: Mapping[str, str]) -> bool:
 def _furnish(root: Path, scratch: Scratch) -> tuple[str, dict[str, str]]:
     """Make a HOME and a working folder. Returns that folder and the variables to run with."""
     home, cwd = root / "home", root / "work"
+    mark_as_sandbox(root)
     home.mkdir()
     cwd.mkdir()
     scratch.furnish(home, cwd)

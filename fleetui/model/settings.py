@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How long fleetui's own copies of a session outlast its deletion from the store."""
 
     homes: tuple[str, ...] = ()
+    users: tuple[str | int, ...] = ()
+    """Other users, by name or number, whose agents' homes are read."""
     path_map: dict[str, str] = {}
     """Path prefixes as a container sees them, to the same folders on this host."""
     logs: tuple[str, ...] = ()

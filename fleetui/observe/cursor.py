@@ -8,6 +8,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.jsonl import is_object
 
 CHUNK = 1 << 20
@@ -30,7 +31,7 @@ def is_compressed(path: str) -> bool:
 
 def open_file(path: str) -> BinaryIO:
     """Open a regular file. A FIFO in its place is an error, not a hang."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = confined_open(path, os.O_RDONLY | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise Unreadable("it is not a regular file")

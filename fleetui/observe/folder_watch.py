@@ -8,6 +8,7 @@ from concurrent.futures import Future
 import watchfiles
 
 from fleetui import log
+from fleetui.harnesses.confinement import owner_of, real_path
 from fleetui.model.text import is_encodable, one_line
 from fleetui.worker import Worker
 
@@ -43,8 +44,10 @@ class FolderWatch:
         linger = 2 * _POLL_MS if self.polling_because else 4 * _DEBOUNCE_MS
         superseded = [listener for listener in self._listeners if listener.worker.is_running]
         self._folders = wanted
+        # watchfiles follows links. A folder that is left out for one is covered by sweeps.
+        safe = [folder for folder in wanted if not (self._recursive and _leads_out(folder))]
         try:
-            self._listeners = [*superseded, self._listen(list(wanted))] if wanted else superseded
+            self._listeners = [*superseded, self._listen(safe)] if safe else superseded
         except FileNotFoundError:
             self._folders = {}  # One has just gone: the old listener stays until the next call.
         else:
@@ -57,7 +60,7 @@ class FolderWatch:
             is_polling = self.polling_because is not None
             return _Listener(folders, self._recursive, is_polling, self._tell)
 
-        is_remote = _is_remote([os.path.realpath(folder) for folder in folders])
+        is_remote = _is_remote([real_path(folder) for folder in folders])
         self.polling_because = "it is on a network file system" if is_remote else None
         try:
             return listener()
@@ -94,7 +97,7 @@ class _Listener:
         tell: Callable[[set[str]], None],
     ) -> None:
         # macOS reports real paths whatever it was asked to watch, so ask for those everywhere.
-        aliases = [(os.path.realpath(folder), folder) for folder in folders]
+        aliases = [(real_path(folder), folder) for folder in folders]
         self._real = list(dict(aliases))
         self._links = [(target, name) for target, name in aliases if target != name]
         self._recursive, self._is_polling, self._tell = recursive, is_polling, tell
@@ -168,9 +171,17 @@ def _through(links: list[tuple[str, str]], paths: set[str]) -> set[str]:
     }
 
 
+def _leads_out(folder: str) -> bool:
+    """Whether it is in a confined home, and is or holds a link to a folder."""
+    if owner_of(folder) is None:
+        return False
+    inside = (f"{parent}/{name}" for parent, names, _ in os.walk(folder) for name in names)
+    return os.path.islink(folder) or any(map(os.path.islink, inside))
+
+
 def _inode(folder: str) -> int | None:
     try:
-        is_watchable = is_encodable(os.path.realpath(folder)) and os.access(folder, os.R_OK)
+        is_watchable = is_encodable(real_path(folder)) and os.access(folder, os.R_OK)
         return os.stat(folder).st_ino if is_watchable else None
     except OSError:
         return None

@@ -23,12 +23,16 @@ class WatchedFiles:
         """The harness of each file or folder in which live processes are registered."""
         self._parent_folders: set[str] = set()
         """Those in which a home may appear."""
+        self._rescued: set[str] = set()
         self.log_folders: set[str] = set()
 
     def aim(self, homes: list[Home], logs: list[str]) -> list[str]:
         """Watch these homes and logs. Returns folders in which changes may have been missed."""
         context = self._context
         lasting, short_lived, self._registries = list[str](), list[str](), {}
+        # There may be thousands of rescued homes. Whoever changes one touches its folder.
+        self._rescued = {home.path for home in homes if home.kind == "rescued"}
+        homes = [home for home in homes if home.kind != "rescued"]
         for home in homes:
             layout = HARNESSES[home.harness].layout
             self._registries |= {f"{home.path}/{name}": home.harness for name in layout.REGISTRIES}
@@ -56,6 +60,8 @@ class WatchedFiles:
 
     def may_be_a_home(self, path: str) -> bool:
         """Whether a home, or a folder of one that is not watched yet, may have come or gone."""
+        if path in self._rescued:
+            return not os.path.isdir(path)
         parent, name = os.path.split(path)
         if parent in self._parent_folders:
             return not os.path.isfile(path)

@@ -12,7 +12,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache, remove_database
-from fleetui.state.folders import RESCUED, backups_of, search_lock
+from fleetui.state.folders import RESCUED, backups_of, search_lock, tell_watchers
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Runs, run_folder
 
@@ -80,6 +80,8 @@ def _erase_rescued(context: Context, ref: SessionRef) -> None:
                     os.unlink(os.path.join(home, path))
         if was_here and not any(names for folder, _, names in os.walk(home) if folder != home):
             shutil.rmtree(home, ignore_errors=True)
+        elif was_here:
+            tell_watchers(home)
 
 
 def _scrub(

@@ -1,5 +1,7 @@
 """Places in the state folder that more than one layer must find."""
 
+import os
+from contextlib import suppress
 from urllib.parse import quote
 
 from fleetui.model.session import SessionRef
@@ -7,6 +9,12 @@ from fleetui.state.context import Context
 
 RESCUED = "rescued"
 """Holds `<harness>/<name>/`, each a home."""
+
+
+def tell_watchers(rescued_home: str) -> None:
+    """Call this after changing a rescued home. There are too many to watch the insides of each."""
+    with suppress(FileNotFoundError):
+        os.utime(rescued_home)
 
 
 def backups_of(context: Context, ref: SessionRef) -> str:

@@ -11,8 +11,8 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model import reasons
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session
-from fleetui.observe.homes import find_homes
-from fleetui.observe.live.processes import SystemProcess, find_process
+from fleetui.observe.discovery import HomeFinder
+from fleetui.observe.live.processes import ProcessTable, SystemProcess, find_process
 from fleetui.observe.live.writers import Writers
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
@@ -52,9 +52,9 @@ def _stop_run(context: Context, run: Run, grace: float) -> bool:
 
 def _writer_of(context: Context, session: Session) -> SystemProcess | None:
     """Looked for anew: a row may be minutes old, and its pid another program's by now."""
-    writers = Writers(context.settings.path_map)
-    writers.process_table.refresh()
-    writers.refresh(find_homes(context), ())
+    (processes := ProcessTable()).refresh()
+    writers = Writers(context.settings.path_map, processes)
+    writers.refresh(HomeFinder(context, processes, remembers=False).find(), ())
     writer = writers.by_session.get(session.ref)
     if writer is None:
         if session.state == "unknown":

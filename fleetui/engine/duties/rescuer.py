@@ -3,38 +3,51 @@
 import os
 import sqlite3
 import time
+from collections.abc import Iterable
 from glob import glob
+from math import inf
 from pathlib import PurePath
 from queue import SimpleQueue
 
 from fleetui import log
 from fleetui.harnesses import HARNESSES
-from fleetui.mirror.rescue import Rescue
+from fleetui.mirror.rescue import OpenOriginals, Rescue
 from fleetui.model.errors import FAILURES
+from fleetui.observe.discovery import HomeFinder
 from fleetui.observe.folder_watch import FolderWatch
-from fleetui.observe.homes import Home, find_homes, temporary_folder
+from fleetui.observe.homes import Home, temporary_folder
+from fleetui.observe.live.processes import ProcessTable
 from fleetui.state.context import Context
 from fleetui.worker import Backoff, Worker
 
 _GLANCE = 0.08
 """How often the folders in which a home may appear are looked at: one `stat` each."""
+_PROCESSES_EVERY = 0.15
+"""No CLI starts, answers and ends in less."""
 _SETTLING = 1.0
 """A home is made a folder at a time, so the search goes on for this long after the first."""
 _SWEEP_EVERY = 5.0
+_TIME_SLICE = 0.05
+"""A home with thousands of files to copy gives way to the others after this long."""
+_HELD_AFTER_ITS_AGENT = 60.0
 
 
 class Rescuer:
-    """Keeps a `Rescue` going for each temporary home that exists."""
+    """Keeps a `Rescue` going for each temporary home that may still be written."""
 
     def __init__(self, context: Context) -> None:
         self.holds: dict[Home, Rescue] = {}
         self._context = context
+        self._processes = ProcessTable()
+        self._finder = HomeFinder(context, self._processes, remembers=False)
+        self._budget = OpenOriginals()
         self._heard: SimpleQueue[set[str]] = SimpleQueue()
         self._watch = FolderWatch(self._hear, recursive=True)
         self._parent_folders: dict[str, int | None] = {}
         """Where a temporary home may appear, and when each last changed."""
         self._failing: set[Home] = set()
-        self._search_until = self._sweep_at = 0.0
+        self._unfinished: set[Home] = set()
+        self._search_until = self._sweep_at = self._processes_at = 0.0
         retry = Backoff(_GLANCE, _SWEEP_EVERY)
         self._worker = Worker("rescuing", self._step, backoff=retry, finish=self._finish)
 
@@ -51,23 +64,34 @@ class Rescuer:
 
     def _step(self) -> float:
         now = time.monotonic()
-        paths = {path for _ in range(self._heard.qsize()) for path in self._heard.get()}
+        heard = [self._heard.get() for _ in range(self._heard.qsize())]
         if any(_changed_at(folder) != seen for folder, seen in self._parent_folders.items()):
             # Search twice: a second change within one tick of the clock leaves the same mtime.
             self._search_until = max(self._search_until, now + 1.5 * _GLANCE)
-        due = {home for home in self.holds if _touches(paths, home)}
-        if is_sweep := now >= self._sweep_at:
-            self._sweep_at, due = now + _SWEEP_EVERY, set(self.holds)
-        if (is_sweep or now < self._search_until) and self._search():
+        if is_sweep := now >= self._sweep_at or not all(heard):
+            self._sweep_at = now + _SWEEP_EVERY
+        must_search = self._agents_have_moved(now) or is_sweep or now < self._search_until
+        if must_search and self._search():
             self._search_until = now + _SETTLING
-        for home in due & self.holds.keys():
-            self._hold(home)
-        return _GLANCE
+        paths = set[str]().union(*heard)
+        for home in self.holds:
+            changed = [path for path in paths if (path + "/").startswith(home.path + "/")]
+            if is_sweep or changed or home in self._unfinished:
+                self._hold(home, None if is_sweep else changed)
+        return 0 if self._unfinished else _GLANCE
+
+    def _agents_have_moved(self, now: float) -> bool:
+        if now < self._processes_at:
+            return False
+        self._processes_at = now + _PROCESSES_EVERY
+        return self._processes.refresh(only=()) or self._finder.may_have_changed()
 
     def _finish(self) -> None:
+        self._processes.refresh(only=())
+        self._search()
         self._watch.close()
         for home, rescue in self.holds.items():
-            self._hold(home)
+            self._hold(home, seconds=inf)
             rescue.close()
 
     def _search(self) -> bool:
@@ -80,27 +104,35 @@ class Rescuer:
             )
         self._parent_folders = {folder: _changed_at(folder) for folder in folders}
         with log.tolerating("searching for temporary homes", OSError):
-            temporary = (home for home in find_homes(context) if home.kind == "temporary")
-            self._follow({home for home in temporary if HARNESSES[home.harness].can_mirror})
+            self._follow(set(filter(self._needs_holding, self._finder.find())))
         return not before.issuperset((*self._parent_folders, *self.holds))
 
+    def _needs_holding(self, home: Home) -> bool:
+        """A throw-away folder that nobody deletes must not be a burden for ever."""
+        idle_for = time.monotonic() - self._finder.last_used.get(home, inf)
+        is_at_risk = home.kind == "temporary" and idle_for < _HELD_AFTER_ITS_AGENT
+        return is_at_risk and HARNESSES[home.harness].can_mirror
+
     def _follow(self, homes: set[Home]) -> None:
-        if homes == self.holds.keys():
-            return
-        for home in self.holds.keys() - homes:
+        for home in homes - self.holds.keys():
+            self.holds[home] = Rescue(self._context, home, self._budget)
             self._hold(home)
+        for home in self.holds.keys() - homes:
+            self._hold(home, seconds=inf)
             if home not in self._failing:
                 self.holds.pop(home).close()
-        for home in homes - self.holds.keys():
-            self.holds[home] = Rescue(self._context, home)
-            self._hold(home)
-        self._watch.aim(home.path for home in homes)
+        unheard = self._watch.aim(home.path for home in homes)
         for home in homes:
-            self._hold(home)  # The new watch has not heard what came before it.
+            if home.path in unheard:
+                self._hold(home)
 
-    def _hold(self, home: Home) -> None:
+    def _hold(
+        self, home: Home, changed: Iterable[str] | None = None, seconds: float = _TIME_SLICE
+    ) -> None:
+        self._unfinished.discard(home)
         try:
-            self.holds[home].hold()
+            if not self.holds[home].hold(changed, seconds):
+                self._unfinished.add(home)
         except FAILURES as error:
             log.failure(f"rescuing {home.path}", error)
             if home not in self._failing:
@@ -116,7 +148,3 @@ def _changed_at(folder: str) -> int | None:
         return os.stat(folder).st_mtime_ns
     except OSError:
         return None
-
-
-def _touches(paths: set[str], home: Home) -> bool:
-    return any(path.startswith(home.path) for path in paths)

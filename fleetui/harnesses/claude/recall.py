@@ -6,9 +6,11 @@ from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.rejoining import as_appends as as_appends
 from fleetui.harnesses.claude.rejoining import has_been_joined as has_been_joined
+from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.harnesses.claude.rejoining import mirrors_itself as mirrors_itself
 from fleetui.harnesses.claude.rejoining import rejoin as rejoin
 from fleetui.harnesses.claude.rejoining import shows_as_much as shows_as_much
+from fleetui.harnesses.mirroring import Entry
 from fleetui.harnesses.reading import Ledger
 from fleetui.harnesses.recall import ForgottenTurn, RecallReport
 
@@ -63,6 +65,12 @@ def _find_abandoned(intent: Intent, recall: RecallReport) -> None:
 
 def _last_written(copy: Loader) -> float:
     return max((event.time for event in copy.ledger.chain if event.kind != "join"), default=0)
+
+
+def left_on_purpose(
+    stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
+) -> list[str]:
+    return Intent([*map(ledger_of, stored)], [*map(ledger_of, local)]).left
 
 
 def hidden(ledger: Ledger) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from fleetui.harnesses.codex.layout import FIRST_LINE_LIMIT, LOCKS, place, session_meta
+from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
 
 CONTINUE_FLAGS = frozenset({"--last"})
@@ -37,7 +38,7 @@ def foreground(home: str, process: Process) -> str | None:
     for path in process.open_files:
         if (found := place(os.path.relpath(path, home).split(os.sep))) and found.id:
             # It may have been archived or deleted since the process listed it.
-            with suppress(OSError), open(path, "rb") as rollout:
+            with suppress(OSError), open(path, "rb", opener=confined_open) as rollout:
                 meta = session_meta(rollout.readline(FIRST_LINE_LIMIT))
                 if meta and not meta.parent_thread_id:
                     written.append((os.fstat(rollout.fileno()).st_mtime_ns, found.id))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fleetui.harnesses import wire
 from fleetui.harnesses.codex import layout
+from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.jsonl import LineDecoder
 from fleetui.harnesses.layout import SNAPSHOTS, Place
 from fleetui.harnesses.mirroring import Entry, File
@@ -58,7 +59,7 @@ def _parent(path: str) -> str | None:
 
 @lru_cache(maxsize=20_000)
 def _named_parent(path: str) -> str | None:
-    with open(path, "rb") as file:
+    with open(path, "rb", opener=confined_open) as file:
         first = file.readline(layout.FIRST_LINE_LIMIT)
     if not first.endswith(b"\n"):
         raise EOFError  # The line is still being written. Raising keeps it out of the cache.

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.layout import SNAPSHOTS, TRANSCRIPT, Place
 
 HOME_VARIABLE = "GROK_HOME"
@@ -63,5 +64,8 @@ def _long_cwd(group: str) -> str | None:
     path = os.path.join(group, ".cwd")
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return None
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return file.read().rstrip("\n")
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace", opener=confined_open) as file:
+            return file.read().rstrip("\n")
+    except FileNotFoundError:
+        return None

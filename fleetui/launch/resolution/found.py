@@ -80,8 +80,8 @@ def belongs_to_a_service(copies: Copies) -> bool:
 def find(table: SessionTable, session: Session, request: Request) -> FoundSession:
     ref = session.ref
     copies, run = table.copies(ref), table.state.latest_run.get(ref)
-    lasting = [copy for copy in copies.local if copy.home and copy.home.lasts]
-    fleeting = [copy for copy in copies.local if copy.home and not copy.home.lasts]
+    lasting = [copy for copy in copies.local if copy.home and copy.home.is_usable]
+    fleeting = [copy for copy in copies.local if copy.home and not copy.home.is_usable]
     if request.home:
         lasting = [copy for copy in lasting if copy.home and copy.home.path == request.home]
     if len(lasting) > 1:

@@ -7,11 +7,13 @@ from contextlib import suppress
 from msgspec import Struct
 
 from fleetui.files import write_atomically
+from fleetui.harnesses.confinement import owner_of
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.mirroring import Entry, Mirroring
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams
 from fleetui.mirror.transfer.to_store import in_sending_order
+from fleetui.model.errors import Refused
 from fleetui.model.text import one_line
 from fleetui.observe.cursor import open_file
 from fleetui.stores.keys import in_a_home
@@ -74,6 +76,8 @@ class FileChanges(Struct):
         cls, facet: Mirroring, home: str, there: LoadedCopy, wanted: Streams, unpacked: Unpacked
     ) -> "FileChanges":
         """`there` is what the home holds now."""
+        if owner_of(home) is not None:
+            raise Refused(f"{home} is another user's home, and is never written; run as that user")
         changes = cls(home)
         # A transcript with the right entries is left alone: it has lines that do not travel.
         settled = {

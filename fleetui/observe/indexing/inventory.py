@@ -8,12 +8,14 @@ from sys import intern
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import SessionRef
-from fleetui.observe.homes import Home, find_homes
+from fleetui.observe.discovery import HomeFinder
+from fleetui.observe.homes import Home, rescued_homes
 from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import LOCAL, Index
 from fleetui.observe.indexing.parallel import read_all
 from fleetui.observe.indexing.source import Source, SourceRead
+from fleetui.observe.live.processes import ProcessTable
 from fleetui.state.context import Context
 
 Progress = tuple[int, int]
@@ -34,6 +36,8 @@ class Inventory:
         on_vanished: Callable[[Source, Ledger], None],
     ) -> None:
         self.homes: list[Home] = []
+        self.processes = ProcessTable()
+        self.finder = HomeFinder(context, self.processes, remembers=True)
         self.sources: dict[str, Source] = {}
         self.problems: dict[str, str] = {}
         """What is wrong with a folder, by its path."""
@@ -44,12 +48,15 @@ class Inventory:
         self._catalog = catalog
         self._on_vanished = on_vanished
         self._indexed: dict[str, Source] | None = None
+        self._home_at: dict[str, Home] = {}
 
     def read_all_homes(self) -> Iterator[Progress]:
         """Look at every home. Files never read before come newest first, a batch at each step."""
         first_time = self._indexed is None
         self._indexed = self._index.sources(LOCAL) if first_time else {}
-        self.homes, self.problems = find_homes(self._context), {}
+        self.processes.refresh()
+        self._find_homes()
+        self.problems = {}
         found = {file.path: file for home in self.homes for file in scan.walk(home, self.problems)}
         unread = self._catch_up(found.values())
         remaining = Counter(SessionRef(file.home.harness, file.place.id) for file in unread)
@@ -67,15 +74,25 @@ class Inventory:
 
     def find_new_homes(self) -> bool:
         """Follow homes that have come or gone, and say whether any has."""
-        before, self.homes = self.homes, find_homes(self._context)
+        before = self.homes
+        self._find_homes()
         differing = set(before).symmetric_difference(self.homes)
         self.notice(home.path for home in differing)
         return bool(differing)
+
+    def _find_homes(self) -> None:
+        self.homes = [*self.finder.find(), *rescued_homes(self._context)]
+        self._home_at = {home.path: home for home in reversed(self.homes)}
+
+    def covers(self, path: str) -> bool:
+        """Whether this is a home, or is in one."""
+        return self._locate(path)[0] is not None
 
     def notice(self, paths: Iterable[str]) -> None:
         """Look again at files or folders that may have changed."""
         found: dict[str, scan.SessionFile] = {}
         missing: list[str] = []
+        searched: set[str] = set()
         for path in paths:
             home, names = self._locate(path)
             if home and names and (file := scan.examine(home, path, names)):
@@ -86,14 +103,18 @@ class Inventory:
                 self.problems.pop(path, None)
                 inside = scan.walk(home, self.problems, names) if home else ()
                 found.update((file.path, file) for file in inside)
-                missing += (known for known in self.sources if known.startswith(path + "/"))
+                searched.add(path + "/")
+        for length in set(map(len, searched)):
+            missing += (known for known in self.sources if known[:length] in searched)
         for _ in self._read_afresh(self._catch_up(found.values())):
             pass
         self._drop([path for path in missing if path not in found])
 
     def _locate(self, path: str) -> tuple[Home | None, tuple[str, ...]]:
-        holders = [home for home in self.homes if (path + "/").startswith(home.path + "/")]
-        home = max(holders, key=lambda home: len(home.path), default=None)
+        folder = path
+        while folder and folder not in self._home_at:
+            folder = folder.rpartition("/")[0]
+        home = self._home_at.get(folder)
         within = path[len(home.path) + 1 :] if home else ""
         return home, tuple(within.split("/")) if within else ()
 

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.confinement import open_folder, status_of
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.text import is_encodable, printable
@@ -44,7 +45,7 @@ def examine(home: Home, path: str, names: tuple[str, ...]) -> SessionFile | None
 
 def _found(home: Home, path: str, place: Place) -> SessionFile | None:
     try:
-        status = os.stat(path)
+        status = status_of(path)
     except OSError:
         return None
     if not S_ISREG(status.st_mode):
@@ -60,6 +61,8 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> l
         names = pending.pop()
         folder = "/".join((home.path, *names))
         try:
+            if home.owner is not None and names == start:
+                os.close(open_folder(folder))  # It may be behind a link.
             children = list(os.scandir(folder))
         except (FileNotFoundError, NotADirectoryError):
             continue
@@ -77,15 +80,15 @@ def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> l
                 within[0] in layout.FOLDERS
                 and len(within) < _DEPTH_LIMIT
                 and layout.descends(within)
-                and _is_folder(child)
+                and _is_folder(child, follows_links=home.owner is None)
             ):
                 pending.append(within)
     return files
 
 
-def _is_folder(child: os.DirEntry[str]) -> bool:
-    if not child.is_symlink():
-        return child.is_dir()
+def _is_folder(child: os.DirEntry[str], *, follows_links: bool) -> bool:
+    if not (follows_links and child.is_symlink()):
+        return child.is_dir(follow_symlinks=False)
     leads_back = (os.path.dirname(child.path) + "/").startswith(os.path.realpath(child) + "/")
     return os.path.isdir(child) and not leads_back
 

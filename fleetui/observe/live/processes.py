@@ -1,6 +1,7 @@
 """The process table. A process is asked costly questions only once it looks like an agent."""
 
 import os
+import pwd
 import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import TypeVar
 import psutil
 
 from fleetui.harnesses import HARNESSES
+from fleetui.observe.live.containers import files_open_for_writing, reach, root_of
 
 T = TypeVar("T")
 _LOCK_TABLE = "/proc/locks"
@@ -28,6 +30,8 @@ class SystemProcess:
         self.pid = pid
         self._process = psutil.Process(pid)
         self.argv: Sequence[str] = self._ask(self._process.cmdline) or ()
+        self._variables: dict[str, str] | None = None
+        self._home: str | None = None
 
     def _ask(self, question: Callable[[], T]) -> T | None:
         try:
@@ -47,18 +51,53 @@ class SystemProcess:
         return next(agents, None) if self.argv else None
 
     @cached_property
-    def _environment(self) -> dict[str, str]:
-        return self._ask(self._process.environ) or {}
-
-    @cached_property
-    def home(self) -> str | None:
-        if self.harness is None or not self._environment:
-            return None
-        return HARNESSES[self.harness].home(self._environment)
+    def uid(self) -> int | None:
+        uids = self._ask(self._process.uids)
+        return uids.effective if uids else None
 
     @property
+    def variables(self) -> dict[str, str] | None:
+        """Those that say where its home is, or None if its environment cannot be read.
+
+        The rest holds its keys, and is not kept.
+        """
+        # One that is in the middle of an exec has none for a moment, so a failure is not kept.
+        if self._variables is None and (environment := self._ask(self._process.environ)):
+            own = [HARNESSES[self.harness].layout.HOME_VARIABLE] if self.harness else []
+            names = ("HOME", "TMPDIR", *own)
+            self._variables = {name: environment[name] for name in names if environment.get(name)}
+        return self._variables
+
+    @cached_property
+    def _root(self) -> str:
+        return (psutil.LINUX and self._ask(lambda: root_of(self._process))) or ""
+
+    @property
+    def home(self) -> str | None:
+        """Its harness's home, by a path that leads there from here."""
+        if self._home is None and self.harness and (variables := self.variables) is not None:
+            layout = HARNESSES[self.harness].layout
+            user_home = variables.get("HOME") or self.account_home
+            named = variables.get(layout.HOME_VARIABLE) or f"{user_home}/{layout.HOME_FOLDER}"
+            if not os.path.isabs(named):
+                named = os.path.join(self.cwd or "/", named)
+            self._home = reach(self._root, named)
+        return self._home
+
+    @property
+    def account_home(self) -> str:
+        """The home folder that the system has for its user."""
+        with suppress(KeyError):
+            return pwd.getpwuid(self.uid).pw_dir if self.uid is not None else "/"
+        return "/"
+
+    @cached_property
     def tmux_pane(self) -> str | None:
-        return self._environment.get("TMUX_PANE") if self.tty else None
+        """Only our own agents' panes can be attached to."""
+        if not self.tty or self.uid != os.geteuid():
+            return None
+        environment = self._ask(self._process.environ)
+        return environment.get("TMUX_PANE") if environment else None
 
     @cached_property
     def start_ticks(self) -> int:
@@ -87,6 +126,8 @@ class SystemProcess:
 
     @cached_property
     def open_files(self) -> Sequence[str]:
+        if self._root:
+            return self._ask(lambda: files_open_for_writing(self.pid, self._root)) or ()
         files = self._ask(self._process.open_files) or ()
         return [file.path for file in files if getattr(file, "mode", "w") != "r"]
 

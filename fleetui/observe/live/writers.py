@@ -1,5 +1,6 @@
 """Which sessions have a live writer, from the harnesses' registries, runs and the process table."""
 
+import os
 import re
 import time
 from collections.abc import Iterable
@@ -8,10 +9,11 @@ from typing import Literal
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.confinement import is_in_a_container
 from fleetui.harnesses.layout import UUID
 from fleetui.harnesses.liveness import WriterClaim
 from fleetui.model.session import SessionRef
-from fleetui.observe.homes import Home
+from fleetui.observe.homes import Home, identity_of
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess
 from fleetui.observe.paths import on_host
 from fleetui.state.runs import Run
@@ -51,12 +53,14 @@ class Suspect(Struct, frozen=True):
 class Writers:
     """Matches agents' processes to the sessions that they have open."""
 
-    def __init__(self, path_map: dict[str, str]) -> None:
-        self.process_table = ProcessTable()
+    def __init__(self, path_map: dict[str, str], process_table: ProcessTable | None = None) -> None:
+        self.process_table = process_table or ProcessTable()
         self.by_session: dict[SessionRef, Writer] = {}
         self.suspects: list[Suspect] = []
         self.processes: list[SystemProcess] = []
         """The processes behind `by_session`."""
+        self.home_of: dict[SystemProcess, str | None] = {}
+        """For each agent of a user whose homes are read, its home, if that can be told."""
         self._path_map = path_map
         self._once_seen: dict[SessionRef, float] = {}
         """The date of the last claim on each session whose process could be seen."""
@@ -73,22 +77,37 @@ class Writers:
         """Match processes to sessions again, and return the sessions whose writer differs."""
         before, self.by_session = self.by_session, {}
         self.suspects, self.processes = [], []
+        homes = [home for home in homes if home.kind != "rescued"]
         watched = {home.path for home in homes}
+        self.home_of = self._homes_of_agents(homes, watched)
         for home in homes:
-            if home.kind != "rescued":
-                self._take_claims(home, watched)
+            self._take_claims(home, watched)
         for run in runs:
             self._take_run(run)
         accounted = {pid for process in self.processes for pid in (process.pid, process.parent)}
-        for process in self.process_table.agents:
-            its = self._home_of(process)
+        for process, its in self.home_of.items():
             if process.pid not in accounted and its in (None, *watched) and process.is_alive():
                 self._take_unclaimed(process, its)
         after = self.by_session
         return {ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)}
 
-    def _home_of(self, process: SystemProcess) -> str | None:
-        return on_host(process.home, self._path_map) if process.home else None
+    def _homes_of_agents(
+        self, homes: list[Home], watched: set[str]
+    ) -> dict[SystemProcess, str | None]:
+        """Other users' agents on a shared machine cannot be writing these homes' sessions."""
+        users = {os.geteuid(), *(home.owner for home in homes if home.owner is not None)}
+        if any(home.kind == "extra" and home.owner is None for home in homes):
+            users.add(0)  # A container that runs as root may write to any folder that it is given.
+        found = {
+            process: process.home and on_host(process.home, self._path_map)
+            for process in self.process_table.agents
+            if process.uid in users
+        }
+        for process, its in found.items():
+            # A volume is one folder under several paths.
+            if its and its not in watched and is_in_a_container(its) and (same := identity_of(its)):
+                found[process] = next((path for path in watched if identity_of(path) == same), its)
+        return found
 
     def _take_claims(self, home: Home, watched: set[str]) -> None:
         # A container's process may know this home by a path that means nothing here.
@@ -96,7 +115,7 @@ class Writers:
             process
             for process in self.process_table.agents
             if process.harness == home.harness
-            and ((its := self._home_of(process)) == home.path or its not in watched)
+            and ((its := self.home_of.get(process)) == home.path or its not in watched)
         ]
         view = HomeProcesses(self.process_table, agents)
         for claim in HARNESSES[home.harness].liveness.claims(home.path, view):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from fleetui.observe.sandboxes import mark_as_sandbox
 from tests.support.lab.model import CLIS
 from tests.support.lab.sdk import FlakyStore, Service, run_turns
 from tests.support.lab.terminal import Terminal
@@ -24,6 +25,7 @@ class Lab:
         self.home, self.bin = self.root / "home", self.root / "bin"
         for name in ("home", "tmp", "bin", "work"):
             (self.root / name).mkdir(parents=True, exist_ok=True)
+        mark_as_sandbox(self.root)
         self.env = {
             _MARK: str(self.root),
             "HOME": str(self.home),
