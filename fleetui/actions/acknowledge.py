@@ -32,10 +32,10 @@ def acknowledge_session(operators: Operators, session: Session) -> Acknowledged:
     """Accept its loss, if it has one, and silence its other alerts."""
     require(operators.context, "ack", session, audited_as="ack")
     alerts, losses = open_alerts([session]), 0
-    if session.alarm == "lost":
+    if session.losses and not session.acknowledged:
         operators.of_loss(session).accept_loss(session)
-        # That ends the `lost` alert. Silenced, it would not sound for a further loss.
-        alerts, losses = [alert for alert in alerts if alert.kind != "lost"], session.losses
+        # That ends the alert about it. Silenced, it would not sound for a further loss.
+        alerts, losses = [alert for alert in alerts if alert.kind != session.mirror], session.losses
     if alerts:
         acknowledge(operators, alerts)
     return Acknowledged(alerts, losses)

@@ -203,7 +203,9 @@ class LocalOperator:
             raise UsageError("a restore takes one side; `mirror repair --keep both` joins them")
         return restore(context, target, source=keep, home=home, dry_run=dry_run)
 
-    def remover(self, sessions: list[Session]) -> Callable[[Session, bool], Change]:
+    def remover(
+        self, sessions: list[Session], take_over: bool = False
+    ) -> Callable[[Session, bool], Change]:
         """A function that removes any one of these, or with True previews that.
 
         They are given together because a parent may go only if its forks go too.
@@ -211,7 +213,8 @@ class LocalOperator:
         from fleetui.mirror import retention
         from fleetui.mirror.target import ActionTarget
 
-        remove = self.ask(lambda table: retention.remover(table, [row.ref for row in sessions]))
+        refs = [row.ref for row in sessions]
+        remove = self.ask(lambda table: retention.remover(table, refs, take_over))
 
         def remove_one(session: Session, dry_run: bool) -> Change:
             self.ask(require_store)

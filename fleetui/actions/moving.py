@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from fleetui.actions.obstacles import why_not_move
 from fleetui.actions.operators import Operator, Operators
 from fleetui.model.errors import FleetuiError, Refused
@@ -43,12 +45,17 @@ def move(
         )
         _flush(source, session, must_finish=False)
         plan = target.plan(request)
+        # The other host may see only an open turn. This one can ask the host that is writing it.
+        current = source.row(session.ref)
+        doubts = ((check.name, check.option) == ("writer", "take_over") for check in plan.failures)
+        if any(doubts) and current.state != "unknown" and target.row(session.ref).writer_unseen:
+            plan = target.plan(request := replace(request, take_over=True))
         if any(check.name not in _SETTLED_BY_MOVING for check in plan.failures):
             plan.checks = [
                 check for check in plan.checks if check.ok or check.name not in _SETTLED_BY_MOVING
             ]
             raise LaunchRefused(plan)
-        if (current := source.row(session.ref)).pid:
+        if current.pid:
             source.stop(current)
         try:
             _flush(source, session, must_finish=True)

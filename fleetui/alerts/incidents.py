@@ -64,7 +64,7 @@ class Incidents:
             kept: tuple[str, ...] = ()
             for doubts, kinds, is_unknown in (
                 (self._unknown_states, STATE_KINDS, row.state == "unknown"),
-                (self._unknown_copies, COPY_KINDS, row.authority == "unknown"),
+                (self._unknown_copies, COPY_KINDS, row.authority == "unknown" and not row.losses),
             ):
                 (doubts.add if is_unknown else doubts.discard)(row.ref)
                 kept += kinds if is_unknown else ()
@@ -186,9 +186,11 @@ def _copy_trouble(row: Session) -> tuple[AlertKind, str] | None:
         return "lost", "has lost entries that are in no copy"
     if row.authority == "diverged":
         return "diverged", "has copies that have diverged"
-    if row.mirror == "dropped" and row.forgets:
+    if row.alarm == "dropped" and row.forgets:
         return "dropped", f"would forget {count(row.forgets, 'turn')} at its next resume"
-    if row.mirror == "dropped":
+    if row.alarm == "dropped" and row.authority == "unknown":
+        return "dropped", "has a batch that has not reached the store"
+    if row.alarm == "dropped":
         lacks = (
             f"lacks {entries(row.missing_in_store)}" if row.missing_in_store else "is disordered"
         )

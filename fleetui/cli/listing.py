@@ -55,18 +55,42 @@ def _run_check(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, probes_writes=True)
     health = seen.health
     alarms = [session for session in seen.sessions if session.alarm]
-    ok = not alarms and not health.alarms
+    total = len(alarms) + len(health.alarms)
     if arguments.json:
-        print_json({"ok": ok, "alarms": alarms, "sessions": len(seen.sessions), "health": health})
-        return 0 if ok else 1
+        print_json(
+            {
+                "ok": not total,
+                "count": total,
+                "alarms": alarms,
+                "fleet_alarms": health.alarms,
+                "failed_writes": sum(session.failed_writes for session in alarms),
+                "sessions": len(seen.sessions),
+                "health": health,
+            }
+        )
+        return int(total > 0)
     if alarms:
         print_sessions(context, alarms, short_ids(seen.sessions))
     for alarm in health.alarms:
         say(f"alarm: {alarm}")
     for notice in health.notices:
         say(f"note: {notice}")
-    say(f"{count(len(alarms), 'alarm')} in {count(len(seen.sessions), 'session')}")
-    return 0 if ok else 1
+    say(_tally(alarms, len(health.alarms), len(seen.sessions)))
+    return int(total > 0)
+
+
+def _tally(alarms: Sequence[Session], fleet_alarms: int, sessions: int) -> str:
+    """It counts all that makes `check` exit 1."""
+    total = count(len(alarms) + fleet_alarms, "alarm")
+    if not fleet_alarms:
+        return f"{total} in {count(sessions, 'session')}"
+    said = (
+        f"{total}: {fleet_alarms:,} fleet-wide, and {len(alarms):,} in {count(sessions, 'session')}"
+    )
+    if not (unreachable := [session for session in alarms if session.alarm == "unreachable"]):
+        return said
+    failed = sum(session.failed_writes for session in unreachable)
+    return f"{said} ({failed:,} with failed writes, {len(unreachable) - failed:,} only unreachable)"
 
 
 def short_ids(sessions: Iterable[Session | SessionRef]) -> dict[str, str]:
@@ -93,7 +117,7 @@ def print_sessions(context: Context, sessions: Sequence[Session], ids: dict[str,
         "TRUE COPY": labels.authority_label,
         "MIRROR": labels.mirror_label,
         "HARNESS": lambda session: session.harness,
-        "HOST": lambda session: session.host,
+        "HOST": labels.host_label,
         "WORKTREE": labels.place_label,
         "AGE": lambda session: labels.age_label(session, now),
         "TITLE": lambda session: (session.title or "")[:100],

@@ -34,7 +34,9 @@ def mirror(parser: ArgumentParser) -> None:
         action.add_argument("--yes", "-y", action="store_true", help="do not ask first")
         add_json(action)
         add_examples(action, *(f"mirror {name} {example}" for example in examples))
-        action.set_defaults(run=_run, session=None, harness=None, keep=None, home=None)
+        action.set_defaults(
+            run=_run, session=None, harness=None, keep=None, home=None, take_over=False
+        )
         return action
 
     add("sync", "store a session, or every local one", "3f2a", "--dry-run", "--yes").add_argument(
@@ -53,7 +55,9 @@ def mirror(parser: ArgumentParser) -> None:
         "--from", dest="keep", choices=_SIDES, help="take that side alone; the other is forked"
     )
     restoring.add_argument("--home", metavar="DIR", help="the harness home to write to")
-    add("rm", "delete a session from the store", "3f2a --dry-run", "3f2a --yes")
+    add("rm", "delete a session from the store", "3f2a --dry-run", "3f2a --yes").add_argument(
+        "--take-over", action="store_true", help="although a writer that cannot be seen may have it"
+    )
     add("prune", "delete old sessions from the store", "--older-than 90d --dry-run").add_argument(
         "--older-than", metavar="AGE", required=True, help="such as 90d or 12h"
     )
@@ -109,7 +113,11 @@ class _Batch:
             action, keep, home = arguments.action, arguments.keep, arguments.home
             return operator.change_copies(action, session, keep, dry_run, home)
 
-        self._act = operator.remover(sessions) if self.action == "rm" else change_copies
+        self._act = (
+            operator.remover(sessions, arguments.take_over)
+            if self.action == "rm"
+            else change_copies
+        )
 
     def attempt(self, session: Session, dry_run: bool) -> Change:
         """A refusal or a failure is in the result."""

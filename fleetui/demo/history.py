@@ -7,7 +7,12 @@ from fleetui.demo.sandbox import Sandbox
 from fleetui.demo.sdk_mirror import SdkMirror
 from fleetui.demo.store import backdate
 from fleetui.demo.story import SessionStory, StoryTurn, act
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import Author, EntryStamper
+from fleetui.harnesses.layout import TRANSCRIPT
+from fleetui.harnesses.reading import Facts, Reading
+from fleetui.model.session import SessionRef
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Run, Runs, new_run_id
 
 _STEP_SECONDS = 2
@@ -36,6 +41,8 @@ def write_history(sandbox: Sandbox, session: SessionStory) -> None:
             mirror.flush()
     if slow_pod:
         slow_pod.flush()
+    if session.fate == "lost":
+        _watch_it_vanish(sandbox, session, author)
     shutil.rmtree(sandbox.away, ignore_errors=True)
     if away:
         backdate(sandbox, session.id, stamper.tick())
@@ -61,6 +68,15 @@ def _go_on_elsewhere(
     mirror = SdkMirror(sandbox, rival, session.harness)
     _write(rival, turn)
     return mirror
+
+
+def _watch_it_vanish(sandbox: Sandbox, session: SessionStory, author: Author) -> None:
+    """Only a host that saw the last copy go can call a turn lost."""
+    reading = Reading(str(author.path), session.id, Facts())
+    HARNESSES[session.harness].reader.fold(reading, TRANSCRIPT, author.path.read_bytes())
+    states, ref = MirrorStates(sandbox.context().database), SessionRef(session.harness, session.id)
+    (start, _), (end, _) = reading.added.turn_ends[:2]
+    states.entries_vanished(ref, "", reading.added.ids[start:end], str(author.cwd))
 
 
 def _leave_a_dead_run(sandbox: Sandbox, session: SessionStory, author: Author) -> None:

@@ -210,7 +210,7 @@ def _inquire(
 
 
 def _writer_in(row: Session | None, host: str, is_heard: bool) -> LeaseHolder | None:
-    if row is None or not (row.pid or row.state == "unknown"):
+    if row is None or row.writer_unseen or not (row.pid or row.state == "unknown"):
         return None
     if row.pid and is_heard:
         return LeaseHolder(host, False, f"{host} is running this session")

@@ -22,6 +22,7 @@ from fleetui.model.text import count, entries
 from fleetui.observe.live.processes import find_process
 from fleetui.observe.paths import Folder
 from fleetui.sessions.table import SessionTable
+from fleetui.sessions.unseen_writers import unseen_writer
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
 from fleetui.state.runs import Run, unopened_runs
@@ -100,7 +101,7 @@ def _check_sessions(spec: LaunchSpec) -> Iterator[Check]:
     yield from _check_other_agent(resolved)
     if history:
         yield _check_authority(resolved, history)
-    elif outgoing and not outgoing.session.home and outgoing.session.authority == "unknown":
+    elif outgoing and not outgoing.session.home and outgoing.session.mirror == "unreachable":
         yield _check_authority(resolved, outgoing)
 
 
@@ -188,7 +189,7 @@ def _check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
 
     if side == "local" and not has_local:
         return refuse("This host has no copy of it.", "Leave out --from local.")
-    if session.authority == "unknown" and side != "local":
+    if session.mirror == "unreachable" and side != "local":
         local = "; or use --from local, which may lack turns" if has_local else ""
         detail = "The store does not answer, so the true copy cannot be told."
         return refuse(detail, f"Restore the connection{local}.")
@@ -213,7 +214,7 @@ def _check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
 
 def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
     session, side = found.session, resolved.request.side
-    if session.authority == "unknown":
+    if session.mirror == "unreachable":
         return "The store does not answer, and may hold turns that the local copy lacks."
     if other := {"local": session.missing_locally, "store": session.missing_in_store}.get(
         side or ""
@@ -224,6 +225,8 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
     fullest = found.fullest if found.fullest and found.fullest.home else None
     if found.copy and fullest and fullest.entries > found.copy.entries and not found.is_overtaken:
         return f"Another local copy has {entries(fullest.entries - found.copy.entries)} more."
+    if session.authority == "unknown":
+        return "The store lacks a batch that its writer may have. The model will not be shown it."
     if session.mirror == "lost" or (found.fullest and found.fullest.facts.gaps):
         return "Some of its entries are in no copy, so the model will not be shown them."
     if resolved.is_fleet_down:
@@ -234,7 +237,8 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
 def _check_stored_copy(resolved: ResolvedRequest, found: FoundSession) -> Iterator[Check]:
     """An SDK resumes from any copy that the store has, however little of the session it is."""
     session = found.session
-    is_short = session.forgets or session.mirror in ("dropped", "behind", "pending")
+    can_be_filled = session.mirror in ("dropped", "behind", "pending") and not session.losses
+    is_short = session.forgets or can_be_filled
     if found.is_set_apart:
         detail = "It is a person's session, stored under a project key that no service reads."
         yield Check("store", False, detail, f"Use `fleetui resume {session.id}`.")
@@ -275,12 +279,26 @@ def _check_writer(resolved: ResolvedRequest, found: FoundSession) -> Check:
         fix = f"End that with `fleetui stop {session_id}`, or use `fleetui fork`."
         return Check("writer", False, detail, fix)
     if writer:
-        fix = "If you are sure that nothing is writing it, use --take-over."
-        detail, sure = f"It may be running: {writer.doubt}.", resolved.request.take_over
-        return Check("writer", sure, detail, None if sure else fix, sure, "take_over")
+        return _may_be_running(resolved, writer.doubt)
+    if other := unseen_writer(resolved.context, found.session):
+        if not other.is_certain:
+            return _may_be_running(resolved, other.detail)
+        fix = f"Wait for that to end, or use `fleetui fork {session_id}`."
+        return Check("writer", False, f"It is running: {other.detail}.", fix)
     if found.ref not in resolved.locked and is_locked(resolved.context, found.ref):
         return lock_is_taken(found.ref)
+    if found.session.writer_unseen:
+        detail = "Its writer cannot be seen from here."
+        if found.session.sdk:
+            detail += " By default an SDK stores a turn only at its end, so one may be under way."
+        return Check("writer", True, detail, warning=True)
     return Check("writer", True, "No process on this host is writing it.")
+
+
+def _may_be_running(resolved: ResolvedRequest, doubt: str | None) -> Check:
+    fix = "If you are sure that nothing is writing it, use --take-over."
+    detail, sure = f"It may be running: {doubt}.", resolved.request.take_over
+    return Check("writer", sure, detail, None if sure else fix, sure, "take_over")
 
 
 def lock_is_taken(ref: SessionRef) -> Check:

@@ -165,7 +165,7 @@ class LaunchSpec:
         found = self.resolved.outgoing
         if found is None or self.resolved.request.action != "switch":
             return None
-        is_settled = found.session.authority not in ("diverged", "unknown")
+        is_settled = found.session.authority != "diverged" and found.session.mirror != "unreachable"
         return found if is_settled and found.session.forgets else None
 
     @property

@@ -26,9 +26,9 @@ def needs_repair(row: Session) -> bool:
     """Whether the store is meant to hold it, and a local copy has more or better."""
     if not HARNESSES[row.harness].can_mirror:
         return False
-    return row.mirror in ("dropped", "behind") or bool(
-        (row.missing_in_store or row.forgets) and row.mirror in ("lost", "pending")
-    )
+    if row.losses or row.mirror in ("lost", "pending"):
+        return bool(row.missing_in_store or row.forgets)
+    return row.mirror in ("dropped", "behind")
 
 
 def was_removed(table: SessionTable, row: Session) -> bool:

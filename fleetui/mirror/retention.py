@@ -14,6 +14,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.sessions.table import SessionTable
+from fleetui.sessions.unseen_writers import unseen_writer
 from fleetui.state.context import Context
 from fleetui.state.erasure import erase_traces
 from fleetui.state.folders import backups_of
@@ -46,7 +47,9 @@ def removed_sessions(table: SessionTable) -> dict[SessionRef, Session]:
     return rows
 
 
-def remover(table: SessionTable, refs: Collection[SessionRef]) -> Callable[..., Change]:
+def remover(
+    table: SessionTable, refs: Collection[SessionRef], take_over: bool = False
+) -> Callable[..., Change]:
     """`remove` for these sessions, sparing those that a stored fork cannot be resumed without."""
     going = {ref for ref in refs if not table.writer(ref)}
     forks: dict[SessionRef, SessionRef] = {}
@@ -58,7 +61,7 @@ def remover(table: SessionTable, refs: Collection[SessionRef]) -> Callable[..., 
     def remove_unless_needed(context: Context, target: ActionTarget, *, dry_run: bool) -> Change:
         if fork := forks.get(target.ref):
             raise Refused(f"its fork {fork.id} needs it for its history; remove that first")
-        return remove(context, target, dry_run=dry_run)
+        return remove(context, target, dry_run=dry_run, take_over=take_over)
 
     return remove_unless_needed
 
@@ -68,12 +71,30 @@ def require_delete(store: Backend) -> None:
         raise Refused("this store's adapter has no `delete`, so nothing can be removed from it")
 
 
-def remove(context: Context, target: ActionTarget, *, dry_run: bool = False) -> Change:
+def remove(
+    context: Context, target: ActionTarget, *, dry_run: bool = False, take_over: bool = False
+) -> Change:
     """Delete the store's copy and fleetui's own. What a harness keeps in its home stays."""
     task = MirrorTask(context, target, "rm", dry_run)
     with task.audited(), task.alone():
+        _require_no_unseen_writer(task, take_over)
         _remove(task)
     return task.change
+
+
+def _require_no_unseen_writer(task: MirrorTask, take_over: bool) -> None:
+    if (row := task.target.row) is None:
+        return
+    if (writer := unseen_writer(task.context, row)) is None:
+        if row.writer_unseen:
+            task.change.warnings.append("Its writer cannot be seen from here.")
+    elif writer.is_certain:
+        raise Refused(f"this session is live: {writer.detail}; wait for that to end")
+    elif take_over:
+        task.change.warnings.append(f"It may be running: {writer.detail}.")
+    else:
+        fix = "if you are sure that nothing is writing it, use --take-over"
+        raise Refused(f"it may be running: {writer.detail}; {fix}")
 
 
 def _remove(task: MirrorTask) -> None:

@@ -75,5 +75,6 @@ class MirrorTask:
         )
 
     def warn_of_loss(self) -> None:
-        if self.target.row and self.target.row.mirror == "lost":
-            self.change.warnings.append("Some entries are in no copy: a resume may forget them.")
+        if self.target.row and self.target.row.losses:
+            where = "no copy" if self.target.row.mirror == "lost" else "no copy on this host"
+            self.change.warnings.append(f"Some entries are in {where}: a resume may forget them.")

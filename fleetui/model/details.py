@@ -23,7 +23,7 @@ def session_fields(session: Session) -> dict[str, str | None]:
     forgets = labels.would_forget(session)
     return {
         "title": session.title,
-        "session": f"{session.harness} {session.id} on {session.host}",
+        "session": f"{session.harness} {session.id} on {labels.whereabouts(session)}",
         "state": ", ".join(filter(None, (labels.state_label(session), session.state_detail, pid))),
         "true copy": labels.authority_label(session),
         "mirror": labels.mirror_label(session),

@@ -23,7 +23,7 @@ _CHOICES: dict[str, tuple[tuple[str, ...], Callable[[Session], tuple[object, ...
 }
 _TEXTS: dict[str, Callable[[Session], str | None]] = {
     "harness": lambda row: row.harness,
-    "host": lambda row: row.host,
+    "host": lambda row: row.writer_host or row.host,
     "repo": lambda row: (row.repo or row.cwd or "").rpartition("/")[2],
     "ticket": lambda row: row.ticket,
     "branch": lambda row: row.branch,

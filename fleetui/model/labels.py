@@ -12,11 +12,25 @@ def state_label(session: Session) -> str:
         return f"limited {clock(session.resets_at)}"
     if session.state == "stopped" and session.exit_code:
         return f"stopped ({session.exit_code})"
-    return session.state
+    return "stopped?" if session.state == "stopped" and session.writer_unseen else session.state
+
+
+def host_label(session: Session) -> str:
+    """Where it was last written. A host that merely reads it in the store is not that."""
+    return session.writer_host or ("?" if session.writer_unseen else session.host)
+
+
+def whereabouts(session: Session) -> str:
+    """As `host_label`, for a sentence."""
+    if session.writer_unseen and not session.writer_host:
+        return f"a host that {session.host} cannot see"
+    return host_label(session)
 
 
 def true_copy(session: Session) -> str:
     """Its `authority`, or `neither` where only a repair can make a copy that is recalled whole."""
+    if session.authority == "local" and session.mirror == "dropped" and session.entries == 0:
+        return "neither"  # All that is here is a batch in `guard`'s spool.
     if not would_forget(session):
         return session.authority
     is_local_whole = session.authority == "local" and not (
@@ -47,7 +61,9 @@ def mirror_label(session: Session) -> str:
         return f"{session.mirror} {count(session.forgets, 'turn')}"
     if session.at_risk and session.mirror == "off":
         return "at risk"
-    return "lost (ack)" if session.acknowledged else session.mirror
+    if session.mirror == "unreachable" and session.failed_writes:
+        return "write failed"
+    return f"{session.mirror} (ack)" if session.acknowledged else session.mirror
 
 
 def place_label(session: Session) -> str:

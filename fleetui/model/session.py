@@ -66,6 +66,12 @@ class Session(Struct, kw_only=True, gc=False):
 
     state: State = "unknown"
     state_detail: str | None = None
+    writer_unseen: bool = False
+    """Its latest entries came from a writer that `host` cannot see, which may be at work."""
+    writer_host: str | None = None
+    """Where that writer is, if its `guard` has told the fleet."""
+    abandoned: bool = False
+    """That writer died in mid-turn, and the session has not moved on."""
     pid: int | None = None
     tty: str | None = None
     tmux_pane: str | None = None
@@ -86,8 +92,10 @@ class Session(Struct, kw_only=True, gc=False):
     missing_in_store: int | None = None
     missing_locally: int | None = None
     at_risk: bool = False
+    failed_writes: bool = False
+    """A writer has said that the store did not take a batch, which it is not known to have yet."""
     losses: int = 0
-    """Entries and failed batches that are known to be in no copy."""
+    """Entries and failed batches that are in no copy that can be seen."""
     acknowledged: bool = False
     """A person has accepted this session's loss, so it is no longer an alarm."""
     repair_queued: bool = False
@@ -141,21 +149,27 @@ class Session(Struct, kw_only=True, gc=False):
     @property
     def alarm(self) -> str | None:
         """The name of this session's worst alarm."""
-        if self.mirror in ALARMS and not (self.mirror == "lost" and self.acknowledged):
+        if self.mirror in ALARMS and not self.acknowledged:
             return self.mirror
         return "at_risk" if self.at_risk else None
 
     @property
     def needs_person(self) -> bool:
-        return self.alarm is not None or self.state in ("waiting", "stalled", "limited")
+        is_held_up = self.abandoned or self.state in ("waiting", "stalled", "limited")
+        return is_held_up or self.alarm is not None
+
+    @property
+    def is_in_danger(self) -> bool:
+        """One outage makes every stored session unreachable, which alone endangers none."""
+        if self.alarm == "unreachable":
+            return self.at_risk or self.failed_writes
+        return self.alarm is not None
 
 
 def urgency(session: Session) -> tuple[int, int, float]:
     """Sort key: data in danger first, then agents that need a person, then the latest write."""
-    # One outage makes every stored session unreachable, which must not bury a waiting agent.
-    in_danger = session.at_risk or session.alarm not in (None, "unreachable")
     return (
-        0 if in_danger else 1,
-        _STATES_BY_URGENCY.index(session.state),
+        0 if session.is_in_danger else 1,
+        _STATES_BY_URGENCY.index("stalled" if session.abandoned else session.state),
         -(session.updated_at or 0),
     )

@@ -33,7 +33,7 @@ def without_peers(table: SessionTable, row: Session) -> Session:
     if has_own_knowledge(table, row):
         return row
     row = msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")
-    if row.mirror == "lost":
+    if row.losses:
         row.authority, row.mirror = "unknown", "unreachable"
         row.evidence = ("The store's copy has a hole, which another host may be able to fill.",)
         row.next_step = "Restore the connection to the fleet's server."

@@ -18,7 +18,7 @@ from fleetui.observe.indexing.inventory import Inventory, Progress
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_memory import StoreMemory
 from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader, key_of
-from fleetui.observe.live.status import status
+from fleetui.observe.live.status import status, status_from_the_store
 from fleetui.observe.live.suspects import doubts
 from fleetui.observe.live.writers import Writer, Writers
 from fleetui.sessions.rows import RowBuilder, title_of
@@ -343,8 +343,11 @@ class SessionTable:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started
         stall_after = self.context.settings.stall_after
-        row.state, row.state_detail, review_at = status(
-            facts, row.updated_at, writer, now, stall_after
+        row.writer_unseen = writer is None and copies.were_written_elsewhere
+        row.state, row.state_detail, review_at = (
+            status_from_the_store(facts, row.updated_at, now, stall_after)
+            if row.writer_unseen
+            else status(facts, row.updated_at, writer, now, stall_after)
         )
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"

@@ -17,6 +17,17 @@ from fleetui.state.records import PatchableRecords
 FAILURES_KEPT = 20
 
 
+class Baseline(Struct, frozen=True, omit_defaults=True):
+    """What the store held when a failure on another host was first heard of."""
+
+    turns: int
+    """Those that had ended before the report."""
+    is_stale: bool = False
+    """The store was down, and may have held more than this host had read."""
+    had_hole: bool = False
+    """It has since been seen to lack an entry that a later one follows."""
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     """A batch that a writer reported it could not store, not yet made good."""
 
@@ -27,6 +38,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     """The local file that the batch was written to, if the report says."""
     spool: str | None = None
     """The folder in which `guard` keeps the batch until it is delivered."""
+    baseline: Baseline | None = None
 
 
 class MirrorState(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +93,12 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     def store_owes(self) -> bool:
         """The store has lost some or all of it, and no person has accepted that."""
         return self.lost_by_store or bool(self.once_held and not self.acknowledged)
+
+    def measured(self, failures: list[Failure]) -> "MirrorState":
+        """With its failures' baselines, and without those whose batches have arrived."""
+        if failures == self.failures:
+            return self
+        return replace(self, failures=failures, acknowledged=self.acknowledged if failures else 0)
 
     def judged(
         self,

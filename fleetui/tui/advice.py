@@ -21,7 +21,7 @@ class Advice(NamedTuple):
 
 def advise(session: Session) -> Advice:
     # An outage is said once, in the header. It must not hide that an agent is waiting.
-    if session.at_risk or session.alarm not in (None, "unreachable"):
+    if session.is_in_danger:
         return Advice(_about_the_alarm(session), ERROR, _remedies(session), "Copies")
     if advice := _about_the_agent(session):
         return advice
@@ -53,11 +53,13 @@ def _evidence(session: Session) -> str:
 
 
 def _about_the_alarm(session: Session) -> str:
+    if session.mirror == "unreachable" and not session.at_risk:
+        return "A write failed, and the store does not answer."
     if not (turns := labels.would_forget(session)):
         return _evidence(session)
     if session.mirror == "lost":
         cause = "Some entries are in no copy."
-    elif session.missing_in_store:
+    elif session.missing_in_store or session.losses or session.failed_writes:
         cause = "The store lacks a batch."
     else:
         cause = f"{'It is' if turns == 1 else 'They are'} stored, but off the chain."
@@ -67,7 +69,7 @@ def _about_the_alarm(session: Session) -> str:
 def _remedies(session: Session) -> tuple[str, ...]:
     if session.authority == "diverged":
         return ("settle",)
-    if session.alarm == "lost":
+    if session.losses:
         return ("acknowledge", "repair", "resume")
     return ("repair", "attach" if session.pid else "resume", "snooze")
 
@@ -83,6 +85,8 @@ def _about_the_agent(session: Session) -> Advice | None:
         until = f" until {labels.clock(session.resets_at)}" if session.resets_at else ""
         text = f"Rate or usage limit{until}."
         return Advice(text, WARNING, ("switch", "at_reset", "attach"), pane)
+    if session.abandoned:
+        return Advice(f"Abandoned{detail}.", WARNING, ("acknowledge", "resume", "fork"), pane)
     if was_cut_off(session):
         text = "Its run was cut off, by a crash or a reboot."
         return Advice(text, WARNING, ("recover", "resume", "acknowledge"), pane)

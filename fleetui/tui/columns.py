@@ -103,7 +103,7 @@ def _from(width: int) -> range:
 
 
 _NARROW, _WIDE = range(_ROOMY), _from(_ROOMY)
-HOST = Column("HOST", lambda row: (row.session.host, ""), 16)
+HOST = Column("HOST", lambda row: (labels.host_label(row.session), ""), 16)
 PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40, _from(70))
 TITLE = Column("TITLE", _title, 100)
 PTY = Column("PTY", _activity_or_reset, 6, range(70, _ROOMY))

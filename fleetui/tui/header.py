@@ -21,8 +21,8 @@ from fleetui.tui.styling import (
 )
 from fleetui.tui.widgets import Bar
 
-_ALARMS = ("lost", "diverged", "dropped", "at_risk", "unreachable")
-_STATES = ("waiting", "stalled", "limited", "working")
+_ALARMS = ("lost", "diverged", "dropped", "at_risk", "with_failed_writes", "unreachable")
+_STATES = ("waiting", "stalled", "abandoned", "limited", "working")
 _PROGRESS_CELLS = 30
 _WHOLE_TAGS_FROM = 120
 _MOST_NOTICES = 3

@@ -32,7 +32,7 @@ ORDERS: dict[str, Callable[[Session], tuple[Any, ...]]] = {
 }
 GROUPINGS: dict[str, Callable[[Session], str | None]] = {
     "repository": lambda row: os.path.basename(row.repo or row.cwd or ""),
-    "host": lambda row: row.host,
+    "host": labels.host_label,
     "ticket": lambda row: row.ticket,
     "harness": lambda row: row.harness,
 }
@@ -58,7 +58,10 @@ class Totals:
         self.cut_off += sign * was_cut_off(session)
         if session.needs_person:
             self.needing += sign
-            if alarm := session.alarm:
+            self.conditions["abandoned"] += sign * session.abandoned
+            if session.alarm == "unreachable" and session.failed_writes:
+                self.conditions["with_failed_writes"] += sign
+            elif alarm := session.alarm:
                 self.conditions["diverged" if session.authority == "diverged" else alarm] += sign
         if session.tokens:
             self.tokens += sign * session.tokens.total

@@ -15,6 +15,7 @@ STATE_TONES = {
     "working": SUCCESS,
     "waiting": WARNING,
     "stalled": WARNING,
+    "abandoned": WARNING,
     "limited": WARNING,
     "stopped": MUTED,
     "unknown": MUTED,

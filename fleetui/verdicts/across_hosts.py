@@ -21,7 +21,7 @@ TRAIL_LENGTH = 8_192
 compared."""
 _MARK = 4
 _VERDICT = (
-    "forgets",
+    *("forgets", "failed_writes"),
     *("authority", "mirror", "missing_in_store", "missing_locally", "losses", "acknowledged"),
     *("evidence", "next_step", "last_verdict", "last_verdict_at", "store_entries", "repair_queued"),
 )
@@ -74,12 +74,17 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
     best = max(rivals or rows, key=_fullness)
     live = [row for row in rows if row.pid]
     latest = max(rows, key=lambda row: (row.updated_at or 0, _fullness(row)))
-    base = max(live, key=_fullness) if live else latest if latest.state == "unknown" else best
+    # What one host cannot see is no doubt if another holds the copy that was being written.
+    is_accounted_for = latest.writer_unseen and has_the_writers_copy(best, latest)
+    in_doubt = latest.state == "unknown" and not is_accounted_for
+    base = max(live, key=_fullness) if live else latest if in_doubt else best
 
     merged = msgspec.structs.replace(base, at_risk=any(row.at_risk for row in rows))
     judged = _judged_by(best, rows)
     for name in _VERDICT:
         setattr(merged, name, getattr(judged, name))
+    if merged.mirror == "unreachable":
+        merged.failed_writes = any(row.failed_writes for row in rows)
     merged.judged_on = judged.host if judged is not base else None
     if ticketed := next((row for row in (base, *rows) if row.ticket), None):
         merged.ticket, merged.ticket_current = ticketed.ticket, ticketed.ticket_current
@@ -90,6 +95,12 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
         hosts = " and ".join(sorted(row.host for row in live))
         merged.problems += (f"It is running on {hosts} at once: stop all but one.",)
     return merged
+
+
+def has_the_writers_copy(row: Session, other: Session) -> bool:
+    """Whether its host wrote all that the other host has read in the store."""
+    is_its_own = bool(row.home) and not row.writer_unseen
+    return is_its_own and (row.entries or 0) >= (other.store_entries or 0)
 
 
 def _fullness(row: Session) -> tuple[Fullness, str]:
@@ -109,7 +120,7 @@ def _judged_by(best: Session, rows: Sequence[Session]) -> Session:
     losses = [
         row
         for row in rows
-        if row.mirror == "lost"
+        if (row.mirror == "lost" or (row.losses and not has_the_writers_copy(best, row)))
         and (best.pid or (row.store_entries or 0) >= (best.store_entries or 0))
     ]
     return max(losses, key=lambda row: (row.losses, row.acknowledged), default=best)

@@ -18,6 +18,7 @@ from fleetui.verdicts.compare import Comparison, CopyKind, Stream, StreamCopy, c
 
 Fullness = tuple[int, tuple[int, ...], int, float]
 _SAFEST_LAST: tuple[CopyKind, ...] = ("store", "rescued", "temporary", "lasting")
+_CLOCK_SLACK = 2
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
     *("context_tokens", "context_window", "forked_from", "sandbox", "provider"),
@@ -136,6 +137,25 @@ class Copies(Struct, gc=False):
     @property
     def fullest_local(self) -> Copy | None:
         return fullest(self.local)
+
+    @property
+    def were_written_elsewhere(self) -> bool:
+        """Whether the store's latest entries come from a writer that has left no copy here."""
+        if not (stored := fullest(self.stored)):
+            return False
+        if not (local := self.fullest_local) or stored.entries > local.entries:
+            return True
+        # Taking a copy in mid-turn does not make this host the writer of that turn.
+        return self.local_is_from_the_store and local.facts.turn in ("open", "waiting")
+
+    @property
+    def local_is_from_the_store(self) -> bool:
+        """A writer's file is written before the store is. One that was restored, afterwards."""
+        local, stored = self.fullest_local, fullest(self.stored)
+        if not (local and local.main and stored and stored.modified):
+            return False
+        is_later = (local.main.modified or 0) > stored.modified + _CLOCK_SLACK
+        return is_later and local.entries == stored.entries and kind_of(local.home) == "lasting"
 
     def streams(
         self, ledger: Callable[[Source], Ledger], vanished: Mapping[str, Sequence[str]]

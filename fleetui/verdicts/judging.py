@@ -8,7 +8,7 @@ from functools import partial
 from fleetui.harnesses.reading import Ledger
 from fleetui.model import labels
 from fleetui.model.event import EventKind
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.session import ALARMS, Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
 from fleetui.observe.indexing.source import Source
@@ -17,8 +17,9 @@ from fleetui.state.context import Context
 from fleetui.state.mirror_state import NOTHING_KNOWN, Failure, MirrorState, MirrorStates
 from fleetui.state.runs import Run
 from fleetui.verdicts.compare import Comparison
-from fleetui.verdicts.copies import Copies
+from fleetui.verdicts.copies import Copies, fullest
 from fleetui.verdicts.cut_heads import EntriesByStream, HeadlessCopies, cut_entries, without
+from fleetui.verdicts.distant_failures import has_arrived, with_baseline
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 
@@ -50,7 +51,11 @@ class Judge:
 
     def verdict(self, row: Session, copies: Copies, state: MirrorState, run: Run | None) -> Verdict:
         """Judge a session, and write the verdict into its row."""
+        saved, is_elsewhere = state, _is_written_elsewhere(row, copies, state)
+        if is_elsewhere and state.failures:
+            state = state.measured(self._still_missing(copies, state.failures))
         given = self._circumstances(row, copies, state)
+        given.written_elsewhere = is_elsewhere
         if run and run.ended_at is None:
             given.mirroring_since = run.started_at
         cut = cut_entries(copies, state, self._ledger) if copies.stored else state.cut
@@ -61,6 +66,7 @@ class Judge:
             given.failure = None
             verdict = judge(given, compared)
         self._write_into(row, verdict, state)
+        row.failed_writes = given.failure is not None and verdict.mirror in ALARMS
         if verdict.mirror == "off" and (lead := copies.fullest_local) and lead.main:
             row.forgets = None if lead.main.facts.gaps else 0
         if verdict.comparison and verdict.comparison.recall and copies.local:
@@ -69,8 +75,23 @@ class Judge:
             )
         is_current = given.store_error is None and not self._store.is_outdated(copies.ref)
         if is_current and (given.expected or state is not NOTHING_KNOWN):
-            self._remember(row, copies, state, given, verdict, cut)
+            state = self._after(verdict, copies, state, given, cut)
+        if state != saved:
+            self._unsaved.append((row.ref, saved, state, verdict.evidence[0]))
         return verdict
+
+    def _still_missing(self, copies: Copies, failures: list[Failure]) -> list[Failure]:
+        """Those of another host's failures that the store has not been seen to make good."""
+        streams = stored.streams if (stored := fullest(copies.stored)) else {}
+        missing = []
+        for failure in failures:
+            source = streams.get(failure.part)
+            ledger = self._ledger(source) if source else Ledger()
+            has_hole, written_at = bool(source and source.facts.gaps), source and source.modified
+            if not has_arrived(failure, ledger, written_at or 0, has_hole=has_hole):
+                is_stale = not self._store.has_been_up
+                missing.append(with_baseline(failure, ledger, has_hole=has_hole, is_stale=is_stale))
+        return missing
 
     def _compare(self, copies: Copies, state: MirrorState, cut: EntriesByStream) -> Comparison:
         known = state.vanished
@@ -98,7 +119,7 @@ class Judge:
             expected = any(matches(row.cwd, pattern) for pattern in settings.expect)
         is_inferred = not expected and self._is_like_the_stored(row, copies)
         written_at = copies.local[-1].modified if copies.local else 0
-        is_live = row.pid is not None or row.state == "unknown"
+        is_live = row.pid is not None or (row.state == "unknown" and not row.writer_unseen)
         if not is_live and written_at > time.time() + max(settings.grace, _CLOCKS_DIFFER_BY):
             written_at = 0  # Its writer's clock was wrong, and nothing more is on its way.
         return Circumstances(
@@ -145,8 +166,9 @@ class Judge:
         if verdict.mirror == "unreachable":
             row.evidence += (self._last_known(row, state),)
         elif (found := verdict.comparison) and verdict.mirror != "off":
+            is_unsure = verdict.mirror == "lost" or verdict.authority == "unknown"
             # How many turns were among entries that no copy has cannot be known.
-            row.forgets = found.forgets or (None if verdict.mirror == "lost" else 0)
+            row.forgets = found.forgets or (None if is_unsure else 0)
             row.missing_in_store = found.missing_in_store if found.local else None
             row.missing_locally, row.store_entries = found.missing_locally, found.stored
             row.entries, row.losses = found.local, verdict.losses
@@ -162,30 +184,27 @@ class Judge:
         clock = labels.clock(as_of, "%H:%M")
         return f"Last known, {age(time.time() - as_of)} ago at {clock}: {', '.join(state.verdict)}."
 
-    def _remember(
+    def _after(
         self,
-        row: Session,
+        verdict: Verdict,
         copies: Copies,
         state: MirrorState,
         given: Circumstances,
-        verdict: Verdict,
         cut: EntriesByStream,
-    ) -> None:
+    ) -> MirrorState:
         # Every host of a fleet sees the same hole in the store, and another may hold the copy.
         is_ours = copies.local or state.knows_of_a_loss or not self._context.settings.fleet
         was_alarm = state.verdict is not None and state.verdict[1] in _ALARM_EVENTS
         is_worth_keeping = is_ours and (verdict.mirror != "pending" or was_alarm)
-        wanted = state.judged(
+        return state.judged(
             (verdict.authority, verdict.mirror) if is_worth_keeping else None,
             held_by=self._identity if copies.stored else None,
             removed=given.removed,
             failures_are_over=given.failure is None or given.removed,
-            loss_is_over=verdict.mirror != "lost" and not given.guarded,
+            loss_is_over=not (verdict.losses or given.guarded),
             is_whole=verdict.mirror in ("synced", "sole"),
             cut=cut,
         )
-        if wanted != state:
-            self._unsaved.append((row.ref, state, wanted, verdict.evidence[0]))
 
     def save(self) -> None:
         """Write the mirror states that verdicts have changed, with an event for each alarm."""
@@ -205,6 +224,19 @@ class Judge:
 
         if unsaved or abandoned:
             self._context.database.eventually(write)
+
+
+def _is_written_elsewhere(row: Session, copies: Copies, state: MirrorState) -> bool:
+    """Whether what the store lacks may be on a disk that this host cannot see."""
+    if state.vanished or state.once_held or state.lost_by_store:
+        return False  # This host saw those entries go.
+    has_temporary_home = not all(copy.home and copy.home.lasts for copy in copies.local)
+    if has_temporary_home or any(failure.spool for failure in state.failures):
+        return False  # The service runs here.
+    if row.writer_unseen or not copies.local:
+        return True
+    is_reported = any(is_temporary(row.harness, failure.path or "") for failure in state.failures)
+    return is_reported and (not row.sdk or copies.local_is_from_the_store)
 
 
 def _made_good(given: Circumstances, verdict: Verdict) -> bool:

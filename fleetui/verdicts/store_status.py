@@ -20,6 +20,7 @@ class StoreStatus:
         self.error: str | None = "it has not answered yet"
         self.has_answered = False
         """Whether the first attempt to reach it has ended, either way."""
+        self.has_been_up = False
         self._context = context
         self._index = index
         self._outages = Records(context.database, "store_outages", bool)
@@ -51,6 +52,7 @@ class StoreStatus:
         """Take in an answer, and say whether the store's health has changed."""
         is_first, self.has_answered = not self.has_answered, True
         before, self.error = self.error, answer.error and one_line(redact(answer.error))
+        self.has_been_up |= answer.error is None
         if answer.error is None and answer.sessions is None:
             self.listed_at, self._asked_at = answer.asked_at, {}
             if is_first or self.listed_at > self._remembered + _REMEMBER_EVERY:

@@ -36,6 +36,8 @@ class Circumstances(Struct, kw_only=True, gc=False):
     """The latest reported failure that has not been made good."""
     unaccounted_failures: int = 0
     """Reported failures whose batch was written to a copy that is no longer here."""
+    written_elsewhere: bool = False
+    """Its writer's disk cannot be seen from here, and may have what no copy here has."""
     guarded: bool = False
     """`guard` is keeping a failed batch on disk, so what no copy has may well be there."""
     live: bool = False
@@ -91,15 +93,15 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
         evidence = (*evidence, "Its oldest entries have been deleted from the store, as by age.")
     if found.only_rescued and verdict.mirror != "pending":
         evidence = (*evidence, f"A rescued copy keeps {entries(found.only_rescued)} safe.")
-    losses = found.lost + given.unaccounted_failures if verdict.mirror == "lost" else 0
+    has_no_copy = verdict.authority == "local" and not (found.local or given.live or given.guarded)
     return Verdict(
-        verdict.authority,
+        "unknown" if has_no_copy else verdict.authority,
         verdict.mirror,
         evidence,
         next_step,
         risk is not None,
         found,
-        losses,
+        verdict.losses,
         verdict.review_at,
     )
 
@@ -119,7 +121,8 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
         said = "The store lacks a batch that `guard` is keeping on disk."
         return Verdict("local", "dropped", (said,), "The service, or a node, will deliver it.")
     if found.lost or given.unaccounted_failures:
-        return _lost(found)
+        losses = found.lost + given.unaccounted_failures
+        return _out_of_sight(found, losses) if given.written_elsewhere else _lost(found, losses)
     # What an SDK wrote was meant for the store, so it is an accident that the store went on.
     is_accident = found.recall is not None and found.only_sdk_entries_missing
     if found.missing_in_store and found.missing_locally and not is_accident:
@@ -151,7 +154,19 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     return Verdict("both", "synced", (f"Both copies hold the same {entries(found.local)}.",))
 
 
-def _lost(found: Comparison) -> Verdict:
+def _out_of_sight(found: Comparison, losses: int) -> Verdict:
+    said = (
+        f"The store lacks at least {entries(found.lost)}."
+        if found.lost
+        else "A batch failed, and has not been seen to reach the store since.",
+        "Its writer's host cannot be seen from here, and may still have a copy.",
+    )
+    step = "Run `fleetui mirror repair` there. If that host is gone or has done so: `fleetui ack`."
+    evidence = (_forgets(found), *said) if found.forgets else said
+    return Verdict("unknown", "dropped", evidence, step, losses=losses)
+
+
+def _lost(found: Comparison, losses: int) -> Verdict:
     said = (
         f"At least {entries(found.lost)} that once existed cannot be found in any copy."
         if found.lost
@@ -162,7 +177,7 @@ def _lost(found: Comparison) -> Verdict:
         fullest = "both"
     evidence = (said, _forgets(found)) if found.forgets else (said,)
     step = "Look for another copy, on another host or in a backup. If there is none: `fleetui ack`."
-    return Verdict(fullest, "lost", evidence, step)
+    return Verdict(fullest, "lost", evidence, step, losses=losses)
 
 
 def _without_local_copy(found: Comparison) -> Verdict:

@@ -97,6 +97,7 @@ def test_a_session_only_in_the_store_is_listed_in_full(service):
 def test_a_hole_that_no_copy_fills_is_lost_until_acknowledged(service):
     for prompt in "abc":
         service.turn(prompt, mirrored=prompt != "b")
+    assert verdict(service) == ("local", "dropped")
     service.author.path.unlink()
     assert verdict(service) == ("store", "lost")
     assert fleetui("ack", service.id).returncode == 0

@@ -71,6 +71,17 @@ ROWS = {
         "local",
         "dropped",
     ),
+    "a hole, on another host": (
+        verdict("", version("ac", "store", gaps={"b": 1}), written_elsewhere=True),
+        "unknown",
+        "dropped",
+    ),
+    "a failure, on another host": (
+        verdict("", "", failure="x", unaccounted_failures=1, written_elsewhere=True),
+        "unknown",
+        "dropped",
+    ),
+    "removed, with no copy": (verdict("", "", removed=True), "unknown", "off"),
     "copy gone": (verdict("ab", "a", vanished="z"), "local", "lost"),
     "hole that local fills": (
         verdict("abc", version("ac", "store", gaps={"b": 1})),
@@ -170,7 +181,7 @@ def test_the_counts_are_the_set_differences(local, stored, given):
 @given(LETTERS, LETTERS, CIRCUMSTANCES)
 def test_a_true_copy_holds_every_entry(local, stored, given):
     found = verdict(local, stored, **given)
-    assume(not found.comparison.disordered)
+    assume((local or stored) and not found.comparison.disordered)
     everything = set(local + stored)
     holders = {"local": [local], "store": [stored], "both": [local, stored], "diverged": []}
     assert all(set(copy) == everything for copy in holders[found.authority])

@@ -112,4 +112,4 @@ def _last_write(table: SessionTable, row: Session) -> float:
 
 
 def _needs_a_write(row: Session) -> bool:
-    return row.mirror == "dropped" or (row.mirror == "lost" and bool(row.missing_in_store))
+    return bool(row.missing_in_store) if row.losses else row.mirror == "dropped"

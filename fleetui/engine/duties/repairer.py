@@ -153,7 +153,7 @@ class Repairer:
                 return self._later(ref)
             return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO)
         # Only a person steps over a hole: another host may yet fill it.
-        can_repair = row.mirror == "dropped" or (row.mirror == "lost" and row.missing_in_store)
+        can_repair = row.missing_in_store if row.losses else row.mirror == "dropped"
         if can_repair and self._may_heal(table, row):
             return self._repair_job(table, row)
         return None

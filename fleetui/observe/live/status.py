@@ -7,6 +7,7 @@ from fleetui.model.session import State
 from fleetui.observe.live.writers import Writer
 
 _LIMIT = "a rate or usage limit"
+_UNSEEN = "its writer cannot be seen from here"
 
 
 class SessionStatus(NamedTuple):
@@ -40,6 +41,20 @@ def status(
             return SessionStatus("stalled", "its turn is open, but nothing is being written")
         return SessionStatus("working", None, stalls_at)
     return SessionStatus("limited", _LIMIT) if facts.turn == "limited" else SessionStatus("idle")
+
+
+def status_from_the_store(
+    facts: Facts, stored_at: float | None, now: float, stall_after: float
+) -> SessionStatus:
+    """For a session whose writer this host cannot see. An open turn is recent until it stalls."""
+    if facts.turn == "limited":
+        return _without_writer(facts, now)
+    if facts.turn not in ("open", "waiting"):
+        return SessionStatus("stopped", _UNSEEN)
+    stalls_at = stored_at and stored_at + stall_after
+    if stalls_at and now >= stalls_at:
+        return SessionStatus("stopped", f"its last turn was left open, and {_UNSEEN}")
+    return SessionStatus("unknown", f"a turn is open, and {_UNSEEN}", stalls_at)
 
 
 def _without_writer(facts: Facts, now: float) -> SessionStatus:

@@ -35,7 +35,7 @@ async def ack(board: Board) -> None:
 
     def job(session: Session) -> Job:
         lines = [alert.summary for alert in open_alerts([session]) if alert.kind != "lost"]
-        if session.alarm == "lost":
+        if session.losses and not session.acknowledged:
             evidence = " ".join(map(sentence, session.evidence))
             lines = [evidence, "Accept that this cannot be got back.", *lines]
         return Job(short_name(session), "\n".join(lines), partial(run, session))

@@ -322,7 +322,7 @@ class Schedule:
     def _judge_the_losses(self, lost):
         outcome, row = self.outcome, self._row()
         is_alarm = self._fleetui("check").returncode != 0
-        if self.mode != "bare" or (is_alarm and row["mirror"] != "lost"):
+        if self.mode != "bare" or (is_alarm and not row["losses"]):
             if lost or is_alarm:
                 kind = "not healed" if is_alarm else "silent loss"
                 outcome.faults.append(f"{kind}: {sorted(lost)} {row['evidence']}")
