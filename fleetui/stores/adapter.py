@@ -6,8 +6,9 @@ that is too old for another write to share; any other stream's is a digest, for 
 
 import asyncio
 import inspect
+import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from hashlib import blake2b
@@ -17,14 +18,28 @@ from typing import Any
 
 from fleetui.model.text import redact
 from fleetui.stores import refusals
-from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage, Unsupported
+from fleetui.stores.backend import (
+    ABSENT,
+    PAGE_BYTES,
+    Feed,
+    Key,
+    ListingPage,
+    Stamp,
+    StoreError,
+    StreamPage,
+    Unsupported,
+)
+from fleetui.stores.batches import Replacement
 from fleetui.stores.entries import decode, encode
+from fleetui.stores.feeds import ListingFeed, pack, sessions_since, unpack
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
 from fleetui.stores.places import PlaceMemory
 from fleetui.stores.store import READERS, TIMEOUT, Store, changed
 
 _SETTLED_AFTER = 2.0
+_SESSIONS_A_PAGE = 200
+_ONLY_APPENDS = "an SDK adapter can only append, and has no way to rewrite a session in one step"
 _WRITTEN = "written"
 """What a write returns as its version. It matches no real one, so the stream is read again."""
 
@@ -47,14 +62,22 @@ class AdapterStore(Store):
     """A user's SDK adapter, behind the blocking calls of a `Store`."""
 
     enumerable = False
+    pace = 100.0
+    batch_bytes = sys.maxsize
 
     def __init__(self, url: str, factory: Any) -> None:
         super().__init__("python", url)
+        self.projects: Collection[str] = ()
         self._factory = factory
         self.adapter: Any = None
         self._making = Lock()
         self._listed: dict[Key, float | None] = {}
         """The times from the last listing. Each is used by one read, to save listing again."""
+        self._sent = 0
+
+    @property
+    def sent(self) -> int:
+        return self._sent
 
     def prepare(self) -> None:
         """Call the factory. One that fails is called again next time."""
@@ -68,11 +91,33 @@ class AdapterStore(Store):
                 self.adapter, self.missing = made, missing_methods(made)
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
-        return "an SDK adapter can only append, and has no way to rewrite a session in one step"
+        return _ONLY_APPENDS
 
-    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        listed = self._list(projects)
-        return self._stamps(listed, [*listed, *self._subkeys(listed)])
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        raise Unsupported(_ONLY_APPENDS)
+
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+        return ListingFeed(self, position, projects, pause=0.5)
+
+    def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
+        return sessions_since(self, since, projects)
+
+    def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        self.prepare()
+        start = unpack(cursor, Key) or Key("", "")
+        names = sorted(name for name in {*projects, *self.projects} if name >= start.project)
+        listed = self._list(names[:1])
+        keys = sorted(key for key in listed if key > start)[:_SESSIONS_A_PAGE]
+        stamps = self._stamps(listed, [*keys, *self._subkeys(keys)])
+        if len(keys) == _SESSIONS_A_PAGE:
+            return ListingPage(stamps, pack(keys[-1]))
+        return ListingPage(stamps, pack(Key(names[1], "")) if names[1:] else None)
+
+    def size(self, projects: Collection[str] = ()) -> int:
+        return len(self._list({*projects, *self.projects}))
+
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        return self.projects
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         listed = self._list({key.project for key in sessions})
@@ -100,16 +145,14 @@ class AdapterStore(Store):
             and saved["mtime"] / 1000 >= (stamp.modified or 0)
         }
 
-    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
+    def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
         mtime = None
         if not key.subpath:
             mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
         return self._load(key, _by_time(mtime))
 
     @refusals.writing()
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
         self._listed.pop(key, None)
         if version == ABSENT and self._load(key).entries:
             raise changed(key)
@@ -171,6 +214,7 @@ class AdapterStore(Store):
 
     def _call(self, method: str, *arguments: object) -> Any:
         self.prepare()
+        self._sent += 1
         return self._run(method, getattr(self.adapter, method), *arguments)
 
     def _run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:

@@ -1,46 +1,64 @@
-"""Postgres, in the table of either SDK's example adapter."""
+"""Postgres, in the table of either SDK's example adapter or in any with a row for each entry."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from fleetui.stores import postgres_table, refusals
+from fleetui.stores import postgres_catalog, postgres_feed, refusals
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Doubt, Key, Stamp, StreamPage
-from fleetui.stores.entries import encode
-from fleetui.stores.jsonb import from_jsonb, to_jsonb
+from fleetui.stores.backend import (
+    ABSENT,
+    PAGE_BYTES,
+    Doubt,
+    Feed,
+    Key,
+    ListingPage,
+    Stamp,
+    StreamPage,
+    Unsupported,
+)
+from fleetui.stores.batches import Replacement
 from fleetui.stores.places import Discovery, PlaceMemory, choices
-from fleetui.stores.postgres_link import Link, Rejected, Rows, Statement
-from fleetui.stores.postgres_table import PYTHON_TABLE, PostgresTable, option
-from fleetui.stores.store import Store, changed, current
+from fleetui.stores.postgres_catalog import PYTHON_TABLE, TYPESCRIPT_TABLE, Layout, option
+from fleetui.stores.postgres_link import OPTIONS, Link, Rejected, Rows, Statement
+from fleetui.stores.postgres_reads import Reader, Tally
+from fleetui.stores.postgres_table import PostgresTable
+from fleetui.stores.postgres_writes import BATCH_BYTES, Writer
+from fleetui.stores.store import Store, changed, current, next_mtime
 
 _NO_SUCH_TABLE = "42P01"
-_SEND_LINES_AND_LOCK = """SELECT set_config('fleetui.lines', $1, true) IS NULL,
-    set_config('lock_timeout', '1500ms', true),
-    pg_advisory_xact_lock(hashtext($2), hashtext($3))"""
-"""Sends the lines before it locks the session, so a client that hangs in mid-send holds no lock."""
-_LOCK_TABLE = "DO $$BEGIN LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE; END$$"
-"""A bare LOCK is refused in a transaction that no BEGIN opened."""
+_READ_ATTEMPTS = 3
+_SUMMARIES_AT_ONCE = 500
+_ROW_COUNT = """SELECT sum(
+        CASE WHEN relpages > 0 AND reltuples > 0 THEN reltuples / relpages ELSE 20 END
+        * pg_relation_size(oid) / current_setting('block_size')::int)
+    FROM pg_class WHERE oid = $1::regclass OR oid IN (SELECT relid FROM pg_partition_tree($1))"""
+"""As the planner estimates it, with a usual density for a table that was never analysed."""
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "PostgresStore":
-    name = take_options(url, "table")[1].get("table")
-    name = None if name is None else postgres_table.checked_name(name)
-    return PostgresStore(Link(url), name, memory)
+    return PostgresStore(Link(url), Layout.parse(take_options(url, *OPTIONS)[1]), memory)
 
 
 class PostgresStore(Store):
     """A store in one Postgres table, with a row for each entry."""
 
-    def __init__(self, link: Link, name: str | None, memory: PlaceMemory | None) -> None:
+    pace = 20.0
+    """A statement can be a whole page of the listing, and so some milliseconds of the server's."""
+    batch_bytes = BATCH_BYTES
+
+    def __init__(self, link: Link, layout: Layout, memory: PlaceMemory | None) -> None:
         """With no `memory` this is a service's own store, which needs no sign of where to write."""
-        super().__init__("postgres", link.location + (option(name) if name else ""))
-        self._link = link
-        self._name = name
+        super().__init__("postgres", link.location + (option(layout.name) if layout.name else ""))
+        self.link = link
+        self._layout, self._name = layout, layout.name
         self._is_watcher = memory is not None
         self._discovery = Discovery(memory or PlaceMemory(), self.identity, option)
         self._table: PostgresTable | None = None
         self._is_table_made = False
-        self._last_listing: tuple[Rows, dict[Key, Stamp]] = [], {}
-        """The server's transaction snapshot at the last `list_all`, and what that returned."""
+
+    @property
+    def sent(self) -> int:
+        return self.link.sent
 
     @property
     def rivals(self) -> Sequence[str]:
@@ -50,7 +68,7 @@ class PostgresStore(Store):
         if self._name:
             return None
         candidates = self._candidates()
-        options = choices([option(PYTHON_TABLE), option(postgres_table.TYPESCRIPT_TABLE)])
+        options = choices([option(PYTHON_TABLE), option(TYPESCRIPT_TABLE)])
         fix = f"add the service's table to its URL: one of {options}"
         if self.rivals:
             return Doubt("rivals", fix)
@@ -59,115 +77,128 @@ class PostgresStore(Store):
             return None if len(candidates) == 1 else Doubt("unseen", fix)
         return Doubt("default", fix) if candidates == [PYTHON_TABLE] else None
 
-    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        """The table is not read again until some transaction on the server has ended."""
-        moment = self._link.query("SELECT txid_current_snapshot(), pg_postmaster_start_time()")
-        if moment != self._last_listing[0]:
-            if not self._last_listing[1]:
-                self._forget_table()  # The other example's table may be the one in use by now.
-            elif not self._name:
-                self._candidates()  # It may have become a rival.
-            self._last_listing = moment, self._stamps(lambda table: "TRUE")
-        return dict(self._last_listing[1])
+    def why_not_replace(self, *, only_inserts: bool) -> str | None:
+        if (table := self.table()) and table.other_columns:
+            columns = ", ".join(table.other_columns)
+            return f"a rewrite would lose what table {table.name} holds in {columns}"
+        return None
+
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+        return postgres_feed.PostgresFeed(self.table, self._run, position)
+
+    def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
+        if table := self.table():
+            yield from postgres_feed.written_since(table, self._run, since)
+
+    def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        # The other example's table may have come into use, in this one's place or as a rival.
+        reader = self._reader(afresh=not cursor)
+        return reader.list_page(cursor) if reader else ListingPage({}, None)
+
+    def size(self, projects: Collection[str] = ()) -> int:
+        page = self.list_page()
+        sessions = len({key[:2] for key in page.stamps})
+        if page.cursor is None or not (table := self.table()):
+            return sessions
+        rows = sum(Tally.of(stamp.version).rows for stamp in page.stamps.values())
+        [(all_rows,)] = self._run((_ROW_COUNT, [table.name]))
+        return max(sessions, round(float(all_rows) * sessions / rows))
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
-        wanted = "SELECT pair->>0, pair->>1 FROM json_array_elements($1::json->'keys') pair"
-        return self._stamps(
-            lambda table: f"(project_key, session_id) IN ({wanted})", encode({"keys": [*sessions]})
-        )
+        return reader.stamps(sessions) if (reader := self._reader()) else {}
+
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        return reader.projects(session) if (reader := self._reader()) else ()
 
     def sessions(self, project: str) -> dict[Key, Stamp]:
-        return self._stamps(lambda table: f"project_key = $1 AND {table.main}", project)
-
-    def _stamps(
-        self, where: Callable[[PostgresTable], str], *values: str | bytes
-    ) -> dict[Key, Stamp]:
-        rows = self._select(lambda table: table.stamps(where(table)), *values)
-        return {
-            Key(project.decode(), session.decode(), subpath.decode()): Stamp(
-                version.decode(), int(mtime) / 1000
-            )
-            for project, session, subpath, version, mtime in rows
-        }
+        reader, stamps = self._reader(), {}
+        cursor: str | None = ""
+        while reader and cursor is not None:
+            page = reader.list_page(cursor, project)
+            stamps.update({key: stamp for key, stamp in page.stamps.items() if not key.subpath})
+            cursor = page.cursor
+        return stamps
 
     def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
-        if not (self._table and self._table.summarised):
+        if not ((table := self._table) and table.summarised):
             return {}
-        query = "SELECT session_id, version, summary FROM {}_summaries WHERE project_key = $1"
-        rows = self._select(lambda table: query.format(table.name), project)
-        return current(
-            project, stamps, ((session.decode(), at.decode(), text) for session, at, text in rows)
-        )
-
-    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
-        if after:
-            page = self._read(key, after)
-            now = self._select(
-                lambda table: f"SELECT {table.version} FROM {table.stream(key)}", *key
+        query = f"""SELECT session_id, version, summary
+            FROM {postgres_catalog.summaries_of(table.name)}
+            WHERE project_key = $1 AND session_id = ANY (string_to_array($2, chr(10)))"""
+        sessions = [key.session for key in stamps]
+        saved = (
+            (session.decode(), version.decode(), summary)
+            for at in range(0, len(sessions), _SUMMARIES_AT_ONCE)
+            for session, version, summary in self._run(
+                (query, [project, "\n".join(sessions[at : at + _SUMMARIES_AT_ONCE])])
             )
-            if now == [(page.version.encode(),)]:
-                return page
-        return self._read(key, ABSENT)
-
-    def _read(self, key: Key, after: str) -> StreamPage:
-        """The rows past a version, and what the version is now if the earlier rows are as then."""
-        count, last, transactions = map(int, (after or "0:0:0").split(":"))
-        query = "SELECT {0}, xmin, entry FROM {1} AND {0} > $4 ORDER BY subpath, {0}"
-        rows = self._select(
-            lambda table: query.format(table.position, table.stream(key)), *key, last
         )
-        if not rows:
-            return StreamPage([], after, continued=bool(after))
-        transactions += sum(int(row[1]) for row in rows)
-        version = f"{count + len(rows)}:{int(rows[-1][0])}:{transactions}"
-        return StreamPage([from_jsonb(row[2]) for row in rows], version, continued=bool(after))
+        return current(project, stamps, saved)
 
-    @refusals.writing()
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
-        if not (self._is_table_made and (table := self._table)):
-            table = self._table = postgres_table.make(self._link, self._name_to_write())
-            self._is_table_made = True
-        statements: list[Statement] = [
-            (_SEND_LINES_AND_LOCK, [b"\n".join(map(to_jsonb, lines)), *key[:2]])
-        ]
-        if rewrite:
-            # The example adapters take no lock of their own. This one waits for their inserts,
-            # which the check then sees, and makes later ones wait, so that they come after.
-            statements.append((_LOCK_TABLE.format(table.name), ()))
-        statements.append((table.write(key, rewrite=rewrite), [*key, version, summary]))
-        if not (written := self._run(*statements)):
-            raise changed(key)
-        return written[0][0].decode()
+    def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
+        if not ((table := self.table()) and table.can_hold(key)):
+            return StreamPage([], ABSENT)
+        for _ in range(_READ_ATTEMPTS):
+            if page := Reader(table, self._run).read_page(key, after, limit):
+                return page
+            after = ABSENT
+        raise changed(key)
+
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        with self._writer(key) as writer:
+            return writer.append(key, lines, version, summary)
+
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        with self._writer(key) as writer:
+            stamp = self.stamps([key]).get(key, Stamp(ABSENT, None))
+            if stamp.version != version:
+                raise changed(key)
+            milliseconds = round((stamp.modified or 0) * 1000) or next_mtime(0)
+            return writer.rewrite(key, lines, version, milliseconds)
+
+    def supersede(self, key: Key, entry: bytes, version: str) -> str:
+        with self._writer(key) as writer:
+            return writer.supersede(key, entry, version)
 
     @refusals.writing()
     def delete(self, key: Key) -> None:
-        self._forget_table()  # Someone else may have added the summaries' table.
-        if (table := self._find_table()) is None:
-            return
-        session = "WHERE project_key = $1 AND session_id = $2"
-        if key.subpath:
-            removals: list[Statement] = [(f"DELETE FROM {table.stream(key)}", key)]
-        else:
-            names = [table.name, f"{table.name}_summaries"] if table.summarised else [table.name]
-            removals = [(f"DELETE FROM {name} {session}", key[:2]) for name in names]
-        self._run((_SEND_LINES_AND_LOCK, ["", *key[:2]]), *removals)
+        if table := self.table(afresh=True):  # Someone else may have added the summaries' table.
+            streams = [found for found in self.stamps([key]) if not key.subpath or found == key]
+            Writer(self.link, table).delete(key, streams)
 
     def close(self) -> None:
-        self._link.close()
+        self.link.close()
 
-    def _find_table(self) -> PostgresTable | None:
-        if (table := self._table) is None:
+    def table(self, afresh: bool = False) -> PostgresTable | None:
+        """None while there is none."""
+        if afresh or (table := self._table) is None:
             names = [self._name] if self._name else self._candidates()
-            table = postgres_table.find(self._link, names[0]) if names else None
+            table = postgres_catalog.find(self.link, names[0], self._layout) if names else None
             # Of two empty tables, either may be the first to get a row.
-            self._table = table if len(names) == 1 else None
+            kept = table if len(names) == 1 else None
+            self._is_table_made &= kept == self._table
+            self._table = kept
         return table
+
+    def _reader(self, *, afresh: bool = False) -> Reader | None:
+        return Reader(table, self._run) if (table := self.table(afresh)) else None
+
+    @contextmanager
+    def _writer(self, key: Key) -> Iterator[Writer]:
+        with refusals.writing(), self._noticing_a_drop():
+            if not (self._is_table_made and (table := self._table)):
+                name = self._name_to_write()
+                table = self._table = postgres_catalog.make(self.link, name, self._layout)
+                self._is_table_made = True
+            if not table.can_hold(key):
+                raise Unsupported(
+                    f"table {table.name} has no place for {'/'.join(filter(None, key))}"
+                )
+            yield Writer(self.link, table)
 
     def _candidates(self) -> list[str]:
         """The table that is in use or, while none ever was, those that exist."""
-        existing, in_use = postgres_table.examples(self._link)
+        existing, in_use = postgres_catalog.examples(self.link)
         place = self._discovery.choose(in_use)
         return [place] if place else existing
 
@@ -177,17 +208,15 @@ class PostgresStore(Store):
         names = self._candidates() or [PYTHON_TABLE]
         return self._discovery.settle(names if self._is_watcher else names[:1])
 
-    def _forget_table(self) -> None:
-        self._table, self._is_table_made = None, False
+    def _run(self, statement: Statement) -> Rows:
+        with self._noticing_a_drop():
+            return self.link.run(statement)[0]
 
-    def _select(self, query: Callable[[PostgresTable], str], *values: str | bytes | int) -> Rows:
-        """No rows while there is no table."""
-        return self._run((query(table), values)) if (table := self._find_table()) else []
-
-    def _run(self, *statements: Statement) -> Rows:
+    @contextmanager
+    def _noticing_a_drop(self) -> Iterator[None]:
         try:
-            return self._link.run(*statements)[-1]
+            yield
         except Rejected as error:
             if error.sqlstate == _NO_SUCH_TABLE:
-                self._forget_table()
+                self._table, self._is_table_made = None, False
             raise

@@ -1,17 +1,17 @@
 """Connections to Postgres that notice a hung server, which psycopg's own calls would wait on.
 
-Statements go out together and run as one transaction, so a call is one round trip.
+Statements go out together and run as one transaction, so a call is one round trip. Nothing
+is prepared or set beyond a transaction, so a pooler may give each one to another server process.
 
 This uses libpq through `psycopg.pq`. psycopg's cursors would need a watchdog thread to end a hung
 call, and take twice the CPU time for an append.
 """
 
 import os
+import re
 import select
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from hashlib import sha1
-from itertools import compress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -31,8 +31,23 @@ Rows = list[tuple[bytes, ...]]
 _PROBE_AFTER = TIMEOUT / 2
 """Seconds of silence after which a second connection asks whether the statement is running."""
 _IS_WORKING = """SELECT 1 FROM pg_stat_activity
-    WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Lock'
+    WHERE starts_with(query, $1) AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Lock'
     AND wait_event_type IS DISTINCT FROM 'Client'"""
+_BEGIN: list[Statement] = [
+    ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
+    ("SET LOCAL lock_timeout = '1500ms'", ()),
+    ("SET LOCAL idle_in_transaction_session_timeout = '10s'", ()),
+]
+COMMIT: Statement = "COMMIT", ()
+OPTIONS = ("table", "columns", "main", "projects")
+"""Those of a URL that are fleetui's own."""
+
+
+def bind(sql: str, **values: str | bytes | int | None) -> Statement:
+    """A statement from SQL that has `@name` for each value. It need not use them all."""
+    numbers: dict[str, int] = {}
+    text = re.sub(r"@(\w+)", lambda at: f"${numbers.setdefault(at[1], len(numbers) + 1)}", sql)
+    return text, [values[name] for name in numbers]
 
 
 class Rejected(StoreError):
@@ -52,13 +67,15 @@ class Link:
 
     def __init__(self, url: str) -> None:
         try:
-            given = conninfo_to_dict(take_options(url, "table")[0])
+            given = conninfo_to_dict(take_options(url, *OPTIONS)[0])
         except psycopg.Error as error:
             cause = str(error).partition(":")[0]  # The rest quotes the URL.
-            raise ValueError(f"{cause}; the options are ?table= and those of libpq") from None
+            ours = ", ".join(f"{name}=" for name in OPTIONS)
+            raise ValueError(f"{cause}; the options are {ours} and those of libpq") from None
         defaults = {"connect_timeout": int(_PROBE_AFTER), "fallback_application_name": "fleetui"}
         self._options = defaults | given | {"client_encoding": "UTF8"}
         self._idle: list[_PipelinedConnection] = []
+        self.sent = 0
 
     @property
     def location(self) -> str:
@@ -75,10 +92,29 @@ class Link:
 
     def run(self, *statements: Statement) -> list[Rows]:
         """All or none. Raises `StoreError`."""
+        with self._connection() as connection:
+            return self._run_on(connection, statements)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Callable[..., list[Rows]]]:
+        """Gives a `run` whose calls are all one transaction. The last must end with `COMMIT`."""
+        with self._connection() as connection:
+            self._run_on(connection, _BEGIN)
+            yield lambda *statements: self._run_on(connection, statements)
+
+    def _run_on(
+        self, connection: "_PipelinedConnection", statements: Sequence[Statement]
+    ) -> list[Rows]:
+        self.sent += len(statements)
+        return [_rows(result) for result in connection.run(statements, self._is_working)]
+
+    @contextmanager
+    def _connection(self) -> Iterator["_PipelinedConnection"]:
+        """After any failure it is closed, which also undoes its transaction."""
         try:
             connection = self._take()
             try:
-                results = connection.run(statements, self._is_working)
+                yield connection
             except BaseException:
                 connection.close()
                 raise
@@ -88,7 +124,6 @@ class Link:
             self._idle.append(connection)
         else:
             connection.close()
-        return [_rows(result) for result in results]
 
     def query(self, sql: str, *values: str | bytes | int | None) -> Rows:
         return self.run((sql, values))[0]
@@ -100,11 +135,11 @@ class Link:
             return connection
         return _PipelinedConnection(self._options)
 
-    def _is_working(self, pid: int) -> bool:
+    def _is_working(self, tag: str) -> bool:
         """Tell a long statement from a hung server or a lost link."""
         probe = _PipelinedConnection(self._options)
         try:
-            return probe.run([(_IS_WORKING, [pid])], lambda pid: False)[0].ntuples > 0
+            return probe.run([(_IS_WORKING, [tag])], lambda tag: False)[0].ntuples > 0
         finally:
             probe.close()
 
@@ -121,7 +156,8 @@ class _PipelinedConnection:
         self._process = 0
         self._owner = psycopg.connect(autocommit=True, **options)
         self._process = os.getpid()
-        self._prepared: set[bytes] = set()
+        self._tag = f"/* fleetui {os.urandom(6).hex()} */ "
+        """It starts each statement. Behind a pooler, no process id would find one."""
         self._wire = self._owner.pgconn
         self._wire.enter_pipeline_mode()
 
@@ -130,23 +166,18 @@ class _PipelinedConnection:
         return self._process == os.getpid() and not self._wait(select.POLLIN, 0)
 
     def run(
-        self, statements: Sequence[Statement], is_working: Callable[[int], bool]
+        self, statements: Sequence[Statement], is_working: Callable[[str], bool]
     ) -> list[PGresult]:
-        wire, wanted = self._wire, []
+        wire = self._wire
         for sql, values in statements:
-            if (name := sha1(sql.encode()).hexdigest().encode()) not in self._prepared:
-                wire.send_prepare(name, sql.encode())
-                self._prepared.add(name)
-                wanted.append(False)
-            wire.send_query_prepared(name, [_as_text(value) for value in values])
-            wanted.append(True)
+            wire.send_query_params((self._tag + sql).encode(), [*map(_as_text, values)])
         wire.pipeline_sync()
         results: list[PGresult] = []
         while True:
             while (sending := wire.flush()) or wire.is_busy():
                 if self._wait(select.POLLIN | (select.POLLOUT if sending else 0), _PROBE_AFTER):
                     wire.consume_input()
-                elif not is_working(wire.backend_pid) and not self._wait(select.POLLIN, 0):
+                elif not is_working(self._tag) and not self._wait(select.POLLIN, 0):
                     raise TimeoutError("timed out waiting for the server, or for a lock")
             if (result := wire.get_result()) is None:
                 if wire.status != pq.ConnStatus.OK:
@@ -154,7 +185,7 @@ class _PipelinedConnection:
             elif result.status == pq.ExecStatus.FATAL_ERROR:
                 raise Rejected(result)
             elif result.status == pq.ExecStatus.PIPELINE_SYNC:
-                return list(compress(results, wanted))
+                return results
             else:
                 results.append(result)
 

@@ -5,312 +5,339 @@ each stream that changes when it is begun or rewritten. Only writing uses Lua, s
 only read can watch.
 """
 
-import os
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 from zlib import crc32
 
-from redis import OutOfMemoryError, ResponseError
-from redis.client import Pipeline
-from redis.commands.core import Script
+from msgspec import Struct, field
+from redis import ResponseError
 
-from fleetui.stores import redis_link, refusals
+from fleetui.stores import refusals
 from fleetui.stores.address import take_options
-from fleetui.stores.backend import ABSENT, Doubt, Key, Stamp, StreamPage
-from fleetui.stores.places import Discovery, PlaceMemory, choices
-from fleetui.stores.store import Store, changed, current, next_mtime
+from fleetui.stores.backend import (
+    ABSENT,
+    PAGE_BYTES,
+    Doubt,
+    Feed,
+    Key,
+    ListingPage,
+    Stamp,
+    StoreError,
+    StreamPage,
+)
+from fleetui.stores.batches import Replacement
+from fleetui.stores.feeds import pack, unpack
+from fleetui.stores.places import PlaceMemory
+from fleetui.stores.redis_feed import RedisFeed
+from fleetui.stores.redis_keys import (
+    EPOCHS,
+    RESERVED,
+    SESSIONS,
+    SUBKEYS,
+    SUMMARIES,
+    Index,
+    Keyspace,
+    Scan,
+    escape,
+    texts,
+)
+from fleetui.stores.redis_link import Command, Link
+from fleetui.stores.redis_writes import BATCH_BYTES, Writer, stream_field, version_of
+from fleetui.stores.store import Store, changed, current
 
-_SESSIONS, _SUBKEYS, _SUMMARIES, _EPOCHS = "__sessions", "__subkeys", "__summaries", "__epochs"
-_SCAN_STEP = 5_000
-_SAMPLED = 10
-_WRITE = """
-local list, index, epochs, summaries = unpack(KEYS)
-local member, stream, expected, rewrite, epoch, now, summary = unpack(ARGV, 1, 7)
-local main = member == stream
-local length = redis.call('LLEN', list)
-local score = main and tonumber(redis.call('ZSCORE', index, member)) or 0
-local earlier = redis.call('HGET', epochs, stream) or ''
-local function version(token) return string.format('%s:%d:%d', token, length, score) end
-if (length > 0 and version(earlier) or '') ~= expected then return false end
+_PAGE = 250
+"""Streams in a page of the listing, and arguments in one command."""
+_KEYS_A_PAGE = 2_000
+_SAMPLED = 50
+_FIRST_ENTRIES, _MOST_ENTRIES = 16, 32
+"""Entries in one command, where nothing says that they are small. Any may be of megabytes."""
+_READ_ATTEMPTS = 3
+_ANCHORS_REMEMBERED = 10_000
 
-if length == 0 or rewrite == '1' then redis.call('HSET', epochs, stream, epoch)
-else epoch = earlier end
-if rewrite == '1' then redis.call('DEL', list) end
-for first = 8, #ARGV, 1000 do
-  length = redis.call('RPUSH', list, unpack(ARGV, first, math.min(first + 999, #ARGV)))
-end
-if main then
-  if rewrite == '0' or score == 0 then score = math.max(tonumber(now), math.floor(score) + 1) end
-  redis.call('ZADD', index, string.format('%d', score), member)
-  redis.call('HSET', summaries, member, version(epoch) .. ' ' .. summary)
-else
-  redis.call('SADD', index, member)
-end
-return version(epoch)
-"""
-_DELETE = """
-local project, session = unpack(ARGV)
-for _, subpath in ipairs(#ARGV > 2 and {ARGV[3]} or redis.call('SMEMBERS', KEYS[1])) do
-  redis.call('DEL', project .. session .. ':' .. subpath)
-  redis.call('HDEL', project .. '__epochs', session .. ':' .. subpath)
-  redis.call('SREM', KEYS[1], subpath)
-end
-if #ARGV == 2 then
-  redis.call('DEL', project .. session)
-  redis.call('ZREM', project .. '__sessions', session)
-  redis.call('HDEL', project .. '__epochs', session)
-  redis.call('HDEL', project .. '__summaries', session)
-end
-"""
+
+class _Listing(Struct, array_like=True):
+    """How far the listing has got."""
+
+    scan: Scan = field(default_factory=Scan)
+    indexes: list[Index] = []
+    """Those that the scan has found and that are still to be listed."""
+    member: int = 0
+    """The cursor within the last of them."""
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "RedisStore":
     prefix = take_options(url, "prefix")[1].get("prefix")
-    return RedisStore(url, (prefix or "").rstrip(":"), memory if prefix is None else None)
+    link = Link(url, is_watcher=memory is not None)
+    return RedisStore(link, (prefix or "").rstrip(":"), memory if prefix is None else None)
 
 
 class RedisStore(Store):
     """A store in Redis, with a list for each stream."""
 
-    def __init__(self, url: str, prefix: str, memory: PlaceMemory | None) -> None:
-        self._redis: Any = redis_link.client(url)
-        suffix = f"?prefix={prefix}" if prefix else ""
-        super().__init__("redis", redis_link.location(self._redis) + suffix)
-        self._discovery = memory and Discovery(memory, self.identity, _option)
-        self._has_scanned = False
-        self._prefix = None if memory else prefix and f"{prefix}:"
-        """What every key starts with. None until it has been discovered."""
-        self._last_read: dict[Key, tuple[str, int]] = {}
+    batch_bytes = BATCH_BYTES
+
+    def __init__(self, link: Link, prefix: str, memory: PlaceMemory | None) -> None:
+        super().__init__("redis", link.location + (f"?prefix={prefix}" if prefix else ""))
+        self.link = link
+        self.keyspace = Keyspace(link, self.identity, prefix, memory)
+        self._name = self.keyspace.name
+        self._writer = Writer(link, self.keyspace)
+        self._positions: dict[Key, str] = {}
+        """Where this process last read or wrote each stream, for a caller that kept a version."""
+
+    @property
+    def sent(self) -> int:
+        return self.link.sent
 
     @property
     def rivals(self) -> Sequence[str]:
-        return self._discovery.rivals if self._discovery else ()
+        return self.keyspace.rivals
 
     def doubt(self) -> Doubt | None:
-        if not (discovery := self._discovery):
-            return None
-        if not self._has_scanned or discovery.place is None:
-            with redis_link.errors():
-                self._indexes()
-        if discovery.rivals:
-            options = choices([_option(self._prefix or ""), *discovery.rivals])
-            return Doubt("rivals", f"add one of {options} to its URL")
-        fix = "add the service's ?prefix=NAME to its URL, or a bare ?prefix= if it has none"
-        if discovery.place is None:
-            return Doubt("unseen", fix)
-        return None if discovery.place else Doubt("default", fix)
+        return self.keyspace.doubt()
 
-    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        with redis_link.errors():
-            indexes = self._indexes()
-            # A session whose main batches were all dropped has only its `__subkeys`.
-            owners = [Key(*names[:2]) for names in indexes if len(names) == 3]
-            listed = self._listed([names[0] for names in indexes if len(names) == 2])
-            return self._stamps(listed | dict.fromkeys(self._subkeys(owners), 0))
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+        return RedisFeed(self.link, self.keyspace, position)
+
+    def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
+        times: dict[Key, float] = {}
+        for scores in self.keyspace.scored_since(since, _PAGE):
+            times |= scores
+            yield []
+        keys = sorted(times, key=times.__getitem__, reverse=True)
+        yield from _pages(keys)
+
+    def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        at = unpack(cursor, _Listing) or _Listing()
+        if not at.indexes:
+            # Reversed, so that each index keeps its turn when it is taken from the end.
+            at.indexes = sorted(self.keyspace.indexes(at.scan, _KEYS_A_PAGE), reverse=True)
+        scores: dict[Key, Any] = {}
+        owners: list[Key] = []
+        for _ in range(_PAGE // 2):
+            if not at.indexes or len(scores) + 2 * len(owners) >= _PAGE:
+                break
+            if at.indexes[-1][-1] == SESSIONS:
+                at.member, some = self._members(at.indexes[-1][0], at.member)
+                scores |= some
+            else:  # A session whose main batches were all dropped has only its `__subkeys`.
+                owners.append(Key(*at.indexes[-1][:2]))
+            if not at.member:
+                at.indexes.pop()
+        stamps = self._stamps(scores | dict.fromkeys(self._subkeys(owners), 0))
+        return ListingPage(stamps, None if at.scan.is_done and not at.indexes else pack(at))
+
+    def size(self, projects: Collection[str] = ()) -> int:
+        """The number of keys, times the share of a sample that are sessions."""
+        total = 0.0
+        for node in self.link.nodes().values():
+            more, names = self.link.ask(node, "SCAN", 0, "COUNT", _KEYS_A_PAGE)
+            split = map(self.keyspace.parts, texts(names))
+            keys = [Key(*parts) for parts in split if len(parts) == 2 and parts[1] not in RESERVED]
+            if sample := keys[:_SAMPLED]:
+                share = sum(score is not None for score in self._scores(sample)) / len(sample)
+                scale = self.link.ask(node, "DBSIZE") / len(names) if more else 1
+                total += len(keys) * share * scale
+        return round(total)
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
-        with redis_link.errors():
-            scores = self._each(
-                ("ZSCORE", self._name(key.project, _SESSIONS), key.session) for key in sessions
-            )
-            mains = dict(zip(sessions, scores, strict=True))
-            return self._stamps(mains | dict.fromkeys(self._subkeys(sessions), 0))
+        mains = list({Key(*key[:2]) for key in sessions})
+        scores = dict(zip(mains, self._scores(mains), strict=True))
+        return self._stamps(scores | dict.fromkeys(self._subkeys(mains), 0))
+
+    def _find_in(self, session: str, projects: Collection[str]) -> dict[Key, Stamp]:
+        return self.stamps(
+            [key for some in _pages([*projects]) for key in self._existing(session, some)]
+        )
+
+    def _existing(self, session: str, projects: Sequence[str]) -> list[Key]:
+        """EXISTS counts its keys, so halving finds the one. A cluster takes them only singly."""
+        keys = [Key(project, session) for project in projects]
+        if len(keys) == 1:
+            return keys
+        names = [self._name(*key, end) for key in keys for end in ("", SUBKEYS)]
+        if self.link.is_cluster:
+            found = self.link.each(("EXISTS", name) for name in names)
+            return [keys[at // 2] for at, exists in enumerate(found) if exists]
+        if not self.link.call("EXISTS", *names):
+            return []
+        half = len(projects) // 2
+        return self._existing(session, projects[:half]) + self._existing(session, projects[half:])
+
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        scan, pattern = Scan(), f"{escape(self.keyspace.prefix)}*:{escape(session)}*"
+        while not scan.is_done:
+            for parts in map(self.keyspace.parts, self.keyspace.scan(scan, pattern)):
+                if parts[1:2] == [session]:
+                    yield parts[0]
 
     def sessions(self, project: str) -> dict[Key, Stamp]:
-        with redis_link.errors():
-            return self._stamps(self._listed([project]))
+        cursor, scores = self._members(project, 0)
+        while cursor:
+            cursor, more = self._members(project, cursor)
+            scores |= more
+        return self._stamps(scores)
 
     def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
         sessions = [key.session for key in stamps]
-        with redis_link.errors():
-            values = self._redis.hmget(self._name(project, _SUMMARIES), sessions)
+        values = self._fields(SUMMARIES, {project: sessions})
         saved = zip(sessions, ((value or b"").partition(b" ") for value in values), strict=True)
         return current(
             project, stamps, ((session, at.decode(), text) for session, (at, _, text) in saved)
         )
 
-    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
-        """Another adapter may have deleted the list and written a longer one. So a read carries on
-        only from a version that this process has read, if the entry then last is still in place.
+    def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
+        """Another adapter may have cut the list's head, or deleted it and written a longer one. So
+        a read carries on only if the entry that was last is still in place, which the anchor shows.
         """
-        version, checksum = self._last_read.get(key, (ABSENT, 0))
-        if after and after == version:
-            epoch, length, _ = after.split(":")
-            page = self._read(key, int(length) - 1)
-            grew = len(page.entries) > 1 and page.version.startswith(f"{epoch}:")
-            if (grew or page.version == after) and crc32(page.entries[0]) == checksum:
-                return StreamPage(page.entries[1:], page.version, continued=True)
-        return self._read(key, 0)
+        if "#" not in after:
+            known = self._positions.get(key, ABSENT)
+            after = known if known.partition("#")[0] == after else ABSENT
+        for _ in range(_READ_ATTEMPTS):
+            if page := self._read(key, after, limit):
+                self._remember(key, page.position)
+                return page
+            after = ABSENT
+        raise changed(key)
 
-    def _read(self, key: Key, start: int) -> StreamPage:
-        with redis_link.errors():
-            try:
-                epoch, score, entries = self._fetch(key, start, transaction=True)
-            except OutOfMemoryError:  # A full server refuses even a transaction that only reads.
-                epoch, score, entries = self._fetch(key, start, transaction=False)
+    def _read(self, key: Key, after: str, limit: int) -> StreamPage | None:
+        """None if the list is not as it was at `after`, or changed its head during the read."""
+        name, (earlier, _, anchor) = self._name(*key), after.partition("#")
+        start = int(earlier.split(":")[1]) - 1 if after else 0
+        # The entries come last, so that their version can be too old but never too new.
+        epoch, score = self.link.each(
+            [
+                ("HGET", self._name(key.project, EPOCHS), stream_field(key)),
+                ("ZSCORE", self._name(key.project, SESSIONS), key.session),
+            ]
+        )
+        entries = self.link.each([("LRANGE", name, start, start + _FIRST_ENTRIES - 1)])[0] or []
+        if after and not (entries and self._anchor(entries[0]) == f"#{anchor}"):
+            return None
         if not entries:
-            self._last_read.pop(key, None)
             return StreamPage([], ABSENT)
-        version = _version(epoch, start + len(entries), 0 if key.subpath else score)
-        self._last_read[key] = version, crc32(entries[-1])
-        return StreamPage(entries, version)
+        more = len(entries) == _FIRST_ENTRIES
+        if more and sum(map(len, entries)) < limit:
+            more = self._read_on(name, start, entries, limit)
+            if self.link.call("LINDEX", name, start) != entries[0]:
+                return None
+        version = version_of(epoch, start + len(entries), 0 if key.subpath else score)
+        if after and version.split(":")[0] != earlier.split(":")[0]:
+            return None
+        fresh = entries[1:] if after else entries
+        return StreamPage(fresh, version, bool(after), more, self._anchor(entries[-1]))
 
-    def _fetch(self, key: Key, start: int, *, transaction: bool) -> list[Any]:
-        """The entries come last, so that their version can be too old but never too new."""
-        pipeline: Pipeline = self._redis.pipeline(transaction=transaction)
-        pipeline.hget(self._name(key.project, _EPOCHS), _stream(key))
-        pipeline.zscore(self._name(key.project, _SESSIONS), key.session)
-        pipeline.lrange(self._name(*key), start, -1)
-        return pipeline.execute()
+    def _read_on(self, name: str, start: int, entries: list[bytes], limit: int) -> bool:
+        """Add to `entries` up to about `limit` bytes, and return whether there may be more."""
+        is_small = start == 0 and self._weighs_under(name, limit)
+        size, last = sum(map(len, entries)), entries
+        while size < limit:
+            count = min(_MOST_ENTRIES, 1 + BATCH_BYTES // max(1, *map(len, last)))
+            count, at = _KEYS_A_PAGE if is_small else count, start + len(entries)
+            last = self.link.call("LRANGE", name, at, at + count - 1)
+            entries += last
+            size += sum(map(len, last))
+            if len(last) < count:
+                return False
+        return True
+
+    def _weighs_under(self, name: str, limit: int) -> bool:
+        try:
+            return bool((self.link.call("MEMORY USAGE", name, "SAMPLES", 0) or 0) < limit)
+        except StoreError as error:
+            if isinstance(error.__cause__, ResponseError):  # Some managed servers lack it.
+                return False
+            raise
+
+    def _anchor(self, last: bytes) -> str:
+        return f"#{crc32(last)}"
+
+    def _remember(self, key: Key, position: str) -> None:
+        if len(self._positions) >= _ANCHORS_REMEMBERED:
+            self._positions = dict(list(self._positions.items())[_ANCHORS_REMEMBERED // 2 :])
+        self._positions.pop(key, None)
+        self._positions[key] = position
 
     @refusals.writing()
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
-        project, session, subpath = key
-        with redis_link.errors():
-            if self._discovery and self._discovery.place is None:
-                self._indexes()  # The store was empty at the last look, but may not be now.
-            if self._discovery:
-                self._prefix = self._discovery.settle([""])
-            index = (session, _SUBKEYS) if subpath else (_SESSIONS,)
-            names = [key[1:], index, (_EPOCHS,), (_SUMMARIES,)]
-            head = subpath or session, _stream(key), version, int(rewrite), os.urandom(6).hex()
-            written: bytes | None = self._write_script(
-                [self._name(project, *name) for name in names],
-                [*head, next_mtime(0), summary, *lines],
-            )
-        if written is None:
-            raise changed(key)
-        self._last_read[key] = written.decode(), crc32(lines[-1])
-        return written.decode()
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        written = self._writer.append(key, lines, version, summary)
+        self._remember(key, written + self._anchor(lines[-1]))
+        return written
 
-    @cached_property
-    def _write_script(self) -> Script:
-        return Script(self._redis, _WRITE)
+    @refusals.writing()
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        return self._writer.rewrite(key, lines, version)
 
     @refusals.writing()
     def delete(self, key: Key) -> None:
-        with redis_link.errors():
-            subkeys = self._name(key.project, key.session, _SUBKEYS)
-            names = f"{self._name(key.project)}:", *filter(None, key[1:])
-            self._redis.eval(_DELETE, 1, subkeys, *names)
+        """The main transcript goes last, so that a delete that fails leaves the session listed."""
+        streams = [key] if key.subpath else [*self._subkeys([key]), key]
+        for some in _pages(streams):
+            self.link.each(chain(*map(self._removal, some)), atomic=True)
+
+    def _removal(self, key: Key) -> Iterator[Command]:
+        yield "UNLINK", self._name(*key)
+        yield "HDEL", self._name(key.project, EPOCHS), stream_field(key)
+        if key.subpath:
+            yield "SREM", self.keyspace.index_of(key), key.subpath
+        else:
+            yield "ZREM", self.keyspace.index_of(key), key.session
+            yield "HDEL", self._name(key.project, SUMMARIES), key.session
 
     def close(self) -> None:
-        self._redis.close()
+        self.link.close()
 
-    def _name(self, *names: str) -> str:
-        if self._discovery and self._prefix is None:
-            self._prefix = self._discovery.place
-        if self._prefix is None:
-            self._indexes()
-        return (self._prefix or "") + ":".join(filter(None, names))
-
-    def _indexes(self) -> list[list[str]]:
-        """Each `[project, __sessions]` and `[project, session, __subkeys]` under the prefix."""
-        prefix = "" if self._discovery else self._prefix or ""
-        pattern = re.sub(r"([][*?\\])", r"\\\1", prefix) + "*:__s[eu][sb]*s"
-        by_prefix: dict[str, list[list[str]]] = {}
-        for name in _texts(set(self._redis.scan_iter(pattern, _SCAN_STEP))):
-            names = name.split(":")
-            if own := {_SESSIONS: 2, _SUBKEYS: 3}.get(names[-1]):
-                by_prefix.setdefault(":".join([*names[:-own], ""]), []).append(names[-own:])
-        if self._discovery:
-            in_use = [found for found in by_prefix if self._has_sessions(found, by_prefix[found])]
-            prefix = self._prefix = self._discovery.choose(in_use) or ""
-            self._has_scanned = True
-        return by_prefix.get(prefix, [])
-
-    def _has_sessions(self, prefix: str, indexes: list[list[str]]) -> bool:
-        """Keys of other programs may look like indexes.
-
-        A project key that was made from a path shows by its name. A pinned one can be any word, so
-        its index has to lead to a list.
-        """
-        if any(names[0].startswith(("-", "fleetui.")) for names in indexes):
-            return True
-        sample = [(prefix + ":".join(names[:-1]), names[-1]) for names in indexes[:_SAMPLED]]
-        members = self._each(
-            ("ZRANGE", f"{owner}:{index}", -_SAMPLED, -1)
-            if index == _SESSIONS
-            else ("SRANDMEMBER", f"{owner}:{index}", _SAMPLED)
-            for owner, index in sample
-        )
-        lengths = self._each(
-            ("LLEN", f"{owner}:{member}")
-            for (owner, _), listed in zip(sample, members, strict=True)
-            for member in _texts(listed or ())
-        )
-        return any(lengths)
-
-    def _listed(self, projects: list[str]) -> dict[Key, Any]:
-        commands = (
-            ("ZRANGE", self._name(project, _SESSIONS), 0, -1, "WITHSCORES") for project in projects
-        )
-        return {
-            Key(project, session): score
-            for project, flat in zip(projects, self._each(commands), strict=True)
-            if flat
-            for member, score in zip(flat[::2], flat[1::2], strict=True)
-            for session in _texts([member])
+    def _members(self, project: str, cursor: int) -> tuple[int, dict[Key, Any]]:
+        """A page of a project's sessions with their scores, and the cursor of the next."""
+        [reply] = self.link.each([("ZSCAN", self._name(project, SESSIONS), cursor, "COUNT", _PAGE)])
+        cursor, members = reply or (0, ())
+        return cursor, {
+            Key(project, session): score for member, score in members for session in texts([member])
         }
+
+    def _scores(self, sessions: Iterable[Key]) -> list[Any]:
+        return self.link.each(
+            ("ZSCORE", self._name(key.project, SESSIONS), key.session) for key in sessions
+        )
 
     def _subkeys(self, sessions: Collection[Key]) -> list[Key]:
-        sets = self._each(("SMEMBERS", self._name(*key[:2], _SUBKEYS)) for key in sessions)
-        return [
-            Key(key.project, key.session, subpath)
-            for key, members in zip(sessions, sets, strict=True)
-            for subpath in _texts(members or ())
-        ]
+        keys: dict[Key, None] = {}
+        cursors = dict.fromkeys(sessions, 0)
+        while cursors:
+            replies = self.link.each(
+                ("SSCAN", self._name(*key[:2], SUBKEYS), cursor, "COUNT", _PAGE)
+                for key, cursor in cursors.items()
+            )
+            pages = {key: reply for key, reply in zip(cursors, replies, strict=True) if reply}
+            for key, (_, members) in pages.items():
+                keys |= {key._replace(subpath=subpath): None for subpath in texts(members)}
+            cursors = {key: cursor for key, (cursor, _) in pages.items() if cursor}
+        return list(keys)
+
+    def _fields(self, hash_name: str, fields: Mapping[str, list[str]]) -> list[Any]:
+        """The values of some fields in each project's hash."""
+        asked = [(project, some) for project in fields for some in _pages(fields[project])]
+        replies = self.link.each(
+            ("HMGET", self._name(project, hash_name), *some) for project, some in asked
+        )
+        pairs = zip(asked, replies, strict=True)
+        return [value for (_, some), reply in pairs for value in reply or [None] * len(some)]
 
     def _stamps(self, scores: Mapping[Key, Any]) -> dict[Key, Stamp]:
-        by_project: dict[str, list[Key]] = {}
-        for key in scores:
-            by_project.setdefault(key.project, []).append(key)
-        keys = [key for keys in by_project.values() for key in keys]
-        lengths = self._each(("LLEN", self._name(*key)) for key in keys)
-        epochs = self._each(
-            ("HMGET", self._name(project, _EPOCHS), *map(_stream, keys))
-            for project, keys in by_project.items()
-        )
+        keys = sorted(scores)
+        counted = zip(keys, self.link.each(("LLEN", self._name(*key)) for key in keys), strict=True)
+        lengths = {key: length for key, length in counted if length}
+        fields: dict[str, list[str]] = {}
+        for key in lengths:
+            fields.setdefault(key.project, []).append(stream_field(key))
         return {
-            key: Stamp(_version(epoch, length, scores[key]), float(scores[key] or 0) / 1000 or None)
-            for key, length, epoch in zip(keys, lengths, chain(*epochs), strict=True)
-            if length
+            key: Stamp(version_of(epoch, length, scores[key]), (scores[key] or 0) / 1000 or None)
+            for (key, length), epoch in zip(
+                lengths.items(), self._fields(EPOCHS, fields), strict=True
+            )
         }
 
-    def _each(self, commands: Iterable[tuple[object, ...]]) -> list[Any]:
-        """The replies to commands sent together. A key of a foreign type reads as absent."""
-        pipeline = self._redis.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        replies = pipeline.execute(raise_on_error=False)
-        for reply in replies:
-            if isinstance(reply, ResponseError) and "WRONGTYPE" not in str(reply):
-                raise reply
-        return [None if isinstance(reply, ResponseError) else reply for reply in replies]
 
-
-def _option(prefix: str) -> str:
-    return f"?prefix={prefix.removesuffix(':')}"
-
-
-def _stream(key: Key) -> str:
-    return f"{key.session}:{key.subpath}" if key.subpath else key.session
-
-
-def _version(epoch: bytes | None, length: int, score: Any) -> str:
-    return f"{(epoch or b'').decode()}:{length}:{int(float(score or 0))}"
-
-
-def _texts(names: Iterable[bytes]) -> list[str]:
-    """A name that is not UTF-8 is no session's."""
-    texts = []
-    for name in names:
-        with suppress(UnicodeDecodeError):
-            texts.append(name.decode())
-    return texts
+def _pages(items: list[Any]) -> Iterator[list[Any]]:
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))

@@ -10,23 +10,29 @@ import re
 import zlib
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import islice
 
 from fleetui.stores import refusals
 from fleetui.stores.backend import (
     ABSENT,
+    PAGE_BYTES,
     Conflict,
     Doubt,
+    Feed,
     Key,
+    ListingPage,
     Stamp,
     StoreError,
     StreamPage,
     Unsupported,
 )
+from fleetui.stores.batches import Replacement
 from fleetui.stores.entries import decode, uuid_of
+from fleetui.stores.feeds import ListingFeed, sessions_since
 from fleetui.stores.places import PlaceMemory, choices
 from fleetui.stores.s3_bucket import Bucket, S3Object
 from fleetui.stores.store import READERS, Store, changed, next_mtime
@@ -40,6 +46,8 @@ _METADATA_LIMIT = 1_800
 _NOTHING = "0 0"
 """The count and digest of no parts."""
 _READ_ATTEMPTS = 3
+_PARTS_A_PAGE = 200
+_PROJECTS_SAMPLED = 5
 _ONLY_INSERTS = (
     "S3 cannot swap several objects in one step, so entries can be put into a stream but not "
     "removed or reordered"
@@ -53,10 +61,19 @@ def from_url(url: str, memory: PlaceMemory | None) -> "S3Store":
 class S3Store(Store):
     """A store in a bucket, with a folder for each stream."""
 
+    pace = 5.0
+    """At AWS's price for a listing, that is $65 a month."""
+
     def __init__(self, bucket: Bucket) -> None:
         super().__init__("s3", bucket.location)
         self._bucket = bucket
         self._rivals: list[str] | None = None
+        self._deeper_prefixes: set[str] = set()
+        """Those seen so far in the listing that is under way."""
+
+    @property
+    def sent(self) -> int:
+        return self._bucket.sent
 
     @property
     def rivals(self) -> Sequence[str]:
@@ -64,7 +81,7 @@ class S3Store(Store):
 
     def doubt(self) -> Doubt | None:
         if self._rivals is None:
-            self.list_all()
+            self.list_page()
         if self._rivals:
             return Doubt("rivals", f"if the service has a prefix, use {choices(self._rivals)}")
         fix = (
@@ -75,16 +92,44 @@ class S3Store(Store):
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         return None if only_inserts else _ONLY_INSERTS
 
-    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        """A session under a further prefix looks like a subpath, with its id too far along."""
-        stamps = _stamps(self._bucket.list(""))
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+        return ListingFeed(self, position, projects, pause=1.0)
+
+    def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
+        return sessions_since(self, since, projects)
+
+    def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        """A page ends between two sessions, since a version needs all of a stream's parts."""
+        page, token = self._bucket.list_page("", after=cursor)
+        objects = list(page)
+        while token and not (objects and _owner(objects[0]) != _owner(objects[-1])):
+            page, token = self._bucket.list_page("", after=cursor, token=token)
+            objects += page
+        if token:
+            unfinished = _owner(objects[-1])
+            objects = [found for found in objects if _owner(found) != unfinished]
+        stamps = _stamps(objects)
+        # A session under a further prefix looks like a subpath, with its id too far along.
         deeper = {
-            key: found[1]
+            key: self._bucket.path + found[1]
             for key in stamps
             if key.subpath and not _ID(key.session) and (found := _UNDER_A_PREFIX("/".join(key)))
         }
-        self._rivals = sorted({self._bucket.path + prefix for prefix in deeper.values()})
-        return {key: stamp for key, stamp in stamps.items() if key not in deeper}
+        self._deeper_prefixes = {*deeper.values(), *(self._deeper_prefixes if cursor else ())}
+        self._rivals = sorted({*self._deeper_prefixes, *(self.rivals if token else ())})
+        stamps = {key: stamp for key, stamp in stamps.items() if key not in deeper}
+        return ListingPage(stamps, max(objects).name if token else None)
+
+    def size(self, projects: Collection[str] = ()) -> int:
+        if (page := self.list_page()).cursor is None:
+            return len({key[:2] for key in page.stamps})
+        names = list(self._bucket.folders(""))
+        sample = names[:: -(-len(names) // _PROJECTS_SAMPLED)]
+        counted = sum(len([*islice(self._bucket.folders(f"{name}/"), 5_000)]) for name in sample)
+        return counted * len(names) // len(sample)
+
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        return [name for name in self._bucket.folders("") if name.strip(".")]
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         with ThreadPoolExecutor(READERS) as pool:
@@ -110,22 +155,20 @@ class S3Store(Store):
             found = zip(stamps, pool.map(saved, stamps), strict=True)
             return {key: summary for key, summary in found if summary}
 
-    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
+    def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
         for _ in range(_READ_ATTEMPTS):
             parts = self._parts(key)
             known = int(after.partition(" ")[0] or 0)
             start = known if _version(parts[:known]) == after else 0
+            some = next(_groups(parts[start:], limit), ())
+            end = start + len(some)
             with suppress(Conflict):  # A part changed since the listing, so list again.
-                lines = [line for part in self._lines(parts[start:]) for line in part]
-                return StreamPage(lines, _version(parts), continued=start > 0)
+                lines = [line for part in self._lines(some) for line in part]
+                return StreamPage(lines, _version(parts[:end]), start > 0, more=end < len(parts))
         raise changed(key)
 
     @refusals.writing()
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
-        if rewrite and version:
-            return self._fill(key, lines, version)
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
         end = version.split(" ")[2:]
         # The last part is listed too, to see that it is still there.
         found = self._parts(key, after=end[0][:-1] if end else "")
@@ -138,25 +181,34 @@ class S3Store(Store):
         metadata = {"follows": version or _NOTHING, "summary": packed} if saving else {}
         return _version([self._bucket.put(name, _body(lines), metadata)], version)
 
-    def _fill(self, key: Key, lines: list[bytes], version: str) -> str:
+    @refusals.writing()
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         """Fill each hole by rewriting one part to hold more lines.
 
         Other adapters only add parts, so neither a crash here nor an append loses an entry.
         """
+        if not version:
+            return self.append(key, lines, version)
         parts = self._parts(key)
         if _version(parts) != version:
             raise changed(key)
-        before = self._lines(parts)
-        if (filled := _with_insertions(before, lines)) is None:
+        held = [
+            [_identity(line) for line in part]
+            for group in _groups(parts, PAGE_BYTES)
+            for part in self._lines(group)
+        ]
+        if (insertions := _insertions(held, lines)) is None:
             raise Unsupported(_ONLY_INSERTS)
         if self._parts(key) != parts:
             raise changed(key)
-        return _version(
-            [
-                part if new == old else self._bucket.put(part.name, _body(new), {}, part.etag)
-                for part, old, new in zip(parts, before, filled, strict=True)
-            ]
-        )
+        before, at_the_end = insertions
+        for at, (part, identities) in enumerate(zip(parts, held, strict=True)):
+            tail = at_the_end if at == len(parts) - 1 else []
+            if tail or any(before.get(identity) for identity in identities):
+                old = zip(self._lines([part])[0], identities, strict=True)
+                new = [each for line, name in old for each in (*before.pop(name, ()), line)]
+                parts[at] = self._bucket.put(part.name, _body(new + tail), {}, part.etag)
+        return _version(parts)
 
     @refusals.writing()
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -192,6 +244,20 @@ def _folder(key: Key) -> str:
     return f"{folder}/"
 
 
+def _owner(found: S3Object) -> list[str]:
+    return found.name.split("/")[:2]
+
+
+def _groups(parts: Sequence[S3Object], limit: int) -> Iterator[Sequence[S3Object]]:
+    """The parts in order, about `limit` bytes at a time."""
+    start = size = 0
+    for end, part in enumerate(parts, 1):
+        size += part.size
+        if size >= limit or end - start == _PARTS_A_PAGE or end == len(parts):
+            yield parts[start:end]
+            start, size = end, 0
+
+
 def _file(part: S3Object) -> str:
     return part.name.rpartition("/")[2]
 
@@ -222,14 +288,13 @@ def _stamps(objects: Iterable[S3Object]) -> dict[Key, Stamp]:
     return {key: Stamp(_version(parts), _mtime(parts[-1]) / 1000) for key, parts in streams.items()}
 
 
-def _with_insertions(
-    parts: Sequence[Sequence[bytes]], wanted: Sequence[bytes]
-) -> list[list[bytes]] | None:
-    """The parts, with each wanted line that they lack put before the next one that they hold.
+def _insertions(
+    identities: Sequence[Sequence[str | bytes]], wanted: Iterable[bytes]
+) -> tuple[dict[object, list[bytes]], list[bytes]] | None:
+    """The wanted lines that the parts lack: those to put before each `uuid`, and those to put last.
 
-    None if they hold a `uuid` that is not wanted, or hold them in another order.
+    None if the parts hold a `uuid` that is not wanted, or hold them in another order.
     """
-    identities = [[_identity(line) for line in part] for part in parts]
     held = Counter(identity for part in identities for identity in part)
     uuids = [identity for identity in held if isinstance(identity, str)]
     before: dict[object, list[bytes]] = {}
@@ -242,18 +307,12 @@ def _with_insertions(
             held[identity] -= 1
         elif identity not in before:
             before[identity], lacking = lacking, []
-    if list(before) != uuids:
-        return None
-    filled: list[list[bytes]] = [[] for _ in parts]
-    for lines, part, names in zip(filled, parts, identities, strict=True):
-        for line, identity in zip(part, names, strict=True):
-            lines += (*before.pop(identity, ()), line)
-    filled[-1] += lacking
-    return filled
+    return (before, lacking) if list(before) == uuids else None
 
 
 def _identity(line: bytes) -> str | bytes:
-    """An entry's `uuid`, or for one that has none, its content."""
-    if (entry := decode(line)) is None:
-        return line
-    return uuid_of(entry) or json.dumps(entry, sort_keys=True).encode()
+    """An entry's `uuid`, or for one that has none, a digest of its content."""
+    if uuid := uuid_of(entry := decode(line)):
+        return uuid
+    content = line if entry is None else json.dumps(entry, sort_keys=True).encode()
+    return blake2b(content, digest_size=16).digest()

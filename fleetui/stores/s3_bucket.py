@@ -1,22 +1,28 @@
 """The few S3 requests that a store needs, with paging, timeouts and error handling."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from fleetui.stores.address import host_name, take_options
-from fleetui.stores.backend import Conflict, StoreError, StoreRefusesWrites
+from fleetui.stores.backend import Conflict, StoreError, StoreRefusesWrites, Unreadable
 from fleetui.stores.refusals import S3_CODES
 from fleetui.stores.store import READERS, TIMEOUT
+from fleetui.worker import Backoff
 
 if not find_spec("boto3"):  # It is slow to import, so that waits for the first request.
     raise ModuleNotFoundError(name="boto3")
 
+T = TypeVar("T")
+
 _RACES = ("NoSuchKey", "404", "PreconditionFailed", "ConditionalRequestConflict")
+_THROTTLED = ("SlowDown", "503", "429", "TooManyRequests", "RequestLimitExceeded", "Throttling")
+_THROTTLED_TRIES = 3
 _DELETES_AT_ONCE = 1_000
 
 
@@ -26,6 +32,7 @@ class S3Object(NamedTuple):
     name: str
     """Under the URL's prefix."""
     etag: str
+    size: int = 0
 
 
 class Bucket:
@@ -50,55 +57,86 @@ class Bucket:
             self.location += f"?endpoint={host_name(endpoint.hostname)}:{endpoint.port or ''}"
         self._lock = Lock()
         self._client: Any = None
+        self._backoff = Backoff(0.2, TIMEOUT)
+        self._quiet_until = 0.0
+        self.sent = 0
 
-    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[S3Object]:
+    def list_page(
+        self, folder: str, *, deep: bool = True, after: str = "", token: str = ""
+    ) -> tuple[Sequence[S3Object], str]:
+        """One request's objects, and the token for the next, if there is more."""
         request = {"Prefix": self._prefix + folder}
         if not deep:
             request["Delimiter"] = "/"
         if after:
             request["StartAfter"] = self._prefix + after
+        page = self._listing(request, token)
+        objects = [
+            S3Object(name, found["ETag"].strip('"'), found["Size"])
+            for found in page.get("Contents", ())
+            # Some servers ignore the delimiter or where to start.
+            if (name := found["Key"].removeprefix(self._prefix)) > after
+            and (deep or "/" not in name[len(folder) :])
+        ]
+        return objects, page["NextContinuationToken"] if page["IsTruncated"] else ""
+
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[S3Object]:
+        token = ""
         while True:
-            with self._requesting() as client:
-                page = client.list_objects_v2(Bucket=self._name, **request)
-            for found in page.get("Contents", ()):
-                name = found["Key"].removeprefix(self._prefix)
-                # Some servers ignore the delimiter or where to start.
-                if name > after and (deep or "/" not in name[len(folder) :]):
-                    yield S3Object(name, found["ETag"].strip('"'))
-            if not page.get("IsTruncated"):
+            objects, token = self.list_page(folder, deep=deep, after=after, token=token)
+            yield from objects
+            if not token:
                 return
-            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def folders(self, folder: str) -> Iterator[str]:
+        """The names of the folders that are directly in one."""
+        request, token = {"Prefix": self._prefix + folder, "Delimiter": "/"}, ""
+        while True:
+            page = self._listing(request, token)
+            for found in page.get("CommonPrefixes", ()):
+                yield found["Prefix"].removeprefix(request["Prefix"]).rstrip("/")
+            if not page["IsTruncated"]:
+                return
+            token = page["NextContinuationToken"]
+
+    def _listing(self, request: dict[str, str], token: str) -> Any:
+        request = request | ({"ContinuationToken": token} if token else {})
+        page = self._request(lambda client: client.list_objects_v2(Bucket=self._name, **request))
+        if "IsTruncated" not in page:  # Any web server's 200 would read as an empty bucket.
+            raise StoreError("the endpoint does not answer as S3 does")
+        return page
 
     def get(self, listed: S3Object) -> bytes:
         """Raises `Conflict` if it is no longer as it was listed."""
-        with self._requesting() as client:
-            reply = client.get_object(**self._at(listed.name), IfMatch=f'"{listed.etag}"')
-            body: bytes = reply["Body"].read()
-            return body
+        request = self._at(listed.name) | {"IfMatch": f'"{listed.etag}"'}
+        return self._request(lambda client: bytes(client.get_object(**request)["Body"].read()))
 
     def metadata(self, name: str) -> dict[str, str]:
-        with self._requesting() as client:
-            found = client.head_object(**self._at(name))["Metadata"]
+        found = self._request(lambda client: client.head_object(**self._at(name))["Metadata"])
         return {field.lower(): value for field, value in found.items()}
 
     def put(self, name: str, body: bytes, metadata: dict[str, str], etag: str = "") -> S3Object:
         """With `etag`, raises `Conflict` unless that is what it overwrites."""
         request = self._at(name) | ({"IfMatch": f'"{etag}"'} if etag else {})
-        with self._requesting() as client:
-            reply = client.put_object(
-                **request, Body=body, Metadata=metadata, ContentType="application/x-ndjson"
-            )
-        return S3Object(name, reply["ETag"].strip('"'))
+        request["ContentType"] = "application/x-ndjson"
+        written = self._request(
+            lambda client: client.put_object(**request, Body=body, Metadata=metadata)["ETag"]
+        )
+        return S3Object(name, written.strip('"'), len(body))
+
+    def _delete_some(self, objects: Sequence[S3Object]) -> Any:
+        request = {
+            "Objects": [{"Key": self._prefix + part.name} for part in objects],
+            "Quiet": True,
+        }
+        reply = self._request(
+            lambda client: client.delete_objects(Bucket=self._name, Delete=request)
+        )
+        return reply.get("Errors")
 
     def delete(self, objects: Sequence[S3Object]) -> None:
         for start in range(0, len(objects), _DELETES_AT_ONCE):
-            some = objects[start : start + _DELETES_AT_ONCE]
-            request = {
-                "Objects": [{"Key": self._prefix + part.name} for part in some],
-                "Quiet": True,
-            }
-            with self._requesting() as client:
-                failed = client.delete_objects(Bucket=self._name, Delete=request).get("Errors")
+            failed = self._delete_some(objects[start : start + _DELETES_AT_ONCE])
             if failed:  # The request as a whole still answers 200.
                 name, code = failed[0]["Key"], failed[0]["Code"]
                 kind = StoreRefusesWrites if code in S3_CODES else StoreError
@@ -113,22 +151,37 @@ class Bucket:
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self._name, "Key": self._prefix + name}
 
-    @contextmanager
-    def _requesting(self) -> Iterator[Any]:
+    def _request(self, send: Callable[[Any], T], tries: int = _THROTTLED_TRIES) -> T:
+        """When the server asks for less, every thread pauses, and for longer each time."""
         from botocore.exceptions import BotoCoreError, ClientError
         from urllib3.exceptions import HTTPError
 
+        if (pause := self._quiet_until - time.monotonic()) > 0:
+            time.sleep(pause)
         try:
             with self._lock:
                 client = self._client = self._client or self._connect()
-            yield client
+            reply = send(client)
         except ClientError as error:
-            raced = error.response.get("Error", {}).get("Code") in _RACES
-            raise (Conflict if raced else StoreError)(str(error)) from error
+            code = error.response.get("Error", {}).get("Code")
+            if code in _THROTTLED:
+                pause = self._backoff.grow() * random.uniform(0.5, 1)
+                self._quiet_until = time.monotonic() + pause
+                if tries > 1:
+                    return self._request(send, tries - 1)
+                raise StoreError(f"S3 is throttling requests ({code})") from error
+            if code == "InvalidObjectState":
+                raise Unreadable("a part of it is archived in S3; restore it there") from error
+            raise (Conflict if code in _RACES else StoreError)(str(error)) from error
         except (BotoCoreError, HTTPError, OSError, ValueError) as error:
             raise StoreError(str(error)) from error
         except KeyError as error:
             raise StoreError(f"the endpoint does not answer as S3 does: no {error}") from error
+        self._backoff.reset()
+        return reply
+
+    def _count(self, **request: object) -> None:
+        self.sent += 1
 
     def _connect(self) -> Any:
         import boto3
@@ -138,6 +191,7 @@ class Bucket:
         core = botocore.session.Session(profile=self._options.get("profile"))
         # No time is ever used, and parsing them is most of what a listing costs.
         core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        core.register("before-send.s3", self._count)
         config = Config(
             connect_timeout=TIMEOUT / 2,
             read_timeout=TIMEOUT,

@@ -2,14 +2,26 @@
 
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from threading import Lock
 
 from fleetui.files import taking_turns
 from fleetui.stores import refusals
-from fleetui.stores.backend import ABSENT, Key, Stamp, StoreError, StreamPage
+from fleetui.stores.backend import (
+    ABSENT,
+    PAGE_BYTES,
+    Changes,
+    Feed,
+    Key,
+    ListingPage,
+    Stamp,
+    StoreError,
+    StreamPage,
+)
+from fleetui.stores.batches import Replacement
+from fleetui.stores.feeds import PollingFeed, pack, unpack
 from fleetui.stores.store import TIMEOUT, Store, changed, current, next_mtime
 
 _FORMAT = 1
@@ -25,6 +37,20 @@ CREATE TABLE IF NOT EXISTS fleetui_entries (
 CREATE TABLE IF NOT EXISTS fleetui_format AS SELECT {_FORMAT} AS version;
 COMMIT;
 """
+_CHANGES_KEPT = 100_000
+_LOGGING = [
+    """CREATE TABLE IF NOT EXISTS fleetui_changes (
+    number INTEGER PRIMARY KEY, token INTEGER, project TEXT, session TEXT, subpath TEXT)""",
+    *(
+        f"""CREATE TRIGGER IF NOT EXISTS fleetui_{event} AFTER {event} ON fleetui_streams BEGIN
+        INSERT INTO fleetui_changes
+        VALUES (NULL, random(), {row}.project, {row}.session, {row}.subpath);
+        DELETE FROM fleetui_changes WHERE number <= last_insert_rowid() - {_CHANGES_KEPT}; END"""
+        for event, row in (("insert", "new"), ("update", "new"), ("delete", "old"))
+    ),
+]
+"""A log of changes for the feed. It is kept by triggers, so an earlier release's writes count."""
+_PAGE = 500
 _VERSION = "id || ':' || length"
 """A stream gets a new random id whenever it is begun or rewritten."""
 _SESSION = "project = ? AND session = ?"
@@ -33,6 +59,8 @@ _STREAM = f"{_SESSION} AND subpath = ?"
 
 class SqliteStore(Store):
     """A store in SQLite, with a row for each stream and one for each entry."""
+
+    pace = float("inf")
 
     def __init__(self, path: str | None) -> None:
         """With no path, the database is in memory."""
@@ -44,9 +72,36 @@ class SqliteStore(Store):
         self._lock = Lock()
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
+        self._logged_on: sqlite3.Connection | None = None
+        self._sent = 0
 
-    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
-        return self._stamps("TRUE", [()])
+    @property
+    def sent(self) -> int:
+        return self._sent
+
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+        return _SqliteFeed(self, position)
+
+    def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
+        query = """SELECT project, session FROM fleetui_streams WHERE mtime >= ?
+            GROUP BY 1, 2 ORDER BY max(mtime) DESC"""
+        with self.transaction() as database:
+            keys = [Key(*row) for row in database.execute(query, (since * 1000,))]
+        for start in range(0, len(keys), _PAGE):
+            yield keys[start : start + _PAGE]
+
+    def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        where = f"(project, session, subpath) > (?, ?, ?) ORDER BY 1, 2, 3 LIMIT {_PAGE}"
+        stamps = self._stamps(where, [unpack(cursor, Key) or Key("", "")])
+        return ListingPage(stamps, pack([*stamps][-1]) if len(stamps) == _PAGE else None)
+
+    def size(self, projects: Collection[str] = ()) -> int:
+        with self.transaction() as database:
+            [(count,)] = database.execute("SELECT count(*) FROM fleetui_streams WHERE subpath = ''")
+        return int(count)
+
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        return {key.project for key in self._stamps("session = ?", [(session,)])}
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         return self._stamps(_SESSION, [key[:2] for key in sessions])
@@ -57,7 +112,7 @@ class SqliteStore(Store):
     def _stamps(self, where: str, searches: list[tuple[str, ...]]) -> dict[Key, Stamp]:
         query = f"""SELECT project, session, subpath, {_VERSION}, mtime
             FROM fleetui_streams WHERE {where}"""
-        with self._transaction() as database:
+        with self.transaction() as database:
             return {
                 Key(project, session, subpath): Stamp(version, mtime / 1000)
                 for values in searches
@@ -67,36 +122,51 @@ class SqliteStore(Store):
     def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
         query = f"""SELECT session, {_VERSION}, summary
             FROM fleetui_streams WHERE project = ? AND subpath = ''"""
-        with self._transaction() as database:
+        with self.transaction() as database:
             return current(project, stamps, database.execute(query, (project,)))
 
-    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
+    def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
         query = """SELECT CAST(entry AS BLOB) FROM fleetui_entries
             WHERE stream = ? AND position >= ? ORDER BY position"""
-        with self._transaction() as database:
+        with self.transaction() as database:
             version, stream, length, _ = _head(database, key)
             earlier, _, known = after.partition(":")
             start = int(known) if earlier == str(stream) and int(known) <= length else 0
-            entries = [row[0] for row in database.execute(query, (stream, start))]
-        return StreamPage(entries, version, continued=start > 0)
+            entries: list[bytes] = []
+            with closing(database.execute(query, (stream, start))) as rows:
+                for (entry,) in rows:
+                    entries.append(entry)
+                    if (limit := limit - len(entry)) <= 0:
+                        break
+        more = limit <= 0 and start + len(entries) < length
+        version = f"{stream}:{start + len(entries)}" if more else version
+        return StreamPage(entries, version, continued=start > 0, more=more)
 
     @refusals.writing()
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
-        with self._transaction(writing=True) as database:
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+        with self.transaction(writing=True) as database:
             found, stream, length, mtime = _head(database, key)
             if found != version:
                 raise changed(key)
-            if rewrite and found:
-                database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
-                return _put(database, key, 0, 0, mtime, lines, summary)
-            return _put(database, key, stream, length, next_mtime(mtime), lines, summary)
+            end = length + len(lines)
+            return _put(
+                database, key, stream, range(length, end), next_mtime(mtime), lines, summary
+            )
+
+    @refusals.writing()
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        with self.transaction(writing=True) as database:
+            found, _, _, mtime = _head(database, key)
+            if found != version:
+                raise changed(key)
+            database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
+            mtime = mtime or next_mtime(0)
+            return _put(database, key, 0, range(lines.count), mtime, lines, lines.summary)
 
     @refusals.writing()
     def delete(self, key: Key) -> None:
         where, values = (_STREAM, key) if key.subpath else (_SESSION, key[:2])
-        with self._transaction(writing=True) as database:
+        with self.transaction(writing=True) as database:
             database.execute(f"DELETE FROM fleetui_streams WHERE {where}", values)
 
     def close(self) -> None:
@@ -106,11 +176,17 @@ class SqliteStore(Store):
                 self._connection = None
 
     @contextmanager
-    def _transaction(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
         try:
             with self._lock, self._connect(writing) as database:
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                self._sent += 1
+                is_new = writing and database is not self._logged_on
+                for statement in _LOGGING if is_new else ():
+                    database.execute(statement)
                 yield database
+            if is_new:
+                self._logged_on = database
         except (sqlite3.Error, OSError, UnicodeError) as error:
             raise StoreError(f"{self._path or self.label}: {error}") from error
 
@@ -136,6 +212,55 @@ class SqliteStore(Store):
         return database
 
 
+class _SqliteFeed(PollingFeed):
+    """Reads the log of changes. A position is a row's number and token, or 0 before the first."""
+
+    interval = 0.2
+
+    def __init__(self, store: SqliteStore, position: str) -> None:
+        super().__init__()
+        self._store = store
+        self._last = unpack(position, tuple[int, int])
+        self._is_lost = bool(position) and self._last is None
+
+    def _poll(self) -> Changes:
+        with self._store.transaction() as database:
+            has_log = "SELECT 1 FROM sqlite_master WHERE name = 'fleetui_changes'"
+            if database.execute(has_log).fetchall():
+                changes = self._from_log(database)
+            else:
+                changes = self._without_log(database)
+        changes.missed |= self._is_lost
+        self._is_lost = False
+        return changes
+
+    def _from_log(self, database: sqlite3.Connection) -> Changes:
+        query = "SELECT * FROM fleetui_changes WHERE number >= ? ORDER BY number LIMIT ?"
+        number, token = self._last or (0, 0)
+        rows = database.execute(query, (number, _PAGE)).fetchall()
+        start = rows[0][:2] if rows else (0, 0)
+        if self._last and (start == self._last or (number == 0 and start[0] <= 1)):
+            self._last = rows[-1][:2] if rows else self._last
+            keys = {Key(*row[2:]) for row in rows if row[0] > number}
+            missed = bool(rows and token and not number)
+            return Changes(
+                keys=keys, position=pack(self._last), more=len(rows) == _PAGE, missed=missed
+            )
+        # The log has moved on past the position, or it is the log of another file.
+        missed, flushed = self._last is not None, self._last is not None and start[0] <= number
+        newest = "SELECT number, token FROM fleetui_changes ORDER BY number DESC LIMIT 1"
+        self._last = database.execute(newest).fetchone() or (0, 0)
+        return Changes(position=pack(self._last), missed=missed, flushed=flushed)
+
+    def _without_log(self, database: sqlite3.Connection) -> Changes:
+        """There is no file, or only an earlier release has written to it. A sum shows a change."""
+        query = "SELECT coalesce(sum(id % 1000003 + length), 0) FROM fleetui_streams"
+        [(total,)] = database.execute(query)
+        before, self._last = self._last, (0, total)
+        missed = before not in (None, self._last)
+        return Changes(position=pack(self._last), missed=missed, flushed=missed and not total)
+
+
 def _head(database: sqlite3.Connection, key: Key) -> tuple[str, int, int, int]:
     query = f"SELECT {_VERSION}, id, length, mtime FROM fleetui_streams WHERE {_STREAM}"
     return database.execute(query, key).fetchone() or (ABSENT, 0, 0, 0)
@@ -145,19 +270,19 @@ def _put(
     database: sqlite3.Connection,
     key: Key,
     stream: int,
-    start: int,
+    positions: range,
     mtime: int,
-    lines: list[bytes],
+    lines: Iterable[bytes],
     summary: bytes,
 ) -> str:
-    stream, length = stream or int.from_bytes(os.urandom(7)) + 1, start + len(lines)
+    stream, length = stream or int.from_bytes(os.urandom(7)) + 1, positions.stop
     database.execute(
         """INSERT INTO fleetui_streams VALUES (?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (project, session, subpath) DO UPDATE
         SET length = excluded.length, mtime = excluded.mtime, summary = excluded.summary""",
         (*key, stream, length, mtime, summary),
     )
-    rows = ((stream, position, line) for position, line in enumerate(lines, start))
+    rows = ((stream, position, line) for position, line in zip(positions, lines, strict=True))
     database.executemany("INSERT INTO fleetui_entries VALUES (?, ?, ?)", rows)
     return f"{stream}:{length}"
 

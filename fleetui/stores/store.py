@@ -5,15 +5,28 @@ remembers the uuids and the summary at the version that it last saw, so an appen
 trip. When someone else has written, it reads what it missed and tries again.
 """
 
+import random
 import time
 from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from threading import Lock
 
 from msgspec import Struct
 
-from fleetui.stores.backend import ABSENT, Backend, Conflict, Doubt, Key, Stamp, Unsupported
+from fleetui.stores.backend import (
+    ABSENT,
+    PAGE_BYTES,
+    Backend,
+    Conflict,
+    Doubt,
+    Key,
+    Stamp,
+    StreamPage,
+    Unreadable,
+    Unsupported,
+)
+from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.summary import Summary, fold
 
@@ -25,12 +38,15 @@ _UUIDS_REMEMBERED = 300_000
 _SUMMARIES_REMEMBERED = 30_000
 _ATTEMPTS = 1_000
 _LOCKS = 64
+_RESTARTS = 5
+_LONGEST_PAUSE = 0.05
 
 
 class _KnownStream(Struct):
     """What a writer remembers of a stream, as of one version."""
 
     version: str = ABSENT
+    anchor: str = ""
     uuids: set[str] = set()
     summary: Summary = {}
 
@@ -78,6 +94,9 @@ class Store(Backend):
 
     enumerable = True
     missing: frozenset[str] = frozenset()
+    pace = 900.0
+    batch_bytes = PAGE_BYTES
+    """The most that one write carries, unless a single entry is larger."""
 
     def __init__(self, label: str, identity: str) -> None:
         self.label = label
@@ -95,14 +114,22 @@ class Store(Backend):
         """Those of these sessions' summaries that were saved at exactly these versions."""
 
     @abstractmethod
-    def _write(
-        self, key: Key, lines: list[bytes], version: str, summary: bytes, *, rewrite: bool
-    ) -> str:
+    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
         """Add lines and save the summary in one step, and return the new version.
 
-        With `rewrite` they replace all that is there, and the time of last write is kept.
         Raises `Conflict` if the stream no longer ends as it did at `version`.
         """
+
+    @abstractmethod
+    def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        """Put these in place of all that is there, and keep the time of the last write.
+
+        Returns the new version. Raises `Conflict` unless the stream is at `version`.
+        """
+
+    @abstractmethod
+    def _projects_that_may_hold(self, session: str) -> Iterable[str]:
+        """Every project that has this session, and perhaps others."""
 
     @property
     def rivals(self) -> Sequence[str]:
@@ -120,32 +147,76 @@ class Store(Backend):
     def subpaths(self, key: Key) -> list[str]:
         return sorted(stream.subpath for stream in self.stamps([key]) if stream.subpath)
 
-    def append(self, key: Key, entries: Sequence[bytes], version: str | None = None) -> str:
-        return self._append(key, entries, [decode(line) for line in entries], version)
+    def list_all(self, projects: Collection[str] = ()) -> dict[Key, Stamp]:
+        page = self.list_page("", projects)
+        stamps = page.stamps
+        while page.cursor is not None:
+            page = self.list_page(page.cursor, projects)
+            stamps |= page.stamps
+        return stamps
+
+    def find(
+        self, session: str, projects: Collection[str], *, everywhere: bool = False
+    ) -> dict[Key, Stamp]:
+        found = self._find_in(session, projects)
+        if found or not everywhere:
+            return found
+        return self._find_in(session, {*self._projects_that_may_hold(session)} - {*projects})
+
+    def _find_in(self, session: str, projects: Collection[str]) -> dict[Key, Stamp]:
+        return self.stamps([Key(project, session) for project in projects])
+
+    def read_pages(self, key: Key, after: str = ABSENT) -> Iterator[StreamPage]:
+        starts = 0
+        while starts < _RESTARTS:
+            yield (page := self.read_page(key, after))
+            if not page.more:
+                return
+            after, starts = page.position, starts + (not page.continued)
+        raise changed(key)
+
+    def read(self, key: Key, after: str = ABSENT) -> StreamPage:
+        entries: list[bytes] = []
+        continued = True
+        for page in self.read_pages(key, after):
+            if not page.continued:
+                entries, continued = [], False
+            entries += page.entries
+        return StreamPage(entries, page.version, continued, anchor=page.anchor)
+
+    def append(self, key: Key, entries: Iterable[bytes], version: str | None = None) -> str:
+        with self._writing[hash(key) % _LOCKS]:
+            for lines in batches(entries, self.batch_bytes):
+                written = self._append(key, lines, [decode(line) for line in lines], version)
+                version = None if version is None else written
+        return written
 
     def append_entries(self, key: Key, entries: Sequence[SdkEntry]) -> None:
-        self._append(key, [encode(entry) for entry in entries], entries, None)
+        with self._writing[hash(key) % _LOCKS]:
+            done = 0
+            for lines in batches(map(encode, entries), self.batch_bytes):
+                self._append(key, lines, entries[done : done + len(lines)], None)
+                done += len(lines)
 
     def _append(
         self, key: Key, lines: Sequence[bytes], entries: Sequence[SdkEntry | None], at: str | None
     ) -> str:
-        with self._writing[hash(key) % _LOCKS]:
-            known = self._cache.take(key)
-            try:
-                # Read again before skipping a remembered uuid: the stream may have been deleted.
-                unsure = at is not None or not known.uuids.isdisjoint(map(uuid_of, entries))
-                for attempt in range(_ATTEMPTS):
-                    if unsure or attempt:
-                        self._catch_up(key, known)
-                    if at not in (None, known.version):
-                        break
-                    try:
-                        return self._add_new(key, known, lines, entries)
-                    except Conflict:
-                        continue
-                raise changed(key)
-            finally:
-                self._cache.keep(key, known)
+        known = self._cache.take(key)
+        try:
+            # Read again before skipping a remembered uuid: the stream may have been deleted.
+            unsure = at is not None or not known.uuids.isdisjoint(map(uuid_of, entries))
+            for attempt in range(_ATTEMPTS):
+                if unsure or attempt:
+                    self._catch_up(key, known)
+                if at not in (None, known.version):
+                    break
+                try:
+                    return self._add_new(key, known, lines, entries)
+                except Conflict:
+                    time.sleep(random.uniform(0, min(attempt / 1000, _LONGEST_PAUSE)))
+            raise changed(key)
+        finally:
+            self._cache.keep(key, known)
 
     def _add_new(
         self,
@@ -158,39 +229,55 @@ class Store(Backend):
         if positions:
             summary = _folded(key, known.summary, (entries[at] for at in positions))
             fresh = [lines[at] for at in positions]
-            known.version = self._write(key, fresh, known.version, encode(summary), rewrite=False)
+            known.version = self._write(key, fresh, known.version, encode(summary))
+            known.anchor = self._anchor(fresh[-1])
             known.uuids |= uuids
             known.summary = summary
         return known.version
 
-    def _catch_up(self, key: Key, known: _KnownStream) -> list[SdkEntry]:
-        """Bring `known` up to date, and return the entries that were new to it."""
-        page = self.read(key, known.version)
-        if not page.continued:
-            known.uuids, known.summary = set(), {}
-        entries = [entry for entry in map(decode, page.entries) if entry is not None]
-        positions, uuids = known.new_among(entries)
-        fresh = [entries[at] for at in positions]
-        known.version, known.summary = page.version, _folded(key, known.summary, fresh)
-        known.uuids |= uuids
-        return fresh
+    def _anchor(self, last: bytes) -> str:
+        """The `StreamPage.anchor` of a stream that ends with this entry."""
+        return ""
 
-    def replace(self, key: Key, entries: Sequence[bytes], version: str) -> None:
+    def _catch_up(self, key: Key, known: _KnownStream, kept: list[SdkEntry] | None = None) -> None:
+        """Bring `known` up to date, and add to `kept` the entries that were new to it."""
+        for page in self.read_pages(key, known.version + known.anchor):
+            if not page.continued:
+                known.uuids, known.summary = set(), {}
+            entries = [entry for entry in map(decode, page.entries) if entry is not None]
+            positions, uuids = known.new_among(entries)
+            fresh = [entries[at] for at in positions]
+            known.version, known.anchor = page.version, page.anchor
+            known.summary = _folded(key, known.summary, fresh)
+            known.uuids |= uuids
+            if kept is not None:
+                kept[len(kept) if page.continued else 0 :] = fresh
+
+    def replace(self, key: Key, entries: Iterable[bytes], version: str) -> None:
         if reason := self.why_not_replace(only_inserts=True):
             raise Unsupported(reason)
-        if not entries:
-            raise Unsupported("a stream cannot be replaced by nothing; delete it")
-        summary = _folded(key, {}, map(decode, entries))
-        self._cache.take(key)
-        self._write(key, list(entries), version, encode(summary), rewrite=True)
+        self._replace(key, entries, version)
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
-        return self._write(key, [entry], version, encode({}), rewrite=True)
+        return self._replace(key, [entry], version)
+
+    def _replace(self, key: Key, entries: Iterable[bytes], version: str) -> str:
+        with Replacement() as lines:
+            summary: Summary = {}
+            for batch in batches(entries, self.batch_bytes):
+                summary = _folded(key, summary, map(decode, batch))
+                lines.add(batch)
+            if not lines.count:
+                raise Unsupported("a stream cannot be replaced by nothing; delete it")
+            lines.summary = encode(summary)
+            self._cache.take(key)
+            return self._rewrite(key, lines, version)
 
     def load(self, key: Key) -> list[SdkEntry]:
         """Every whole entry, without the duplicates that another adapter may have let in."""
         known = _KnownStream()
-        entries = self._catch_up(key, known)
+        entries: list[SdkEntry] = []
+        self._catch_up(key, known, entries)
         self._cache.keep(key, known)
         return entries
 
@@ -213,7 +300,10 @@ class Store(Backend):
 
     def _summarise(self, key: Key) -> tuple[str, Summary]:
         known = _KnownStream()
-        self._catch_up(key, known)
+        try:
+            self._catch_up(key, known)
+        except Unreadable:  # The project's other sessions must still be listed.
+            return ABSENT, {}
         return known.version, known.summary
 
 

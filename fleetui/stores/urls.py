@@ -12,6 +12,8 @@ from fleetui.stores.store import Store
 _MODULES = {
     "redis": "redis",
     "rediss": "redis",
+    "redis+sentinel": "redis",
+    "rediss+sentinel": "redis",
     "unix": "redis",
     "redis+unix": "redis",
     "postgres": "postgres",

@@ -2,7 +2,6 @@
 
 import sqlite3
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -12,14 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetui.model.errors import UsageError
-from fleetui.stores.backend import Conflict, Key, StoreError, Unsupported
+from fleetui.stores.backend import Key, StoreError, Unsupported
 from fleetui.stores.postgres_link import Link
 from fleetui.stores.summary import fold
 from fleetui.stores.urls import open_backend
 from tests.stores.test_backends import AGENT, KEY, MAIN, entries, lines, names
 from tests.support.plain_stores import plain_call, s3_client
 from tests.support.servers import PASSWORD
-from tests.support.waiting import until
 
 
 def test_watching_makes_no_file_and_a_newer_format_is_left_alone(home):
@@ -98,19 +96,15 @@ def test_postgres_is_not_written_by_watching_and_sees_an_update(postgres_url):
     assert watcher.list_all()[MAIN].version != before[MAIN].version
 
 
-def test_postgres_replace_sees_an_insert_that_was_under_way(postgres_url):
+def test_postgres_replace_keeps_an_insert_that_was_under_way_and_puts_it_last(postgres_url):
     store = open_backend(postgres_url)
     version = store.append(MAIN, lines("ac"))
     insert = """INSERT INTO claude_session_store (project_key, session_id, entry, mtime)
         VALUES ('-srv-shop', 'one', '{"uuid": "d"}', 1)"""
-    with psycopg.connect(postgres_url) as other, ThreadPoolExecutor() as pool:
+    with psycopg.connect(postgres_url) as other:
         other.execute(insert)
-        replacing = pool.submit(store.replace, MAIN, lines("abc"), version)
-        blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
-        until(lambda: other.execute(blocked).fetchall() or replacing.done())
-        other.commit()
-        assert isinstance(replacing.exception(), Conflict)
-    assert names(store.read(MAIN)) == "acd"
+        store.replace(MAIN, lines("abc"), version)
+    assert names(store.read(MAIN)) == "abcd"
 
 
 def test_postgres_serves_a_role_that_may_not_make_tables(postgres_url):

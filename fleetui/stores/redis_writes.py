@@ -1,0 +1,199 @@
+"""Writing a stream in Redis only if it is still at a version, in commands that are all short.
+
+A rewrite builds the new list under another name, and renames it into place.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from fleetui.stores.backend import ABSENT, Key, StoreError
+from fleetui.stores.batches import Replacement, batches
+from fleetui.stores.redis_keys import EPOCHS, SESSIONS, STAGED, SUMMARIES, Keyspace
+from fleetui.stores.redis_link import Link
+from fleetui.stores.store import changed, next_mtime
+
+BATCH_BYTES = 1 << 20
+_STAGED_FOR_MS = 120_000
+"""A staged list expires, so that a rewrite which dies leaves nothing behind."""
+_ROOM_LEFT = 0.1
+"""The share of `maxmemory` that staging leaves to the server's other clients."""
+_PUT = """
+local function put(list, staged, count, first)
+  if count == '0' then
+    for at = first, #ARGV, 1000 do
+      redis.call('RPUSH', list, unpack(ARGV, at, math.min(at + 999, #ARGV)))
+    end
+    return
+  end
+  if redis.call('LLEN', staged) ~= tonumber(count) then
+    error({err = 'BUSY the new copy was evicted before it was whole'})
+  end
+  local life = redis.call('PTTL', list)
+  if life > 0 then redis.call('PEXPIRE', staged, life) else redis.call('PERSIST', staged) end
+  redis.call('UNLINK', list)
+  redis.call('RENAME', staged, list)
+end
+"""
+"""Appends the arguments from `first` on or, given its count, puts the staged list in place."""
+_WRITE = f"""{_PUT}
+local list, staged, index, epochs, summaries = unpack(KEYS)
+local member, stream, expected, count, epoch, now, summary = unpack(ARGV, 1, 7)
+local main = member == stream
+local length = redis.call('LLEN', list)
+local score = main and tonumber(redis.call('ZSCORE', index, member)) or 0
+local earlier = redis.call('HGET', epochs, stream) or ''
+local function version(token) return string.format('%s:%d:%d', token, length, score) end
+if (length > 0 and version(earlier) or '') ~= expected then return false end
+
+if length == 0 or count ~= '0' then redis.call('HSET', epochs, stream, epoch)
+else epoch = earlier end
+put(list, staged, count, 8)
+length = redis.call('LLEN', list)
+if main then
+  if count == '0' or score == 0 then score = math.max(tonumber(now), math.floor(score) + 1) end
+  redis.call('ZADD', index, string.format('%d', score), member)
+  redis.call('HSET', summaries, member, version(epoch) .. ' ' .. summary)
+else
+  redis.call('SADD', index, member)
+end
+return version(epoch)
+"""
+_WRITE_LIST = f"""{_PUT}
+if redis.call('LLEN', KEYS[1]) ~= tonumber(ARGV[1]) then return false end
+put(KEYS[1], KEYS[2], ARGV[2], 3)
+return redis.call('LLEN', KEYS[1])
+"""
+_SWAP_EPOCH = """
+if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return false end
+return redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
+"""
+
+
+def stream_field(key: Key) -> str:
+    """A stream's field in its project's hash of epochs."""
+    return f"{key.session}:{key.subpath}" if key.subpath else key.session
+
+
+def version_of(epoch: bytes | None, length: int, score: Any) -> str:
+    return f"{(epoch or b'').decode()}:{length}:{int(float(score or 0))}"
+
+
+class Writer:
+    """Each write returns the new version, or raises `Conflict`."""
+
+    def __init__(self, link: Link, keyspace: Keyspace) -> None:
+        self._link, self._keyspace = link, keyspace
+
+    def append(self, key: Key, lines: Sequence[bytes], version: str, summary: bytes) -> str:
+        self._keyspace.settle()
+        return self._write(key, version, summary, lines, self._keyspace.name(*key), 0)
+
+    def rewrite(self, key: Key, lines: Replacement, version: str) -> str:
+        self._keyspace.settle()
+        with self._staged(self._keyspace.name(*key), lines) as staged:
+            return self._write(key, version, lines.summary, (), staged, lines.count)
+
+    @contextmanager
+    def _staged(self, name: str, lines: Replacement) -> Iterator[str]:
+        if lines.size > BATCH_BYTES:
+            self._require_room(name, lines.size)
+        # In a cluster, braces keep it in the slot of the list that it replaces.
+        is_tagged = re.match(r"[^{]*\{[^}]+\}", name)
+        start = name if is_tagged else f"{self._keyspace.prefix}{{{name}}}"
+        staged = f"{start}:{os.urandom(6).hex()}:{STAGED}"
+        try:
+            for batch in batches(lines, BATCH_BYTES):
+                self._link.each([("RPUSH", staged, *batch), ("PEXPIRE", staged, _STAGED_FOR_MS)])
+            yield staged
+        except BaseException:
+            with suppress(StoreError):
+                self._link.call("UNLINK", staged)
+            raise
+
+    def _require_room(self, name: str, size: int) -> None:
+        memory = self._link.info(self._link.node_of(name), "memory")
+        if limit := memory.get("maxmemory"):
+            room = max(0, int(limit * (1 - _ROOM_LEFT)) - memory["used_memory"])
+            if size * 1.25 > room:  # The allocator rounds each entry up by as much as a quarter.
+                raise StoreError(
+                    f"a rewrite needs room for a second copy of {size >> 20:,} MB, and Redis can "
+                    f"spare {room >> 20:,} MB; raise its maxmemory"
+                )
+
+    def _write(
+        self,
+        key: Key,
+        version: str,
+        summary: bytes,
+        lines: Sequence[bytes],
+        staged: str,
+        count: int,
+    ) -> str:
+        if self._link.is_cluster:
+            return self._write_in_steps(key, version, summary, lines, staged, count)
+        name = self._keyspace.name
+        hashes = name(key.project, EPOCHS), name(key.project, SUMMARIES)
+        keys = name(*key), staged, self._keyspace.index_of(key), *hashes
+        head = key.subpath or key.session, stream_field(key), version, count, _new_epoch()
+        written: bytes | None = self._link.call(
+            "EVAL", _WRITE, len(keys), *keys, *head, next_mtime(0), summary, *lines
+        )
+        if written is None:
+            raise changed(key)
+        return written.decode()
+
+    def _write_in_steps(
+        self,
+        key: Key,
+        version: str,
+        summary: bytes,
+        lines: Sequence[bytes],
+        staged: str,
+        count: int,
+    ) -> str:
+        """A cluster has a stream's list and its indexes on different nodes.
+
+        The list's length guards the write itself. A rewrite changes the epoch before and after, so
+        that no version read before it, or during it, is taken for one of the new list.
+        """
+        link, name, field = self._link, self._keyspace.name, stream_field(key)
+        epochs, length = name(key.project, EPOCHS), int(version.split(":")[1]) if version else 0
+        epoch, score = link.each(
+            [("HGET", epochs, field), ("ZSCORE", name(key.project, SESSIONS), key.session)]
+        )
+        score = 0 if key.subpath else int(score or 0)
+        if version not in (ABSENT, version_of(epoch, length, score)):
+            raise changed(key)
+        swap = "EVAL", _SWAP_EPOCH, 1, epochs, field, epoch or "", _new_epoch()
+        if count and link.call(*swap) is None:
+            raise changed(key)
+        if not (
+            now := link.call("EVAL", _WRITE_LIST, 2, name(*key), staged, length, count, *lines)
+        ):
+            raise changed(key)
+        if count or not length:
+            link.call("HSET", epochs, field, epoch := _new_epoch())
+        if key.subpath:
+            link.call("SADD", self._keyspace.index_of(key), key.subpath)
+            return version_of(epoch, now, 0)
+        score = score if count and score else next_mtime(score)
+        written = version_of(epoch, now, score)
+        link.each(
+            [
+                ("ZADD", self._keyspace.index_of(key), "GT", score, key.session),
+                (
+                    "HSET",
+                    name(key.project, SUMMARIES),
+                    field,
+                    b"%s %s" % (written.encode(), summary),
+                ),
+            ]
+        )
+        return written
+
+
+def _new_epoch() -> bytes:
+    return os.urandom(6).hex().encode()
