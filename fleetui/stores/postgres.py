@@ -18,11 +18,11 @@ from fleetui.stores.backend import (
 )
 from fleetui.stores.batches import Replacement
 from fleetui.stores.places import Discovery, PlaceMemory, choices
-from fleetui.stores.postgres_catalog import PYTHON_TABLE, TYPESCRIPT_TABLE, Layout, option
+from fleetui.stores.postgres_catalog import PYTHON_TABLE, TYPESCRIPT_TABLE, TableOptions, option
 from fleetui.stores.postgres_link import OPTIONS, Link, Rejected, Rows, Statement
-from fleetui.stores.postgres_reads import Reader, Tally
+from fleetui.stores.postgres_reads import TableReader, RowTally
 from fleetui.stores.postgres_table import PostgresTable
-from fleetui.stores.postgres_writes import BATCH_BYTES, Writer
+from fleetui.stores.postgres_writes import BATCH_BYTES, TableWriter
 from fleetui.stores.store import Store, changed, current, next_mtime
 
 _NO_SUCH_TABLE = "42P01"
@@ -36,7 +36,7 @@ _ROW_COUNT = """SELECT sum(
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "PostgresStore":
-    return PostgresStore(Link(url), Layout.parse(take_options(url, *OPTIONS)[1]), memory)
+    return PostgresStore(Link(url), TableOptions.parse(take_options(url, *OPTIONS)[1]), memory)
 
 
 class PostgresStore(Store):
@@ -46,7 +46,7 @@ class PostgresStore(Store):
     """A statement can be a whole page of the listing, and so some milliseconds of the server's."""
     batch_bytes = BATCH_BYTES
 
-    def __init__(self, link: Link, layout: Layout, memory: PlaceMemory | None) -> None:
+    def __init__(self, link: Link, layout: TableOptions, memory: PlaceMemory | None) -> None:
         """With no `memory` this is a service's own store, which needs no sign of where to write."""
         super().__init__("postgres", link.location + (option(layout.name) if layout.name else ""))
         self.link = link
@@ -100,7 +100,7 @@ class PostgresStore(Store):
         sessions = len({key[:2] for key in page.stamps})
         if page.cursor is None or not (table := self.table()):
             return sessions
-        rows = sum(Tally.of(stamp.version).rows for stamp in page.stamps.values())
+        rows = sum(RowTally.of(stamp.version).rows for stamp in page.stamps.values())
         [(all_rows,)] = self._run((_ROW_COUNT, [table.name]))
         return max(sessions, round(float(all_rows) * sessions / rows))
 
@@ -139,7 +139,7 @@ class PostgresStore(Store):
         if not ((table := self.table()) and table.can_hold(key)):
             return StreamPage([], ABSENT)
         for _ in range(_READ_ATTEMPTS):
-            if page := Reader(table, self._run).read_page(key, after, limit):
+            if page := TableReader(table, self._run).read_page(key, after, limit):
                 return page
             after = ABSENT
         raise changed(key)
@@ -164,7 +164,7 @@ class PostgresStore(Store):
     def delete(self, key: Key) -> None:
         if table := self.table(afresh=True):  # Someone else may have added the summaries' table.
             streams = [found for found in self.stamps([key]) if not key.subpath or found == key]
-            Writer(self.link, table).delete(key, streams)
+            TableWriter(self.link, table).delete(key, streams)
 
     def close(self) -> None:
         self.link.close()
@@ -180,11 +180,11 @@ class PostgresStore(Store):
             self._table = kept
         return table
 
-    def _reader(self, *, afresh: bool = False) -> Reader | None:
-        return Reader(table, self._run) if (table := self.table(afresh)) else None
+    def _reader(self, *, afresh: bool = False) -> TableReader | None:
+        return TableReader(table, self._run) if (table := self.table(afresh)) else None
 
     @contextmanager
-    def _writer(self, key: Key) -> Iterator[Writer]:
+    def _writer(self, key: Key) -> Iterator[TableWriter]:
         with refusals.writing(), self._noticing_a_drop():
             if not (self._is_table_made and (table := self._table)):
                 name = self._name_to_write()
@@ -194,7 +194,7 @@ class PostgresStore(Store):
                 raise Unsupported(
                     f"table {table.name} has no place for {'/'.join(filter(None, key))}"
                 )
-            yield Writer(self.link, table)
+            yield TableWriter(self.link, table)
 
     def _candidates(self) -> list[str]:
         """The table that is in use or, while none ever was, those that exist."""

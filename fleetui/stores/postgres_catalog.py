@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleetui.stores.backend import StoreError
 from fleetui.stores.postgres_link import Link, Rejected
-from fleetui.stores.postgres_table import Column, PostgresTable
+from fleetui.stores.postgres_table import TableColumn, PostgresTable
 
 PYTHON_TABLE, TYPESCRIPT_TABLE = "claude_session_store", "claude_session_entries"
 _NAME = r'([a-z_]\w{0,62}\.|"\w{1,63}"\.)?([a-z_]\w{0,52}|"\w{1,53}")'
@@ -59,7 +59,7 @@ _CREATE_SUMMARIES = """CREATE TABLE IF NOT EXISTS {} (
     PRIMARY KEY (project_key, session_id))"""
 
 
-class Layout(Struct, frozen=True):
+class TableOptions(Struct, frozen=True):
     """What a URL says of its table."""
 
     name: str | None = None
@@ -69,7 +69,7 @@ class Layout(Struct, frozen=True):
     project: str = ""
 
     @classmethod
-    def parse(cls, options: Mapping[str, str]) -> "Layout":
+    def parse(cls, options: Mapping[str, str]) -> "TableOptions":
         """Raises `ValueError`. All of it goes into SQL, so only plain words pass."""
         name, main = options.get("table"), options.get("main")
         if name is not None:
@@ -112,7 +112,7 @@ def examples(link: Link) -> tuple[list[str], list[str]]:
     return names, [name for name in names if link.query(first.format(name))]
 
 
-def find(link: Link, name: str, layout: Layout) -> PostgresTable | None:
+def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
     """None if there is no such table. Raises `StoreError` rather than guess at a column."""
     kind, described, indexes, [(summarised,)] = link.run(
         *((query, [name]) for query in (_KIND, _COLUMNS, _INDEXES)),
@@ -125,7 +125,7 @@ def find(link: Link, name: str, layout: Layout) -> PostgresTable | None:
     if kind[0][0] not in (b"r", b"p"):
         raise StoreError(f"{name} is not a plain table; name the one under it, or use an adapter")
     columns = [
-        Column(column.decode(), kind.decode(), nullable == b"t", default == b"t", sequence.decode())
+        TableColumn(column.decode(), kind.decode(), nullable == b"t", default == b"t", sequence.decode())
         for column, kind, nullable, default, sequence in described
     ]
     roles = _assign(name, columns, layout)
@@ -137,7 +137,7 @@ def find(link: Link, name: str, layout: Layout) -> PostgresTable | None:
     by_session = any(start[0] == session.name for start in starts)
     order = (session, project) if by_session and not by_project else (project, session)
     is_example = not layout.columns and {column.name for column in columns} in _EXAMPLES
-    sample = _Sample() if is_example else _sample(link, name, roles)
+    sample = _Conventions() if is_example else _sample(link, name, roles)
     return PostgresTable(
         name=name,
         project=project,
@@ -164,8 +164,8 @@ def find(link: Link, name: str, layout: Layout) -> PostgresTable | None:
     )
 
 
-def _assign(table: str, columns: list[Column], layout: Layout) -> dict[str, Column | None]:
-    roles: dict[str, Column | None] = {}
+def _assign(table: str, columns: list[TableColumn], layout: TableOptions) -> dict[str, TableColumn | None]:
+    roles: dict[str, TableColumn | None] = {}
     free = [column for column in columns if column.name not in layout.columns.values()]
     listed = f"table {table} has the columns {', '.join(column.name for column in columns)}"
     for role, (types, names) in _ROLES.items():
@@ -195,7 +195,7 @@ def _assign(table: str, columns: list[Column], layout: Layout) -> dict[str, Colu
     return roles
 
 
-class _Sample(Struct):
+class _Conventions(Struct):
     """What the first rows show of a table's conventions."""
 
     subpaths: set[str | None] = set()
@@ -203,7 +203,7 @@ class _Sample(Struct):
     first_position: int = 0
 
 
-def _sample(link: Link, name: str, roles: Mapping[str, Column | None]) -> _Sample:
+def _sample(link: Link, name: str, roles: Mapping[str, TableColumn | None]) -> _Conventions:
     subpath, time = roles["subpath"] or "NULL", roles["time"]
     is_a_number = time is not None and not time.type.startswith("timestamp")
     rows, entries = link.run(
@@ -221,14 +221,14 @@ def _sample(link: Link, name: str, roles: Mapping[str, Column | None]) -> _Sampl
         )
     latest = max((float(row[3] or 0) for row in rows), default=0)
     is_in_seconds = latest < 1e11 if latest else time is not None and time.type != "int8"
-    return _Sample(
+    return _Conventions(
         {None if row[0] == b"t" else row[1].decode() for row in rows},
         1000 if is_a_number and is_in_seconds else 1,
         int(bool(rows) and all(row[2] != b"0" for row in rows)),
     )
 
 
-def _main(table: str, subpath: Column | None, sample: _Sample) -> str | None:
+def _main(table: str, subpath: TableColumn | None, sample: _Conventions) -> str | None:
     if subpath is None or "" in sample.subpaths:
         return ""
     if None not in sample.subpaths:
@@ -242,7 +242,7 @@ def _main(table: str, subpath: Column | None, sample: _Sample) -> str | None:
     return None if is_null else ""
 
 
-def make(link: Link, name: str, layout: Layout) -> PostgresTable:
+def make(link: Link, name: str, layout: TableOptions) -> PostgresTable:
     """The table, made if need be, and beside an example's table the one for summaries.
 
     A role that may not make tables does without saved summaries.

@@ -37,7 +37,7 @@ _PAGE_COUNT = f"""(SELECT max(pg_relation_size(part)) / current_setting('block_s
 Run = Callable[[Statement], Rows]
 
 
-class _Moment(Struct, frozen=True, array_like=True):
+class _TableMoment(Struct, frozen=True, array_like=True):
     """A table as of one snapshot."""
 
     snapshot: str = _NOTHING_SEEN
@@ -59,7 +59,7 @@ class _Moment(Struct, frozen=True, array_like=True):
         return int(self.snapshot.split(":")[1])
 
 
-class _Mark(Struct, frozen=True, array_like=True):
+class _EndMark(Struct, frozen=True, array_like=True):
     """Where the end was at some time."""
 
     end: int
@@ -67,16 +67,16 @@ class _Mark(Struct, frozen=True, array_like=True):
     at: float
 
 
-class _Position(Struct, array_like=True):
+class _FeedState(Struct, array_like=True):
     """All that a feed has to remember."""
 
-    seen: _Moment
-    marks: list[_Mark]
+    seen: _TableMoment
+    marks: list[_EndMark]
     counted: int
-    """How far `_Moment.added` is accounted for."""
+    """How far `_TableMoment.added` is accounted for."""
     balanced: str
     """The snapshot as of which no row is unaccounted for."""
-    target: _Moment | None = None
+    target: _TableMoment | None = None
     ranges: list[tuple[int, int]] = []
     """What is still to be looked at before `target` becomes `seen`."""
     reused: int | None = None
@@ -101,7 +101,7 @@ class PostgresFeed(PollingFeed):
         self._check_table_at = time.monotonic() + _CHECK_TABLE_EVERY
 
     def _poll(self) -> Changes:
-        at = unpack(self._saved, _Position)
+        at = unpack(self._saved, _FeedState)
         afresh = time.monotonic() >= self._check_table_at
         if afresh:
             self._check_table_at = time.monotonic() + _CHECK_TABLE_EVERY
@@ -114,7 +114,7 @@ class PostgresFeed(PollingFeed):
         if at is None or is_replaced or (at.seen.file and at.seen.is_indexed != now.is_indexed):
             changes.missed = bool(self._saved)
             changes.flushed = is_replaced and at is not None and not at.seen.is_empty
-            at = _Position(now, [_mark(now)], now.added, now.snapshot)
+            at = _FeedState(now, [_mark(now)], now.added, now.snapshot)
         elif table:
             changes.keys = self._advance(table, at, now)
         changes.more = bool(at.ranges or (at.sweep and self._is_catching_up))
@@ -122,9 +122,9 @@ class PostgresFeed(PollingFeed):
         changes.position = self._saved = pack(at)
         return changes
 
-    def _look(self, table: PostgresTable | None) -> _Moment:
+    def _look(self, table: PostgresTable | None) -> _TableMoment:
         if table is None:
-            return _Moment()
+            return _TableMoment()
         start, end = "0", _PAGE_COUNT
         added = f"(SELECT sum(pg_stat_get_tuples_inserted(part)) FROM {_PARTS})"
         if table.has_position_index:
@@ -141,9 +141,9 @@ class PostgresFeed(PollingFeed):
         )
         lowest, highest, inserted = (int(number or 0) for number in numbers)
         state = f"file {file.decode()}", table.has_position_index, not has_rows
-        return _Moment(snapshot.decode(), *state, lowest, highest, inserted)
+        return _TableMoment(snapshot.decode(), *state, lowest, highest, inserted)
 
-    def _advance(self, table: PostgresTable, at: _Position, now: _Moment) -> set[Key]:
+    def _advance(self, table: PostgresTable, at: _FeedState, now: _TableMoment) -> set[Key]:
         keys: set[Key] = set()
         seen, is_indexed = at.seen, table.has_position_index
         if at.target is None and now.snapshot != seen.snapshot:
@@ -170,7 +170,7 @@ class PostgresFeed(PollingFeed):
             keys |= self._sweep(table, at, now.added if self._is_catching_up else seen.added, seen)
         return keys
 
-    def _sweep(self, table: PostgresTable, at: _Position, added: int, before: _Moment) -> set[Key]:
+    def _sweep(self, table: PostgresTable, at: _FeedState, added: int, before: _TableMoment) -> set[Key]:
         now = at.seen
         if now.added < before.added:  # The server's statistics have been reset.
             at.counted = added = now.added
@@ -190,8 +190,8 @@ class PostgresFeed(PollingFeed):
         return found.keys
 
     def _new_rows(
-        self, table: PostgresTable, start: int, end: int, since: str, now: _Moment, known_end: int
-    ) -> "_Found":
+        self, table: PostgresTable, start: int, end: int, since: str, now: _TableMoment, known_end: int
+    ) -> "_NewRows":
         """The streams with rows that a snapshot could not see, in the first part of a range."""
         is_new = "NOT txid_visible_in_snapshot(writer, @since::txid_snapshot)"
         if table.has_position_index:
@@ -216,7 +216,7 @@ class PostgresFeed(PollingFeed):
         later = now.next_transaction + 2**30
         values = {"start": start, "end": end, "known_end": known_end, "later": later}
         *rows, (*_, last, count) = self._run(bind(query, **values, since=since, now=now.snapshot))
-        return _Found(
+        return _NewRows(
             {*map(key_in, rows)},
             sum(int(row[4]) for row in rows),
             max((int(row[3]) for row in rows), default=0),
@@ -224,7 +224,7 @@ class PostgresFeed(PollingFeed):
         )
 
 
-class _Found(Struct):
+class _NewRows(Struct):
     """The new rows in part of a table."""
 
     keys: set[Key]
@@ -234,22 +234,22 @@ class _Found(Struct):
     reached: int
 
 
-def _follows(before: _Moment, now: _Moment) -> bool:
+def _follows(before: _TableMoment, now: _TableMoment) -> bool:
     """Whether it is still the same table, on a server that has not been put back in time."""
     is_emptied = now.is_empty and not before.is_empty
     is_later = now.next_transaction >= before.next_transaction
     return now.file == before.file and is_later and not is_emptied
 
 
-def _mark(now: _Moment) -> _Mark:
-    return _Mark(now.end, now.next_transaction, time.time())
+def _mark(now: _TableMoment) -> _EndMark:
+    return _EndMark(now.end, now.next_transaction, time.time())
 
 
-def _is_settled(mark: _Mark, now: _Moment) -> bool:
+def _is_settled(mark: _EndMark, now: _TableMoment) -> bool:
     return mark.next_transaction < now.oldest_running and time.time() > mark.at + _MARK_EVERY
 
 
-def _ranges(at: _Position, now: _Moment, *, is_indexed: bool) -> list[tuple[int, int]]:
+def _ranges(at: _FeedState, now: _TableMoment, *, is_indexed: bool) -> list[tuple[int, int]]:
     seen = at.seen
     start = max(at.marks[0].end - _SLACK[is_indexed], seen.end - _LONGEST_LOOK_BACK[is_indexed])
     start = max(0, min(start, now.end - _SLACK[is_indexed]))

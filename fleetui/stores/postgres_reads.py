@@ -24,7 +24,7 @@ _COMPRESSION = 32
 """How many times larger an entry may be than it is stored, until some have been read."""
 
 
-class Tally(NamedTuple):
+class RowTally(NamedTuple):
     """Some rows of one stream, added up."""
 
     rows: int = 0
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     milliseconds: int = 0
 
     @classmethod
-    def of(cls, version: str) -> "Tally":
+    def of(cls, version: str) -> "RowTally":
         return cls(*map(int, version.split(":"))) if version else cls()
 
     @property
@@ -44,8 +44,8 @@ class Tally(NamedTuple):
     def stamp(self) -> Stamp:
         return Stamp(self.version, self.milliseconds / 1000 or None)
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(
+    def plus(self, other: "RowTally") -> "RowTally":
+        return RowTally(
             self.rows + other.rows,
             max(self.last, other.last),
             self.writers + other.writers,
@@ -53,7 +53,7 @@ class Tally(NamedTuple):
         )
 
 
-class Reader:
+class TableReader:
     """The reads of one table."""
 
     def __init__(self, table: PostgresTable, run: Callable[[Statement], Rows]) -> None:
@@ -87,7 +87,7 @@ class Reader:
         rows = f"""SELECT found.* FROM json_array_elements(@keys::json->'keys') pair, LATERAL (
             {self._select} WHERE {table.of_session("pair->>0", "pair->>1")} LIMIT {ROWS}) found"""
         keys = [key for key in {Key(*key[:2]) for key in sessions} if table.can_hold(key)]
-        tallies: dict[Key, Tally] = {}
+        tallies: dict[Key, RowTally] = {}
         start = 0
         while some := keys[start : start + _KEYS_AT_ONCE]:
             found, last = self._add_up(rows, keys=encode({"keys": some}))
@@ -98,9 +98,9 @@ class Reader:
             start += done or 1
         return {key: tally.stamp for key, tally in tallies.items()}
 
-    def _long_session(self, main: Key) -> dict[Key, Tally]:
+    def _long_session(self, main: Key) -> dict[Key, RowTally]:
         table = self._table
-        tallies: dict[Key, Tally] = {}
+        tallies: dict[Key, RowTally] = {}
         if (tally := self.tally(main)).rows:
             tallies[main] = tally
         if table.subpath is None:
@@ -108,31 +108,31 @@ class Reader:
         rows = f"""{self._select} WHERE {table.of_session()}
             AND ({table.subpath}, {table.position}) > (@subpath::text, @after::bigint)
             {table.in_order()}"""
-        parts: dict[Key, Tally] = {}
+        parts: dict[Key, RowTally] = {}
         subpath, after = "", -LOWEST - 1
         while True:
             place = Key(main.project, main.session, subpath)
             found, last = self._add_up(rows, **place._asdict(), after=after)
-            parts |= {key: parts.get(key, Tally()).plus(tally) for key, tally in found.items()}
+            parts |= {key: parts.get(key, RowTally()).plus(tally) for key, tally in found.items()}
             if last is None:
                 return parts | tallies
             subpath, after = last.subpath or table.main or "", found[last].last
 
-    def tally(self, key: Key, up_to: int = -LOWEST - 1) -> Tally:
+    def tally(self, key: Key, up_to: int = -LOWEST - 1) -> RowTally:
         """A stream, as far as a position."""
-        table, total = self._table, Tally()
+        table, total = self._table, RowTally()
         rows = f"""{self._select} WHERE {table.of_stream(key)}
             AND {table.position} > @after::bigint AND {table.position} <= @up_to::bigint
             {table.in_order()}"""
         while True:
             found, last = self._add_up(rows, **key._asdict(), after=total.last, up_to=up_to)
-            total = total.plus(found.get(key, Tally()))
+            total = total.plus(found.get(key, RowTally()))
             if last is None:
                 return total
 
     def _add_up(
         self, rows: str, **values: str | bytes | int | None
-    ) -> tuple[dict[Key, Tally], Key | None]:
+    ) -> tuple[dict[Key, RowTally], Key | None]:
         """The first `ROWS` of some rows by stream, and if that cut them short, the last stream."""
         query = f"""SELECT project, session, subpath, count(*), max(position), sum(writer),
                 coalesce(max(time), 0), max(place)
@@ -140,7 +140,7 @@ class Reader:
             GROUP BY 1, 2, 3"""
         tallies, last = {}, None
         for row in self._run(bind(query, **values)):
-            tallies[key := key_in(row)] = Tally(*map(int, row[3:7]))
+            tallies[key := key_in(row)] = RowTally(*map(int, row[3:7]))
             if int(row[7]) == ROWS:
                 last = key
         return tallies, last
@@ -176,7 +176,7 @@ class Reader:
 
         That is checked once, at the end of the stream, so that each page costs only its own rows.
         """
-        table, tally = self._table, Tally.of(after)
+        table, tally = self._table, RowTally.of(after)
         query = f"""SELECT position, writer, entry, found, size
             FROM {table.next_rows(key)} ORDER BY position"""
         entries: list[bytes] = []
@@ -188,7 +188,7 @@ class Reader:
             more = bool(rows) and (len(rows) == count or len(rows) < int(rows[0][3]))
             if rows:
                 writers = sum(int(row[1]) for row in rows)
-                tally = tally.plus(Tally(len(rows), int(rows[-1][0]), writers))
+                tally = tally.plus(RowTally(len(rows), int(rows[-1][0]), writers))
                 entries += (from_jsonb(row[2]) for row in rows)
                 limit -= (length := sum(len(row[2]) for row in rows))
                 compression = max(1, length / sum(int(row[4]) for row in rows))

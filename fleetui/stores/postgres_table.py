@@ -14,7 +14,7 @@ LOWEST = -(2**63)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
 
-class Column(Struct, frozen=True):
+class TableColumn(Struct, frozen=True):
     """A column, as the catalogue describes it."""
 
     name: str
@@ -35,13 +35,13 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
     """Which column holds what. A table may do without those that can be None."""
 
     name: str
-    project: Column | None
-    session: Column
-    subpath: Column | None
-    position: Column
-    entry: Column
-    time: Column | None
-    uuid: Column | None
+    project: TableColumn | None
+    session: TableColumn
+    subpath: TableColumn | None
+    position: TableColumn
+    entry: TableColumn
+    time: TableColumn | None
+    uuid: TableColumn | None
     only_project: str
     """Without a column for it, the project of every row."""
     main: str | None
@@ -52,7 +52,7 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
     """Where no sequence gives positions, that of a stream's first entry."""
     other_columns: tuple[str, ...]
     """Those that a rewrite could not fill again."""
-    key_order: tuple[Column, ...]
+    key_order: tuple[TableColumn, ...]
     """Project and session, in the order in which an index has them."""
     has_key_index: bool
     has_position_index: bool
@@ -152,6 +152,6 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
                 WITH ORDINALITY batch (line, place)"""
 
 
-def cast(text: str, column: Column) -> str:
+def cast(text: str, column: TableColumn) -> str:
     """A piece of text as a value that the column's index can look up."""
     return f"({text})::text::uuid" if column.type == "uuid" else f"({text})::text"

@@ -11,7 +11,7 @@ from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.jsonb import to_jsonb
 from fleetui.stores.postgres_catalog import summaries_of
 from fleetui.stores.postgres_link import COMMIT, Link, Rejected, Rows, Statement, bind
-from fleetui.stores.postgres_reads import Tally
+from fleetui.stores.postgres_reads import RowTally
 from fleetui.stores.postgres_table import LOWEST, PostgresTable
 from fleetui.stores.store import changed
 
@@ -32,14 +32,14 @@ _DIVISION_BY_ZERO = "22012"
 Run = Callable[..., list[Rows]]
 
 
-class Writer:
+class TableWriter:
     """The writes to one table. Each returns the new version, or raises `Conflict`."""
 
     def __init__(self, link: Link, table: PostgresTable) -> None:
         self._link, self._table = link, table
 
     def append(self, key: Key, lines: Sequence[bytes], version: str, summary: bytes) -> str:
-        table, before = self._table, Tally.of(version)
+        table, before = self._table, RowTally.of(version)
         position = None if table.position.has_default else "@start::bigint + place"
         query = f"""WITH added AS (
                 {table.insert(key, position, _NOW)}
@@ -75,7 +75,7 @@ class Writer:
                 last += len(batch)
             if self._remove(run, key, after=last).version != version:
                 raise changed(key)
-            written = Tally(lines.count, last, lines.count * int(writer)).version
+            written = RowTally(lines.count, last, lines.count * int(writer)).version
             # The check has to fail on the server, so that no round trip is made under the lock.
             check = f"""SELECT 1 / ({table.end_of(key, "DESC")} = @last::bigint
                 AND NOT {_IS_IN_THE_WAY})::int"""
@@ -93,11 +93,11 @@ class Writer:
         return written
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
-        now = Tally.of(self.append(key, [entry], version, b"{}"))
+        now = RowTally.of(self.append(key, [entry], version, b"{}"))
         with self._link.transaction() as run:
             gone = self._remove(run, key, before=now.last)
             run(COMMIT)
-        return Tally(now.rows - gone.rows, now.last, now.writers - gone.writers).version
+        return RowTally(now.rows - gone.rows, now.last, now.writers - gone.writers).version
 
     def delete(self, key: Key, streams: Sequence[Key]) -> None:
         with self._link.transaction() as run:
@@ -116,9 +116,9 @@ class Writer:
         after: int = LOWEST,
         before: int = -LOWEST - 1,
         gives_way: bool = True,
-    ) -> Tally:
+    ) -> RowTally:
         """Delete a stream's rows between two positions, and add them up."""
-        table, gone = self._table, Tally()
+        table, gone = self._table, RowTally()
         query = f"""WITH chosen AS (
                 SELECT max(position) AS last FROM {table.next_rows(key)}
                 WHERE position < @before::bigint),
@@ -137,7 +137,7 @@ class Writer:
             if not last:
                 return gone
             after = int(last)
-            gone = gone.plus(Tally(int(rows), after, int(writers)))
+            gone = gone.plus(RowTally(int(rows), after, int(writers)))
 
     def _save(self, key: Key, written: str) -> str | None:
         if key.subpath or not self._table.summarised:

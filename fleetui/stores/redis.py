@@ -38,12 +38,12 @@ from fleetui.stores.redis_keys import (
     SUMMARIES,
     Index,
     Keyspace,
-    Scan,
+    KeyScan,
     escape,
     texts,
 )
-from fleetui.stores.redis_link import Command, Link
-from fleetui.stores.redis_writes import BATCH_BYTES, Writer, stream_field, version_of
+from fleetui.stores.redis_link import Command, RedisLink
+from fleetui.stores.redis_writes import BATCH_BYTES, ListWriter, stream_field, version_of
 from fleetui.stores.store import Store, changed, current
 
 _PAGE = 250
@@ -56,10 +56,10 @@ _READ_ATTEMPTS = 3
 _ANCHORS_REMEMBERED = 10_000
 
 
-class _Listing(Struct, array_like=True):
+class _ListingCursor(Struct, array_like=True):
     """How far the listing has got."""
 
-    scan: Scan = field(default_factory=Scan)
+    scan: KeyScan = field(default_factory=KeyScan)
     indexes: list[Index] = []
     """Those that the scan has found and that are still to be listed."""
     member: int = 0
@@ -68,7 +68,7 @@ class _Listing(Struct, array_like=True):
 
 def from_url(url: str, memory: PlaceMemory | None) -> "RedisStore":
     prefix = take_options(url, "prefix")[1].get("prefix")
-    link = Link(url, is_watcher=memory is not None)
+    link = RedisLink(url, is_watcher=memory is not None)
     return RedisStore(link, (prefix or "").rstrip(":"), memory if prefix is None else None)
 
 
@@ -77,12 +77,12 @@ class RedisStore(Store):
 
     batch_bytes = BATCH_BYTES
 
-    def __init__(self, link: Link, prefix: str, memory: PlaceMemory | None) -> None:
+    def __init__(self, link: RedisLink, prefix: str, memory: PlaceMemory | None) -> None:
         super().__init__("redis", link.location + (f"?prefix={prefix}" if prefix else ""))
         self.link = link
         self.keyspace = Keyspace(link, self.identity, prefix, memory)
         self._name = self.keyspace.name
-        self._writer = Writer(link, self.keyspace)
+        self._writer = ListWriter(link, self.keyspace)
         self._positions: dict[Key, str] = {}
         """Where this process last read or wrote each stream, for a caller that kept a version."""
 
@@ -109,7 +109,7 @@ class RedisStore(Store):
         yield from _pages(keys)
 
     def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
-        at = unpack(cursor, _Listing) or _Listing()
+        at = unpack(cursor, _ListingCursor) or _ListingCursor()
         if not at.indexes:
             # Reversed, so that each index keeps its turn when it is taken from the end.
             at.indexes = sorted(self.keyspace.indexes(at.scan, _KEYS_A_PAGE), reverse=True)
@@ -166,7 +166,7 @@ class RedisStore(Store):
         return self._existing(session, projects[:half]) + self._existing(session, projects[half:])
 
     def _projects_that_may_hold(self, session: str) -> Iterable[str]:
-        scan, pattern = Scan(), f"{escape(self.keyspace.prefix)}*:{escape(session)}*"
+        scan, pattern = KeyScan(), f"{escape(self.keyspace.prefix)}*:{escape(session)}*"
         while not scan.is_done:
             for parts in map(self.keyspace.parts, self.keyspace.scan(scan, pattern)):
                 if parts[1:2] == [session]:

@@ -21,7 +21,7 @@ from fleetui.stores.redis_keys import (
     is_plainly_a_project,
     texts,
 )
-from fleetui.stores.redis_link import Link, errors
+from fleetui.stores.redis_link import RedisLink, errors
 from fleetui.stores.store import TIMEOUT
 
 _PING_AFTER = 5.0
@@ -35,10 +35,10 @@ _POLL_STEP = 4
 _BUSY_PROJECTS = 6
 
 
-class _Listener:
+class _Tracking:
     """A connection on which one server names each key that changes."""
 
-    def __init__(self, link: Link, node: Any, prefix: str) -> None:
+    def __init__(self, link: RedisLink, node: Any, prefix: str) -> None:
         """Raises `ResponseError` if the server or this user's rights do not allow it."""
         self._link = link
         self._connection = node.connection_pool.make_connection()
@@ -83,12 +83,12 @@ class RedisFeed(PollingFeed):
 
     interval = 1.0
 
-    def __init__(self, link: Link, keyspace: Keyspace, position: str) -> None:
+    def __init__(self, link: RedisLink, keyspace: Keyspace, position: str) -> None:
         super().__init__()
         self._link, self._keyspace = link, keyspace
         self._since = unpack(position, float)
         self._has_missed = bool(position)
-        self._listeners: dict[str, _Listener] = {}
+        self._listeners: dict[str, _Tracking] = {}
         self._is_refused = False
         self._check_nodes_at = 0.0
         self._is_project: dict[str, bool] = {}
@@ -130,7 +130,7 @@ class RedisFeed(PollingFeed):
             prefix = self._keyspace.prefix
             try:
                 for place, node in nodes.items():
-                    self._listeners[place] = _Listener(self._link, node, prefix)
+                    self._listeners[place] = _Tracking(self._link, node, prefix)
             except ResponseError:
                 self.close()
                 self._is_refused = True

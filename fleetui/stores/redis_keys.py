@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fleetui.stores.backend import Doubt, Key
 from fleetui.stores.places import Discovery, PlaceMemory, choices
-from fleetui.stores.redis_link import Link
+from fleetui.stores.redis_link import RedisLink
 
 SESSIONS, SUBKEYS, SUMMARIES, EPOCHS = "__sessions", "__subkeys", "__summaries", "__epochs"
 STAGED = "__staged"
@@ -21,7 +21,7 @@ Index = tuple[str, ...]
 """`(project, __sessions)` or `(project, session, __subkeys)`."""
 
 
-class Scan(Struct, array_like=True):
+class KeyScan(Struct, array_like=True):
     """How far a scan of every node's keys has got."""
 
     node: str = ""
@@ -32,7 +32,7 @@ class Scan(Struct, array_like=True):
 class Keyspace:
     """The keys under one prefix. With a `memory`, that is the one which holds sessions."""
 
-    def __init__(self, link: Link, identity: str, prefix: str, memory: PlaceMemory | None) -> None:
+    def __init__(self, link: RedisLink, identity: str, prefix: str, memory: PlaceMemory | None) -> None:
         self._link = link
         self._discovery = memory and Discovery(memory, identity, _option)
         self._prefix = None if memory else prefix and f"{prefix}:"
@@ -89,13 +89,13 @@ class Keyspace:
         return None if discovery.place else Doubt("default", fix)
 
     def discover(self) -> None:
-        scan = Scan()
+        scan = KeyScan()
         samples: dict[str, list[Index]] = {}
         while not scan.is_done:
             _add_samples(samples, self._any_indexes(scan, _SCAN_STEP))
         self._choose(samples)
 
-    def scan(self, scan: Scan, pattern: str, step: int = _SCAN_STEP) -> list[str]:
+    def scan(self, scan: KeyScan, pattern: str, step: int = _SCAN_STEP) -> list[str]:
         """The names that match among about `step` more keys."""
         nodes = self._link.nodes()
         places = list(nodes)
@@ -108,9 +108,9 @@ class Keyspace:
             scan.node, scan.is_done = (later[0], False) if later else ("", True)
         return texts(names)
 
-    def indexes(self, scan: Scan, step: int = _SCAN_STEP) -> list[Index]:
+    def indexes(self, scan: KeyScan, step: int = _SCAN_STEP) -> list[Index]:
         """The indexes among about `step` more keys. A whole scan also renews `rivals`."""
-        if scan == Scan():
+        if scan == KeyScan():
             if not self.is_settled:
                 self.discover()
             self._samples = {}
@@ -122,7 +122,7 @@ class Keyspace:
 
     def scored_since(self, since: float, at_once: int) -> Iterator[dict[Key, float]]:
         """The main transcripts written since a time, with their times: a round trip a step."""
-        scan = Scan()
+        scan = KeyScan()
         while not scan.is_done:
             projects = [index[0] for index in self.indexes(scan) if index[-1] == SESSIONS]
             yield {}
@@ -152,7 +152,7 @@ class Keyspace:
                     starts[project] = scores[-1], start[1] + len(scores) if is_one_score else 0
             yield found
 
-    def _any_indexes(self, scan: Scan, step: int) -> list[tuple[str, Index]]:
+    def _any_indexes(self, scan: KeyScan, step: int) -> list[tuple[str, Index]]:
         """Each with its prefix."""
         start = "" if self._discovery else escape(self._prefix or "")
         split = (name.split(":") for name in self.scan(scan, f"{start}*:__s[eu][sb]*s", step))

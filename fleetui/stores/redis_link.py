@@ -123,7 +123,7 @@ def errors() -> Iterator[None]:
         raise StoreError(str(error) or type(error).__name__) from error
 
 
-class Link:
+class RedisLink:
     """Sends commands to a server or, if that proves to be in a cluster, to each key's own node.
 
     Making one does no I/O, and raises `ValueError` for a bad URL. Its calls raise `StoreError`.

@@ -12,7 +12,7 @@ from typing import Any
 from fleetui.stores.backend import ABSENT, Key, StoreError
 from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.redis_keys import EPOCHS, SESSIONS, STAGED, SUMMARIES, Keyspace
-from fleetui.stores.redis_link import Link
+from fleetui.stores.redis_link import RedisLink
 from fleetui.stores.store import changed, next_mtime
 
 BATCH_BYTES = 1 << 20
@@ -81,10 +81,10 @@ def version_of(epoch: bytes | None, length: int, score: Any) -> str:
     return f"{(epoch or b'').decode()}:{length}:{int(float(score or 0))}"
 
 
-class Writer:
+class ListWriter:
     """Each write returns the new version, or raises `Conflict`."""
 
-    def __init__(self, link: Link, keyspace: Keyspace) -> None:
+    def __init__(self, link: RedisLink, keyspace: Keyspace) -> None:
         self._link, self._keyspace = link, keyspace
 
     def append(self, key: Key, lines: Sequence[bytes], version: str, summary: bytes) -> str:
