@@ -111,7 +111,7 @@ class StoreRefusesWrites(StoreError):
     """
 
 
-class Unreadable(StoreError):
+class StreamUnreadable(StoreError):
     """One stream cannot be read, as when S3 has archived a part of it. The others still can."""
 
 
@@ -201,7 +201,7 @@ class Backend(Protocol):
         If what came before has changed, the page starts the stream again and is not `continued`.
         That can happen at any page. Redis alone hides an edit in place, from this and from a
         version: only reading the stream from its start finds one. A user's adapter has no pages.
-        Raises `Unreadable` for a fault of this stream alone, which is no outage of the store.
+        Raises `StreamUnreadable` for a fault of this stream alone, which is no outage of the store.
         """
 
     def read_pages(self, key: Key, after: str = ABSENT) -> Iterator[StreamPage]:

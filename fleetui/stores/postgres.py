@@ -20,7 +20,7 @@ from fleetui.stores.batches import Replacement
 from fleetui.stores.places import Discovery, PlaceMemory, choices
 from fleetui.stores.postgres_catalog import PYTHON_TABLE, TYPESCRIPT_TABLE, TableOptions, option
 from fleetui.stores.postgres_link import OPTIONS, Link, Rejected, Rows, Statement
-from fleetui.stores.postgres_reads import TableReader, RowTally
+from fleetui.stores.postgres_reads import RowTally, TableReader
 from fleetui.stores.postgres_table import PostgresTable
 from fleetui.stores.postgres_writes import BATCH_BYTES, TableWriter
 from fleetui.stores.store import Store, changed, current, next_mtime

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleetui.stores.backend import StoreError
 from fleetui.stores.postgres_link import Link, Rejected
-from fleetui.stores.postgres_table import TableColumn, PostgresTable
+from fleetui.stores.postgres_table import PostgresTable, TableColumn
 
 PYTHON_TABLE, TYPESCRIPT_TABLE = "claude_session_store", "claude_session_entries"
 _NAME = r'([a-z_]\w{0,62}\.|"\w{1,63}"\.)?([a-z_]\w{0,52}|"\w{1,53}")'
@@ -125,7 +125,9 @@ def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
     if kind[0][0] not in (b"r", b"p"):
         raise StoreError(f"{name} is not a plain table; name the one under it, or use an adapter")
     columns = [
-        TableColumn(column.decode(), kind.decode(), nullable == b"t", default == b"t", sequence.decode())
+        TableColumn(
+            column.decode(), kind.decode(), nullable == b"t", default == b"t", sequence.decode()
+        )
         for column, kind, nullable, default, sequence in described
     ]
     roles = _assign(name, columns, layout)
@@ -164,7 +166,9 @@ def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
     )
 
 
-def _assign(table: str, columns: list[TableColumn], layout: TableOptions) -> dict[str, TableColumn | None]:
+def _assign(
+    table: str, columns: list[TableColumn], layout: TableOptions
+) -> dict[str, TableColumn | None]:
     roles: dict[str, TableColumn | None] = {}
     free = [column for column in columns if column.name not in layout.columns.values()]
     listed = f"table {table} has the columns {', '.join(column.name for column in columns)}"

@@ -170,7 +170,9 @@ class PostgresFeed(PollingFeed):
             keys |= self._sweep(table, at, now.added if self._is_catching_up else seen.added, seen)
         return keys
 
-    def _sweep(self, table: PostgresTable, at: _FeedState, added: int, before: _TableMoment) -> set[Key]:
+    def _sweep(
+        self, table: PostgresTable, at: _FeedState, added: int, before: _TableMoment
+    ) -> set[Key]:
         now = at.seen
         if now.added < before.added:  # The server's statistics have been reset.
             at.counted = added = now.added
@@ -190,7 +192,13 @@ class PostgresFeed(PollingFeed):
         return found.keys
 
     def _new_rows(
-        self, table: PostgresTable, start: int, end: int, since: str, now: _TableMoment, known_end: int
+        self,
+        table: PostgresTable,
+        start: int,
+        end: int,
+        since: str,
+        now: _TableMoment,
+        known_end: int,
     ) -> "_NewRows":
         """The streams with rows that a snapshot could not see, in the first part of a range."""
         is_new = "NOT txid_visible_in_snapshot(writer, @since::txid_snapshot)"

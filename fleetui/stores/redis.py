@@ -37,8 +37,8 @@ from fleetui.stores.redis_keys import (
     SUBKEYS,
     SUMMARIES,
     Index,
-    Keyspace,
     KeyScan,
+    Keyspace,
     escape,
     texts,
 )

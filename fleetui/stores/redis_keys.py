@@ -32,7 +32,9 @@ class KeyScan(Struct, array_like=True):
 class Keyspace:
     """The keys under one prefix. With a `memory`, that is the one which holds sessions."""
 
-    def __init__(self, link: RedisLink, identity: str, prefix: str, memory: PlaceMemory | None) -> None:
+    def __init__(
+        self, link: RedisLink, identity: str, prefix: str, memory: PlaceMemory | None
+    ) -> None:
         self._link = link
         self._discovery = memory and Discovery(memory, identity, _option)
         self._prefix = None if memory else prefix and f"{prefix}:"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from fleetui.stores.address import host_name, take_options
-from fleetui.stores.backend import Conflict, StoreError, StoreRefusesWrites, Unreadable
+from fleetui.stores.backend import Conflict, StoreError, StoreRefusesWrites, StreamUnreadable
 from fleetui.stores.refusals import S3_CODES
 from fleetui.stores.store import READERS, TIMEOUT
 from fleetui.worker import Backoff
@@ -171,7 +171,9 @@ class Bucket:
                     return self._request(send, tries - 1)
                 raise StoreError(f"S3 is throttling requests ({code})") from error
             if code == "InvalidObjectState":
-                raise Unreadable("a part of it is archived in S3; restore it there") from error
+                raise StreamUnreadable(
+                    "a part of it is archived in S3; restore it there"
+                ) from error
             raise (Conflict if code in _RACES else StoreError)(str(error)) from error
         except (BotoCoreError, HTTPError, OSError, ValueError) as error:
             raise StoreError(str(error)) from error

@@ -23,7 +23,7 @@ from fleetui.stores.backend import (
     Key,
     Stamp,
     StreamPage,
-    Unreadable,
+    StreamUnreadable,
     Unsupported,
 )
 from fleetui.stores.batches import Replacement, batches
@@ -302,7 +302,7 @@ class Store(Backend):
         known = _KnownStream()
         try:
             self._catch_up(key, known)
-        except Unreadable:  # The project's other sessions must still be listed.
+        except StreamUnreadable:  # The project's other sessions must still be listed.
             return ABSENT, {}
         return known.version, known.summary
 
