@@ -34,19 +34,24 @@ def retire(context: Context, host: str) -> None:
         context.action(f"hosts retire {name}") as audit,
         closing(open_server(context.settings.fleet)) as server,
     ):
-        page = server.find([(topic, key(host)) for topic in _TOPICS])
-        held = [record for record in page.records if record.value]
-        beat = next((record for record in page.records if record[:2] == ("hosts", key(host))), None)
-        if not held:
-            raise Refused(f"the fleet has no host called {name!r}; see `fleetui hosts`")
-        is_up = beat and beat.value and page.now - beat.at <= SILENT_AFTER
-        puts = [Put("hosts", key(host), GONE)]
-        puts += (Put(record.topic, record.key, GONE) for record in held)
-        if is_up or server.write(puts, expect=beat.revision if beat else NEW) is None:
-            raise Refused(f"{name} is still sending heartbeats; stop its node first")
-        _free_leases(server, host)
-        rows = sum(record.topic == "sessions" for record in held)
-        audit.result = f"dropped {count(rows, 'row')}"
+        audit.result = f"dropped {count(withdraw(server, host, must_be_silent=True), 'row')}"
+
+
+def withdraw(server: FleetServer, host: str, *, must_be_silent: bool) -> int:
+    """Take a host's heartbeat and rows off the server. Returns how many rows it had."""
+    name = one_line(host)
+    page = server.find([(topic, key(host)) for topic in _TOPICS])
+    held = [record for record in page.records if record.value]
+    beat = next((record for record in page.records if record[:2] == ("hosts", key(host))), None)
+    if not held:
+        raise Refused(f"the fleet has no host called {name!r}; see `fleetui hosts`")
+    is_up = must_be_silent and beat and beat.value and page.now - beat.at <= SILENT_AFTER
+    puts = [Put("hosts", key(host), GONE)]
+    puts += (Put(record.topic, record.key, GONE) for record in held)
+    if is_up or server.write(puts, expect=beat.revision if beat else NEW) is None:
+        raise Refused(f"{name} is still sending heartbeats; stop its node first")
+    _free_leases(server, host)
+    return sum(record.topic == "sessions" for record in held)
 
 
 def _free_leases(server: FleetServer, host: str) -> None:

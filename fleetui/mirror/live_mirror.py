@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from fleetui import log
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.confinement import real_path
 from fleetui.harnesses.layout import TRANSCRIPT
 from fleetui.harnesses.mirroring import Entry, File
 from fleetui.harnesses.reading import Facts, Reading
@@ -65,7 +66,7 @@ class LiveMirror:
         """Why the last flush failed."""
         self._context = context
         self._ref = ref
-        self._home = Home(ref.harness, os.path.realpath(home), "extra")
+        self._home = Home(ref.harness, real_path(home), "extra")
         self._facet = HARNESSES[ref.harness].mirroring
         self._allowed = allowed
         self._transcripts: list[str] = []

@@ -10,7 +10,7 @@ import resource
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -33,8 +33,6 @@ from fleetui.harnesses.confinement import (
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import File
-from fleetui.mirror.target import ActionTarget
-from fleetui.mirror.transfer.merging import adds_to
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import CHUNK, Cursor, FileVersion, Unreadable, open_file, version_of
 from fleetui.observe.homes import OWN_HOMES, Home
@@ -53,6 +51,11 @@ class _RescueRecord(Struct):
 
     format: int = 0
     origin: str = ""
+
+
+def copy_name(origin: str) -> str:
+    """The name of a home's rescued copy, on which every process agrees."""
+    return f"{os.path.basename(origin)[:100].lstrip('.')}-{crc32(os.fsencode(origin)):08x}"
 
 
 def origin_of(rescued: str) -> str | None:
@@ -75,16 +78,6 @@ def discard(rescued: Home, files: Iterable[File]) -> None:
     if not any(scan.walk(rescued, {})):
         shutil.rmtree(rescued.path, ignore_errors=True)
     tell_watchers(rescued.path)
-
-
-def release(context: Context, target: ActionTarget, homes: Collection[Home]) -> None:
-    """Let these rescued copies go, each if a fresh read of the store holds all of it."""
-    loaded = target.without_cut().read(context)
-    stored = [copy.streams for copy in loaded if not copy.home]
-    for copy in loaded:
-        if copy.home in homes and any(not adds_to(copy, streams) for streams in stored):
-            assert copy.home is not None
-            discard(copy.home, copy.progress)
 
 
 class OpenOriginals:
@@ -121,8 +114,7 @@ class Rescue:
         self.home = home
         self._context = context
         self._budget = budget or OpenOriginals()
-        name = f"{os.path.basename(home.path)[:100]}-{crc32(os.fsencode(home.path)):08x}"
-        self._folder = context.path(OWN_HOMES["rescued"], home.harness, name)
+        self._folder = context.path(OWN_HOMES["rescued"], home.harness, copy_name(home.path))
         self._reached = home
         """The home by the path that is read, which for a container's outlasts the container."""
         self._home_descriptor: int | None = None

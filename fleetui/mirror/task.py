@@ -9,7 +9,7 @@ from fleetui.mirror.transfer.backups import Backup
 from fleetui.model import reasons
 from fleetui.model.change import ChangeOutcome, MirrorAction
 from fleetui.model.errors import Refused
-from fleetui.observe.homes import Home, find_homes
+from fleetui.observe.homes import Home, named_homes
 from fleetui.state.context import Audit, Context
 from fleetui.state.locks import lock_session
 
@@ -67,10 +67,10 @@ class MirrorTask:
     def lasting_home(self) -> Home:
         """The home that has the session already, or else the harness's default one."""
         harness, copies = self.target.ref.harness, self.target.copies
-        own = (copy.home for copy in reversed(copies.local) if copy.home and copy.home.lasts)
+        own = (copy.home for copy in reversed(copies.local) if copy.home and copy.home.is_usable)
         return next(own, None) or next(
             home
-            for home in find_homes(self.context)
+            for home in named_homes(self.context)
             if home.harness == harness and home.kind == "default"
         )
 

@@ -16,9 +16,9 @@ from fleetui.model.text import is_encodable, one_line
 from fleetui.observe.homes import (
     FolderIdentity,
     Home,
-    find_homes,
     identity_of,
     is_temporary,
+    named_homes,
     temporary_folder,
 )
 from fleetui.observe.live.processes import ProcessTable, SystemProcess, find_process
@@ -66,7 +66,7 @@ class HomeFinder:
 
     def find(self) -> list[Home]:
         """Every home to watch but the rescued ones. The process table is taken as it is."""
-        named = find_homes(self._context, self._users)
+        named = named_homes(self._context, self._users)
         before = self._recall() if self._found is None else self._found
         unplaced = self._unplaced()
         taken = {identity_of(home.path) for home in named} if before or unplaced else set()

@@ -46,7 +46,7 @@ def temporary_folder(context: Context) -> str:
     return os.path.realpath(context.env.get("TMPDIR") or "/tmp")
 
 
-def find_homes(context: Context, users: Collection[int] = ()) -> list[Home]:
+def named_homes(context: Context, users: Collection[int] = ()) -> list[Home]:
     """The homes that no process has to point to, but for the rescued ones.
 
     The default ones are listed even before they exist. `users` are those besides our own whose

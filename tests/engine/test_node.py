@@ -124,3 +124,17 @@ def test_systemd_accepts_the_unit():
     command = ["systemd-analyze", "verify", ROOT / "deploy/fleetui-node.service"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "fleetui-node" in done.stderr) == (0, False), done.stderr
+
+
+def test_what_the_dockerfile_copies_is_enough_to_build_from(home):
+    dockerfile = (ROOT / "deploy/Dockerfile").read_text()
+    copied = [
+        word for line in re.findall(r"(?m)^COPY (\w.*) \S+$", dockerfile) for word in line.split()
+    ]
+    let_in = re.findall(r"(?m)^!(.*)", (ROOT / "deploy/Dockerfile.dockerignore").read_text())
+    assert copied == let_in
+    subprocess.run(["cp", "-r", *copied, home], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=home, check=True
+    )
+    assert list(home.glob("dist/fleetui-*.whl"))

@@ -16,8 +16,9 @@ from fleetui.engine.loop import Engine
 from fleetui.engine.router import UpdateRouter
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.mirror.releasing import release
 from fleetui.mirror.repair import repair, sync
-from fleetui.mirror.rescue import Rescue, release
+from fleetui.mirror.rescue import Rescue
 from fleetui.mirror.retention import remove
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home

@@ -15,8 +15,9 @@ import pytest
 
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.harnesses.claude.authoring import Author
+from fleetui.mirror.releasing import release
 from fleetui.mirror.repair import repair
-from fleetui.mirror.rescue import Rescue, release
+from fleetui.mirror.rescue import Rescue
 from fleetui.mirror.restore import restore
 from fleetui.mirror.target import ActionTarget
 from fleetui.observe.homes import Home

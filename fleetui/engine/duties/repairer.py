@@ -1,30 +1,29 @@
 """The writes that a dashboard or node makes unasked.
 
 These are a node's healing, queued repairs, the settings `auto_repair` and `mirror_all`,
-and letting go of rescued copies that the store now holds.
+and letting go of rescued copies that have become spare.
 """
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from queue import SimpleQueue
 
 from fleetui import log
 from fleetui.engine.duties.healing import Healing
 from fleetui.engine.duties.rescuer import Rescuer
+from fleetui.engine.duties.spare_copies import SpareCopies
 from fleetui.engine.duties.write_gate import WriteGate
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.mirror.releasing import release
 from fleetui.mirror.repair import needs_sync, repair, sync, was_removed
-from fleetui.mirror.rescue import origin_of, release
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.change import Change, ChangeOutcome
-from fleetui.model.errors import FAILURES, FleetuiError, Refused, first_line
+from fleetui.model.errors import FAILURES, Refused, first_line
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
-from fleetui.observe.homes import Home
-from fleetui.observe.paths import on_host
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked, take_lock
@@ -36,8 +35,6 @@ RepairJob = Callable[[], object]
 _REST = 1.0
 """Seconds between two jobs for one session."""
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 300.0
-_LAST_BYTES = 1.0
-"""How long another process may take to copy the end of a transcript whose home has gone."""
 _JOBS_QUEUED = 64
 _QUIET = 2.0
 _JOINS_TRIED, _JOIN_WINDOW = 5, 600.0
@@ -65,7 +62,7 @@ class Repairer:
         self._due: dict[SessionRef, float] = {}
         """Sessions to look at, each no sooner than this."""
         self._busy: set[SessionRef] = set()
-        self._gone_since: dict[Home, float] = {}
+        self._spare_copies = SpareCopies(settings.grace)
         self._live_mirrors: dict[SessionRef, LiveMirror] = {}
         self._jobs: SimpleQueue[tuple[SessionRef, RepairJob]] = SimpleQueue()
         self._results: SimpleQueue[tuple[SessionRef, float]] = SimpleQueue()
@@ -89,6 +86,8 @@ class Repairer:
             self._busy.remove(ref)
             if ref in self._due or again_in:
                 self._due[ref] = now + (_REST if ref in self._due else again_in)
+        for ref in update.removed:
+            self._spare_copies.forget(ref)
         for changed in update.changed:
             self._due[changed.ref] = min(self._due.get(changed.ref, now), now + _REST)
         if update.health.progress or table.store.error:
@@ -128,7 +127,7 @@ class Repairer:
             self._at_the_gate.add(row.ref)
             may_write = False
         job = self._write_job(table, row, state) if may_write else None
-        return job or (self._release_job(table, row, state) if row.rescued else None)
+        return job or self._release_job(table, row)
 
     def _write_job(self, table: SessionTable, row: Session, state: MirrorState) -> RepairJob | None:
         context, settings, ref = self._context, self._context.settings, row.ref
@@ -211,41 +210,14 @@ class Repairer:
             self._gate.write_succeeded()
         return change
 
-    def _release_job(
-        self, table: SessionTable, row: Session, state: MirrorState
-    ) -> RepairJob | None:
-        if row.mirror not in ("synced", "lost") or row.missing_in_store or table.writer(row.ref):
+    def _release_job(self, table: SessionTable, row: Session) -> RepairJob | None:
+        held = list(self._rescuer.holds) if self._rescuer and row.rescued else []
+        homes, more_in = self._spare_copies.of(table, row, held)
+        if more_in < inf:
+            self._due.setdefault(row.ref, time.monotonic() + more_in)
+        if not homes:
             return None
-        homes = (copy.home for copy in table.copies(row.ref).local)
-        free = [
-            home for home in homes if home and home.kind == "rescued" and self._is_free(table, home)
-        ]
-        if state.failures or not free:
-            return self._later(row.ref)
-        for home in free:
-            del self._gone_since[home]
-        return partial(release, self._context, ActionTarget.of(table, row.ref), free)
-
-    def _is_free(self, table: SessionTable, rescued: Home) -> bool:
-        """Its home is gone, and so is every process that used it."""
-        try:
-            origin = origin_of(rescued.path)
-        except FleetuiError as error:
-            log.failure("releasing a rescued copy", error)
-            return False
-        path_map, now = self._context.settings.path_map, time.monotonic()
-        in_use = [
-            on_host(process.home, path_map)
-            for process in table.writers.process_table.agents
-            if process.home
-        ]
-        in_use += (home.path for home in list(self._rescuer.holds if self._rescuer else ()))
-        if origin is None or origin in in_use or os.path.lexists(origin):
-            self._gone_since.pop(rescued, None)
-            return False
-        # A report of a failed batch may still be on its way, and needs its copy to be made good.
-        patience = max(_LAST_BYTES, self._context.settings.grace)
-        return now >= self._gone_since.setdefault(rescued, now) + patience
+        return partial(release, self._context, ActionTarget.of(table, row.ref), homes)
 
     def _work(self) -> float:
         if self._jobs.empty():
