@@ -18,7 +18,7 @@ from fleetui.launch.probe import probe
 from fleetui.launch.workspace.programs import find_program, version_note, version_of
 from fleetui.launch.workspace.sites import site_for
 from fleetui.model.plan import Check, CheckName
-from fleetui.model.text import age, count, redact
+from fleetui.model.text import age, count, entries, one_line, redact
 from fleetui.observe.paths import describe_folder
 from fleetui.observe.watched_files import WatchedFiles
 from fleetui.state.context import Context
@@ -34,6 +34,7 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
     """Each finding as it is made, with what it is about."""
     for name, harness in HARNESSES.items():
         yield from ((name, check) for check in _homes(harness, seen))
+        yield from ((name, check) for check in _unknown_entries(harness, seen))
         yield from ((name, check) for check in _program(context, harness, probing))
     servers = (*_servers(context, seen), *_store_risks(context, seen))
     for check in (*servers, *_globs(context), _state(context), *_watch(seen)):
@@ -60,6 +61,22 @@ def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
     if short_lived:
         kinds = ", ".join(count(number, f"{kind} home") for kind, number in short_lived.items())
         yield Check("home", True, f"Also watched: {kinds}.")
+
+
+def _unknown_entries(harness: Harness, seen: Snapshot) -> Iterator[Check]:
+    kinds, sessions = Counter[str](), 0
+    for ref in seen.table.sessions:
+        if ref.harness == harness.name and (copy := seen.table.copies(ref).fullest):
+            found = [source.facts.unknown for source in copy.sources if source.facts.unknown]
+            sessions += bool(found)
+            for counts in found:
+                kinds.update(counts)
+    if kinds:
+        named = ", ".join(f"{one_line(kind)} ({number:,})" for kind, number in kinds.most_common(5))
+        where = f"{entries(kinds.total())} in {count(sessions, 'session')}"
+        detail = f"Unknown kinds, {where}: {named}."
+        fix = "`fleetui log --full` shows them. A newer fleetui may know them."
+        yield Check("entries", True, detail, fix, warning=True)
 
 
 def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Check]:

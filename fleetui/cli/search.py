@@ -1,4 +1,4 @@
-"""`search`: find sessions by what was said in them."""
+"""`search`: find sessions by what was said and done in them."""
 
 import time
 from argparse import ArgumentParser, Namespace
@@ -29,7 +29,7 @@ def search(parser: ArgumentParser) -> None:
         "words",
         nargs="+",
         metavar="WORD",
-        help="a word or part of one from a prompt, reply or title; or a filter, as for `ls`",
+        help="any part of a title, prompt, reply, command or edited path; or a filter of `ls`",
     )
     add_json(parser)
     add_examples(

@@ -4,7 +4,7 @@ An entry is understood by itself, so that a transcript can be read from any poin
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -16,6 +16,8 @@ from fleetui.model.message import Message
 E = TypeVar("E")
 Backwards = Callable[[], Iterable[tuple[int, Any]]]
 """Goes through a transcript's entries, each with its position, from the last to the first."""
+Action = tuple[Literal["command", "file"], str]
+"""A command that was run, or the path of a file that was edited."""
 
 _TITLE_ARGUMENTS = (
     *("command", "cmd", "file_path", "target_file", "notebook_path"),
@@ -41,10 +43,16 @@ class ConversationOf(Protocol[E]):
     ENTRIES: LineDecoder[E]
 
     def speech(self, entry: E, /) -> Message | None:
-        """The prompt or the reply in this entry. It is all that search reads."""
+        """The prompt or the reply in this entry."""
+
+    def actions(self, entry: E, /) -> Iterable[Action]:
+        """The commands and edits in this entry. With `speech`, it is all that search reads."""
 
     def activity(self, entry: E, /) -> Iterable[Message]:
-        """All else that is worth showing. A subagent is named by its id, or else by its task."""
+        """All else that is worth showing. A subagent is named by its id, or else by its task.
+
+        A kind of entry that is not known gives an `unknown` message, with the kind as its title.
+        """
 
     def started_by(self, path: str) -> str | None:
         """The call that started the subagent with this local transcript, where a file says."""
@@ -77,6 +85,9 @@ class RawConversation:
 
     def speech(self, entry: object) -> None:
         return None
+
+    def actions(self, entry: object) -> tuple[Action, ...]:
+        return ()
 
     def activity(self, entry: object) -> Iterator[Message]:
         yield Message("entry", _as_text(entry))

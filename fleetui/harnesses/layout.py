@@ -18,7 +18,7 @@ class Place(Struct, frozen=True, gc=False, array_like=True):
 
     project: str
     id: str
-    """Empty for a file that describes many sessions."""
+    """Empty for a file that describes many sessions, or a transcript whose name does not tell."""
     part: str = ""
     """Empty for the main transcript."""
     kind: str = TRANSCRIPT
@@ -49,6 +49,9 @@ class Layout(Protocol):
 
     def place(self, names: Sequence[str]) -> Place | None:
         """What the file at this path within a home is, if it is part of a session."""
+
+    def owner(self, path: str) -> str | None:
+        """The session of a transcript whose `place` has no id. Asked only of such a one."""
 
     def stored_kind(self, part: str) -> str | None:
         """The kind of file that this subpath of a store mirrors, if the reader has use for it."""

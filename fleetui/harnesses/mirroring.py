@@ -1,7 +1,7 @@
 """The `mirroring` facet: which of a session's files travel to a store, and how they come back."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -52,7 +52,7 @@ class Mirroring(Protocol):
         """Find a session's own transcripts, and those of subagents with ids of their own."""
 
     def files(self, home: str, transcript: str) -> list[File]:
-        """One such transcript and all that goes with it. Never a link, nor a login."""
+        """One such transcript and all that goes with it. Never a login, nor a link to one."""
 
     def pack(self, file: File, content: bytes, position: int) -> list[Entry]:
         """The entries for a replaced file, or for whole lines that follow `position` others."""
@@ -73,8 +73,13 @@ class Mirroring(Protocol):
         """A session's files as those of a new session."""
 
 
-def regular_files(home: str, folder: str) -> Iterator[str]:
-    """The files anywhere in a folder of a home, by their paths in that folder."""
+def regular_files(
+    home: str, folder: str, follows: Callable[[str], bool] = lambda link: False
+) -> Iterator[str]:
+    """The files anywhere in a folder of a home, by their paths in that folder.
+
+    A link to a file is among them only if `follows` says so of its whole path.
+    """
     top = os.path.join(home, folder)
     if os.path.islink(top):
         return
@@ -82,7 +87,8 @@ def regular_files(home: str, folder: str) -> Iterator[str]:
         for name in sorted(names):
             path = os.path.join(parent, name)
             within = path[len(top) + 1 :]
-            if within.isprintable() and os.path.isfile(path) and not os.path.islink(path):
+            is_file = within.isprintable() and os.path.isfile(path)
+            if is_file and (not os.path.islink(path) or follows(path)):
                 yield within
 
 

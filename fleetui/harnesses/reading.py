@@ -1,7 +1,7 @@
 """The `reader` facet: folding a file, a chunk at a time, into a few facts."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -12,7 +12,34 @@ ChainEventKind = Literal[
     "branch", "compaction", "answer", "run", "tools", "side", "copy",
     "repeat", "leaf", "join", "resumed", "rewound",
 ]  # fmt: skip
+FailureCause = Literal["login", "credit", "overload", "refused", "other"]
+"""Why a turn got no answer. `refused` is a request that the API will not take as it is."""
 TITLE_LIMIT = 400
+SIZE_STEPS = (200_000, 272_000)
+"""The sizes of a request, in tokens sent, past which some models charge more."""
+UNKNOWN_SIZE = -1
+_UNKNOWN_KINDS_KEPT = 20
+_NO_TOKENS = Tokens()
+
+
+class Tariff(NamedTuple):
+    """All that the price of a token depends on, besides whether it is input, output or cached."""
+
+    model: str = ""
+    day: str = ""
+    """As `2026-03-13`. Empty if the entry has no time."""
+    size: int = 0
+    """The greatest of `SIZE_STEPS` that the request was over, or `UNKNOWN_SIZE`."""
+    variant: str = ""
+    """What sets it apart from a standard request, as `speed=fast,inference_geo=us`."""
+    hour_cache: bool = False
+    """Its cache writes last an hour."""
+
+
+def size_step(tokens_sent: int) -> int:
+    if tokens_sent <= SIZE_STEPS[0]:
+        return 0
+    return max(step for step in SIZE_STEPS if tokens_sent > step)
 
 
 class Facts(Struct, omit_defaults=True, gc=False):
@@ -37,10 +64,16 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """The byte offset of the first line that could not be read."""
     error: str | None = None
     """Why the file could not be read to its end."""
+    unknown: dict[str, int] | None = None
+    """How many entries there are of each kind that the reader does not know."""
+    is_obsolete: bool = False
+    """It is in a format that the harness itself no longer opens."""
 
     cwd: str | None = None
     later_cwd: str | None = None
     """Where the latest turn ran, for a harness whose session keeps its first folder."""
+    moved_to: str | None = None
+    """The folder that the session was last moved to, where it now belongs."""
     branch: str | None = None
     model: str | None = None
     given_title: str | None = None
@@ -49,6 +82,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     titles: dict[str, str] | None = None
     """Titles by session id, in a file that describes many sessions."""
     created_at: float | None = None
+    active_at: float | None = None
+    """When its latest turn was, which a later touch or copy of the file does not change."""
     parent: str | None = None
     """The session that this one is a subagent of."""
     child: str | None = None
@@ -60,6 +95,10 @@ class Facts(Struct, omit_defaults=True, gc=False):
 
     turn: TurnState | None = None
     waiting_for: str | None = None
+    failure: FailureCause | None = None
+    """Why the last turn that ended got no answer. A limit is not a failure."""
+    failed_turns: int = 0
+    """How many turns in a row have failed."""
     exited_cleanly: bool = False
     resets_at: float | None = None
     sdk: bool = False
@@ -71,8 +110,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     sandbox: str | None = None
     provider: str | None = None
 
-    usage: dict[str, Tokens] | None = None
-    """By model. It leaves out history that was copied from another session."""
+    usage: dict[Tariff, Tokens] | None = None
+    """It leaves out history that was copied from another session."""
     counts_subagents: bool = False
     """`usage` already includes what the subagents used."""
     cost: float | None = None
@@ -83,11 +122,23 @@ class Facts(Struct, omit_defaults=True, gc=False):
     carry: bytes = b""
     """Whatever else the harness's reader needs in order to go on with the next chunk."""
 
-    def spend(self, model: str | None, tokens: Tokens) -> None:
+    def spend(self, tariff: Tariff, tokens: Tokens) -> None:
         if self.usage is None:
             self.usage = {}
-        earlier = self.usage.get(model or "")
-        self.usage[model or ""] = earlier + tokens if earlier else tokens
+        earlier = self.usage.get(tariff)
+        self.usage[tariff] = total = earlier + tokens if earlier else tokens
+        if total == _NO_TOKENS:
+            del self.usage[tariff]
+
+    def note_outcome(self, failure: FailureCause | None) -> None:
+        self.failure, self.failed_turns = failure, self.failed_turns + 1 if failure else 0
+
+    def note_unknown(self, kind: str | None) -> None:
+        counts = self.unknown = self.unknown or {}
+        kind = (kind or "(no type)")[:60]
+        if kind not in counts and len(counts) >= _UNKNOWN_KINDS_KEPT:
+            kind = "(others)"
+        counts[kind] = counts.get(kind, 0) + 1
 
 
 class ChainEvent(Struct, array_like=True, gc=False, omit_defaults=True):

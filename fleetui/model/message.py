@@ -16,6 +16,7 @@ MessageKind = Literal[
     "compaction",
     "notice",
     "error",
+    "unknown",
     "entry",
 ]
 View = Literal["all", "resume", "raw"]
@@ -46,6 +47,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     """What a call changes."""
     subagent: str | None = None
     """Names the subagent's transcript, if there is one to be had."""
+    by_subagent: bool = False
+    """It is a subagent's, though it is in the session's own transcript."""
     at: int = 0
     """Where its entry starts in the transcript."""
     cut: int = 0
@@ -61,6 +64,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     def remark(self) -> str:
         """What sets it apart from the rest of the conversation, if anything."""
         remarks = (
+            "a subagent's" if self.by_subagent else None,
             "a resume would forget this" if self.forgotten else None,
             "abandoned" if self.abandoned else None,
             _OTHER_COPIES[self.from_copy] if self.from_copy else None,
@@ -89,7 +93,7 @@ class Match(Struct, frozen=True):
     """Where a search found its words."""
 
     kind: str
-    """`title`, `prompt` or `reply`."""
+    """`title`, `prompt`, `reply`, `command` or `file`."""
     snippet: str
     """One printable line."""
     spans: tuple[tuple[int, int], ...]

@@ -14,12 +14,12 @@ CheckName = Literal[
     # Of a launch.
     "allowed", "archive", "arguments", "authority", "cwd", "handoff", "harness", "history", "home",
     "id", "installed", "lease", "limit", "login", "move", "parent", "permissions", "prompt",
-    "provider", "request", "service", "session", "settings", "setup", "summary", "ticket", "trust",
-    "version", "worktree", "writer",
+    "provider", "request", "service", "session", "settings", "setup", "summary", "ticket",
+    "transcript", "trust", "version", "worktree", "writer",
     # Only of `preflight`.
     "continue", "key", "methods", "options", "resume", "store",
     # Only of `doctor`.
-    "blind spot", "fleet", "homes", "log", "logs", "probe", "program", "state", "watch",
+    "blind spot", "entries", "fleet", "homes", "log", "logs", "probe", "program", "state", "watch",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

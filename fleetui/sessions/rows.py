@@ -56,7 +56,7 @@ class RowBuilder:
             context_tokens=facts.context_tokens,
             context_window=facts.context_window,
         )
-        problems = self._locate(row, cwd or facts.cwd, facts.later_cwd)
+        problems = self._locate(row, facts.moved_to or cwd or facts.cwd, facts.later_cwd)
         if lead:
             row.updated_at = (copies.local[-1] if copies.local else lead).modified or None
             if lead.home is None:

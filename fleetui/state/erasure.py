@@ -15,14 +15,9 @@ from fleetui.state.database import Database, discard_cache, remove_database
 from fleetui.state.folders import RESCUED, backups_of, search_lock, tell_watchers
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Runs, run_folder
+from fleetui.state.search_text import erase_text
 
 _HANDOFF, _LAST_SCREEN = "handoff.md", "screen.json"
-_MARKED = "SELECT path FROM marks WHERE harness = ? AND id = ?"
-_FROM_SEARCH = (
-    f"DELETE FROM originals WHERE id IN (SELECT id FROM passages WHERE path IN ({_MARKED}))",
-    f"DELETE FROM passages WHERE path IN ({_MARKED})",
-    "DELETE FROM marks WHERE harness = ? AND id = ?",
-)
 # Every harness has the id in a file's path, after a slash or a hyphen, and so has a stream's name.
 _NAMED = "SELECT path FROM sources WHERE instr(path, '/' || ?) OR instr(path, '-' || ?)"
 _FROM_INDEX = (
@@ -62,7 +57,7 @@ def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
 def erase_from_search(context: Context, refs: Collection[SessionRef]) -> None:
     """What is still in a transcript will come back at the next search."""
     with taking_turns(search_lock(context)):
-        _scrub(context, "text", _FROM_SEARCH, list(refs))
+        erase_text(context.path("cache"), refs)
 
 
 def _erase_rescued(context: Context, ref: SessionRef) -> None:

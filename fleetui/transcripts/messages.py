@@ -21,6 +21,8 @@ def messages_in(conversation: Conversation, line: bytes) -> Iterator[Message]:
         messages = [*([said] if said else ()), *conversation.activity(entry)]
         for message in sorted(messages, key=lambda message: message.kind != "thinking"):
             message.time = _time(conversation, entry)
+            if message.kind == "unknown":
+                message.text = line.decode("utf-8-sig", "replace").strip()
             yield message
 
 

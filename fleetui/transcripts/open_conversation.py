@@ -3,7 +3,7 @@
 from functools import partial
 
 from fleetui.model.change import Keep
-from fleetui.model.message import View
+from fleetui.model.message import Message, View
 from fleetui.state.context import Context
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 from fleetui.transcripts.transcript import Transcript
@@ -34,6 +34,11 @@ class OpenConversation:
                 self._context, self._view, copy, subagent, alone=self._side is not None
             )
         return self._open[subagent]
+
+    def subagents(self) -> dict[str, Message]:
+        """Every subagent that this view shows, whether or not a message leads to it."""
+        copy = self._transcripts.copy(self._side, self._source_path, self._view)
+        return self._transcripts.subagents(copy) if self._view == "all" else {}
 
     def catch_up(self, transcripts: SessionTranscripts) -> bool:
         """Take in what was appended. False if positions from before no longer hold."""

@@ -1,4 +1,4 @@
-"""Reading what is new in a transcript for the search index: its prompts and replies."""
+"""Reading what is new in a transcript for the search index: what was said, run and edited."""
 
 import os
 from collections.abc import Iterable
@@ -20,29 +20,29 @@ from fleetui.observe.cursor import (
 )
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
+from fleetui.state.search_text import Folded
 from fleetui.stores.backend import ABSENT, Backend
 from fleetui.transcripts.abridging import LONG_LINE, abridged
 from fleetui.transcripts.line_reader import split, stored_lines
 
 SpokenText = tuple[int, str, str]
-"""An entry's offset, `prompt` or `reply`, and its text."""
+"""An entry's offset, `prompt`, `reply`, `command` or `file`, and its text."""
+ACTIONS = ("command", "file")
 _LONGEST_TEXT = 1_000_000
 _LONGEST_PASSAGE = 2_000_000
 
 
 class Passage(Struct, gc=False, array_like=True):
-    """The prompts and replies that one reading of a transcript found."""
+    """The text that one reading of a transcript found."""
 
     path: str
     cursor: Cursor
     continued: bool
     unfinished: bool = False
     """It stopped short, to keep memory bounded. Another reading goes on from its cursor."""
-    prompts: bytes = b""
-    """Folded, for finding words in."""
-    replies: bytes = b""
+    folded: Folded = (b"", b"", b"")
     said: bytes = b""
-    """A packed `list[Said]`, for snippets."""
+    """A packed `list[SpokenText]`, for snippets."""
 
 
 def read_file(source: Source, before: Cursor | None) -> Passage:
@@ -87,6 +87,8 @@ def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[SpokenText]:
     for index, entry in conversation.ENTRIES.by_line(lines, chunk):
         if message := conversation.speech(entry):
             yield offsets[index], message.kind, message.text
+        for kind, text in conversation.actions(entry):
+            yield offsets[index], kind, text
 
 
 def _shortened(line: bytes) -> bytes:
@@ -95,9 +97,10 @@ def _shortened(line: bytes) -> bytes:
 
 def _filled(passage: Passage, said: list[SpokenText]) -> Passage:
     if said:
-        passage.prompts, passage.replies = (
-            "\n".join(fold(text) for _, by, text in said if by == kind).encode()
-            for kind in ("prompt", "reply")
+        prompts, replies, actions = (
+            "\n".join(fold(text) for _, kind, text in said if kind in kinds).encode()
+            for kinds in (("prompt",), ("reply",), ACTIONS)
         )
+        passage.folded = prompts, replies, actions
         passage.said = msgspec.msgpack.encode(said)
     return passage

@@ -33,8 +33,8 @@ class Recap(Struct):
 def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> Recap:
     """Only the start and the last stretch of a very long conversation are read."""
     with transcripts.open(context) as whole:
-        prompts = (message.text for message in whole.messages() if message.kind == "prompt")
-        goal = next(prompts, None)
+        prompts = (message for message in whole.messages() if message.kind == "prompt")
+        goal = next((message.text for message in prompts if not message.by_subagent), None)
         files: dict[str, None] = {}
         forgotten: list[Message] = []
         for message in _latest_first(whole):
@@ -52,7 +52,7 @@ def recap(context: Context, transcripts: SessionTranscripts, turns: int = 6) -> 
         for message in _together(_latest_first(recalled), forgotten):
             if message.kind == "compaction":
                 summary = summary or message.text or None
-            elif turns and message.kind in ("prompt", "reply"):
+            elif turns and message.kind in ("prompt", "reply") and not message.by_subagent:
                 turns -= message.kind == "prompt"
                 if message.kind == "prompt" or len(recent) < most:
                     recent.append(message)

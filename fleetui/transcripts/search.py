@@ -1,6 +1,6 @@
-"""Finding sessions by what was said in them. A session matches when it has every word."""
+"""Finding sessions by what was said and done in them. A session matches when it has every word."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from fleetui.harnesses.layout import SUBAGENTS
@@ -12,12 +12,17 @@ from fleetui.observe.indexing.source import Source
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
+from fleetui.transcripts.passages import ACTIONS
 from fleetui.transcripts.search_index import DAMAGE, Searchable, SearchIndex
 from fleetui.verdicts.copies import Copies, stream_name
 
-_IN_TITLE, _IN_PROMPT, _IN_REPLY = 8, 3, 1
+_IN_TITLE, _IN_PROMPT, _IN_REPLY, _IN_ACTION = 64, 24, 8, 1
 _AS_A_PHRASE = 4
 """Multiplies the worth of finding the words next to each other."""
+_PASSAGES_A_SESSION = 4
+"""Past this many hits for each session in question, it is quicker to read just those sessions."""
+_COMMON = 500
+"""A word that may be in this many passages is not looked for first."""
 _SNIPPET, _LEAD_IN = 160, 24
 
 T = TypeVar("T")
@@ -59,19 +64,23 @@ class Search:
         self.store_error: str | None = None
         """Why some of what is only in the store has not been read."""
         self._index = SearchIndex(context)
-        self._wanted: dict[str, Searchable] = {}
         self._sources: dict[SessionRef, list[Searchable]] = {}
-        self._scores: dict[str, Scores] = {}
+        self._scores: dict[str, tuple[Scores, set[SessionRef] | None]] = {}
+        """By text: the scores, and the sessions that were looked in, unless that was all."""
 
     def catch_up(
         self,
         wanted: dict[str, Searchable],
         progress: Callable[[tuple[int, int]], None] | None = None,
+        only: Collection[SessionRef] | None = None,
     ) -> None:
-        self._wanted, self._sources, self._scores = wanted, {}, {}
+        """With `only`, `wanted` has just those sessions' sources, and the rest stay as indexed."""
+        self._scores = {}
+        for ref in list(self._sources) if only is None else only:
+            self._sources.pop(ref, None)
         for searchable in wanted.values():
             self._sources.setdefault(searchable.session, []).append(searchable)
-        self.store_error = self._ask(lambda: self._index.catch_up(wanted, progress))
+        self.store_error = self._ask(lambda: self._index.catch_up(wanted, progress, only))
 
     def candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
         """The sessions that may match, known before there are rows to take their titles from."""
@@ -87,23 +96,33 @@ class Search:
 
     def _candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
         titles = _titles(table)
-        found = ({*self._said(word), *_titled(titles, word)} for word in map(fold, words))
-        return [SessionRef(*ref) for ref in set.intersection(*found)]
+        found: set[SessionRef] | None = None
+        for word in self._rarest_first(map(fold, words)):
+            having = {*map(SessionRef._make, self._said(word, found)), *_titled(titles, word)}
+            found = having if found is None else found & having
+        return list(found or ())
+
+    def _rarest_first(self, words: Iterable[str]) -> list[str]:
+        def frequency(word: str) -> int:
+            return len(self._ask(lambda: self._index.text.may_have(_needle(word), _COMMON)))
+
+        listed = list(words)
+        return sorted(listed, key=frequency) if len(listed) > 1 else listed
 
     def rank(self, words: Sequence[str], sessions: Iterable[Session]) -> list[Session]:
         """Those that match, the best first; among equals, the latest."""
         folded = [fold(word) for word in words]
-        rows: list[tuple[int, Session, tuple[str, str], str]]
-        rows = [(0, row, (row.harness, row.id), fold(row.title or "")) for row in sessions]
-        for word in folded:
-            said = self._said(word)
+        rows: list[tuple[int, Session, SessionRef, str]]
+        rows = [(0, row, row.ref, fold(row.title or "")) for row in sessions]
+        for word in self._rarest_first(folded):
+            said = self._said(word, {ref for _, _, ref, _ in rows})
             rows = [
                 (score + worth, row, ref, title)
                 for score, row, ref, title in rows
                 if (worth := said.get(ref, 0) + _IN_TITLE * (word in title))
             ]
         phrase = " ".join(folded)
-        said = self._said(phrase) if rows else {}
+        said = self._said(phrase, {ref for _, _, ref, _ in rows})
         self._scores = {text: known for text, known in self._scores.items() if text in phrase}
         rows.sort(
             key=lambda ranked: (
@@ -115,43 +134,59 @@ class Search:
         )
         return [row for _, row, _, _ in rows]
 
-    def _said(self, text: str) -> Scores:
-        """How much each session's prompts and replies have to say of this folded text."""
-        if text not in self._scores:
-            # As a word is typed, only the sessions that had its start need a look.
-            parts = (known for part, known in self._scores.items() if part in text)
-            among = min(parts, key=len, default=self._sources)
-            self._scores[text] = self._ask(lambda: self._look_for(text, among))
-        return self._scores[text]
+    def _said(self, text: str, among: set[SessionRef] | None) -> Scores:
+        """How much sessions have to say of this folded text: at least those `among`, or all."""
+        scores, looked_in = self._scores.get(text, ({}, set()))
+        if looked_in is not None and (among is None or not among <= looked_in):
+            scores, _ = self._scores[text] = self._ask(lambda: self._look_for(text, among))
+        return scores
 
-    def _look_for(self, text: str, among: Container[tuple[str, str]]) -> Scores:
-        needle, wanted = text.encode(errors="surrogatepass"), self._wanted
-        mentions: dict[SessionRef, tuple[int, int]] = {}
-        for _, path, prompts, replies in self._index.passages():
-            if (searchable := wanted.get(path)) and (ref := searchable.session) in among:
-                asked, answered = mentions.get(ref, (0, 0))
-                counts = _mentions(prompts, needle, asked), _mentions(replies, needle, answered)
-                if counts != (0, 0):
-                    mentions[ref] = counts
-        return {ref: _IN_PROMPT * p + _IN_REPLY * r for ref, (p, r) in mentions.items()}
+    def _look_for(
+        self, text: str, among: set[SessionRef] | None
+    ) -> tuple[Scores, set[SessionRef] | None]:
+        needle, index = _needle(text), self._index.text
+        if among is None:
+            ids = index.may_have(needle)
+        elif len(ids := index.may_have(needle, most := _PASSAGES_A_SESSION * len(among))) < most:
+            among = None
+        else:
+            ids = index.of_sessions(among)
+        mentions: dict[tuple[str, str], tuple[int, int, bool]] = {}
+        for path, harness, session, prompts, replies, actions in index.folded(ids):
+            if path not in self._index.unwanted:
+                asked, answered, did = mentions.get((harness, session), (0, 0, False))
+                mentions[harness, session] = (
+                    _mentions(prompts, needle, asked),
+                    _mentions(replies, needle, answered),
+                    did or needle in actions,
+                )
+        scores = {
+            ref: score
+            for ref, (asked, answered, did) in mentions.items()
+            if (score := _IN_PROMPT * asked + _IN_REPLY * answered + _IN_ACTION * did)
+        }
+        return scores, among
 
     def match(self, session: Session, words: Sequence[str]) -> Match:
-        """The first message with the phrase, or else with the most of the words; else the title."""
+        """The first message with the phrase, or else with the most of the words; else the title.
+
+        Among equals, what was said comes before what was done.
+        """
         return self._ask(lambda: self._best_match(session, words))
 
     def _best_match(self, session: Session, words: Sequence[str]) -> Match:
         phrase = " ".join(words)
         wanted = {fold(text) for text in (phrase, *words)}
-        best, most = None, 0
+        best, most = None, (0, True)
         for _, source, subagent in self._sources.get(session.ref, ()):
             for offset, kind, text in self._index.said(source.path):
                 folded = fold(text)
-                if most < (count := sum(word in folded for word in wanted)):
-                    best, most = (kind, text, source.path, offset, subagent), count
-                    if most == len(wanted):
+                if most < (worth := (sum(word in folded for word in wanted), kind not in ACTIONS)):
+                    best, most = (kind, text, source.path, offset, subagent), worth
+                    if most == (len(wanted), True):
                         return _match(words, *best)
         title = session.title or ""
-        if best is None or most < sum(word in fold(title) for word in wanted):
+        if best is None or most < (sum(word in fold(title) for word in wanted), True):
             return _match(words, "title", title)
         return _match(words, *best)
 
@@ -160,11 +195,17 @@ class Search:
             return question()
         except DAMAGE as damage:
             self._index.start_over(damage)
-            self._index.catch_up(self._wanted, None)
+            known = (one for sources in self._sources.values() for one in sources)
+            self._index.catch_up({one.source.path: one for one in known}, None)
             return question()
 
     def close(self) -> None:
         self._index.close()
+
+
+def _needle(text: str) -> bytes:
+    """A lone surrogate, as from an argument that is not UTF-8, is indexed as U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
 def _mentions(text: bytes, needle: bytes, count: int) -> int:

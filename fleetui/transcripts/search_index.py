@@ -1,12 +1,8 @@
-"""Every prompt and reply, kept apart from the bulk of the transcripts. It is a cache.
-
-What was said is a few hundredths of what is on disk, so looking through all of it is quick. That
-finds any part of a word in any script, which an index of tokens could not.
-"""
+"""Keeping the text that search looks in up to date with the transcripts. It is a cache."""
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -18,32 +14,16 @@ from fleetui.observe.cursor import Cursor
 from fleetui.observe.indexing.parallel import read_all
 from fleetui.observe.indexing.source import Source
 from fleetui.state.context import Context
-from fleetui.state.database import Database, discard_cache
+from fleetui.state.database import discard_cache
 from fleetui.state.folders import search_lock
+from fleetui.state.search_text import NewPassage, SearchText, text_path
 from fleetui.stores.backend import StoreError
 from fleetui.transcripts.passages import Passage, SpokenText, read_file, read_stored
 
-FORMAT = 1
-"""Raise it when what is indexed changes. Each format has a file of its own.
-
-`state/erasure.py` deletes from these tables too.
-"""
-
-_TABLES = """
-    CREATE TABLE marks (path TEXT PRIMARY KEY, harness TEXT, id TEXT, mark BLOB);
-    CREATE TABLE passages (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT, prompts BLOB, replies BLOB
-    );
-    CREATE INDEX passages_by_path ON passages (path);
-    CREATE TABLE originals (id INTEGER PRIMARY KEY, said BLOB)"""
-_BYTES_KEPT = 48 << 20
-_ROWS_AT_ONCE = 32
 _decode_cursor = msgspec.msgpack.Decoder(Cursor).decode
 _decode_said = msgspec.msgpack.Decoder(list[SpokenText]).decode
 
 DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError)
-FoldedPassage = tuple[int, str, bytes, bytes]
-"""A passage's id, its source's path, and its folded prompts and replies."""
 
 
 class Searchable(NamedTuple):
@@ -59,17 +39,14 @@ class SearchIndex:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._path = _path(context)
+        self._path = text_path(context.path("cache"))
+        self.unwanted: set[str] = set()
+        """Files that are indexed, but in a home that these settings do not name."""
         self._open()
 
     def _open(self) -> None:
-        self._kept: list[FoldedPassage] = []
-        self._room = _BYTES_KEPT
-        self._revision: object = None
         try:
-            self._database = Database(self._path, durable=False)
-            self._database.execute("PRAGMA secure_delete=ON")
-            self._database.require("text", (_TABLES,))
+            self.text = SearchText(self._path)
         except sqlite3.DatabaseError as error:
             self.start_over(error)
 
@@ -78,16 +55,27 @@ class SearchIndex:
         self._open()
 
     def catch_up(
-        self, wanted: Mapping[str, Searchable], progress: Callable[[tuple[int, int]], None] | None
+        self,
+        wanted: Mapping[str, Searchable],
+        progress: Callable[[tuple[int, int]], None] | None,
+        only: Collection[SessionRef] | None = None,
     ) -> str | None:
-        """Read what is new in these sources. Returns the store's error, if it left any unread."""
+        """Read what is new in these sources. Returns the store's error, if it left any unread.
+
+        With `only`, `wanted` has the sources of just those sessions, and no others are looked at.
+        """
         with self._alone():
-            rows = self._database.query("SELECT path, mark FROM marks")
-            cursors = {path: _decode_cursor(cursor) for path, cursor in rows}
-            # A file that is not wanted may merely be in a home that these settings do not name.
-            self._drop(
-                [path for path in cursors.keys() - wanted.keys() if not os.path.exists(path)]
-            )
+            cursors, gone = {}, []
+            unwanted = set() if only is None else self.unwanted - wanted.keys()
+            for path, harness, session, mark in self.text.marks(only):
+                if (searchable := wanted.get(path)) and searchable.session == (harness, session):
+                    cursors[path] = _decode_cursor(mark)
+                elif os.path.exists(path) and not searchable:
+                    unwanted.add(path)
+                else:
+                    gone.append(path)
+            self.unwanted = unwanted
+            self.text.drop(gone)
             stale = [
                 (source, cursor)
                 for path, (_, source, _) in wanted.items()
@@ -116,70 +104,35 @@ class SearchIndex:
                     if passage.unfinished
                 )
                 yield passages
+        was_rewritten = False
         for source, cursor in stale:
             if source.home is None:
-                yield [read_stored(self._context.store, source, cursor)]
+                yield [passage := read_stored(self._context.store, source, cursor)]
+                was_rewritten |= cursor is not None and not passage.continued
+        if was_rewritten:  # It may have been redacted.
+            self.text.wipe()
 
     def _alone(self) -> AbstractContextManager[None]:
         """A second process waits for the first to finish, and then has nothing to read."""
         return taking_turns(search_lock(self._context))
 
     def _save(self, passages: list[Passage], wanted: Mapping[str, Searchable]) -> None:
-        execute = self._database.execute
-        with self._database.transaction():
-            self._drop([passage.path for passage in passages if not passage.continued])
-            for passage in passages:
-                session, cursor = (
-                    wanted[passage.path].session,
-                    msgspec.msgpack.encode(passage.cursor),
-                )
-                execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", passage.path, *session, cursor)
-                if passage.said:
-                    folded = (passage.path, passage.prompts, passage.replies)
-                    execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", *folded)
-                    execute("INSERT INTO originals VALUES (last_insert_rowid(), ?)", passage.said)
-
-    def _drop(self, paths: list[str]) -> None:
-        if not paths:
-            return
-        with self._database.transaction():
-            for rows in (
-                "originals WHERE id IN (SELECT id FROM passages WHERE path = ?)",
-                "passages WHERE path = ?",
-                "marks WHERE path = ?",
-            ):
-                self._database.execute_many(f"DELETE FROM {rows}", [(path,) for path in paths])
-
-    def passages(self) -> Iterator[FoldedPassage]:
-        """All of them. As many as there is room for stay in memory."""
-        if self._revision != (revision := self._database.revision()):
-            self._revision = revision
-            alive = {id for (id,) in self._database.query("SELECT id FROM passages")}
-            self._kept = [row for row in self._kept if row[0] in alive]
-            self._room = _BYTES_KEPT - sum(len(row[2]) + len(row[3]) for row in self._kept)
-        yield from self._kept
-        last = self._kept[-1][0] if self._kept else 0
-        newer = "SELECT * FROM passages WHERE id > ? ORDER BY id LIMIT ?"
-        while rows := self._database.query(newer, last, _ROWS_AT_ONCE):
-            last = rows[-1][0]
-            self._room -= sum(len(row[2]) + len(row[3]) for row in rows)
-            if self._room > 0:
-                self._kept += rows
-            yield from rows
+        marks = [
+            (passage.path, *wanted[passage.path].session, msgspec.msgpack.encode(passage.cursor))
+            for passage in passages
+        ]
+        new = (NewPassage(p.path, p.folded, p.said) for p in passages if p.said)
+        with self.text.database.transaction():
+            self.text.drop([passage.path for passage in passages if not passage.continued])
+            self.text.add(marks, new)
 
     def said(self, path: str) -> Iterator[SpokenText]:
-        """A source's prompts and replies, as they were written."""
-        query = self._database.query
-        for (id,) in query("SELECT id FROM passages WHERE path = ? ORDER BY id", path):
-            for (said,) in query("SELECT said FROM originals WHERE id = ?", id):
-                yield from _decode_said(said)
+        """A source's text, as it was written."""
+        for original in self.text.originals(path):
+            yield from _decode_said(original)
 
     def close(self) -> None:
-        self._database.close()
-
-
-def _path(context: Context) -> str:
-    return context.path("cache", f"text-{FORMAT}.db")
+        self.text.close()
 
 
 def _unread(job: tuple[Source, Cursor | None]) -> int:

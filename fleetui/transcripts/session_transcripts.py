@@ -22,6 +22,7 @@ from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import StoreReader, key_of
+from fleetui.sessions.problems import cut_short
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.arrangement import (
@@ -35,6 +36,11 @@ from fleetui.transcripts.messages import clipped, messages_in
 from fleetui.transcripts.pieces import Cutter, Piece
 from fleetui.transcripts.transcript import Transcript
 from fleetui.verdicts.copies import Copies, Copy
+
+_FIRST_REPLY = 60
+"""Seconds within which a subagent is taken to have begun to answer."""
+_WARM_UP = "Warmup"
+"""The task of the subagents that some versions of Claude Code start only to fill the cache."""
 
 
 class NoTranscript(FleetuiError):
@@ -104,6 +110,15 @@ class SessionTranscripts(Struct):
         holders = (holder.streams.get(subagent) for holder in (copy, *self._others(copy)))
         return next(filter(None, holders), None)
 
+    def subagents(self, copy: Copy) -> dict[str, Message]:
+        """A message that stands for each subagent, the earliest first."""
+        streams = sorted(copy.streams.items(), key=lambda pair: pair[1].facts.created_at or 0)
+        return {
+            name: Message("subagent", task or "", source.facts.created_at, subagent=name)
+            for name, source in streams
+            if name.startswith(SUBAGENTS) and (task := source.facts.first_prompt) != _WARM_UP
+        }
+
     def find_subagent(self, copy: Copy, message: Message) -> str | None:
         holders = [copy, *self._others(copy)] if message.from_copy else [copy]
         # Those that only the turn's own copy holds come first: two turns may give the same task.
@@ -150,6 +165,8 @@ class SessionTranscripts(Struct):
         stored = self.copies.stored
         if self.store_is_down and any(other.entries > copy.entries for other in stored):
             yield "The store holds more of it, but does not answer."
+        if self.row and self.row.state == "stopped" and cut_short(copy):
+            yield "Its last line was cut short, and cannot be read."
         if view == "resume" and copy.home is None and len(stored) > 1:
             yield f"It is stored under {len(stored)} keys. This is a resume from {copy.project}."
 
@@ -227,6 +244,8 @@ class SessionTranscripts(Struct):
         """The prompt and the last reply of each turn in these entries, the earliest turn first."""
         turns: list[list[Message]] = []
         for message in self._messages_of(context, set(ids), ""):
+            if message.by_subagent:
+                continue
             if message.kind == "prompt":
                 turns.append([message])
             elif message.kind == "reply":
@@ -268,6 +287,13 @@ def subagent_of(copy: Copy, message: Message) -> str | None:
         )
         for name, source in streams.items()
         if source.facts.first_prompt == task
+    }
+    # Some old versions left the task out of the subagent's file, so only its time tells.
+    doubts = doubts or {
+        name: (True, delay)
+        for name, source in streams.items()
+        if not source.facts.first_prompt
+        and 0 <= (delay := (source.facts.created_at or 0) - (message.time or 0)) < _FIRST_REPLY
     }
     return min(doubts, key=doubts.__getitem__, default=None)
 

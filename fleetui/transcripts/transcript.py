@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.model.message import Message, MessagePage, View
 from fleetui.transcripts.arrangement import Arrangement
 from fleetui.transcripts.messages import clipped, messages_in, raw_entry
@@ -151,10 +152,11 @@ class Transcript:
             messages.insert(0, Message("notice", self._notices[line.at]))
         for message in messages:
             message.at = line.at
+            message.by_subagent &= not self.source.place.part.startswith(SUBAGENTS)
             if message.kind == "subagent":
                 message.subagent = self.find_subagent(message)
         if self.view == "resume":
-            return [message for message in messages if message.kind != "error"]
+            return [message for message in messages if message.kind not in ("error", "unknown")]
         return messages
 
     def _lines_after(self, position: int) -> Iterator[_Line]:

@@ -21,7 +21,7 @@ _SAFEST_LAST: tuple[CopyKind, ...] = ("store", "rescued", "temporary", "lasting"
 _CLOCK_SLACK = 2
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
-    *("context_tokens", "context_window", "forked_from", "sandbox", "provider"),
+    *("context_tokens", "context_window", "forked_from", "sandbox", "provider", "active_at"),
 )
 
 
@@ -91,6 +91,7 @@ class Copy(Struct, gc=False):
             merged.created_at = merged.created_at or facts.created_at
             if facts.turn and (source.is_transcript or merged.turn == "open"):
                 merged.turn, merged.waiting_for = facts.turn, facts.waiting_for
+                merged.failure, merged.failed_turns = facts.failure, facts.failed_turns
         return merged
 
     def adds_to(self, other: "Copy", ledger: Callable[[Source], Ledger]) -> bool:

@@ -171,11 +171,11 @@ def test_an_older_rollout_counts_its_running_totals_once(write):
 
 def test_cost_is_estimated_or_unknown_but_never_zero(write):
     known = write("claude", model="claude-sonnet-4-5").turn(
-        "a", tokens=Tokens(10**5, 10**4, 10**5, 10**4)
+        "a", tokens=Tokens(10**5, 10**4, 5 * 10**4, 10**4)
     )
     unknown = write("claude", model="house-model").turn("a")
     found = rows()
-    assert (found[known.id].cost_usd, found[known.id].cost_estimated) == (0.5175, True)
+    assert (found[known.id].cost_usd, found[known.id].cost_estimated) == (0.5025, True)
     assert found[unknown.id].cost_usd is None
 
 

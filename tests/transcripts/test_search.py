@@ -11,7 +11,9 @@ from benchmarks.corpus import make_corpus
 from fleetui.model.session import SessionRef
 from fleetui.model.words import spans
 from fleetui.sessions.table import SessionTable
+from fleetui.state import search_text
 from fleetui.state.erasure import erase_traces
+from fleetui.state.search_text import NewPassage, SearchText
 from fleetui.transcripts import passages as speech
 from fleetui.transcripts.search import Search, searchable
 from tests.support.command import fleetui, fleetui_json
@@ -35,20 +37,82 @@ def search(context):
         yield run
 
 
-def test_prompts_replies_and_titles_are_searched_but_not_tools(write, each_harness, search):
+def test_what_was_said_run_and_edited_is_searched_but_not_output(write, each_harness, search):
     author = write(each_harness)
     author.turn("Hello").prompt("the alpaca")
-    author.result(author.call("run", "grep dingo"), "emu")
+    author.result(author.call("run", "grep -r dingo ."), "emu")
+    author.result(author.call("edit", "src/gecko.py"), "emu")
     with author.subagent("Look") as helper:
         helper.reply("a ferret")
     author.reply("the bison")
     author.title("The camel")
 
-    kinds = {word: search(word)[author.id].kind for word in ("alpaca", "bison", "camel")}
-    assert kinds == {"alpaca": "prompt", "bison": "reply", "camel": "title"}
+    words = ("alpaca", "bison", "camel", "ingo", "c/geck")
+    kinds = [search(word)[author.id].kind for word in words]
+    assert kinds == ["prompt", "reply", "title", "command", "file"]
+    assert search("-r dingo")[author.id].snippet == "grep -r dingo ."
     assert search("ferret")[author.id].subagent
-    assert list(search("camel bison alpaca")) == [author.id]
-    assert search("dingo") == search("emu") == search("bison zebra") == {}
+    assert list(search("camel bison alpaca dingo")) == [author.id]
+    assert search("emu") == search("bison zebra") == {}
+
+
+def test_a_command_ranks_below_what_was_said(write, search):
+    said = write("claude").turn("Hello", "stash it, with git")
+    both = write("claude").turn("Hello")
+    both.result(both.call("run", "git stash"), "")
+    both.reply("I ran git stash")
+    ran = write("claude").turn("Hello")
+    for _ in range(3):
+        ran.result(ran.call("run", "git stash"), "")
+
+    hits = search("git stash")
+    assert list(hits) == [both.id, said.id, ran.id]
+    assert [match.kind for match in hits.values()] == ["reply", "reply", "command"]
+
+
+def test_trigrams_rule_out_no_passage_that_has_the_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(search_text, "_SHARD_SIZE", 7)
+    index, letters = SearchText(str(tmp_path / "text.db")), 'ab"*é결😀 \n\0\u2028'
+
+    @settings(max_examples=150)
+    @given(st.text(letters, min_size=1, max_size=12), st.integers(0, 11), st.integers(1, 6))
+    def check(text, start, length):
+        index.drop(["path"])
+        index.add(
+            [("path", "claude", "id", b"")], [NewPassage("path", (b"", text.encode(), b""), b"")]
+        )
+        (id,) = index.of_sessions([SessionRef("claude", "id")])
+        assert index.may_have(text[start : start + length].encode()) == [id]
+
+    with closing(index):
+        check()
+
+
+def test_a_rare_word_reads_only_its_own_sessions(write, search, monkeypatch):
+    for _ in range(12):
+        write("claude").turn("Hello", "the usual")
+    rare = write("claude").turn("Hello", "the 결제 quokka")
+    read, folded = set(), SearchText.folded
+    monkeypatch.setattr(
+        SearchText, "folded", lambda self, ids: read.update(ids) or folded(self, ids)
+    )
+
+    assert list(search("the uokk")) == list(search("결제")) == [rare.id]
+    assert len(read) == 1
+
+
+def test_catching_up_with_one_session_leaves_the_others(context, write):
+    first, second = write("claude").turn("One", "alpaca"), write("claude").turn("Two", "alpaca")
+    table = SessionTable(context).refresh()
+    with closing(Search(context)) as texts:
+        texts.catch_up(searchable(table))
+    ref = SessionRef("claude", second.turn("More", "bison").id)
+    its = {path: one for path, one in searchable(table.refresh()).items() if one.session == ref}
+
+    with closing(Search(context)) as texts, closing(table):
+        texts.catch_up(its, only=[ref])
+        assert {ref.id for ref in texts.candidates(["alpaca"], table)} == {first.id, second.id}
+        assert texts.candidates(["bison"], table) == [ref]
 
 
 @pytest.mark.parametrize(
@@ -156,14 +220,21 @@ def test_the_index_equals_the_files_after_any_changes(write, search):
     check()
 
 
-def test_a_purge_leaves_no_trace(context, write, search):
-    gone, kept = write("claude").turn("Hello", "topsecret"), write("claude").turn("Hello", "public")
+@pytest.mark.parametrize("searches_first", [False, True])
+def test_a_purge_leaves_no_trace(context, write, search, searches_first):
+    gone, kept = (
+        write("claude").turn("Hello", "topsecret 암호다"),
+        write("claude").turn("Hello", "public"),
+    )
     assert search("topsecret")
     gone.path.unlink()
+    if searches_first:
+        assert not search("topsecret")
     erase_traces(context, SessionRef("claude", gone.id))
 
     files = Path(context.path("cache")).glob("text-*.db*")
-    assert not any(b"topsecret" in path.read_bytes() for path in files)
+    left = b"".join(path.read_bytes() for path in files)
+    assert b"topsecret" not in left and "호다".encode() not in left
     assert list(search("public")) == [kept.id]
 
 

@@ -10,7 +10,7 @@ from fleetui.model.errors import UsageError
 from fleetui.model.event import Event
 from fleetui.model.update import Alert, Update
 from fleetui.state.runs import Run, Runs
-from fleetui.transcripts.search_index import FORMAT
+from fleetui.state.search_text import FORMAT
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.styling import sentence

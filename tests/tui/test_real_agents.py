@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleetui.state.context import Context
-from fleetui.transcripts.search_index import FORMAT
+from fleetui.state.search_text import FORMAT
 from tests.support.command import fleetui
 from tests.support.lab import CLIS
 from tests.support.lab.sdk import FlakyStore

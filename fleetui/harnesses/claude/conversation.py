@@ -5,15 +5,40 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
-from fleetui.harnesses.claude.entries import ClaudeEntry, prompt, texts
-from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
+from fleetui.harnesses.claude.entries import (
+    CALLS,
+    Block,
+    ClaudeEntry,
+    blocks,
+    blocks_in,
+    is_known,
+    texts,
+)
+from fleetui.harnesses.claude.prompts import INTERRUPTED, asked_in, prompt, tagged
+from fleetui.harnesses.conversation import (
+    Action,
+    Backwards,
+    HistoryBase,
+    arguments_of,
+    text_of,
+    tool_call,
+)
 from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.reading import seconds
 from fleetui.model.message import Message
 
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _SPAWNERS = ("Agent", "Task")
-_NOTICE_TAGS = "command-name|command-args|local-command-stdout|bash-input|bash-stdout|summary"
+_NOTICE_TAGS = (
+    "command-name|command-args|local-command-std(?:out|err)|bash-input|bash-std(?:out|err)|"
+    "user-memory-input|summary"
+)
+_SYSTEM_NOTICES = ("away_summary", "informational", "model_fallback", "scheduled_task_fire")
+_WORDS_IN_RESULTS = (b'"The user doesn', b'"User has answer')
+_TYPED_IN_RESULT = (
+    r"(?s)the user said:\n(.+?)(?:\n\nNote: |\Z)|"
+    r"answered your questions: (.+?)(?:\. You can now continue|\Z)"
+)
 
 
 class _Attachment(Struct, gc=False):
@@ -27,19 +52,17 @@ class _ShownEntry(ClaudeEntry, gc=False, rename="camel"):
     """An entry, with the further fields that are needed to show it."""
 
     attachment: _Attachment | None = None
-
-
-class _ActivityBlock(Struct, gc=False):
-    """A block of a message's content that is a thought, a tool call or its result."""
-
-    type: str | None = None
-    thinking: str = ""
-    id: str | None = None
-    name: str = ""
-    input: Raw = Raw()
-    tool_use_id: str | None = None
     content: Raw = Raw()
-    is_error: bool | None = None
+    level: str | None = None
+
+
+class _ToolInput(Struct, gc=False):
+    """The arguments of a call that say what was run, edited or planned."""
+
+    command: str | None = None
+    file_path: str | None = None
+    notebook_path: str | None = None
+    plan: str | None = None
 
 
 class _SubagentMeta(Struct, rename="camel"):
@@ -55,47 +78,97 @@ class _ApiError(Struct):
 
 
 ENTRIES = LineDecoder(_ShownEntry)
-_BLOCKS = LineDecoder(list[_ActivityBlock])
+_ARGUMENTS = LineDecoder(_ToolInput)
 _FAILURE = LineDecoder(_ApiError)
 
 
 def speech(entry: _ShownEntry) -> Message | None:
     if entry.type == "assistant":
-        text = "" if entry.is_api_error_message else "\n\n".join(texts(entry) or ())
-        return Message("reply", text) if text.strip() else None
-    # What is typed while a turn runs is recorded as an attachment.
-    if entry.attachment and entry.attachment.type == "queued_command":
-        text = text_of(entry.attachment.prompt)
-        return Message("prompt", text) if text and not text.startswith("<") else None
-    return Message("prompt", asked) if (asked := prompt(entry)) else None
+        parts = () if entry.is_api_error_message else map(_answered, blocks(entry))
+        text = "\n\n".join(filter(None, parts))
+        return (
+            Message("reply", text, by_subagent=bool(entry.is_sidechain)) if text.strip() else None
+        )
+    asked = None
+    if entry.type == "user" and not (entry.is_meta or entry.is_compact_summary):
+        content = blocks(entry)
+        asked = asked_in(content) or "\n".join(filter(None, map(_typed_at_a_dialog, content)))
+    elif entry.attachment:
+        asked = asked_in(_queued(entry))
+    return Message("prompt", asked, by_subagent=bool(entry.is_sidechain)) if asked else None
+
+
+def _answered(block: Block) -> str | None:
+    """A plan is put to the person as the argument of a call."""
+    return _arguments(block).plan if block.name == "ExitPlanMode" else block.text
+
+
+def _typed_at_a_dialog(block: Block) -> str | None:
+    """The reason for refusing a call and the answer to a question come as the call's result."""
+    if not memoryview(block.content)[:16].tobytes().startswith(_WORDS_IN_RESULTS):
+        return None
+    found = re.search(_TYPED_IN_RESULT, text_of(block.content))
+    return (found[1] or found[2]) if found else None
+
+
+def _queued(entry: _ShownEntry) -> list[Block]:
+    """What arrives while a turn runs is recorded as an attachment. All others are context."""
+    attachment = entry.attachment
+    return (
+        blocks_in(attachment.prompt) if attachment and attachment.type == "queued_command" else []
+    )
+
+
+def _arguments(block: Block) -> _ToolInput:
+    return _ARGUMENTS.decode(block.input) or _ToolInput()
+
+
+def actions(entry: _ShownEntry) -> Iterator[Action]:
+    if entry.type == "assistant":
+        for block in blocks(entry):
+            if block.type in CALLS:
+                given = _arguments(block)
+                if block.name in _EDITORS and (path := given.file_path or given.notebook_path):
+                    yield "file", path
+                elif given.command:
+                    yield "command", given.command
+    elif entry.message and memoryview(entry.message.content)[:13].tobytes() == b'"<bash-input>':
+        yield "command", tagged(text_of(entry.message.content), "bash-input")
 
 
 def activity(entry: _ShownEntry) -> Iterator[Message]:
-    if entry.is_api_error_message:
+    for message in _activity(entry):
+        message.by_subagent = bool(entry.is_sidechain)
+        yield message
+
+
+def _activity(entry: _ShownEntry) -> Iterator[Message]:
+    if not is_known(entry.type):
+        yield Message("unknown", title=label(entry))
+    elif entry.is_api_error_message:
         yield Message("error", "\n".join(texts(entry) or ()))
     elif entry.is_compact_summary:
         yield Message("compaction", "\n".join(texts(entry) or ()))
     elif entry.subtype == "api_error":
         failure = _FAILURE.decode(entry.error) or _ApiError()
         yield Message("error", f"{failure.formatted}; retrying")
-    elif entry.type == "user" and not entry.is_meta and (notice := _notice(entry)):
+    elif not entry.is_meta and (notice := _notice(entry)):
         yield Message("notice", notice)
-    for block in _blocks(entry):
-        if block.type == "thinking" and block.thinking:
-            yield Message("thinking", block.thinking)
-        elif block.type == "tool_use":
+    for block in blocks(entry) if entry.uuid else ():
+        if block.type == "thinking" and (thought := text_of(block.thinking)):
+            yield Message("thinking", thought)
+        elif block.type in CALLS:
             yield _call(block)
-        elif block.type == "tool_result":
+        elif block.is_result:
             output = text_of(block.content)
             yield Message("result", output, call=block.tool_use_id, failed=bool(block.is_error))
+        elif block.type == "compaction":
+            yield Message("compaction", text_of(block.content))
+        elif entry.type == "assistant" and not block.is_known_in_reply:
+            yield Message("unknown", title=f"assistant/{block.type}")
 
 
-def _blocks(entry: _ShownEntry) -> list[_ActivityBlock]:
-    content = entry.message.content if entry.message and entry.uuid else None
-    return _BLOCKS.decode(content) or [] if content and memoryview(content)[0] == ord("[") else []
-
-
-def _call(block: _ActivityBlock) -> Message:
+def _call(block: Block) -> Message:
     arguments = arguments_of(block.input)
     if block.name not in _SPAWNERS:
         return tool_call(block.name, block.id, arguments, block.name in _EDITORS)
@@ -104,13 +177,21 @@ def _call(block: _ActivityBlock) -> Message:
 
 
 def _notice(entry: _ShownEntry) -> str:
-    """A local command, its output, an interrupt, or a notification from a background task."""
-    text = "\n".join(texts(entry) or ())
-    if text.startswith("[Request interrupted"):
-        return "Interrupted"
-    if prompt(entry):
+    """A local command, its output, an interrupt, a warning, or word from a background task."""
+    if entry.type == "system":
+        text = text_of(entry.content)
+        if entry.subtype in _SYSTEM_NOTICES or entry.level in ("warning", "error"):
+            return text
+    elif entry.type == "user" and not prompt(entry):
+        text = "\n".join(texts(entry) or ())
+    elif (queued := _queued(entry)) and not asked_in(queued):
+        text = "\n".join(block.text or "" for block in queued)
+    else:
         return ""
-    return " ".join(said for _, said in re.findall(rf"(?s)<({_NOTICE_TAGS})>(.+?)</\1>", text))
+    if text.startswith(INTERRUPTED):
+        return "Interrupted"
+    found = re.findall(rf"(?s)<({_NOTICE_TAGS})>(.*?)</\1>", text)
+    return " ".join(said for _, said in found if said)
 
 
 def started_by(path: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The fields of a transcript entry that fleetui reads."""
+"""The kinds of a transcript's entries, and the fields of them that fleetui reads."""
 
 from msgspec import Raw, Struct, field
 
@@ -11,25 +11,42 @@ RUN = "fleetui.run.v1"
 COPY_MARK = "~"
 """In the message id of a reply that a join has copied, it follows the original's id."""
 
-_NOT_TYPED = (
-    "<command-name>",
-    "<command-message>",
-    "<local-command-",
-    "<bash-",
-    "<task-notification>",
-    "<system-reminder>",
-    "<ide_",
-    "[Request interrupted",
-)
+_BOOKKEEPING = frozenset({
+    "agent-color", "agent-name", "agent-setting", "agent_metadata", "ai-title", "api-request",
+    "api-request-blob", "api-request-route", "api-request-shape", "artifact-autoreact-ledger",
+    "artifact-comment-monitor", "atis-latch", "attribution-snapshot", "bridge-session",
+    "call-started", "content-replacement", "continued-in", "cost-state", "custom-title",
+    "file-history-delta", "file-history-snapshot", "fork-context-ref", "frame-link",
+    "history-suppression", "isolation-latch", "last-prompt", "marble-origami-commit",
+    "marble-origami-snapshot", "mode", "permission-mode", "pr-link", "queue-operation",
+    "relocated", "session-owner", "speculation-accept", "summary", "tag", "task-summary",
+    "tools-used", "worktree-state",
+})  # fmt: skip
+KINDS = _BOOKKEEPING | {"user", "assistant", "system", "attachment", "progress"}
+CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_QUIET_BLOCKS = ("redacted_thinking", "container_upload", "fallback")
+_REPLY_BLOCKS = frozenset({"text", "thinking", "compaction", *CALLS, *_QUIET_BLOCKS})
+
+
+class CacheWrites(Struct, gc=False):
+    """How a reply's cache writes divide by how long they last."""
+
+    ephemeral_1h_input_tokens: int = 0
 
 
 class ApiUsage(Struct, gc=False):
-    """The tokens of one reply, as the Messages API counts them."""
+    """The tokens of one reply, as the Messages API counts them, and what their price rests on."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: CacheWrites | None = None
+    speed: str | None = None
+    service_tier: str | None = None
+    inference_geo: str | None = None
+    iterations: Raw = Raw()
+    """The steps that the server took, of which some are billed apart."""
 
 
 class ApiMessage(Struct, gc=False):
@@ -80,6 +97,7 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     subtype: str | None = None
     uuid: str | None = None
     parent_uuid: str | None = None
+    session_id: str | None = None
     timestamp: str | None = None
     cwd: str | None = None
     git_branch: str | None = None
@@ -91,12 +109,15 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     is_api_error_message: bool | None = None
     interrupted_message_id: str | None = None
     error: Raw = Raw()
+    api_error_status: int | None = None
     permission_mode: str | None = None
     request_session_id: str | None = None
     """On a reply that `--fork-session` copied: the session that paid for it."""
     forked_from: Raw = Raw()
     custom_title: str | None = None
     ai_title: str | None = None
+    summary: str | None = None
+    relocated_cwd: str | None = None
     total_cost: float | None = field(default=None, name="totalCostUSD")
     has_unknown_model_cost: bool | None = None
     logical_parent_uuid: str | None = None
@@ -107,40 +128,60 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     run: RunRecord | None = None
 
 
-class _TextBlock(Struct):
-    """A block of a message's content, of which only the text is read."""
+class Block(Struct, gc=False):
+    """A block of a message's content. What is bulky is left undecoded."""
 
     type: str | None = None
     text: str | None = None
+    thinking: Raw = Raw()
+    id: str | None = None
+    name: str = ""
+    input: Raw = Raw()
+    tool_use_id: str | None = None
+    content: Raw = Raw()
+    is_error: bool | None = None
+
+    @property
+    def is_result(self) -> bool:
+        """The server's own tools each have a type of result, such as `web_search_tool_result`."""
+        return self.type is not None and self.type.endswith("tool_result")
+
+    @property
+    def is_known_in_reply(self) -> bool:
+        return self.type in _REPLY_BLOCKS or self.is_result
 
 
 ENTRIES = LineDecoder(ClaudeEntry)
 _TEXT = LineDecoder(str)
-_BLOCKS = LineDecoder(list[_TextBlock])
+_BLOCKS = LineDecoder(list[Block])
+
+
+def is_known(kind: str | None) -> bool:
+    return kind in KINDS or (kind or "").startswith("fleetui.")
+
+
+def blocks_in(content: Raw) -> list[Block]:
+    """Content that is a string is one block of text."""
+    if not content:
+        return []
+    if memoryview(content)[0] == ord('"'):
+        return [Block("text", _TEXT.decode(content))]
+    return _BLOCKS.decode(content) or []
+
+
+def blocks(entry: ClaudeEntry) -> list[Block]:
+    return blocks_in(entry.message.content) if entry.message else []
 
 
 def texts(entry: ClaudeEntry) -> list[str] | None:
     """The text blocks of a message; None if it carries a tool's result."""
-    content = entry.message.content if entry.message else None
-    if not content:
-        return []
-    if memoryview(content)[0] == ord('"'):
-        return [_TEXT.decode(content) or ""]
-    blocks = _BLOCKS.decode(content) or []
-    if any(block.type == "tool_result" for block in blocks):
+    found = blocks(entry)
+    if any(block.type == "tool_result" for block in found):
         return None
-    return [block.text for block in blocks if block.type == "text" and block.text]
+    return [block.text for block in found if block.type == "text" and block.text]
 
 
 def is_request(entry: ClaudeEntry) -> bool:
     """Whether it begins a turn: a prompt, a command or a notification, but no tool's result."""
     is_plain = entry.type == "user" and not (entry.is_meta or entry.is_compact_summary)
     return is_plain and not entry.interrupted_message_id and texts(entry) is not None
-
-
-def prompt(entry: ClaudeEntry) -> str | None:
-    """What a person or a service asked, if this entry is such a request."""
-    if entry.type != "user" or entry.is_meta or entry.is_compact_summary:
-        return None
-    typed = [text for text in texts(entry) or () if not text.lstrip().startswith(_NOT_TYPED)]
-    return "\n".join(typed).strip() or None

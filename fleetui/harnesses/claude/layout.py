@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
-from fleetui.harnesses.jsonl import read_document
+from fleetui.harnesses.confinement import confined_open
+from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.layout import SUBAGENTS, TRANSCRIPT, UUID, Place
 
 HOME_VARIABLE = "CLAUDE_CONFIG_DIR"
@@ -17,10 +19,20 @@ TEMPORARY_HOMES: tuple[str, ...] = ("claude-resume-*", "claude-resume-*/.claude/
 FOLDERS: tuple[str, ...] = ("projects",)
 REGISTRIES: tuple[str, ...] = ("sessions",)
 STORE_PROJECT: str | None = None
+FLAT = SUBAGENTS + "flat/"
+"""Starts the `part` of a subagent's file that lies beside its session's, as old versions put it."""
 
+_FIRST_LINE_LIMIT = 16 << 20
 _KEY_LIMIT = 200
 _DEFAULT_RETENTION_DAYS = 30
 _is_transcript = re.compile(UUID + r"\.jsonl").fullmatch
+is_flat_subagent = re.compile(r"agent-[\w-]+\.jsonl").fullmatch
+
+
+class _Owned(Struct, rename="camel"):
+    """The field of an entry that names its session."""
+
+    session_id: str = ""
 
 
 class _RetentionSettings(Struct, rename="camel"):
@@ -42,11 +54,33 @@ def place(names: Sequence[str]) -> Place | None:
         return None
     name = names[-1]
     if len(names) == 3:
-        return Place(names[1], name[:-6]) if _is_transcript(name) else None
+        if _is_transcript(name):
+            return Place(names[1], name[:-6])
+        return Place(names[1], "", FLAT + name[:-6]) if is_flat_subagent(name) else None
     part = "/".join(names[3:]).removesuffix(".jsonl")
     if name.endswith(".jsonl") and part and stored_kind(part):
         return Place(names[1], names[2], part)
     return None
+
+
+def owner(path: str) -> str | None:
+    try:
+        return _named_owner(path) if os.path.isfile(path) else None
+    except (OSError, EOFError):
+        return None
+
+
+@lru_cache(maxsize=20_000)
+def _named_owner(path: str) -> str:
+    with open(path, "rb", opener=confined_open) as file:
+        if named := session_named_in(file.readline(_FIRST_LINE_LIMIT)):
+            return named
+    raise EOFError  # The line may still be being written. Raising keeps it out of the cache.
+
+
+def session_named_in(line: bytes) -> str | None:
+    named = (LineDecoder(_Owned).decode(line) or _Owned()).session_id
+    return named if re.fullmatch(UUID, named) else None
 
 
 def stored_kind(part: str) -> str | None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
 from glob import escape, glob
 from uuid import UUID as Uuid
 from uuid import uuid5
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from fleetui.harnesses import wire
 from fleetui.harnesses.claude import layout
+from fleetui.harnesses.confinement import owner_of
 from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
 from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
 from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, difference_of, regular_files
@@ -50,14 +52,45 @@ def files(home: str, transcript: str) -> list[File]:
     beside = transcript.removesuffix(".jsonl")
     _, project, session_id = beside.split("/")
     found = [File(transcript, Place(project, session_id))]
-    for name in regular_files(home, beside):
+    for name in regular_files(home, beside, partial(_leads_to_a_subagent, home)):
         path = f"{beside}/{name}"
         if name.startswith(_SIDECARS):
             found.append(File(path, Place(project, session_id, SNAPSHOTS + name), replaced=True))
         elif name.startswith(SUBAGENTS) and name.endswith((".jsonl", _METADATA_SUFFIX)):
             part = name.removesuffix(".jsonl").removesuffix(_METADATA_SUFFIX)
             found.append(File(path, Place(project, session_id, part), name.endswith(".json")))
+    for name in _flat_subagents(os.path.join(home, "projects", project)).get(session_id, ()):
+        path, part = f"projects/{project}/{name}", layout.FLAT + name.removesuffix(".jsonl")
+        if os.path.isfile(whole := os.path.join(home, path)) and not os.path.islink(whole):
+            found.append(File(path, Place(project, session_id, part)))
     return found
+
+
+def _leads_to_a_subagent(home: str, link: str) -> bool:
+    """A fork may link to its parent's subagents. Any other link could lead to a secret."""
+    if owner_of(link) is not None:  # In another user's home, no link is followed.
+        return False
+    target = os.path.relpath(os.path.realpath(link), os.path.realpath(home))
+    place = layout.place(target.replace(_METADATA_SUFFIX, ".jsonl").split("/"))
+    is_namesake = os.path.basename(link) == os.path.basename(target)
+    return is_namesake and place is not None and place.part.startswith(SUBAGENTS)
+
+
+def _flat_subagents(project_folder: str) -> dict[str | None, list[str]]:
+    """The names of the subagents' files that lie among a project's sessions, by session."""
+    try:
+        names = _flat_names(project_folder, os.stat(project_folder).st_mtime_ns)
+    except OSError:
+        return {}
+    by_session: dict[str | None, list[str]] = {}
+    for name in names:
+        by_session.setdefault(layout.owner(f"{project_folder}/{name}"), []).append(name)
+    return by_session
+
+
+@lru_cache(maxsize=256)
+def _flat_names(project_folder: str, changed_at: int) -> list[str]:
+    return sorted(filter(layout.is_flat_subagent, os.listdir(project_folder)))
 
 
 def pack(file: File, content: bytes, position: int) -> list[Entry]:
@@ -97,6 +130,11 @@ def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, byt
         return {f"{beside}/{name}": wire.unwrap(entries)[1]}
     if not part.startswith(SUBAGENTS):
         return {}
+    if part.startswith(layout.FLAT):
+        name = part.removeprefix(layout.FLAT) + ".jsonl"
+        is_its_own = entries and layout.session_named_in(entries[0].text) == place.id
+        if is_its_own and layout.is_flat_subagent(name):
+            return {f"projects/{folder}/{name}": _lines(entries)}
     unpacked, lines = {}, []
     for entry in entries:
         if not entry.id and (_LINKS.decode(entry.text) or _ChainLink()).type == _METADATA:
@@ -146,7 +184,7 @@ def _last_chain(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
 
 def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
     """As the SDK forks: every `uuid` is new, and an inherited entry says where it came from."""
-    forked = wire.fork(files, fork)
+    forked = wire.fork({_apart(path, fork): content for path, content in files.items()}, fork)
     transcripts = {
         path: [entry for entry in map(parse, content.split(b"\n")) if entry]
         for path, content in forked.items()
@@ -167,3 +205,10 @@ def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
             entries.append(Entry(compact_json(title)))
         forked[path] = _lines(entries)
     return {path: content for path, content in forked.items() if not path.endswith(_TITLE_FILE)}
+
+
+def _apart(path: str, fork: Fork) -> str:
+    """A flat subagent's path has no id in it, so the fork's copy would replace the original."""
+    folder, _, name = path.rpartition("/")
+    is_flat = folder.count("/") == 1 and layout.is_flat_subagent(name)
+    return f"{folder}/{fork.old_id}/{SUBAGENTS}{name}" if is_flat else path

@@ -3,45 +3,60 @@
 import re
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
+from fleetui.harnesses.api_errors import cause_of
 from fleetui.harnesses.claude.entries import (
     COPY_MARK,
     ENTRIES,
     JOIN,
+    KINDS,
     RUN,
     ApiMessage,
-    ApiUsage,
     ClaudeEntry,
+    blocks,
+    is_known,
     is_request,
-    prompt,
     texts,
 )
+from fleetui.harnesses.claude.prompts import INTERRUPTED, LOCAL, prompt
+from fleetui.harnesses.claude.usage import Counted, context_tokens, count_replies
 from fleetui.harnesses.reading import (
     TITLE_LIMIT,
     ChainEvent,
     ChainEventKind,
     Facts,
+    FailureCause,
     Reading,
     TurnState,
     seconds,
 )
-from fleetui.model.session import Tokens
 
 REPLACED: frozenset[str] = frozenset()
 
 _PLAIN_ENTRYPOINTS = frozenset({None, "cli", "sdk-cli", "claude-vscode", "claude-desktop"})
 _TURN_GOES_ON = frozenset({None, "tool_use", "pause_turn"})
-_LOCAL_COMMAND = ("<command-", "<local-command-", "<bash-")
+_USUAL_REPLIES = frozenset({b'[{"type":"text",', b'[{"type":"tool_u', b'[{"type":"thinki'})
+"""The CLI writes one block an entry, so content that begins like this need not be decoded."""
+_FAILURES: dict[bytes, FailureCause] = {
+    b'"authentication_failed"': "login",
+    b'"oauth_org_not_allowed"': "login",
+    b'"cloud_credential_error"': "login",
+    b'"verification_required"': "login",
+    b'"billing_error"': "credit",
+    b'"account_on_hold"': "credit",
+    b'"overloaded"': "overload",
+    b'"invalid_request"': "refused",
+    b'"model_not_found"': "refused",
+}
+_LIMIT = b'"rate_limit"'
 
 
 class _ClaudeCarry(Struct, array_like=True):
     """Kept in `Facts.carry` for the next chunk: the last entry, and the reply last counted."""
 
     last_id: str | None = None
-    reply_id: str | None = None
-    reply_model: str | None = None
-    reply_usage: ApiUsage | None = None
+    counted: Counted = field(default_factory=Counted)
     open_since: int = 0
     """The position at which the turn in progress began, as far as is known."""
     has_called_tools: bool = False
@@ -57,7 +72,9 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
         msgspec.msgpack.decode(facts.carry, type=_ClaudeCarry) if facts.carry else _ClaudeCarry()
     )
     chain = _follow_chain(reading, carry, ENTRIES.entries(chunk, reading.note_damage))
-    _count_replies(facts, carry, chain)
+    count_replies(reading, carry.counted, chain)
+    if carry.counted.interleaves:
+        chain = [entry for entry in chain if not entry.is_sidechain]
     _read_beginning(facts, chain)
     _read_end(facts, chain)
     facts.carry = msgspec.msgpack.encode(carry)
@@ -71,8 +88,10 @@ def _follow_chain(
     add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
     for entry in entries:
         uuid = entry.uuid
+        if entry.type not in KINDS and not is_known(entry.type):
+            facts.note_unknown(entry.type)
         if not uuid:
-            _read_bookkeeping(facts, entry)
+            _read_bookkeeping(reading, entry)
             _read_chain_bookkeeping(reading, carry, entry, position)
             continue
         # Nearly every entry follows the one before, which proves it new without a look-up,
@@ -91,12 +110,14 @@ def _follow_chain(
             chain.append(entry)
         if entry.is_sidechain and carry.has_main_chain:
             events.append(ChainEvent("side", position))
+            carry.counted.interleaves = True
         else:
             last_id, carry.has_main_chain = uuid, not entry.is_sidechain
             if entry.type == "assistant" and entry.message:
                 _read_reply(reading, carry, entry, entry.message, position, by_sdk)
             elif entry.interrupted_message_id:
                 reading.end_turn(position + 1, entry.timestamp)
+                facts.note_outcome(None)
         add_id(uuid)
         position += 1
         facts.exited_cleanly = carry.is_new_run = False
@@ -115,7 +136,16 @@ def _read_reply(
     position: int,
     by_sdk: bool,
 ) -> None:
-    reading.facts.cost = None  # The CLI's figure is from its last exit.
+    facts = reading.facts
+    facts.cost = None  # The CLI's figure is from its last exit.
+    if entry.is_api_error_message:
+        facts.note_outcome(_failure(entry))
+    elif facts.failure and message.model != "<synthetic>":
+        facts.note_outcome(None)
+    if memoryview(message.content)[:16].tobytes() not in _USUAL_REPLIES:
+        for block in blocks(entry):
+            if not block.is_known_in_reply:
+                facts.note_unknown(f"assistant/{block.type}")
     if message.stop_reason not in _TURN_GOES_ON:
         carry.open_since, carry.has_called_tools = position + 1, False
         reading.end_turn(position + 1, entry.timestamp)
@@ -126,6 +156,13 @@ def _read_reply(
     elif by_sdk and message.stop_reason == "tool_use" and not carry.has_called_tools:
         carry.has_called_tools = True
         reading.added.chain.append(ChainEvent("tools", position, None, _time_of(entry), True))
+
+
+def _failure(entry: ClaudeEntry) -> FailureCause | None:
+    """Old versions have only the text, and the current one calls a 400 `unknown`."""
+    if (error := bytes(entry.error)) == _LIMIT:
+        return None
+    return _FAILURES.get(error) or cause_of(" ".join(texts(entry) or ()), entry.api_error_status)
 
 
 def _link(
@@ -195,7 +232,8 @@ def _time_of(entry: ClaudeEntry) -> float:
     return seconds(entry.timestamp) or 0
 
 
-def _read_bookkeeping(facts: Facts, entry: ClaudeEntry) -> None:
+def _read_bookkeeping(reading: Reading, entry: ClaudeEntry) -> None:
+    facts = reading.facts
     if entry.custom_title:
         facts.given_title = entry.custom_title[:TITLE_LIMIT]
     elif entry.ai_title:
@@ -203,44 +241,11 @@ def _read_bookkeeping(facts: Facts, entry: ClaudeEntry) -> None:
     elif entry.type == "cost-state":
         facts.exited_cleanly = True
         facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
-
-
-def _count_replies(facts: Facts, carry: _ClaudeCarry, chain: list[ClaudeEntry]) -> None:
-    """Each part of a reply repeats its usage, so a part replaces the one before it."""
-    replies: list[tuple[str | None, ApiUsage]] = []
-    reply_id = carry.reply_id
-    for entry in chain:
-        message = entry.message
-        if message is None or message.usage is None or message.model == "<synthetic>":
-            continue
-        facts.model = message.model or facts.model
-        if entry.request_session_id or entry.forked_from:
-            facts.forked_from = entry.request_session_id or facts.forked_from or ""
-        elif message.id is None or message.id != reply_id:
-            reply_id = message.id
-            replies.append((message.model, message.usage))
-        elif replies:
-            replies[-1] = (message.model, message.usage)
-        elif carry.reply_usage:
-            facts.spend(carry.reply_model, _total([carry.reply_usage], sign=-1))
-            replies.append((message.model, message.usage))
-    if not replies:
-        return
-    for model in dict.fromkeys(model for model, _ in replies):
-        facts.spend(model, _total([usage for by, usage in replies if by == model]))
-    carry.reply_id = reply_id
-    carry.reply_model, carry.reply_usage = replies[-1]
-    facts.context_tokens = _total([carry.reply_usage]).total
-
-
-def _total(usages: list[ApiUsage], sign: int = 1) -> Tokens:
-    fresh = output = cache_read = cache_write = 0
-    for usage in usages:
-        fresh += usage.input_tokens or 0
-        output += usage.output_tokens or 0
-        cache_read += usage.cache_read_input_tokens or 0
-        cache_write += usage.cache_creation_input_tokens or 0
-    return Tokens(sign * fresh, sign * output, sign * cache_read, sign * cache_write)
+    elif entry.relocated_cwd:
+        facts.moved_to = entry.relocated_cwd
+    # Old versions named sessions with summaries, and wrote them in other sessions' files too.
+    elif entry.summary and entry.leaf_uuid and reading.knows(entry.leaf_uuid):
+        facts.generated_title = entry.summary[:TITLE_LIMIT]
 
 
 def _read_beginning(facts: Facts, chain: list[ClaudeEntry]) -> None:
@@ -264,9 +269,14 @@ def _read_end(facts: Facts, chain: list[ClaudeEntry]) -> None:
     facts.branch = next((entry.git_branch for entry in latest if entry.git_branch), facts.branch)
     modes = (entry.permission_mode for entry in latest if entry.permission_mode)
     facts.permissions = next(modes, facts.permissions)
+    for message in (entry.message for entry in latest):
+        if message and message.usage and message.model != "<synthetic>":
+            facts.model = message.model or facts.model
+            facts.context_tokens = context_tokens(message.usage)
+            break
     for entry in latest:
         if turn := _turn_after(entry):
-            facts.turn = turn
+            facts.turn, facts.active_at = turn, seconds(entry.timestamp)
             facts.resets_at = _reset_time(entry) if turn == "limited" else None
             return
 
@@ -274,15 +284,15 @@ def _read_end(facts: Facts, chain: list[ClaudeEntry]) -> None:
 def _turn_after(entry: ClaudeEntry) -> TurnState | None:
     if entry.type == "assistant":
         if entry.is_api_error_message:
-            return "limited" if bytes(entry.error) == b'"rate_limit"' else "closed"
+            return "limited" if bytes(entry.error) == _LIMIT else "closed"
         goes_on = entry.message is None or entry.message.stop_reason in _TURN_GOES_ON
         return "open" if goes_on else "closed"
     if entry.type != "user" or entry.is_meta or entry.is_compact_summary:
         return None
     text = "".join(texts(entry) or ()).lstrip()
-    if entry.interrupted_message_id or text.startswith("[Request interrupted"):
+    if entry.interrupted_message_id or text.startswith(INTERRUPTED):
         return "closed"
-    return None if text.startswith(_LOCAL_COMMAND) else "open"
+    return None if text.startswith(LOCAL) else "open"
 
 
 def _reset_time(entry: ClaudeEntry) -> float | None:

@@ -1,22 +1,40 @@
 """What a rollout's lines say. Events hold what was said, and response items the tool calls."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
-from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
+from fleetui.harnesses.codex.entries import RESPONSE_ITEMS, Goal, is_context, typed, unknown_kind
+from fleetui.harnesses.conversation import (
+    Action,
+    Backwards,
+    HistoryBase,
+    arguments_of,
+    text_of,
+    tool_call,
+)
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
 from fleetui.harnesses.reading import seconds
 from fleetui.model.message import Message, MessageKind
 
-_SPEAKERS: dict[str | None, MessageKind] = {
-    "UserMessage": "prompt",
-    "AgentMessage": "reply",
-    "user_message": "prompt",
-    "agent_message": "reply",
+_PROMPTS = ("UserMessage", "user_message")
+_REPLIES = ("AgentMessage", "agent_message")
+_ROLES: dict[str | None, MessageKind] = {"user": "prompt", "assistant": "reply"}
+_CALLS = frozenset({
+    "function_call", "custom_tool_call", "local_shell_call", "web_search_call", "tool_search_call",
+    "image_generation_call",
+})  # fmt: skip
+_NOTICES: dict[str | None, str] = {
+    "turn_aborted": "Interrupted",
+    "thread_rolled_back": "Rewound",
+    "entered_review_mode": "Review",
+    "EnteredReviewMode": "Review",
 }
-_PATCHED = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$"
+_SHELL_ESCAPE = r"(?s)<user_shell_command>\s*<command>(.*?)</command>\s*(?:<result>(.*)</result>)?"
+# Within a script or a command, a patch's lines may end in an escape.
+_PATCHED = r"(?m)\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)(?:\\n|$)"
 _FAILED = r"(?m)^(?:Process exited with code|Exit code:) -?[1-9]"
 _OUTPUT_HEADER = 300
 
@@ -30,6 +48,33 @@ class _ShownItem(Struct, gc=False):
     tool: str | None = None
     prompt: str | None = None
     receiver_thread_ids: list[str] = []
+    text: str = ""
+    kind: str | None = None
+    agent_thread_id: str | None = None
+    agent_path: str = ""
+
+
+class _CallArguments(Struct, gc=False):
+    """The arguments of a call that say what was run, patched or handed to a subagent."""
+
+    cmd: str | list[str] | None = None
+    command: str | list[str] | None = None
+    chars: str | None = None
+    input: str = ""
+    message: str = ""
+
+    @property
+    def command_line(self) -> str:
+        words = self.cmd or self.command or self.chars or ""
+        if isinstance(words, str):
+            return words
+        return words[2] if words[1:-1] in (["-lc"], ["-c"]) else shlex.join(words)
+
+
+class _Answers(Struct):
+    """The output of `request_user_input`: what the person chose or typed, by question."""
+
+    answers: dict[str, dict[str, list[str]]] = {}
 
 
 class _TurnError(Struct):
@@ -45,11 +90,17 @@ class _ParentRollout(Struct):
     end_byte_offset: int = 0
 
 
-class _ShownPayload(Struct, gc=False):
+class _ShownPayload(_ShownItem, gc=False):
     """The fields that are shown, of a payload of any type."""
 
-    type: str | None = None
     item: _ShownItem | None = None
+    role: str | None = None
+    author: str = ""
+    goal: Goal | None = None
+    images: Raw = Raw()
+    local_images: Raw = Raw()
+    action: Raw = Raw()
+    revised_prompt: str | None = None
     message: Raw = Raw()
     name: str = ""
     call_id: str | None = None
@@ -63,63 +114,164 @@ class _ShownPayload(Struct, gc=False):
     num_turns: int = 0
 
 
-class _ShownRolloutLine(Struct, gc=False):
-    """One line of a rollout, decoded in order to show it."""
+class _ShownRolloutLine(_ShownPayload, gc=False):
+    """One line of a rollout. In the first format a line was a response item, with no envelope."""
 
-    type: str | None = None
     timestamp: str | None = None
-    payload: _ShownPayload = field(default_factory=_ShownPayload)
+    ordinal: int | None = None
+    payload: _ShownPayload | None = None
+    record_type: str | None = None
+
+    @property
+    def response(self) -> _ShownPayload | None:
+        if self.payload is None:
+            return self if self.type in RESPONSE_ITEMS else None
+        return self.payload if self.type == "response_item" else None
+
+    @property
+    def event(self) -> _ShownPayload | None:
+        return self.payload if self.type == "event_msg" else None
 
 
 ENTRIES = LineDecoder(_ShownRolloutLine)
 identities = numbered_lines
+_ARGUMENTS = LineDecoder(_CallArguments)
+_ANSWERS = LineDecoder(_Answers)
 
 
 def speech(line: _ShownRolloutLine) -> Message | None:
-    if line.type != "event_msg":
-        return None
-    event, item = line.payload, line.payload.item
-    kind = _SPEAKERS.get(item.type if item else event.type)
-    text = text_of(item.content if item else event.message).strip() if kind else ""
+    kind: MessageKind | None = None
+    text = ""
+    if event := line.event:
+        kind, text = _said_in(event)
+    elif line.type == "message":
+        text = text_of(line.content)
+        kind = None if is_context(text) else _ROLES.get(line.role)
+    elif line.type == "realtime_item" and line.payload:
+        kind, text = _ROLES.get(line.payload.role), line.payload.text
+    elif (item := line.response) and memoryview(item.output)[:13].tobytes() == rb'"{\"answers\"':
+        answers = (_ANSWERS.decode(text_of(item.output).encode()) or _Answers()).answers.values()
+        kind, text = "prompt", "\n".join(said for to in answers for said in to.get("answers", ()))
+    text = typed(text) if kind == "prompt" else text.strip()
     return Message(kind, text) if kind and text else None
 
 
+def _said_in(event: _ShownPayload) -> tuple[MessageKind | None, str]:
+    item = event.item or event
+    if item.type in _PROMPTS:
+        has_image = max(len(event.images), len(event.local_images)) > len("null")
+        return "prompt", text_of(event.message or item.content) or ("[image]" if has_image else "")
+    if item.type in _REPLIES:
+        return "reply", text_of(event.message or item.content)
+    if item.type == "Plan":
+        return "reply", item.text
+    return ("prompt", event.goal.as_typed) if event.goal else (None, "")
+
+
+def actions(line: _ShownRolloutLine) -> Iterator[Action]:
+    if (item := line.response) is None:
+        return
+    if item.type in _CALLS:
+        command, files = _effects(item)
+        if command:
+            yield "command", command
+        for path in files:
+            yield "file", path
+    elif escape := _shell_escape(item):
+        yield "command", escape[0]
+
+
+def _arguments(call: _ShownPayload) -> _CallArguments:
+    given = call.action or text_of(call.arguments).encode()
+    return (_ARGUMENTS.decode(given) if given else None) or _CallArguments()
+
+
+def _effects(call: _ShownPayload) -> tuple[str, tuple[str, ...]]:
+    """The command or script that a call runs, and the files that it patches."""
+    if call.type == "custom_tool_call":
+        text = text_of(call.input)
+    else:
+        text = (given := _arguments(call)).command_line or given.input
+    is_patch = call.name == "apply_patch" or text.startswith("apply_patch")
+    files = tuple(re.findall(_PATCHED, text)) if "*** " in text else ()
+    return "" if is_patch else text, files
+
+
+def _shell_escape(item: _ShownPayload) -> tuple[str, str] | None:
+    """A command that the person ran with `!`, and its result."""
+    found = re.match(_SHELL_ESCAPE, text_of(item.content)) if item.role == "user" else None
+    return (found[1].strip(), (found[2] or "").strip()) if found else None
+
+
 def activity(line: _ShownRolloutLine) -> Iterator[Message]:
-    payload, item = line.payload, line.payload.item
-    if line.type == "compacted":
-        yield Message(
-            "compaction", text_of(payload.replacement_history) or text_of(payload.message)
-        )
-    elif payload.type in ("function_call", "custom_tool_call"):
-        if payload.name != "spawn_agent":
-            yield _call(payload)
-    elif payload.type in ("function_call_output", "custom_tool_call_output"):
-        output = text_of(payload.output)
-        failed = re.search(_FAILED, output[:_OUTPUT_HEADER]) is not None
-        title = output[: 2 * _OUTPUT_HEADER].partition("\nOutput:\n")[2]
-        yield Message("result", output, title=title, call=payload.call_id, failed=failed)
-    elif payload.type == "reasoning" and (thought := text_of(payload.summary)):
+    payload = line.payload
+    if item := line.response:
+        yield from _response_activity(item, has_spawn_events=line.ordinal is not None)
+    elif event := line.event:
+        yield from _event_activity(event)
+    elif payload and line.type == "compacted":
+        summary = text_of(payload.replacement_history) or text_of(payload.message)
+        yield Message("compaction", summary)
+    elif payload is None and not (line.record_type or (line.id and not line.type)):
+        yield Message("unknown", title=label(line))
+    if payload and (
+        name := unknown_kind(line.type, payload.type, payload.item.type if payload.item else None)
+    ):
+        yield Message("unknown", title=name)
+    elif payload and payload.author and (words := text_of(payload.content)):
+        yield Message("notice", f"From {payload.author}: {words}")
+
+
+def _response_activity(item: _ShownPayload, has_spawn_events: bool) -> Iterator[Message]:
+    if item.name == "spawn_agent" and item.type == "function_call":
+        if not has_spawn_events:
+            task = _arguments(item).message
+            yield Message("subagent", task, title=task, call=item.call_id)
+    elif item.type in _CALLS:
+        yield _call(item)
+    elif item.type in ("function_call_output", "custom_tool_call_output"):
+        yield _result(text_of(item.output), item.call_id)
+    elif item.type == "reasoning" and (thought := text_of(item.summary) or text_of(item.content)):
         yield Message("thinking", thought)
-    elif item and item.tool == "spawn_agent":
+    elif escape := _shell_escape(item):
+        yield Message("notice", f"!{escape[0]}")
+        yield _result(escape[1], None)
+
+
+def _event_activity(event: _ShownPayload) -> Iterator[Message]:
+    item = event.item or event
+    if item.tool == "spawn_agent":
         task = item.prompt or ""
         for child in item.receiver_thread_ids:
             yield Message("subagent", task, title=task, call=item.id, subagent=child)
-    elif payload.type == "turn_aborted":
-        yield Message("notice", "Interrupted")
-    elif payload.type == "thread_rolled_back":
-        yield Message("notice", "Rewound")
-    elif payload.type == "task_complete" and payload.error:
-        yield Message("error", payload.error.message)
+    elif event.item and item.agent_thread_id and item.kind == "started":
+        yield Message("subagent", title=item.agent_path, subagent=item.agent_thread_id)
+    elif item.type in _NOTICES:
+        yield Message("notice", _NOTICES[item.type])
+    elif event.type == "task_complete" and event.error:
+        yield Message("error", event.error.message)
+    elif event.type == "error":
+        yield Message("error", text_of(event.message))
 
 
 def _call(call: _ShownPayload) -> Message:
-    if call.arguments:
-        arguments = arguments_of(text_of(call.arguments).encode())
-        return tool_call(call.name, call.call_id, arguments, edits=False)
-    text = text_of(call.input)
-    files = tuple(re.findall(_PATCHED, text))
-    title = ", ".join(files) or text
-    return Message("call", text, title=title, tool=call.name, call=call.call_id, files=files)
+    tool = call.name or (call.type or "").removesuffix("_call")
+    command, files = _effects(call)
+    if call.type == "custom_tool_call":
+        message = Message("call", text_of(call.input), tool=tool, call=call.call_id)
+    else:
+        arguments = arguments_of(call.action or call.arguments)
+        arguments = arguments or arguments_of(text_of(call.arguments).encode())
+        message = tool_call(tool, call.call_id, arguments, edits=False)
+    message.title = command or ", ".join(files) or message.title or call.revised_prompt or ""
+    message.files = files
+    return message
+
+
+def _result(output: str, call: str | None) -> Message:
+    failed = re.search(_FAILED, output[:_OUTPUT_HEADER]) is not None
+    title = output[: 2 * _OUTPUT_HEADER].partition("\nOutput:\n")[2]
+    return Message("result", output, title=title, call=call, failed=failed)
 
 
 def started_by(path: str) -> str | None:
@@ -127,7 +279,7 @@ def started_by(path: str) -> str | None:
 
 
 def label(line: _ShownRolloutLine) -> str:
-    return "/".join(filter(None, (line.type, line.payload.type)))
+    return "/".join(filter(None, (line.type, line.payload.type if line.payload else None)))
 
 
 def time_of(line: _ShownRolloutLine) -> float | None:
@@ -135,7 +287,7 @@ def time_of(line: _ShownRolloutLine) -> float | None:
 
 
 def base(first: _ShownRolloutLine) -> HistoryBase | None:
-    found = first.payload.history_base
+    found = first.payload.history_base if first.payload else None
     return HistoryBase(found.thread_id, found.end_byte_offset) if found else None
 
 
@@ -143,11 +295,11 @@ def recalled(backwards: Backwards) -> Iterator[int]:
     """Older releases record a revert as a number of turns to drop, not as a new file."""
     dropping = 0
     for at, line in backwards():
-        if line.payload.type == "thread_rolled_back":
-            dropping += line.payload.num_turns
+        event = line.event
+        if event and event.type == "thread_rolled_back":
+            dropping += event.num_turns
         elif dropping:
-            said = speech(line)
-            dropping -= bool(said and said.kind == "prompt")
+            dropping -= bool(event and (event.item or event).type in _PROMPTS)
         else:
             yield at
             if line.type == "compacted":

@@ -27,10 +27,31 @@ FIRST_LINE_LIMIT = 1 << 20
 _rollout = re.compile(rf"rollout-([\dT-]+)-({UUID})(_[\w-]+)?\.jsonl(?:\.zst)?").fullmatch
 
 
-class SessionMeta(Struct):
-    """What a rollout's first line says about its session. Only a subagent has a parent."""
+class _Spawn(Struct):
+    """How a subagent was started."""
 
     parent_thread_id: str | None = None
+
+
+class _Source(Struct):
+    """What started a session, where that is not simply a name such as `cli`."""
+
+    subagent: dict[str, _Spawn | str] | str | None = None
+
+
+class SessionMeta(Struct):
+    """What a rollout's first line says about its session."""
+
+    parent_thread_id: str | None = None
+    source: _Source | str | None = None
+
+    @property
+    def parent(self) -> str | None:
+        """Only a subagent has one. Older releases name it only within `source`."""
+        how = self.source.subagent if isinstance(self.source, _Source) else None
+        spawn = how.get("thread_spawn") if isinstance(how, dict) else None
+        nested = spawn.parent_thread_id if isinstance(spawn, _Spawn) else None
+        return self.parent_thread_id or nested
 
 
 class _FirstLine(Struct):
@@ -39,8 +60,11 @@ class _FirstLine(Struct):
     payload: SessionMeta | None = None
 
 
+_FIRST_LINES = LineDecoder(_FirstLine)
+
+
 def session_meta(first_line: bytes) -> SessionMeta | None:
-    line = LineDecoder(_FirstLine).decode(first_line)
+    line = _FIRST_LINES.decode(first_line)
     return line.payload if line else None
 
 
@@ -63,6 +87,10 @@ def place(names: Sequence[str]) -> Place | None:
         return None
     started, session_id, revert = found.groups()
     return Place(_PROJECT, session_id, f"{REVERTS}{started}{revert}" if revert else "")
+
+
+def owner(path: str) -> str | None:
+    return None
 
 
 def stored_kind(part: str) -> str | None:

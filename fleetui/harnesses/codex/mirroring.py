@@ -32,6 +32,7 @@ _TITLE_OWNERS = LineDecoder(_TitleOwner)
 
 def transcripts(home: str, session_id: str) -> list[str]:
     paths = glob("sessions/*/*/*/rollout-*", root_dir=home)
+    paths += glob(f"sessions/rollout-*{escape(session_id)}*", root_dir=home)  # The first layout.
     paths += glob(f"archived_sessions/rollout-*{escape(session_id)}*", root_dir=home)
     own = [path for path in paths if session_id in path and _owner(path) == session_id]
     # A subagent starts after its parent. Names hold local time, so only the day is compared.
@@ -64,7 +65,7 @@ def _named_parent(path: str) -> str | None:
     if not first.endswith(b"\n"):
         raise EOFError  # The line is still being written. Raising keeps it out of the cache.
     meta = layout.session_meta(first)
-    return meta.parent_thread_id if meta else None
+    return meta.parent if meta else None
 
 
 def files(home: str, transcript: str) -> list[File]:

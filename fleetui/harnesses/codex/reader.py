@@ -1,14 +1,46 @@
 """Folding a Codex rollout, and the home's list of titles."""
 
+import re
+
 import msgspec
 from msgspec import Raw, Struct
 
-from fleetui.harnesses.codex.layout import TITLES
+from fleetui.harnesses.api_errors import cause_of
+from fleetui.harnesses.codex.entries import (
+    RESPONSE_ITEMS,
+    Goal,
+    is_context,
+    typed,
+    unknown_kind,
+)
+from fleetui.harnesses.codex.layout import TITLES, session_meta
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, seconds
+from fleetui.harnesses.reading import (
+    TITLE_LIMIT,
+    Facts,
+    FailureCause,
+    Reading,
+    Tariff,
+    seconds,
+    size_step,
+)
 from fleetui.model.session import Tokens
 
 REPLACED: frozenset[str] = frozenset()
+
+_FAILURES: dict[str, FailureCause] = {
+    "unauthorized": "login",
+    "server_overloaded": "overload",
+    "internal_server_error": "overload",
+    "bad_request": "refused",
+    "context_window_exceeded": "refused",
+    "cyber_policy": "refused",
+}
+_LIMITS = ("usage_limit_exceeded", "rate_limit_exceeded")
+_STANDARD_TIERS = (None, "default", "auto")
+_COPYING_PAUSE = 2.0
+"""Seconds. A fork writes its parent's lines in one burst, so a longer pause is after their end."""
+_OLDEST_CWD = r"(?:<cwd>|Current working directory: )([^<\n]+)"
 
 
 class _CodexUsage(Struct, gc=False):
@@ -68,6 +100,19 @@ class _PromptPart(Struct):
     text: str = ""
 
 
+class _TurnFailure(Struct):
+    """Why a turn failed. `codex_error_info` is a name, or an object that has an HTTP status."""
+
+    message: str = ""
+    codex_error_info: str | dict[str, object] | None = None
+
+
+class _ThreadSettings(Struct, gc=False):
+    """The settings that apply from the next request on."""
+
+    service_tier: str | None = None
+
+
 class _RolloutPayload(Struct, gc=False):
     """The fields that facts come from, of a payload of any type."""
 
@@ -78,13 +123,16 @@ class _RolloutPayload(Struct, gc=False):
     sandbox_policy: _TypedItem | None = None
     model_provider: str | None = None
     git: _GitInfo | None = None
-    parent_thread_id: str | None = None
+    turn_id: str | None = None
+    started_at: float | None = None
+    thread_settings: _ThreadSettings | None = None
+    goal: Goal | None = None
     forked_from_id: str | None = None
     history_base: Raw = Raw()
     item: _TypedItem | None = None
     message: Raw = Raw()
     arguments: Raw = Raw()
-    error: Raw = Raw()
+    error: _TurnFailure | None = None
     response_id: str | None = None
     usage: _CodexUsage | None = None
     info: _TokenInfo | None = None
@@ -97,6 +145,18 @@ class _RolloutLine(Struct, gc=False):
     type: str | None = None
     timestamp: str | None = None
     payload: _RolloutPayload | None = None
+
+
+class _BareLine(Struct):
+    """A line of the first format, which had a header and then response items with no envelope."""
+
+    id: str | None = None
+    timestamp: str | None = None
+    git: _GitInfo | None = None
+    record_type: str | None = None
+    type: str | None = None
+    role: str | None = None
+    content: list[_PromptPart] | None = None
 
 
 class _ThreadName(Struct):
@@ -113,10 +173,16 @@ class _CodexCarry(Struct, array_like=True):
     itemised: bool = False
     """The file has a usage record for each response, so its running totals are not needed."""
     total: _CodexUsage | None = None
+    variant: str = ""
+    inherits: bool = False
+    """It began from another session, so its running total may include that one's."""
+    copied_at: float | None = None
+    """While the lines are a copy of its parent's, when the last of them was written."""
 
 
 _NO_USAGE = _CodexUsage()
 _LINES = LineDecoder(_RolloutLine)
+_BARE_LINES = LineDecoder(_BareLine)
 _TITLES = LineDecoder(_ThreadName)
 _TEXTS = LineDecoder(list[_PromptPart])
 _TEXT = LineDecoder(str)
@@ -130,37 +196,89 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
         return
     carry = msgspec.msgpack.decode(facts.carry, type=_CodexCarry) if facts.carry else _CodexCarry()
     lines, ids = numbered_lines(chunk, facts.entries)
+    active_at = None
     for index, line in _LINES.by_line(lines, chunk, reading.note_damage):
         payload = line.payload
         if payload is None:
+            _read_bare_line(facts, lines[index])
             continue
+        item_type = payload.item.type if payload.item else None
+        if unknown := unknown_kind(line.type, payload.type, item_type):
+            facts.note_unknown(unknown)
+            continue
+        if carry.copied_at is not None:
+            _follow_copy(facts, carry, line, payload)
         if line.type == "response_item":
+            active_at = line.timestamp
             _read_response(facts, payload)
         elif line.type == "event_msg":
             if payload.type in ("task_complete", "turn_aborted"):
+                active_at = line.timestamp
                 reading.end_turn(facts.entries + index + 1, line.timestamp)
-            _read_event(facts, carry, payload)
+            _read_event(facts, carry, payload, line.timestamp)
         elif line.type == "token_usage_record":
-            _read_usage_record(facts, carry, payload)
+            _read_usage_record(facts, carry, payload, line.timestamp)
         elif line.type == "turn_context":
             facts.cwd = payload.cwd or facts.cwd
             facts.model = payload.model or facts.model
             facts.permissions = _TEXT.decode(payload.approval_policy)
             facts.sandbox = payload.sandbox_policy.type if payload.sandbox_policy else None
         elif line.type == "session_meta" and facts.created_at is None:
-            _read_meta(facts, payload, line.timestamp)
+            _read_meta(facts, payload, line.timestamp, lines[index])
+            carry.inherits = bool(facts.borrows_history or facts.forked_from or facts.parent)
+        elif line.type == "session_meta" and carry.inherits and facts.entries + index == 1:
+            carry.copied_at = seconds(line.timestamp) or 0
+    facts.active_at = seconds(active_at) or facts.active_at
     facts.entries += len(ids)
     reading.added.ids += ids
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _read_meta(facts: Facts, meta: _RolloutPayload, timestamp: str | None) -> None:
+def _read_meta(facts: Facts, meta: _RolloutPayload, timestamp: str | None, line: bytes) -> None:
     facts.created_at = seconds(timestamp) or 0
     facts.cwd, facts.provider = meta.cwd, meta.model_provider
     facts.branch = meta.git.branch if meta.git else None
-    facts.parent = meta.parent_thread_id
+    facts.parent = about.parent if (about := session_meta(line)) else None
     facts.forked_from = meta.forked_from_id
     facts.has_conversation = facts.borrows_history = bytes(meta.history_base).startswith(b"{")
+
+
+def _follow_copy(
+    facts: Facts, carry: _CodexCarry, line: _RolloutLine, payload: _RolloutPayload
+) -> None:
+    """Notice where a parent's lines end: at the first turn that began after this session did.
+
+    The copies are given new timestamps, so a turn's id, which holds a time, is the best evidence.
+    """
+    written_at, forked_at = seconds(line.timestamp) or 0, facts.created_at or 0
+    is_own = False
+    if line.type == "turn_context" or payload.type in ("task_started", "user_message"):
+        turn = payload.turn_id or ""
+        if re.match(r"[\da-f]{8}-[\da-f]{4}-7", turn):
+            is_own = int(turn[:8] + turn[9:13], 16) >= round(forked_at * 1000)
+        elif payload.started_at:
+            is_own = payload.started_at >= int(forked_at)
+        else:
+            is_own = written_at - (carry.copied_at or 0) > _COPYING_PAUSE
+    if is_own:
+        carry.copied_at = None
+    elif payload.type in ("token_count", "task_complete", "agent_message"):
+        carry.copied_at = written_at
+
+
+def _read_bare_line(facts: Facts, text: bytes) -> None:
+    line = _BARE_LINES.decode(text) or _BareLine()
+    if line.id and not line.type and facts.created_at is None:
+        facts.created_at, facts.is_obsolete = seconds(line.timestamp) or 0, True
+        facts.branch = line.git.branch if line.git else None
+    elif line.type == "message":
+        said = "\n".join(part.text for part in line.content or ())
+        if not is_context(said):
+            _read_prompt(facts, said if line.role == "user" else "")
+        elif found := re.search(_OLDEST_CWD, said):
+            facts.cwd = found[1]
+    elif line.type not in RESPONSE_ITEMS and not line.record_type:
+        facts.note_unknown(line.type)
 
 
 def _read_response(facts: Facts, item: _RolloutPayload) -> None:
@@ -174,33 +292,62 @@ def _read_response(facts: Facts, item: _RolloutPayload) -> None:
         facts.turn = "open"
 
 
-def _read_event(facts: Facts, carry: _CodexCarry, event: _RolloutPayload) -> None:
+def _read_event(
+    facts: Facts, carry: _CodexCarry, event: _RolloutPayload, timestamp: str | None
+) -> None:
     if event.type == "item_completed":
         if not facts.first_prompt and event.item and event.item.type == "UserMessage":
             parts = _TEXTS.decode(event.item.content) or []
             _read_prompt(facts, "\n".join(part.text for part in parts))
     elif event.type == "token_count":
-        _read_token_count(facts, carry, event)
+        _read_token_count(facts, carry, event, timestamp)
     elif event.type == "task_started":
         facts.turn = "open"
     elif event.type in ("task_complete", "turn_aborted"):
-        facts.turn = "limited" if b'"usage_limit_exceeded"' in bytes(event.error) else "closed"
+        _read_ending(facts, event.error)
     elif event.type == "user_message" and not facts.first_prompt:
         _read_prompt(facts, _TEXT.decode(event.message) or "")
+    elif event.thread_settings:
+        tier = event.thread_settings.service_tier
+        carry.variant = "" if tier in _STANDARD_TIERS else f"service_tier={tier}"
+    elif event.goal:
+        _read_prompt(facts, event.goal.as_typed)
+
+
+def _read_ending(facts: Facts, error: _TurnFailure | None) -> None:
+    facts.turn, cause = "closed", None
+    if error:
+        name = error.codex_error_info if isinstance(error.codex_error_info, str) else ""
+        cause = _FAILURES.get(name) or cause_of(error.message)
+        # An account with no credit left has the same code as a limit that will lift.
+        if name in _LIMITS and cause != "credit":
+            facts.turn, cause = "limited", None
+    facts.note_outcome(cause)
 
 
 def _read_prompt(facts: Facts, text: str) -> None:
-    facts.first_prompt = text.strip()[:TITLE_LIMIT] or None
+    facts.first_prompt = facts.first_prompt or typed(text)[:TITLE_LIMIT] or None
     facts.has_conversation = True
 
 
-def _read_usage_record(facts: Facts, carry: _CodexCarry, record: _RolloutPayload) -> None:
-    if record.usage and (record.response_id is None or record.response_id != carry.response_id):
+def _read_usage_record(
+    facts: Facts, carry: _CodexCarry, record: _RolloutPayload, timestamp: str | None
+) -> None:
+    if carry.copied_at is not None or not (usage := record.usage):
+        return
+    if record.response_id is None or record.response_id != carry.response_id:
         carry.itemised, carry.response_id = True, record.response_id
-        facts.spend(facts.model, record.usage.tokens())
+        facts.spend(_tariff(facts, carry, usage, timestamp), usage.tokens())
 
 
-def _read_token_count(facts: Facts, carry: _CodexCarry, event: _RolloutPayload) -> None:
+def _tariff(facts: Facts, carry: _CodexCarry, request: _CodexUsage, at: str | None) -> Tariff:
+    size = size_step(request.input_tokens)
+    return Tariff(facts.model or "", (at or "")[:10], size, carry.variant)
+
+
+def _read_token_count(
+    facts: Facts, carry: _CodexCarry, event: _RolloutPayload, timestamp: str | None
+) -> None:
     if limits := event.rate_limits:
         windows = [window for window in (limits.primary, limits.secondary) if window]
         fullest = max(windows, key=lambda w: (w.used_percent, w.resets_at or 0), default=None)
@@ -214,5 +361,8 @@ def _read_token_count(facts: Facts, carry: _CodexCarry, event: _RolloutPayload) 
     if carry.itemised or total is None or total == before:
         return
     carry.total = total
-    restarted = total.input_tokens < before.input_tokens if before else facts.borrows_history
-    facts.spend(facts.model, (last or _NO_USAGE).tokens() if restarted else total.tokens(before))
+    if carry.copied_at is None:
+        last = last or _NO_USAGE
+        restarted = total.input_tokens < before.input_tokens if before else carry.inherits
+        used = last.tokens() if restarted else total.tokens(before)
+        facts.spend(_tariff(facts, carry, last, timestamp), used)

@@ -4,23 +4,31 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct, field
 
-from fleetui.harnesses.conversation import Backwards, HistoryBase, arguments_of, text_of, tool_call
+from fleetui.harnesses.conversation import (
+    Action,
+    Backwards,
+    HistoryBase,
+    arguments_of,
+    text_of,
+    tool_call,
+)
+from fleetui.harnesses.grok.entries import KINDS, UpdateMeta, typed
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.model.message import Message, MessageKind
+from fleetui.model.message import Message
 
-_SPEAKERS: dict[str | None, MessageKind] = {
-    "user_message_chunk": "prompt",
-    "agent_message_chunk": "reply",
-}
 _EDITORS = ("search_replace", "write", "edit")
+_EDITING_KINDS = ("edit", "write", "delete", "move")
 _ENDINGS = ("cancelled", "interrupted")
 _COMPACTED = "auto_compact_completed"
 
 
-class _PromptMeta(Struct, gc=False, rename="camel"):
-    """A prompt's number, by which a rewind refers to it."""
+class _RawInput(Struct, gc=False):
+    """The arguments of a call that say what was run or edited."""
 
-    prompt_index: int | None = None
+    command: str | None = None
+    file_path: str | None = None
+    target_file: str | None = None
+    path: str | None = None
 
 
 class _ShownUpdate(Struct, gc=False):
@@ -38,40 +46,66 @@ class _ShownUpdate(Struct, gc=False):
     child_session_id: str | None = None
     description: str = ""
     target_prompt_index: int | None = None
-    meta: _PromptMeta | None = field(default=None, name="_meta")
+    agent_result: str | None = None
+    summary: str | None = None
+    error: str | None = None
+    meta: UpdateMeta | None = field(default=None, name="_meta")
+
+    @property
+    def edits(self) -> bool:
+        tool = self.meta.tool if self.meta else None
+        return self.title in _EDITORS or (tool is not None and tool.kind in _EDITING_KINDS)
 
 
 class _ShownParams(Struct, gc=False):
     """The `params` of a line, which wrap its update."""
 
-    update: _ShownUpdate = field(default_factory=_ShownUpdate)
+    update: _ShownUpdate | None = None
 
 
-class _ShownUpdateLine(Struct, gc=False):
-    """One line of `updates.jsonl`, decoded in order to show it."""
+class _ShownUpdateLine(_ShownParams, gc=False):
+    """One line of `updates.jsonl`, decoded to show it. The first releases had no `params`."""
 
     timestamp: float | None = None
-    params: _ShownParams = field(default_factory=_ShownParams)
+    params: _ShownParams | None = None
 
 
 ENTRIES = LineDecoder(_ShownUpdateLine)
 identities = numbered_lines
+_ARGUMENTS = LineDecoder(_RawInput)
+
+
+def _update(line: _ShownUpdateLine) -> _ShownUpdate:
+    return (line.params or line).update or _ShownUpdate()
 
 
 def speech(line: _ShownUpdateLine) -> Message | None:
-    update = line.params.update
-    kind = _SPEAKERS.get(update.kind)
-    text = text_of(update.content).strip() if kind else ""
-    return Message(kind, text) if kind and text else None
+    update = _update(line)
+    if update.kind == "user_message_chunk" and (text := typed(update.content, update.meta)):
+        return Message("prompt", text)
+    if update.kind == "agent_message_chunk" and (text := text_of(update.content).strip()):
+        return Message("reply", text)
+    return None
+
+
+def actions(line: _ShownUpdateLine) -> Iterator[Action]:
+    update = _update(line)
+    if update.kind == "tool_call" and (given := _ARGUMENTS.decode(update.arguments)):
+        if update.edits and (path := given.file_path or given.target_file or given.path):
+            yield "file", path
+        elif given.command:
+            yield "command", given.command
 
 
 def activity(line: _ShownUpdateLine) -> Iterator[Message]:
-    update = line.params.update
-    if update.kind == "agent_thought_chunk":
+    update = _update(line)
+    if update.kind not in KINDS:
+        yield Message("unknown", title=update.kind or "")
+    elif update.kind == "agent_thought_chunk":
         yield Message("thinking", text_of(update.content))
     elif update.kind == "tool_call" and update.title != "spawn_subagent":
         arguments = arguments_of(update.arguments)
-        yield tool_call(update.title, update.call, arguments, update.title in _EDITORS)
+        yield tool_call(update.title, update.call, arguments, update.edits)
     elif update.kind == "tool_call_update" and update.status in ("completed", "failed"):
         failed = update.status == "failed"
         yield Message("result", text_of(update.content), call=update.call, failed=failed)
@@ -82,6 +116,14 @@ def activity(line: _ShownUpdateLine) -> Iterator[Message]:
         yield Message("compaction", update.summary_preview or "")
     elif update.kind == "retry_state" and update.reason:
         yield Message("error", update.reason)
+    elif update.stop_reason == "error":
+        yield Message("error", update.agent_result or "The request failed")
+    elif update.kind in ("auto_compact_failed", "auto_recovery_exhausted") and update.error:
+        yield Message("error", update.error)
+    elif update.kind == "model_auto_switched" and update.reason:
+        yield Message("notice", update.reason)
+    elif update.kind == "session_recap" and update.summary:
+        yield Message("notice", update.summary)
     elif update.kind == "rewind_marker":
         yield Message("notice", "Rewound")
     elif update.stop_reason in _ENDINGS:
@@ -93,7 +135,7 @@ def started_by(path: str) -> str | None:
 
 
 def label(line: _ShownUpdateLine) -> str:
-    return line.params.update.kind or ""
+    return _update(line).kind or ""
 
 
 def time_of(line: _ShownUpdateLine) -> float | None:
@@ -108,7 +150,7 @@ def recalled(backwards: Backwards) -> Iterator[int]:
     """A rewind drops all from the prompt that it names."""
     rewound_to: int | None = None
     for at, line in backwards():
-        update = line.params.update
+        update = _update(line)
         if rewound_to is not None:
             index = update.meta.prompt_index if update.meta else None
             if index is not None and index <= rewound_to:

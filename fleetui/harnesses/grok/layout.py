@@ -39,6 +39,10 @@ def place(names: Sequence[str]) -> Place | None:
     return Place(_PROJECT, names[2], SNAPSHOTS + within, kind) if kind else None
 
 
+def owner(path: str) -> str | None:
+    return None
+
+
 def stored_kind(part: str) -> str | None:
     if not part:
         return TRANSCRIPT

@@ -1,17 +1,29 @@
 """Folding the files of a Grok session folder."""
 
 import os
+import time
 
 from msgspec import Raw, Struct, field
 
+from fleetui.harnesses.api_errors import cause_of
+from fleetui.harnesses.grok.entries import KINDS, UpdateMeta, typed
 from fleetui.harnesses.grok.layout import EVENTS, SIGNALS, SUBAGENT, SUMMARY, group_cwd
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.harnesses.reading import TITLE_LIMIT, Facts, Reading, seconds
+from fleetui.harnesses.reading import (
+    TITLE_LIMIT,
+    UNKNOWN_SIZE,
+    Facts,
+    Reading,
+    Tariff,
+    seconds,
+    size_step,
+)
 from fleetui.model.session import Tokens
 
 REPLACED = frozenset({SUMMARY, SIGNALS, SUBAGENT})
 
 _TICKS_PER_DOLLAR = 1e10
+_FAR_FUTURE = 1e11
 _UNPRICED = b"unpriced"
 
 
@@ -22,6 +34,7 @@ class _GrokUsage(Struct, rename="camel"):
     output_tokens: int = 0
     cached_read_tokens: int = 0
     cache_creation_tokens: int = 0
+    model_calls: int = 0
     cost_usd_ticks: int | None = None
     model_usage: "dict[str, _GrokUsage]" = {}
 
@@ -36,10 +49,12 @@ class _SessionUpdate(Struct, gc=False):
     kind: str | None = field(default=None, name="sessionUpdate")
     content: Raw = Raw()
     stop_reason: str | None = None
+    agent_result: str | None = None
     usage: _GrokUsage | None = None
+    meta: UpdateMeta | None = field(default=None, name="_meta")
 
 
-class _UpdateMeta(Struct, gc=False, rename="camel"):
+class _ParamsMeta(Struct, gc=False, rename="camel"):
     """An update's id, which starts with that of the session that first wrote it."""
 
     event_id: str | None = None
@@ -49,20 +64,14 @@ class _UpdateParams(Struct, gc=False):
     """The `params` of a line, which wrap its update."""
 
     update: _SessionUpdate | None = None
-    meta: _UpdateMeta | None = field(default=None, name="_meta")
+    meta: _ParamsMeta | None = field(default=None, name="_meta")
 
 
-class _UpdateLine(Struct, gc=False):
-    """One line of `updates.jsonl`, decoded for its facts."""
+class _UpdateLine(_UpdateParams, gc=False):
+    """One line of `updates.jsonl`, decoded for its facts. The first releases had no `params`."""
 
     timestamp: float | None = None
     params: _UpdateParams | None = None
-
-
-class _PromptContent(Struct):
-    """The content of a user's message."""
-
-    text: str = ""
 
 
 class _GrokEvent(Struct, gc=False):
@@ -98,7 +107,6 @@ class _SignalsFile(Struct, rename="camel"):
 
 
 _LINES = LineDecoder(_UpdateLine)
-_TEXT = LineDecoder(_PromptContent)
 _EVENTS = LineDecoder(_GrokEvent)
 _SUMMARY = LineDecoder(_SummaryFile)
 _SIGNALS = LineDecoder(_SignalsFile)
@@ -156,27 +164,35 @@ def _read_updates(reading: Reading, chunk: bytes) -> None:
     facts.cwd = facts.cwd or _group_cwd(reading)
     lines, ids = numbered_lines(chunk, facts.entries)
     for index, line in _LINES.by_line(lines, chunk, reading.note_damage):
-        if line.params is None or (update := line.params.update) is None:
-            continue
-        if update.kind == "user_message_chunk":
-            facts.turn, facts.has_conversation = "open", True
-            if not facts.first_prompt and (prompt := _TEXT.decode(update.content)):
-                facts.first_prompt = prompt.text.strip()[:TITLE_LIMIT] or None
+        params = line.params or line
+        update = params.update
+        if update is None or update.kind not in KINDS:
+            facts.note_unknown(update.kind if update else None)
+        elif update.kind == "user_message_chunk":
+            facts.turn, facts.has_conversation, facts.active_at = "open", True, line.timestamp
+            if not facts.first_prompt:
+                facts.first_prompt = typed(update.content, update.meta)[:TITLE_LIMIT] or None
         elif update.kind == "turn_completed":
             facts.turn = "limited" if update.stop_reason == "rate_limit" else "closed"
+            facts.active_at, has_failed = line.timestamp, update.stop_reason == "error"
+            facts.note_outcome(cause_of(update.agent_result or "") if has_failed else None)
             reading.end_turn(facts.entries + index + 1, line.timestamp)
             # A fork's copied history keeps the event ids of the session that paid for it.
-            event_id = line.params.meta.event_id if line.params.meta else None
+            event_id = params.meta.event_id if params.meta else None
             if update.usage and (not event_id or event_id.startswith(reading.session_id)):
-                _spend(facts, update.usage)
+                _spend(facts, update.usage, line.timestamp)
     facts.entries += len(ids)
     reading.added.ids += ids
 
 
-def _spend(facts: Facts, usage: _GrokUsage) -> None:
+def _spend(facts: Facts, usage: _GrokUsage, at: float | None) -> None:
     facts.counts_subagents = True
+    day = time.strftime("%Y-%m-%d", time.gmtime(at)) if at and 0 < at < _FAR_FUTURE else ""
     for model, share in (usage.model_usage or {"": usage}).items():
-        facts.spend(model, share.tokens())
+        # The counts are a whole turn's, so a large one says little of each request's size.
+        size = size_step(share.input_tokens)
+        size = UNKNOWN_SIZE if size and share.model_calls != 1 else size
+        facts.spend(Tariff(model, day, size), share.tokens())
     if usage.cost_usd_ticks is None:
         facts.cost, facts.carry = None, _UNPRICED
     elif facts.carry != _UNPRICED:

@@ -237,10 +237,13 @@ def _latest_here(table: SessionTable, request: Request, by_service: bool) -> Ses
         by_service or (not request.no_service and service_for(settings, served[0].harness, cwd))
     ):
         here = served
-    for session in sorted(here, key=lambda row: -(row.updated_at or 0)):
-        fullest = table.copies(session.ref).fullest
-        if fullest and fullest.facts.has_conversation:
-            return session
+    spoken = [
+        (min(fullest.facts.active_at or inf, row.updated_at or 0), row.updated_at or 0, row)
+        for row in here
+        if (fullest := table.copies(row.ref).fullest) and fullest.facts.has_conversation
+    ]
+    if spoken:  # By its last turn: a file is also written when it is renamed, restored or touched.
+        return max(spoken, key=lambda timed: timed[:2])[2]
     what = f"{request.harness} session" if request.harness else "session"
     detail = f"{cwd} has no {what} to continue.{_store_caveat(table)}"
     raise _Unresolved("session", detail, "Start one with `fleetui new HARNESS`.")

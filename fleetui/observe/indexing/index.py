@@ -25,7 +25,7 @@ from fleetui.observe.indexing.source import (
 from fleetui.state.database import Database, discard_cache
 
 T = TypeVar("T")
-FORMAT = 2
+FORMAT = 3
 """Raise it when a reader or `Source` changes. Each format has a file of its own."""
 LOCAL = ""
 """The scope of local files. A store's scope is its identity."""

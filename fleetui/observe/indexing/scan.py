@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.confinement import open_folder, status_of
-from fleetui.harnesses.layout import Place
+from fleetui.harnesses.layout import TRANSCRIPT, Place
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.text import is_encodable, printable
 from fleetui.observe.cursor import (
@@ -50,6 +50,10 @@ def _found(home: Home, path: str, place: Place) -> SessionFile | None:
         return None
     if not S_ISREG(status.st_mode):
         return None
+    if not place.id and place.kind == TRANSCRIPT:
+        if not (owner := HARNESSES[home.harness].layout.owner(path)):
+            return None
+        place = Place(place.project, owner, place.part)
     return SessionFile(path, home, place, version_of(status))
 
 

@@ -93,6 +93,7 @@ _STYLES = {
     "thinking": _MessageStyle(label="thinking"),
     "subagent": _MessageStyle(label="subagent", tone=ACCENT),
     "compaction": _MessageStyle(label="══ compacted ══", tone=WARNING),
+    "unknown": _MessageStyle(label="unknown", tone=WARNING),
     "entry": _MessageStyle(tone=""),
 }
 

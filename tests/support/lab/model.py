@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.lab import claude, codex, grok
-from tests.support.lab.script import reply_to
+from tests.support.lab.script import FAILURES, reply_to
 
 CLIS = {"claude": claude, "codex": codex, "grok": grok}
 
@@ -65,6 +65,11 @@ class _Exchange(BaseHTTPRequestHandler):
         if request.says("RATELIMIT") or request.harness in self.server.limited:
             headers, error = cli.rate_limit()
             self._send(429, {"Content-Type": "application/json", **headers}, json.dumps(error))
+        elif failing := request.says(r"FAIL (\w+)"):
+            status, kind, message = FAILURES[failing[1]]
+            error = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
+            headers = {"Content-Type": "application/json", "X-Should-Retry": "false"}
+            self._send(status, headers, json.dumps(error))
         else:
             events = cli.stream(request, reply_to(request, cli))
             self._send(200, {"Content-Type": "text/event-stream"}, "".join(map(_framed, events)))

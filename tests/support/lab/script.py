@@ -9,6 +9,7 @@
 | SLOW n | replies after n seconds |
 | HANG | replies only after `Model.release()` |
 | RATELIMIT | answers HTTP 429 |
+| FAIL n | answers HTTP n, or for `FAIL credit` says that credit has run out |
 """
 
 import re
@@ -25,6 +26,14 @@ TITLE = "Lab session"
 USAGE = Tokens(input=100, output=20, cache_read=400)
 """What every reply costs."""
 LIMIT_SECONDS = 3_600
+FAILURES = {
+    "400": (400, "invalid_request_error", "messages: text content blocks must be non-empty"),
+    "401": (401, "authentication_error", "The key is not valid"),
+    "500": (500, "api_error", "Internal server error"),
+    "529": (529, "overloaded_error", "Overloaded"),
+    "credit": (400, "invalid_request_error", "Your credit balance is too low to access the API"),
+    "quota": (429, "insufficient_quota", "You exceeded your current quota"),
+}
 
 
 @dataclass

@@ -27,6 +27,10 @@ def place(names: Sequence[str]) -> Place | None:
     return Place(_PROJECT, names[1].removesuffix(".jsonl")) if is_session else None
 
 
+def owner(path: str) -> str | None:
+    return None
+
+
 def stored_kind(part: str) -> str | None:
     return None
 
