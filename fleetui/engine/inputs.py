@@ -169,6 +169,7 @@ class Inputs:
                 settle_runs(self._context)
                 self._runs_are_unsettled = False
         if self.ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
+            table.writers.process_table.review_programs()
             self._writers_are_stale = self._homes_are_stale = True
             if not self._context.store.enumerable:
                 self._poller.local_keys = table.store_keys(table.catalog.owners())

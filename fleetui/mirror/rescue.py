@@ -184,6 +184,7 @@ class Rescue:
 
     def _unpin_home(self) -> None:
         if self._home_descriptor is not None:
+            confine(self._reached.path, None)
             os.close(self._home_descriptor)
             self._budget.forget(self)
             self._home_descriptor, self._reached = None, self.home

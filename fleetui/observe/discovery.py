@@ -56,7 +56,7 @@ class HomeFinder:
         self._processes = processes
         self._remembers = remembers
         self._users, self._unknown_users = _uids(context.settings.users)
-        self._sandbox = sandboxed_home(context.env.get("HOME"))
+        self._sandbox = sandboxed_home(context.env.get("HOME") or os.path.expanduser("~"))
         self._found: dict[str, _FoundHome] | None = None
         self._placed: dict[SystemProcess, Home | None] = {}
         """The agents that need no further look, each with its home if that is a found one."""

@@ -4,14 +4,15 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from fleetui.harnesses import HARNESSES
-from fleetui.observe.live.processes import find_process
+from fleetui.observe.live.processes import ProcessTable, find_process
 from fleetui.observe.sandboxes import mark_as_sandbox
+from tests.support.lab.terminal import Terminal
 from tests.support.looking import row, rows
 from tests.support.pods import Pod, kill
 from tests.support.waiting import until
@@ -72,6 +73,19 @@ def test_of_an_environment_only_the_homes_variables_are_kept(agent, home):
     assert "SECRET" not in repr(vars(process))
 
 
+def test_a_wrapper_that_turns_into_an_agent_late_is_found(home, monkeypatch):
+    monkeypatch.setattr("fleetui.observe.live.processes._MAY_STILL_EXEC", -60)
+    command = ["sh", "-c", 'echo; read go; exec "$@"', "sh", *named_like("claude", home)]
+    with subprocess.Popen(command, **PIPES) as process:
+        process.stdout.readline()
+        (table := ProcessTable()).refresh()
+        os.write(process.stdin.fileno(), b"go\n")
+        process.stdout.readline()
+        table.review_programs()
+        table.refresh()
+        assert process.pid in [agent.pid for agent in table.agents]
+
+
 def test_a_sandbox_finds_no_agent_with_another_home(agent, write, home):
     write("claude", harness_home=home.parent / "other/.claude").turn("a")
     agent(HOME=home.parent / "other")
@@ -119,6 +133,13 @@ def test_another_users_agents_are_a_blind_spot_and_no_alarm_until_they_are_named
     [notice] = json.loads(named.stdout)["health"]["notices"]
     assert "no-such-user" in notice
     assert pod.rows().keys() == {own.id}
+
+
+def test_the_screen_names_a_blind_spot(pod, write):
+    agent_in(pod, write, "theirs", OTHER)
+    command = [*pod.enter, sys.executable, "-m", "fleetui"]
+    with closing(Terminal(command, pod.root, pod.env | {"TERM": "xterm-256color"})) as screen:
+        screen.wait_for(f"Agents of uid {OTHER} are not watched")
 
 
 def test_an_agent_cannot_lead_to_a_home_that_is_not_its_users(pod, write):

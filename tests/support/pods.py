@@ -54,13 +54,13 @@ class Pod(ExitStack):
         pause = self.enter_context(subprocess.Popen(command, **pipes))
         assert pause.stdout.readline(), "no pid namespace can be made here"
         [first] = psutil.Process(pause.pid).children()
-        self._enter = ("nsenter", f"--target={first.pid}", "--pid", "--mount", f"--wd={ROOT}")
+        self.enter = ("nsenter", f"--target={first.pid}", "--pid", "--mount", f"--wd={ROOT}")
         self._disks = 0
 
     def start(self, *command, env, uid=0, disk=None, **options):
         """With `disk`, it is a container, which alone sees what it writes in that folder."""
         mounts = ("unshare", "--mount", "sh", "-c", _OWN_DISK, disk) if disk else ()
-        argv = [*self._enter, *mounts, *(as_user(uid) if uid else ()), *command]
+        argv = [*self.enter, *mounts, *(as_user(uid) if uid else ()), *command]
         process = subprocess.Popen(list(map(str, argv)), env=env, text=True, **options)
         self.callback(kill, process)
         return process

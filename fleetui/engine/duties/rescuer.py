@@ -70,6 +70,7 @@ class Rescuer:
             self._search_until = max(self._search_until, now + 1.5 * _GLANCE)
         if is_sweep := now >= self._sweep_at or not all(heard):
             self._sweep_at = now + _SWEEP_EVERY
+            self._processes.review_programs()
         must_search = self._agents_have_moved(now) or is_sweep or now < self._search_until
         if must_search and self._search():
             self._search_until = now + _SETTLING

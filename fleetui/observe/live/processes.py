@@ -134,6 +134,9 @@ class SystemProcess:
     def forget_open_files(self) -> None:
         self.__dict__.pop("open_files", None)
 
+    def has_changed_program(self) -> bool:
+        return (self._ask(self._process.cmdline) or self.argv) != self.argv
+
     def started_at(self, when: float | None) -> bool:
         # A start time is counted from boot, which moves a little when the clock is set.
         return when is None or abs(self.started - when) < 2
@@ -185,6 +188,17 @@ class ProcessTable:
         before, self._known = self.agents, known
         self.agents = [process for process in known.values() if process.harness]
         return self.agents != before
+
+    def review_programs(self) -> None:
+        """Have `refresh` look again at any that may have turned into an agent late.
+
+        A container's entrypoint may work for a minute before it execs the CLI.
+        """
+        self._known = {
+            pid: process
+            for pid, process in self._known.items()
+            if process.harness or not process.has_changed_program()
+        }
 
     def has(self, process: SystemProcess) -> bool:
         return self._known.get(process.pid) is process
