@@ -11,7 +11,7 @@ import yaml
 
 import fleetui
 from fleetui.stores.urls import open_backend
-from tests.support.pods import ROOT, Pod, PodWorker, python_service, signal
+from tests.support.sidecar_pod import ROOT, Pod, PodWorker, python_service, signal
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("harness", ["claude"])]

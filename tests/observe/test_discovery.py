@@ -14,7 +14,7 @@ from fleetui.observe.live.processes import ProcessTable, find_process
 from fleetui.observe.sandboxes import mark_as_sandbox
 from tests.support.lab.terminal import Terminal
 from tests.support.looking import row, rows
-from tests.support.pods import Pod, kill
+from tests.support.sidecar_pod import Pod, kill
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
