@@ -38,7 +38,7 @@ def failure(work: str, error: BaseException | str) -> None:
     A failure that repeats is logged once a minute.
     """
     global _logged_at
-    text, now = f"{one_line(work)}: {_cause(error)}", time.monotonic()
+    text, now = f"{one_line(work)}: {cause(error)}", time.monotonic()
     _logged_at = {old: at for old, at in _logged_at.copy().items() if now < at + _REPEAT_AFTER}
     if text in _logged_at:
         return
@@ -69,7 +69,8 @@ def last_lines(state_folder: str, count: int) -> list[str]:
     return lines[-count:]
 
 
-def _cause(error: BaseException | str) -> str:
+def cause(error: BaseException | str) -> str:
+    """What may be said of an error in a log or an event."""
     if isinstance(error, (str, *FAILURES)):
         return one_line(first_line(error), _LONGEST_CAUSE) or type(error).__name__
     # The message of an unforeseen error could quote anything, so only its place is given.

@@ -1,6 +1,7 @@
 # Sourced by the scripts beside it, once they have set $root.
 
 venv=$root/.venv
+tools=$root/.tools
 
 note() { echo "$*" >&2; }
 have() { command -v "$1" >/dev/null 2>&1; }
@@ -38,6 +39,21 @@ set_up() {
     fi
     $installer "$venv/bin/python" --quiet --editable "$root[$1]" >&2
     printf '%s\n' "$root" | tee "$venv/.installed-all" >"$stamp"
+}
+
+# Install the TypeScript SDK, and the tools that build and check clients/typescript, into .tools.
+set_up_typescript() {
+    manifest=$root/clients/typescript/package.json
+    if ! cmp -s "$manifest" "$tools/typescript/installed.json"; then
+        note "Installing the TypeScript SDK into $tools."
+        mkdir -p "$tools/typescript" &&
+            cp "$manifest" "$tools/typescript/" &&
+            npm install --silent --ignore-scripts --no-package-lock --include=dev \
+                --prefix "$tools/typescript" >&2 &&
+            cp "$manifest" "$tools/typescript/installed.json" || return
+    fi
+    link=$root/clients/typescript/node_modules
+    [ -e "$link" ] || ln -sfn "$tools/typescript/node_modules" "$link"
 }
 
 pip_install() {

@@ -18,6 +18,7 @@ def health(
     notices = [f"{path} {problem}" for path, problem in table.inventory.problems.items()]
     if context.database.trouble:
         notices.insert(0, cannot_save(context.database.trouble))
+    notices += table.fallback_notices
     if os.path.exists(context.path("spool")):
         from fleetui.guard.spool import backlog_notices
 

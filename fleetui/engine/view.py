@@ -119,10 +119,11 @@ def watch(
     if on_duty:
         duties += (
             repairer := Repairer(context, is_node=is_node),
-            Backlog(context),
             Eraser(context),
         )
         notices.append(repairer.notice)
+    duties.append(backlog := Backlog(context, on_duty=on_duty))
+    notices.append(backlog.notice)
     router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
     engine = Engine(context, router)
     if fleet_rows:

@@ -1,58 +1,135 @@
-"""A watcher's delivery of a backlog that another process's `guard` left."""
+"""A watcher's delivery of the backlog that services' guards left, here or in the fallback."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import cache, cached_property
+from typing import TypeVar
 
 import anyio
 
-from fleetui.guard.destination import destination, is_at
+from fleetui.guard.batch import KeptBatch
+from fleetui.guard.destination import destination, identity_in, is_at
+from fleetui.guard.fallback import Fallback, open_fallback
 from fleetui.guard.sender import SpoolSender
-from fleetui.guard.spool import BatchQueue, Spool, Witness
-from fleetui.guard.streams import ref_of
+from fleetui.guard.spool import BatchQueue, Spool, StreamBacklog, Witness, spools
+from fleetui.guard.streams import Streams, ref_of
 from fleetui.state.context import Context
+from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorStates
-from fleetui.stores.backend import StoreError
+from fleetui.state.store_places import LastingPlaceMemory
+from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import uuid_of
 from fleetui.stores.sdk import SessionStore
 from fleetui.stores.urls import open_backend
 
+T = TypeVar("T")
+
 
 class Delivery:
-    """Delivers the spools that are meant for the watched store, and no others."""
+    """Delivers the batches that are meant for the watched store, and no others."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = SessionStore(open_backend(context.store_url, discover=False))
-        self._own = Spool.of(context, destination(self._store))
+        self._name = destination(self._store)
         self._watched = context.store
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
         self._foreign_witnesses: list[Witness] = []
+        self._identity_in = cache(identity_in)
 
     def is_meant(self, spool: Spool) -> bool:
         """Whether its batches are for the store that is watched."""
-        return spool.folder == self._own.folder or self._recognises(spool.witness)
+        if any(spool.is_for(name) for name in (self._name, self._name_as_discovered())):
+            return True
+        return self._is_named(spool.store_name() or "") or self._recognises(spool.witness)
+
+    def on_disk(self, session: str) -> list[tuple[Spool, list[StreamBacklog]]]:
+        """One session's backlog in each spool that has some, for whichever store."""
+        found = ((spool, spool.backlog_of(session)) for spool in spools(self._context))
+        return [(spool, backlog) for spool, backlog in found if backlog]
 
     def deliver(self, spool: Spool, queues: Sequence[BatchQueue]) -> None:
         if not self.is_meant(spool):
             return
-        store = self._store if spool.folder == self._own.folder else SessionStore(self._watched)
-        sender = self._senders.setdefault(spool.folder, SpoolSender(self._context, store, spool))
+        if spool.folder not in self._senders:
+            store = self._store if spool.is_for(self._name) else SessionStore(self._watched)
+            streams = Streams(self._context, store)
+            self._senders[spool.folder] = SpoolSender(self._context, streams, spool, self.fallback)
+        self._audited(lambda: self._senders[spool.folder].deliver_all(queues))
+
+    @cached_property
+    def fallback(self) -> Fallback | None:
+        if not (url := self._context.settings.fallback):
+            return None
+        return Fallback(open_fallback(url), self._is_named, self._watched_streams.load)
+
+    def in_fallback(self, session: str | None = None) -> list[KeptBatch]:
+        """The headers of this store's batches there."""
+        return anyio.run(self.fallback.waiting, session) if self.fallback else []
+
+    def is_owed(self, key: Key) -> bool:
+        """Whether the store lacks a batch of this stream, and has not deleted its session."""
+        return anyio.run(self._fallback_sender.is_owed, key)
+
+    def deliver_from_fallback(self, keys: Collection[Key]) -> None:
+        self._audited(lambda: self._fallback_sender.deliver_all((), keys))
+
+    def tidy_fallback(self, keys: Collection[Key]) -> None:
+        """For streams that are owed nothing: remove what has landed, or was deleted long ago."""
+        self._context.require_writable()
+        self._run(lambda: self._fallback_sender.deliver_all((), keys))
+
+    def revoke(self, batches: Sequence[KeptBatch]) -> None:
+        if self.fallback:
+            anyio.run(self.fallback.revoke, batches)
+
+    def _audited(self, work: Callable[[], Awaitable[bool]]) -> None:
         with self._context.action("deliver guard's backlog"):
-            if not anyio.run(sender.deliver_all, queues):
+            if not self._run(work):
                 raise StoreError("the store did not take all of it")
+
+    def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        is_store_lost = StoreIncidents(self._context).is_open("store.lost")
+        keep = math.inf if is_store_lost else self._context.settings.keep_removed
+        for sender in (self._fallback_sender, *self._senders.values()):
+            sender.keep_withheld = keep
+        return anyio.run(work)
+
+    @cached_property
+    def _watched_streams(self) -> Streams:
+        return Streams(self._context, SessionStore(self._watched))
+
+    @cached_property
+    def _fallback_sender(self) -> SpoolSender:
+        spool = Spool.of(self._context, self._name_as_discovered())
+        return SpoolSender(self._context, self._watched_streams, spool, self.fallback)
+
+    def _name_as_discovered(self) -> str:
+        """The name that a guard gives the watched store if its URL spells out the place."""
+        identity = self._watched.identity
+        if not (place := LastingPlaceMemory(lambda: self._context.database).recall(identity)):
+            return self._name
+        if self._watched.label == "redis":
+            return f"{identity}?prefix={place.rstrip(':')}"
+        return f"{identity}?table={place}"
+
+    def _is_named(self, name: str) -> bool:
+        own = {self._name_as_discovered()}
+        if self._watched.label != "redis":  # With no prefix in its URL, a writer uses none.
+            own.add(self._name)
+        return name in own or self._identity_in(name) in own
 
     def _recognises(self, witness: Witness | None) -> bool:
         """Whether the adapter that left this witness writes to the watched store."""
         store = self._watched
-        if (
-            not witness
-            or witness in self._foreign_witnesses
-            or not is_at(witness.address, store.identity)
-        ):
+        if not witness or witness in self._foreign_witnesses:
+            return False
+        if witness.address and not is_at(witness.address, store.identity):
             return False
         state = MirrorStates(self._context.database).of(ref_of(witness.key))
         # An entry that fleetui stored itself says nothing of where the adapter writes.
-        put_there_by_fleetui = state.mirrored_to == store.identity
+        put_there_by_fleetui = state.mirrored_to == store.identity and not witness.is_named
         if not put_there_by_fleetui and witness.uuid in map(uuid_of, store.load(witness.key)):
             return True
         self._foreign_witnesses.append(witness)

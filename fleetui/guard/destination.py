@@ -1,7 +1,8 @@
-"""Naming the store that a batch is meant for, so that another process can tell if it has the same.
+"""The name of a store that was given none, and what can be told of where an adapter's data is.
 
-fleetui's own stores know where they are. Any other is named by its class and its settings. Where
-in doubt the names differ: a backlog that waits is shown, and one sent astray cannot be called back.
+fleetui's own stores know where they are. An unnamed adapter is called after its class and its
+settings, as its released spools are. Where in doubt the names differ, until a witness proves them
+one store: a backlog that waits is shown, and one sent astray cannot be called back.
 """
 
 import inspect
@@ -16,10 +17,12 @@ from types import FunctionType, MethodType, ModuleType
 from uuid import UUID
 from weakref import WeakValueDictionary
 
+from fleetui.model.errors import UsageError
 from fleetui.model.text import redact
 from fleetui.stores.adapter import AdapterStore
 from fleetui.stores.address import host_name
 from fleetui.stores.sdk import SessionStore
+from fleetui.stores.urls import open_backend
 
 _PLACES = (
     "host|port|path|dir|directory|folder|root|file|filename|url|uri|dsn|conninfo|endpoint|"
@@ -29,6 +32,7 @@ _is_place = re.compile(rf"(?i)(\w*_)?({_PLACES})(_name|_id|_index|_number)?").fu
 _is_secret = re.compile("(?i)pass|secret|token|credential|(api|access|auth|private)_?key$").search
 _holds_settings = re.compile("(?i)args|config|option|param|setting").search
 _MACHINERY = ("anyio", "asyncio", "concurrent", "logging", "threading", "uvloop")
+_SERVERS = ("redis", "rediss", "postgres", "postgresql", "s3", "sqlite")
 _DEPTH = 4
 _IMPLIED = {"redis", "postgresql", "s3", "prefix", "table", "endpoint", "6379", "5432", "0"}
 """Words of a store's identity that its client need not spell out."""
@@ -52,8 +56,23 @@ def destination(store: object) -> str:
     return f"{kind} {variables} {number}"
 
 
+def is_known(store: object) -> bool:
+    """Whether its `destination` is a URL's identity, and owes nothing to reflection."""
+    return isinstance(store, SessionStore) and not isinstance(store.backend, AdapterStore)
+
+
+def identity_in(name: str) -> str | None:
+    """The store that a name spells out, if it is a server's URL. No adapter's code is run."""
+    if name.partition("://")[0] in _SERVERS:
+        with suppress(UsageError):
+            return open_backend(name, discover=False).identity
+    return None
+
+
 def address(store: object) -> set[str]:
     """The words that say where an adapter's data is: hosts, ports, databases, prefixes."""
+    if isinstance(store, SessionStore) and is_known(store):
+        return _words(store.backend.identity)
     places = (value for name, value in _settings(store) if _is_place(name) or "://" in value)
     return _words(" ".join(places))
 

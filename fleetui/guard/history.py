@@ -14,7 +14,7 @@ from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 Batch = list[SdkEntry]
 
 
-class History:
+class StreamHistory:
     """What a resume should be given, and what the store needs in order to give the same."""
 
     def __init__(self, stored: Sequence[SdkEntry], batches: Iterable[Batch] = ()) -> None:
@@ -29,7 +29,7 @@ class History:
         self._held: list[Entry] = []
         self._wanted: list[Entry] = []
 
-    def rejoin(self) -> "History":
+    def rejoin(self) -> "StreamHistory":
         """For a main transcript. One that cannot be joined is left as it is."""
         with log.tolerating("rejoining a session's turns", Exception):
             self._rejoin()

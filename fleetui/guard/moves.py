@@ -17,7 +17,7 @@ from fleetui.stores.entries import SdkEntry
 MOVE = "fleetui.move.v1"
 
 
-class Move(Struct):
+class MoveRecord(Struct):
     """The keys of one session. Whoever delivers it first copies what only `source` has."""
 
     session: str
@@ -26,12 +26,12 @@ class Move(Struct):
     source: str
 
 
-def moves_in(key: Key, entries: Iterable[SdkEntry]) -> list[Move]:
+def moves_in(key: Key, entries: Iterable[SdkEntry]) -> list[MoveRecord]:
     found = []
     for entry in entries:
         if entry.get("type") == MOVE:
             try:
-                found.append(msgspec.convert(entry.get("move"), Move))
+                found.append(msgspec.convert(entry.get("move"), MoveRecord))
             except msgspec.ValidationError:
                 continue  # It is not one that fleetui wrote.
     return [move for move in found if move.session == key.session]
@@ -71,7 +71,7 @@ class Moves:
             source = key.project
         else:
             return []
-        move = Move(key.session, self._projects[key[:2]], source)
+        move = MoveRecord(key.session, self._projects[key[:2]], source)
         return [{"type": MOVE, "move": msgspec.to_builtins(move)}]
 
     def forget(self, key: Key) -> None:

@@ -6,7 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from fleetui.guard.fallback import FallbackDown
 from fleetui.guard.preflight_history import check_history
+from fleetui.guard.sender import NO_SESSION
+from fleetui.guard.wrapper import Guard
 from fleetui.harnesses.claude import account, layout
 from fleetui.harnesses.launching import Site
 from fleetui.model.errors import Refused
@@ -65,7 +68,7 @@ async def preflight(options: Any) -> PreflightReport:
         )
     project = project_key_for_directory(cwd)
     checks += (*_conflicts(options, env), *_methods(options), *_key(site, project))
-    checks += _login(options, site)
+    checks += (*_login(options, site), *_flush(options), *await _somewhere_lasting(options))
     checks += await check_history(options, site, project)
     return PreflightReport(checks)
 
@@ -93,6 +96,34 @@ def _methods(options: Any) -> Iterator[Check]:
         detail = f"The store has no {name}: {COSTS[name]}."
         fix = "Add it, or use fleetui.open_store."
         yield Check("methods", name != needed, detail, fix, warning=name != needed)
+
+
+def _flush(options: Any) -> Iterator[Check]:
+    if options.session_store_flush != "eager":
+        detail = (
+            "The SDK stores a turn only when it ends, so a worker that is stopped in mid-turn "
+            "leaves no record of the tool calls that it has finished."
+        )
+        yield Check("flush", True, detail, 'Set session_store_flush="eager".', True)
+
+
+async def _somewhere_lasting(options: Any) -> list[Check]:
+    store, fix = options.session_store, "Use fleetui.guard(store, fallback=URL)."
+    if not isinstance(store, Guard):
+        return [Check("fallback", True, "A batch that the store refuses is dropped.", fix, True)]
+    checks = []
+    if not store.is_named:
+        detail = "guard's store has no name, so another process may not know its backlog."
+        checks.append(Check("store", True, detail, 'Use fleetui.guard(store, name="prod").', True))
+    if not store.fallback:
+        detail = "A batch that the store refuses waits only on this disk, and is lost with it."
+        return [*checks, Check("fallback", True, detail, fix, True)]
+    try:
+        await store.fallback.headers(NO_SESSION)
+    except FallbackDown as error:
+        detail = f"A refused batch would wait only on this disk, since {error}."
+        checks.append(Check("fallback", True, detail, "Check its address and password.", True))
+    return checks
 
 
 def _key(site: Site, project: str) -> Iterator[Check]:

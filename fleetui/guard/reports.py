@@ -6,17 +6,16 @@ from threading import Lock
 from time import time
 
 from fleetui import log
+from fleetui.guard.batch import KeptBatch
 from fleetui.guard.spool import BatchQueue
 from fleetui.guard.streams import ref_of
-from fleetui.model.errors import first_line
+from fleetui.harnesses.claude.failures import IN_FALLBACK, ON_DISK, UNDELIVERED
 from fleetui.model.text import entries, one_line
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import Key
 from fleetui.stores.sdk import in_thread
-
-_HELD = "kept on disk by guard: "
 
 logger = logging.getLogger("fleetui.guard")
 
@@ -28,6 +27,7 @@ class BacklogReports:
         self._context = context
         self._lock = Lock()
         """So that a stall is not recorded after the delivery that ended it."""
+        self._is_fallback_down = False
 
     async def failed(self, queue: BatchQueue, key: Key, error: Exception) -> None:
         """One event for each outage of each stream."""
@@ -38,9 +38,12 @@ class BacklogReports:
             if (earlier := queue.error) != cause and queue.batches():
                 queue.save_error(cause)
                 if earlier is None:
-                    logger.warning("session %s: %s%s", key.session, _HELD, cause)
-                    failure = Failure(time(), _HELD + cause, key.subpath, spool=queue.folder)
-                    record_failure(self._context, ref_of(key), failure)
+                    said = f"{ON_DISK if queue.only_here() else IN_FALLBACK}: {cause}"
+                    failure = Failure(time(), said, key.subpath, spool=queue.folder)
+                    try:  # First, so that a node that follows this log knows the line for a twin.
+                        record_failure(self._context, ref_of(key), failure)
+                    finally:
+                        logger.warning("session %s: %s", key.session, said)
 
         await self._report(record)
 
@@ -66,6 +69,24 @@ class BacklogReports:
             cause = "the store no longer has the session, so it is withheld"
             log.failure(f"delivering the backlog of {key.session}", cause)
 
+    def fallback_answered(self, error: Exception | None) -> None:
+        """One line for each of its outages."""
+        if error and not self._is_fallback_down:
+            log.failure("using guard's fallback", error)
+            logger.warning("guard goes on without its fallback: %s", log.cause(error))
+        self._is_fallback_down = error is not None
+
+    def left_at_exit(self, key: Key, batches: Sequence[KeptBatch]) -> None:
+        """The last `uuid` lets a node see if they are delivered after all."""
+        size = entries(sum(len(batch.entries) for batch in batches))
+        last = [uuid for batch in batches for uuid in batch.uuids][-1:]
+        logger.error(
+            "session %s: %s: %s",
+            key.session,
+            UNDELIVERED,
+            " up to ".join((size, *last)) + (f" in {key.subpath}" if key.subpath else ""),
+        )
+
     async def _report(self, record: Callable[[], object]) -> None:
         def in_turn() -> None:
             with self._lock:
@@ -75,10 +96,10 @@ class BacklogReports:
             await in_thread(in_turn)
         except Exception as error:
             log.failure("recording the state of guard's backlog", error)
-            logger.exception("could not tell the dashboard")
+            logger.error("guard could not tell the dashboard: %s", log.cause(error))
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "the store did not answer in time"
-    return one_line(f"{type(error).__name__}: {first_line(error)}", 150)
+    return one_line(log.cause(error), 150)

@@ -1,21 +1,24 @@
 """Sending spooled batches, in order and once, though a failed try may have landed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import chain
-from typing import Any, NamedTuple
 
 import anyio
 
-from fleetui.guard.history import Batch, first_link, parent_of
+from fleetui.guard.batch import KeptBatch, accepted_at, in_order, not_landed
+from fleetui.guard.fallback import Fallback, FallbackDown
+from fleetui.guard.history import Batch, StreamHistory, first_link, parent_of
 from fleetui.guard.moves import sources_in
+from fleetui.guard.pending import Pending, without_a_beginning
 from fleetui.guard.recent import Recent
 from fleetui.guard.reports import BacklogReports
-from fleetui.guard.spool import BatchQueue, Spool, waiting
+from fleetui.guard.spool import KEEP_WITHHELD, BatchQueue, Spool, waiting
 from fleetui.guard.streams import Streams, history_of
 from fleetui.state.context import Context
-from fleetui.stores.backend import Key
+from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import SdkEntry, uuid_of
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import has_method
@@ -30,6 +33,8 @@ _LONGEST_WAIT = 45.0
 """How much longer a stalled append is waited for while the store answers others."""
 _GIVE_UP_AFTER = 180.0
 """A connection that is silent for this long is taken for dead."""
+_MAY_LAND_FOR = 60.0
+"""How long others are asked not to send a batch whose append has stalled here."""
 _QUICK_RETRIES = (0.2, 0.8)
 """The SDK's own pauses, in which a blip passes before the turn's result is handed over."""
 _LOCK_POLL = 0.01
@@ -37,39 +42,41 @@ _AT_ONCE = 8
 NO_SESSION = "00000000-0000-0000-0000-000000000000"
 
 
-class FreshBatch(NamedTuple):
-    """A batch that has just been spooled, and was never tried."""
-
-    name: str
-    entries: Batch
-
-
 class SpoolSender:
-    """Delivers one spool's batches to its store. Each stream is delivered apart from the others."""
+    """Delivers one spool's batches, and the fallback's. Each stream goes apart from the others."""
 
-    def __init__(self, context: Context, store: Any, spool: Spool) -> None:
-        self.spool = spool
-        self.streams = Streams(context, store)
+    def __init__(
+        self, context: Context, streams: Streams, spool: Spool, fallback: Fallback | None
+    ) -> None:
+        self.spool, self.streams, self.fallback = spool, streams, fallback
         self.joins_left = Recent[Key, int]()
         """The streams whose next write may undo a join, or leave a turn forgotten."""
-        self._reports = BacklogReports(context)
+        self.in_fallback: set[Key] = set()
+        """The streams that were last known to have batches waiting there."""
+        self.keep_withheld: float = KEEP_WITHHELD
+        self.reports = BacklogReports(context)
         self._locks = StreamLocks()
         self._tasks: dict[asyncio.Task[bool], Key] = {}
         self._stalled: set[Key] = set()
 
-    async def deliver(self, key: Key, fresh: FreshBatch | None = None) -> bool:
+    async def deliver(self, key: Key, fresh: KeptBatch | None = None) -> bool:
         """Empty one stream's queue and rejoin its turns, or record why not.
 
-        A write that is cancelled may still land, and behind later ones. So the work has a task of
-        its own, and giving up on this call only ends the wait.
+        `fresh` has just been spooled, and was never tried. A write that is cancelled may still
+        land, and behind later ones. So the work has a task of its own, and giving up on this call
+        only ends the wait.
         """
         if key in self._stalled:
+            await self.hand_over(key)
             return False
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:  # Under Trio, no task can outlive this call.
             with anyio.CancelScope(shield=True):
                 return await self._deliver(key, fresh, _LONGEST_WAIT)
+        # Behind a failed batch, a request does not wait for the store if the fallback will do.
+        if fresh and self.fallback and self.spool.queue(key).error and await self.hand_over(key):
+            return False
         task = loop.create_task(self._deliver(key, fresh, _GIVE_UP_AFTER))
         self._tasks[task] = key
         task.add_done_callback(self._tasks.pop)
@@ -77,28 +84,59 @@ class SpoolSender:
         if not task.done():
             self._stalled.add(key)
             task.add_done_callback(lambda _: self._stalled.discard(key))
-            await self._reports.failed(self.spool.queue(key), key, TimeoutError())
+            is_seen_by_others = await self.hand_over(key, _MAY_LAND_FOR)
+            await self.reports.failed(self.spool.queue(key), key, TimeoutError())
             # While others can load the session, its next request would run without this turn.
-            if fresh and await self._store_answers(key):
+            if fresh and not is_seen_by_others and await self._store_answers(key):
                 await asyncio.wait([task], timeout=_LONGEST_WAIT)
         return task.done() and not task.cancelled() and task.result()
 
-    async def deliver_all(self, queues: Sequence[BatchQueue]) -> bool:
-        """Deliver each queue that nobody else is busy with. True if none failed."""
+    async def deliver_all(self, queues: Sequence[BatchQueue], keys: Collection[Key] = ()) -> bool:
+        """Deliver each queue that nobody else is busy with, and these streams from the fallback.
+
+        True if none failed.
+        """
         results: list[bool] = []
         limiter = anyio.Semaphore(_AT_ONCE)
+        folders = {queue.folder for queue in queues}
 
-        async def deliver(queue: BatchQueue) -> None:
+        async def deliver(queue: BatchQueue, key: Key | None) -> None:
             async with limiter:
                 with queue.locked() as held:
-                    key = queue.key() if held else None
+                    key = key or (queue.key() if held else None)
                 if key:
                     results.append(await self.deliver(key))
 
         async with anyio.create_task_group() as group:
             for queue in queues:
-                group.start_soon(deliver, queue)
+                group.start_soon(deliver, queue, None)
+            for key in keys:
+                if (queue := self.spool.queue(key)).folder not in folders:
+                    group.start_soon(deliver, queue, key)
         return all(results)
+
+    async def hand_over(self, key: Key, claim_for: float = 0) -> bool:
+        """Copy a stream's queue to the fallback. True if all of it is now there."""
+        queue = self.spool.queue(key)
+        for name in queue.only_here() if self.fallback else ():
+            if batch := await in_thread(queue.read, name):
+                if not await self.put_in_fallback(batch, claim_for):
+                    return False
+                queue.mark_handed_over(name)
+        return self.fallback is not None
+
+    async def put_in_fallback(self, batch: KeptBatch, claim_for: float = 0) -> bool:
+        # A batch in format 1 names no store, so nobody could tell where it belongs.
+        if not (self.fallback and batch.store):
+            return False
+        try:
+            await self.fallback.put(batch, claim_for)
+        except FallbackDown as error:
+            self.reports.fallback_answered(error)
+            return False
+        self.reports.fallback_answered(None)
+        self.in_fallback.add(batch.key)
+        return True
 
     def under_way(self) -> dict[asyncio.Task[bool], Key]:
         """This event loop's deliveries, any of which may still write."""
@@ -108,12 +146,25 @@ class SpoolSender:
 
     async def read(self, key: Key) -> tuple[list[SdkEntry], list[Batch]]:
         """What the store holds, and the batches that wait for it."""
-        queue = self.spool.queue(key)
-        # The spool is read first, so a batch that is delivered meanwhile is in one or the other.
-        own = [batch for batch in await _read(queue, queue.batches()) if batch]
-        batches = await self._with_sources(key, own)
+        pending = await self._pending(key)
+        earlier = await self._from_sources(key, pending.entries)
         stored = await self.streams.load(key)
+        batches = [*earlier, *(batch.entries for batch in _still_to_send(pending, stored))]
         return stored, batches[await self._deleted_among(key, stored, batches) :]
+
+    async def is_owed(self, key: Key) -> bool:
+        """Whether a delivery would add anything to the store."""
+        return bool(StreamHistory(*await self.read(key)).unsent)
+
+    async def _pending(self, key: Key) -> Pending:
+        pending = await Pending.gather(key, self.spool.queue(key), self.fallback)
+        if pending.fallback_error:
+            self.reports.fallback_answered(pending.fallback_error)
+        elif pending.in_fallback:
+            self.in_fallback.add(key)
+        else:
+            self.in_fallback.discard(key)
+        return pending
 
     async def _store_answers(self, key: Key) -> bool:
         with anyio.move_on_after(_PROBE_TIMEOUT), suppress(Exception):  # An error is a no.
@@ -121,21 +172,22 @@ class SpoolSender:
             return True
         return False
 
-    async def _deliver(self, key: Key, fresh: FreshBatch | None, within: float) -> bool:
+    async def _deliver(self, key: Key, fresh: KeptBatch | None, within: float) -> bool:
         queue = self.spool.queue(key)
         try:
             with anyio.fail_after(within):
                 async with self._locks.at(key), locking(queue) as held:
                     if held:
                         await self._empty(queue, key, fresh)
-                    elif not fresh:
-                        await self._write(key, await self.streams.load(key), [])
+                    elif not fresh and (delivered := await self._send_late(None, key, None)):
+                        await self.reports.delivered(key, delivered)
         except Exception as error:
-            await self._reports.failed(queue, key, error)
+            await self.hand_over(key, _MAY_LAND_FOR if isinstance(error, TimeoutError) else 0)
+            await self.reports.failed(queue, key, error)
             return False
         return True
 
-    async def _empty(self, queue: BatchQueue, key: Key, fresh: FreshBatch | None) -> None:
+    async def _empty(self, queue: BatchQueue, key: Key, fresh: KeptBatch | None) -> None:
         is_first_try = fresh is not None and queue.error is None
         pauses = list(_QUICK_RETRIES if is_first_try else ())
         is_direct, delivered = is_first_try, 0
@@ -148,46 +200,98 @@ class SpoolSender:
                 delivered += await self._send_late(queue, key, fresh)
                 break
             except Exception as error:
-                if not pauses or isinstance(error, TimeoutError):
+                if not pauses or isinstance(error, TimeoutError) or await self.hand_over(key):
                     raise
                 is_direct = False
                 await anyio.sleep(pauses.pop(0))
         if not is_first_try or key in self._stalled:
-            await self._reports.delivered(key, delivered)
+            await self.reports.delivered(key, delivered)
 
-    async def _send_alone(self, queue: BatchQueue, key: Key, fresh: FreshBatch) -> bool:
+    async def _send_alone(self, queue: BatchQueue, key: Key, fresh: KeptBatch) -> bool:
         """The usual case: with nothing before it, a batch goes as it would with no guard."""
-        if queue.batches()[:1] != [fresh.name] or sources_in(key, [fresh.entries]):
+        is_behind = queue.head() != fresh.name or key in self.in_fallback
+        if is_behind or sources_in(key, [fresh.entries]):
             return False
         await self.streams.store.append(key_to_sdk(key), fresh.entries)
         queue.remove(fresh.name)
         return True
 
-    async def _send_late(self, queue: BatchQueue, key: Key, fresh: FreshBatch | None) -> int:
-        """Send what a load shows to be missing, and return how many entries that was."""
-        names = queue.batches()
-        own = await _read(queue, names)
-        batches = await self._with_sources(key, own)
+    async def _send_late(self, queue: BatchQueue | None, key: Key, fresh: KeptBatch | None) -> int:
+        """Send what a load shows to be missing, and return how many entries that was.
+
+        `queue` is given if its lock is held. Without it, only the fallback's batches are sent.
+        """
+        pending = await self._pending(key)
+        if queue is None:
+            pending.batches = in_order(kept.batch for kept in pending.in_fallback)
+        earlier = await self._from_sources(key, pending.entries)
         stored = await self.streams.load(key)
-        if deleted := await self._deleted_among(key, stored, batches):
-            # With no guard a fresh batch would be stored, so it is.
-            old = names[: max(0, deleted - len(batches) + len(own))]
-            withheld = [name for name in old if not fresh or name != fresh.name]
-            queue.move(withheld, self.spool.withheld.queue(key))
-            batches = own[len(withheld) :]
-            self._reports.withheld(key, withheld)
-        delivered = await self._write(key, stored, batches)
-        for source in sources_in(key, own) if batches else ():
-            await self._copy_subagents(source, key)
-        for name in names:
-            queue.remove(name)
+        if pending.fallback_error and not stored and key in self.in_fallback:
+            raise pending.fallback_error  # It has the session's start, or knows of its deletion.
+        deleted = await self._deleted_among(key, stored, [*earlier, *pending.entries])
+        await self._withhold(key, pending, max(0, deleted - len(earlier)), fresh)
+        async with self._claimed(key, pending, stored) as is_contested:
+            stored = await self.streams.load(key) if is_contested else stored
+            own = [batch.entries for batch in _still_to_send(pending, stored)]
+            delivered = await self._write(key, stored, own if deleted else [*earlier, *own])
+            for source in sources_in(key, own):
+                await self._copy_subagents(source, key)
+            await self._remove_from_fallback(key, pending)
+        for name in pending.names if queue else ():
+            self.spool.queue(key).remove(name)
         return delivered
+
+    async def _withhold(
+        self, key: Key, pending: Pending, count: int, fresh: KeptBatch | None
+    ) -> None:
+        """Set aside the first batches. With no guard a fresh one would be stored, so it is."""
+        names = {batch.name for batch in pending.batches[:count]} - {fresh and fresh.name}
+        self.spool.queue(key).move(
+            sorted(names.intersection(pending.names)), self.spool.withheld.queue(key)
+        )
+        self.reports.withheld(key, sorted(names))
+        there = [kept.batch for kept in pending.in_fallback if kept.batch.name in names]
+        pending.batches = [batch for batch in pending.batches if batch.name not in names]
+        pending.in_fallback = [kept for kept in pending.in_fallback if kept.batch.name not in names]
+        if self.fallback:
+            expiry = time.time() - self.keep_withheld
+            await self.fallback.remove(old for old in there if accepted_at(old.name) < expiry)
+
+    @asynccontextmanager
+    async def _claimed(
+        self, key: Key, pending: Pending, stored: list[SdkEntry]
+    ) -> AsyncIterator[bool]:
+        """Keep other pods from sending the same. Says whether one may have, since `stored`."""
+        missing = {batch.name for batch in not_landed(pending.batches, stored)}
+        there = sorted(pending.in_fallback, key=lambda kept: kept.batch.name)
+        if not (self.fallback and any(kept.batch.name in missing for kept in there)):
+            yield False
+            return
+        # Those that have landed count too: their sender may be half-way through the rest.
+        if not await self.fallback.claim(there):
+            raise StoreError("another process is delivering this session from the fallback")
+        try:
+            yield True
+        except Exception as error:
+            if not isinstance(error, TimeoutError):  # Which may still land.
+                with suppress(FallbackDown):
+                    await self.fallback.release(key)
+            raise
+
+    async def _remove_from_fallback(self, key: Key, pending: Pending) -> None:
+        batches = [kept.batch for kept in pending.in_fallback]
+        if self.fallback and batches:
+            if any(batch.uuids for batch in not_landed(batches, await self.streams.load(key))):
+                raise StoreError("the store took a batch, but a load does not show it")
+            await self.fallback.remove(reversed(batches))
+        if not pending.fallback_error:
+            self.in_fallback.discard(key)
 
     async def _write(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> int:
         history = await history_of(key, stored, batches)
         if await self.streams.write(key, history):
             self.joins_left[key] = self.joins_left.get(key, JOINS_IN_A_ROW) - 1
-            await self._reports.rejoined(key)
+            await self.reports.rejoined(key)
         else:
             self.joins_left.pop(key, None)
         return sum(map(len, history.unsent))
@@ -196,24 +300,23 @@ class SpoolSender:
         """How many batches, from the first, go on from a session that the store no longer has."""
         if stored or not batches:
             return 0
-        firsts = [first_link(batch) for batch in batches]
-        if key.subpath:
-            main = key._replace(subpath="")
-            is_subagent = any(first and first.get("isSidechain") for first in firsts)
-            return len(batches) if is_subagent and not any(await self.read(main)) else 0
-        if not any(firsts):  # A new session's first batch may be bookkeeping too, but no leaf.
-            return len(batches) if any("leafUuid" in entry for entry in chain(*batches)) else 0
-        roots = [at for at, first in enumerate(firsts) if first and not parent_of(first)]
-        if not roots:
-            return len(batches)
-        return roots[0] if any(firsts[: roots[0]]) else 0
+        if not key.subpath:
+            return without_a_beginning(batches)
+        firsts = filter(None, map(first_link, batches))
+        is_subagent = any(first.get("isSidechain") for first in firsts)
+        return (
+            len(batches)
+            if is_subagent and not any(await self.read(key._replace(subpath="")))
+            else 0
+        )
 
     async def reinstate(self, key: Key, stored: Sequence[SdkEntry]) -> bool:
         """Queue a session's withheld batches again if the store has what they go on from."""
         queue = self.spool.withheld.queue(key)
         if key.subpath or not stored or not (names := queue.batches()):
             return False
-        first = first_link(chain(*await _read(queue, names)))
+        batches = await in_thread(lambda: [*filter(None, map(queue.read, names))])
+        first = first_link(chain.from_iterable(batch.entries for batch in batches))
         if not first or parent_of(first) not in map(uuid_of, stored):
             return False
         for queued in await in_thread(lambda: waiting(self.spool.withheld.queues())):
@@ -221,14 +324,12 @@ class SpoolSender:
                 queued.queue.move(queued.queue.batches(), self.spool.queue(queued.key))
         return True
 
-    async def _with_sources(self, key: Key, batches: list[Batch]) -> list[Batch]:
-        """For a session that has moved, all that its other key has comes first."""
-        earlier = [await self._all_of(source) for source in sources_in(key, batches)]
-        return [*filter(None, earlier), *batches]
+    async def _from_sources(self, key: Key, batches: list[Batch]) -> list[Batch]:
+        """For a session that has moved, all that its other keys have, which comes first."""
+        return list(filter(None, [await self._all_of(old) for old in sources_in(key, batches)]))
 
     async def _all_of(self, key: Key) -> Batch:
-        queue = self.spool.queue(key)
-        batches = await _read(queue, queue.batches())
+        batches = (await self._pending(key)).entries
         return (await history_of(key, await self.streams.load(key), batches)).entries
 
     async def _copy_subagents(self, source: Key, key: Key) -> None:
@@ -242,8 +343,11 @@ class SpoolSender:
             await self._write(copy, await self.streams.load(copy), [entries])
 
 
-async def _read(queue: BatchQueue, names: list[str]) -> list[Batch]:
-    return await in_thread(lambda: [*map(queue.read, names)]) if names else []
+def _still_to_send(pending: Pending, stored: Sequence[SdkEntry]) -> list[KeptBatch]:
+    """Others send from the fallback too, so its bookkeeping is not simply sent once more."""
+    there = [kept.batch for kept in pending.in_fallback]
+    landed = {batch.name for batch in there} - {batch.name for batch in not_landed(there, stored)}
+    return [batch for batch in pending.batches if batch.uuids or batch.name not in landed]
 
 
 @asynccontextmanager

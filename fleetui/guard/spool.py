@@ -1,37 +1,39 @@
-"""Batches that `guard` has accepted and a store does not hold yet.
+"""Batches that `guard` has accepted and a store does not hold yet. docs/spool.md is the format.
 
-`spool/v1/<store>/<stream>/<order>-<entries>-<random>.jsonl` is one batch: a line that names its
-key, then its entries. Whoever holds the lock on a stream's folder may deliver and remove them.
-`spool/v1/<store>.json` is a `Witness`. `spool/v1/<store>.withheld/` is a spool of the batches whose
-session the store no longer had, which are kept for a while in case that was a mistake.
+`spool/v2/<store>/<stream>/` has a file for each batch. Whoever holds the lock on that folder may
+deliver and remove them. `spool/v2/<store>.json` is a `Witness`. `spool/v2/<store>.withheld/` is a
+spool of the batches whose session the store no longer had, kept for a while in case of a mistake.
 """
 
 import fcntl
 import os
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from hashlib import sha256
+from itertools import islice
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from fleetui.files import is_draft, private_folder, sync_path, write_atomically
+from fleetui.guard.batch import KeptBatch, accepted_at, digest, is_batch_name, size_of
 from fleetui.harnesses.jsonl import read_document
 from fleetui.model.text import age, count, entries, printable
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 
-_FORMAT = "v1"
+_FORMAT, _RELEASED_FORMAT = "v2", "v1"
 _ERROR = "error"
+_HANDED_OVER = ".in-fallback"
+_FLOCK, _LEASE = "flock", "lease"
+"""Node.js has no `flock`, so each language also leaves a file that tells the other to wait."""
+_LEASE_LASTS = 10
 _IN_FLIGHT = 2.0
 """Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
 _ABANDONED_DRAFT = 3_600
 _RACES = 10
-_KEEP_WITHHELD = 7 * 86_400
-_is_batch = re.compile(r"\d{1,20}-\d{1,9}-\w+\.jsonl", re.ASCII).fullmatch
+KEEP_WITHHELD = 7 * 86_400
 
 
 class BatchQueue:
@@ -41,26 +43,37 @@ class BatchQueue:
         self.folder = folder
 
     def batches(self) -> list[str]:
-        return sorted(name for name in _names(self.folder) if _is_batch(name))
+        return sorted(name for name in _names(self.folder) if is_batch_name(name))
+
+    def head(self) -> str:
+        return min(self.batches(), default="")
+
+    def handed_over(self) -> set[str]:
+        """The batches that the fallback has taken too."""
+        names = _names(self.folder)
+        return {name.removesuffix(_HANDED_OVER) for name in names if name.endswith(_HANDED_OVER)}
+
+    def only_here(self) -> list[str]:
+        """The batches that would go with this disk."""
+        return sorted(set(self.batches()) - self.handed_over())
+
+    def mark_handed_over(self, name: str) -> None:
+        with suppress(OSError):  # Without the mark it is only handed over once more.
+            Path(self.folder, name + _HANDED_OVER).touch(0o600)
 
     def strays(self) -> list[str]:
         """The paths of files here that fleetui did not write. They are left alone."""
-        foreign = (name for name in _names(self.folder) if not (_is_batch(name) or _is_ours(name)))
+        names = _names(self.folder)
+        foreign = (name for name in names if not (is_batch_name(name) or _is_ours(name)))
         return [f"{self.folder}/{name}" for name in foreign]
 
-    def put(self, key: Key, lines: Sequence[bytes]) -> str:
+    def put(self, batch: KeptBatch) -> None:
         """Once this returns, the batch outlives the process. After `sync`, also the machine."""
-        after = [_order(name) + 1 for name in self.batches()[-1:]]
-        name = f"{max([time.time_ns(), *after]):020d}-{len(lines)}-{os.urandom(4).hex()}.jsonl"
-        content = b"\n".join([encode(key._asdict()), *lines])
+        path, content = f"{self.folder}/{batch.name}", [batch.content()]
         for _ in range(_RACES):
             with suppress(FileNotFoundError):  # Another process has just tidied the folder away.
-                return self._write(name, content)
-        return self._write(name, content)
-
-    def _write(self, name: str, content: bytes) -> str:
-        write_atomically(f"{self.folder}/{name}", [content], sync=False)
-        return name
+                return write_atomically(path, content, sync=False)
+        return write_atomically(path, content, sync=False)
 
     def sync(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -69,27 +82,22 @@ class BatchQueue:
                 sync_path(path)
                 path = os.path.dirname(path)
 
-    def read(self, name: str) -> list[SdkEntry]:
-        """Nothing, if it has been delivered meanwhile."""
+    def read(self, name: str, lines: int | None = None) -> KeptBatch | None:
+        """None if it has been delivered meanwhile, or a power cut left it unreadable."""
         with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
-            file.readline()
-            return [entry for entry in map(decode, file) if entry is not None]
-        return []
+            return KeptBatch.parse(name, islice(file, lines))
+        return None
 
     def uuids(self) -> set[str]:
-        return {
-            uuid for name in self.batches() for entry in self.read(name) if (uuid := uuid_of(entry))
-        }
+        batches = filter(None, map(self.read, self.batches()))
+        return {uuid for batch in batches for uuid in batch.uuids}
+
+    def header(self) -> KeptBatch | None:
+        """The first batch that can be read, without its entries."""
+        return next(filter(None, (self.read(name, 1) for name in self.batches())), None)
 
     def key(self) -> Key | None:
-        """None if there is no batch, or only one that a power cut left unreadable."""
-        for name in self.batches():
-            with suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
-                header = decode(file.readline()) or {}
-                parts = [header.get(field) for field in Key._fields]
-                if all(isinstance(part, str) for part in parts):
-                    return Key(*map(str, parts))
-        return None
+        return header.key if (header := self.header()) else None
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -100,8 +108,11 @@ class BatchQueue:
             self.remove(name)
 
     def move(self, names: Sequence[str], other: "BatchQueue") -> None:
+        marked = self.handed_over()
         for name in names:
             os.rename(f"{self.folder}/{name}", f"{private_folder(other.folder)}/{name}")
+            if name in marked:
+                other.mark_handed_over(name)
 
     def discard(self) -> None:
         """Remove its batches, and its folder unless somebody is busy with that."""
@@ -127,11 +138,15 @@ class BatchQueue:
             yield False
             return
         try:
-            if held := self._lock(descriptor):
-                yield held
-                self._tidy()
-            else:
+            if not self._lock(descriptor):
                 yield False
+                return
+            try:
+                yield (held := not self._is_leased())
+            finally:
+                self.remove(_FLOCK)
+            if held:
+                self._tidy()
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
             os.close(descriptor)
@@ -142,22 +157,34 @@ class BatchQueue:
             return os.path.samestat(os.fstat(descriptor), os.stat(self.folder))
         return False
 
+    def _is_leased(self) -> bool:
+        """Each side leaves its own file before it looks for the other's, so one will see it."""
+        with suppress(OSError):  # A full disk must not keep the backlog from leaving it.
+            Path(self.folder, _FLOCK).touch(0o600)
+        with suppress(FileNotFoundError):
+            return abs(time.time() - os.path.getmtime(f"{self.folder}/{_LEASE}")) < _LEASE_LASTS
+        return False
+
     def _tidy(self) -> None:
         with suppress(OSError):  # A batch has just arrived, or there is a stray file.
             if not self.batches():
                 for name in filter(_is_ours, _names(self.folder)):
                     written = os.path.getmtime(f"{self.folder}/{name}")
-                    if name == _ERROR or written < time.time() - _ABANDONED_DRAFT:
+                    lasts = _LEASE_LASTS if name == _LEASE else 0
+                    lasts = _ABANDONED_DRAFT if is_draft(name) else lasts
+                    if not lasts or written < time.time() - lasts:
                         self.remove(name)
                 os.rmdir(self.folder)
 
 
 class Witness(Struct):
-    """An entry that a user's adapter stored. A node that reads it back has the same store."""
+    """An entry that a guard saw in its store. Whoever reads it back has the same store."""
 
     address: set[str]
+    """What is known of where that store is, which tells it from a clone."""
     key: Key
     uuid: str
+    is_named: bool = msgspec.field(default=False, name="named")
 
 
 class Spool:
@@ -167,8 +194,32 @@ class Spool:
         self.folder = folder
 
     @classmethod
-    def of(cls, context: Context, destination: str) -> "Spool":
-        return cls(context.path("spool", _FORMAT, _digest(destination)))
+    def of(cls, context: Context, name: str) -> "Spool":
+        return cls(context.path("spool", _FORMAT, digest(name)))
+
+    @classmethod
+    def released(cls, context: Context, name: str) -> "Spool":
+        """The one in format 1, which 0.1.0 wrote."""
+        return cls(context.path("spool", _RELEASED_FORMAT, digest(name)))
+
+    def is_for(self, name: str) -> bool:
+        return os.path.basename(self.folder) == digest(name)
+
+    def store_name(self) -> str | None:
+        return next((first.store for queue in self.queues() if (first := queue.header())), None)
+
+    def adopt(self, other: "Spool") -> None:
+        """Take over the queues of another spool for the same store, but for any that is busy."""
+        for queue in other.queues():
+            with queue.locked() as held:
+                if held and (key := queue.key()):
+                    queue.move(queue.batches(), self.queue(key))
+
+    def remove_if_empty(self) -> None:
+        os.rmdir(self.folder)
+
+    def backlog_of(self, session: str) -> list["StreamBacklog"]:
+        return [queued for queued in waiting(self.queues()) if queued.key.session == session]
 
     @property
     def withheld(self) -> "Spool":
@@ -180,7 +231,7 @@ class Spool:
             with suppress(FileNotFoundError):  # Another process was first.
                 if is_store_lost:
                     os.utime(queue.folder)
-                elif os.path.getmtime(queue.folder) < time.time() - _KEEP_WITHHELD:
+                elif os.path.getmtime(queue.folder) < time.time() - KEEP_WITHHELD:
                     queue.discard()
 
     @property
@@ -191,7 +242,9 @@ class Spool:
         write_atomically(f"{self.folder}.json", [msgspec.json.encode(witness)])
 
     def queue(self, key: Key) -> BatchQueue:
-        return BatchQueue(f"{self.folder}/{_digest(repr(tuple(key)))}")
+        is_released = os.path.basename(os.path.dirname(self.folder)) == _RELEASED_FORMAT
+        name = digest(repr(tuple(key))) if is_released else digest(*key)
+        return BatchQueue(f"{self.folder}/{name}")
 
     def queues(self) -> list[BatchQueue]:
         return [BatchQueue(f"{self.folder}/{name}") for name in _names(self.folder)]
@@ -207,6 +260,8 @@ class StreamBacklog(Struct):
     last: float
     """When its oldest and its newest batch were accepted."""
     error: str | None
+    only_here: int = 0
+    """How many of its entries the fallback does not have, and would go with this disk."""
 
     @property
     def is_overdue(self) -> bool:
@@ -217,15 +272,15 @@ def waiting(queues: Sequence[BatchQueue]) -> list[StreamBacklog]:
     found = []
     for queue in queues:
         if (names := queue.batches()) and (key := queue.key()):
-            total = sum(int(name.split("-")[1]) for name in names)
-            first, last = _order(names[0]) / 1e9, _order(names[-1]) / 1e9
-            found.append(StreamBacklog(queue, key, total, first, last, queue.error))
+            total, exposed = sum(map(size_of, names)), sum(map(size_of, queue.only_here()))
+            first, last = accepted_at(names[0]), accepted_at(names[-1])
+            found.append(StreamBacklog(queue, key, total, first, last, queue.error, exposed))
     return found
 
 
 def spools(context: Context) -> list[Spool]:
-    top = context.path("spool", _FORMAT)
-    return [Spool(f"{top}/{name}") for name in _names(top) if "." not in name]
+    tops = (context.path("spool", version) for version in (_RELEASED_FORMAT, _FORMAT))
+    return [Spool(f"{top}/{name}") for top in tops for name in _names(top) if "." not in name]
 
 
 def backlog(context: Context) -> list[StreamBacklog]:
@@ -237,7 +292,7 @@ def backlog_notices(context: Context) -> list[str]:
     notices = [
         f"{context.path('spool', name)} is from a newer fleetui and was left untouched. Upgrade."
         for name in _names(context.path("spool"))
-        if name != _FORMAT and name.startswith("v")
+        if name not in (_RELEASED_FORMAT, _FORMAT) and name.startswith("v")
     ]
     notices += (
         f"{printable(path)} is not one of guard's batches, and is ignored."
@@ -267,12 +322,4 @@ def _names(folder: str) -> list[str]:
 
 def _is_ours(name: str) -> bool:
     """Whether it is one of the files that fleetui keeps beside the batches."""
-    return name == _ERROR or is_draft(name)
-
-
-def _order(name: str) -> int:
-    return int(name.partition("-")[0])
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+    return name in (_ERROR, _FLOCK, _LEASE) or name.endswith(_HANDED_OVER) or is_draft(name)

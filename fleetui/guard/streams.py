@@ -7,7 +7,7 @@ from typing import Any
 
 from fleetui import log
 from fleetui.files import write_atomically
-from fleetui.guard.history import Batch, History, is_one_chain
+from fleetui.guard.history import Batch, StreamHistory, is_one_chain
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line
 from fleetui.observe.indexing.store_reader import harness_of
@@ -26,10 +26,12 @@ def ref_of(key: Key) -> SessionRef:
     return SessionRef(harness_of(key.project), one_line(key.session))
 
 
-async def history_of(key: Key, stored: Sequence[SdkEntry], batches: Sequence[Batch]) -> History:
+async def history_of(
+    key: Key, stored: Sequence[SdkEntry], batches: Sequence[Batch]
+) -> StreamHistory:
     if key.subpath or (not batches and is_one_chain(stored)):
-        return History(stored, batches)
-    return await in_thread(lambda: History(stored, batches).rejoin())
+        return StreamHistory(stored, batches)
+    return await in_thread(lambda: StreamHistory(stored, batches).rejoin())
 
 
 class Streams:
@@ -52,10 +54,10 @@ class Streams:
         except Exception as error:
             if isinstance(error, TimeoutError) or [*map(_for_jsonb, batch)] == batch:
                 raise
-            for lacking in History(await self.load(key), [batch]).unsent:
+            for lacking in StreamHistory(await self.load(key), [batch]).unsent:
                 await self.store.append(key_to_sdk(key), [*map(_for_jsonb, lacking)])
 
-    async def write(self, key: Key, history: History) -> bool:
+    async def write(self, key: Key, history: StreamHistory) -> bool:
         """Store what is unsent, and leave no turn forgotten. Returns whether that took a join."""
         joined, may_rewrite = False, self._can_rewrite
         for _ in range(_JOIN_TRIES):
@@ -89,7 +91,7 @@ class Streams:
         stored = [entry for entry in map(decode, page.entries) if entry is not None]
         if len(stored) < len(page.entries):
             raise StoreError("a rewrite would remove its damaged rows")
-        history = History(stored, unsent).rejoin()
+        history = StreamHistory(stored, unsent).rejoin()
         if not (stored and history.needs_a_join):
             raise Conflict("it has changed since it was loaded")
         self._back_up(key, page)

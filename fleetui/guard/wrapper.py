@@ -1,16 +1,19 @@
 """`guard(store)`: any SDK store, made to drop nothing and to forget nothing."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import anyio
 
 from fleetui import log
-from fleetui.guard.destination import address, destination
+from fleetui.guard.batch import KeptBatch, accepted_at, covers, digest
+from fleetui.guard.destination import destination, identity_in, is_known
+from fleetui.guard.exit import DRAIN_FOR
+from fleetui.guard.fallback import Fallback, open_fallback
 from fleetui.guard.history import (
     Batch,
-    History,
+    StreamHistory,
     as_entries,
     first_link,
     last_uuid,
@@ -19,42 +22,42 @@ from fleetui.guard.history import (
 )
 from fleetui.guard.moves import Moves
 from fleetui.guard.recent import Recent
-from fleetui.guard.retries import Retries
 from fleetui.guard.runs import claim_load, remember_load, run_records
-from fleetui.guard.sender import CALL_TIMEOUT, JOINS_IN_A_ROW, FreshBatch, SpoolSender, locking
-from fleetui.guard.spool import Spool, StreamBacklog, Witness, waiting
-from fleetui.guard.streams import history_of, ref_of
+from fleetui.guard.sender import JOINS_IN_A_ROW, SpoolSender, locking
+from fleetui.guard.spool import Spool, waiting
+from fleetui.guard.streams import Streams, history_of, ref_of
+from fleetui.guard.upkeep import Upkeep
+from fleetui.guard.witnessing import Witnessing
 from fleetui.harnesses.claude.rejoining import ledger_of
-from fleetui.model.errors import FAILURES
+from fleetui.model.errors import FAILURES, UsageError
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
-from fleetui.stores.entries import SdkEntry, encode
+from fleetui.stores.entries import SdkEntry
 from fleetui.stores.keys import SessionKey, key_from_sdk, key_to_sdk
 from fleetui.stores.methods import missing_methods
-from fleetui.stores.sdk import SessionStore, in_thread
+from fleetui.stores.sdk import in_thread
 from fleetui.stores.urls import open_backend
 
 _APPEND_WITHIN = 55.0
 """Inside the 60 seconds after which the SDK reports a batch as dropped."""
 _JOIN_WITHIN = 2.0
 """Seconds that a request waits for a join to be stored. The join goes on without it."""
-_FIRST_RETRY, _SLOWEST_RETRY = 1.0, 30.0
 
 
-def guard(store: Any, *, url: str | None = None, name: str | None = None) -> "Guard":
-    """Wrap a store so that a batch that it does not take waits on disk until it does.
+def guard(
+    store: Any, *, url: str | None = None, name: str | None = None, fallback: Any = None
+) -> "Guard":
+    """Wrap a store so that a batch that it does not take waits until it does.
 
-    A later process delivers what is left, if it guards the same store. For an adapter of your own
-    that is judged by its class and settings, unless you give it a `name`; or the `url` of the
-    place that it writes to in an example adapter's layout, which lets a node deliver too.
+    It waits on disk, and in `fallback`: a second store or its URL, by default the setting. Any
+    process that guards a store of the same `name` delivers it. For an adapter with an example's
+    layout, the `url` of the place that it writes to serves as its name.
     """
     if isinstance(store, Guard):
         return store
     if not (hasattr(store, "append") and hasattr(store, "load")):
         raise TypeError("guard takes a store with append and load; for a URL, use open_store(url)")
-    if url:
-        return Guard(store, open_backend(url, discover=False).identity)
-    return Guard(store, f"named {name}" if name else destination(store))
+    return Guard(store, open_backend(url, discover=False).identity if url else None, name, fallback)
 
 
 class Guard:
@@ -63,22 +66,42 @@ class Guard:
     It has the optional methods that its store has, and passes on any other attribute.
     """
 
-    def __init__(self, store: Any, meant_for: str) -> None:
+    def __init__(self, store: Any, identity: str | None, name: str | None, fallback: Any) -> None:
         self._store = store
-        self._context = Context.for_service("state_dir", "host")
-        self._spool = Spool.of(self._context, meant_for)
-        self._sender = SpoolSender(self._context, store, self._spool)
+        self._context = context = Context.for_service("state_dir", "host", "fallback")
+        released_name = identity or (f"named {name}" if name else destination(store))
+        self.is_named = bool(identity or name or is_known(store))
+        """Whether its store's name is stated, and so is the same in every process."""
+        # An unnamed adapter's settings may be private, so they are not written out.
+        self._name = identity or name or released_name
+        self._name = self._name if self.is_named else f"unnamed {digest(released_name)}"
+        self._spool = Spool.of(context, self._name)
+        with log.tolerating("taking over a released spool", OSError):
+            self._spool.adopt(Spool.released(context, released_name))
+        self._streams = Streams(context, store)
+        self.fallback = self._open_fallback(fallback or context.settings.fallback, name)
+        self._sender = SpoolSender(context, self._streams, self._spool, self.fallback)
+        self._witnessing = Witnessing(context, self._sender, self._name, is_named=self.is_named)
+        self._upkeep = Upkeep(self._sender, self._witnessing)
         self._moves = Moves()
         self._ends = Recent[Key, str | None]()
-        """The last entry of each session that this process has loaded or written."""
-        self._wants_witness = not isinstance(store, SessionStore)
-        self._background: dict[object, asyncio.Task[object]] = {}
-        for name in missing_methods(store):
-            setattr(self, name, None)
-        self._awaits_recovery = bool(self._spool.queues() or self._spool.withheld.queues())
-        """Whether the next append that succeeds should have the whole backlog tried."""
-        if self._awaits_recovery:
-            self._retry_later()
+        """The last entry of each stream that this process has loaded or written."""
+        for method in missing_methods(store):
+            setattr(self, method, None)
+
+    def _open_fallback(self, given: Any, name: str | None) -> Fallback | None:
+        if not given:
+            return None
+        second = open_fallback(given)
+        own = {
+            self._name,
+            identity_in(self._name),
+            is_known(self._store) and destination(self._store),
+        }
+        if second is self._store or (is_known(second) and destination(second) in own):
+            raise UsageError("the fallback is the store itself; name one that fails apart from it")
+        # A name that was given settles which batches are this store's.
+        return Fallback(second, own.__contains__, None if name else self._streams.load)
 
     async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
         """Returns once the store or the disk has the batch. Raises only if neither would."""
@@ -92,57 +115,76 @@ class Guard:
                 batch += run_records(loaded, entries)
         # Before the first await, so that batches keep the order of the calls.
         streams = (stream, *self._moves.other_keys(stream))
-        spooled = {each: self._put(each, batch) for each in streams}
+        kept = [self._keep(each, batch) for each in streams]
+        unspooled = {each.key: error for each in kept if (error := self._put(each))}
+        unsent = [each for each in kept if each.key not in unspooled]
         try:
             with anyio.move_on_after(_APPEND_WITHIN):
-                for each, name in list(spooled.items()):
-                    if isinstance(name, str) and await self._deliver(each, FreshBatch(name, batch)):
-                        del spooled[each]
+                for each in list(unsent):
+                    if await self._deliver(each):
+                        unsent.remove(each)
         finally:
-            for each, name in spooled.items():
-                if isinstance(name, str):
-                    self._awaits_recovery = True
-                    self._retry_later()
-                    with anyio.CancelScope(shield=True):
-                        await in_thread(self._spool.queue(each).sync, name)
-        for each, error in spooled.items():
-            if isinstance(error, OSError):
-                if self._spool.queue(each).batches() and not await self._sender.deliver(each):
-                    raise StoreError(f"neither the store nor the disk took it: {error}") from error
-                await self._store.append(key_to_sdk(each), batch)
-        if not spooled and self._awaits_recovery:
-            self._awaits_recovery = False
-            if not self._start(self.flush):
-                with anyio.move_on_after(CALL_TIMEOUT):
-                    await self.flush()
+            for each in unsent:
+                self._upkeep.was_not_stored(each.key)
+                with anyio.CancelScope(shield=True):
+                    await in_thread(self._spool.queue(each.key).sync, each.name)
+        for each in kept:
+            if error := unspooled.get(each.key):
+                await self._append_without_a_disk(each, error)
+        if not (unsent or unspooled):
+            await self._upkeep.was_stored()
 
-    def _put(self, key: Key, batch: Batch) -> str | OSError:
-        """The batch's name in the spool, or why it has none."""
-        if not key.subpath and (first := first_link(batch)):
-            if parent_of(first) != self._ends.get(key, parent_of(first)):
+    def _keep(self, key: Key, batch: Batch) -> KeptBatch:
+        self._upkeep.begins_again(key)
+        first = first_link(batch)
+        follows = self._ends.get(key, first and parent_of(first)) or None
+        if first:
+            if not key.subpath and parent_of(first) != follows:
                 self._sender.joins_left[key] = JOINS_IN_A_ROW  # It may have raced another run.
             self._ends[key] = last_uuid(batch)
+        after = max(self._spool.queue(key).batches(), default="")
+        return KeptBatch.new(self._name, key, follows, batch, after)
+
+    def _put(self, batch: KeptBatch) -> OSError | None:
         try:
-            return self._spool.queue(key).put(key, [encode(entry) for entry in batch])
+            self._spool.queue(batch.key).put(batch)
         except OSError as error:
             return error
+        return None
 
-    async def _deliver(self, key: Key, fresh: FreshBatch) -> bool:
+    async def _append_without_a_disk(self, batch: KeptBatch, error: OSError) -> None:
+        key, sender = batch.key, self._sender
+        try:
+            is_behind = self._spool.queue(key).batches() or key in sender.in_fallback
+            if is_behind and not await sender.deliver(key):
+                raise StoreError(f"neither the store nor the disk took it: {error}") from error
+            await self._store.append(key_to_sdk(key), batch.entries)
+        except Exception:
+            if not await sender.put_in_fallback(batch):
+                raise
+            self._upkeep.was_not_stored(key)
+
+    async def _deliver(self, fresh: KeptBatch) -> bool:
+        key = fresh.key
         if not await self._sender.deliver(key, fresh):
             return False
         if _is_time_to_check(fresh.entries, self._sender.joins_left.get(key, 0)):
             with anyio.move_on_after(_JOIN_WITHIN):
                 await self._sender.deliver(key)
-        if self._wants_witness and (first := first_link(fresh.entries)):
-            self._wants_witness = False
-            with log.tolerating("recording where guard's store is", OSError):
-                witness = Witness(address(self._store), key, first["uuid"])
-                await in_thread(self._spool.save_witness, witness)
+        await self._witness(key, fresh.entries, stored_it=True)
         return True
+
+    async def _witness(self, key: Key, stored: Sequence[SdkEntry], *, stored_it: bool) -> None:
+        if (uuid := last_uuid(stored)) and self._witnessing.saw(key, uuid, stored_it=stored_it):
+            await in_thread(self._witnessing.save)
+            self._witnessing.renew()
+            if self.fallback and not self._upkeep.start(self._witnessing.share):
+                await self._witnessing.share()
 
     async def load(self, key: SessionKey) -> list[Any] | None:
         """The stream with its backlog, and with no turn forgotten. Raises if the store is down."""
         stream = key_from_sdk(key)
+        await self._witnessing.adopt_backlogs()
         history = await self._history(stream)
         # The run must go on from entries that the store has or will get. Until a join by appending
         # has been read back, those are the originals, which is what `history` has.
@@ -151,12 +193,13 @@ class Guard:
                 history = await self._history(stream)
             if history.needs_a_join and await self._sender.deliver(stream):
                 history = await self._history(stream)
-        if history.unsent:
-            self._retry_later()
+        if history.unsent or stream in self._sender.in_fallback:
+            self._upkeep.retry_later()
+        self._ends[stream] = last_uuid(history.entries)
+        await self._witness(stream, history.stored, stored_it=False)
         if not stream.subpath:
             if history.is_joined:
                 self._sender.joins_left[stream] = JOINS_IN_A_ROW
-            self._ends[stream] = last_uuid(history.entries)
             self._moves.loaded(stream, history.entries)
             remember_load(self, stream, history.entries)
         return history.entries or None
@@ -165,35 +208,44 @@ class Guard:
         """What `load` would give, for `preflight`. No join is stored, and no run follows."""
         return (await self._history(key_from_sdk(key))).entries
 
-    async def _history(self, key: Key) -> History:
-        return await history_of(key, *await self._sender.read(key))
+    async def _history(self, key: Key) -> StreamHistory:
+        stored, batches = await self._sender.read(key)
+        return await history_of(key, stored, [] if self._upkeep.is_deleted(key) else batches)
 
     async def list_sessions(self, project_key: str) -> list[Any]:
-        backlog = await self._waiting()
+        backlog = [(queued.key, queued.last) for queued in await self._upkeep.on_disk()]
+        backlog += (
+            (batch.key, accepted_at(batch.name)) for batch in await self._upkeep.in_fallback()
+        )
         listed = {
             listed["session_id"]: listed for listed in await self._store.list_sessions(project_key)
         }
-        for queued in backlog:
-            if queued.key.project == project_key and not queued.key.subpath:
+        for key, accepted in backlog:
+            if key.project != project_key or key.subpath:
+                continue
+            # A session that the store lacks may be new, or may have been deleted.
+            if key.session in listed or await self._sender.is_owed(key):
                 # Later than its summary, so that the SDK's listing loads the session instead.
-                stored = listed.get(queued.key.session, {}).get("mtime", 0)
-                mtime = max(int(queued.last * 1000), stored + 1)
-                listed[queued.key.session] = {"session_id": queued.key.session, "mtime": mtime}
+                stored = listed.get(key.session, {}).get("mtime", 0)
+                mtime = max(int(accepted * 1000), stored + 1)
+                listed[key.session] = {"session_id": key.session, "mtime": mtime}
         return list(listed.values())
 
     async def list_session_summaries(self, project_key: str) -> list[Any]:
         return list(await self._store.list_session_summaries(project_key))
 
     async def list_subkeys(self, key: SessionKey) -> list[str]:
-        spooled = [
-            other.subpath for other in await self._waiting_in(key_from_sdk(key)) if other.subpath
-        ]
-        return list(dict.fromkeys([*await self._store.list_subkeys(key), *spooled]))
+        main = key_from_sdk(key)
+        backlog = await self._waiting_in(main)
+        backlog += (batch.key for batch in await self._upkeep.in_fallback(main.session))
+        subpaths = [other.subpath for other in backlog if other.subpath and covers(main, other)]
+        return list(dict.fromkeys([*await self._store.list_subkeys(key), *subpaths]))
 
     async def delete(self, key: SessionKey) -> None:
         """Also its backlog, its other keys if it has moved, and fleetui's copies on this host."""
         stream = key_from_sdk(key)
         main = stream._replace(subpath="")
+        await self._witnessing.adopt_backlogs()
         with log.tolerating("looking for a deleted session's other keys", Exception):
             stored, batches = await self._sender.read(main)
             for entries in (stored, *batches):
@@ -206,7 +258,7 @@ class Guard:
 
     async def _delete(self, key: Key) -> None:
         for queued in await in_thread(lambda: waiting(self._spool.withheld.queues())):
-            if _covers(key, queued.key):
+            if covers(key, queued.key):
                 queued.queue.discard()
         for stream in await self._waiting_in(key):
             queue = self._spool.queue(stream)
@@ -215,7 +267,8 @@ class Guard:
                     queue.clear()
             except TimeoutError:  # Its holder has stalled.
                 queue.clear()
-        writes = [task for task, stream in self._sender.under_way().items() if _covers(key, stream)]
+        await self._upkeep.revoke(key)
+        writes = [task for task, stream in self._sender.under_way().items() if covers(key, stream)]
 
         async def delete_again() -> None:
             await asyncio.wait(writes)
@@ -225,11 +278,11 @@ class Guard:
                     await self._erase_traces(key)
 
         if writes:
-            self._start(delete_again)
+            self._upkeep.start(delete_again)
         await self._store.delete(key_to_sdk(key))
         if not key.subpath:
             self._moves.forget(key)
-            self._ends.pop(key, None)
+        self._ends.pop(key, None)
 
     async def _erase_traces(self, key: Key) -> None:
         from fleetui.state.erasure import erase_traces
@@ -238,48 +291,19 @@ class Guard:
             await in_thread(erase_traces, self._context, ref_of(key))
 
     async def flush(self) -> bool:
-        """Try the backlog now, as at start-up or before exit. True if none is left."""
-        await self._sender.deliver_all(self._spool.queues())
-        if writes := self._sender.under_way():
-            await asyncio.wait(writes, timeout=CALL_TIMEOUT)
-        with log.tolerating("erasing withheld batches", OSError):
-            await in_thread(self._spool.expire_withheld)
-        return not await self._waiting()
+        """Try the whole backlog now, the fallback's too. True if none is left."""
+        return await self._upkeep.flush()
+
+    async def drain(self, seconds: float = DRAIN_FOR) -> bool:
+        """For a service that is shutting down. True if nothing is left only on this disk."""
+        await self._upkeep.deliver_what_is_left(seconds)
+        return not self._upkeep.report_what_is_left()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_store"), name)
 
-    async def _waiting(self) -> list[StreamBacklog]:
-        return await in_thread(lambda: waiting(self._spool.queues()))
-
     async def _waiting_in(self, key: Key) -> list[Key]:
-        return [queued.key for queued in await self._waiting() if _covers(key, queued.key)]
-
-    def _start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> bool:
-        """Run it in the background, unless it is running. False if there is no asyncio loop."""
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            return False
-        tasks = {name: task for name, task in self._background.items() if not task.done()}
-        if (work, loop) not in tasks:
-            self._background = tasks | {(work, loop): loop.create_task(work())}
-        return True
-
-    def _retry_later(self) -> None:
-        self._start(self._retry)  # With no asyncio loop, the next append or a node retries.
-
-    async def _retry(self) -> None:
-        retries = Retries(_FIRST_RETRY, _SLOWEST_RETRY)
-        while any(queue.batches() for queue in self._spool.queues()):
-            await asyncio.sleep(_FIRST_RETRY)
-            with log.tolerating("delivering guard's backlog", Exception):
-                await self._sender.deliver_all(await in_thread(retries.due, self._spool.queues()))
-
-
-def _covers(key: Key, other: Key) -> bool:
-    """A main key stands for all of its session's streams."""
-    return other == key or (not key.subpath and other[:2] == key[:2])
+        return [queued.key for queued in await self._upkeep.on_disk() if covers(key, queued.key)]
 
 
 def _is_time_to_check(batch: Batch, joins_left: int) -> bool:

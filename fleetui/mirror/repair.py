@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 
 from fleetui.harnesses import HARNESSES
+from fleetui.mirror.backlog import SessionBacklog
 from fleetui.mirror.branch_choice import choose
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
@@ -57,9 +58,11 @@ def repair(
 def _run(task: MirrorTask, keep: Settlement | None) -> Change:
     target = task.target
     with ExitStack() as last_write, task.audited():
+        SessionBacklog(task).deliver()
         for tries_left in reversed(range(_TRIES)):
             try:
-                _settle_and_fill(task, keep)
+                if target.copies.local or target.copies.stored:
+                    _settle_and_fill(task, keep)
                 break
             except Conflict:  # The service has written meanwhile, so start from what is there now.
                 if not tries_left:

@@ -17,7 +17,7 @@ CheckName = Literal[
     "provider", "request", "service", "session", "settings", "setup", "summary", "ticket",
     "transcript", "trust", "version", "worktree", "writer",
     # Only of `preflight`.
-    "continue", "key", "methods", "options", "resume", "store",
+    "continue", "fallback", "flush", "key", "methods", "options", "resume", "store",
     # Only of `doctor`.
     "blind spot", "entries", "fleet", "homes", "log", "logs", "probe", "program", "state", "watch",
 ]  # fmt: skip

@@ -20,6 +20,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     store: str | None = None
     """None is the embedded SQLite store."""
+    fallback: str | None = None
+    """A second store, in which `guard` keeps the batches that the first refuses."""
     expect: tuple[str, ...] = ()
     grace: Seconds = 10
     mirror_all: bool = False

@@ -48,6 +48,7 @@ class SessionTable:
         """When a session's state or verdict will change by the mere passing of time."""
         self.log_notices: list[str] = []
         """What kept the last `refresh` from reading a failure log."""
+        self.fallback_notices: list[str] = []
         self.index = Index(context.path("cache"))
         self.catalog = Catalog()
         self.state = StateCache(context.database)
@@ -93,6 +94,8 @@ class SessionTable:
         unlisted = () if self.context.store.enumerable else self.store_keys(self.catalog.owners())
         if keys is None or keys:  # Asking about nothing would make a dead store look well.
             self.take_answer(self.store_reader.ask(keys, unlisted))
+        if self.context.settings.fallback:
+            self._look_in_fallback()
         self.writers.process_table.refresh()
         self.take_writers()
         self.row_builder.review()
@@ -104,6 +107,13 @@ class SessionTable:
             choose(self)
         self.update()
         return self
+
+    def _look_in_fallback(self) -> None:
+        from fleetui.guard.fallback_watch import FallbackWatch
+
+        (watch := FallbackWatch(self.context)).look(store_answers=self.store.error is None)
+        self.fallback_notices = watch.notices
+        self.reload_state()
 
     def copies(self, ref: SessionRef) -> Copies:
         return Copies.of(ref, self.sources(ref))

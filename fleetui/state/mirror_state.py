@@ -15,6 +15,7 @@ from fleetui.state.database import Database
 from fleetui.state.records import PatchableRecords
 
 FAILURES_KEPT = 20
+FALLBACK = "fallback"
 
 
 class Baseline(Struct, frozen=True, omit_defaults=True):
@@ -37,7 +38,9 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     path: str | None = None
     """The local file that the batch was written to, if the report says."""
     spool: str | None = None
-    """The folder in which `guard` keeps the batch until it is delivered."""
+    """The folder in which `guard` keeps the batch until it is delivered, or `FALLBACK`."""
+    last: str | None = None
+    """The batch's last entry, if the report says. Once the store has that, it is made good."""
     baseline: Baseline | None = None
 
 
@@ -84,6 +87,10 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     @property
     def knows_of_a_loss(self) -> bool:
         return bool(self.failures or self.vanished)
+
+    @property
+    def in_fallback(self) -> bool:
+        return any(failure.spool == FALLBACK for failure in self.failures)
 
     @property
     def is_gone(self) -> bool:
@@ -192,6 +199,15 @@ class MirrorStates:
             return replace(was, failures=left)
 
         self._change(ref, delivered)
+
+    def waits_in_fallback(self, ref: SessionRef, failures: Iterable[Failure]) -> None:
+        """One for each stream that has batches in the fallback now, or none."""
+
+        def replaced(was: MirrorState) -> MirrorState:
+            others = [each for each in was.failures if each.spool != FALLBACK]
+            return replace(was, failures=[*others, *failures][-FAILURES_KEPT:])
+
+        self._change(ref, replaced)
 
     def entries_vanished(
         self, ref: SessionRef, stream: str, ids: Iterable[str], cwd: str | None

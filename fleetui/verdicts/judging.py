@@ -51,7 +51,10 @@ class Judge:
 
     def verdict(self, row: Session, copies: Copies, state: MirrorState, run: Run | None) -> Verdict:
         """Judge a session, and write the verdict into its row."""
-        saved, is_elsewhere = state, _is_written_elsewhere(row, copies, state)
+        saved = state
+        if any(failure.last for failure in state.failures):
+            state = state.measured(self._not_yet_stored(copies, state.failures))
+        is_elsewhere = _is_written_elsewhere(row, copies, state)
         if is_elsewhere and state.failures:
             state = state.measured(self._still_missing(copies, state.failures))
         given = self._circumstances(row, copies, state)
@@ -80,6 +83,12 @@ class Judge:
             self._unsaved.append((row.ref, saved, state, verdict.evidence[0]))
         return verdict
 
+    def _not_yet_stored(self, copies: Copies, failures: list[Failure]) -> list[Failure]:
+        """Without those that name an entry which the store now has."""
+        sources = (source for copy in copies.stored for source in copy.streams.values())
+        held = {entry for source in sources for entry in self._ledger(source).ids}
+        return [failure for failure in failures if failure.last not in held]
+
     def _still_missing(self, copies: Copies, failures: list[Failure]) -> list[Failure]:
         """Those of another host's failures that the store has not been seen to make good."""
         streams = stored.streams if (stored := fullest(copies.stored)) else {}
@@ -88,7 +97,7 @@ class Judge:
             source = streams.get(failure.part)
             ledger = self._ledger(source) if source else Ledger()
             has_hole, written_at = bool(source and source.facts.gaps), source and source.modified
-            if not has_arrived(failure, ledger, written_at or 0, has_hole=has_hole):
+            if failure.last or not has_arrived(failure, ledger, written_at or 0, has_hole=has_hole):
                 is_stale = not self._store.has_been_up
                 missing.append(with_baseline(failure, ledger, has_hole=has_hole, is_stale=is_stale))
         return missing
@@ -137,9 +146,9 @@ class Judge:
             unaccounted_failures=sum(
                 not self._has_its_copy(failure, copies) for failure in state.failures
             ),
-            guarded=any(
-                failure.spool and os.path.isdir(failure.spool) for failure in state.failures
-            ),
+            guarded=state.in_fallback
+            or any(failure.spool and os.path.isdir(failure.spool) for failure in state.failures),
+            in_fallback=state.in_fallback,
             live=is_live,
             written_at=written_at,
             mirrored_by_fleetui=mirrored and state.mirroring,

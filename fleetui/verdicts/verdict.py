@@ -40,6 +40,8 @@ class Circumstances(Struct, kw_only=True, gc=False):
     """Its writer's disk cannot be seen from here, and may have what no copy here has."""
     guarded: bool = False
     """`guard` is keeping a failed batch on disk, so what no copy has may well be there."""
+    in_fallback: bool = False
+    """It keeps that batch in the fallback, from where any host can deliver it."""
     live: bool = False
     written_at: float = 0
     mirrored_by_fleetui: bool = False
@@ -118,8 +120,10 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
         said = "The store once held this session, and it has since been removed whole."
         return Verdict("local", "off", (said,))
     if given.guarded and (found.lost or not found.missing_in_store):
-        said = "The store lacks a batch that `guard` is keeping on disk."
-        return Verdict("local", "dropped", (said,), "The service, or a node, will deliver it.")
+        where = "in the fallback" if given.in_fallback else "on disk"
+        said = f"The store lacks a batch that `guard` is keeping {where}."
+        step = "The service or a node will deliver it, or run `fleetui mirror repair`."
+        return Verdict("local", "dropped", (said,), step)
     if found.lost or given.unaccounted_failures:
         losses = found.lost + given.unaccounted_failures
         return _out_of_sight(found, losses) if given.written_elsewhere else _lost(found, losses)

@@ -1,12 +1,14 @@
 """`guard` through outages and crashes."""
 
 import asyncio
+import json
 import os
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextvars import ContextVar
+from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -274,6 +276,50 @@ def test_a_node_delivers_under_the_prefix_that_it_has_found(redis_url, context):
     strand(prefixed := f"{redis_url}?prefix=app")
     Backlog(Context.load({"store": redis_url})).deliver()
     assert plain_call(prefixed, "load", KEY) == entries("ab")
+
+
+def test_a_node_that_found_the_prefix_delivers_for_a_guard_that_was_given_it(redis_url, context):
+    plain_call(prefixed := f"{redis_url}?prefix=app", "append", OTHER, entries("x"))
+    crash(prefixed)
+    until(lambda: backlog_notices(context))
+    (node := Context.load({"store": redis_url})).store.list_all()
+    Backlog(node).deliver()
+    assert plain_call(prefixed, "load", KEY) == entries("a") and not backlog(context)
+
+
+class PerProcess(Folder):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.worker = os.urandom(8).hex()
+
+
+@pytest.mark.parametrize(("name", "stored"), [("prod", ""), (None, "a")])
+def test_an_adapter_with_a_string_of_its_own_in_each_process_is_the_same_store(home, name, stored):
+    async def serve():
+        store = fleetui.guard(flaky := FlakyStore(PerProcess(home)), name=name)
+        await store.append(KEY, entries(stored))
+        flaky.down = True
+        await store.append(KEY, entries("b"))
+
+    asyncio.run(serve())
+    (home / "another").mkdir()
+    assert asyncio.run(fleetui.guard(FlakyStore(PerProcess(home / "another"))).flush())
+    assert asyncio.run(fleetui.guard(FlakyStore(PerProcess(home)), name=name).flush())
+    assert asyncio.run(Folder(home).load(KEY)) == entries(f"{stored}b")
+
+
+@pytest.mark.parametrize("name", [None, "prod"])
+async def test_a_guard_takes_over_a_released_spool(home, context, name):
+    def digest(text):
+        return sha256(text.encode()).hexdigest()[:24]
+
+    known_as = f"named {name}" if name else destination(Folder(home))
+    folder = Path(context.path("spool/v1", digest(known_as), digest("('-srv-shop', 'one', '')")))
+    folder.mkdir(parents=True)
+    lines = ({"project": "-srv-shop", "session": "one", "subpath": ""}, *entries("a"))
+    (folder / f"{1:020d}-1-abcd.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    await fleetui.guard(Folder(home), name=name).append(KEY, entries("b"))
+    assert await Folder(home).load(KEY) == entries("ab") and not backlog(context)
 
 
 def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, context):

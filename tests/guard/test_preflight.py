@@ -40,6 +40,22 @@ def test_options(home, options, expected):
     assert failures(home, **options) == expected
 
 
+def test_it_warns_of_batched_flushing_and_of_having_nowhere_lasting(home, sqlite_url):
+    def warnings(store, flush="eager"):
+        found = report(home, store, session_store_flush=flush)
+        assert found.ok
+        return [check.name for check in found.checks]
+
+    def guarded(**options):
+        return fleetui.guard(InMemorySessionStore(), **options)
+
+    assert warnings(InMemorySessionStore(), "batched") == ["flush", "fallback"]
+    assert warnings(guarded()) == ["store", "fallback"]
+    assert warnings(guarded(name="prod", fallback=sqlite_url)) == []
+    (home / "broken.db").write_text("no database" * 100)
+    assert warnings(guarded(name="prod", fallback=f"sqlite:///{home}/broken.db")) == ["fallback"]
+
+
 def test_all_failures_are_raised_at_once_with_their_fixes(home):
     with pytest.raises(Refused, match=r"(?s)cwd: .*key: .*emoji"):
         report(home / "😀").require()

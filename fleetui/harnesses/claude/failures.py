@@ -1,4 +1,4 @@
-"""How the SDKs report a batch that they dropped, and finding such reports in a line of a log."""
+"""How the SDKs and `guard` report a batch that failed, and finding that in a line of a log."""
 
 import json
 import re
@@ -9,11 +9,16 @@ from fleetui.harnesses.jsonl import UNREADABLE
 from fleetui.model.session import SessionRef
 
 HARNESS = "claude"
-MARKS = (b"mirror_error", b"flush failed for ")
+ON_DISK, IN_FALLBACK = "kept on disk by guard", "kept in the fallback by guard"
+UNDELIVERED = "left undelivered by guard at exit"
+"""What `guard` logs, in Python and in TypeScript."""
+MARKS = (b"mirror_error", b"flush failed for ", b" by guard")
 """A line without either of these is no report."""
 
 _CONVERSATION = ("user", "assistant", "result", "stream_event")
 _FLUSH_FAILED = r"\[TranscriptMirrorBatcher\] flush failed for (.+?\.jsonl):? ?(.*)"
+_KEPT = rf"session ([\w-]+): ((?:{ON_DISK}|{IN_FALLBACK}): .*)"
+_LEFT = rf"session ([\w-]+): ({UNDELIVERED}: \d[\d,]* \w+)(?: up to ([\w-]+))?(?: in ([\w/.-]+))?"
 _OBJECTS_TRIED = 20
 
 
@@ -26,6 +31,10 @@ class DropReport(NamedTuple):
     path: str | None = None
     """The local transcript. Only the "flush failed" line names it."""
     uuid: str | None = None
+    is_kept: bool = False
+    """`guard` has the batch, or it holds no conversation, so nothing is known to be lost."""
+    last_entry: str | None = None
+    """The `uuid` at which the batch ends, if `guard` says."""
 
 
 def parse(line: str) -> DropReport | None:
@@ -37,7 +46,7 @@ def parse(line: str) -> DropReport | None:
             continue
         if any(mark.decode() in line[start:end] for mark in MARKS):
             return _within(value)
-    return _flush_failed(line) or _printed_message(line)
+    return _flush_failed(line) or _printed_message(line) or _by_guard(line)
 
 
 def _within(value: Any) -> DropReport | None:
@@ -69,6 +78,16 @@ def _flush_failed(line: str) -> DropReport | None:
     place = layout.place(["projects", *path.rpartition("/projects/")[2].split("/")])
     ref = SessionRef(HARNESS, place.id) if place else None
     return DropReport(ref, place.part if place else "", error.strip(), path)
+
+
+def _by_guard(line: str) -> DropReport | None:
+    if found := re.search(_KEPT, line):
+        return DropReport(SessionRef(HARNESS, found[1]), "", found[2].strip(), is_kept=True)
+    if found := re.search(_LEFT, line):
+        session, said, last, part = found.groups()
+        ref = SessionRef(HARNESS, session)
+        return DropReport(ref, part or "", said, is_kept=last is None, last_entry=last)
+    return None
 
 
 def _printed_message(line: str) -> DropReport | None:

@@ -43,15 +43,26 @@ def record_report(context: Context, report: DropReport, once: str | None = None)
     """The Python SDK reports one failure twice, as a log line and as a message: keep one."""
     ref = report.ref and SessionRef(report.ref.harness, one_line(report.ref.id))
     path = report.path and one_line(report.path, 4096)
-    failure = Failure(time.time(), report.error, one_line(report.part), path)
+    failure = Failure(
+        time.time(), report.error, one_line(report.part), path, last=report.last_entry
+    )
     once = f"message:{one_line(report.uuid)}:{ref}" if report.uuid else once
     with context.database.transaction():
         if once and not context.events.first_time(once):
             return
-        if ref and _is_twin(context, ref, failure):
+        if ref and report.is_kept:
+            _record_kept(context, ref, report.error)
+        elif ref and _is_twin(context, ref, failure):
             MirrorStates(context.database).locate_last_failure(ref, failure.path)
         else:
             record_failure(context, ref, failure)
+
+
+def _record_kept(context: Context, ref: SessionRef, error: str) -> None:
+    """An event only. A guard that shares this state folder has recorded its own already."""
+    said = one_line(redact(error))
+    if all(own.error != said for own in MirrorStates(context.database).of(ref).failures):
+        context.events.record("mirror.error", ref, said)
 
 
 def _is_twin(context: Context, ref: SessionRef, failure: Failure) -> bool:

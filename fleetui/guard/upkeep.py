@@ -1,0 +1,169 @@
+"""What a guard does about its backlog between requests: retries, sweeps and the last drain."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import anyio
+
+from fleetui import log
+from fleetui.guard.batch import KeptBatch, covers
+from fleetui.guard.exit import with_a_backlog
+from fleetui.guard.fallback import FallbackDown
+from fleetui.guard.retries import Retries
+from fleetui.guard.sender import CALL_TIMEOUT, SpoolSender
+from fleetui.guard.spool import BatchQueue, StreamBacklog, waiting
+from fleetui.guard.witnessing import Witnessing
+from fleetui.stores.backend import Key
+from fleetui.stores.keys import key_to_sdk
+from fleetui.stores.sdk import in_thread
+
+_FIRST_RETRY, _SLOWEST_RETRY = 1.0, 30.0
+_SWEEP_EVERY = 30.0
+"""Seconds between a busy guard's looks for what other processes have left."""
+_DRAIN_POLL = 0.25
+
+
+class Upkeep:
+    """Works in tasks on the service's asyncio loop. With none, appends and a node do its work."""
+
+    def __init__(self, sender: SpoolSender, witnessing: Witnessing) -> None:
+        self._sender, self._witnessing = sender, witnessing
+        self._spool, self._fallback = sender.spool, sender.fallback
+        self._unstored: set[Key] = set()
+        """The streams of which this process accepted a batch that the store did not take."""
+        self._unrevoked: set[Key] = set()
+        """Deleted while the fallback was down, which may still have their batches."""
+        self._background: dict[object, asyncio.Task[object]] = {}
+        self._next_sweep = 0.0
+        if self._spool.queues():
+            self.retry_later()
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> bool:
+        """Run it in the background, unless it is running. False if there is no asyncio loop."""
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return False
+        tasks = {name: task for name, task in self._background.items() if not task.done()}
+        if (work, loop) not in tasks:
+            self._background = tasks | {(work, loop): loop.create_task(work())}
+        return True
+
+    async def was_stored(self) -> None:
+        """The store answers, so now and then the whole backlog is tried."""
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _SWEEP_EVERY
+            if not self.start(self.flush):
+                with anyio.move_on_after(CALL_TIMEOUT):
+                    await self.flush()
+
+    def was_not_stored(self, key: Key) -> None:
+        if not self._unstored:  # The session that the witness last named may have gone since.
+            self._witnessing.renew()
+        self._unstored.add(key)
+        with_a_backlog.add(self)
+        self._next_sweep = 0
+        if self._fallback:
+            self.start(self._witnessing.share)
+        self.retry_later()
+
+    def retry_later(self) -> None:
+        self.start(self._retry)
+
+    async def _retry(self) -> None:
+        sender, pauses = self._sender, (_FIRST_RETRY, _SLOWEST_RETRY)
+        on_disk, in_fallback = Retries[str](*pauses), Retries[Key](*pauses)
+        while self._heads() or sender.in_fallback or self._unrevoked:
+            await asyncio.sleep(_FIRST_RETRY)
+            with log.tolerating("delivering guard's backlog", Exception):
+                await self._finish_deletions()
+                queues = [*map(BatchQueue, on_disk.due(await in_thread(self._heads)))]
+                keys = in_fallback.due(dict.fromkeys(sender.in_fallback, ""))
+                await sender.deliver_all(queues, [key for key in keys if not self.is_deleted(key)])
+        self._unstored = set()
+        with_a_backlog.discard(self)
+
+    def _heads(self) -> dict[str, str]:
+        return {queue.folder: head for queue in self._spool.queues() if (head := queue.head())}
+
+    async def flush(self) -> bool:
+        sender = self._sender
+        await self._witnessing.adopt_backlogs()
+        with log.tolerating("finishing a deletion", Exception):
+            await self._finish_deletions()
+        keys = {batch.key for batch in await self.in_fallback() if not self.is_deleted(batch.key)}
+        await sender.deliver_all(self._spool.queues(), keys)
+        if writes := sender.under_way():
+            await asyncio.wait(writes, timeout=CALL_TIMEOUT)
+        with log.tolerating("erasing withheld batches", OSError):
+            await in_thread(self._spool.expire_withheld)
+        return not (await self.on_disk() or keys & sender.in_fallback)
+
+    async def on_disk(self) -> list[StreamBacklog]:
+        return await in_thread(lambda: waiting(self._spool.queues()))
+
+    async def in_fallback(self, session: str | None = None) -> list[KeptBatch]:
+        """The headers of this store's batches there, or none if that cannot be told now."""
+        try:
+            return await self._fallback.waiting(session) if self._fallback else []
+        except FallbackDown as error:
+            self._sender.reports.fallback_answered(error)
+        except Exception as error:  # The store, which was asked to confirm a name.
+            log.failure("recognising the fallback's batches", error)
+        return []
+
+    async def revoke(self, key: Key) -> None:
+        """Remove a deleted stream's batches from the fallback, now or when that is back."""
+        if not await self._revoke(key):
+            self._unrevoked.add(key)
+            with_a_backlog.add(self)
+            self.retry_later()
+
+    def is_deleted(self, key: Key) -> bool:
+        return any(covers(deleted, key) for deleted in list(self._unrevoked))
+
+    def begins_again(self, key: Key) -> None:
+        """What is written after a deletion must not go with it."""
+        self._unrevoked.discard(key)
+
+    async def _revoke(self, key: Key) -> bool:
+        if self._fallback:
+            try:
+                batches = await self._fallback.waiting(key.session)
+                await self._fallback.revoke([batch for batch in batches if covers(key, batch.key)])
+            except FallbackDown as error:
+                self._sender.reports.fallback_answered(error)
+                return False
+        return True
+
+    async def _finish_deletions(self) -> None:
+        for key in list(self._unrevoked):
+            if await self._revoke(key) and key in self._unrevoked:
+                # Another process may have delivered one of them meanwhile.
+                await self._sender.streams.store.delete(key_to_sdk(key))
+                self._unrevoked.discard(key)
+
+    async def deliver_what_is_left(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds), log.tolerating("draining guard's backlog", Exception):
+            while (keys := self._only_here()) or self._unrevoked:
+                for key in keys:
+                    await self._sender.hand_over(key)
+                await self._finish_deletions()
+                await self._sender.deliver_all([*map(self._spool.queue, self._only_here())])
+                if self._only_here() or self._unrevoked:
+                    await anyio.sleep(_DRAIN_POLL)
+
+    def report_what_is_left(self) -> bool:
+        """Says whether anything is."""
+        for key in (left := self._only_here()):
+            queue = self._spool.queue(key)
+            batches = [*filter(None, map(queue.read, queue.only_here()))]
+            self._sender.reports.left_at_exit(key, batches)
+        self._unstored = set()
+        with_a_backlog.discard(self)
+        return bool(left)
+
+    def _only_here(self) -> list[Key]:
+        return [key for key in list(self._unstored) if self._spool.queue(key).only_here()]

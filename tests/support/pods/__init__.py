@@ -1,0 +1,1 @@
+"""A service on throw-away pods, in Python and TypeScript, through outages and deploys."""
