@@ -37,6 +37,9 @@ def leave(context: Context) -> Departure:
     for ref, why in (left or {}).items():
         context.events.record("mirror.error", ref, f"its node ended without delivering it: {why}")
         departure.problems.append(f"{ref.harness} {ref.id} was not delivered: {why}")
+    departure.notes += (
+        f"{ref.harness} {ref.id} waits in the fallback" for ref in handover.in_fallback
+    )
     if handover.unexpected:
         departure.notes.append(
             f"{count(len(handover.unexpected), 'session')} will go with this host, as nothing says "

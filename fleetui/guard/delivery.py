@@ -18,7 +18,7 @@ from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.store_places import LastingPlaceMemory
 from fleetui.stores.backend import Key, StoreError
-from fleetui.stores.entries import uuid_of
+from fleetui.stores.entries import SdkEntry, uuid_of
 from fleetui.stores.sdk import SessionStore
 from fleetui.stores.urls import open_backend
 
@@ -74,6 +74,17 @@ class Delivery:
 
     def deliver_from_fallback(self, keys: Collection[Key]) -> None:
         self._audited(lambda: self._fallback_sender.deliver_all((), keys))
+
+    def keep_in_fallback(self, key: Key, follows: str | None, entries: list[SdkEntry]) -> None:
+        """Put there, as a guard would, entries that are meant for the watched store."""
+        assert self.fallback
+        batch = KeptBatch.new(self._name_as_discovered(), key, follows, entries)
+        anyio.run(self.fallback.put, batch)
+
+    def hand_over(self, spool: Spool, key: Key) -> bool:
+        """Copy a stream's backlog to the fallback. True if all of it is now there."""
+        sender = SpoolSender(self._context, self._watched_streams, spool, self.fallback)
+        return anyio.run(sender.hand_over, key)
 
     def tidy_fallback(self, keys: Collection[Key]) -> None:
         """For streams that are owed nothing: remove what has landed, or was deleted long ago."""

@@ -141,6 +141,31 @@ def test_a_sidecar_that_cannot_deliver_says_so_and_stays_in_the_fleet(
     assert "pod has been silent" in viewer.run("check").stdout
 
 
+@pytest.mark.parametrize("is_new", [False, True], ids=["resumed", "new"])
+def test_a_sidecar_that_ends_in_an_outage_uses_the_fallback(
+    lab, harness, session, link, redis_url, postgres_url, fleet_at, is_new
+):
+    settings = {"store": link.url, "fallback": postgres_url}
+    other = fleet_at(redis_url, **settings).host("other")
+    with sidecar_pod(lab, fleet=redis_url, **settings) as pod:
+        node = pod.node(*SIDECAR["args"])
+        command = python_service(link.url, "/", "" if is_new else session)
+        worker = PodWorker(pod, pod.disk(pod.uid), command, uid=pod.uid, is_contained=True)
+        if not is_new:
+            worker.turn("turn two")
+        link.cut()
+        session = worker.turn("turn three")
+        worker.kill()
+        signal(node, SIGTERM)
+        assert node.wait() == 0, pod.node_log
+        assert f"claude {session} waits in the fallback" in pod.node_log
+    link.heal()
+    other.watch(is_node=True)
+    until(lambda: "turn three" in other.run("log", session).stdout)
+    until(lambda: other.run("check").returncode == 0)
+    assert recalled(lab, redis_url, session) == (["three"] if is_new else ["one", "two", "three"])
+
+
 def test_a_sidecar_with_nothing_to_deliver_leaves_in_an_outage_too(
     lab, harness, session, link, redis_url, fleet_at
 ):
