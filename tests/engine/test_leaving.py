@@ -1,0 +1,81 @@
+"""What `node --ephemeral` delivers, and what it leaves alone."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import fleetui
+from fleetui.actions.leaving import leave
+from fleetui.harnesses.authoring import EntryStamper
+from fleetui.mirror.retention import remove
+from fleetui.state.context import Context
+from tests.support.looking import row
+from tests.support.mirroring import act, claude_key, claude_turns, lines, uuids
+
+
+@pytest.fixture
+def service(write, home, monkeypatch):
+    monkeypatch.setenv("FLEETUI_STORE", f"sqlite:///{home}/store.db")
+    temporary = Path(os.environ["TMPDIR"], "claude-resume-1")
+    return write("claude", harness_home=temporary, sdk=True, stamper=EntryStamper(now=1e9))
+
+
+def stored(author):
+    return uuids(Context.load().store.read(claude_key(author)).entries)
+
+
+def test_a_session_that_was_deleted_is_not_brought_back(service):
+    Context.load().store.append(claude_key(service), *claude_turns(service, "a"))
+    assert row(service).mirror == "synced"
+    act(remove, service)
+    departure = leave(Context.load({"expect": ["/"]}))
+    assert (departure.problems, departure.notes, stored(service)) == ([], [], [])
+
+
+def test_a_session_with_nothing_stored_goes_there_only_if_it_is_expected(service):
+    service.turn("a")
+    [note] = leave(Context.load()).notes
+    assert "1 session will go with this host" in note and stored(service) == []
+    assert leave(Context.load({"expect": ["/"]})).problems == []
+    assert stored(service) == uuids(lines(service.path))
+
+
+@pytest.mark.parametrize("settings", [{"read_only": True}, {"auto_repair": False}])
+def test_a_node_that_may_not_write_says_what_it_leaves(service, settings, monkeypatch):
+    monkeypatch.setattr("fleetui.actions.leaving._DELIVER_FOR", 1)
+    first, _ = claude_turns(service, "a", "dropped")
+    Context.load().store.append(claude_key(service), first)
+    [problem] = leave(Context.load(settings)).problems
+    assert f"{service.id} was not delivered" in problem and stored(service) == uuids(first)
+
+
+def test_a_store_that_hangs_leaves_time_for_the_fallback(service, proxy, redis_url, home):
+    link = proxy(redis_url)
+    settings = {"store": link.url, "fallback": f"sqlite:///{home}/fallback.db"}
+    first, _ = claude_turns(service, "a", "dropped")
+    Context.load(settings).store.append(claude_key(service), first)
+    assert row(service, **settings).mirror == "dropped"
+    link.hang()
+    departure = leave(Context.load(settings))
+    assert (departure.problems, departure.notes) == (
+        [],
+        [f"claude {service.id} waits in the fallback"],
+    )
+
+
+@pytest.mark.parametrize("store_is", ["back", "down"])
+async def test_guards_backlog_is_delivered_too(service, proxy, redis_url, home, store_is):
+    link, key = proxy(redis_url), {"project_key": "p", "session_id": service.id}
+    guarded = fleetui.guard(fleetui.open_store(link.url))
+    link.cut()
+    await guarded.append(key, [{"type": "user", "uuid": "kept", "parentUuid": None}])
+    if store_is == "back":
+        link.heal()
+    context = Context.load({"store": link.url, "fallback": f"sqlite:///{home}/fallback.db"})
+    departure = leave(context)
+    assert (departure.problems, len(departure.notes)) == ([], store_is == "down")
+    if store_is == "back":
+        assert [entry["uuid"] for entry in await fleetui.open_store(redis_url).load(key)] == [
+            "kept"
+        ]
