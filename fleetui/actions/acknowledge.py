@@ -1,14 +1,18 @@
 """Acknowledging and snoozing: which alerts that silences, and whether it accepts a loss."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from fleetui.actions.obstacles import require
 from fleetui.actions.operators import Operators
 from fleetui.alerts import silencing
 from fleetui.alerts.incidents import fleet_alerts, session_alerts
+from fleetui.fleet import guards
+from fleetui.fleet.urls import open_server
 from fleetui.model.session import Session
 from fleetui.model.update import Alert, Health
+from fleetui.state.context import Context
 from fleetui.state.incidents import ENDED_BY_ACK, StoreIncidents
 
 
@@ -17,6 +21,8 @@ class Acknowledged(NamedTuple):
 
     alerts: Sequence[Alert]
     losses: int = 0
+    dismissed: str | None = None
+    """The host of a dead service whose claim on the session was given up."""
 
 
 def open_alerts(sessions: Iterable[Session] = (), health: Health | None = None) -> list[Alert]:
@@ -36,9 +42,21 @@ def acknowledge_session(operators: Operators, session: Session) -> Acknowledged:
         operators.of_loss(session).accept_loss(session)
         # That ends the alert about it. Silenced, it would not sound for a further loss.
         alerts, losses = [alert for alert in alerts if alert.kind != session.mirror], session.losses
+    if session.abandoned:
+        _dismiss(operators.context, session)
+        alerts = [alert for alert in alerts if not (session.backlog and alert.kind == "dropped")]
     if alerts:
         acknowledge(operators, alerts)
-    return Acknowledged(alerts, losses)
+    return Acknowledged(alerts, losses, session.writer_host if session.abandoned else None)
+
+
+def _dismiss(context: Context, session: Session) -> None:
+    with (
+        context.action("ack", session.ref) as audit,
+        closing(open_server(context.settings.fleet or "")) as server,
+    ):
+        guards.dismiss(server, session.ref)
+        audit.result = f"gave up on {session.writer_host}"
 
 
 def acknowledge(operators: Operators, alerts: Sequence[Alert]) -> Acknowledged:

@@ -85,9 +85,17 @@ def _has_no_agent(session: Session) -> bool:
     return not (session.pid or has_open_run)
 
 
+def _out_of_reach(session: Session) -> Obstacle | None:
+    if session.writer_host and session.state in ("working", "idle") and not session.pid:
+        return Obstacle(f"a service on {session.writer_host} runs it, out of fleetui's reach")
+    return None
+
+
 def _stop(session: Session) -> Obstacle | None:
     if not _has_no_agent(session):
         return None
+    if obstacle := _out_of_reach(session):
+        return obstacle
     if session.state == "unknown":
         why = f" ({session.state_detail})" if session.state_detail else ""
         return Obstacle(reasons.NO_CERTAIN_WRITER + why)
@@ -97,7 +105,9 @@ def _stop(session: Session) -> Obstacle | None:
 def _send(session: Session) -> Obstacle | None:
     if session.pid and not session.run:
         return Obstacle(reasons.started_by_hand(session))
-    return Obstacle(reasons.NOT_UNDER_FLEETUI) if _has_no_agent(session) else None
+    if _has_no_agent(session):
+        return _out_of_reach(session) or Obstacle(reasons.NOT_UNDER_FLEETUI)
+    return None
 
 
 def _attach(session: Session) -> Obstacle | None:
@@ -150,6 +160,10 @@ def _silence(session: Session) -> Obstacle | None:
     return None if any(session_alerts(session)) else Obstacle(reasons.NO_ALERT)
 
 
+def _acknowledge(session: Session) -> Obstacle | None:
+    return None if session.abandoned else _silence(session)
+
+
 _OBSTACLES: dict[SessionAction, Callable[[Session], Obstacle | None]] = {
     "attach": _attach,
     "send": _send,
@@ -160,6 +174,6 @@ _OBSTACLES: dict[SessionAction, Callable[[Session], Obstacle | None]] = {
     "repair": _repair,
     "restore": _restore,
     "settle": _settle,
-    "ack": _silence,
+    "ack": _acknowledge,
     "snooze": _silence,
 }

@@ -1,9 +1,11 @@
 """What deserves an alert, and for how long it has. No clock but this process's own is used."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fleetui.model.labels import whereabouts
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries, one_line
 from fleetui.model.update import Alert, AlertKind, Health, Update
@@ -19,6 +21,25 @@ _LOSS_SPREADS_FOR = 60.0
 """Sessions that fall into trouble within this time of `store.lost` are part of it."""
 _TIME_TO_HEAL = 30.0
 """What a store's refusal cost pages by itself only if it is still missing this long after."""
+_TIME_TO_DELIVER = 40.0
+"""For a backlog on another host. It is longer than `guard`'s longest pause between tries."""
+_SHOW = "show {id}"
+_NEXT_COMMANDS: dict[AlertKind, str] = {
+    "lost": _SHOW,
+    "diverged": "mirror repair {id} --dry-run",
+    "dropped": "mirror repair {id}",
+    "at_risk": "mirror sync {id}",
+    "waiting": "peek {id}",
+    "stalled": "restart {id}",
+    "limited": "recover --limited",
+    "crashed": "restart {id}",
+    "store.down": "check",
+    "fleet.down": "doctor",
+    "host.silent": "ls host:{id}",
+    "store.lost": "mirror sync --removed --dry-run",
+    "store.read_only": "doctor",
+    "repair.flood": "mirror repair --dry-run",
+}
 
 
 class Situation(NamedTuple):
@@ -59,7 +80,7 @@ class Incidents:
         for ref in update.removed:
             self._unknown_states.discard(ref)
             self._unknown_copies.discard(ref)
-            ended += self._replace(ref, [], ())
+            ended += self._replace(ref, [], (), 0)
         for row in update.changed:
             kept: tuple[str, ...] = ()
             for doubts, kinds, is_unknown in (
@@ -68,11 +89,12 @@ class Incidents:
             ):
                 (doubts.add if is_unknown else doubts.discard)(row.ref)
                 kept += kinds if is_unknown else ()
-            ended += self._replace(row.ref, list(session_alerts(row)), kept)
+            patience = _TIME_TO_DELIVER if row.backlog else _SESSION_PATIENCE
+            ended += self._replace(row.ref, list(session_alerts(row)), kept, patience)
         self._fleet_is_down = update.health.fleet_error is not None
         kept = ("host.silent",) if self._fleet_is_down else ()
         self._fold_into_store_trouble(update.health)
-        return ended + self._replace(None, list(fleet_alerts(update.health)), kept)
+        return ended + self._replace(None, list(fleet_alerts(update.health)), kept, _FLEET_PATIENCE)
 
     def _fold_into_store_trouble(self, health: Health) -> None:
         """One incident of the store is one page, and not one for each session that it hurts."""
@@ -122,7 +144,7 @@ class Incidents:
         return Situation({alert.key: alert for alert, due in opened if due <= now}, unsettled)
 
     def _replace(
-        self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...]
+        self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...], patience: float
     ) -> list[Alert]:
         """Those of a `kept` kind that are already due stay, as nothing says that they are over."""
         before, now = self._open.pop(ref, {}), time.monotonic()
@@ -132,31 +154,52 @@ class Incidents:
             if incident[0].kind in kept and incident[1] <= now
         }
         for alert in alerts:
-            due = before[alert.key][1] if alert.key in before else self._due(alert)
+            wait = self._waiting_after if alert.kind == "waiting" else patience
+            due = before[alert.key][1] if alert.key in before else now + wait
             after[alert.key] = (alert, due)
         if after:
             self._open[ref] = after
         going_on = {subject(alert) for alert, _ in after.values()}
         return [alert for alert, _ in before.values() if subject(alert) not in going_on]
 
-    def _due(self, alert: Alert) -> float:
-        patience = _SESSION_PATIENCE if alert.ref else _FLEET_PATIENCE
-        return time.monotonic() + (self._waiting_after if alert.kind == "waiting" else patience)
-
 
 def session_alerts(row: Session) -> Iterator[Alert]:
     """At most one about its copies, and one about its run."""
-    for trouble, host in ((_copy_trouble(row), row.judged_on), (_run_trouble(row), None)):
-        if trouble:
-            kind, what = trouble
-            host = host or row.host
-            yield Alert(
-                key=one_line(f"{kind}:{row.harness}:{row.id}", 400),
-                kind=kind,
-                host=host,
-                ref=row.ref,
-                summary=one_line(f"{row.harness} {row.id} on {host} {what}", 400),
-            )
+    for trouble, judged_on in ((_copy_trouble(row), row.judged_on), (_run_trouble(row), None)):
+        if not trouble:
+            continue
+        kind, what = trouble
+        seen_from = f", as {judged_on} sees it" if judged_on else ""
+        yield Alert(
+            key=one_line(f"{kind}:{row.harness}:{row.id}", 400),
+            kind=kind,
+            host=judged_on or row.host,
+            ref=row.ref,
+            session_host=row.writer_host or (None if row.writer_unseen else row.host),
+            summary=one_line(
+                f"{row.harness} {row.id} on {whereabouts(row)} {what}{seen_from}", 400
+            ),
+            next_command=_command(
+                _NEXT_COMMANDS[kind] if _is_in_reach(kind, row) else _SHOW, row.id
+            ),
+        )
+
+
+def _is_in_reach(kind: AlertKind, row: Session) -> bool:
+    """Whether fleetui can reach the copy or the terminal that this kind's command needs."""
+    if kind in ("waiting", "stalled"):
+        return row.run is not None
+    return kind != "dropped" or row.authority != "unknown"
+
+
+def _command(words: str, name: str) -> str:
+    return "fleetui " + words.format(id=shlex.quote(one_line(name)))
+
+
+def _fleet_alert(kind: AlertKind, summary: str, host: str | None = None) -> Alert:
+    key = f"{kind}:{host}" if kind == "host.silent" else kind
+    command = _command(_NEXT_COMMANDS[kind], host or "")
+    return Alert(key=key, kind=kind, host=host, summary=summary, next_command=command)
 
 
 def fleet_alerts(health: Health) -> Iterator[Alert]:
@@ -164,21 +207,19 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
         # The two may be one server, whose outage is one incident.
         also = f", nor does the {health.store} store" if health.store_error else ""
         summary = f"the fleet's {health.fleet} does not answer{also}: {health.fleet_error}"
-        yield Alert(key="fleet.down", kind="fleet.down", summary=summary)
+        yield _fleet_alert("fleet.down", summary)
         return
     errors = (host.store_error for host in health.hosts if host.status == "up")
     if error := health.store_error or next(filter(None, errors), None):
         summary = f"the {health.store} store does not answer: {error}"
-        yield Alert(key="store.down", kind="store.down", summary=summary)
+        yield _fleet_alert("store.down", summary)
     for incident in health.all_incidents:
         others = (host for host in health.hosts if host.status == "up" and not host.is_local)
         aware = (host.name for host in others if incident.kind in {i.kind for i in host.incidents})
-        kind = incident.kind
-        yield Alert(key=kind, kind=kind, host=next(aware, None), summary=incident.summary)
+        yield _fleet_alert(incident.kind, incident.summary, next(aware, None))
     for host in health.hosts:
         if host.status == "silent":
-            key, summary = f"host.silent:{host.name}", f"{host.name} has stopped its heartbeat"
-            yield Alert(key=key, kind="host.silent", host=host.name, summary=summary)
+            yield _fleet_alert("host.silent", f"{host.name} has stopped its heartbeat", host.name)
 
 
 def _copy_trouble(row: Session) -> tuple[AlertKind, str] | None:

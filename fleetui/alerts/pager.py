@@ -247,7 +247,10 @@ class Pager:
     def _send(
         self, sender: AlertSender, alerts: list[Alert], keys: list[str], clears: bool
     ) -> bool:
-        delivered = sender.deliver(message := compose(alerts, keys, clears=clears))
+        """Whether it is done with. Part of a storm clearing is nothing to a pager."""
+        if not sender.has_takers(message := compose(alerts, keys, clears=clears)):
+            return True
+        delivered = sender.deliver(message)
         self._record_attempt(sender, delivered)
         if delivered:
             ref = alerts[0].ref if len(alerts) == 1 else None

@@ -77,8 +77,7 @@ class AlertRecords:
         going_on = {
             record.storm for record in self.entries if record.storm and record.key not in names
         }
-        keys = {entry.storm or entry.alert.key for entry in cleared} - going_on
-        return sorted(keys) or [cleared[0].alert.key]
+        return sorted({entry.storm or entry.alert.key for entry in cleared} - going_on)
 
     def marked(self, alert: Alert) -> Alert:
         """The alert, saying whether it is silenced."""

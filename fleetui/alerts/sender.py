@@ -1,13 +1,15 @@
-"""Wording alerts, and delivering them through apprise."""
+"""Wording alerts, and delivering them."""
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import NamedTuple
-from urllib.parse import quote
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleetui.model.errors import UsageError
 from fleetui.model.text import count
 from fleetui.model.update import Alert
+
+if TYPE_CHECKING:
+    from fleetui.alerts.destinations import Destination
 
 _LINES = 20
 _UNDELIVERED_KEPT = 50
@@ -21,6 +23,8 @@ class Notification(NamedTuple):
     keys: Sequence[str]
     """The incidents that it opens or closes at a pager. A URL with `{key}` gets it for each."""
     clears: bool
+    closes_nothing: bool = False
+    """Some of a storm has cleared, and the incident that it opened goes on."""
 
 
 def compose(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> Notification:
@@ -28,14 +32,22 @@ def compose(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> No
     kinds = Counter(alert.kind for alert in alerts)
     what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
     if len(alerts) == 1:
-        what = " on ".join(filter(None, (alerts[0].kind, alerts[0].host)))
+        host = alerts[0].session_host if alerts[0].ref else alerts[0].host
+        what = " on ".join(filter(None, (alerts[0].kind, host)))
     # The rarest kinds come first, so that a storm of one kind hides no other.
     listed = sorted(alerts, key=lambda alert: kinds[alert.kind])[:_LINES]
-    title, lead = (f"cleared: {what}", "No longer: ") if clears else (what, "")
-    lines = [f"{lead}{alert.summary} [{alert.key}]" for alert in listed]
+    lines = [_line(alert, clears=clears) for alert in listed]
     if unlisted := len(alerts) - len(listed):
         lines.append(f"and {count(unlisted, 'other')}")
-    return Notification(f"fleetui: {title}", "\n".join(lines), keys, clears)
+    title = f"fleetui: cleared: {what}" if clears else f"fleetui: {what}"
+    return Notification(title, "\n".join(lines), keys or [alerts[0].key], clears, not keys)
+
+
+def _line(alert: Alert, *, clears: bool) -> str:
+    said = f"{alert.summary} [{alert.key}]"
+    if clears:
+        return f"No longer: {said}"
+    return f"{said} Next: {alert.next_command}" if alert.next_command else said
 
 
 class AlertSender:
@@ -43,39 +55,49 @@ class AlertSender:
 
     def __init__(self, urls: Sequence[str]) -> None:
         try:
-            from apprise import Apprise
+            from fleetui.alerts.destinations import destination
         except ModuleNotFoundError as error:
             raise UsageError("`alerts` needs apprise: run `pip install apprise`") from error
-        self._apprise = Apprise
-        for position, url in enumerate(urls, 1):
-            if not Apprise().add(url.replace("{key}", "key")):
-                raise UsageError(f"`alerts`: number {position} is not a URL that apprise knows")
-        self._undelivered = {url: deque[Notification](maxlen=_UNDELIVERED_KEPT) for url in urls}
+        self._undelivered = {
+            destination(url, position): deque[Notification](maxlen=_UNDELIVERED_KEPT)
+            for position, url in enumerate(dict.fromkeys(urls), 1)
+        }
 
     @property
     def failing(self) -> list[str]:
         """The schemes of the destinations that are behind. The rest of a URL is its secret."""
-        return [url.partition(":")[0] for url, queue in self._undelivered.items() if queue]
+        return [place.scheme for place, queue in self._undelivered.items() if queue]
+
+    def has_takers(self, message: Notification) -> bool:
+        return bool(self._takers(message))
 
     def deliver(self, message: Notification) -> bool:
         """False if nobody got it, in which case it is not kept."""
-        for url, queue in self._undelivered.items():
-            queue.append(message if "{key}" in url else message._replace(keys=message.keys[:1]))
+        takers = self._takers(message)
+        for place, queue in takers.items():
+            queue.append(message if place.takes_keys else message._replace(keys=message.keys[:1]))
         self.retry()
-        if not all(self._undelivered.values()):
+        if not all(takers.values()):
             return True
-        for queue in self._undelivered.values():
+        for queue in takers.values():
             queue.pop()
         return False
 
     def retry(self) -> None:
-        for url, queue in self._undelivered.items():
-            while queue and self._send(url, queue[0]):
+        for place, queue in self._undelivered.items():
+            while queue and _send(place, queue[0]):
                 sent = queue.popleft()
                 if rest := sent.keys[1:]:
                     queue.appendleft(sent._replace(keys=rest))
 
-    def _send(self, url: str, message: Notification) -> bool:
-        sender = self._apprise(url.replace("{key}", quote(message.keys[0], safe="")))
-        kind = "success" if message.clears else "failure"
-        return bool(sender.notify(message.body, message.title, kind, body_format="text"))
+    def _takers(self, message: Notification) -> dict["Destination", deque[Notification]]:
+        return {
+            place: queue
+            for place, queue in self._undelivered.items()
+            if not (message.closes_nothing and place.keeps_incidents)
+        }
+
+
+def _send(place: "Destination", message: Notification) -> bool:
+    send = place.close if message.clears else place.open
+    return send(message.keys[0], message.title, message.body)

@@ -37,16 +37,19 @@ def _run(context: Context, arguments: Namespace) -> int:
     keyed = [alert for alert in open_alerts(seen.sessions, seen.health) if alert.key == name]
     session = None if keyed else find_session(name, seen.sessions, arguments.harness)
     if seconds is not None:
-        alerts, losses = snooze(operators, open_alerts([session]) if session else keyed, seconds)
+        done = snooze(operators, open_alerts([session]) if session else keyed, seconds)
     elif session:
-        alerts, losses = acknowledge_session(operators, session)
+        done = acknowledge_session(operators, session)
     else:
-        alerts, losses = acknowledge(operators, keyed)
+        done = acknowledge(operators, keyed)
+    alerts, losses, dismissed = done
     if arguments.json:
         print_json({"ok": True, "losses": losses, "alerts": [alert.key for alert in alerts]})
         return 0
     if losses:
         say(f"accepted {count(losses, 'loss', 'losses')}")
+    if dismissed:
+        say(f"gave up on what the service on {dismissed} left unfinished")
     for alert in alerts:
         say(f"{'acknowledged' if seconds is None else 'snoozed'}: {alert.summary}")
     return 0

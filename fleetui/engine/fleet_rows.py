@@ -30,6 +30,8 @@ class FleetRows:
         self._host = host = context.settings.host
         self._subscriber = subscriber
         self._is_cut_off = False
+        self._may_erase = not context.settings.read_only
+        self._store_error: str | None = None
         self._on_page = on_page
         self._joiner = RowJoiner(Peers(host))
         self._host_counts = HostCounts(host, origin=own_origin(context))
@@ -52,6 +54,9 @@ class FleetRows:
         if self._is_cut_off != (not self.has_rows and self._subscriber.error is not None):
             self._is_cut_off = not self._is_cut_off
             self._touched.update(table.sessions)
+        if self._store_error != table.store.error:
+            self._store_error = table.store.error
+            self._touched.update(self._joiner.peers.guards.claims)
         self._touched.update((row.ref for row in local.changed), local.removed)
         rows = {ref: self._row(table, ref) for ref in self._touched}  # Only this can fail.
         update = Update(health=local.health, activity=local.activity)
@@ -67,6 +72,8 @@ class FleetRows:
                 del self._sessions[ref]
                 update.removed.append(ref)
         self._subscriber.wanted_trails = frozenset(self._joiner.wanted.values())
+        if self._may_erase and local.health.progress is None:
+            self._subscriber.spent_guards = self._joiner.spent_guards()
         update.events = sorted((*local.events, *self._events), key=lambda event: event.time)
         self._touched, self._events = set(), []
         return msgspec.structs.replace(update, health=self.health(local.health))
@@ -89,7 +96,8 @@ class FleetRows:
         while self._subscriber.news:
             page, is_first, self.has_rows = self._subscriber.news.popleft()
             if is_first:
-                self._touched.update(self._joiner.peers.rows, table.sessions)
+                known = self._joiner.peers
+                self._touched.update(known.rows, known.guards.claims, table.sessions)
                 self._joiner.peers = Peers(self._host)
             refs, heard = self._joiner.peers.take(page)
             self.silences = self._joiner.peers.silences()

@@ -24,8 +24,8 @@ def fleet_sessions(table: SessionTable, local: Health) -> tuple[Collection[Sessi
     rows: dict[SessionRef, Session] = table.sessions
     with closing(open_server(settings.fleet or "")) as server:
         try:
-            peers.take(server.changes(["hosts", "sessions"]))
-            rows = rows | RowJoiner(peers).rows(table, server, peers.rows)
+            peers.take(server.changes(["hosts", "sessions", "guards"]))
+            rows = rows | RowJoiner(peers).rows(table, server, {*peers.rows, *peers.guards.claims})
         except FleetDown as down:
             error = down.cause
             rows = {ref: without_peers(table, row) for ref, row in rows.items()}

@@ -14,6 +14,7 @@ from fleetui.fleet.documents import (
     key,
     parts,
 )
+from fleetui.fleet.guards import Guards
 from fleetui.fleet.server import Record, RecordPage
 from fleetui.harnesses import HARNESSES
 from fleetui.model.event import Event
@@ -25,6 +26,7 @@ from fleetui.model.update import Host, StoreIncident, StoreIncidentKind
 PeerStatus = Literal["up", "silent", "away"]
 SILENCE = "silence"
 """In an event's key, in place of an origin: the host did not record this event itself."""
+_NOT_BY_HOSTS = ("alerts", "guards")
 _GAP = 5.0
 _LATEST_TIME = 1e11
 _LARGEST_COUNT = 1e15
@@ -49,6 +51,7 @@ class Peers:
         self.statuses: dict[str, PeerStatus] = {}
         self.rows: dict[SessionRef, dict[str, Session]] = {}
         self.trails: dict[str, bytes] = {}
+        self.guards = Guards()
         self._own_host = own_host
         self._own_beat_at = 0.0
         self._last_events: dict[tuple[str, str], int] = {}
@@ -61,9 +64,9 @@ class Peers:
             # What kept us from the server may have kept the others from it: give them time.
             self._listening_since = page.now
         self.now = page.now
-        touched, events = set[SessionRef](), list[Event]()
+        touched, events = self.guards.take(page, self._listening_since), list[Event]()
         told = dict(self._last_events)
-        for record in (record for record in page.records if record.topic != "alerts"):
+        for record in (record for record in page.records if record.topic not in _NOT_BY_HOSTS):
             host, *rest = parts(record.key) or [""]
             if not is_host_name(host) or (record.topic == "hosts" and rest):
                 # No fleetui wrote this. Under its escaped name it passes for no other host.

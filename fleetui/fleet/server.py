@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from fleetui.model.errors import FleetuiError
 from fleetui.model.text import one_line, redact
 
-Topic = Literal["hosts", "sessions", "trails", "events", "leases", "alerts"]
+Topic = Literal["hosts", "sessions", "trails", "events", "leases", "alerts", "guards"]
 GONE = b""
 """A value that tells those who follow a topic that the key is no more."""
 NEW = 0

@@ -8,16 +8,19 @@ from collections import deque
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from fleetui.fleet.server import FleetDown, RecordPage, Topic
+from fleetui import log
+from fleetui.fleet import guards
+from fleetui.fleet.server import GONE, FleetDown, Record, RecordPage, Topic
 from fleetui.fleet.urls import open_server
 from fleetui.worker import Backoff, Worker
 
-_STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts")
+_STATE: tuple[Topic, ...] = ("hosts", "sessions", "alerts", "guards")
 _EARLIER_EVENTS = 200
 _SCREEN_EVERY = 0.2
 _NODE_EVERY = 1.0
 _ALERTS_ONLY_EVERY = 4.0
 _TRAILS_EVERY = 3.0
+_GUARDS_EVERY = 3.0
 _RETRY_AFTER = 1.0
 
 
@@ -44,7 +47,11 @@ class Subscriber:
         self.answered_at: float | None = None
         self.wants_rows = for_screen
         self.wanted_trails: Collection[str] = ()
+        self.spent_guards: Collection[str] = ()
+        """The keys of dead guards' records that say nothing any more, and are to be erased."""
         self.for_screen = for_screen
+        self._guard_keys: set[str] = set()
+        self._guards_due = 0.0
         self._read_error: str | None = None
         self._has_rows: bool | None = None
         self._revision = 0
@@ -102,9 +109,22 @@ class Subscriber:
             events: tuple[Topic, ...] = ("events",) if self.for_screen else ()
             page = self.server.changes(topics + events, self._revision)
         page.records.extend(self._trails().records if self._needs_trails() else ())
+        self._guard_keys.update(record.key for record in page.records if record.topic == "guards")
+        if self._guard_keys and time.monotonic() > self._guards_due:
+            page.records.extend(self._erased_guards())
         self._revision, self._has_rows = max(self._revision, page.revision), with_rows
         self.news.append(FleetChanges(page, is_first, with_rows))
         return is_first or any(record.topic != "hosts" for record in page.records)
+
+    def _erased_guards(self) -> list[Record]:
+        """Pods are too many to leave a `GONE` record each, so their going is found by listing."""
+        with log.tolerating("erasing the records of dead guards", FleetDown):
+            guards.erase(self.server, self._guard_keys.intersection(self.spent_guards))
+        page = guards.read_all(self.server)
+        erased = self._guard_keys.difference(record.key for record in page.records)
+        self._guard_keys -= erased
+        self._guards_due = time.monotonic() + _GUARDS_EVERY
+        return [Record("guards", name, GONE, page.revision, page.now) for name in erased]
 
     def _needs_trails(self) -> bool:
         asked, at = self._trails_asked

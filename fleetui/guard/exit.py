@@ -5,6 +5,7 @@ from typing import Protocol
 
 import anyio
 
+from fleetui.guard.presence import leave_the_fleet
 from fleetui.worker import Worker
 
 DRAIN_FOR = 5.0
@@ -36,3 +37,4 @@ def _drain() -> None:
         Worker.once("draining guard's backlog", lambda: anyio.run(deliver)).join(DRAIN_FOR)
     for guard in guards:
         guard.report_what_is_left()
+    leave_the_fleet()

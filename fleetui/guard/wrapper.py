@@ -21,6 +21,7 @@ from fleetui.guard.history import (
     parent_of,
 )
 from fleetui.guard.moves import Moves
+from fleetui.guard.presence import presence_for
 from fleetui.guard.recent import Recent
 from fleetui.guard.runs import claim_load, remember_load, run_records
 from fleetui.guard.sender import JOINS_IN_A_ROW, SpoolSender, locking
@@ -68,7 +69,7 @@ class Guard:
 
     def __init__(self, store: Any, identity: str | None, name: str | None, fallback: Any) -> None:
         self._store = store
-        self._context = context = Context.for_service("state_dir", "host", "fallback")
+        self._context = context = Context.for_service("state_dir", "host", "fallback", "fleet")
         released_name = identity or (f"named {name}" if name else destination(store))
         self.is_named = bool(identity or name or is_known(store))
         """Whether its store's name is stated, and so is the same in every process."""
@@ -83,6 +84,7 @@ class Guard:
         self._sender = SpoolSender(context, self._streams, self._spool, self.fallback)
         self._witnessing = Witnessing(context, self._sender, self._name, is_named=self.is_named)
         self._upkeep = Upkeep(self._sender, self._witnessing)
+        self._presence = presence_for(context, self._spool)
         self._moves = Moves()
         self._ends = Recent[Key, str | None]()
         """The last entry of each stream that this process has loaded or written."""
@@ -108,6 +110,8 @@ class Guard:
         if not entries:
             return
         stream, batch = key_from_sdk(key), list(entries)
+        if self._presence:
+            self._presence.appended(stream, tuple(entries))
         if not stream.subpath:
             with log.tolerating("recording how a run began", Exception):
                 loaded = claim_load(self, stream, entries)
@@ -202,6 +206,8 @@ class Guard:
                 self._sender.joins_left[stream] = JOINS_IN_A_ROW
             self._moves.loaded(stream, history.entries)
             remember_load(self, stream, history.entries)
+            if self._presence:
+                self._presence.loaded(stream, history.entries)
         return history.entries or None
 
     async def load_without_writing(self, key: SessionKey) -> list[SdkEntry]:

@@ -209,7 +209,8 @@ def _check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
             "those turns are only there, and the model will not be shown them."
         )
         return Check("authority", True, detail, "Set `store` to the service's store.", warning=True)
-    return Check("authority", True, "The harness will be given every turn that there is.")
+    known = "the store has" if session.writer_unseen else "there is"
+    return Check("authority", True, f"The harness will be given every turn that {known}.")
 
 
 def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
@@ -280,7 +281,7 @@ def _check_writer(resolved: ResolvedRequest, found: FoundSession) -> Check:
         return Check("writer", False, detail, fix)
     if writer:
         return _may_be_running(resolved, writer.doubt)
-    if other := unseen_writer(resolved.context, found.session):
+    if other := unseen_writer(resolved.context, found.session, found.target.copies):
         if not other.is_certain:
             return _may_be_running(resolved, other.detail)
         fix = f"Wait for that to end, or use `fleetui fork {session_id}`."
@@ -315,7 +316,7 @@ def _check_lease(resolved: ResolvedRequest, ref: SessionRef) -> Iterator[Check]:
         yield fleet_is_down(error, overridden=resolved.request.no_lease)
         return
     if other is None:
-        yield Check("lease", True, "No other host is writing it.")
+        yield Check("lease", True, "No other host has its lease, or a node that sees it running.")
     else:
         yield lease_is_held(other, take_over=resolved.request.take_over)
 

@@ -70,6 +70,8 @@ def _run(task: MirrorTask, keep: Settlement | None) -> Change:
         if target.parent and target.parent.copies.local and not task.change.reason:
             _sync_parent(task, target.parent)
         task.warn_of_loss()
+        if target.row and target.row.writer_unseen and not task.change.steps:
+            task.change.warnings.append("What only its writer's host has must be repaired there.")
         if not task.dry_run:
             # With the audit event, so that the two wait for the disk once.
             last_write.enter_context(task.context.database.transaction())

@@ -85,7 +85,7 @@ def remove(
 def _require_no_unseen_writer(task: MirrorTask, take_over: bool) -> None:
     if (row := task.target.row) is None:
         return
-    if (writer := unseen_writer(task.context, row)) is None:
+    if (writer := unseen_writer(task.context, row, task.target.copies)) is None:
         if row.writer_unseen:
             task.change.warnings.append("Its writer cannot be seen from here.")
     elif writer.is_certain:

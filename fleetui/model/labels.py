@@ -31,7 +31,7 @@ def true_copy(session: Session) -> str:
     """Its `authority`, or `neither` where only a repair can make a copy that is recalled whole."""
     if session.authority == "local" and session.mirror == "dropped" and session.entries == 0:
         return "neither"  # All that is here is a batch in `guard`'s spool.
-    if not would_forget(session):
+    if session.authority == "unknown" or not would_forget(session):
         return session.authority
     is_local_whole = session.authority == "local" and not (
         session.missing_locally or session.losses

@@ -71,7 +71,9 @@ class Session(Struct, kw_only=True, gc=False):
     writer_host: str | None = None
     """Where that writer is, if its `guard` has told the fleet."""
     abandoned: bool = False
-    """That writer died in mid-turn, and the session has not moved on."""
+    """That writer fell silent in mid-turn or with a backlog, and nothing has made that good."""
+    backlog: int = 0
+    """Entries that a `guard` elsewhere says that the store has not taken."""
     pid: int | None = None
     tty: str | None = None
     tmux_pane: str | None = None

@@ -61,9 +61,13 @@ class Alert(Struct, frozen=True, kw_only=True):
     """The same on every host, for as long as the incident lasts."""
     kind: _ReceivedAlertKind
     host: str | None = None
+    """The host that knows of it."""
     ref: SessionRef | None = None
+    session_host: str | None = None
+    """Where the session is written, if that is known."""
     summary: str
     """One printable line."""
+    next_command: str | None = None
     hushed: Literal["acknowledged", "snoozed"] | None = None
 
 

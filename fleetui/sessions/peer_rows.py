@@ -1,7 +1,7 @@
 """This host's sessions joined with those that other hosts have published."""
 
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
@@ -9,9 +9,11 @@ from fleetui.fleet.documents import key
 from fleetui.fleet.peers import Peers
 from fleetui.fleet.server import FleetServer
 from fleetui.fleet.urls import open_server
+from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.indexing.source import Source
 from fleetui.sessions.table import SessionTable
+from fleetui.stores.backend import StoreError
 from fleetui.verdicts.across_hosts import (
     goes_beyond_store,
     is_current,
@@ -19,6 +21,8 @@ from fleetui.verdicts.across_hosts import (
     passes_through,
     trail,
 )
+from fleetui.verdicts.copies import fullest
+from fleetui.verdicts.guarded import outstanding, with_claims
 
 
 def has_own_knowledge(table: SessionTable, row: Session) -> bool:
@@ -53,8 +57,31 @@ class RowJoiner:
         self.peers = peers
         self.wanted: dict[SessionRef, str] = {}
         """For each session whose copies could not be compared, the key of the trail to fetch."""
+        self._settled: dict[SessionRef, set[str]] = {}
+        """For each session, the records of dead guards whose claims on it have been made good."""
 
     def row(self, table: SessionTable, ref: SessionRef) -> Session | None:
+        row = self._of_hosts(table, ref)
+        self._settled.pop(ref, None)
+        if not (claims := self.peers.guards.claims_on(ref)):
+            return row
+        stored = _stored_ledger(table, ref)
+        left = outstanding(claims, stored)
+        # Answers that look deleted may be in a store that is then restored, so their record stays.
+        settled = {claim.record_key for claim in claims if stored or not claim.session.answers}
+        self._settled[ref] = settled.difference(claim.record_key for claim in left)
+        return with_claims(row or _unstored_row(table, ref), left) if left else row
+
+    def spent_guards(self) -> set[str]:
+        """The records of dead guards that have no claim left."""
+        guards = self.peers.guards
+        return {
+            name
+            for name in guards.silent
+            if all(name in self._settled.get(ref, ()) for ref in guards.sessions_in(name))
+        }
+
+    def _of_hosts(self, table: SessionTable, ref: SessionRef) -> Session | None:
         own = table.sessions.get(ref)
         self.wanted.pop(ref, None)
         if ref not in self.peers.rows:
@@ -83,6 +110,25 @@ class RowJoiner:
         if not is_current(marks, row):
             self.wanted[row.ref] = its_key
         return marks
+
+
+def _stored_ledger(table: SessionTable, ref: SessionRef) -> Ledger | None:
+    """Its main transcript in the store. None only if the store is known not to have it."""
+    if (stored := fullest(table.copies(ref).stored)) and stored.main:
+        with suppress(StoreError):
+            return table.ledger(stored.main)
+    return Ledger() if stored or table.store.error or not table.context.store.enumerable else None
+
+
+def _unstored_row(table: SessionTable, ref: SessionRef) -> Session:
+    """For a session that only a guard knows of."""
+    row = Session(harness=ref.harness, id=ref.id, host=table.context.settings.host)
+    row.sdk = row.writer_unseen = True
+    if error := table.store.error:
+        row.mirror, row.evidence = "unreachable", (f"The store does not answer: {error}",)
+    else:
+        row.mirror, row.evidence = "pending", ("None of it has reached the store yet.",)
+    return row
 
 
 def fuller_copy(table: SessionTable, ref: SessionRef) -> str | None:

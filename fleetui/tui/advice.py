@@ -55,7 +55,7 @@ def _evidence(session: Session) -> str:
 def _about_the_alarm(session: Session) -> str:
     if session.mirror == "unreachable" and not session.at_risk:
         return "A write failed, and the store does not answer."
-    if not (turns := labels.would_forget(session)):
+    if session.backlog or not (turns := labels.would_forget(session)):
         return _evidence(session)
     if session.mirror == "lost":
         cause = "Some entries are in no copy."
@@ -69,8 +69,10 @@ def _about_the_alarm(session: Session) -> str:
 def _remedies(session: Session) -> tuple[str, ...]:
     if session.authority == "diverged":
         return ("settle",)
-    if session.losses:
+    if session.losses or session.abandoned:
         return ("acknowledge", "repair", "resume")
+    if session.backlog and session.authority == "unknown":
+        return ("snooze",)  # Its service is still trying, and no other host has the batch.
     return ("repair", "attach" if session.pid else "resume", "snooze")
 
 

@@ -95,7 +95,8 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
         evidence = (*evidence, "Its oldest entries have been deleted from the store, as by age.")
     if found.only_rescued and verdict.mirror != "pending":
         evidence = (*evidence, f"A rescued copy keeps {entries(found.only_rescued)} safe.")
-    has_no_copy = verdict.authority == "local" and not (found.local or given.live or given.guarded)
+    has_spool = given.guarded and not given.in_fallback
+    has_no_copy = verdict.authority == "local" and not (found.local or given.live or has_spool)
     return Verdict(
         "unknown" if has_no_copy else verdict.authority,
         verdict.mirror,

@@ -20,6 +20,12 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.usefixtures("hurry")
 
 
+@pytest.fixture(autouse=True)
+def no_healing(home, monkeypatch):
+    """A node would repair a drop that it watched happen before anybody was alerted."""
+    monkeypatch.setenv("FLEETUI_AUTO_REPAIR", "false")
+
+
 @pytest.fixture
 def alone(fleet_at, webhook):
     return fleet_at(None, alerts=webhook.url, grace=0).host("a")

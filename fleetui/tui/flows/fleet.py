@@ -29,7 +29,10 @@ _ALONE = "This is the only host. Set `fleet` to a Postgres or Redis URL to see o
 
 async def ack(board: Board) -> None:
     def run(session: Session) -> str:
-        if acknowledge.acknowledge_session(board.operators, session).losses:
+        done = acknowledge.acknowledge_session(board.operators, session)
+        if done.dismissed:
+            return f"Nothing more is expected from {done.dismissed}."
+        if done.losses:
             return "The loss is no longer an alarm. A further one will be."
         return _QUIET
 
@@ -38,6 +41,8 @@ async def ack(board: Board) -> None:
         if session.losses and not session.acknowledged:
             evidence = " ".join(map(sentence, session.evidence))
             lines = [evidence, "Accept that this cannot be got back.", *lines]
+        if session.abandoned:
+            lines.append(f"Give up on what the service on {session.writer_host} left unfinished.")
         return Job(short_name(session), "\n".join(lines), partial(run, session))
 
     await confirm(board, "Acknowledge", await prepare(board, "acknowledge", board.targets(), job))
