@@ -198,7 +198,10 @@ class LocalOperator:
         if action == "sync":
             return sync(context, target, dry_run=dry_run)
         if action == "repair":
-            return repair(context, target if keep else target.without_cut(), keep, dry_run=dry_run)
+            chooses = keep in ("local", "store")  # Which rewrites local copies too.
+            return repair(
+                context, target if chooses else target.without_cut(), keep, dry_run=dry_run
+            )
         if keep == "both":
             raise UsageError("a restore takes one side; `mirror repair --keep both` joins them")
         return restore(context, target, source=keep, home=home, dry_run=dry_run)

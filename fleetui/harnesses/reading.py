@@ -160,13 +160,16 @@ class ChainEvent(Struct, array_like=True, gc=False, omit_defaults=True):
     position: int
     """How many entries the transcript had before it."""
     name: str | None = None
-    time: float = 0
+    time: float = 0.0
+    """Never an int, which would be packed differently once it had been read back."""
     by_sdk: bool = False
     parent: str | None = None
     entries: tuple[str, ...] = ()
     """Of a compaction, those that it keeps word for word."""
     earlier_tips: tuple[str, ...] = ()
     """Of a join, where a run that had loaded just before it would go on from."""
+    is_compaction: bool = False
+    """Of a repeat. A join may have made the first copy an ordinary entry."""
 
 
 class Ledger(Struct, array_like=True):
@@ -216,7 +219,7 @@ class Reading:
         return self.position_of(entry_id) is not None
 
     def end_turn(self, position: int, timestamp: str | float | None) -> None:
-        self.added.turn_ends.append((position, seconds(timestamp) or 0))
+        self.added.turn_ends.append((position, seconds(timestamp) or 0.0))
 
     def note_damage(self, offset_in_chunk: int) -> None:
         self.facts.damaged += 1

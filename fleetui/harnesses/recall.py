@@ -45,7 +45,7 @@ class Recall(Protocol):
     def copies(self, ledger: Ledger) -> set[str]:
         """The entries that only repeat others, because a join had to append them again."""
 
-    def has_been_joined(self, entries: Sequence[Entry]) -> int:
+    def join_count(self, entries: Sequence[Entry]) -> int:
         """How many joins this copy has been through. The one with most has the right order."""
 
     def mirrors_itself(self, entry: Entry) -> bool:

@@ -18,6 +18,7 @@ from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
     Rewritten,
     StreamName,
+    leave_out_cut,
     list_files,
     read_local,
     read_onward,
@@ -262,6 +263,7 @@ class _StoredCopy:
         require_memory([(self._home, files)])
         stored = read_stored(facet, store, self._project, set(map(StreamName.of, files)))
         local = read_local(facet, self._home, files)
+        leave_out_cut(self._context, self._ref, [local])
         if len(branches(self._ref, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")
         wanted = mended(self._ref, [local, stored])

@@ -34,8 +34,8 @@ def needs_repair(row: Session) -> bool:
 
 def was_removed(table: SessionTable, row: Session) -> bool:
     """What the user removed from the store goes back only when they name it."""
-    last_held_by = table.state.mirror_state(row.ref).store
-    return row.mirror == "off" and last_held_by == table.context.store.identity
+    state = table.state.mirror_state(row.ref)
+    return row.mirror == "off" and state.was_in(table.context.store.identity)
 
 
 def needs_sync(table: SessionTable, row: Session) -> bool:
@@ -93,7 +93,7 @@ def _settle_and_fill(task: MirrorTask, keep: Settlement | None) -> None:
         with task.alone():
             choice.make(task.lasting_home())
             if not task.dry_run:
-                _fill(task, target.read(task.context))
+                _fill(task, target.without_cut().read(task.context))
     elif not task.change.sides:
         _fill(task, loaded)
 
@@ -172,7 +172,9 @@ def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, wh
     if obstacle and (recall is None or write.name in store_writer.stored.damaged):
         task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
         return False
-    if target.writer and not is_atomic:
+    # A client that stays open may never exit. If its next turn undoes the join, that is redone.
+    is_between_turns = recall and target.row and target.row.sdk and target.row.state == "idle"
+    if target.writer and not (is_atomic or is_between_turns):
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {target.writer}")
         return False
     adding = f", adding {entries(write.missing)}" if write.missing else ""

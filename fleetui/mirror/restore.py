@@ -50,7 +50,7 @@ def _restore(task: MirrorTask, source: Keep | None, home: Home) -> None:
         except Refused as refusal:
             task.change.warnings.append(f"Its new turns will not be mirrored: {refusal}.")
         loaded = _read(task, source)
-    wanted = choice.wanted if choice else mended(task.target.ref, loaded)
+    wanted = choice.wanted if choice else mended(task.target.ref, loaded, for_a_home=True)
     _write_out(task, _copy_in(home, loaded, task.target.ref.id), wanted)
 
 

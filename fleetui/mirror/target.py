@@ -13,6 +13,7 @@ from fleetui.mirror.placing import Placing, is_a_services
 from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
     StreamName,
+    leave_out_cut,
     list_files,
     read_local,
     read_stored,
@@ -22,9 +23,7 @@ from fleetui.model.change import Change, MirrorAction
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import MirrorStates
 from fleetui.verdicts.copies import Copies, Copy
-from fleetui.verdicts.cut_heads import head_length
 
 _ANCESTORS_FOLLOWED = 100
 
@@ -90,8 +89,7 @@ class ActionTarget(Struct, kw_only=True):
         stored = [read_stored(facet, context.store, project, known) for project in projects]
         local = [read_local(facet, home, files) for home, files in listed]
         if self.leaves_out_cut:
-            for part, ids in MirrorStates(context.database).of(self.ref).cut.items():
-                _behead(local, StreamName(self.ref.id, part), set(ids))
+            leave_out_cut(context, self.ref, local)
         return local + stored
 
     def _projects(self, context: Context, ids: set[str]) -> list[str]:
@@ -109,16 +107,6 @@ class ActionTarget(Struct, kw_only=True):
         """Before the first write of a session that the store has nothing of."""
         if (lead := self.copies.fullest_local) and is_a_services(self.ref, lead.facts):
             Placing.since(context, self.store_seen_at).require_known_place(self.ref, lead.project)
-
-
-def _behead(copies: list[LoadedCopy], name: StreamName, cut: set[str]) -> None:
-    for copy in copies:
-        stream = copy.streams.pop(name, [])
-        start = head_length((entry.id for entry in stream), cut)
-        while start and start < len(stream) and not stream[start].id:
-            start += 1  # Bookkeeping goes with the entry that it follows, and may quote it.
-        if stream[start:]:
-            copy.streams[name] = stream[start:]
 
 
 def needed_parent(copies: Copies) -> SessionRef | None:

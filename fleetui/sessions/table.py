@@ -131,7 +131,7 @@ class SessionTable:
     def is_removed(self, ref: SessionRef) -> bool:
         """Whether it has been deleted from the store, as far as anyone can tell on purpose."""
         state = self.state.mirror_states.get(ref)
-        if state is None or state.store != self.context.store.identity or state.lost_by_store:
+        if state is None or not state.was_in(self.context.store.identity) or state.lost_by_store:
             return False
         is_known = state.is_gone or not (self.store.error or self.store.is_outdated(ref))
         return is_known and all(source.home for source in self.catalog.family(ref))

@@ -38,8 +38,13 @@ class StoreIncidents:
             self._context.database.eventually(write)
 
     def close(self, kind: StoreIncidentKind) -> None:
+        def write() -> None:
+            self._records.put(self._key(kind), None)
+            if kind == "store.lost":  # Or a later one could never be made good.
+                MirrorStates(self._context.database).write_off_what_the_store_lost()
+
         if self.is_open(kind):
-            self._context.database.eventually(lambda: self._records.put(self._key(kind), None))
+            self._context.database.eventually(write)
 
     def end_loss_if_made_good(self) -> None:
         """Close `store.lost` if the store has again all that it is known to have lost."""

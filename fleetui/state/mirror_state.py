@@ -57,6 +57,8 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     """Those copies have been erased."""
     lost_by_store: bool = False
     """It went in an eviction or a flush, and not on purpose. Every copy is kept."""
+    is_written_off: bool = False
+    """A person has acknowledged the `store.lost` that it was part of."""
     began_again: bool = False
     """It was written again after it had gone, and has not been whole since."""
     cut: dict[str, list[str]] = {}
@@ -99,7 +101,12 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     @property
     def store_owes(self) -> bool:
         """The store has lost some or all of it, and no person has accepted that."""
-        return self.lost_by_store or bool(self.once_held and not self.acknowledged)
+        is_short = self.lost_by_store or bool(self.once_held and not self.acknowledged)
+        return is_short and not self.is_written_off
+
+    def was_in(self, store: str) -> bool:
+        """One that was deleted before any look at the store was in whichever is watched."""
+        return self.store == store or (self.removed and self.store is None)
 
     def measured(self, failures: list[Failure]) -> "MirrorState":
         """With its failures' baselines, and without those whose batches have arrived."""
@@ -131,6 +138,7 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
             removed_at=(self.removed_at or time.time()) if is_deleted else None,
             erased=self.erased and is_deleted,
             lost_by_store=is_suspended,
+            is_written_off=self.is_written_off and not is_whole,
             began_again=(self.began_again or self.is_gone) and not (removed or is_whole),
             cut={} if is_deleted else cut,
             once_held={} if is_deleted or is_whole else self.once_held,
@@ -237,6 +245,11 @@ class MirrorStates:
                 was, store=store, lost_by_store=True, once_held=held | was.once_held
             ),
         )
+
+    def write_off_what_the_store_lost(self) -> None:
+        for ref, state in self.changes(0)[0].items():
+            if state and state.store_owes:
+                self._change(ref, lambda was: replace(was, is_written_off=True))
 
     def copies_were_erased(self, ref: SessionRef) -> None:
         self._change(ref, lambda was: replace(was, erased=was.is_gone))

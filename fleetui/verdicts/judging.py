@@ -121,7 +121,7 @@ class Judge:
 
     def _circumstances(self, row: Session, copies: Copies, state: MirrorState) -> Circumstances:
         settings, as_of = self._context.settings, self._store.as_of(copies.ref)
-        was_stored = state.store == self._identity
+        was_stored = state.was_in(self._identity)
         mirrored = state.mirrored_to == self._identity
         expected = bool(copies.stored or was_stored or mirrored or state.failures)
         if settings.expect and row.cwd and not expected:

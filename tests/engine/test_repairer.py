@@ -225,6 +225,7 @@ def test_a_queued_repair_runs_when_the_writer_exits(node, holed, context, monkey
 
     monkeypatch.setattr(type(context.store), "why_not_replace", only_inserts_are_safe)
     with holed.alive():
+        holed.prompt("in mid-turn")
         act(repair, holed)
         rows = node()
         shows(rows, holed, mirror="dropped", repair_queued=True)

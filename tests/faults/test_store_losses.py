@@ -12,10 +12,13 @@ import redis
 
 from fleetui.engine.view import snapshot
 from fleetui.harnesses.authoring import EntryStamper
+from fleetui.mirror.live_mirror import LiveMirror
+from fleetui.mirror.repair import repair
 from fleetui.mirror.rescue import Rescue
 from fleetui.observe.homes import Home
+from fleetui.state.erasure import erase_traces
 from fleetui.state.runs import Run, Runs, run_folder
-from tests.support.mirroring import claude_key, claude_turns, lines, ref_of, uuids, verdict
+from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 from tests.support.servers import RedisServer
 from tests.support.waiting import until
 
@@ -163,6 +166,30 @@ def test_the_wrong_database_is_an_incident_until_the_right_one_is_back(host, cli
     assert incidents(host) == []
 
 
+def test_a_loss_that_was_acknowledged_keeps_no_later_one_open(host, client):
+    fill(client, 20, prefix="first")
+    host.rows()
+    client.flushdb()
+    host.rows()
+    assert host.run("ack", "store.lost").returncode == 0
+    fill(client, 20, prefix="second")
+    host.rows()
+    client.flushdb()
+    host.rows()
+    assert incidents(host)
+    fill(client, 20, prefix="second")
+    host.rows()
+    assert not incidents(host)
+
+
+def test_a_session_that_guard_deleted_before_any_look_is_no_alarm(host):
+    served(host, "an earlier one")
+    author, _ = served(host, "forget me", stamper=EntryStamper(now=time.time() - 30))
+    host.context.store.delete(claude_key(author))
+    erase_traces(host.context, ref_of(author))
+    assert host.rows()[author.id].mirror == "off"
+
+
 def test_a_restore_that_takes_the_latest_sessions_is_an_incident(host, client):
     fill(client, 100, "old", time.time() - 86_400)
     fill(client, 10, "new")
@@ -261,6 +288,29 @@ def test_a_redacted_entry_leaves_search_and_the_indexes(host, client):
     redact(client, author)
     assert host.json("search", "hunter2") == [] and not files_with(host, "hunter2")
     assert host.rows()[author.id].title == "my password is [gone]"
+
+
+def test_a_repair_puts_no_redacted_text_back(host, client):
+    author, _ = served(host, "the password is hunter2", "two")
+    name = ":".join(claude_key(author)[:2])
+    for at, entry in enumerate(client.lrange(name, 0, -1)):
+        client.lset(name, at, entry.replace(b"hunter2", b"[gone]"))
+    _, last = claude_turns(author, "dropped", "last")
+    host.context.store.append(claude_key(author), last)
+    assert act(repair, author, context=host.context).outcome == "done"
+    held = b"".join(stored(host, author))
+    assert b"dropped" in held and b"[gone]" in held and b"hunter2" not in held
+
+
+def test_mirroring_a_resumed_run_puts_no_cut_head_back(host, client):
+    author, (first, *_) = served(host, "too old", "two", "three")
+    host.rows()
+    client.ltrim(":".join(claude_key(author)[:2]), len(first), -1)
+    host.rows()
+    claude_turns(author, "four")
+    assert LiveMirror(host.context, ref_of(author), str(author.home)).finish()
+    held = b"".join(stored(host, author))
+    assert b"four" in held and b"too old" not in held
 
 
 def test_a_watch_finds_a_redaction_by_itself(host, client, monkeypatch):

@@ -125,19 +125,41 @@ def test_under_a_live_writer_a_hole_is_filled_and_its_open_turn_is_left_to_it(se
     assert uuids(stored(author)) == uuids(finished)
 
 
-def test_without_a_safe_rewrite_the_tail_is_appended_and_the_hole_is_queued(service, two_methods):
+def test_without_a_safe_rewrite_a_hole_waits_for_the_end_of_the_turn(service, two_methods):
     author, turns = service
     deliver(author, turns, (0, 2))
     with author.alive():
-        change = act(repair, author)
-        assert (change.outcome, row(author).repair_queued) == ("queued", True)
-        assert uuids(stored(author)) == uuids([*turns[0], *turns[2], *turns[3]])
+        author.prompt("and now it is in mid-turn")
+        assert (act(repair, author).outcome, row(author).repair_queued) == ("queued", True)
+        author.reply("Done.")
     assert act(repair, author).outcome == "done"
     assert (row(author).mirror, row(author).forgets, row(author).repair_queued) == (
         "synced",
         0,
         False,
     )
+
+
+def test_a_client_that_stays_open_is_rejoined_between_its_turns(service, two_methods):
+    author, turns = service
+    deliver(author, turns, (0, 2))
+    with author.alive():
+        assert act(repair, author).outcome == "done"
+        assert row(author).forgets == 0
+
+
+def test_a_repeated_batch_is_rejoined_though_the_store_lacks_only_bookkeeping(service, redis_url):
+    author, turns = service
+    names_its_end = lambda turn: {"type": "last-prompt", "leafUuid": uuids(turn)[-1]}  # noqa: E731
+    with author.path.open("a") as file:
+        print(json.dumps(names_its_end(turns[3])), file=file)
+    key = dict(zip(("project_key", "session_id"), claude_key(author), strict=False))
+    for turn in (*turns, turns[2]):
+        plain_call(redis_url, "append", key, [*map(json.loads, turn)])
+    plain_call(redis_url, "append", key, [names_its_end(turns[2])])
+    assert row(author, store=redis_url).forgets == 1
+    assert act(repair, author, context=Context.load({"store": redis_url})).rejoined
+    assert row(author, store=redis_url).forgets == 0
 
 
 def test_a_services_open_turn_is_left_to_its_own_mirror(service):

@@ -5,6 +5,7 @@ fleetui's model of the loader must give the same answer, and its join must mend 
 A, B, C, D and E are five requests in time order, each a run of its own. B was not stored when C
 began, so both follow A. K compacts after D, and E follows it. R rewinds to A after D. U, V and W
 are three turns of one client that stays open. X races with C.
+F follows E, and races with G. H follows F. So does L, a second compaction.
 """
 
 import json
@@ -13,13 +14,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleetui.harnesses.claude import mirroring, recall
+from fleetui.harnesses.claude import mirroring, recall, rejoining
 from fleetui.harnesses.claude.loader import loaders
 from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName
 from fleetui.mirror.transfer.merging import mended
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
+from fleetui.observe.indexing.source import pack_chain, unpack_chain
 from tests.support.lab.script import SUMMARY
 
 pytestmark = pytest.mark.parametrize("harness", ["claude"])
@@ -68,6 +70,10 @@ def record(lab, cwd):
     run("R", "ACD", ["r"], 4, resume_session_at=answer["uuid"])
     run("K", "ACD", ["/compact"], 4)
     run("E", "ACDK", ["e"], 5)
+    run("F", "ACDKE", ["f"], 6)
+    run("G", "ACDKE", ["g"], 6.001)
+    run("H", "ACDKEF", ["h"], 7)
+    run("L", "ACDKEF", ["/compact"], 7)
     run("UVW", "A", ["u", "v", "w"], 1.5)
     return {"session": session, "made": made}
 
@@ -157,6 +163,11 @@ def forgets(stored, local=()):
         ("ACDKED", "ke", 0, None),
         ("ACDKEB", "kb", 1, "kbe"),
         ("ACDBKE", "ke", 1, "kbe"),
+        ("ACDKEFHF", "kefh", 0, None),
+        ("ACDKEGFHF", "kef", 2, "kefgh"),
+        ("ACDKEFHg", "kefh", 1, "kefgh"),
+        ("ACDKEHF", "kefh", 0, None),
+        ("ACDKEFLH", "kh", 0, None),
         ("ABCD", "acd", 0, None),  # Like a rewind: the store alone cannot tell.
     ],
 )
@@ -195,6 +206,20 @@ def check_healing(judge, stored, local, healed):
     assert forgets(rewritten, local) == forgets(appended, local) == 0
     assert forgets(rewritten) == forgets(appended) == 0
     assert judge.mended(rewritten, local) == rewritten
+
+
+def test_the_index_gives_back_the_ledger_that_it_was_given(judge):
+    """If it did not, a lost tail would go unseen, and each append would be read from the start."""
+    chain = ledger_of(judge.mended(judge.entries("ACDBKE"))).chain
+    assert pack_chain(unpack_chain(pack_chain(chain))) == pack_chain(chain)
+
+
+def test_a_stale_summary_that_a_join_disarmed_is_delivered_again(judge):
+    joined = judge.mended(judge.entries("ACDK"), [judge.entries("ACDX")])
+    boundary = next(entry for entry in joined if b"compact_boundary" in entry.text)
+    joined[joined.index(boundary)] = rejoining._as_ordinary(boundary)
+    stored = joined + judge.entries("KE")
+    assert sorted(judge.shown(stored)) == modelled(stored)
 
 
 def test_a_client_that_stayed_open_did_not_rewind_another_run(judge):

@@ -10,7 +10,8 @@ from random import Random
 
 import pytest
 
-from fleetui.harnesses.claude import mirroring, recall, rejoining
+from fleetui.harnesses.claude import checkpoints, mirroring, recall, rejoining
+from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import loaders
 from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName
@@ -68,7 +69,9 @@ class Service:
         seen = {view.answers[name].name for name in view.chain(parent) if name in view.answers}
         # A turn that is built on a rewound one undoes that rewind.
         self.either_way.update(*(left for left in self.rewinds if left & seen & self.rewound))
-        start = [entry(type="queue-operation"), entry(type="api-request-route")]
+        start = [
+            entry(type=kind) for kind in ("queue-operation", "call-started", "api-request-route")
+        ]
         return loaded, parent, start
 
     def turn(self, rewinds=False):
@@ -121,7 +124,10 @@ class Service:
             self.stored += self.late.pop(self.random.randrange(len(self.late)))
 
     def forgets(self, local):
-        return recall.assess([ledger_of(self.stored)], [*map(ledger_of, local)]).forgotten
+        return self.report(local).forgotten
+
+    def report(self, local):
+        return recall.assess([ledger_of(self.stored)], [*map(ledger_of, local)])
 
     def heal(self, local):
         self.story.append("heal")
@@ -169,3 +175,27 @@ def test_a_join_costs_nothing_and_leaves_nothing_forgotten(has_node, can_rewrite
         except Exception as error:
             error.add_note(f"seed {seed}: {'; '.join(service.story)}")
             raise
+
+
+def test_a_verdict_from_a_checkpoint_equals_one_from_the_start(monkeypatch):
+    monkeypatch.setattr(checkpoints, "SHORTEST", 1)
+    lengths, send = [], Service.send
+    monkeypatch.setattr(
+        recall, "Intent", lambda s, local: lengths.append(len(s[0].ids)) or Intent(s, local)
+    )
+    shortcuts = 0
+
+    def send_and_compare(service, *batch):
+        nonlocal shortcuts
+        send(service, *batch)
+        report = service.report(service.local)
+        shortcuts += lengths[-1] < len(ledger_of(service.stored).ids)
+        with monkeypatch.context() as patch:
+            patch.setattr(checkpoints, "_by_first_entry", {})
+            assert report == service.report(service.local), "; ".join(service.story)
+
+    monkeypatch.setattr(Service, "send", send_and_compare)
+    for seed in range(SEEDS):
+        monkeypatch.setattr(checkpoints, "_by_first_entry", {})  # Every seed has the same ids.
+        Service(seed, True, monkeypatch).act_out(has_node=True)
+    assert shortcuts > SEEDS / 2

@@ -166,7 +166,7 @@ class Repairer:
         if row.state == "working":  # The end of its turn will bring it round again.
             return None
         if self._context.store.why_not_replace(only_inserts=False):
-            # An append can cross a writer's, so it waits for a pause, and is not tried for ever.
+            # An append can cross a writer's, so it waits for a pause, and is not tried too often.
             copies = table.copies(row.ref)
             now, written = (
                 time.time(),

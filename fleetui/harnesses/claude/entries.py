@@ -63,7 +63,7 @@ class ApiMessage(Struct, gc=False):
 class JoinRecord(Struct, rename="camel"):
     """What a join decided. docs/recall.md describes the fields."""
 
-    at: float = 0
+    at: float = 0.0
     relinked: bool = False
     earlier_tips: list[str] = []
     left: list[str] = []
@@ -75,7 +75,7 @@ class RunRecord(Struct):
 
     first: str | None = None
     parent: str | None = None
-    at: float = 0
+    at: float = 0.0
     rewound: bool = False
 
 

@@ -5,6 +5,7 @@ that was dropped, stored later, or answered while it ran. docs/recall.md lists t
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from math import inf
 from typing import NamedTuple
@@ -25,11 +26,11 @@ _TIMED = ("branch", "compaction", "answer", "run")
 class _Moment(NamedTuple):
     """A copy as it stood just before one of its chain's events."""
 
-    tip: str | None
+    number: int
     latest: float
     """The time of the latest entry so far. Nobody can have loaded this before then."""
     answered_at: float | None
-    """Set if the event is an answer that did not come late."""
+    """Set if the event is an answer."""
 
 
 class _Rewind(NamedTuple):
@@ -39,7 +40,7 @@ class _Rewind(NamedTuple):
     skipped: set[str | None]
     """The names of the answers that it had loaded, and surely did not go on from."""
     kept: set[str | None]
-    """Those that it did go on from. A join may have moved them since."""
+    """Those that it did go on from, if a join may have moved them since."""
 
 
 class Intent:
@@ -50,6 +51,13 @@ class Intent:
         self.local = [loaders(ledger) for ledger in local]
         self._events = [event for ledger in (*stored, *local) for event in ledger.chain]
         self._joins = [event for event in self._events if event.kind == "join"]
+        self._last_joins = {
+            copy[0]: max(
+                (event.position for event in copy[0].ledger.chain if event.kind == "join"),
+                default=0,
+            )
+            for copy in (*self.stored, *self.local)
+        }
         skips = {copy[0]: self._branches_that_skip(copy) for copy in (*self.stored, *self.local)}
         self.parents: dict[str, str | None] = {}
         self.answers: dict[str, ChainEvent] = {}
@@ -127,12 +135,7 @@ class Intent:
 
     def _is_settled(self, entry: str) -> bool:
         """A join has decided on all that came before it, and names what it left out."""
-        return any(
-            copy[0].positions.get(entry, event.position) < event.position
-            for copy in (*self.stored, *self.local)
-            for event in copy[0].ledger.chain
-            if event.kind == "join"
-        )
+        return any(copy.positions.get(entry, end) < end for copy, end in self._last_joins.items())
 
     def _branches_that_skip(self, views: list[Loader]) -> dict[str, _Rewind]:
         """The entries that branch off above an answer which, by this copy, they could see."""
@@ -141,20 +144,21 @@ class Intent:
         rewinds, last_repeat = {}, max(repeats, default=-1)
         for entry, (branch, _) in found[0].items():
             options = [skipped for view in found for skipped in view[entry][1]]
+            if self._is_settled(entry):
+                continue
             if None not in options and (skips := [*filter(None, options)]):
                 # The store alone may mistake a late batch for a rewind. Unless a repeat has brought
                 # the skipped turns back, they are not taken from a resume that shows them.
                 is_sure = views in self.local or last_repeat > branch.position
-                loader = views[0]
-                kept = (
-                    loader.answers[name].name
-                    for name in loader.chain(branch.parent)
-                    if name in loader.answers
-                )
-                rewinds[entry] = _Rewind(
-                    branch, set.intersection(*skips) if is_sure else set(), set(kept)
-                )
+                skipped = set.intersection(*skips) if is_sure else set()
+                rewinds[entry] = _Rewind(branch, skipped, self._kept_by(branch, views[0]))
         return rewinds
+
+    def _kept_by(self, branch: ChainEvent, loader: Loader) -> set[str | None]:
+        if not any(branch.time < join.time + _SLOWEST_START for join in self._joins):
+            return set()
+        earlier = (loader.answers.get(entry) for entry in loader.chain(branch.parent))
+        return {answer.name for answer in earlier if answer}
 
     def _branches_of(
         self, loader: Loader, is_local: bool
@@ -166,28 +170,22 @@ class Intent:
         ids, chain = loader.ledger.ids, loader.ledger.chain
         run_starts = {ids[event.position] for event in chain if event.kind == "run"}
         last_run = max(map(loader.positions.__getitem__, run_starts), default=0)
-        last_branch = max((event.position for event in chain if event.kind == "branch"), default=-1)
-        moments: list[_Moment] = []
-        latest = 0.0
-        for event in loader.replay():
-            if event.position > last_branch:
-                continue
-            if event.kind in _MAY_MOVE_THE_TIP:
-                is_in_order = event.kind == "answer" and event.time >= latest
-                moments.append(_Moment(loader.tip(), latest, event.time if is_in_order else None))
-            if event.kind in _TIMED:
-                latest = max(latest, event.time)
-            if event.kind == "join":
-                moments.clear()
-            elif event.kind == "branch":
+        loadable_at = _loadable_moments(chain)
+        wanted = {moment.number for moments in loadable_at.values() for moment in moments}
+        tip_at: dict[int, str | None] = {}
+        for number, event in enumerate(loader.replay()):
+            if number in wanted:
+                tip_at[number] = loader.tip()
+            if event.kind == "branch":
                 # A run's own copy shows for certain what it had loaded.
                 is_certain = is_local and last_run <= event.position
-                loadable = moments[-1:] if is_certain else _loadable_when(event.time, moments)
+                loadable = loadable_at[number][:1] if is_certain else loadable_at[number]
                 options: list[set[str | None] | None] = [None]
-                if all(moment.tip != event.parent for moment in loadable) and (
+                followed = _last_turn_of(loader, event.parent)
+                if all(tip_at[moment.number] not in followed for moment in loadable) and (
                     is_certain or not self._may_predate_a_join(event)
                 ):
-                    tips = {moment.tip for moment in loadable if moment.latest < event.time}
+                    tips = {tip_at[each.number] for each in loadable if each.latest < event.time}
                     options = [set(_skipped(loader, tip, event, run_starts)) for tip in tips]
                 yield ids[event.position], (event, options)
 
@@ -200,38 +198,74 @@ class Intent:
     def _answers_below(self, branch: ChainEvent) -> set[str | None]:
         """The answers below where a rewind went back to, but for any that came as it began."""
         names: set[str | None] = set()
-        is_below: dict[str | None, bool] = {None: False, branch.parent: True}
-        for entry, answer in self.answers.items():
-            if entry == branch.parent or answer.time + _FASTEST_START >= branch.time:
-                continue
-            path: dict[str | None, None] = {}
-            at: str | None = entry
-            while at not in is_below and at not in path:
-                path[at] = None
-                at = self.parents.get(at or "")
-            is_below |= dict.fromkeys(path, is_below.get(at, False))
-            if is_below[entry]:
-                names.add(answer.name)
+        seen, unvisited = {branch.parent}, [branch.parent] if branch.parent else []
+        while unvisited:
+            for entry in self._children.get(unvisited.pop(), ()):
+                answer = self.answers.get(entry)
+                if entry in seen or (answer and answer.time + _FASTEST_START >= branch.time):
+                    continue
+                seen.add(entry)
+                unvisited.append(entry)
+                if answer:
+                    names.add(answer.name)
         return names
 
+    @cached_property
+    def _children(self) -> dict[str | None, list[str]]:
+        children: dict[str | None, list[str]] = {}
+        for entry, parent in self.parents.items():
+            children.setdefault(parent, []).append(entry)
+        return children
 
-def _loadable_when(began: float, moments: list[_Moment]) -> list[_Moment]:
-    """The states that a run may have loaded: any since the last answer that it surely had.
 
-    A batch is taken to land at once, unless its place shows that it came late.
+def _loadable_moments(chain: list[ChainEvent]) -> dict[int, list[_Moment]]:
+    """For each branch, the states that its run may have loaded, the latest first.
+
+    That is any since the last answer that it surely had. One that is stored before the branch, and
+    is older, is taken to have been there when the run began.
     """
-    sure = began - _FASTEST_START
+    loadable: dict[int, list[_Moment]] = {}
+    moments: list[_Moment] = []
+    latest = 0.0
+    branches = (number for number, event in enumerate(chain) if event.kind == "branch")
+    for number, event in enumerate(chain[: max(branches, default=-1) + 1]):
+        if event.kind in _MAY_MOVE_THE_TIP:
+            moments.append(_Moment(number, latest, event.time if event.kind == "answer" else None))
+        if event.kind in _TIMED:
+            latest = max(latest, event.time)
+        if event.kind == "join":
+            moments.clear()
+        elif event.kind == "branch":
+            loadable[number] = _since_an_answer_before(event.time - _FASTEST_START, moments)
+    return loadable
+
+
+def _since_an_answer_before(sure: float, moments: list[_Moment]) -> list[_Moment]:
     return list(takewhile(lambda moment: (moment.answered_at or sure) >= sure, reversed(moments)))
+
+
+def _last_turn_of(loader: Loader, end: str | None) -> set[str | None]:
+    """The tips from which a run goes on at `end`: the loader adds a tool call's results."""
+    entries = {end}
+    for entry in loader.chain(end):
+        entries.add(entry)
+        if entry in loader.answers or entry in loader.compactions:
+            break
+    return entries
 
 
 def _skipped(
     loader: Loader, tip: str | None, branch: ChainEvent, run_starts: set[str]
 ) -> list[str | None]:
     """The answers that a branch's writer saw and passed over, if it had loaded up to this tip."""
-    chain = list(loader.chain(tip))
-    if branch.parent is not None and branch.parent not in chain:
-        return []  # A rewind can only go back along the chain that was loaded.
-    skipped = list(takewhile(lambda entry: entry != branch.parent, chain))
+    skipped = []
+    for entry in loader.chain(tip):
+        if entry == branch.parent:
+            break
+        skipped.append(entry)
+    else:
+        if branch.parent is not None:
+            return []  # A rewind can only go back along the chain that was loaded.
     # A client that stays open loads nothing between its turns, so it never saw another's run.
     stayed_open = branch.by_sdk and loader.ledger.ids[branch.position] not in run_starts
     if stayed_open and not run_starts.isdisjoint(skipped):

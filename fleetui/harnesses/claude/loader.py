@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from msgspec.structs import replace
+
 from fleetui.harnesses.reading import ChainEvent, Ledger
 
 Repeats = Literal["last wins", "first wins"]
@@ -35,6 +37,8 @@ class Loader:
         self.answers: dict[str, ChainEvent] = {}
         self.compactions: dict[str, ChainEvent] = {}
         self._repeats = repeats
+        self._of_turns: set[str] = set()
+        """Entries that are known to be part of a turn, and no mere attachment."""
         self._branched_at: dict[str, float] = {}
         self._covered_by: dict[str, list[str]] = {}
         """Latest first, back to the compaction before. Left out if some of it is missing."""
@@ -64,10 +68,14 @@ class Loader:
             self._count, self._last_repeat = count, None
 
     def _apply(self, event: ChainEvent) -> None:
+        if event.kind in ("answer", "run", "tools"):
+            self._of_turns.add(self.ledger.ids[event.position])
         if event.kind == "leaf":
             self._named_leaf = event.name
         elif event.kind == "repeat" and event.name and self._repeats == "last wins":
             self.parents[event.name], self._last_repeat = event.parent, event.name
+            if event.is_compaction and event.name not in self.compactions:
+                self._restore_compaction(event.name, event)
             if event.name in self.compactions:
                 self._named_leaf = None
         elif event.kind == "answer":
@@ -78,6 +86,17 @@ class Loader:
             if event.kind == "compaction":
                 self._record_coverage(entry)
                 self.compactions[entry], self._named_leaf = event, None
+
+    def _restore_compaction(self, entry: str, repeat: ChainEvent) -> None:
+        """It takes effect at the place of its first copy."""
+        self._record_coverage(entry)
+        self.compactions[entry] = replace(
+            repeat,
+            kind="compaction",
+            position=self.positions[entry],
+            time=self._branched_at.get(entry, 0),
+        )
+        self.compactions = dict(sorted(self.compactions.items(), key=lambda pair: pair[1].position))
 
     def _record_coverage(self, compaction: str) -> None:
         """What a summary covers is settled when it is written, whatever lands afterwards."""
@@ -90,24 +109,45 @@ class Loader:
             self._covered_by[compaction] = covered
 
     def tip(self) -> str | None:
-        """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
+        """The last entry written, if it goes on from the leaf that `last-prompt` last named.
+
+        Once a compaction has cleared entries away, only a branch's last answer counts as a leaf,
+        and an only branch needs none.
+        """
         last = self._last_repeat if self._is_loaded(self._last_repeat) else self._last_new()
         if last is None:
             return None
-        if (leaf := self._named_leaf) and self._is_loaded(leaf):
+        leaf = self._named_leaf if self._is_loaded(self._named_leaf) else None
+        if self.cleared_before:
+            ends = self._ends_of_branches()
+            if len(ends) == 1:
+                return [*self._below(ends[0])][-1]
+            return [*self._below(leaf)][-1] if leaf in ends and leaf in self.answers else last
+        if leaf:
             return last if leaf in self.chain(last, over_gaps=False) else leaf
-        return self._latest_below(last) if last == self._last_repeat else last
+        return [*self._below(last)][-1] if last == self._last_repeat else last
 
     def _last_new(self) -> str | None:
         written = (self.ledger.ids[at] for at in range(self._count - 1, -1, -1))
         return next((entry for entry in written if entry not in self.side), None)
 
-    def _latest_below(self, top: str) -> str:
+    def _below(self, top: str) -> dict[str, None]:
+        """An entry and its descendants, as they were written."""
         below = {top: None}
         for entry in self.ledger.ids[self.positions[top] : self._count]:
             if self.parents.get(entry) in below:
                 below[entry] = None
-        return next(reversed(below))
+        return below
+
+    def _ends_of_branches(self) -> list[str]:
+        """The loaded entries of turns that no other turn goes on from."""
+        loaded, followed = [*filter(self._is_loaded, self._of_turns)], set[str]()
+        for entry in loaded:
+            parent = self.parents.get(entry)
+            while parent and parent not in followed and self._is_loaded(parent):
+                followed.add(parent)
+                parent = self.parents.get(parent)
+        return [entry for entry in loaded if entry not in followed]
 
     def _is_written(self, entry: str | None) -> bool:
         return self.positions.get(entry or "", self._count) < self._count

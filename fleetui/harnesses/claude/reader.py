@@ -176,7 +176,10 @@ def _link(
     follows = parent or entry.logical_parent_uuid
     if reading.knows(uuid):
         facts.branched = True
-        reading.added.chain.append(ChainEvent("repeat", position, uuid, parent=follows))
+        repeat = ChainEvent("repeat", position, uuid, parent=follows)
+        if entry.subtype == "compact_boundary":
+            repeat.is_compaction, repeat.entries = True, _kept_by(entry)
+        reading.added.chain.append(repeat)
         return False
     gaps = facts.gaps or {}
     if gaps.pop(uuid, None) is not None:
@@ -194,12 +197,16 @@ def _link(
     by_sdk = is_by_sdk(entry)
     event = ChainEvent("branch", position, None, _time_of(entry), by_sdk, follows)
     if entry.subtype == "compact_boundary":
-        kept = entry.compact_metadata and entry.compact_metadata.preserved_messages
-        event.kind, event.entries = "compaction", tuple(kept.uuids if kept else ())
+        event.kind, event.entries = "compaction", _kept_by(entry)
     reading.added.chain.append(event)
     facts.branched |= follows != last_id
     carry.open_since, carry.has_called_tools = position, False
     return True
+
+
+def _kept_by(boundary: ClaudeEntry) -> tuple[str, ...]:
+    kept = boundary.compact_metadata and boundary.compact_metadata.preserved_messages
+    return tuple(kept.uuids if kept else ())
 
 
 def _read_chain_bookkeeping(
@@ -208,7 +215,8 @@ def _read_chain_bookkeeping(
     facts, events, kind = reading.facts, reading.added.chain, entry.type
     # A process records its route between taking its first prompt and writing it down.
     carry.is_new_run |= kind == "api-request-route" and carry.last_bookkeeping == "queue-operation"
-    carry.last_bookkeeping = kind
+    if kind in ("queue-operation", "last-prompt"):  # On a busy machine, others come in between.
+        carry.last_bookkeeping = kind
     if kind == "last-prompt" and entry.leaf_uuid:
         events.append(ChainEvent("leaf", position, entry.leaf_uuid))
     elif kind == JOIN and (join := entry.join):
@@ -229,7 +237,7 @@ def is_by_sdk(entry: ClaudeEntry) -> bool:
 
 
 def _time_of(entry: ClaudeEntry) -> float:
-    return seconds(entry.timestamp) or 0
+    return seconds(entry.timestamp) or 0.0
 
 
 def _read_bookkeeping(reading: Reading, entry: ClaudeEntry) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from fleetui.harnesses.claude import checkpoints
 from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.rejoining import as_appends as as_appends
-from fleetui.harnesses.claude.rejoining import has_been_joined as has_been_joined
+from fleetui.harnesses.claude.rejoining import join_count as join_count
 from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.harnesses.claude.rejoining import mirrors_itself as mirrors_itself
 from fleetui.harnesses.claude.rejoining import rejoin as rejoin
@@ -16,18 +17,45 @@ from fleetui.harnesses.recall import ForgottenTurn, RecallReport
 
 
 def assess(stored: Sequence[Ledger], local: Sequence[Ledger]) -> RecallReport:
-    intent = Intent(stored, local)
+    checkpoint = checkpoints.latest(stored[0]) if len(stored) == 1 else None
+    tails = checkpoint.since(stored[0], local) if checkpoint else None
+    intent = Intent(*tails) if tails else Intent(stored, local)
+    earlier_turns = checkpoint.earlier_turns if checkpoint and tails else 0
+    report = _report(intent, earlier_turns)
+    if checkpoint and tails:
+        report.abandoned |= checkpoint.report.abandoned
+        report.abandoned_tools = sorted(
+            {*report.abandoned_tools, *checkpoint.report.abandoned_tools}
+        )
+    if len(stored) == 1 and _is_settled(intent, report):
+        checkpoints.keep(stored[0], local, earlier_turns + len(intent.wanted), report)
+    return report
+
+
+def _is_settled(intent: Intent, report: RecallReport) -> bool:
+    """Whether turns that go straight on from here can change nothing about the earlier ones."""
+    views = intent.stored[0]
+    ids, held = views[0].ledger.ids, views[0].positions.keys()
+    return (
+        not report.forgotten
+        and all(ids and view.tip() == ids[-1] for view in views)
+        and all(view.shown_answers() == intent.wanted for view in views)
+        and all(copy[0].positions.keys() - held <= report.abandoned for copy in intent.local)
+    )
+
+
+def _report(intent: Intent, earlier_turns: int) -> RecallReport:
     # With nothing stored, the resume is from the latest local copy.
     views = [view for copy in intent.stored or intent.local[-1:] for view in copy]
     unshown = {name for view in views for name in intent.wanted - view.shown_answers()}
     in_store = {answer.name for copy in intent.stored for answer in copy[0].answers.values()}
     times = {answer.name: answer.time for answer in intent.answers.values()}
     recall = RecallReport()
-    for number, name in enumerate(sorted(intent.wanted, key=times.__getitem__), 1):
+    for number, name in enumerate(sorted(intent.wanted, key=times.__getitem__), earlier_turns + 1):
         if name in unshown:
             recall.forgotten.append(ForgottenTurn(number, times[name], name in in_store))
     recall.forgotten_entries = _entries_of(intent, unshown)
-    if stored:
+    if intent.stored:
         _find_abandoned(intent, recall)
     return recall
 

@@ -8,8 +8,10 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import takewhile
 from typing import Any
-from uuid import uuid4
+from uuid import UUID
 
 import msgspec
 
@@ -45,7 +47,7 @@ def _read(entries: Iterable[Entry]) -> Reading:
     return reading
 
 
-def has_been_joined(entries: Sequence[Entry]) -> int:
+def join_count(entries: Sequence[Entry]) -> int:
     marked = (_decoded(entry) for entry in entries if not entry.id and _JOIN_MARK in entry.text)
     return sum(entry.join.relinked for entry in marked if entry.type == JOIN and entry.join)
 
@@ -84,7 +86,7 @@ def rejoin(
     for _ in range(_PASSES):
         chain = _Relinking(joined, loader, intent)
         joined, bridged = chain.entries(), bridged + chain.bridged
-        leaf = [*_naming_the_leaf(merged, chain.tip)]
+        leaf = [*_naming_the_leaf(joined, chain.tip)]
         loader = _loaded([*joined, *leaf])[0]
         if intent.wanted <= loader.shown_answers():
             join = _join_entry(_tips(intent), intent.left, relinked=True, missing=bridged)
@@ -109,7 +111,7 @@ def _without_stale_compactions(merged: list[Entry], intent: Intent) -> list[Entr
         for entry, compaction in copy[0].compactions.items()
         if entry not in intent.needed and compaction.time < latest
     }
-    if all(intent.wanted <= view.shown_answers() for copy in intent.stored for view in copy):
+    if stale and intent.wanted <= _loaded(merged)[0].shown_answers():
         stale.difference_update(*(copy[0].positions for copy in intent.stored))  # No harm done.
     boundaries = (entry for entry in merged if entry.id in stale)
     if not any(_decoded(entry).subtype == "compact_boundary" for entry in boundaries):
@@ -243,6 +245,10 @@ def _join_entry(
 
 def _naming_the_leaf(entries: Sequence[Entry], leaf: str | None) -> Iterator[Entry]:
     """A `last-prompt` entry like the latest, or like any entry if there is none."""
+    loader = _loaded(entries)[0]
+    if loader.cleared_before:  # Then the loader heeds only a leaf that is an answer.
+        since_summary = takewhile(lambda entry: entry not in loader.compactions, loader.chain(leaf))
+        leaf = next((entry for entry in since_summary if entry in loader.answers), leaf)
     bookkeeping = (json.loads(entry.text) for entry in reversed(entries) if not entry.id)
     fields = next((found for found in bookkeeping if found.get("type") == "last-prompt"), None)
     if leaf and fields is None:
@@ -262,7 +268,7 @@ def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
     for _ in range(_PASSES):
         more, tip = _appends([*held, *added], wanted)
         added += more
-        leaf = [*_naming_the_leaf(wanted, tip)]
+        leaf = [*_naming_the_leaf([*held, *added], tip)]
         result = [*held, *added, *leaf]
         lacking = [view for view in _loaded(result) if intent.wanted - view.shown_answers()]
         if not lacking:
@@ -272,7 +278,8 @@ def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
         # A summary covers less here than it would after a rewrite. Add what it leaves out.
         latest = list({entry.id: entry for entry in result if entry.id}.values())
         chain = _Relinking(latest, lacking[0], intent)
-        wanted = [*chain.entries(), *_naming_the_leaf(wanted, chain.tip)]
+        wanted = chain.entries()
+        wanted += [*_naming_the_leaf(wanted, chain.tip)]
     raise _cannot_join()
 
 
@@ -317,9 +324,20 @@ def _with_parent(entry: Entry, parent: str | None) -> Entry:
     return Entry(compact_json(fields), entry.id, parent)
 
 
+def _id_of_copy(entry: str, suffix: str) -> str:
+    return str(UUID(bytes=sha256(f"{entry}{suffix}".encode()).digest()[:16], version=4))
+
+
 def _copy_of(entry: Entry, suffix: str) -> Entry:
     fields: dict[str, Any] = json.loads(entry.text)
-    fields |= {"uuid": str(uuid4()), "fleetuiCopyOf": fields.get("fleetuiCopyOf", entry.id)}
+    metadata = fields.get("compactMetadata")
+    for kept in metadata.values() if isinstance(metadata, dict) else ():
+        if isinstance(kept, dict) and kept.get("anchorUuid"):  # The summary, which is copied too.
+            kept["anchorUuid"] = _id_of_copy(kept["anchorUuid"], suffix)
+    fields |= {
+        "uuid": _id_of_copy(fields["uuid"], suffix),
+        "fleetuiCopyOf": fields.get("fleetuiCopyOf", entry.id),
+    }
     if isinstance(message := fields.get("message"), dict) and message.get("id"):
         # The loader gathers all entries with one message id, and would show the reply twice.
         message["id"] = message["id"].partition(COPY_MARK)[0] + COPY_MARK + suffix

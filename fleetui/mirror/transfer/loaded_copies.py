@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import psutil
@@ -11,9 +12,13 @@ from msgspec import Struct
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import Entry, File, Mirroring
 from fleetui.model.errors import Refused
+from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import Cursor, chunks, open_file, version_of
 from fleetui.observe.homes import Home
+from fleetui.state.context import Context
+from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Backend, Key
+from fleetui.verdicts.cut_heads import head_length
 
 _MEMORY_PER_BYTE = 6
 
@@ -138,6 +143,18 @@ def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
                 if entries:
                     copy.streams.setdefault(StreamName.of(file), []).extend(entries)
     return copy
+
+
+def leave_out_cut(context: Context, ref: SessionRef, local: Iterable[LoadedCopy]) -> None:
+    """Drop from these copies what a retention job has deleted from the store."""
+    cut = MirrorStates(context.database).of(ref).cut
+    for copy, (part, ids) in product(local, cut.items()):
+        stream = copy.streams.pop(name := StreamName(ref.id, part), [])
+        start = head_length((entry.id for entry in stream), set(ids))
+        while start and start < len(stream) and not stream[start].id:
+            start += 1  # Bookkeeping goes with the entry that it follows, and may quote it.
+        if stream[start:]:
+            copy.streams[name] = stream[start:]
 
 
 def read_stored(

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import UNREADABLE
 from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of
@@ -32,19 +34,51 @@ def merge(loaded: Sequence[LoadedCopy]) -> Streams:
     return merged
 
 
-def mended(ref: SessionRef, loaded: Sequence[LoadedCopy]) -> Streams:
+def mended(ref: SessionRef, loaded: Sequence[LoadedCopy], *, for_a_home: bool = False) -> Streams:
     """What every copy should hold: all entries, on a chain that leaves out no turn by accident."""
-    merged, main, recall = merge(loaded), StreamName(ref.id), HARNESSES[ref.harness].recall
+    merged = merge(loaded if for_a_home else _with_the_stores_edits(loaded))
+    main, recall = StreamName(ref.id), HARNESSES[ref.harness].recall
     stored = [copy.streams[main] for copy in loaded if main in copy.streams and not copy.home]
     local = [copy.streams[main] for copy in loaded if main in copy.streams and copy.home]
     if recall is None or not (stored or len(local) > 1):
         return merged
     # A copy from before a join would bring back the old order and the old parents.
-    lead = max((*stored, *local), key=recall.has_been_joined)
-    if recall.has_been_joined(lead):
+    lead = max((*stored, *local), key=recall.join_count)
+    if recall.join_count(lead):
         merged[main] = _arrange([lead, merged[main]], ids_of([*lead, *merged[main]]))
     merged[main] = recall.rejoin(merged[main], stored, local)
     return merged
+
+
+def _with_the_stores_edits(loaded: Sequence[LoadedCopy]) -> list[LoadedCopy]:
+    """An entry that was changed in the store may have been redacted, so its text there wins."""
+    held = {
+        (name, entry.id, entry.parent): entry
+        for copy in loaded
+        if not copy.home
+        for name, stream in copy.streams.items()
+        for entry in reversed(stream)
+    }
+
+    def edited(name: StreamName, stream: list[Entry]) -> list[Entry]:
+        pairs = [(own, held.get((name, own.id, own.parent), own)) for own in stream if own.id]
+        if all(ours.text == theirs.text or _is_same(ours, theirs) for ours, theirs in pairs):
+            return stream
+        return [theirs for _, theirs in pairs]  # Without bookkeeping, which may quote the old text.
+
+    return [
+        replace(copy, streams={name: edited(name, own) for name, own in copy.streams.items()})
+        if copy.home and held
+        else copy
+        for copy in loaded
+    ]
+
+
+def _is_same(one: Entry, other: Entry) -> bool:
+    try:
+        return bool(json.loads(one.text) == json.loads(other.text))
+    except UNREADABLE:
+        return False
 
 
 def fullest_first(loaded: Sequence[LoadedCopy], owner: str) -> list[LoadedCopy]:

@@ -76,7 +76,9 @@ def _check_the_chain(recall: Recall, held: list[Entry], write: StreamWrite) -> N
         entry.id and entry.parent != parents.get(entry.id, entry.parent) for entry in held
     )
     if relinks or not write.rewrite:
-        write.rejoins = not recall.shows_as_much([*held, *write.tail], write.wanted)
+        # Bookkeeping alone is not sent by a repair, even if it would name the right leaf.
+        sent = write.tail if write.missing else []
+        write.rejoins = not recall.shows_as_much([*held, *sent], write.wanted)
     # Turns that are all shown may yet be in another order, which no tail can change.
     write.rejoins |= relinks and bool(write.missing or write.rewrite)
     if write.rejoins:
