@@ -166,7 +166,9 @@ def _check_folder(resolved: ResolvedRequest, folder: Folder, found: FoundSession
 def _check_home(
     resolved: ResolvedRequest, harness: Harness, home: str, found: FoundSession | None
 ) -> Check:
-    lasting = {home.path for home in resolved.homes if home.harness == harness.name and home.lasts}
+    lasting = {
+        home.path for home in resolved.homes if home.harness == harness.name and home.is_usable
+    }
     if resolved.request.home and home not in lasting:
         detail = f"{home} is not a lasting {harness.title} home that fleetui watches."
         return Check("home", False, detail, "Add it to the `homes` setting.")
