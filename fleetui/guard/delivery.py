@@ -1,9 +1,8 @@
 """A watcher's delivery of the backlog that services' guards left, here or in the fallback."""
 
 import math
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, cached_property
-from typing import TypeVar
 
 import anyio
 
@@ -21,8 +20,6 @@ from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import SdkEntry, uuid_of
 from fleetui.stores.sdk import SessionStore
 from fleetui.stores.urls import open_backend
-
-T = TypeVar("T")
 
 
 class Delivery:
@@ -56,7 +53,7 @@ class Delivery:
             store = self._store if spool.is_for(self._name) else SessionStore(self._watched)
             streams = Streams(self._context, store)
             self._senders[spool.folder] = SpoolSender(self._context, streams, spool, self.fallback)
-        self._audited(lambda: self._senders[spool.folder].deliver_all(queues))
+        self._audited(self._senders[spool.folder], queues, ())
 
     @cached_property
     def fallback(self) -> Fallback | None:
@@ -73,7 +70,7 @@ class Delivery:
         return anyio.run(self._fallback_sender.is_owed, key)
 
     def deliver_from_fallback(self, keys: Collection[Key]) -> None:
-        self._audited(lambda: self._fallback_sender.deliver_all((), keys))
+        self._audited(self._fallback_sender, (), keys)
 
     def keep_in_fallback(self, key: Key, follows: str | None, entries: list[SdkEntry]) -> None:
         """Put there, as a guard would, entries that are meant for the watched store."""
@@ -89,23 +86,25 @@ class Delivery:
     def tidy_fallback(self, keys: Collection[Key]) -> None:
         """For streams that are owed nothing: remove what has landed, or was deleted long ago."""
         self._context.require_writable()
-        self._run(lambda: self._fallback_sender.deliver_all((), keys))
+        self._send(self._fallback_sender, (), keys)
 
     def revoke(self, batches: Sequence[KeptBatch]) -> None:
         if self.fallback:
             anyio.run(self.fallback.revoke, batches)
 
-    def _audited(self, work: Callable[[], Awaitable[bool]]) -> None:
+    def _audited(
+        self, sender: SpoolSender, queues: Sequence[BatchQueue], keys: Collection[Key]
+    ) -> None:
         with self._context.action("deliver guard's backlog"):
-            if not self._run(work):
-                raise StoreError("the store did not take all of it")
+            if not self._send(sender, queues, keys):
+                raise StoreError(f"some of the backlog is left: {sender.reports.last_cause}")
 
-    def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+    def _send(
+        self, sender: SpoolSender, queues: Sequence[BatchQueue], keys: Collection[Key]
+    ) -> bool:
         is_store_lost = StoreIncidents(self._context).is_open("store.lost")
-        keep = math.inf if is_store_lost else self._context.settings.keep_removed
-        for sender in (self._fallback_sender, *self._senders.values()):
-            sender.keep_withheld = keep
-        return anyio.run(work)
+        sender.keep_withheld = math.inf if is_store_lost else self._context.settings.keep_removed
+        return anyio.run(sender.deliver_all, queues, keys)
 
     @cached_property
     def _watched_streams(self) -> Streams:

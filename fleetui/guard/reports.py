@@ -24,6 +24,8 @@ class BacklogReports:
     """A report that cannot be made is logged, and never fails a delivery."""
 
     def __init__(self, context: Context) -> None:
+        self.last_cause = ""
+        """Why a delivery last failed."""
         self._context = context
         self._lock = Lock()
         """So that a stall is not recorded after the delivery that ended it."""
@@ -31,7 +33,7 @@ class BacklogReports:
 
     async def failed(self, queue: BatchQueue, key: Key, error: Exception) -> None:
         """One event for each outage of each stream."""
-        cause = _cause(error)
+        cause = self.last_cause = _cause(error)
         log.failure(f"delivering a batch of {key.session}", cause)
 
         def record() -> None:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Collection
 
-from fleetui.guard.spool import StreamBacklog, backlog, spools, waiting
+from fleetui.guard.spool import backlog
+from fleetui.mirror.backlog import SessionBacklog
 from fleetui.mirror.rescue import discard
 from fleetui.mirror.target import ActionTarget, needed_parent
 from fleetui.mirror.task import MirrorTask
@@ -26,6 +27,8 @@ def older_than(table: SessionTable, cutoff: float) -> list[SessionRef]:
     """Sessions that the store or a rescue keeps, of which no copy was written since `cutoff`."""
     old, unsent = [], {queued.key.session for queued in backlog(table.context)}
     for ref, row in table.sessions.items():
+        if table.state.mirror_state(ref).in_fallback:
+            continue
         copies = table.copies(ref)
         written = [copy.modified for copy in (*copies.local, *copies.stored)]
         if (copies.stored or row.rescued) and 0 < max(written) < cutoff and ref.id not in unsent:
@@ -113,12 +116,15 @@ def _remove(task: MirrorTask) -> None:
         raise Refused("something has just written it to the store, so it may be live elsewhere")
     doomed = {entry for copy in (*stored, *rescued) for entry in identities(copy.streams)}
     lasting = [copy for copy in loaded if copy.home and copy.home.lasts]
-    spooled = _backlog_for_this_store(task)
+    kept = SessionBacklog(task)
+    if kept.fallback_error:
+        raise Refused(f"batches that would bring it back cannot be removed: {kept.fallback_error}")
+    spooled = kept.queued
     doomed |= {
         (StreamName(*queued.key[1:]), uuid) for queued in spooled for uuid in queued.queue.uuids()
     }
     unique = doomed.difference(*(identities(copy.streams) for copy in lasting))
-    change.entries, change.only_copy = len(doomed), bool(unique)
+    change.entries, change.only_copy = len(doomed), bool(unique or kept.in_fallback)
     backups = backups_of(context, ref)
     if stored:
         task.step(f"Delete it from the {store.label} store.")
@@ -126,7 +132,7 @@ def _remove(task: MirrorTask) -> None:
         task.step(f"Delete {count(len(rescued), 'rescued copy', 'rescued copies')}.")
     if os.path.isdir(backups):
         task.step(f"Delete {count(len(os.listdir(backups)), 'backup')}.")
-    if undelivered := sum(queued.entries for queued in spooled):
+    if undelivered := kept.size:
         task.step(f"Drop {entries(undelivered)} that a guard has yet to deliver.")
     state = MirrorStates(context.database).of(ref)
     if state.is_gone and not (state.erased or change.steps):
@@ -135,11 +141,7 @@ def _remove(task: MirrorTask) -> None:
         change.warnings.append(f"This deletes the only copy of {entries(len(unique))}.")
     if task.dry_run or not change.steps:
         return
-    for queued in spooled:
-        with queued.queue.locked() as held:
-            if not held:
-                raise Refused("a guard is delivering it just now, so it may be live")
-            queued.queue.clear()
+    kept.drop()
     for copy in stored:
         # The session's own key goes last, so that a second try still finds its subagents.
         for owner in sorted({name.id for name in copy.versions}, key=ref.id.__eq__):
@@ -149,19 +151,3 @@ def _remove(task: MirrorTask) -> None:
         assert copy.home is not None
         discard(copy.home, copy.progress)
     erase_traces(context, ref)
-
-
-def _backlog_for_this_store(task: MirrorTask) -> list[StreamBacklog]:
-    ours = []
-    for spool in spools(task.context):
-        found = [
-            queued for queued in waiting(spool.queues()) if queued.key.session == task.target.ref.id
-        ]
-        if found:
-            from fleetui.guard.delivery import Delivery
-
-            if Delivery(task.context).is_meant(spool):
-                ours += found
-            else:
-                task.change.warnings.append("A guard's backlog for another store is left as it is.")
-    return ours

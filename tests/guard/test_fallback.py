@@ -323,6 +323,17 @@ def test_a_pod_that_ends_in_an_outage_shows_in_check_until_it_is_repaired(servic
     assert stored_now() == f"{stored}b" and run_fleetui("check").returncode == 0
 
 
+@pytest.mark.slow
+def test_mirror_rm_takes_the_fallbacks_batches_too(service, home):
+    run_pod(home)
+    done = run_fleetui("mirror", "rm", SESSION, "--yes", "--take-over")
+    assert "Drop 1 entry" in done.stdout, done.stderr
+    assert not asyncio.run(
+        fleetui.open_store(os.environ["FLEETUI_FALLBACK"]).list_sessions(BATCHES)
+    )
+    assert stored_now() == "" and run_fleetui("check").returncode == 0
+
+
 def test_a_watcher_names_batches_that_it_cannot_tell_are_its_stores(service, pod, context):
     asyncio.run(strand(pod, InMemorySessionStore(), None))
     (watch := FallbackWatch(Context.load())).look(delivers=True)

@@ -29,6 +29,7 @@ class Pod:
     def __init__(self, cluster, language, name):
         self.language, self.news = language, []
         self._disk = cluster.lab.another(f"pods/{name}")
+        self.state_dir = self._disk.home / ".local/state/fleetui"
         env = self._disk.env | {"STORE": cluster.link.url, "FLEETUI_HOST": name}
         env["ALLOWED_TOOLS"] = json.dumps(ALLOWED_TOOLS)
         if language == "python":
@@ -89,10 +90,13 @@ class Pod:
         with suppress(ProcessLookupError):
             (os.killpg if number == signal.SIGKILL else os.kill)(self._process.pid, number)
 
-    def remove(self):
-        """Wait for it to end, and take its disk away."""
+    def wait(self):
         self._process.wait(_PATIENCE)
         self._listener.join()
+
+    def remove(self):
+        """Wait for it to end, and take its disk away."""
+        self.wait()
         self._disk.__exit__()
         shutil.rmtree(self._disk.root)
 
