@@ -168,6 +168,7 @@ def forgets(stored, local=()):
         ("ACDKEFHg", "kefh", 1, "kefgh"),
         ("ACDKEHF", "kefh", 0, None),
         ("ACDKEFLH", "kh", 0, None),
+        ("ACDKEFBHD", "k", 4, "kbefh"),
         ("ABCD", "acd", 0, None),  # Like a rewind: the store alone cannot tell.
     ],
 )

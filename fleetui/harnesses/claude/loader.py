@@ -109,23 +109,35 @@ class Loader:
             self._covered_by[compaction] = covered
 
     def tip(self) -> str | None:
-        """The last entry written, if it goes on from the leaf that `last-prompt` last named.
-
-        Once a compaction has cleared entries away, only a branch's last answer counts as a leaf,
-        and an only branch needs none.
-        """
+        """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
         last = self._last_repeat if self._is_loaded(self._last_repeat) else self._last_new()
         if last is None:
             return None
         leaf = self._named_leaf if self._is_loaded(self._named_leaf) else None
         if self.cleared_before:
-            ends = self._ends_of_branches()
-            if len(ends) == 1:
-                return [*self._below(ends[0])][-1]
-            return [*self._below(leaf)][-1] if leaf in ends and leaf in self.answers else last
+            return self._tip_past_a_clearing(leaf, last)
         if leaf:
             return last if leaf in self.chain(last, over_gaps=False) else leaf
         return [*self._below(last)][-1] if last == self._last_repeat else last
+
+    def _tip_past_a_clearing(self, leaf: str | None, last: str) -> str:
+        """Only a branch's last answer counts as a leaf here, and an only branch needs none."""
+        summary, compaction = next(reversed(self.compactions.items()))
+        ends, kept = self._ends_of_branches(), compaction.entries
+        # A kept entry that came late is moved below the summary, away from the rest of its turn.
+        if len(ends) == 1 and not any(map(self._is_loaded, kept)):
+            return [*self._below(ends[0])][-1]
+        if leaf and leaf in ends and leaf in self.answers and leaf not in kept:
+            return [*self._below(leaf)][-1]
+        if (self._last_repeat or last) in kept:
+            return summary
+        if self._last_repeat and self._last_repeat != last:
+            # The last entry written is cleared away, so the branch that ended last is taken.
+            answered = [end for end in ends if end in self.answers]
+            if summary in ends or not answered:
+                return summary
+            return max(answered, key=lambda end: self.answers[end].time)
+        return last
 
     def _last_new(self) -> str | None:
         written = (self.ledger.ids[at] for at in range(self._count - 1, -1, -1))
