@@ -146,16 +146,10 @@ def test_a_thousand_schedules_of_faults_lose_nothing(home, group, monkeypatch):
         for schedule in schedules:
             schedule.repair(table, failing)
     table.refresh()
-    forks = 0
+    joins = 0
     for schedule in schedules:
-        keep = schedule.random.choice(["local", "store"])
-        change = repair(context, ActionTarget.of(table, schedule.ref), keep)
-        forks += len(change.forks)
-        streams = [
-            store.read(schedule.key._replace(session=one)).entries
-            for one in (schedule.ref.id, *change.forks)
-        ]
-        found = re.findall(rb"\w+-turn-[\d-]+\.", b"".join(line for one in streams for line in one))
+        joins += repair(context, ActionTarget.of(table, schedule.ref)).rejoined
+        found = re.findall(rb"\w+-turn-[\d-]+\.", b"".join(store.read(schedule.key).entries))
         assert set(map(bytes.decode, found)) == set(schedule.written), f"seed {schedule.seed}"
 
     table.refresh()
@@ -166,7 +160,7 @@ def test_a_thousand_schedules_of_faults_lose_nothing(home, group, monkeypatch):
         for entry in map(json.loads, store.read(schedule.key).entries):
             assert entry.get("parentUuid") in seen, f"seed {schedule.seed}"
             seen.add(entry.get("uuid"))
-    assert forks and failing.interruptions, "the schedules were too kind to prove anything"
+    assert joins and failing.interruptions, "the schedules were too kind to prove anything"
 
 
 def killed_at_call(number, work):

@@ -59,7 +59,9 @@ class FoundSession(Struct, kw_only=True):
         copies = self.target.copies
         joins = (copy.main.facts.joins for copy in (*copies.local, *copies.stored) if copy.main)
         own_joins = self.copy.main.facts.joins if self.copy and self.copy.main else 0
-        return bool(self.session.forgets) or max(joins, default=0) > own_joins
+        lacks_only_a_tail = self.session.mirror in ("pending", "behind")  # The store does.
+        forgets = bool(self.session.forgets) and not lacks_only_a_tail
+        return forgets or max(joins, default=0) > own_joins
 
     @property
     def home(self) -> str | None:

@@ -45,7 +45,9 @@ def mended(ref: SessionRef, loaded: Sequence[LoadedCopy], *, for_a_home: bool = 
     # A copy from before a join would bring back the old order and the old parents.
     lead = max((*stored, *local), key=recall.join_count)
     if recall.join_count(lead):
-        merged[main] = _arrange([lead, merged[main]], ids_of([*lead, *merged[main]]))
+        both = [*lead, *merged[main]]
+        order, parents = ids_of(both), {entry.id: entry.parent for entry in reversed(both)}
+        merged[main] = _arrange([lead, merged[main]], _parents_first(order, parents, set(order)))
     merged[main] = recall.rejoin(merged[main], stored, local)
     return merged
 
@@ -100,6 +102,12 @@ def _order(loaded: Sequence[LoadedCopy], name: StreamName) -> list[str]:
     order = union(map(ids_of, (*lasting, *(copy.streams.get(name, ()) for copy in loaded))))
     movable = set(order).difference(*(_after_a_child(stream) for stream in lasting))
     parents = {entry.id: entry.parent for copy in loaded for entry in copy.streams.get(name, ())}
+    return _parents_first(order, parents, movable)
+
+
+def _parents_first(
+    order: list[str], parents: dict[str | None, str | None], movable: set[str]
+) -> list[str]:
     placed: dict[str, None] = {}
     for entry_id in order:
         line = [entry_id]
