@@ -87,20 +87,17 @@ def streams_read_on_refresh(url):
     """By a second command, after a first has seen the store."""
     SessionTable(Context.load({"store": url})).refresh()
     context, reads = Context.load({"store": url}), []
-    read = context.store.read
-    context.store.read = lambda *arguments: reads.append(arguments) or read(*arguments)
+    read = context.store.read_page
+    context.store.read_page = lambda *arguments: reads.append(arguments) or read(*arguments)
     began = time.perf_counter()
     assert len(SessionTable(context).refresh().sessions) >= SESSIONS
     return len(reads), time.perf_counter() - began
 
 
 async def s3_requests(store, key):
-    requests = []
-    events = store.backend._bucket._client.meta.events
-    events.register("before-send", count := lambda **_: requests.append(1))
+    before = store.backend.sent
     await store.append(key, turn())
-    events.unregister("before-send", count)
-    return len(requests)
+    return store.backend.sent - before
 
 
 async def measure(name, url):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fleetui.files import private_folder, taking_turns
-from fleetui.model.errors import FAILURES, first_line
+from fleetui.model.errors import FAILURES, first_line, without_quotation
 from fleetui.model.text import one_line
 
 NAME = "fleetui.log"
@@ -38,7 +38,7 @@ def failure(work: str, error: BaseException | str) -> None:
     A failure that repeats is logged once a minute.
     """
     global _logged_at
-    text, now = f"{one_line(work)}: {cause(error)}", time.monotonic()
+    text, now = f"{one_line(work)}: {without_quotation(cause(error))}", time.monotonic()
     _logged_at = {old: at for old, at in _logged_at.copy().items() if now < at + _REPEAT_AFTER}
     if text in _logged_at:
         return

@@ -113,7 +113,7 @@ def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
     for name, url, error, contents in servers:
         if error:
             fix = f"Check the server, and the `{name}` setting."
-            yield Check(name, False, f"{redact(url)} does not answer: {error}", fix)
+            yield Check(name, False, f"{redact(url)} cannot be read: {error}", fix)
         else:
             yield Check(name, True, f"{redact(url)} answers, and has {contents}.")
 
@@ -128,6 +128,7 @@ def _store_risks(context: Context, seen: Snapshot) -> Iterator[Check]:
     facts = server_facts(context.store, context.store_url)
     try:
         refusal, policy = facts.write_refusal(), facts.eviction_policy()
+        advice = facts.advice()
     except StoreError as error:
         yield Check("store", False, f"It has stopped answering: {error}", "Check the server.")
         return
@@ -142,6 +143,7 @@ def _store_risks(context: Context, seen: Snapshot) -> Iterator[Check]:
         detail = f"Its maxmemory-policy is {policy}: when it is full, it throws away {which}."
         fix = "Set maxmemory-policy to noeviction."
         yield Check("store", spares_sessions, detail, fix, warning=spares_sessions)
+    yield from (Check("store", True, detail, fix, warning=True) for detail, fix in advice)
 
 
 def _globs(context: Context) -> Iterator[Check]:

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from fleetui.model.text import redact
+from fleetui.model.text import one_line, redact
 
 
 class FleetuiError(Exception):
@@ -25,6 +25,21 @@ class Refused(FleetuiError):
 
 FAILURES = (FleetuiError, OSError, sqlite3.Error)
 """What an action may fail with. Anything else is a bug."""
+
+
+_QUOTATION = ", saying “"
+
+
+def quotation(message: str) -> str:
+    """The end of an error's text, for a message from somebody else's code.
+
+    The user is shown it. It could hold a prompt or a password, so the log is not given it.
+    """
+    return f"{_QUOTATION}{one_line(redact(message), 300)}”" if message.strip() else ""
+
+
+def without_quotation(text: str) -> str:
+    return text.partition(_QUOTATION)[0]
 
 
 def explain(error: Exception) -> str:

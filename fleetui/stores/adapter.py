@@ -1,4 +1,4 @@
-"""A user's own SDK adapter, from `python:module:factory`, run on an event loop of its own.
+"""A user's own SDK adapter, from `python:module:factory` or `node:PATH`, on a loop of its own.
 
 An adapter has no versions. A main transcript's is the `mtime` that `list_sessions` gives, once
 that is too old for another write to share; any other stream's is a digest, for which it is loaded.
@@ -6,17 +6,21 @@ that is too old for another write to share; any other stream's is a digest, for 
 
 import asyncio
 import inspect
+import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from hashlib import blake2b
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from threading import Lock, Thread
-from typing import Any
+from traceback import extract_tb
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
-from fleetui.model.text import redact
+from fleetui.model.errors import quotation
 from fleetui.stores import refusals
 from fleetui.stores.backend import (
     ABSENT,
@@ -31,31 +35,95 @@ from fleetui.stores.backend import (
 )
 from fleetui.stores.batches import Replacement
 from fleetui.stores.entries import decode, encode
-from fleetui.stores.feeds import ListingFeed, pack, sessions_since, unpack
+from fleetui.stores.feeds import ListingFeed, pack, unpack
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
 from fleetui.stores.places import PlaceMemory
 from fleetui.stores.store import READERS, TIMEOUT, Store, changed
+from fleetui.worker import Worker
 
+T = TypeVar("T")
+
+_PATIENCE = 2 * TIMEOUT
 _SETTLED_AFTER = 2.0
 _SESSIONS_A_PAGE = 200
+_FOLLOWED_FOR = 600.0
+"""For this long after a session's last write, the feed also looks at its subagents."""
+_OURS = os.path.dirname(__file__)
+_NO_PROJECT = "fleetui.no-such-project"
 _ONLY_APPENDS = "an SDK adapter can only append, and has no way to rewrite a session in one step"
 _WRITTEN = "written"
 """What a write returns as its version. It matches no real one, so the stream is read again."""
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "AdapterStore":
-    name = url.removeprefix("python:")
-    if name.count(":") != 1:
+    identity, projects = split_projects(url)
+    name = identity.removeprefix("python:")
+    package = name.partition(":")[0].partition(".")[0]
+    if name.count(":") != 1 or not package:
         raise ValueError("use python:module:factory, as in python:myapp.sessions:make_store")
-    try:
-        factory = resolve_name(name)
-    except Exception as error:
+    if package not in sys.modules and not find_spec(package):
         raise ValueError(
-            f"{type(error).__name__}: {redact(str(error))}; install the module where fleetui is "
-            "installed, or name its folder in PYTHONPATH"
-        ) from None
-    return AdapterStore(url, factory)
+            f"there is no module {package}; install it where fleetui is installed, or name its "
+            "folder in PYTHONPATH"
+        )
+
+    async def make() -> Any:
+        factory = await _imported(name)
+        is_store = hasattr(factory, "load") and not isinstance(factory, type)
+        made = factory if is_store else factory()
+        return await made if inspect.isawaitable(made) else made
+
+    return AdapterStore("python", identity, make, projects, is_watcher=memory is not None)
+
+
+def split_projects(url: str) -> tuple[str, list[str]]:
+    """The URL without its `?projects=`, and those."""
+    name, _, query = url.partition("?")
+    option, _, value = query.partition("=")
+    projects = [project.strip() for project in unquote(value).split(",") if project.strip()]
+    if query and (option != "projects" or "&" in value or not projects):
+        raise ValueError("its one option is ?projects=KEY,KEY")
+    if paths := [project for project in projects if project.startswith(("/", "~"))]:
+        raise ValueError(
+            f"{paths[0]} is a folder; give its project key, as -srv-shop for /srv/shop"
+        )
+    return name, projects
+
+
+async def _imported(name: str) -> Any:
+    """On a thread of its own, since a module may connect, hang or run a loop as it is imported."""
+    found: Future[Any] = Future()
+    found.set_running_or_notify_cancel()
+
+    def resolve() -> None:
+        try:
+            found.set_result(resolve_name(name))
+        except BaseException as error:
+            found.set_exception(AdapterFailure.of(error))
+
+    Worker.once("importing the adapter", resolve)
+    return await asyncio.wrap_future(found)
+
+
+class AdapterFailure(Exception):
+    """What a user's code raised, in either language. Its message could quote anything."""
+
+    def __init__(self, kind: str, message: str, place: str) -> None:
+        where = f" at {place}" if place else ""
+        super().__init__(f"{kind}{where}{quotation(message)}")
+
+    @classmethod
+    def of(cls, error: BaseException) -> "AdapterFailure":
+        if isinstance(error, AdapterFailure):
+            return error
+        frames = [
+            frame
+            for frame in extract_tb(error.__traceback__)
+            if not frame.filename.startswith(_OURS)
+        ]
+        place = f"{os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+        return cls(type(error).__name__, str(error), place)
 
 
 class AdapterStore(Store):
@@ -65,10 +133,21 @@ class AdapterStore(Store):
     pace = 100.0
     batch_bytes = sys.maxsize
 
-    def __init__(self, url: str, factory: Any) -> None:
-        super().__init__("python", url)
-        self.projects: Collection[str] = ()
-        self._factory = factory
+    def __init__(
+        self,
+        label: str,
+        identity: str,
+        make: Callable[[], Any],
+        projects: Sequence[str],
+        *,
+        is_watcher: bool,
+    ) -> None:
+        """`projects` are listed besides those that a caller knows of."""
+        super().__init__(label, identity)
+        self.projects = projects
+        self._make = make
+        self._ignores_projects: bool | None = None if is_watcher else False
+        """Whether it lists the same sessions under any key. None until it has listed some."""
         self.adapter: Any = None
         self._making = Lock()
         self._listed: dict[Key, float | None] = {}
@@ -83,9 +162,7 @@ class AdapterStore(Store):
         """Call the factory. One that fails is called again next time."""
         with self._making:
             if self.adapter is None:
-                factory = self._factory
-                is_store = hasattr(factory, "load") and not isinstance(factory, type)
-                made = self._run("the factory", (lambda: factory) if is_store else factory)
+                made = self._run("opening the adapter", self._make)
                 if not (hasattr(made, "append") and hasattr(made, "load")):
                     raise StoreError(f"{self.identity} must give an object with append and load")
                 self.adapter, self.missing = made, missing_methods(made)
@@ -97,17 +174,27 @@ class AdapterStore(Store):
         raise Unsupported(_ONLY_APPENDS)
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
-        return ListingFeed(self, position, projects, pause=0.5)
+        def recent(cursor: str, since: float) -> ListingPage:
+            return self._list_page(cursor, projects, since - _FOLLOWED_FOR)
+
+        return ListingFeed(self, position, recent, pause=0.06)
 
     def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
-        return sessions_since(self, since, projects)
+        times: dict[Key, float] = {}
+        for project in {*projects, *self.projects}:
+            times |= {key: at for key, at in self._list([project]).items() if at and at >= since}
+            yield []
+        yield sorted(times, key=times.__getitem__, reverse=True)
 
     def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
-        self.prepare()
+        return self._list_page(cursor, projects, 0)
+
+    def _list_page(self, cursor: str, projects: Collection[str], since: float) -> ListingPage:
         start = unpack(cursor, Key) or Key("", "")
         names = sorted(name for name in {*projects, *self.projects} if name >= start.project)
         listed = self._list(names[:1])
-        keys = sorted(key for key in listed if key > start)[:_SESSIONS_A_PAGE]
+        keys = sorted(key for key, at in listed.items() if key > start and (at or 0) >= since)
+        del keys[_SESSIONS_A_PAGE:]
         stamps = self._stamps(listed, [*keys, *self._subkeys(keys)])
         if len(keys) == _SESSIONS_A_PAGE:
             return ListingPage(stamps, pack(keys[-1]))
@@ -121,6 +208,7 @@ class AdapterStore(Store):
 
     def stamps(self, sessions: Collection[Key]) -> dict[Key, Stamp]:
         listed = self._list({key.project for key in sessions})
+        sessions = [key for key in sessions if self._can_hold(key)]
         owners = {key._replace(subpath="") for key in sessions}
         mains = [key for key in owners if key in listed or "list_sessions" in self.missing]
         parts = {*sessions} - owners if "list_subkeys" in self.missing else self._subkeys(owners)
@@ -135,25 +223,30 @@ class AdapterStore(Store):
         }
 
     def subpaths(self, key: Key) -> list[str]:
-        return list(self._optional("list_subkeys", key_to_sdk(key)))
+        return self._ask("list_subkeys", key_to_sdk(key), lambda paths: [*map(str, paths)])
 
     def _saved_summaries(self, project: str, stamps: Mapping[Key, Stamp]) -> dict[Key, bytes]:
-        return {
-            key: encode(saved["data"])
-            for saved in self._optional("list_session_summaries", project)
-            if (stamp := stamps.get(key := Key(project, saved["session_id"])))
-            and saved["mtime"] / 1000 >= (stamp.modified or 0)
-        }
+        def current(summaries: Any) -> dict[Key, bytes]:
+            return {
+                key: encode(saved["data"])
+                for saved in summaries
+                if (stamp := stamps.get(key := Key(project, saved["session_id"])))
+                and float(saved["mtime"]) / 1000 >= (stamp.modified or 0)
+            }
+
+        return self._ask("list_session_summaries", project, current)
 
     def read_page(self, key: Key, after: str = ABSENT, limit: int = PAGE_BYTES) -> StreamPage:
         mtime = None
         if not key.subpath:
             mtime = self._listed.pop(key, None) or self._list([key.project]).get(key)
-        return self._load(key, _by_time(mtime))
+        return self._load(key, _by_time(mtime)) if self._can_hold(key) else StreamPage([], ABSENT)
 
     @refusals.writing()
     def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
         self._listed.pop(key, None)
+        if not self._can_hold(key):
+            raise Unsupported(f"the adapter holds only the project {self.projects[0]}")
         if version == ABSENT and self._load(key).entries:
             raise changed(key)
         entries = [entry for entry in map(decode, lines) if entry is not None]
@@ -173,18 +266,32 @@ class AdapterStore(Store):
         self.prepare()
         if "delete" in self.missing:
             raise Unsupported(f"the adapter has no delete method, so {COSTS['delete']}")
-        self._call("delete", key_to_sdk(key))
+        if self._can_hold(key):
+            self._call("delete", key_to_sdk(key))
 
     def close(self) -> None:
         """The SDK gives an adapter no way to be closed."""
 
     def _list(self, projects: Collection[str]) -> dict[Key, float | None]:
         self.prepare()
-        return {
-            Key(project, listed["session_id"]): listed["mtime"] / 1000
+        listed = {
+            Key(project, session): mtime
             for project in projects
-            for listed in self._optional("list_sessions", project)
+            if self._can_hold(Key(project, ""))
+            for session, mtime in self._ask("list_sessions", project, _times).items()
         }
+        if listed and self._ignores_projects is None:
+            ignores = bool(self._ask("list_sessions", _NO_PROJECT, _times))
+            if ignores and len(self.projects) != 1:
+                raise StoreError(
+                    "the adapter lists the same sessions under any project key; add "
+                    "?projects=KEY to its URL, with the one key that its service uses"
+                )
+            self._ignores_projects = ignores
+        return {key: mtime for key, mtime in listed.items() if self._can_hold(key)}
+
+    def _can_hold(self, key: Key) -> bool:
+        return not self._ignores_projects or key.project == self.projects[0]
 
     def _subkeys(self, sessions: Collection[Key]) -> list[Key]:
         with ThreadPoolExecutor(READERS) as pool:
@@ -203,14 +310,20 @@ class AdapterStore(Store):
         return {key: Stamp(at, listed.get(key)) for key, at in versions.items() if at}
 
     def _load(self, key: Key, version: str = "") -> StreamPage:
-        lines = [encode(entry) for entry in self._call("load", key_to_sdk(key)) or ()]
+        lines = self._ask("load", key_to_sdk(key), _lines)
         if not lines:
             return StreamPage([], ABSENT)
         return StreamPage(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
 
-    def _optional(self, method: str, argument: object) -> Any:
+    def _ask(self, method: str, argument: object, read: Callable[[Any], T]) -> T:
+        """`read` takes the answer apart. A method that the adapter lacks answers nothing."""
         self.prepare()
-        return () if method in self.missing else self._call(method, argument)
+        answer = () if method in self.missing else self._call(method, argument)
+        try:
+            return read(answer)
+        except (TypeError, ValueError, KeyError, AttributeError, OverflowError) as error:
+            cause = AdapterFailure.of(error)
+            raise StoreError(f"the answer of {method} was not understood: {cause}") from None
 
     def _call(self, method: str, *arguments: object) -> Any:
         self.prepare()
@@ -218,22 +331,38 @@ class AdapterStore(Store):
         return self._run(method, getattr(self.adapter, method), *arguments)
 
     def _run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
-        async def call() -> Any:
-            result = function(*arguments)
-            return await result if inspect.isawaitable(result) else result
+        async def call() -> tuple[Any, BaseException | None]:
+            try:
+                result = function(*arguments)
+                return await result if inspect.isawaitable(result) else result, None
+            except BaseException as error:  # Even its SystemExit must not end the loop.
+                return None, error
 
         future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         try:
-            return future.result(2 * TIMEOUT)
-        except Exception as error:
-            cause = "it timed out" if future.cancel() else f"{type(error).__name__}: {error}"
-            raise StoreError(f"{name} failed: {redact(cause)}") from error
+            result, error = future.result(_PATIENCE)
+        except TimeoutError:
+            future.cancel()
+            raise StoreError(f"{name} timed out after {_PATIENCE:g} seconds") from None
+        if error:
+            raise StoreError(f"{name} failed: {AdapterFailure.of(error)}") from error
+        return result
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.new_event_loop()
         Thread(target=loop.run_forever, name="adapter", daemon=True).start()
         return loop
+
+
+def _times(sessions: Any) -> dict[str, float]:
+    return {str(listed["session_id"]): float(listed["mtime"]) / 1000 for listed in sessions}
+
+
+def _lines(entries: Any) -> list[bytes]:
+    if entries is not None and not isinstance(entries, list | tuple):
+        raise TypeError("it is neither a list of entries nor null")
+    return [encode(entry) for entry in entries or ()]
 
 
 def _by_time(mtime: float | None) -> str:

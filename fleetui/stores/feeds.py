@@ -2,12 +2,12 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
-from fleetui.stores.backend import Backend, Changes, Feed, Key
+from fleetui.stores.backend import Backend, Changes, Feed, Key, ListingPage
 
 T = TypeVar("T")
 
@@ -67,12 +67,17 @@ class ListingFeed(PollingFeed):
     """
 
     def __init__(
-        self, store: Backend, position: str, projects: Collection[str], *, pause: float
+        self,
+        store: Backend,
+        position: str,
+        list_page: Callable[[str, float], ListingPage],
+        *,
+        pause: float,
     ) -> None:
-        """`pause` is in seconds for each request."""
+        """`list_page` may leave out what is older than a time. `pause` follows each request."""
         super().__init__()
         self.interval = self._pause = pause
-        self._store, self._projects = store, projects
+        self._store, self._list_page = store, list_page
         self._since = unpack(position, float)
         self._is_lost = bool(position) and self._since is None
         self._is_catching_up = self._since is not None
@@ -87,8 +92,8 @@ class ListingFeed(PollingFeed):
         if not self._cursor:
             self._lap_began = time.time()
         sent = self._store.sent
-        page = self._store.list_page(self._cursor, self._projects)
-        self.interval = min(self._store.sent - sent, 4) * self._pause
+        page = self._list_page(self._cursor, self._since)
+        self.interval = min((self._store.sent - sent) * self._pause, _SHORTEST_LAP)
         recent = {
             key: stamp.version
             for key, stamp in page.stamps.items()
@@ -102,13 +107,3 @@ class ListingFeed(PollingFeed):
             self._named, self._named_this_lap = self._named_this_lap, {}
             self.interval = max(self.interval, self._lap_began + _SHORTEST_LAP - time.time())
         return Changes(keys=keys, position=pack(self._since), more=self._is_catching_up)
-
-
-def sessions_since(store: Backend, since: float, projects: Collection[str]) -> Iterator[list[Key]]:
-    """`Backend.written_since`, by way of the whole listing."""
-    cursor: str | None = ""
-    while cursor is not None:
-        page = store.list_page(cursor, projects)
-        times = [(stamp.modified or 0, Key(*key[:2])) for key, stamp in page.stamps.items()]
-        yield list(dict.fromkeys(key for at, key in sorted(times, reverse=True) if at >= since))
-        cursor = page.cursor

@@ -42,8 +42,6 @@ def from_url(url: str, memory: PlaceMemory | None) -> "PostgresStore":
 class PostgresStore(Store):
     """A store in one Postgres table, with a row for each entry."""
 
-    pace = 20.0
-    """A statement can be a whole page of the listing, and so some milliseconds of the server's."""
     batch_bytes = BATCH_BYTES
 
     def __init__(self, link: Link, layout: TableOptions, memory: PlaceMemory | None) -> None:
@@ -210,7 +208,8 @@ class PostgresStore(Store):
 
     def _run(self, statement: Statement) -> Rows:
         with self._noticing_a_drop():
-            return self.link.run(statement)[0]
+            planning = [table.planning] if (table := self._table) else []
+            return self.link.run(*planning, statement)[-1]
 
     @contextmanager
     def _noticing_a_drop(self) -> Iterator[None]:

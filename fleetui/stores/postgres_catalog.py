@@ -39,7 +39,8 @@ _COLUMNS = """SELECT attname, typname, NOT attnotnull, atthasdef OR attidentity 
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum"""
-_INDEXES = """SELECT pg_get_indexdef(indexrelid, 1, true), pg_get_indexdef(indexrelid, 2, true)
+_INDEXES = """SELECT array_to_string(ARRAY(SELECT pg_get_indexdef(indexrelid, place, true)
+        FROM generate_series(1, indnkeyatts) place), ' ')
     FROM pg_index JOIN pg_class ON oid = indexrelid
     WHERE indrelid = to_regclass($1) AND indisvalid AND indpred IS NULL
     AND relam = (SELECT oid FROM pg_am WHERE amname = 'btree')"""
@@ -134,9 +135,11 @@ def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
     project, subpath, time = roles["project"], roles["subpath"], roles["time"]
     session, position, entry = roles["session"], roles["position"], roles["entry"]
     assert session and position and entry
-    starts = [[part.decode().strip('"') for part in index] for index in indexes]
-    by_project = project is not None and [project.name, session.name] in starts
-    by_session = any(start[0] == session.name for start in starts)
+    indexed = [tuple(names.decode().replace('"', "").split()) for (names,) in indexes]
+    by_project = [
+        names for names in indexed if project and names[:2] == (project.name, session.name)
+    ]
+    by_session = [names for names in indexed if names[0] == session.name]
     order = (session, project) if by_session and not by_project else (project, session)
     is_example = not layout.columns and {column.name for column in columns} in _EXAMPLES
     sample = _Conventions() if is_example else _sample(link, name, roles)
@@ -159,8 +162,8 @@ def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
             if column not in (project, session, subpath, position, entry, time)
         ),
         key_order=tuple(filter(None, order)),
-        has_key_index=by_project or by_session,
-        has_position_index=position.has_default and any(at[0] == position.name for at in starts),
+        key_index=max(by_project or by_session, key=len, default=()),
+        has_position_index=position.has_default and any(at[0] == position.name for at in indexed),
         is_example=is_example,
         summarised=summarised == b"t" and is_example,
     )

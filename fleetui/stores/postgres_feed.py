@@ -49,6 +49,13 @@ class _TableMoment(Struct, frozen=True, array_like=True):
     end: int = 0
     added: int = 0
     """A running count of inserted rows."""
+    is_standby: bool = False
+
+    @property
+    def settled(self) -> str:
+        """A standby's snapshot lists no running transaction, so only the oldest can be trusted."""
+        oldest = self.oldest_running
+        return f"{oldest}:{oldest}:" if self.is_standby else self.snapshot
 
     @property
     def oldest_running(self) -> int:
@@ -114,7 +121,7 @@ class PostgresFeed(PollingFeed):
         if at is None or is_replaced or (at.seen.file and at.seen.is_indexed != now.is_indexed):
             changes.missed = bool(self._saved)
             changes.flushed = is_replaced and at is not None and not at.seen.is_empty
-            at = _FeedState(now, [_mark(now)], now.added, now.snapshot)
+            at = _FeedState(now, [_mark(now)], now.added, now.settled)
         elif table:
             changes.keys = self._advance(table, at, now)
         changes.more = bool(at.ranges or (at.sweep and self._is_catching_up))
@@ -133,15 +140,18 @@ class PostgresFeed(PollingFeed):
         elif table.position.sequence:  # Unlike the statistics it is exact, and is on a standby too.
             added = f"""CASE WHEN has_sequence_privilege(@sequence::text, 'SELECT, USAGE')
                 THEN pg_sequence_last_value(@sequence::text::regclass) ELSE {added} END"""
-        order = f"ORDER BY {table.key_order[0]}" if table.has_key_index else ""
+        order = f"ORDER BY {table.key_order[0]}" if table.key_index else ""
         query = f"""SELECT txid_current_snapshot(), pg_relation_filenode(@table::regclass),
+            pg_is_in_recovery(),
             (SELECT 1 FROM {table.name} t {order} LIMIT 1), {start}, {end}, {added}"""
-        [(snapshot, file, has_rows, *numbers)] = self._run(
+        [(snapshot, file, is_standby, has_rows, *numbers)] = self._run(
             bind(query, table=table.name, sequence=table.position.sequence)
         )
         lowest, highest, inserted = (int(number or 0) for number in numbers)
         state = f"file {file.decode()}", table.has_position_index, not has_rows
-        return _TableMoment(snapshot.decode(), *state, lowest, highest, inserted)
+        return _TableMoment(
+            snapshot.decode(), *state, lowest, highest, inserted, is_standby == b"t"
+        )
 
     def _advance(self, table: PostgresTable, at: _FeedState, now: _TableMoment) -> set[Key]:
         keys: set[Key] = set()
@@ -150,7 +160,7 @@ class PostgresFeed(PollingFeed):
             at.target, at.ranges = now, _ranges(at, now, is_indexed=is_indexed)
         for _ in range(min(len(at.ranges), 2)):
             start, end = at.ranges.pop()
-            found = self._new_rows(table, start, end, seen.snapshot, now, seen.end)
+            found = self._new_rows(table, start, end, seen.settled, now, seen.end)
             keys |= found.keys
             at.counted += found.settled
             if start == at.reused and found.keys:
@@ -178,10 +188,10 @@ class PostgresFeed(PollingFeed):
             at.counted = added = now.added
         if at.sweep is None:
             if at.counted >= now.added:
-                at.balanced = before.snapshot
+                at.balanced = before.settled
             if at.counted >= added:
                 return set()
-            at.counted, at.sweep = added, (0, before.snapshot)
+            at.counted, at.sweep = added, (0, before.settled)
         page, began = at.sweep
         found = self._new_rows(table, page, now.end, at.balanced, now, now.end)
         if found.keys and found.last_page < now.end - _SLACK[False]:
@@ -223,7 +233,7 @@ class PostgresFeed(PollingFeed):
             ORDER BY 1 NULLS LAST"""
         later = now.next_transaction + 2**30
         values = {"start": start, "end": end, "known_end": known_end, "later": later}
-        *rows, (*_, last, count) = self._run(bind(query, **values, since=since, now=now.snapshot))
+        *rows, (*_, last, count) = self._run(bind(query, **values, since=since, now=now.settled))
         return _NewRows(
             {*map(key_in, rows)},
             sum(int(row[4]) for row in rows),

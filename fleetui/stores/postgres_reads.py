@@ -107,7 +107,7 @@ class TableReader:
             return tallies
         rows = f"""{self._select} WHERE {table.of_session()}
             AND ({table.subpath}, {table.position}) > (@subpath::text, @after::bigint)
-            {table.in_order()}"""
+            ORDER BY {table.subpath}, {table.position}"""
         parts: dict[Key, RowTally] = {}
         subpath, after = "", -LOWEST - 1
         while True:

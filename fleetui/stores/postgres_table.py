@@ -8,6 +8,7 @@ import re
 from msgspec import Struct
 
 from fleetui.stores.backend import Key
+from fleetui.stores.postgres_link import Statement
 
 LOWEST = -(2**63)
 """Below every position."""
@@ -54,7 +55,8 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
     """Those that a rewrite could not fill again."""
     key_order: tuple[TableColumn, ...]
     """Project and session, in the order in which an index has them."""
-    has_key_index: bool
+    key_index: tuple[str, ...]
+    """The columns of the best index that starts with those; none if there is no such index."""
     has_position_index: bool
     """One sequence numbers all the rows, and an index starts with that number."""
     is_example: bool
@@ -68,6 +70,17 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
             and (self.project is not None or key.project == self.only_project)
             and (self.subpath is not None or not key.subpath)
         )
+
+    @property
+    def planning(self) -> Statement:
+        """Goes before other statements, so that they follow the index and stop at their limit.
+
+        Left to its estimates, the planner may sort a whole session to find its first rows.
+        """
+        options = ["jit", "enable_bitmapscan"]
+        options += ["enable_seqscan"] if self.key_index else []
+        options += ["enable_sort"] if self.position.name in self.key_index else []
+        return "SELECT " + ", ".join(f"set_config('{name}', 'off', true)" for name in options), ()
 
     @property
     def key_fields(self) -> str:
@@ -106,8 +119,9 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
         return f"{self.of_session()} AND {subpath}"
 
     def in_order(self, direction: str = "ASC") -> str:
-        """For one session. Only with the subpath in it can an index give the order of NULLs."""
-        columns = filter(None, (self.subpath, self.position))
+        """For one stream. An index that has the subpath gives no order of NULLs without it."""
+        has_subpath = self.subpath and self.subpath.name in self.key_index
+        columns = (self.subpath, self.position) if has_subpath else (self.position,)
         return "ORDER BY " + ", ".join(f"{column} {direction}" for column in columns)
 
     def end_of(self, key: Key, direction: str) -> str:
@@ -125,7 +139,7 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
                 sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) - size AS before
             FROM (
                 SELECT {self.position} AS position, t.xmin AS writer, {self.entry} AS entry,
-                    pg_column_size({self.entry}) AS size
+                    t.ctid AS address, pg_column_size({self.entry}) AS size
                 FROM {self.name} t WHERE {self.of_stream(key)} AND {self.position} > @after::bigint
                 {self.in_order()} LIMIT @rows::int) counted) sized
             WHERE before < @size::int) page"""
@@ -153,5 +167,8 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
 
 
 def cast(text: str, column: TableColumn) -> str:
-    """A piece of text as a value that the column's index can look up."""
-    return f"({text})::text::uuid" if column.type == "uuid" else f"({text})::text"
+    """A piece of text as a value that the column's index can look up.
+
+    The subquery hides it from the planner, which would look for a long session in the whole table.
+    """
+    return f"(SELECT ({text})::text{'::uuid' if column.type == 'uuid' else ''})"

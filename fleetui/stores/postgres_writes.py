@@ -4,7 +4,8 @@ The example adapters take no lock, and order a stream by a number that only grow
 numbers its rows below all the others, and whatever is appended meanwhile still comes after them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from fleetui.stores.backend import Key
 from fleetui.stores.batches import Replacement, batches
@@ -23,8 +24,10 @@ _SEND_LINES = "SELECT set_config('fleetui.lines', $1, true) IS NULL"
 _LOCK = """SELECT set_config('lock_timeout', '1500ms', true),
     pg_advisory_xact_lock(hashtext($1), hashtext($2))"""
 """Only fleetui takes it. It follows the lines, so a client that hangs in mid-send holds no lock."""
-_IS_IN_THE_WAY = f"""EXISTS (SELECT FROM pg_locks
-    WHERE NOT granted AND transactionid::text::bigint = {_TRANSACTION})"""
+_IS_IN_THE_WAY = """EXISTS (SELECT FROM pg_locks WHERE NOT granted AND locktype <> 'advisory'
+    AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))"""
+"""A delete may wait for its rows. A starting service's CREATE INDEX waits for the table, and then
+every writer waits behind that."""
 _COUNT_A_WRITE = "SELECT nextval($1::text) WHERE has_sequence_privilege($1::text, 'USAGE')"
 """A feed with no index learns from the sequence that there is something to look for."""
 _DIVISION_BY_ZERO = "22012"
@@ -53,7 +56,8 @@ class TableWriter:
             SELECT version FROM written"""
         start = before.last if before.rows else table.first_position - 1
         write = bind(query, **key._asdict(), **before._asdict(), start=start, summary=summary)
-        if not (written := self._link.run(_send(lines), (_LOCK, key[:2]), write)[-1]):
+        statements = _send(lines), (_LOCK, key[:2]), table.planning, write
+        if not (written := self._link.run(*statements)[-1]):
             raise changed(key)
         return written[0][0].decode()
 
@@ -64,14 +68,16 @@ class TableWriter:
         if table.has_position_index:  # The numbers may have to be unique in the whole table.
             lowest = f"(SELECT min({table.position}) FROM {table.name} t)"
         insert = table.insert(key, "@start::bigint + place", "@time::bigint")
-        with self._link.transaction() as run:
+        with self._transaction() as run:
             [(floor, writer)] = run(
                 (_LOCK, ["fleetui rewrite", table.name]),
                 bind(f"SELECT least({lowest}, 0), {_TRANSACTION}", **values),
             )[-1]
             last = int(floor) - 1 - lines.count
             for batch in batches(lines, BATCH_BYTES):
-                run(_send(batch), bind(insert, **values, start=last, time=milliseconds))
+                adding = bind(insert, **values, start=last, time=milliseconds)
+                if run(_send(batch), adding, (f"SELECT 1 WHERE {_IS_IN_THE_WAY}", ()))[-1]:
+                    raise changed(key)
                 last += len(batch)
             if self._remove(run, key, after=last).version != version:
                 raise changed(key)
@@ -94,19 +100,25 @@ class TableWriter:
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
         now = RowTally.of(self.append(key, [entry], version, b"{}"))
-        with self._link.transaction() as run:
+        with self._transaction() as run:
             gone = self._remove(run, key, before=now.last)
             run(COMMIT)
         return RowTally(now.rows - gone.rows, now.last, now.writers - gone.writers).version
 
     def delete(self, key: Key, streams: Sequence[Key]) -> None:
-        with self._link.transaction() as run:
+        with self._transaction() as run:
             for stream in streams:
                 self._remove(run, stream, gives_way=False)
             if self._table.summarised and not key.subpath:
                 where = "project_key = $1 AND session_id = $2"
                 run((f"DELETE FROM {summaries_of(self._table.name)} WHERE {where}", key[:2]))
             run(COMMIT)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Run]:
+        with self._link.transaction() as run:
+            run(self._table.planning)
+            yield run
 
     def _remove(
         self,
@@ -119,14 +131,17 @@ class TableWriter:
     ) -> RowTally:
         """Delete a stream's rows between two positions, and add them up."""
         table, gone = self._table, RowTally()
+        # IS TRUE keeps the planner to the addresses, which partitions may share.
         query = f"""WITH chosen AS (
-                SELECT max(position) AS last FROM {table.next_rows(key)}
+                SELECT address, position FROM {table.next_rows(key)}
                 WHERE position < @before::bigint),
+            bound AS (SELECT max(position) FROM chosen),
             gone AS (
-                DELETE FROM {table.name} t WHERE {table.of_stream(key)}
-                AND {table.position} > @after::bigint AND {table.position} <= (TABLE chosen)
+                DELETE FROM {table.name} t WHERE t.ctid = ANY (ARRAY(SELECT address FROM chosen))
+                AND ({table.of_stream(key)} AND {table.position} > @after::bigint
+                    AND {table.position} <= (TABLE bound)) IS TRUE
                 RETURNING t.xmin::text::bigint AS writer)
-            SELECT count(*), (TABLE chosen), coalesce(sum(writer), 0), {_IS_IN_THE_WAY} FROM gone"""
+            SELECT count(*), (TABLE bound), coalesce(sum(writer), 0), {_IS_IN_THE_WAY} FROM gone"""
         limits = {"before": before, "rows": _REMOVED_AT_ONCE, "size": 2 * BATCH_BYTES}
         while True:
             [[(rows, last, writers, is_in_the_way)]] = run(

@@ -19,7 +19,6 @@ from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
     Doubt,
-    Feed,
     Key,
     ListingPage,
     Stamp,
@@ -97,7 +96,7 @@ class RedisStore(Store):
     def doubt(self) -> Doubt | None:
         return self.keyspace.doubt()
 
-    def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
+    def follow(self, position: str = "", projects: Collection[str] = ()) -> RedisFeed:
         return RedisFeed(self.link, self.keyspace, position)
 
     def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:

@@ -45,6 +45,7 @@ class _Tracking:
         self._heard_at = time.monotonic()
         self._has_pinged = False
         try:
+            self._connection.connect()  # Only this asks the sentinels where the primary is.
             own_id = self._call("CLIENT", "ID")
             self._call("CLIENT", "TRACKING", "ON", "REDIRECT", own_id, "BCAST", "PREFIX", prefix)
             self._call("SUBSCRIBE", "__redis__:invalidate")
@@ -98,6 +99,11 @@ class RedisFeed(PollingFeed):
         self._named: dict[Key, float] = {}
         self._busy: dict[str, None] = {}
         """The projects last seen to be written, oldest first."""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether it has had to fall back on the scores."""
+        return self._is_refused
 
     def changes(self, wait: float = 0) -> Changes:
         try:

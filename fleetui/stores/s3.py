@@ -32,7 +32,7 @@ from fleetui.stores.backend import (
 )
 from fleetui.stores.batches import Replacement
 from fleetui.stores.entries import decode, uuid_of
-from fleetui.stores.feeds import ListingFeed, sessions_since
+from fleetui.stores.feeds import ListingFeed
 from fleetui.stores.places import PlaceMemory, choices
 from fleetui.stores.s3_bucket import Bucket, S3Object
 from fleetui.stores.store import READERS, Store, changed, next_mtime
@@ -93,10 +93,15 @@ class S3Store(Store):
         return None if only_inserts else _ONLY_INSERTS
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
-        return ListingFeed(self, position, projects, pause=1.0)
+        return ListingFeed(self, position, lambda cursor, since: self.list_page(cursor), pause=1.0)
 
     def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
-        return sessions_since(self, since, projects)
+        cursor: str | None = ""
+        while cursor is not None:
+            page = self.list_page(cursor)
+            times = [(stamp.modified or 0, Key(*key[:2])) for key, stamp in page.stamps.items()]
+            yield [*{key: None for at, key in sorted(times, reverse=True) if at >= since}]
+            cursor = page.cursor
 
     def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
         """A page ends between two sessions, since a version needs all of a stream's parts."""

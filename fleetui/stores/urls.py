@@ -20,11 +20,12 @@ _MODULES = {
     "postgresql": "postgres",
     "s3": "s3",
     "python": "adapter",
+    "node": "node",
 }
 _PACKAGES = {"redis": "redis", "postgres": '"psycopg[binary]"', "s3": "boto3"}
 _FORMS = (
     "sqlite:///path, redis://host, postgresql://host/database, s3://bucket/prefix, "
-    "python:module:factory or memory://"
+    "python:module:factory, node:PATH or memory://"
 )
 _in_memory: dict[str, Store] = {}
 

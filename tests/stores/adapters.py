@@ -4,6 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
+import psycopg
 from claude_agent_sdk import InMemorySessionStore, SessionStore
 
 
@@ -46,3 +47,45 @@ class Folder:
 
 def in_home():
     return Folder(Path.home())
+
+
+class OneProject(InMemorySessionStore):
+    """Ignores the project key."""
+
+    async def append(self, key, entries):
+        await super().append(key | {"project_key": "all"}, entries)
+
+    async def load(self, key):
+        return await super().load(key | {"project_key": "all"})
+
+    async def list_sessions(self, project_key):
+        return await super().list_sessions("all")
+
+
+class OwnTable:
+    """Postgres, with a team's own names and types, and `extra` columns that it fills too."""
+
+    COLUMNS = "project:tenant,session:conversation,subpath:lane,position:n,entry:Body,time:at"
+
+    def __init__(self, url, extra=""):
+        self.url = f"{url}?table=turns&columns={self.COLUMNS}"
+        self.connection = psycopg.connect(url, autocommit=True)
+        self.connection.execute(f"""CREATE TABLE turns (
+            n bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, tenant varchar(200) NOT NULL,
+            conversation uuid NOT NULL, lane text, "Body" text NOT NULL,
+            at timestamp NOT NULL DEFAULT now() {extra});
+            CREATE INDEX ON turns (conversation, n)""")
+
+    async def append(self, key, entries):
+        insert = 'INSERT INTO turns (tenant, conversation, lane, "Body") VALUES (%s, %s, %s, %s)'
+        for entry in entries:
+            self.connection.execute(insert, (*self._place(key), json.dumps(entry)))
+
+    async def load(self, key):
+        query = """SELECT "Body" FROM turns WHERE tenant = %s AND conversation = %s
+            AND lane IS NOT DISTINCT FROM %s ORDER BY n"""
+        rows = self.connection.execute(query, self._place(key))
+        return [json.loads(body) for (body,) in rows] or None
+
+    def _place(self, key):
+        return key["project_key"], key["session_id"], key.get("subpath")

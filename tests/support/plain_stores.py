@@ -12,8 +12,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 @asynccontextmanager
-async def plain_store(url, *, typescript=False):
-    """The adapter for a `fresh_url`. `typescript` picks that example's Postgres table."""
+async def plain_store(url, *, typescript=False, made=False):
+    """The adapter for a `fresh_url`.
+
+    `typescript` picks that example's Postgres table. With `made`, it does not try to make it.
+    """
     server, _, query = url.partition("?")
     options = dict(parse_qsl(query))
     if url.startswith("redis"):
@@ -27,18 +30,19 @@ async def plain_store(url, *, typescript=False):
         kind = PlainTypeScriptPostgres if typescript else PlainPostgres
         async with asyncpg.create_pool(server, min_size=1, max_size=10) as pool:
             store = kind(pool, options.get("table", kind.TABLE))
-            await pool.execute(kind.SCHEMA.format(table=store.table))
+            if not made:
+                await pool.execute(kind.SCHEMA.format(table=store.table))
             yield store
     else:
         parts = urlsplit(url)
         yield PlainS3(s3_client(url), parts.hostname, parts.path.strip("/"))
 
 
-def plain_call(url, method, *arguments, typescript=False):
+def plain_call(url, method, *arguments, **options):
     """One call on the plain adapter, from code that is not async."""
 
     async def call():
-        async with plain_store(url, typescript=typescript) as store:
+        async with plain_store(url, **options) as store:
             return await getattr(store, method)(*arguments)
 
     return asyncio.run(call())

@@ -1,9 +1,11 @@
-"""A TCP proxy on loopback whose link can be cut or hung."""
+"""Proxies on loopback: one whose link can be cut or hung, and one that answers S3's errors."""
 
 import re
 import socket
 import threading
 from contextlib import suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Proxy:
@@ -89,3 +91,43 @@ class Proxy:
         with suppress(OSError):
             end.shutdown(socket.SHUT_RDWR)
         end.close()
+
+
+class S3Faults(ThreadingHTTPServer):
+    """Passes requests on, except where `fault(method, path)` gives a status and S3's code."""
+
+    def __init__(self, url):
+        super().__init__(("127.0.0.1", 0), _S3Handler)
+        self.target = int(re.search(r"127\.0\.0\.1:(\d+)", url)[1])
+        self.url = url.replace(f":{self.target}", f":{self.server_port}")
+        self.fault = lambda method, path: None
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _S3Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if fault := self.server.fault(self.command, self.path):
+            status, headers = fault[0], []
+            body = f"<Error><Code>{fault[1]}</Code><Message>mocked</Message></Error>".encode()
+        else:
+            server = HTTPConnection("127.0.0.1", self.server.target)
+            server.request(self.command, self.path, sent, dict(self.headers))
+            reply = server.getresponse()
+            status, headers, body = reply.status, reply.getheaders(), reply.read()
+            server.close()
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() not in ("content-length", "transfer-encoding"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = answer

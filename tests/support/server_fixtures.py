@@ -5,22 +5,31 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.proxy import Proxy
-from tests.support.servers import NotInstalled, PostgresServer, RedisServer, S3Server
+from tests.support.servers import NotInstalled, PostgresServer, RedisCluster, RedisServer, S3Server
+
+
+def installed(kind, *arguments, **options):
+    """A server for `with`. Without its program, the test is skipped."""
+    try:
+        return kind(*arguments, **options)
+    except NotInstalled as install:
+        pytest.skip(f"install with: {install}")
 
 
 def _serve(kind, driver):
     pytest.importorskip(driver, reason='install with: pip install ".[dev]"')
-    try:
-        server = kind()
-    except NotInstalled as install:
-        pytest.skip(f"install with: {install}")
-    with server:
+    with installed(kind) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def redis_server():
     yield from _serve(RedisServer, "redis")
+
+
+@pytest.fixture(scope="module")
+def redis_cluster(redis_server):
+    yield from _serve(RedisCluster, "redis")
 
 
 @pytest.fixture(scope="session")

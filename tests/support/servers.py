@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -108,8 +109,14 @@ class Server:
 
 
 class RedisServer(Server):
-    def __init__(self, *arguments):
-        self.program = program("sudo apt-get install redis-server", "redis-server", "valkey-server")
+    def __init__(self, *arguments, newest=False):
+        """Debian's or, with `newest`, conda-forge's, which has what Redis 7.2 added."""
+        if newest:
+            install = "micromamba create -y -p .tools/redis -c conda-forge redis-server"
+            self.program = program(install, _ROOT / ".tools/redis/bin/redis-server")
+        else:
+            install = "sudo apt-get install redis-server"
+            self.program = program(install, "redis-server", "valkey-server")
         self.arguments = arguments
         self.databases = itertools.count()
         super().__init__()
@@ -125,18 +132,86 @@ class RedisServer(Server):
     def url(self, database=0):
         return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def ping(self):
+    def call(self, *command):
         import redis
 
-        with redis.Redis.from_url(self.url()) as client:
-            client.dbsize()
+        with redis.Redis.from_url(self.url(), protocol=2) as client:
+            return client.execute_command(*command)
+
+    def ping(self):
+        self.call("DBSIZE")
 
     def fresh_url(self):
         """An empty database."""
         return self.url(next(self.databases))
 
 
-class PostgresServer(Server):
+class RedisCluster(ExitStack):
+    """Three primaries. Started by `with`."""
+
+    def __enter__(self):
+        self.nodes = []
+        for bus in free_ports(3):
+            options = "--cluster-enabled", "yes", "--cluster-port", bus, "--databases", 1
+            self.nodes.append(self.enter_context(RedisServer(*options)))
+            self.nodes[-1].bus = bus
+        first = self.nodes[0]
+        for at, node in enumerate(self.nodes):
+            slots = 16384 * at // 3, 16384 * (at + 1) // 3 - 1
+            node.call("CLUSTER", "ADDSLOTSRANGE", *slots)
+            node.call("CLUSTER", "SET-CONFIG-EPOCH", at + 1)
+            node.call("CLUSTER", "MEET", "127.0.0.1", first.port, first.bus)
+        for node in self.nodes:
+            until(lambda node=node: b"cluster_state:ok" in node.call("CLUSTER", "INFO"), 120)
+        return self
+
+    def fresh_url(self):
+        """An empty prefix."""
+        return f"{self.nodes[0].url()}?prefix={next(_names)}"
+
+
+class RedisSentinel(Server):
+    """Watches a `RedisServer`, under the name `agents`."""
+
+    def __init__(self, primary):
+        self.program = program("sudo apt-get install redis-sentinel", "redis-sentinel")
+        self.primary = primary
+        super().__init__()
+
+    def command(self):
+        (self.folder / "sentinel.conf").write_text(f"""
+            bind 127.0.0.1
+            port {self.port}
+            sentinel monitor agents 127.0.0.1 {self.primary.port} 1
+            sentinel auth-pass agents {PASSWORD}
+            """)
+        return [self.program, "sentinel.conf"]
+
+    def url(self):
+        return f"redis+sentinel://:{PASSWORD}@127.0.0.1:{self.port}/agents"
+
+    def call(self, *command):
+        import redis
+
+        with redis.Redis("127.0.0.1", self.port, protocol=2) as client:
+            return client.execute_command(*command)
+
+    def ping(self):
+        self.call("PING")
+
+
+class UnprivilegedServer(Server):
+    """One that refuses to run as root."""
+
+    def __init__(self):
+        super().__init__()
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+
+
+class PostgresServer(UnprivilegedServer):
     stop_signal = signal.SIGQUIT
 
     def __init__(self, *, durable=False):
@@ -144,10 +219,6 @@ class PostgresServer(Server):
         self.initdb = Path(program("sudo apt-get install postgresql", *installed, "initdb"))
         self.durable = durable
         super().__init__()
-        if os.geteuid() == 0:  # Postgres refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
 
     def command(self):
         if not (self.folder / "data").exists():
@@ -177,6 +248,48 @@ class PostgresServer(Server):
         """An empty database."""
         self.execute(f"CREATE DATABASE {(name := next(_names))}")
         return self.url(name)
+
+
+class PostgresStandby(PostgresServer):
+    """A streaming replica of a `PostgresServer`."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self.primary = primary
+
+    def command(self):
+        if not (self.folder / "data").exists():
+            options = "-D", "data", "-R", "-N", "-c", "fast", "-d", self.primary.url()
+            copying = self.spawn([self.initdb.resolve().with_name("pg_basebackup"), *options])
+            assert copying.wait() == 0
+        return super().command()
+
+
+class PgBouncer(UnprivilegedServer):
+    """Pools the connections to a `PostgresServer`, in "transaction" or "session" mode."""
+
+    def __init__(self, server, mode):
+        self.program = program("sudo apt-get install pgbouncer", "pgbouncer", "/usr/sbin/pgbouncer")
+        self.server, self.mode = server, mode
+        super().__init__()
+
+    def command(self):
+        settings = [
+            *("[databases]", f"* = host=127.0.0.1 port={self.server.port}", "[pgbouncer]"),
+            *("listen_addr = 127.0.0.1", f"listen_port = {self.port}", "unix_socket_dir ="),
+            *("auth_type = plain", "auth_file = users", f"pool_mode = {self.mode}"),
+            "server_round_robin = 1",
+        ]
+        for name, lines in (("ini", settings), ("users", [f'"fleetui" "{PASSWORD}"'])):
+            (self.folder / name).write_text("\n".join([*lines, ""]))
+            (self.folder / name).chmod(0o644)
+        return [self.program, "ini"]
+
+    def ping(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+    def fresh_url(self):
+        return self.server.fresh_url().replace(f":{self.server.port}/", f":{self.port}/")
 
 
 class S3Server(Server):
