@@ -267,4 +267,4 @@ class LocalOperator:
 def require_store(table: SessionTable) -> None:
     """A store that is down must not pass for an empty one."""
     if error := table.store.error:
-        raise StoreError(f"the {table.context.store.label} store does not answer: {error}")
+        raise StoreError(f"the {table.context.store.label} store cannot be read: {error}")

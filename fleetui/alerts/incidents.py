@@ -211,7 +211,7 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
         return
     errors = (host.store_error for host in health.hosts if host.status == "up")
     if error := health.store_error or next(filter(None, errors), None):
-        summary = f"the {health.store} store does not answer: {error}"
+        summary = f"the {health.store} store cannot be read: {error}"
         yield _fleet_alert("store.down", summary)
     for incident in health.all_incidents:
         others = (host for host in health.hosts if host.status == "up" and not host.is_local)

@@ -61,7 +61,7 @@ def _read(task: MirrorTask, source: Keep | None) -> list[LoadedCopy]:
     except StoreError as error:
         if source != "local" and not (target.row and target.row.mirror == "off"):
             raise StoreError(
-                f"the {task.context.store.label} store does not answer: {str(error).rstrip('.')}; "
+                f"the {task.context.store.label} store cannot be read: {str(error).rstrip('.')}; "
                 "`--from local` uses the local copies alone"
             ) from error
         task.change.warnings.append(f"Only local copies were used: {error}")

@@ -109,7 +109,7 @@ class Health(Struct, frozen=True, kw_only=True):
         """What is wrong with the fleet as a whole."""
         alarms = [incident.summary for incident in self.all_incidents]
         if self.store_error:
-            alarms.append(f"the {self.store} store does not answer: {self.store_error}")
+            alarms.append(f"the {self.store} store cannot be read: {self.store_error}")
         if self.fleet_error:
             old = self.fleet_down_for
             kept = "" if old is None else f", so other hosts' rows are {age(old)} old"
@@ -118,7 +118,7 @@ class Health(Struct, frozen=True, kw_only=True):
             if host.status == "silent":
                 alarms.append(f"{host.name} has been silent for {age(host.seen_ago or 0)}")
             elif host.status == "up" and host.store_error and not self.store_error:
-                alarms.append(f"the store does not answer {host.name}: {host.store_error}")
+                alarms.append(f"{host.name} cannot read the store: {host.store_error}")
         return alarms
 
 

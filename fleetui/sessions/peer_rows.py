@@ -125,7 +125,7 @@ def _unstored_row(table: SessionTable, ref: SessionRef) -> Session:
     row = Session(harness=ref.harness, id=ref.id, host=table.context.settings.host)
     row.sdk = row.writer_unseen = True
     if error := table.store.error:
-        row.mirror, row.evidence = "unreachable", (f"The store does not answer: {error}",)
+        row.mirror, row.evidence = "unreachable", (f"The store cannot be read: {error}",)
     else:
         row.mirror, row.evidence = "pending", ("None of it has reached the store yet.",)
     return row

@@ -111,7 +111,7 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
 
 def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     if given.store_error is not None:
-        said = f"The store does not answer: {given.store_error}"
+        said = f"The store cannot be read: {given.store_error}"
         return Verdict("unknown", "unreachable", (said,), "Restore the connection to the store.")
     if given.removed and given.lost_by_store:
         return Verdict(

@@ -101,7 +101,7 @@ def test_a_store_that_is_down_is_a_failure_and_not_an_empty_store(write, redis_u
     link.cut()
     words = action.replace("S", author.id).split()
     done = fleetui("mirror", *words, "--yes", "--store", link.url)
-    assert done.returncode == 1 and "does not answer" in done.stderr
+    assert done.returncode == 1 and "cannot be read" in done.stderr
 
 
 @pytest.mark.parametrize(("answer", "code"), [(b"y\n", 0), (b"\n", 3)])

@@ -144,7 +144,7 @@ def test_both_example_tables_in_use_are_named(postgres_url, write):
     for command in ("check", "doctor"):
         done = run(command, "--store", postgres_url)
         said = " ".join((done.stdout + done.stderr).split())
-        assert done.returncode
+        assert done.returncode and "does not answer" not in said
         assert "?table=claude_session_entries, ?table=claude_session_store" in said
 
 
