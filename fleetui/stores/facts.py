@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fleetui.stores.redis import RedisStore
 
 
-class Advice(NamedTuple):
+class ServerAdvice(NamedTuple):
     """Something about a server that makes watching it slower, heavier or less sure."""
 
     detail: str
@@ -47,7 +47,7 @@ class ServerFacts:
         """This user's own rights do not count: they say nothing of the service's."""
         return None
 
-    def advice(self) -> list[Advice]:
+    def advice(self) -> list[ServerAdvice]:
         return []
 
 

@@ -1,6 +1,6 @@
 """What Postgres can tell of itself. It keeps no sign of rows that have gone."""
 
-from fleetui.stores.facts import Advice, ServerFacts, WriteRefusal
+from fleetui.stores.facts import ServerAdvice, ServerFacts, WriteRefusal
 from fleetui.stores.postgres import PostgresStore
 from fleetui.stores.postgres_table import TableColumn
 
@@ -27,7 +27,7 @@ class PostgresFacts(ServerFacts):
             return WriteRefusal("default_transaction_read_only is on", is_replica=False)
         return None
 
-    def advice(self) -> list[Advice]:
+    def advice(self) -> list[ServerAdvice]:
         if (table := self._store.table(afresh=True)) is None:
             return []
 
@@ -38,17 +38,19 @@ class PostgresFacts(ServerFacts):
         found = []
         if table.time is None:
             detail = f"No column of {table.name} is known to hold a time, so no session is recent."
-            found.append(Advice(detail, "If one does, add time:COLUMN to the URL's columns=."))
+            found.append(
+                ServerAdvice(detail, "If one does, add time:COLUMN to the URL's columns=.")
+            )
         if self._store.link.query(_IS_LARGE, table.name, LARGE_TABLE) != [(b"t",)]:
             return found
         if not table.key_index:
             detail = f"{table.name} has no index on its sessions, so each read scans all of it."
             fix = create(table.project, table.session, table.subpath, table.position)
-            found.append(Advice(detail, fix))
+            found.append(ServerAdvice(detail, fix))
         if table.position.has_default and not table.has_position_index:
             detail = (
                 f"{table.name} has no index on {table.position.name}, so finding the recent "
                 "sessions reads all of it, and a write into freed space is seen late."
             )
-            found.append(Advice(detail, create(table.position)))
+            found.append(ServerAdvice(detail, create(table.position)))
         return found

@@ -101,7 +101,7 @@ class TableWriter:
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
         now = RowTally.of(self.append(key, [entry], version, b"{}"))
         with self._transaction() as run:
-            gone = self._remove(run, key, before=now.last)
+            gone = self._remove(run, key, before=now.last, gives_way=False)
             run(COMMIT)
         return RowTally(now.rows - gone.rows, now.last, now.writers - gone.writers).version
 

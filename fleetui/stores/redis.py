@@ -205,13 +205,11 @@ class RedisStore(Store):
         name, (earlier, _, anchor) = self._name(*key), after.partition("#")
         start = int(earlier.split(":")[1]) - 1 if after else 0
         # The entries come last, so that their version can be too old but never too new.
-        epoch, score = self.link.each(
-            [
-                ("HGET", self._name(key.project, EPOCHS), stream_field(key)),
-                ("ZSCORE", self._name(key.project, SESSIONS), key.session),
-            ]
+        epoch, score, entries = self.link.in_order(
+            ("HGET", self._name(key.project, EPOCHS), stream_field(key)),
+            ("ZSCORE", self._name(key.project, SESSIONS), key.session),
+            ("LRANGE", name, start, start + _FIRST_ENTRIES - 1),
         )
-        entries = self.link.each([("LRANGE", name, start, start + _FIRST_ENTRIES - 1)])[0] or []
         if after and not (entries and self._anchor(entries[0]) == f"#{anchor}"):
             return None
         if not entries:

@@ -8,7 +8,7 @@ from typing import Any
 from redis import OutOfMemoryError, ReadOnlyError, ResponseError
 
 from fleetui.stores.backend import Key, StoreError
-from fleetui.stores.facts import Advice, ServerFacts, WriteRefusal
+from fleetui.stores.facts import ServerAdvice, ServerFacts, WriteRefusal
 from fleetui.stores.redis import RedisStore
 
 _HAS_NO_TOUCH = (7, 2)
@@ -55,22 +55,22 @@ class RedisFacts(ServerFacts):
                 return WriteRefusal(str(error), is_replica)
         return None
 
-    def advice(self) -> list[Advice]:
+    def advice(self) -> list[ServerAdvice]:
         found = []
         with closing(self._store.follow()) as feed:
             feed.changes()
             if feed.is_refused:
                 detail = "It refuses client tracking, so other hosts' writes are seen late."
                 fix = "Allow +client|id +client|tracking +subscribe +ping &__redis__:invalidate."
-                found.append(Advice(detail, fix))
+                found.append(ServerAdvice(detail, fix))
         if "down" in self._info("replication", "master_link_status"):
             detail = "It is a replica that has lost its primary, so it may be out of date."
-            found.append(Advice(detail, "Name the primary, or mend the replica."))
+            found.append(ServerAdvice(detail, "Name the primary, or mend the replica."))
         versions = self._info("server", "redis_version")
         is_old = any(tuple(map(int, str(at).split(".")[:2])) < _HAS_NO_TOUCH for at in versions)
         if is_old and (self.eviction_policy() or "").endswith(("lru", "lfu")):
             detail = "Reading a session resets its idle time, which changes what is evicted."
-            found.append(Advice(detail, "Use Redis 7.2 or later, or watch a replica."))
+            found.append(ServerAdvice(detail, "Use Redis 7.2 or later, or watch a replica."))
         return found
 
     def _info(self, section: str, field: str) -> list[Any]:

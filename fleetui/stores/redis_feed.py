@@ -106,11 +106,11 @@ class RedisFeed(PollingFeed):
         return self._is_refused
 
     def changes(self, wait: float = 0) -> Changes:
+        was_listening = bool(self._listeners)
         try:
             with errors():
                 changes = self._changes(wait)
         except StoreError:
-            was_listening = bool(self._listeners)
             self.close()
             self._lap, self._has_missed, self._is_refused = None, self._since is not None, False
             if was_listening:  # Only that connection may have ended, as in a failover.

@@ -195,6 +195,12 @@ class RedisLink:
                     replies.append(None if isinstance(reply, Exception) else reply)
         return replies
 
+    def in_order(self, *commands: Command) -> list[Any]:
+        """Like `each`, but even in a cluster none runs before the one ahead of it."""
+        if self.is_cluster:
+            return [self.each([command])[0] for command in commands]
+        return self.each(commands)
+
     def close(self) -> None:
         self._server.close()
         if self._cluster:

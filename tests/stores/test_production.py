@@ -196,8 +196,10 @@ def test_tls_and_a_user_confined_to_its_prefix(redis_server, home):
         with pytest.raises(StoreError, match="permissions"):
             open_backend(url.replace("prefix=app", "prefix=")).list_all()
         server.call("ACL", "SETUSER", "app", "-scan")
-        with pytest.raises(StoreError, match="'scan'"):
-            open_backend(url).list_all()
+        server.call("ACL", "SETUSER", "app", "allchannels")
+        for call in (open_backend(url).list_all, open_backend(url).follow("1.0").changes):
+            with pytest.raises(StoreError, match="'scan'"):
+                call()
 
 
 def test_watching_leaves_idle_times_alone(redis_server):
