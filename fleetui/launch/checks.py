@@ -21,6 +21,7 @@ from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries
 from fleetui.observe.live.processes import find_process
 from fleetui.observe.paths import Folder
+from fleetui.sessions.problems import OBSOLETE, REMEDIES, cut_short, failure
 from fleetui.sessions.table import SessionTable
 from fleetui.sessions.unseen_writers import unseen_writer
 from fleetui.state.context import Context
@@ -88,6 +89,7 @@ def _check_sessions(spec: LaunchSpec) -> Iterator[Check]:
     resolved, history, outgoing = spec.resolved, spec.resolved.history, spec.resolved.outgoing
     if history:
         yield _check_session(history, spec.call.history)
+        yield from _check_transcript(history)
     if resolved.request.id:
         yield _check_chosen_id(resolved, spec.harness, resolved.request.id)
     if outgoing and resolved.request.action == "switch":
@@ -117,7 +119,24 @@ def _check_session(found: FoundSession, history: History | None) -> Check:
     if not (has_conversation or (history and HARNESSES[harness].launching.remembers(history))):
         detail = f"{session_id} holds no conversation."
         return Check("session", False, detail, f"Start one with `fleetui new {harness}`.")
+    if found.fullest and found.fullest.facts.is_obsolete:
+        return Check("session", False, OBSOLETE, "Go on from it with `fleetui switch`.")
     return Check("session", True, f"{session_id} is a {harness} session with a conversation.")
+
+
+def _check_transcript(found: FoundSession) -> Iterator[Check]:
+    """What the harness will meet in it, and say nothing of."""
+    if found.fullest is None:
+        return
+    facts = found.fullest.facts
+    if failed := failure(facts):
+        fix = REMEDIES.get(facts.failure)
+        yield Check("transcript", True, failed, fix, warning=True)
+    opened = found.copy or found.fullest
+    if opened.facts.damaged or (found.writer is None and cut_short(opened)):
+        detail = "Its transcript has a damaged line, so the model may forget a turn."
+        fix = f"`fleetui log {found.ref.id}` shows where."
+        yield Check("transcript", True, detail, fix, warning=True)
 
 
 def _check_handoff(source: FoundSession, target: Harness) -> Check:

@@ -21,6 +21,7 @@ from fleetui.observe.indexing.store_reader import StoreAnswer, StoreReader, key_
 from fleetui.observe.live.status import status, status_from_the_store
 from fleetui.observe.live.suspects import doubts
 from fleetui.observe.live.writers import Writer, Writers
+from fleetui.sessions.problems import problems_of
 from fleetui.sessions.rows import RowBuilder, title_of
 from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
@@ -352,6 +353,7 @@ class SessionTable:
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started
+        row.problems += problems_of(facts, copies.fullest_local, has_writer=writer is not None)
         stall_after = self.context.settings.stall_after
         row.writer_unseen = writer is None and copies.were_written_elsewhere
         row.state, row.state_detail, review_at = (
