@@ -1,6 +1,7 @@
 """The `reader` facet: folding a file, a chunk at a time, into a few facts."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -19,7 +20,6 @@ SIZE_STEPS = (200_000, 272_000)
 """The sizes of a request, in tokens sent, past which some models charge more."""
 UNKNOWN_SIZE = -1
 _UNKNOWN_KINDS_KEPT = 20
-_NO_TOKENS = Tokens()
 
 
 class Tariff(NamedTuple):
@@ -127,7 +127,7 @@ class Facts(Struct, omit_defaults=True, gc=False):
             self.usage = {}
         earlier = self.usage.get(tariff)
         self.usage[tariff] = total = earlier + tokens if earlier else tokens
-        if total == _NO_TOKENS:
+        if not (total.input or total.total):
             del self.usage[tariff]
 
     def note_outcome(self, failure: FailureCause | None) -> None:
@@ -241,8 +241,6 @@ def seconds(timestamp: str | float | None) -> float | None:
     """Unix time from a number or an ISO 8601 string."""
     if not isinstance(timestamp, str):
         return timestamp
-    from datetime import datetime
-
     try:
         return datetime.fromisoformat(timestamp).timestamp()
     except (ValueError, OverflowError):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from io import BytesIO
 from itertools import accumulate
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -34,9 +35,9 @@ def stored_lines(source: Source, entries: list[bytes]) -> Iterator[tuple[str | N
 
 
 def split(chunk: bytes, offset: int) -> tuple[list[bytes], list[int]]:
-    """The lines of a chunk that is at `offset`, and the offset of each."""
-    lines = chunk.removesuffix(b"\n").split(b"\n")
-    return lines, list(accumulate((len(line) + 1 for line in lines[:-1]), initial=offset))
+    """The lines of a chunk that is at `offset`, each with its end, and the offset of each."""
+    lines = BytesIO(chunk).readlines()  # Several times as fast as `bytes.split`.
+    return lines, list(accumulate(map(len, lines[:-1]), initial=offset))
 
 
 class LineReader:
@@ -119,7 +120,7 @@ class LineReader:
         while start < stop and (block := self._read(start, min(stop, start + _BLOCK))):
             if whole := block.rfind(b"\n") + 1:
                 lines, offsets = split(block[:whole], start)
-                yield from zip(offsets, lines, strict=True)
+                yield from zip(offsets, (line[:-1] for line in lines), strict=True)
                 start += whole
             else:
                 end = self._line_end(start, stop)

@@ -34,7 +34,8 @@ _NOTICE_TAGS = (
     "user-memory-input|summary"
 )
 _SYSTEM_NOTICES = ("away_summary", "informational", "model_fallback", "scheduled_task_fire")
-_WORDS_IN_RESULTS = (b'"The user doesn', b'"User has answer')
+_follows_a_dialog = re.compile(rb'"(?:The user doesn|User has answered)').match
+_is_shell_escape = re.compile(rb'"<bash-input>').match
 _TYPED_IN_RESULT = (
     r"(?s)the user said:\n(.+?)(?:\n\nNote: |\Z)|"
     r"answered your questions: (.+?)(?:\. You can now continue|\Z)"
@@ -92,7 +93,10 @@ def speech(entry: _ShownEntry) -> Message | None:
     asked = None
     if entry.type == "user" and not (entry.is_meta or entry.is_compact_summary):
         content = blocks(entry)
-        asked = asked_in(content) or "\n".join(filter(None, map(_typed_at_a_dialog, content)))
+        if len(content) == 1 and content[0].type == "tool_result":  # As nearly all are.
+            asked = _typed_at_a_dialog(content[0])
+        else:
+            asked = asked_in(content) or "\n".join(filter(None, map(_typed_at_a_dialog, content)))
     elif entry.attachment:
         asked = asked_in(_queued(entry))
     return Message("prompt", asked, by_subagent=bool(entry.is_sidechain)) if asked else None
@@ -105,7 +109,7 @@ def _answered(block: Block) -> str | None:
 
 def _typed_at_a_dialog(block: Block) -> str | None:
     """The reason for refusing a call and the answer to a question come as the call's result."""
-    if not memoryview(block.content)[:16].tobytes().startswith(_WORDS_IN_RESULTS):
+    if not _follows_a_dialog(block.content):
         return None
     found = re.search(_TYPED_IN_RESULT, text_of(block.content))
     return (found[1] or found[2]) if found else None
@@ -132,7 +136,7 @@ def actions(entry: _ShownEntry) -> Iterator[Action]:
                     yield "file", path
                 elif given.command:
                     yield "command", given.command
-    elif entry.message and memoryview(entry.message.content)[:13].tobytes() == b'"<bash-input>':
+    elif entry.message and _is_shell_escape(entry.message.content):
         yield "command", tagged(text_of(entry.message.content), "bash-input")
 
 

@@ -1,6 +1,9 @@
 """Folding a Claude transcript. Entries are identified by `uuid` and chained by `parentUuid`."""
 
 import re
+from datetime import datetime, timedelta
+from itertools import filterfalse
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct, field
@@ -36,7 +39,7 @@ REPLACED: frozenset[str] = frozenset()
 
 _PLAIN_ENTRYPOINTS = frozenset({None, "cli", "sdk-cli", "claude-vscode", "claude-desktop"})
 _TURN_GOES_ON = frozenset({None, "tool_use", "pause_turn"})
-_USUAL_REPLIES = frozenset({b'[{"type":"text",', b'[{"type":"tool_u', b'[{"type":"thinki'})
+_is_usual = re.compile(rb'\[\{"type":"t(?:ool_use|ext|hinking)"').match
 """The CLI writes one block an entry, so content that begins like this need not be decoded."""
 _FAILURES: dict[bytes, FailureCause] = {
     b'"authentication_failed"': "login",
@@ -49,6 +52,7 @@ _FAILURES: dict[bytes, FailureCause] = {
     b'"invalid_request"': "refused",
     b'"model_not_found"': "refused",
 }
+_type_of = attrgetter("type")
 _LIMIT = b'"rate_limit"'
 
 
@@ -71,7 +75,11 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     carry = (
         msgspec.msgpack.decode(facts.carry, type=_ClaudeCarry) if facts.carry else _ClaudeCarry()
     )
-    chain = _follow_chain(reading, carry, ENTRIES.entries(chunk, reading.note_damage))
+    entries = ENTRIES.entries(chunk, reading.note_damage)
+    if not KINDS.issuperset(map(_type_of, entries)):
+        for entry_type in filterfalse(is_known, map(_type_of, entries)):
+            facts.note_unknown(entry_type)
+    chain = _follow_chain(reading, carry, entries)
     count_replies(reading, carry.counted, chain)
     if carry.counted.interleaves:
         chain = [entry for entry in chain if not entry.is_sidechain]
@@ -88,8 +96,6 @@ def _follow_chain(
     add_id, position, last_id = reading.added.ids.append, facts.entries, carry.last_id
     for entry in entries:
         uuid = entry.uuid
-        if entry.type not in KINDS and not is_known(entry.type):
-            facts.note_unknown(entry.type)
         if not uuid:
             _read_bookkeeping(reading, entry)
             _read_chain_bookkeeping(reading, carry, entry, position)
@@ -101,7 +107,7 @@ def _follow_chain(
         )
         if is_irregular and not _link(reading, carry, entry, position, last_id):
             continue
-        by_sdk = is_by_sdk(entry)
+        by_sdk = entry.entrypoint not in _PLAIN_ENTRYPOINTS
         if carry.is_new_run and by_sdk:
             events.append(ChainEvent("run", position, None, _time_of(entry), True))
         if entry.fleetui_copy_of:
@@ -142,7 +148,7 @@ def _read_reply(
         facts.note_outcome(_failure(entry))
     elif facts.failure and message.model != "<synthetic>":
         facts.note_outcome(None)
-    if memoryview(message.content)[:16].tobytes() not in _USUAL_REPLIES:
+    if not _is_usual(message.content):
         for block in blocks(entry):
             if not block.is_known_in_reply:
                 facts.note_unknown(f"assistant/{block.type}")
@@ -275,7 +281,7 @@ def _read_end(facts: Facts, chain: list[ClaudeEntry]) -> None:
     facts.sdk = facts.sdk_entries == facts.entries
     facts.later_cwd = next((entry.cwd for entry in latest if entry.cwd), facts.later_cwd)
     facts.branch = next((entry.git_branch for entry in latest if entry.git_branch), facts.branch)
-    modes = (entry.permission_mode for entry in latest if entry.permission_mode)
+    modes = filter(None, map(attrgetter("permission_mode"), latest))
     facts.permissions = next(modes, facts.permissions)
     for message in (entry.message for entry in latest):
         if message and message.usage and message.model != "<synthetic>":
@@ -305,7 +311,6 @@ def _turn_after(entry: ClaudeEntry) -> TurnState | None:
 
 def _reset_time(entry: ClaudeEntry) -> float | None:
     """The time in `… resets 3:30pm (Europe/Paris)`: the entry has it nowhere else."""
-    from datetime import datetime, timedelta
     from zoneinfo import ZoneInfo
 
     pattern = r"resets (?:(\w{3} \d+),? (?:at )?)?(\d+)(:\d\d)?([ap]m) \(([\w/+-]+)\)"

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Raw, Struct
 
@@ -137,23 +137,26 @@ ENTRIES = LineDecoder(_ShownRolloutLine)
 identities = numbered_lines
 _ARGUMENTS = LineDecoder(_CallArguments)
 _ANSWERS = LineDecoder(_Answers)
+_has_answers = re.compile(rb'"\{\\"answers\\"').match
 
 
 def speech(line: _ShownRolloutLine) -> Message | None:
     kind: MessageKind | None = None
     text = ""
-    if event := line.event:
-        kind, text = _said_in(event)
+    payload = line.payload or line
+    if line.type == "event_msg":
+        kind, text = _said_in(payload)
     elif line.type == "message":
         text = text_of(line.content)
         kind = None if is_context(text) else _ROLES.get(line.role)
-    elif line.type == "realtime_item" and line.payload:
-        kind, text = _ROLES.get(line.payload.role), line.payload.text
-    elif (item := line.response) and memoryview(item.output)[:13].tobytes() == rb'"{\"answers\"':
-        answers = (_ANSWERS.decode(text_of(item.output).encode()) or _Answers()).answers.values()
+    elif line.type == "realtime_item":
+        kind, text = _ROLES.get(payload.role), payload.text
+    elif payload.output and _has_answers(payload.output):
+        answers = (_ANSWERS.decode(text_of(payload.output).encode()) or _Answers()).answers.values()
         kind, text = "prompt", "\n".join(said for to in answers for said in to.get("answers", ()))
-    text = typed(text) if kind == "prompt" else text.strip()
-    return Message(kind, text) if kind and text else None
+    if kind and (text := typed(text) if kind == "prompt" else text.strip()):
+        return Message(kind, text)
+    return None
 
 
 def _said_in(event: _ShownPayload) -> tuple[MessageKind | None, str]:
@@ -168,17 +171,15 @@ def _said_in(event: _ShownPayload) -> tuple[MessageKind | None, str]:
     return ("prompt", event.goal.as_typed) if event.goal else (None, "")
 
 
-def actions(line: _ShownRolloutLine) -> Iterator[Action]:
-    if (item := line.response) is None:
-        return
+def actions(line: _ShownRolloutLine) -> Sequence[Action]:
+    item = line.payload or line
     if item.type in _CALLS:
         command, files = _effects(item)
-        if command:
-            yield "command", command
-        for path in files:
-            yield "file", path
-    elif escape := _shell_escape(item):
-        yield "command", escape[0]
+        edits: list[Action] = [("file", path) for path in files]
+        return [("command", command), *edits] if command else edits
+    if item.role and (escape := _shell_escape(item)):
+        return [("command", escape[0])]
+    return ()
 
 
 def _arguments(call: _ShownPayload) -> _CallArguments:

@@ -1,5 +1,7 @@
 """The kinds of a rollout's lines, and telling what a person typed from what is put around it."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 RESPONSE_ITEMS = frozenset({
@@ -51,6 +53,7 @@ class Goal(Struct, rename="camel"):
         return f"/goal {self.objective}" if self.objective and not self.tokens_used else ""
 
 
+@lru_cache(maxsize=256)
 def unknown_kind(line: str | None, payload: str | None, item: str | None) -> str | None:
     """The name of a line with these three types, if it is not known."""
     if line == "response_item":

@@ -39,7 +39,7 @@ class _Source(Struct):
     subagent: dict[str, _Spawn | str] | str | None = None
 
 
-class SessionMeta(Struct):
+class SessionMeta(Struct, gc=False):
     """What a rollout's first line says about its session."""
 
     parent_thread_id: str | None = None

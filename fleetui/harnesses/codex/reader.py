@@ -1,6 +1,7 @@
 """Folding a Codex rollout, and the home's list of titles."""
 
 import re
+from functools import lru_cache
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,7 +14,7 @@ from fleetui.harnesses.codex.entries import (
     typed,
     unknown_kind,
 )
-from fleetui.harnesses.codex.layout import TITLES, session_meta
+from fleetui.harnesses.codex.layout import TITLES, SessionMeta
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
 from fleetui.harnesses.reading import (
     TITLE_LIMIT,
@@ -113,7 +114,7 @@ class _ThreadSettings(Struct, gc=False):
     service_tier: str | None = None
 
 
-class _RolloutPayload(Struct, gc=False):
+class _RolloutPayload(SessionMeta, gc=False):
     """The fields that facts come from, of a payload of any type."""
 
     type: str | None = None
@@ -180,7 +181,8 @@ class _CodexCarry(Struct, array_like=True):
     """While the lines are a copy of its parent's, when the last of them was written."""
 
 
-_NO_USAGE = _CodexUsage()
+_NO_USAGE, _NO_WINDOW = _CodexUsage(), _LimitWindow()
+_made_once = lru_cache(maxsize=64)(Tariff)
 _LINES = LineDecoder(_RolloutLine)
 _BARE_LINES = LineDecoder(_BareLine)
 _TITLES = LineDecoder(_ThreadName)
@@ -202,16 +204,17 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
         if payload is None:
             _read_bare_line(facts, lines[index])
             continue
+        if line.type == "response_item" and payload.type in RESPONSE_ITEMS:
+            active_at = line.timestamp
+            _read_response(facts, payload)
+            continue
         item_type = payload.item.type if payload.item else None
         if unknown := unknown_kind(line.type, payload.type, item_type):
             facts.note_unknown(unknown)
             continue
         if carry.copied_at is not None:
             _follow_copy(facts, carry, line, payload)
-        if line.type == "response_item":
-            active_at = line.timestamp
-            _read_response(facts, payload)
-        elif line.type == "event_msg":
+        if line.type == "event_msg":
             if payload.type in ("task_complete", "turn_aborted"):
                 active_at = line.timestamp
                 reading.end_turn(facts.entries + index + 1, line.timestamp)
@@ -224,7 +227,7 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
             facts.permissions = _TEXT.decode(payload.approval_policy)
             facts.sandbox = payload.sandbox_policy.type if payload.sandbox_policy else None
         elif line.type == "session_meta" and facts.created_at is None:
-            _read_meta(facts, payload, line.timestamp, lines[index])
+            _read_meta(facts, payload, line.timestamp)
             carry.inherits = bool(facts.borrows_history or facts.forked_from or facts.parent)
         elif line.type == "session_meta" and carry.inherits and facts.entries + index == 1:
             carry.copied_at = seconds(line.timestamp) or 0
@@ -234,11 +237,11 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
     facts.carry = msgspec.msgpack.encode(carry)
 
 
-def _read_meta(facts: Facts, meta: _RolloutPayload, timestamp: str | None, line: bytes) -> None:
+def _read_meta(facts: Facts, meta: _RolloutPayload, timestamp: str | None) -> None:
     facts.created_at = seconds(timestamp) or 0
     facts.cwd, facts.provider = meta.cwd, meta.model_provider
     facts.branch = meta.git.branch if meta.git else None
-    facts.parent = about.parent if (about := session_meta(line)) else None
+    facts.parent = meta.parent
     facts.forked_from = meta.forked_from_id
     facts.has_conversation = facts.borrows_history = bytes(meta.history_base).startswith(b"{")
 
@@ -342,16 +345,19 @@ def _read_usage_record(
 
 def _tariff(facts: Facts, carry: _CodexCarry, request: _CodexUsage, at: str | None) -> Tariff:
     size = size_step(request.input_tokens)
-    return Tariff(facts.model or "", (at or "")[:10], size, carry.variant)
+    return _made_once(facts.model or "", (at or "")[:10], size, carry.variant)
 
 
 def _read_token_count(
     facts: Facts, carry: _CodexCarry, event: _RolloutPayload, timestamp: str | None
 ) -> None:
     if limits := event.rate_limits:
-        windows = [window for window in (limits.primary, limits.secondary) if window]
-        fullest = max(windows, key=lambda w: (w.used_percent, w.resets_at or 0), default=None)
-        facts.resets_at = fullest.resets_at if fullest else None
+        short, long = limits.primary or _NO_WINDOW, limits.secondary or _NO_WINDOW
+        is_long = (long.used_percent, long.resets_at or 0) > (
+            short.used_percent,
+            short.resets_at or 0,
+        )
+        facts.resets_at = (long if is_long else short).resets_at
     if event.info is None:
         return
     total, last, before = event.info.total_token_usage, event.info.last_token_usage, carry.total
