@@ -34,6 +34,13 @@ def test_a_flat_subagent_is_stored_and_restored_in_its_place():
     assert not another.path.exists() and row(session).mirror == "synced"
 
 
+def test_the_warm_up_of_an_unused_session_is_not_stored(context):
+    session, _ = with_subagent("agent-0a1b")
+    session.path.write_bytes(b"")
+    act(sync, SessionRef("claude", session.id))
+    assert not context.store.list_all()
+
+
 def test_a_fork_does_not_take_the_place_of_a_flat_subagent(home):
     (session, helper), new_id = with_subagent("agent-0a1b"), ClaudeEntries().id
     path = str(helper.path.relative_to(home / ".claude"))

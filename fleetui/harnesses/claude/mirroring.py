@@ -59,11 +59,20 @@ def files(home: str, transcript: str) -> list[File]:
         elif name.startswith(SUBAGENTS) and name.endswith((".jsonl", _METADATA_SUFFIX)):
             part = name.removesuffix(".jsonl").removesuffix(_METADATA_SUFFIX)
             found.append(File(path, Place(project, session_id, part), name.endswith(".json")))
-    for name in _flat_subagents(os.path.join(home, "projects", project)).get(session_id, ()):
+    flat = _flat_subagents(os.path.join(home, "projects", project)).get(session_id, [])
+    # Old versions warmed subagents up even for a session that was never used.
+    for name in flat if flat and _has_entries(os.path.join(home, transcript)) else ():
         path, part = f"projects/{project}/{name}", layout.FLAT + name.removesuffix(".jsonl")
         if os.path.isfile(whole := os.path.join(home, path)) and not os.path.islink(whole):
             found.append(File(path, Place(project, session_id, part)))
     return found
+
+
+def _has_entries(path: str) -> bool:
+    try:
+        return os.path.getsize(path) > 0
+    except OSError:
+        return False
 
 
 def _leads_to_a_subagent(home: str, link: str) -> bool:
