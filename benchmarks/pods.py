@@ -27,6 +27,7 @@ from tests.support.pods import traffic
 from tests.support.pods.typescript import build_service, run
 from tests.support.servers import RedisServer
 
+SETTINGS = ("fallback", "fleet")
 RUNS = ("outages", "calm", "cost")
 COUNTS = ("answered in an outage", "kept in the fallback", "SIGTERM", "SIGKILL", "retried")
 LINGER = 45
@@ -85,8 +86,7 @@ def measure(name, given):
             seed=given.seed,
             linger=LINGER if name == "calm" else 0,
             store=store.fresh_url(),
-            fallback=second.fresh_url(),
-            **({} if given.no_fleet else {"fleet": second.fresh_url()}),
+            **{name: second.fresh_url() for name in SETTINGS if name not in given.without},
         )
     has_failed = bool(outcome.forgotten or outcome.shown_twice or outcome.check)
     has_failed |= name == "calm" and bool(outcome.pages)
@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--requests", type=int, default=300)
     parser.add_argument("--runs", choices=RUNS, nargs="+", default=RUNS)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--no-fleet", action="store_true", help="leave the `fleet` setting out")
+    parser.add_argument("--without", choices=SETTINGS, nargs="+", default=(), help="to leave out")
     given = parser.parse_args()
     require_no_network()
     results = [measure(name, given) for name in given.runs if name != "cost"]

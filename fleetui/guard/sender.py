@@ -176,7 +176,7 @@ class SpoolSender:
         queue = self.spool.queue(key)
         try:
             with anyio.fail_after(within):
-                async with self._locks.at(key), locking(queue) as held:
+                async with self._locks.at(key), locking(queue, expects_more=bool(fresh)) as held:
                     if held:
                         await self._empty(queue, key, fresh)
                     elif not fresh and (delivered := await self._send_late(None, key, None)):
@@ -351,11 +351,11 @@ def _still_to_send(pending: Pending, stored: Sequence[SdkEntry]) -> list[KeptBat
 
 
 @asynccontextmanager
-async def locking(queue: BatchQueue) -> AsyncIterator[bool]:
+async def locking(queue: BatchQueue, *, expects_more: bool = False) -> AsyncIterator[bool]:
     """Wait for a queue's lock. False if its last holder left it empty."""
     deadline = anyio.current_time() + 2 * CALL_TIMEOUT
     while queue.batches():
-        with queue.locked() as held:
+        with queue.locked(expects_more=expects_more) as held:
             if held:
                 yield True
                 return

@@ -19,7 +19,8 @@ from msgspec import Struct
 from fleetui.files import is_draft, private_folder, sync_path, write_atomically
 from fleetui.guard.batch import KeptBatch, accepted_at, digest, is_batch_name, size_of
 from fleetui.harnesses.jsonl import read_document
-from fleetui.model.text import age, count, entries, printable
+from fleetui.model.labels import clock
+from fleetui.model.text import count, entries, printable
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 
@@ -130,8 +131,11 @@ class BatchQueue:
         write_atomically(f"{self.folder}/{_ERROR}", [error.encode()])
 
     @contextmanager
-    def locked(self) -> Iterator[bool]:
-        """False at once if another has the lock. An empty queue's folder goes on release."""
+    def locked(self, *, expects_more: bool = False) -> Iterator[bool]:
+        """False at once if another has the lock. An empty queue's folder goes on release.
+
+        With `expects_more` a healthy one stays, since making it is most of what a batch costs.
+        """
         try:
             descriptor = os.open(self.folder, os.O_RDONLY)
         except FileNotFoundError:
@@ -145,7 +149,7 @@ class BatchQueue:
                 yield (held := not self._is_leased())
             finally:
                 self.remove(_FLOCK)
-            if held:
+            if held and not (expects_more and self.error is None):
                 self._tidy()
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
@@ -304,9 +308,10 @@ def backlog_notices(context: Context) -> list[str]:
         oldest = min(overdue, key=lambda queued: queued.first)
         sessions = count(len({queued.key.session for queued in overdue}), "session")
         held = entries(sum(queued.entries for queued in overdue))
+        # No age in it, since a node logs a notice again whenever it changes.
         notices.append(
             f"Backlog: guard holds {held} of {sessions} "
-            f"for the store, the oldest for {age(time.time() - oldest.first)}"
+            f"for the store, since {clock(oldest.first, '%b %d %H:%M')}"
             + (f" ({oldest.error})" if oldest.error else "")
             + ". Its service delivers it, now or when it next starts."
         )

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count, cycle
 from random import Random
 
+from claude_agent_sdk import project_key_for_directory
+
 from fleetui.guard.fallback import BATCHES
 from tests.support.hosts import Webhook
 from tests.support.lab import Lab, Model
@@ -53,7 +55,7 @@ def run(root, service, requests, *, outages, pods=4, seed=1, linger=0, store, **
         traffic = Traffic(cluster, requests, pods, Random(seed))
         traffic.send_all(cycle(_STORE_STATES if outages else ["up"]))
         time.sleep(linger)
-        outcome = traffic.judge(settings["fallback"])
+        outcome = traffic.judge(settings.get("fallback"))
         outcome.pages = pager.titles
         return outcome
 
@@ -155,6 +157,9 @@ class Traffic:
             self._outcome.counts["retried"] += 1
             if self._take_answer(pod, customer, self._send(pod, customer)):
                 return
+            if "No conversation found" in str(pod.news[-2:]):  # The whole session has been lost.
+                self._outcome.forgotten += self._answered[customer]
+                self._sessions[customer], self._answered[customer] = None, []
         raise AssertionError(f"a request keeps failing: {pod.news[-2:]}")
 
     def _has_settled(self, fallback):
@@ -164,13 +169,16 @@ class Traffic:
     def judge(self, fallback):
         cluster, outcome = self._cluster, self._outcome
         with suppress(AssertionError):
-            until(lambda: self._has_settled(fallback), _SETTLES_WITHIN, every=2)
+            until(lambda: not fallback or self._has_settled(fallback), _SETTLES_WITHIN, every=2)
         if (checked := cluster.fleetui("check")).returncode:
             outcome.check = checked.stdout + checked.stderr
         rows = json.loads(cluster.fleetui("ls", "--json").stdout)
         assert not any(row["home"] for row in rows), "the node has seen a pod's disk"
+        project = project_key_for_directory(cluster.cwd)
+        listed = plain_call(cluster.store_url, "list_sessions", project)
+        stored = {each["session_id"] for each in listed}
         for customer, session in self._sessions.items():
-            shown = Counter(cluster.recalled(session) if session else ())
+            shown = Counter(cluster.recalled(session) if session in stored else ())
             outcome.forgotten += (turn for turn in self._answered[customer] if not shown[turn])
             outcome.shown_twice += (turn for turn, times in shown.items() if times > 1)
         logged = "".join(log.read_text() for log in cluster.logs.iterdir())
