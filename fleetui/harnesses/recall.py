@@ -52,7 +52,7 @@ class Recall(Protocol):
         """Whether its writer was an SDK, whose entries are all meant to reach the store."""
 
     def left_on_purpose(
-        self, stored: Sequence[Sequence[Entry]], local: Sequence[Ledger]
+        self, stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
     ) -> list[str]:
         """The answers that, by these copies, somebody rewound past."""
 

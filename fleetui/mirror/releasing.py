@@ -6,14 +6,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.reading import Ledger
 from fleetui.mirror.rescue import discard
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName
 from fleetui.mirror.transfer.merging import adds_to
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
-from fleetui.observe.indexing import scan
 from fleetui.state.context import Context
 from fleetui.verdicts.copies import Copies, Copy, fullest
 
@@ -40,22 +38,20 @@ def release(context: Context, target: ActionTarget, homes: Collection[Home]) -> 
         narrowed = replace(target, copies=replace(copies, local=batch)).without_cut()
         loaded = narrowed.read(context, ask_store=kept is None)
         holders = [copy for copy in loaded if copy.home == (kept.home if kept else None)]
-        # Loaded entries lack the lines that never travel, and those say where each run began.
-        ledgers = {copy.home: scan.read_again(copy.main).ledger for copy in batch if copy.main}
-        for copy in loaded:
-            if copy.home is None or copy in holders:
-                continue
-            others = {home: ledger for home, ledger in ledgers.items() if home != copy.home}
+        local = [copy for copy in loaded if copy.home]
+        for copy in [copy for copy in local if copy not in holders]:
+            others = [other for other in local if other is not copy]
             left = partial(_left_on_purpose, target.ref, loaded)
             is_held = any(not adds_to(copy, holder.streams) for holder in holders)
-            if is_held and left(others.values()) == left(ledgers.values()):
+            if copy.home and is_held and left(others) == left(local):
                 discard(copy.home, copy.progress)
-                ledgers = others
+                local = others
 
 
 def _left_on_purpose(
-    ref: SessionRef, loaded: Sequence[LoadedCopy], local: Iterable[Ledger]
+    ref: SessionRef, loaded: Sequence[LoadedCopy], local: Iterable[LoadedCopy]
 ) -> list[str]:
     recall, main = HARNESSES[ref.harness].recall, StreamName(ref.id)
     stored = [copy.streams[main] for copy in loaded if main in copy.streams and not copy.home]
-    return recall.left_on_purpose(stored, list(local)) if recall else []
+    own = [copy.streams[main] for copy in local if main in copy.streams]
+    return recall.left_on_purpose(stored, own) if recall else []

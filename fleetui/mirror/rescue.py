@@ -44,6 +44,7 @@ from fleetui.state.folders import tell_watchers
 _FORMAT = 1
 _RECORD = "rescue.json"
 _MOST_OPEN = 1_024
+_SETTLING = 0.5
 
 
 class _RescueRecord(Struct):
@@ -123,6 +124,7 @@ class Rescue:
         self._open: dict[File, BinaryIO] = {}
         self._saved: dict[File, FileVersion] = {}
         self._has_news = False
+        self._settles_at = 0.0
         self._announced: set[str] = set()
 
     def hold(self, changed: Iterable[str] | None = None, seconds: float = inf) -> bool:
@@ -147,13 +149,21 @@ class Rescue:
             raise failure or OSError(" ".join(next(iter(problems.items()))))
         return not self._due
 
+    @property
+    def is_settling(self) -> bool:
+        """A folder may just have been made, and its first files come before it is watched."""
+        return time.monotonic() < self._settles_at
+
     def _list(self, changed: Iterable[str] | None) -> dict[str, str]:
         """Put the files that may have changed first in line. Returns what could not be listed."""
         problems: dict[str, str] = {}
         folders = HARNESSES[self.home.harness].layout.FOLDERS
         within = [path[len(self.home.path) + 1 :] for path in changed or ()]
         within = [path for path in within if not path or path.partition("/")[0] in folders]
-        if changed is not None and all(path in self._known for path in within):
+        is_known = changed is not None and all(path in self._known for path in within)
+        if changed is not None and not is_known:
+            self._settles_at = time.monotonic() + _SETTLING
+        if is_known and not self.is_settling:
             files = [self._known[path] for path in within]
         else:
             self._pin_home()

@@ -33,7 +33,8 @@ def test_the_first_release_is_answered_as_it_expects(write):
     author = write("claude").turn("a")
     done = relay({"call": {"method": "copy_map", "sessions": [["claude", author.id]]}})
     answer = done.stdout.removeprefix(ANSWER.decode())
-    assert json.loads(answer)["strands"] == [{"keeping": "lasting", "entries": 2, "holes": []}]
+    [strand] = json.loads(answer)["strands"]  # It passes over fields that it does not know.
+    assert strand.items() >= {"keeping": "lasting", "entries": 2, "holes": []}.items()
     assert msgspec.json.decode(answer, type=CopyMap).copies == [CopyCoverage("lasting", 2)]
 
 

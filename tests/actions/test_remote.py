@@ -48,7 +48,7 @@ def labs(fleet, sshd, lab):
 def test_a_dropped_batch_is_one_alert_and_a_row_and_a_repair_from_another_host(
     fleet, sshd, lab, webhook
 ):
-    fleet.settings["alerts"] = webhook.url
+    fleet.settings |= {"alerts": webhook.url, "auto_repair": False}
     sshd.join(a := fleet.host("a", lab.env), b := fleet.host("b"))
     a.node(), b.node()
     prompts = ["first", "second", "third"]

@@ -32,6 +32,7 @@ class Damaged:
         self.lab, self.url, self.cwd, self.id = lab, url, lab.repo(), None
         first = self.run("alpha", [], 0)
         [path] = (lab.home / ".claude/projects").glob(f"*/{self.id}.jsonl")
+        path.write_text("".join(json.dumps(entry, separators=",:") + "\n" for entry in first))
         self.keys = [Key(path.parent.name, self.id)]
         second = self.run("bravo", first, 1)
         loaded = first + second if fault == "split" else first

@@ -77,7 +77,7 @@ def test_a_dropped_subagent_batch_comes_back_for_the_sdk(lab, shared_store):
     assert lab.shown("three").prompts == ["SUBAGENT", "two", "three"]
 
 
-async def test_a_tail_repaired_in_the_middle_of_a_services_turn_does_no_harm(lab, shared_store):
+async def test_a_repair_waits_for_a_services_turn_and_not_for_its_exit(lab, shared_store):
     repo = lab.repo()
     async with plain_store(shared_store) as plain:
         store = FlakyStore(plain)
@@ -91,6 +91,8 @@ async def test_a_tail_repaired_in_the_middle_of_a_services_turn_does_no_harm(lab
             change = await asyncio.to_thread(fleetui_json, "mirror", "repair", service.id)
             lab.model.release()
             await third
+            assert change["outcome"] == "queued"
+            change = await asyncio.to_thread(fleetui_json, "mirror", "repair", service.id)
         assert change["outcome"] == "done" and rows()[service.id].mirror == "synced"
         async with lab.another().service(repo, plain, resume=service.id) as resumed:
             await resumed.turn("four")

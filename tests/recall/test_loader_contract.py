@@ -49,6 +49,13 @@ def at_minute(batch, minute):
     return batch
 
 
+def ending_in_its_leaf(batch):
+    """The CLI names a leaf on a timer, so on a busy machine it may name any entry, or none."""
+    last = next(entry for entry in reversed(batch) if "uuid" in entry)
+    leaf = {"type": "last-prompt", "leafUuid": last["uuid"], "sessionId": last["sessionId"]}
+    return [*(entry for entry in batch if entry["type"] != "last-prompt"), leaf]
+
+
 def record(lab, cwd):
     made, session = {}, None
 
@@ -75,7 +82,10 @@ def record(lab, cwd):
     run("H", "ACDKEF", ["h"], 7)
     run("L", "ACDKEF", ["/compact"], 7)
     run("UVW", "A", ["u", "v", "w"], 1.5)
-    return {"session": session, "made": made}
+    return {
+        "session": session,
+        "made": {name: ending_in_its_leaf(batch) for name, batch in made.items()},
+    }
 
 
 @pytest.fixture

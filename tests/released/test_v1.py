@@ -176,6 +176,7 @@ def test_a_node_delivers_the_spool_and_runs_the_queued_repair(state):
 def test_a_snoozed_alert_stays_quiet(state, monkeypatch):
     with Webhook() as pager:
         monkeypatch.setenv("FLEETUI_ALERTS", pager.url)
+        monkeypatch.setenv("FLEETUI_AUTO_REPAIR", "false")  # Or there would be nothing to say.
         with node():
             until(lambda: RESCUED in str(pager.messages))
     assert DROPPED not in str(pager.messages)

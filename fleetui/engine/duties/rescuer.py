@@ -75,9 +75,9 @@ class Rescuer:
         if must_search and self._search():
             self._search_until = now + _SETTLING
         paths = set[str]().union(*heard)
-        for home in self.holds:
+        for home, rescue in self.holds.items():
             changed = [path for path in paths if (path + "/").startswith(home.path + "/")]
-            if is_sweep or changed or home in self._unfinished:
+            if is_sweep or changed or home in self._unfinished or rescue.is_settling:
                 self._hold(home, None if is_sweep else changed)
         return 0 if self._unfinished else _GLANCE
 

@@ -5,7 +5,7 @@ that was dropped, stored later, or answered while it ran. docs/recall.md lists t
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from math import inf
 from typing import NamedTuple
@@ -181,12 +181,12 @@ class Intent:
                 is_certain = is_local and last_run <= event.position
                 loadable = loadable_at[number][:1] if is_certain else loadable_at[number]
                 options: list[set[str | None] | None] = [None]
-                followed = _last_turn_of(loader, event.parent)
-                if all(tip_at[moment.number] not in followed for moment in loadable) and (
-                    is_certain or not self._may_predate_a_join(event)
-                ):
-                    tips = {tip_at[each.number] for each in loadable if each.latest < event.time}
-                    options = [set(_skipped(loader, tip, event, run_starts)) for tip in tips]
+                if is_certain or not self._may_predate_a_join(event):
+                    skips = partial(_skips, loader, event, tip_at, run_starts)
+                    # A late batch that this run skipped is taken to have landed before it began.
+                    sure = event.time - _FASTEST_START
+                    options = skips(_since_an_answer_before(sure, loadable))
+                    options = options if any(options) else skips(loadable)
                 yield ids[event.position], (event, options)
 
     def _may_predate_a_join(self, branch: ChainEvent) -> bool:
@@ -221,8 +221,8 @@ class Intent:
 def _loadable_moments(chain: list[ChainEvent]) -> dict[int, list[_Moment]]:
     """For each branch, the states that its run may have loaded, the latest first.
 
-    That is any since the last answer that it surely had. One that is stored before the branch, and
-    is older, is taken to have been there when the run began.
+    That is any since the last answer that it surely had. A batch is taken to land at once, unless
+    its place shows that it came late.
     """
     loadable: dict[int, list[_Moment]] = {}
     moments: list[_Moment] = []
@@ -236,12 +236,33 @@ def _loadable_moments(chain: list[ChainEvent]) -> dict[int, list[_Moment]]:
         if event.kind == "join":
             moments.clear()
         elif event.kind == "branch":
-            loadable[number] = _since_an_answer_before(event.time - _FASTEST_START, moments)
+            sure = event.time - _FASTEST_START
+            loadable[number] = _since_an_answer_before(sure, reversed(moments), or_late=False)
     return loadable
 
 
-def _since_an_answer_before(sure: float, moments: list[_Moment]) -> list[_Moment]:
-    return list(takewhile(lambda moment: (moment.answered_at or sure) >= sure, reversed(moments)))
+def _since_an_answer_before(
+    sure: float, moments: Iterable[_Moment], *, or_late: bool = True
+) -> list[_Moment]:
+    def is_since(moment: _Moment) -> bool:
+        answered = moment.answered_at
+        return answered is None or answered >= sure or (answered < moment.latest and not or_late)
+
+    return list(takewhile(is_since, moments))
+
+
+def _skips(
+    loader: Loader,
+    branch: ChainEvent,
+    tip_at: dict[int, str | None],
+    run_starts: set[str],
+    loadable: list[_Moment],
+) -> list[set[str | None] | None]:
+    followed = _last_turn_of(loader, branch.parent)
+    if any(tip_at[moment.number] in followed for moment in loadable):
+        return [None]
+    tips = {tip_at[moment.number] for moment in loadable if moment.latest < branch.time}
+    return [set(_skipped(loader, tip, branch, run_starts)) for tip in tips]
 
 
 def _last_turn_of(loader: Loader, end: str | None) -> set[str | None]:

@@ -20,7 +20,8 @@ from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, differen
 
 SHARED_FILES: frozenset[str] = frozenset()
 
-_LOCAL_ONLY = "api-request"
+_LOCAL_ONLY, _ROUTE = "api-request", "api-request-route"
+"""The SDK stores only the route, which also shows where each run began."""
 _METADATA = "agent_metadata"
 _METADATA_SUFFIX = ".meta.json"
 _TITLE_FILE = "custom-title.json"
@@ -115,7 +116,7 @@ def pack(file: File, content: bytes, position: int) -> list[Entry]:
         whole = _LINKS.decode(line)
         for text in [line] if whole else salvage(line):
             link = whole or _LINKS.decode(text)
-            if link and (link.uuid or not link.type.startswith(_LOCAL_ONLY)):
+            if link and (link.uuid or link.type == _ROUTE or not link.type.startswith(_LOCAL_ONLY)):
                 entries.append(link.entry(text))
     return entries
 

@@ -95,8 +95,10 @@ def _last_written(copy: Loader) -> float:
     return max((event.time for event in copy.ledger.chain if event.kind != "join"), default=0)
 
 
-def left_on_purpose(stored: Sequence[Sequence[Entry]], local: Sequence[Ledger]) -> list[str]:
-    return Intent([*map(ledger_of, stored)], local).left
+def left_on_purpose(
+    stored: Sequence[Sequence[Entry]], local: Sequence[Sequence[Entry]]
+) -> list[str]:
+    return Intent([*map(ledger_of, stored)], [*map(ledger_of, local)]).left
 
 
 def hidden(ledger: Ledger) -> set[str]:
