@@ -1,5 +1,6 @@
 """The commands and the Python API, at 20, 2,000 and 20,000 sessions, and on each store."""
 
+import argparse
 import json
 import os
 import sys
@@ -28,9 +29,13 @@ def timed(*argv, before=lambda: None):
     return ms(medians(trial, runs=RUNS)[0])
 
 
-def at_size(sessions):
+def peak_megabytes(*argv):
+    return int(Run(sys.executable, "-c", PEAK, *argv).output) / 1000
+
+
+def at_size(sessions, seed):
     with scratch_home() as home:
-        truth = make_corpus(home, sessions, seed=sessions, mean_bytes=MEAN_BYTES)
+        truth = make_corpus(home, sessions, seed=seed + sessions, mean_bytes=MEAN_BYTES)
         one = truth.sessions[0].id
 
         def cold():
@@ -41,14 +46,15 @@ def at_size(sessions):
         for command in (
             *("ls --json", "ls", "show S", "log S", "search WORD", "check", "events"),
             *("resume S --dry-run", "peek S", "mirror sync S --dry-run", "config"),
+            *("new claude --dry-run", "ack S", "hosts", "recover --dry-run", "doctor"),
         ):
             words = [{"S": one, "WORD": truth.marker}.get(word, word) for word in command.split()]
             figures[f"`{command}`"] = timed(FLEETUI, *words)
         figures["Python: `launch.plan`, with its import"] = timed(
             sys.executable, "-c", PLAN.format(id=one)
         )
-        peak = int(Run(sys.executable, "-c", PEAK, FLEETUI, "ls", "--json").output)
-        return figures | {"`ls --json`, peak memory": f"{peak / 1000:.0f} MB"}
+        peak = peak_megabytes(FLEETUI, "ls", "--json")
+        return figures | {"`ls --json`, peak memory": f"{peak:.0f} MB"}
 
 
 @contextmanager
@@ -73,7 +79,10 @@ def on_store(server_type):
 
 
 def main():
-    columns = [at_size(sessions) for sessions in SIZES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    seed = parser.parse_args().seed
+    columns = [at_size(sessions, seed) for sessions in SIZES]
     rows = [(work, *(column[work] for column in columns)) for work in columns[0]]
     table(("Command", *(f"{sessions:,} sessions" for sessions in SIZES)), rows)
     servers = {"SQLite": None, "Redis": RedisServer, "Postgres": PostgresServer, "S3": S3Server}

@@ -1,5 +1,6 @@
 """The dashboard in a real PTY: how soon a write, a failure and a key reach the screen."""
 
+import argparse
 import json
 import os
 import time
@@ -70,16 +71,37 @@ def key_rows(sessions):
             f"A key press, {sessions:,} sessions",
             f"p95 {ms(p95(samples))}, {screen.megabytes:.0f} MB",
         )
+        yield f"Idle CPU, {sessions:,} sessions", f"{screen.cpu_share(60):.2%}"
+        yield f"A key in the filter, {sessions:,} sessions", f"p95 {ms(filter_keys(screen))}"
+
+
+def filter_keys(screen):
+    """From each key until it is drawn, which is after the list has been narrowed."""
+    screen.press("/")
+    screen.run_for(0.5)
+    screen.press("a")  # The first word has the conversations indexed.
+    screen.settle()
+    samples = []
+    for text in ("task-12", "state:stopped test", "harness:codex fix"):
+        screen.press("\x15")
+        screen.run_for(0.3)
+        for length, letter in enumerate(text, 1):
+            began = time.perf_counter()
+            screen.press(letter)
+            samples.append(screen.shows(text[:length], since=began))
+            screen.run_for(uniform(0.08, 0.2))
+    return p95(samples)
 
 
 def main():
-    rows = []
-    with scratch_home() as home:
-        make_corpus(home, 2_000, seed=11)
-        rows += [*key_rows(2_000), *live_rows(home)]
-    with scratch_home() as home:
-        make_corpus(home, 20_000, seed=12, mean_bytes=20_000)
-        rows += key_rows(20_000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=11)
+    seed, rows = parser.parse_args().seed, []
+    for sessions, mean_bytes in ((20, 215_000), (2_000, 215_000), (20_000, 20_000)):
+        with scratch_home() as home:
+            make_corpus(home, sessions, seed=seed + sessions, mean_bytes=mean_bytes)
+            rows += key_rows(sessions)
+            rows += live_rows(home) if sessions == 2_000 else ()
     table(("Work", "Result"), rows)
 
 

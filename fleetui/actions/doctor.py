@@ -45,7 +45,7 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
 
 
 def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
-    sessions = Counter(row.home for row in seen.table.sessions.values())
+    sessions = Counter(row.home for row in seen.table.sessions.own())
     homes = [home for home in seen.table.inventory.homes if home.harness == harness.name]
     short_lived = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
     for home in homes:
@@ -105,7 +105,8 @@ def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Chec
 
 def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:
     health = seen.health
-    stored = sum(bool(row.store_entries) for row in seen.table.sessions.values())
+    stored = seen.table.sessions.totals().conditions["stored"]
+    stored = health.history[1] if health.history else stored
     servers: list[tuple[CheckName, str, str | None, str]]
     servers = [("store", context.store_url, health.store_error, count(stored, "session"))]
     if fleet := context.settings.fleet:

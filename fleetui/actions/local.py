@@ -59,7 +59,7 @@ class LocalOperator:
         if not refs:
             return []
         table = SessionTable(self._context).refresh(refs, choose=lambda _: refs)
-        return [find_session(ref.id, table.sessions.values(), ref.harness) for ref in refs]
+        return [find_session(ref.id, table.sessions.among([ref]), ref.harness) for ref in refs]
 
     def transcripts(self, ref: SessionRef) -> SessionTranscripts:
         from fleetui.transcripts.session_transcripts import SessionTranscripts
@@ -97,7 +97,7 @@ class LocalOperator:
         from fleetui.launch.recovery import is_handed_on
 
         def still_waiting(table: SessionTable) -> list[Session]:
-            rows = table.sessions.values()
+            rows = table.sessions.in_memory()
             return [row for row in rows if row.state == "limited" and not is_handed_on(table, row)]
 
         return self.ask(still_waiting)

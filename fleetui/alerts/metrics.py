@@ -13,9 +13,9 @@ from fleetui.alerts.incidents import COPY_KINDS, STATE_KINDS, session_alerts
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Mirror, SessionRef, State
+from fleetui.model.totals import Totals
 from fleetui.model.update import Health, StoreIncidentKind, Update
-from fleetui.sessions.peer_rows import has_own_knowledge
-from fleetui.sessions.table import SessionTable
+from fleetui.sessions.table import STORE_ONLY, SessionTable
 
 try:
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
@@ -39,6 +39,7 @@ class Metrics(Collector):
         self._health = health
         self._series: dict[SessionRef, list[Series]] = {}
         self._counts = Counter[Series]()
+        self._store_only = Counter[Series]()
         self._events = Counter[str]()
         self._began, self._stepped_at = time.time(), time.monotonic()
         registry = CollectorRegistry()
@@ -55,11 +56,15 @@ class Metrics(Collector):
             raise FleetuiError(f"cannot serve metrics on {address}: {error.strerror}") from error
 
     def step(self, table: SessionTable, update: Update) -> None:
+        is_in_a_fleet, rows = bool(table.context.settings.fleet), table.sessions
+        if (update.changed or update.removed) and rows.saved and not is_in_a_fleet:
+            self._store_only = _store_only(rows.saved.totals(without=rows.held))
         for ref in (*update.removed, *(row.ref for row in update.changed)):
             self._counts.subtract(self._series.pop(ref, ()))
         for row in update.changed:
             # Every host of a fleet sees the sessions that only the store has.
-            if not table.context.settings.fleet or has_own_knowledge(table, row):
+            is_counted_singly = not (is_in_a_fleet or row.ref in update.saved)
+            if is_counted_singly or table.has_own_knowledge(row):
                 labels: list[tuple[str, str]] = [("sessions", row.state), ("verdicts", row.mirror)]
                 labels += (("incidents", alert.kind) for alert in session_alerts(row))
                 self._series[row.ref] = [(name, row.harness, label) for name, label in labels]
@@ -75,6 +80,7 @@ class Metrics(Collector):
         for name, (summary, label, values) in _BY_SESSION.items():
             samples: dict[tuple[str, ...], float] = {
                 (harness, value): self._counts[name, harness, value]
+                + self._store_only[name, harness, value]
                 for harness in HARNESSES
                 for value in values
             }
@@ -96,6 +102,17 @@ class Metrics(Collector):
             yield _gauge("fleet_up", "Whether its server answers", {(): not health.fleet_error})
             silent = sum(host.status == "silent" for host in health.hosts)
             yield _gauge("silent_hosts", "Counted by the node that alerts", {(): silent})
+
+
+def _store_only(saved: Totals) -> Counter[Series]:
+    """The saved rows of which only the store knows, which may be too many to keep a note of."""
+    counts = Counter[Series]()
+    for condition, sessions in saved.conditions.items():
+        if condition.startswith(STORE_ONLY):
+            _, harness, state, mirror = condition.split("/")
+            counts["sessions", harness, state] += sessions
+            counts["verdicts", harness, mirror] += sessions
+    return counts
 
 
 def _gauge(

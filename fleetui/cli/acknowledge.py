@@ -10,7 +10,7 @@ from fleetui.engine.view import snapshot
 from fleetui.harnesses import HARNESSES
 from fleetui.model.filters import duration
 from fleetui.model.text import count
-from fleetui.sessions.names import find_session
+from fleetui.sessions.names import Named, find_session
 from fleetui.state.context import Context
 
 
@@ -32,8 +32,10 @@ def ack(parser: ArgumentParser) -> None:
 
 def _run(context: Context, arguments: Namespace) -> int:
     seconds = None if arguments.snooze is None else duration(arguments.snooze)
-    seen = snapshot(context, show_progress)
-    name, operators = arguments.session, Operators(context, seen.table)
+    name = arguments.session
+    # The key of an alert about a session ends with its id.
+    seen = snapshot(context, show_progress, Named(name.strip(), name.rpartition(":")[2].strip()))
+    operators = Operators(context, seen.table)
     keyed = [alert for alert in open_alerts(seen.sessions, seen.health) if alert.key == name]
     session = None if keyed else find_session(name, seen.sessions, arguments.harness)
     if seconds is not None:

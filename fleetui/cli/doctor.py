@@ -10,6 +10,7 @@ from fleetui.cli.parser import add_examples, add_json
 from fleetui.engine.view import snapshot
 from fleetui.model.plan import Check
 from fleetui.model.text import count
+from fleetui.sessions.refresh import ALARMS
 from fleetui.state.context import Context
 
 
@@ -25,7 +26,7 @@ def doctor(parser: ArgumentParser) -> None:
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    seen = snapshot(context, show_progress)
+    seen = snapshot(context, show_progress, scope=ALARMS)
     findings: list[tuple[str, Check]] = []
     for about, check in examine(context, seen, probing=arguments.probe):
         if not arguments.json:

@@ -9,6 +9,7 @@ from fleetui.engine.view import past_events, snapshot, watch
 from fleetui.model import labels
 from fleetui.model.event import Event
 from fleetui.model.text import one_line
+from fleetui.sessions.refresh import ALARMS
 from fleetui.state.context import Context
 
 
@@ -22,7 +23,9 @@ def events(parser: ArgumentParser) -> None:
 
 def _run(context: Context, arguments: Namespace) -> int:
     show = print_json if arguments.json else _print_event
-    health = snapshot(context, show_progress).health  # Comparing is what finds some events.
+    health = snapshot(
+        context, show_progress, scope=ALARMS
+    ).health  # Comparing is what finds some events.
     if health.fleet_error:
         warn(f"note: only this host's events are shown: {health.fleet_error}")
     past = context.events.after() if health.fleet_error else past_events(context)

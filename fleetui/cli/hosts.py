@@ -5,10 +5,11 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from fleetui.actions.retiring import retire, what_it_holds
 from fleetui.cli.output import confirm, print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
+from fleetui.engine.one_shot import host_counts
 from fleetui.engine.view import snapshot
-from fleetui.fleet.host_counts import HostCounts
 from fleetui.fleet.server import FleetDown
 from fleetui.model.details import HOST_COLUMNS, host_cells
+from fleetui.sessions.refresh import ALARMS
 from fleetui.state.context import Context
 
 
@@ -27,11 +28,11 @@ def hosts(parser: ArgumentParser) -> None:
 
 
 def _list(context: Context, arguments: Namespace) -> int:
-    seen = snapshot(context, show_progress)
+    seen = snapshot(context, show_progress, scope=ALARMS)
     health = seen.health
     if health.fleet_error:
         raise FleetDown(str(health.fleet), health.fleet_error)
-    known = health.hosts or (HostCounts(context.settings.host, seen.sessions).own(health),)
+    known = health.hosts or (host_counts(seen.table, seen.rows).own(health),)
     if arguments.json:
         print_json(known)
         return 0
@@ -45,7 +46,9 @@ def _list(context: Context, arguments: Namespace) -> int:
 def _retire(context: Context, arguments: Namespace) -> int:
     context.require_writable()
     if not arguments.yes:
-        if warning := what_it_holds(arguments.name, snapshot(context).sessions):
+        if warning := what_it_holds(
+            arguments.name, snapshot(context, scope=ALARMS).rows.in_memory()
+        ):
             warn(warning)
         confirm(f"Retire {arguments.name}?")
     retire(context, arguments.name)

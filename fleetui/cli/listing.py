@@ -4,13 +4,16 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 
-from fleetui.cli.output import print_json, print_table, say, show_progress, warn
+from fleetui.cli.output import print_json, print_json_list, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.engine.view import snapshot
+from fleetui.engine.view import Snapshot, snapshot
 from fleetui.model import labels
 from fleetui.model.filters import Filter
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.session import Session
 from fleetui.model.text import count
+from fleetui.observe.indexing.store_rounds import DAY, LARGE
+from fleetui.sessions.refresh import Scope
+from fleetui.sessions.row_set import RowSet, listing_order
 from fleetui.state.context import Context
 
 _SHORT_ID = 8
@@ -30,13 +33,13 @@ def ls(parser: ArgumentParser) -> None:
 
 def _run_ls(context: Context, arguments: Namespace) -> int:
     wanted = Filter.parse(arguments.filters) if arguments.filters else None
-    seen = snapshot(context, show_progress)
-    sessions = list(filter(wanted.matches, seen.sessions)) if wanted else seen.sessions
+    since = None if not wanted or wanted.oldest is None else time.time() - wanted.oldest
+    seen = snapshot(context, show_progress, scope=Scope(since))
     if arguments.json:
-        print_json(sessions)
-    elif sessions:
-        print_sessions(context, sessions, short_ids(seen.sessions))
-    elif seen.sessions:
+        print_json_list(seen.rows.packed(wanted))
+    elif sessions := list(seen.rows.matching(wanted)):
+        print_sessions(context, sessions, short_ids(sessions, seen.rows if wanted else None))
+    elif seen.rows:
         warn("No session matches.")
     else:
         warn(f"No sessions in {', '.join(seen.health.looked_in)}. Try `fleetui demo`.")
@@ -46,15 +49,19 @@ def _run_ls(context: Context, arguments: Namespace) -> int:
 
 
 def check(parser: ArgumentParser) -> None:
+    summary = f"read every session, even in a store of over {LARGE:,}"
+    parser.add_argument("--all", action="store_true", help=summary)
     add_json(parser)
-    add_examples(parser, "check || notify-the-on-call")
+    add_examples(parser, "check || notify-the-on-call", "check --all")
     parser.set_defaults(run=_run_check)
 
 
 def _run_check(context: Context, arguments: Namespace) -> int:
-    seen = snapshot(context, show_progress, probes_writes=True)
-    health = seen.health
-    alarms = [session for session in seen.sessions if session.alarm]
+    since = time.time() - DAY
+    scope = Scope(audits=True) if arguments.all else Scope(since, own=True)
+    seen = snapshot(context, show_progress, scope=scope, probes_writes=True)
+    health, (checked, unchecked) = seen.health, _coverage(seen, scope)
+    alarms = sorted((row for row in seen.rows.in_memory() if row.alarm), key=listing_order)
     total = len(alarms) + len(health.alarms)
     if arguments.json:
         print_json(
@@ -64,19 +71,34 @@ def _run_check(context: Context, arguments: Namespace) -> int:
                 "alarms": alarms,
                 "fleet_alarms": health.alarms,
                 "failed_writes": sum(session.failed_writes for session in alarms),
-                "sessions": len(seen.sessions),
+                "sessions": checked,
+                "unchecked": unchecked,
                 "health": health,
             }
         )
         return int(total > 0)
     if alarms:
-        print_sessions(context, alarms, short_ids(seen.sessions))
+        print_sessions(context, alarms, short_ids(alarms, seen.rows))
     for alarm in health.alarms:
         say(f"alarm: {alarm}")
     for notice in health.notices:
         say(f"note: {notice}")
-    say(_tally(alarms, len(health.alarms), len(seen.sessions)))
+    if unchecked:
+        say(
+            f"note: about {unchecked:,} unchecked, which are not on this host and were not written "
+            "in the last day; `fleetui check --all` reads them"
+        )
+    say(_tally(alarms, len(health.alarms), checked))
     return int(total > 0)
+
+
+def _coverage(seen: Snapshot, scope: Scope) -> tuple[int, int]:
+    """How many sessions were checked, and about how many were not."""
+    known, size = len(seen.rows), seen.table.rounds.coverage.size or 0
+    if scope.since is None or size <= LARGE:
+        return known, 0
+    checked = seen.rows.count_that_matter(scope.since)
+    return checked, max(known - checked, 0 if seen.table.store.listed_at else size - checked)
 
 
 def _tally(alarms: Sequence[Session], fleet_alarms: int, sessions: int) -> str:
@@ -93,9 +115,12 @@ def _tally(alarms: Sequence[Session], fleet_alarms: int, sessions: int) -> str:
     return f"{said} ({failed:,} with failed writes, {len(unreachable) - failed:,} only unreachable)"
 
 
-def short_ids(sessions: Iterable[Session | SessionRef]) -> dict[str, str]:
+def short_ids(sessions: Iterable[Session], among: RowSet | None) -> dict[str, str]:
     """For each id, a prefix that names it alone. Time-ordered ids need longer ones."""
-    ids = sorted({session.id for session in sessions})
+    wanted = {session.id for session in sessions}
+    if among is not None:
+        wanted.update(*map(among.neighbours, wanted), (row.id for row in among.in_memory()))
+    ids = sorted(wanted)
     short = {}
     for at, session_id in enumerate(ids):
         neighbours = ids[max(0, at - 1) : at] + ids[at + 1 : at + 2]

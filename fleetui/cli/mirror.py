@@ -8,12 +8,14 @@ from contextlib import suppress
 from fleetui.actions.local import LocalOperator, require_store
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
+from fleetui.harnesses import HARNESSES
 from fleetui.model.change import Change, MirrorAction
 from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.filters import duration
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries, one_line
-from fleetui.sessions.names import NoSuchSession, find_session, may_be_named
+from fleetui.sessions.names import NoSuchSession, find_session, may_be_named, rows_named
+from fleetui.sessions.refresh import EVERYTHING, OWN, Refresh
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
@@ -69,10 +71,13 @@ def _run(context: Context, arguments: Namespace) -> int:
     age = duration(arguments.older_than) if arguments.action == "prune" else 0
     if not arguments.dry_run:
         context.require_writable()
-    # A removal must see every session, for the forks that need it.
-    name = None if arguments.action == "rm" else arguments.session
-    choose = None if name is None else may_be_named(name)
-    table = SessionTable(context).refresh(progress=show_progress, choose=choose)
+    refresh = Refresh(table := SessionTable(context), show_progress)
+    if arguments.session is None:
+        refresh.all(OWN if arguments.action == "sync" else EVERYTHING)
+    else:
+        refresh.some((), may_be_named(arguments.session))
+    if arguments.action == "rm" and any(map(_may_have_forks, table.sessions.in_memory())):
+        refresh.all()
     if arguments.session is not None:
         return _run_for_one(_Batch(table, arguments, [_named(table, arguments)]), arguments)
     operator = LocalOperator(context, table)
@@ -86,11 +91,16 @@ def _run(context: Context, arguments: Namespace) -> int:
     return _run_for_many(_Batch(table, arguments, sessions), arguments)
 
 
+def _may_have_forks(session: Session) -> bool:
+    """Whether another session may need it for its history, which takes a look at them all."""
+    return HARNESSES[session.harness].layout.STORE_PROJECT is not None
+
+
 def _named(table: SessionTable, arguments: Namespace) -> Session:
     """A deleted session that is hidden can be named too: to erase it now, or to put it back."""
     name, harness = arguments.session, arguments.harness
     with suppress(NoSuchSession):
-        return find_session(name, table.sessions.values(), harness)
+        return find_session(name, rows_named(table, name), harness)
     is_removal = arguments.action == "rm"
     hidden = LocalOperator(table.context, table).removed() if is_removal else table.hidden.values()
     try:

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
@@ -16,17 +17,31 @@ _GAP = "  "
 _NARROWEST = 12
 _CELL_LIMIT = 4_096
 _LOG_LINES = 50
+_ENCODED_AT_ONCE = 200
 
 
 def print_json(value: object) -> None:
-    """One line of JSON. On a terminal, what JSON allows raw but a terminal obeys is escaped."""
-    text = msgspec.json.encode(value)
-    if sys.stdout.isatty():
-        unsafe = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
-        text = re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", text.decode()).encode()
+    """One line of JSON."""
+    _write_json(msgspec.json.encode(value), b"\n")
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """As `print_json`, for a list that may be too long to hold."""
+    remaining, start = iter(values), b"["
+    while some := list(islice(remaining, _ENCODED_AT_ONCE)):
+        _write_json(start, msgspec.json.encode(some)[1:-1])
+        start = b","
+    _write_json(b"[]\n" if start == b"[" else b"]\n")
+
+
+def _write_json(*texts: bytes) -> None:
+    """On a terminal, what JSON allows raw but a terminal obeys is escaped."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(text)
-    sys.stdout.buffer.write(b"\n")
+    for text in texts:
+        if sys.stdout.isatty():
+            unsafe = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+            text = re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", text.decode()).encode()
+        sys.stdout.buffer.write(text)
     sys.stdout.buffer.flush()
 
 

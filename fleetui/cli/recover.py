@@ -14,7 +14,8 @@ from fleetui.launch.resets import GAP
 from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
-from fleetui.sessions.names import find_session
+from fleetui.sessions.names import find_session, rows_named
+from fleetui.sessions.refresh import ALARMS, Refresh
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.runs import live_run
@@ -41,13 +42,13 @@ def recover(parser: ArgumentParser) -> None:
 def _run(context: Context, arguments: Namespace) -> int:
     if arguments.at_once < 1 or not 0 <= arguments.gap < float("inf") or arguments.extra:
         raise UsageError("--at-once is at least 1, --gap is at least 0, and nothing follows `--`")
-    table = SessionTable(context).refresh(progress=show_progress)
+    Refresh(table := SessionTable(context), show_progress).all(ALARMS)
     return (_continue_limited if arguments.limited else _restart)(table, arguments)
 
 
 def _restart(table: SessionTable, arguments: Namespace) -> int:
     operator = LocalOperator(table.context, table)
-    named = {find_session(name, table.sessions.values()).ref for name in arguments.sessions}
+    named = {find_session(name, rows_named(table, name)).ref for name in arguments.sessions}
     requests = [
         replace(request, prompt=arguments.prompt)
         for request in operator.interrupted()
@@ -83,7 +84,7 @@ def _outcome(plan: Plan) -> str:
 
 def _continue_limited(table: SessionTable, arguments: Namespace) -> int:
     operator = LocalOperator(table.context, table)
-    named = [find_session(name, table.sessions.values()) for name in arguments.sessions]
+    named = [find_session(name, rows_named(table, name)) for name in arguments.sessions]
     sessions = named or operator.limited()
     for session in sessions:
         if reason := why_not("at_reset", session):

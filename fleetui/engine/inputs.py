@@ -13,12 +13,13 @@ from fleetui.model.session import SessionRef
 from fleetui.model.update import Activity
 from fleetui.observe.failure_logs.log_commands import LogCommand
 from fleetui.observe.failure_logs.log_files import LogFiles
+from fleetui.observe.indexing.index import LOCAL
 from fleetui.observe.indexing.inventory import Progress
-from fleetui.observe.indexing.store_poller import StorePoller
-from fleetui.observe.indexing.store_reader import StoreAnswer
+from fleetui.observe.indexing.store_follower import StoreFollower
+from fleetui.observe.indexing.store_looks import StoreAnswer
 from fleetui.observe.watched_files import WatchedFiles
 from fleetui.sessions.table import SessionTable
-from fleetui.state.runs import settle_runs
+from fleetui.state.runs import Run, settle_runs
 
 EARLIER_EVENTS = 200
 """How many events from before the watch began its first update carries."""
@@ -26,6 +27,9 @@ _TICK = 1.0
 _TICKS_BETWEEN_WRITER_CHECKS = 10
 _TICKS_BETWEEN_SWEEPS = 60
 _RESCUED_PER_SWEEP = 200
+_ACTIVE_FOR = 600
+_REGISTRIES_SHARE = 0.02
+"""Of the time. A registry is read whole, and with hundreds of agents it is always changing."""
 _LOG_TIME_SLICE = 0.05
 """A flooded log is read for this long, and then left for as long, by turns."""
 
@@ -33,28 +37,36 @@ _LOG_TIME_SLICE = 0.05
 class Inputs:
     """Belongs to the engine's thread. Its own threads `post` what they hear, to be run there."""
 
-    def __init__(self, table: SessionTable, post: Callable[[Callable[[], object]], None]) -> None:
+    def __init__(
+        self,
+        table: SessionTable,
+        post: Callable[[Callable[[], object]], None],
+        follows_all: Callable[[], bool],
+    ) -> None:
         self.ticks = 0
         self._table = table
-        table.writers.process_table = table.inventory.processes
+        self._follows_all = follows_all
         self._context = context = table.context
         self._logs = LogFiles(context)
         self._meter = ActivityMeter(context)
         self._files = WatchedFiles(context, lambda paths: post(partial(self._take_paths, paths)))
-        self._poller = StorePoller(
-            table.store_reader, lambda answer: post(partial(self._take_answer, answer))
+        self._follower = StoreFollower(
+            *(context, table.index, table.rounds),
+            lambda answer: post(partial(self._take_answer, answer)),
+            follows_all,
         )
         self._commands = [
             LogCommand(context, command, lambda: post(lambda: None))
             for command in context.settings.log_commands
         ]
-        self._tick_at = 0.0
+        self._tick_at = self._registries_at = 0.0
         self._changed_paths: set[str] = set()
         self._writers_are_stale = self._homes_are_stale = self._runs_are_unsettled = False
         self._stale_registries: set[str] = set()
         """The harnesses whose registry of live processes has changed."""
         self._activity: dict[SessionRef, Activity | None] = {}
-        self._state_revision: object = None
+        self._runs: dict[str, Run] = {}
+        self.state_revision: object = None
         self._events_revision: object = None
         self._last_event: int | None = None
 
@@ -62,22 +74,29 @@ class Inputs:
         for command in self._commands:
             command.start()
         self._logs.follow(_LOG_TIME_SLICE)
-        self._table.reload_state()
+        self._table.open_saved_rows()
         if self._context.store.enumerable:
-            self._poller.start()
+            self._follower.start()
 
     def read_everything(self) -> Iterator[Progress]:
-        self._writers_are_stale = True
-        yield from self._table.inventory.read_all_homes()
+        table, self._writers_are_stale = self._table, True
+        table.inventory.processes.refresh()
+        table.take_homes(table.inventory.find_homes())
+        yield from table.inventory.sweep()
+        table.stop_waiting()
         if not self._context.store.enumerable:  # It can only be asked about sessions by name.
-            self._poller.local_keys = self._table.store_keys(self._table.catalog.owners())
-            self._poller.start()
+            self._follower.start()
         self._homes_are_stale = True
+
+    def ask_the_store(self) -> None:
+        """About the sessions whose rows need it."""
+        questions, self._table.questions = self._table.questions, {}
+        self._follower.ask(questions)
 
     def close(self) -> None:
         for command in self._commands:
             command.stop()
-        self._poller.stop()
+        self._follower.stop()
         self._files.close()
 
     @property
@@ -88,7 +107,8 @@ class Inputs:
         return [*self._logs.notices, *problems, *self._files.notices]
 
     def time_to_next_look(self) -> float:
-        return _LOG_TIME_SLICE if self._logs.is_behind else self._tick_at - time.monotonic()
+        due = min(self._tick_at, self._registries_at) if self._stale_registries else self._tick_at
+        return _LOG_TIME_SLICE if self._logs.is_behind else due - time.monotonic()
 
     def look(self) -> None:
         if time.monotonic() >= self._tick_at:
@@ -99,16 +119,20 @@ class Inputs:
     def catch_up_with_state(self) -> None:
         """Take in what any process has written to the database, and who is writing what."""
         table = self._table
-        if (revision := self._context.database.revision()) != self._state_revision:
-            runs = dict(table.state.runs)
-            self._poller.ask(table.store_keys(table.reload_state()))
-            self._writers_are_stale |= runs != table.state.runs
-            self._state_revision = revision
-        if self._writers_are_stale or self._stale_registries:
+        if (revision := self._context.database.revision()) != self.state_revision:
+            table.reload_state()
+            self.state_revision = revision
+        if self._runs != table.state.runs:
+            self._runs, self._writers_are_stale = dict(table.state.runs), True
+        is_rested = time.monotonic() >= self._registries_at
+        if self._writers_are_stale or (self._stale_registries and is_rested):
+            began = time.thread_time()
             only = None if self._writers_are_stale else self._stale_registries
             table.writers.process_table.refresh(only)
             table.take_writers()
             self._writers_are_stale, self._stale_registries = False, set()
+            rest = (time.thread_time() - began) / _REGISTRIES_SHARE
+            self._registries_at = time.monotonic() + min(rest, _TICK / 2)
 
     def take_events(self) -> list[Event]:
         if (revision := self._context.database.revision()) == self._events_revision:
@@ -129,7 +153,6 @@ class Inputs:
     def _take_answer(self, answer: StoreAnswer) -> None:
         table = self._table
         table.take_answer(answer)
-        self._writers_are_stale |= answer.has_lost_entries  # It has read the runs again, too.
         table.touch(ref for ref, due in table.reviews.items() if due <= answer.asked_at)
 
     def _follow_files(self) -> None:
@@ -140,12 +163,16 @@ class Inputs:
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
             if table.writers.process_table.refresh(only=()):  # The next tick will not see it.
                 self._writers_are_stale = self._runs_are_unsettled = True
-            self._writers_are_stale |= table.inventory.find_new_homes()
+            if differing := table.inventory.find_homes():
+                table.inventory.notice(home.path for home in differing)
+                table.take_homes(differing)
+                self._writers_are_stale = True
             if unheard := files.aim(table.inventory.homes, self._logs.paths()):
                 paths.update(unheard)
                 self._writers_are_stale = True
             self._homes_are_stale = False
-        table.inventory.notice(filter(table.inventory.covers, paths))
+        if paths:
+            table.inventory.notice(filter(table.inventory.covers, paths))
         paths.clear()  # Only now, so that a round that fails leaves them for the next.
 
     def _homes_to_sweep(self) -> list[str]:
@@ -161,6 +188,7 @@ class Inputs:
         table, now = self._table, time.time()
         self.ticks += 1
         self._context.database.catch_up()
+        table.index.save(LOCAL, [], now)  # Whatever a full disk has held back.
         if table.writers.may_have_changed():
             self._writers_are_stale = self._runs_are_unsettled = True
             self._homes_are_stale |= table.inventory.finder.may_have_changed()
@@ -171,15 +199,22 @@ class Inputs:
         if self.ticks % _TICKS_BETWEEN_WRITER_CHECKS == 0:
             table.writers.process_table.review_programs()
             self._writers_are_stale = self._homes_are_stale = True
-            if not self._context.store.enumerable:
-                self._poller.local_keys = table.store_keys(table.catalog.owners())
+            self._follower.active = () if self._follows_all() else self._active(now)
         if self.ticks % _TICKS_BETWEEN_SWEEPS == 0:
             self._changed_paths.update(self._homes_to_sweep())
-            table.review_folders()
+            table.review()
         self._logs.follow(_LOG_TIME_SLICE)
         due = [ref for ref, review_at in table.reviews.items() if review_at <= now]
         table.touch(due)
-        live = [table.sessions[ref] for ref in table.writers.by_session if ref in table.sessions]
-        pending = [session.ref for session in live if session.mirror == "pending"]
-        self._poller.ask(table.store_keys((*pending, *due)))
+        live = list(filter(None, map(table.sessions.held.get, table.writers.by_session)))
+        # A finished turn should be in the store by now. What is in mid-turn is not asked after.
+        awaited = (row.ref for row in live if row.mirror == "pending" and row.state != "working")
+        self._follower.ask([*due, *awaited])
         self._activity |= self._meter.sample([session for session in live if session.pid])
+
+    def _active(self, now: float) -> list[SessionRef]:
+        """This host's sessions that are in alarm, or were written lately."""
+        table = self._table
+        alarms = (row for row in table.sessions.in_memory() if row.alarm)
+        lately = (source.owner for source in table.index.latest(LOCAL, now - _ACTIVE_FOR))
+        return [*(row.ref for row in alarms if table.has_own_knowledge(row)), *lately]

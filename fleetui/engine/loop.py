@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from math import inf
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -15,8 +17,12 @@ from fleetui.engine.router import UpdateRouter
 from fleetui.model.errors import FleetuiError
 from fleetui.model.update import Health, PendingUpdate
 from fleetui.observe.indexing.inventory import Progress
+from fleetui.observe.indexing.store_looks import batches
+from fleetui.observe.indexing.store_rounds import DAY
+from fleetui.sessions.refresh import is_damage
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.state.erasure import URGENT
 from fleetui.worker import Worker
 
 T = TypeVar("T")
@@ -26,24 +32,29 @@ _FIRST_ANSWER_WAIT = 0.15
 _PROGRESS_EVERY = 0.1
 _FIRST_ROWS = 200
 """Enough to fill a screen, which then need not wait for the rest."""
+_ANNOUNCED_AT_ONCE = 2_000
+_BACKLOG_REST = 0.02
 
 
 class Engine:
     """Keeps a session table current on a thread of its own. Other threads use `ask`."""
 
-    def __init__(self, context: Context, router: UpdateRouter) -> None:
+    def __init__(
+        self, context: Context, router: UpdateRouter, follows_all: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`follows_all` is as for `StoreFollower`."""
         self.finished: Future[None] = Future()
         """Done when the engine has stopped, with the error if one stopped it."""
         self._context = context
-        self._router = router
+        self._router, self._follows_all = router, follows_all
         self._worker = Worker("engine", self._step, finish=self._finish)
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._questions: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._resources = ExitStack()
-        self._has_begun = False
+        self._has_begun = self._has_table = self._has_started_over = False
         self._unsent = PendingUpdate()
         self._health: Health | None = None
-        self._health_tick = 0
+        self._health_as_of: object = None
         self._progress: Progress | None = None
         self._fatal: Exception | None = None
 
@@ -100,44 +111,72 @@ class Engine:
                 self._begin()
                 return 0
             with self._surviving_a_failure():
-                self._take_inbox(wait=self._inputs.time_to_next_look())
-                self._inputs.look()
-                self._send()
+                self._round()
         except Exception as error:
-            log.failure("the watch has ended", error)
-            self._fatal = error
-            self._worker.stop()
+            if self._has_started_over or not self._start_over(error):
+                log.failure("the watch has ended", error)
+                self._fatal = error
+                self._worker.stop()
         return 0
 
+    def _start_over(self, error: Exception) -> bool:
+        """Once, if it is a cache that is damaged."""
+        if not (self._has_table and is_damage(self._table, error)):
+            return False
+        self._inputs.close()
+        self._table.start_over()
+        self._has_begun, self._has_started_over = False, True
+        return True
+
+    def _round(self) -> None:
+        table = self._table
+        # History that is made during an outage could not be saved.
+        least_rank = URGENT if table.store.error or table.index.is_behind else -inf
+        has_backlog = table.keeper.has_backlog(least_rank)
+        self._take_inbox(wait=_BACKLOG_REST if has_backlog else self._inputs.time_to_next_look())
+        self._inputs.look()
+        if has_backlog:
+            table.take_backlog(least_rank, _FIRST_ROWS)
+        self._send()
+
     def _begin(self) -> None:
-        """Read everything for the first time, sending rows as they come."""
+        """Read this host's files and make the rows that matter, sending them as they come."""
         self._has_begun = True
-        self._resources.callback(self._router.close)
-        self._table = SessionTable(self._context)
-        self._inputs = Inputs(self._table, self._inbox.put)
+        if not self._has_table:
+            self._resources.callback(self._router.close)
+            self._table = SessionTable(self._context)
+        self._inputs = Inputs(self._table, self._inbox.put, self._follows_all)
+        self._has_table = True
         self._resources.callback(self._inputs.close)
         self._inputs.start()
         if self._context.store.enumerable:
             self._take_inbox(wait=_FIRST_ANSWER_WAIT)
         sent_at = 0.0
-        for progress in self._inputs.read_everything():
+        for progress in chain(self._inputs.read_everything(), self._first_rows()):
             if self._worker.is_stopping:
                 return
-            if time.monotonic() > sent_at + _PROGRESS_EVERY:
+            if time.monotonic() > sent_at + _PROGRESS_EVERY or self._table.inventory.unread is None:
                 self._take_inbox(wait=0)
-                self._send_most_pressing_first(progress)
+                with self._surviving_a_failure():
+                    self._send(progress)
                 sent_at = time.monotonic()
-        self._send_most_pressing_first(None)
-
-    def _send_most_pressing_first(self, progress: Progress | None) -> None:
-        table = self._table
-        if not table.sessions and (total := len(table.catalog.touched)) > _FIRST_ROWS * 4:
-            later = table.put_off_all_but(_FIRST_ROWS)
-            with self._surviving_a_failure():
-                self._send((total - len(later), total))
-            table.touch(later)
         with self._surviving_a_failure():
-            self._send(progress)
+            self._send()
+
+    def _first_rows(self) -> Iterator[Progress]:
+        """Those that are still to be made, the most pressing first, and then the saved ones."""
+        table, saved = self._table, self._table.sessions.saved
+        refs = table.sessions.saved_that_matter(time.time() - DAY)
+        done, total = 0, len(refs) + (saved.count_unfinished(URGENT) if saved else 0)
+        while table.keeper.has_backlog(URGENT):
+            done += table.take_backlog(URGENT, _FIRST_ROWS)
+            if total > _FIRST_ROWS:
+                yield min(done, total), total
+        for batch in batches(refs, _ANNOUNCED_AT_ONCE):
+            if total > _ANNOUNCED_AT_ONCE:
+                yield min(done, total), total
+            table.announce(batch)
+            done += len(batch)
 
     @contextmanager
     def _surviving_a_failure(self) -> Iterator[None]:
@@ -162,13 +201,18 @@ class Engine:
         inputs, unsent = self._inputs, self._unsent
         self._progress = progress
         inputs.catch_up_with_state()
-        changed, removed = self._table.update()
-        unsent.add_rows(changed, removed)
+        changed, removed = (table := self._table).update()
+        inputs.ask_the_store()
+        refs, file = (*(row.ref for row in changed), *removed), table.sessions.saved
+        unsent.add_rows(changed, removed, {ref for ref in refs if ref not in table.sessions.held})
+        unsent.rows_file = file.path if file else None
         unsent.events += inputs.take_events()
         unsent.activity |= inputs.take_activity()
         was = self._health
-        if changed or removed or not was or was.progress or inputs.ticks != self._health_tick:
-            self._health, self._health_tick = self._health_now(), inputs.ticks
+        store = table.store
+        moment = inputs.ticks, progress, store.error, store.listed_at, inputs.state_revision
+        if not was or moment != self._health_as_of:
+            self._health, self._health_as_of = self._health_now(), moment
         assert self._health is not None
         self._router.route(self._table, unsent.take(self._health))
 

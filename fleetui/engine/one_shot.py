@@ -1,6 +1,6 @@
 """The other hosts' part in a command that looks once."""
 
-from collections.abc import Collection
+import time
 from contextlib import closing
 
 from fleetui.fleet.documents import own_origin
@@ -9,28 +9,39 @@ from fleetui.fleet.peers import Peers
 from fleetui.fleet.server import FleetDown, RecordPage
 from fleetui.fleet.urls import open_server
 from fleetui.model.event import Event
-from fleetui.model.session import Session, SessionRef
+from fleetui.model.session import Session
 from fleetui.model.update import Health
+from fleetui.observe.indexing.store_rounds import DAY
 from fleetui.sessions.peer_rows import RowJoiner, without_peers
+from fleetui.sessions.refresh import Refresh
+from fleetui.sessions.row_set import RowSet
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.worker import Worker
 
 
-def fleet_sessions(table: SessionTable, local: Health) -> tuple[Collection[Session], Health]:
+def fleet_sessions(table: SessionTable, local: Health) -> tuple[RowSet, Health]:
     """If the server is down, this host's rows, and a health that says so."""
     settings = table.context.settings
     peers, error = Peers(settings.host), None
-    rows: dict[SessionRef, Session] = table.sessions
     with closing(open_server(settings.fleet or "")) as server:
         try:
             peers.take(server.changes(["hosts", "sessions", "guards"]))
-            rows = rows | RowJoiner(peers).rows(table, server, {*peers.rows, *peers.guards.claims})
+            Refresh(table).also(peers.guards.claims)
+            joined = RowJoiner(peers).rows(table, server, {*peers.rows, *peers.guards.claims})
         except FleetDown as down:
             error = down.cause
-            rows = {ref: without_peers(table, row) for ref, row in rows.items()}
-    host_counts = HostCounts(settings.host, rows.values(), own_origin(table.context))
-    return rows.values(), host_counts.health(local, peers, server.label, error)
+            own = table.sessions.among(table.sessions.that_matter(time.time() - DAY))
+            joined = {row.ref: without_peers(table, row) for row in own}
+    rows = table.sessions.overlaid(joined)
+    return rows, host_counts(table, rows).health(local, peers, server.label, error)
+
+
+def host_counts(table: SessionTable, rows: RowSet) -> HostCounts:
+    held = rows.in_memory()
+    counts = HostCounts(table.context.settings.host, held, own_origin(table.context))
+    counts.saved_sessions = len(rows) - len(held)
+    return counts
 
 
 def whereabouts(table: SessionTable, within: float | None) -> list[Session] | None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import TYPE_CHECKING
-
-from msgspec import Struct
 
 from fleetui import log
 from fleetui.engine.health import health
 from fleetui.model.event import Event
-from fleetui.model.session import Session, SessionRef, urgency
-from fleetui.model.update import Health, Update
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.update import Update
 from fleetui.observe.store_writes import review_writes
+from fleetui.sessions.refresh import EVERYTHING, Refresh, Scope
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.incidents import StoreIncidents
@@ -23,14 +23,24 @@ if TYPE_CHECKING:
     from fleetui.engine.loop import Engine
 
 
-class Snapshot(Struct):
+class Snapshot:
     """The fleet at one moment, for a command that looks once."""
 
-    table: SessionTable
-    """This host's part."""
-    sessions: list[Session]
-    """Of every host, one row each, most urgent first."""
-    health: Health
+    def __init__(self, table: SessionTable) -> None:
+        self.table = table
+        """This host's part."""
+        self.rows = table.sessions
+        """Of every host, one row each."""
+        self.health = health(table)
+        if table.context.settings.fleet:
+            from fleetui.engine.one_shot import fleet_sessions
+
+            self.rows, self.health = fleet_sessions(table, self.health)
+
+    @cached_property
+    def sessions(self) -> list[Session]:
+        """All the rows, most urgent first."""
+        return list(self.rows.matching())
 
 
 def snapshot(
@@ -38,25 +48,24 @@ def snapshot(
     progress: Callable[[tuple[int, int]], None] | None = None,
     choose: Callable[[SessionTable], Collection[SessionRef]] | None = None,
     *,
+    scope: Scope = EVERYTHING,
     probes_writes: bool = False,
 ) -> Snapshot:
     """`choose` is as for `SessionTable.refresh`. It does not narrow other hosts' rows.
 
     Without `probes_writes`, the store is asked whether it takes writes only if it seems not to.
     """
-    table = SessionTable(context).refresh(progress=progress, choose=choose)
+    refresh = Refresh(table := SessionTable(context), progress)
+    if choose:
+        refresh.some((), choose)
+    else:
+        refresh.all(scope)
     _review_writes(table, probes_writes)
-    sessions: Collection[Session] = table.sessions.values()
-    its_health = health(table)
-    if context.settings.fleet:
-        from fleetui.engine.one_shot import fleet_sessions
-
-        sessions, its_health = fleet_sessions(table, its_health)
-    return Snapshot(table, sorted(sessions, key=urgency), its_health)
+    return Snapshot(table)
 
 
 def _review_writes(table: SessionTable, always: bool) -> None:
-    has_drops = any(row.mirror in ("dropped", "lost") for row in table.sessions.values())
+    has_drops = any(row.mirror in ("dropped", "lost") for row in table.sessions.in_memory())
     is_due = always or has_drops or StoreIncidents(table.context).is_open("store.read_only")
     if is_due and not table.store.error:
         with log.tolerating("asking whether the store takes writes", StoreError):
@@ -125,7 +134,8 @@ def watch(
     duties.append(backlog := Backlog(context, on_duty=on_duty))
     notices.append(backlog.notice)
     router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
-    engine = Engine(context, router)
+    # In a fleet, one node follows the whole store for all: the one that alerts.
+    engine = Engine(context, router, lambda: subscriber is None or subscriber.wants_rows)
     if fleet_rows:
         fleet_rows.start(engine.wake)
     alerts.start()

@@ -18,6 +18,8 @@ class HostCounts:
     """Counts each host's sessions, live agents and alarms, as rows come and go."""
 
     def __init__(self, own_host: str, rows: Iterable[Session] = (), origin: str = "") -> None:
+        self.saved_sessions = 0
+        """This host's finished rows, which are not counted one by one."""
         self._origin = origin
         self._own_host = own_host
         self._counts = Counter[tuple[str, str]]()
@@ -64,6 +66,7 @@ class HostCounts:
 
     def _counted(self, host: Host) -> Host:
         counts = {name: self._counts[host.name, name] for name in ("sessions", "live", "alarms")}
+        counts["sessions"] += self.saved_sessions if host.is_local else 0
         return msgspec.structs.replace(host, **counts)
 
 

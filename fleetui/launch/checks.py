@@ -12,7 +12,7 @@ from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import BadSettings, Flags, History
 from fleetui.harnesses.layout import UUID
 from fleetui.launch.resolution.found import FoundSession
-from fleetui.launch.resolution.resolving import ResolvedRequest, resolve_with_fleet
+from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, own_live_run, steps
 from fleetui.launch.workspace.programs import version_note
 from fleetui.model.labels import clock
@@ -38,7 +38,7 @@ def plan(
     if table:
         return check(resolve_with_fleet(request, table))
     with closing(SessionTable(context or Context.load())) as own:
-        return check(resolve_with_fleet(request, own.refresh()))
+        return check(resolve_with_fleet(request, refresh_for(request, own)))
 
 
 def check(resolved: ResolvedRequest) -> Plan:

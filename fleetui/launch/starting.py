@@ -14,12 +14,13 @@ from fleetui.fleet.leases import Lease, LeaseHeld
 from fleetui.fleet.server import FleetDown
 from fleetui.launch import checks
 from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
-from fleetui.launch.resolution.resolving import ResolvedRequest, resolve_with_fleet
+from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, StepKind, steps
 from fleetui.launch.workspace.handoff import handoff, invitation
 from fleetui.launch.workspace.sites import slug, without_secrets
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import Check, LaunchFailed, LaunchRefused, Plan, Request
+from fleetui.sessions.names import Named
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, lock_session, take_lock
@@ -67,7 +68,8 @@ def _launch(request: Request, context: Context, held: ExitStack, *, caller_start
     command = f"hold: {_command_of(request)}" if caller_starts else _command_of(request)
     with context.action(command) as audit, closing(SessionTable(context)) as table:
         # 1. Resolve the request to the sessions that it is about.
-        resolved = resolve_with_fleet(request, table.refresh(), by_service=caller_starts)
+        refresh_for(request, table)
+        resolved = resolve_with_fleet(request, table, by_service=caller_starts)
 
         # 2. Check, before anything is stopped or changed.
         spec, plan = _check(resolved, caller_starts)
@@ -129,7 +131,7 @@ def _check_again(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpe
     refs = [found.ref for found in (before.outgoing, before.history) if found]
     if refs:  # It must be the same session, though `continue` might now find a newer one.
         request = replace(request, session=refs[0].id, harness=refs[0].harness)
-    table.refresh(only=None if request.id else refs)
+    table.refresh(None if request.id else refs, choose=Named(*filter(None, [request.id])))
     resolved = resolve_with_fleet(request, table)
     resolved.locked = before.locked
     spec, _ = _check(resolved, spec.caller_starts, earlier=spec)

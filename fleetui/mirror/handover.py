@@ -16,6 +16,7 @@ from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.transfer.loaded_copies import ids_of
 from fleetui.model.errors import FAILURES, first_line
 from fleetui.model.session import Session, SessionRef
+from fleetui.sessions.refresh import OWN, Refresh
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key, StoreError
@@ -43,7 +44,8 @@ class Handover:
         """Try until all is delivered, or the time is up."""
         with closing(SessionTable(self._context)) as table:
             while True:
-                self._review(table.refresh())
+                Refresh(table).all(OWN)
+                self._review(table)
                 if self._context.settings.fallback and not self._context.settings.read_only:
                     self._use_the_fallback(table)
                 if not self.left or time.monotonic() > self._began + seconds:
@@ -52,7 +54,7 @@ class Handover:
                     time.sleep(_PAUSE)
 
     def _review(self, table: SessionTable) -> None:
-        held = [row for row in table.sessions.values() if row.home]
+        held = [row for row in table.sessions.own() if row.home]
         refs = {row.ref for row in held if _is_owed(table, row)}
         refs.update(ref_of(queued.key) for queued in backlog(self._context))
         cause = table.store.error or "the store did not take it in time"

@@ -6,8 +6,7 @@ the service reads.
 """
 
 import time
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import ClassVar
 
@@ -16,9 +15,9 @@ from fleetui.harnesses.layout import TRANSCRIPT
 from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
-from fleetui.observe.indexing.index import LOCAL, Index
+from fleetui.observe.indexing.index import LOCAL, Index, stream_path
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import harness_of, key_of
+from fleetui.observe.indexing.store_reader import harness_of
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Key, Stamp
@@ -55,7 +54,8 @@ class Placing:
     def holders(self, ref: SessionRef, own: str, ids: Collection[str]) -> list[str]:
         """The projects that hold a session, whose `ids` a home has under the project `own`."""
         store = self._context.store
-        projects = {own, *self._projects_by_session.get(ref.id, ())}
+        known = (s for s in self._index.related(ref, store.identity) if s.owner == ref)
+        projects = {own, *(source.place.project for source in known if source.home is None)}
         if _shares_keys_with_sdks(ref.harness):
             projects.add(set_apart(own))
         found = store.stamps({Key(project, owner) for project in projects for owner in ids})
@@ -65,7 +65,9 @@ class Placing:
         """The project for a session that none holds."""
         if by_service or not _shares_keys_with_sdks(ref.harness):
             return own
-        return set_apart(own) if own in self._local_services or self._serves(own) else own
+        # A local service's sessions may be about to be stored, or put back after a flush.
+        is_shared = self._index.has_sdk_sessions(LOCAL, own) or self._serves(own)
+        return set_apart(own) if is_shared else own
 
     def require_known_place(self, ref: SessionRef, project: str) -> None:
         """Refuse to store a service's session anew where the service may never look."""
@@ -86,15 +88,17 @@ class Placing:
     def _serves(self, project: str) -> bool:
         """Whether the store has a session that an SDK wrote under this key."""
         if project not in self._is_served:
-            self._is_served[project] = project in self._stored_services or self._has_a_services(
-                self._context.store.sessions(project)
-            )
+            store = self._context.store
+            is_known = self._index.has_sdk_sessions(store.identity, project)
+            self._is_served[project] = is_known or self._has_a_services(store.sessions(project))
         return self._is_served[project]
 
     def _has_a_services(self, stamps: Mapping[Key, Stamp]) -> bool:
         """The index may know nothing yet, so what it lacks is read, the latest first."""
         mains = [key for key in stamps if not (key.subpath or is_set_apart(key.project))]
-        mains.sort(key=lambda key: (key in self._stored, stamps[key].modified or 0), reverse=True)
+        mains.sort(
+            key=lambda key: (bool(self._stored(key)), stamps[key].modified or 0), reverse=True
+        )
         for key in mains:
             ref = SessionRef(harness_of(key.project), key.session)
             if _shares_keys_with_sdks(ref.harness) and is_a_services(ref, self._facts(ref, key)):
@@ -102,41 +106,16 @@ class Placing:
         return False
 
     def _facts(self, ref: SessionRef, key: Key) -> Facts:
-        if source := self._stored.get(key):
+        if source := self._stored(key):
             return source.facts
         reading = Reading("", ref.id, Facts())
         lines = b"\n".join(self._context.store.read(key).entries)
         HARNESSES[ref.harness].reader.fold(reading, TRANSCRIPT, lines)
         return reading.facts
 
-    @cached_property
-    def _stored(self) -> dict[Key, Source]:
-        return {key_of(source): source for source in self._indexed(self._context.store.identity)}
+    def _stored(self, key: Key) -> Source | None:
+        return self._index.source(stream_path(self._context.store.identity, *key))
 
     @cached_property
-    def _projects_by_session(self) -> dict[str, set[str]]:
-        projects: dict[str, set[str]] = {}
-        for key in self._stored:
-            projects.setdefault(key.session, set()).add(key.project)
-        return projects
-
-    @cached_property
-    def _stored_services(self) -> set[str]:
-        return _projects_of_services(self._stored.values())
-
-    @cached_property
-    def _local_services(self) -> set[str]:
-        """Their sessions may be about to be stored, or put back after a flush."""
-        return _projects_of_services(self._indexed(LOCAL))
-
-    def _indexed(self, scope: str) -> Iterable[Source]:
-        with closing(Index(self._context.path("cache"))) as index:
-            return index.sources(scope).values()
-
-
-def _projects_of_services(sources: Iterable[Source]) -> set[str]:
-    return {
-        source.place.project
-        for source in sources
-        if is_a_services(SessionRef(source.harness, source.place.id), source.facts)
-    }
+    def _index(self) -> Index:
+        return Index(self._context.path("cache"))

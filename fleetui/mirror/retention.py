@@ -18,7 +18,7 @@ from fleetui.sessions.table import SessionTable
 from fleetui.sessions.unseen_writers import unseen_writer
 from fleetui.state.context import Context
 from fleetui.state.erasure import erase_traces
-from fleetui.state.folders import backups_of
+from fleetui.state.folders import backups_of, with_backups
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Backend, Key
 
@@ -43,7 +43,9 @@ def older_than(table: SessionTable, cutoff: float) -> list[SessionRef]:
 def removed_sessions(table: SessionTable) -> dict[SessionRef, Session]:
     """Those that have no row, though some of their text may still be in the state folder."""
     context, rows = table.context, dict(table.hidden)
-    for ref, state in table.state.mirror_states.items():
+    unerased = (ref for ref, _ in table.state.mirror_records.each("unerased"))
+    for ref in {*unerased, *table.sessions.held, *with_backups(context)}:
+        state = table.state.mirror_state(ref)
         is_unlisted = ref not in table.sessions and ref not in rows and table.is_removed(ref)
         if is_unlisted and (not state.erased or os.path.isdir(backups_of(context, ref))):
             rows[ref] = Session(harness=ref.harness, id=ref.id, host=context.settings.host)
@@ -56,7 +58,7 @@ def remover(
     """`remove` for these sessions, sparing those that a stored fork cannot be resumed without."""
     going = {ref for ref in refs if not table.writer(ref)}
     forks: dict[SessionRef, SessionRef] = {}
-    for ref in table.sessions.keys() - going:
+    for ref in set(table.catalog.borrowers()) - going:
         copies = table.copies(ref)
         while copies.stored and (parent := needed_parent(copies)) and parent not in forks:
             forks[parent], copies = ref, table.copies(parent)

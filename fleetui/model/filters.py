@@ -4,30 +4,28 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from functools import cache
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from fleetui.model.errors import UsageError
 from fleetui.model.labels import true_copy
 from fleetui.model.session import Authority, Mirror, Session, State
 
-Test = Callable[[Session], bool]
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_CHOICES: dict[str, tuple[tuple[str, ...], Callable[[Session], tuple[object, ...]]]] = {
-    "state": (get_args(State), lambda row: (row.state,)),
-    "authority": ((*get_args(Authority), "neither"), lambda row: (row.authority, true_copy(row))),
-    "mirror": (
-        (*get_args(Mirror), "at_risk", "alarm"),
-        lambda row: (row.mirror, row.at_risk and "at_risk", row.alarm and "alarm"),
-    ),
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "state": get_args(State),
+    "authority": (*get_args(Authority), "neither"),
+    "mirror": (*get_args(Mirror), "at_risk", "alarm"),
 }
-_TEXTS: dict[str, Callable[[Session], str | None]] = {
-    "harness": lambda row: row.harness,
-    "host": lambda row: row.writer_host or row.host,
-    "repo": lambda row: (row.repo or row.cwd or "").rpartition("/")[2],
-    "ticket": lambda row: row.ticket,
-    "branch": lambda row: row.branch,
-    "model": lambda row: row.model,
+_VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
+    "state": lambda row: (row.state,),
+    "authority": lambda row: (row.authority, true_copy(row)),
+    "mirror": lambda row: (row.mirror, "at_risk" if row.at_risk else None, row.alarm and "alarm"),
+    "harness": lambda row: (row.harness,),
+    "host": lambda row: (row.writer_host or row.host,),
+    "repo": lambda row: ((row.repo or row.cwd or "").rpartition("/")[2],),
+    "ticket": lambda row: (row.ticket,),
+    "branch": lambda row: (row.branch,),
+    "model": lambda row: (row.model,),
 }
 
 
@@ -38,34 +36,59 @@ def duration(text: str) -> float:
     return float(found[1]) * _UNITS[found[2]]
 
 
+class Term(NamedTuple):
+    """One of a session's `facets` has to fit one of the patterns."""
+
+    patterns: tuple[str, ...]
+    is_negated: bool
+
+
+class AgeTerm(NamedTuple):
+    """A session has to be older, or no older, than so many seconds."""
+
+    seconds: float
+    is_older: bool
+    is_negated: bool
+
+
 class Filter:
     """A parsed filter. All terms must hold. `key:a,b` means either, and `key:!a` not."""
 
-    def __init__(self, tests: list[Test], words: list[str]) -> None:
+    def __init__(self, terms: list[Term], ages: list[AgeTerm], words: list[str]) -> None:
+        self.terms, self.ages = terms, ages
         self.words = words
         """The terms that are not `key:value`."""
-        self.tests = tests
         self.folded = [word.casefold() for word in words]
         """Each has to be in a session's `row_text`."""
 
     @classmethod
     def parse(cls, texts: Iterable[str]) -> "Filter":
-        tests, words = [], []
+        terms, ages, words = [], [], []
         for term in " ".join(texts).split():
             key, colon, value = term.partition(":")
-            if not colon or key.lower() not in (*_CHOICES, *_TEXTS, "age"):
+            key, is_negated, value = key.lower(), value.startswith("!"), value.lstrip("!")
+            if not colon or key not in (*_VALUES, "age"):
                 words.append(term)
-            elif value.lstrip("!"):
-                test = _test(key.lower(), value.lstrip("!").casefold())
-                tests.append(_negated(test) if value.startswith("!") else test)
-        return cls(tests, words)
+            elif value and key == "age":
+                ages.append(AgeTerm(duration(value.lstrip("<>")), value[0] == ">", is_negated))
+            elif value:
+                terms.append(Term(_patterns(key, value.casefold()), is_negated))
+        return cls(terms, ages, words)
+
+    @property
+    def oldest(self) -> float | None:
+        """The age in seconds past which no session can match, if there is one."""
+        limits = (age.seconds for age in self.ages if not (age.is_older or age.is_negated))
+        return min(limits, default=None)
 
     def admits(self, session: Session) -> bool:
         """Whether the `key:value` terms hold."""
-        for test in self.tests:  # noqa: SIM110 (a generator costs more, at each key and row)
-            if not test(session):
+        for seconds, is_older, is_negated in self.ages:
+            written = session.updated_at
+            if bool(written and (time.time() - written > seconds) == is_older) == is_negated:
                 return False
-        return True
+        own = facets(session) if self.terms else ""
+        return all(fits(own, *patterns) != is_negated for patterns, is_negated in self.terms)
 
     def matches(self, session: Session) -> bool:
         """Whether they hold, and the row itself has each of the words."""
@@ -77,26 +100,29 @@ def row_text(session: Session) -> str:
     return " ".join(filter(None, fields)).casefold()
 
 
-def _negated(test: Test) -> Test:
-    return lambda session: not test(session)
+def facets(session: Session) -> str:
+    """Each `key:value` that it has, between newlines."""
+    found = [
+        f"{key}:{value}"
+        for key, values in _VALUES.items()
+        for value in values(session)
+        if value is not None
+    ]
+    return "\n".join(("", *found, "")).casefold()
 
 
-def _test(key: str, value: str) -> Test:
+def fits(its_facets: str, *patterns: str) -> bool:
+    """By the whole name, so that `ticket:T-1` is not also T-10; `*` stands for any text."""
+    lines = its_facets.split("\n")
+    return any(
+        fnmatchcase(line, pattern.replace("[", "[[]")) for pattern in patterns for line in lines
+    )
+
+
+def _patterns(key: str, value: str) -> tuple[str, ...]:
     wanted = [name for name in value.split(",") if name]
-    if key == "age":
-        limit, older = duration(value.lstrip("<>")), value.startswith(">")
-        return lambda row: bool(row.updated_at and (time.time() - row.updated_at > limit) == older)
-    if key in _TEXTS:
-        text_of = _TEXTS[key]
-        is_wanted = cache(lambda text: any(_is_named(text, name) for name in wanted))
-        return lambda row: is_wanted(text_of(row))
-    choices, values_of = _CHOICES[key]
-    chosen = {choice for choice in choices if choice.startswith(tuple(wanted))}
-    if unknown := [name for name in wanted if not any(c.startswith(name) for c in choices)]:
-        raise UsageError(f"there is no {key}:{unknown[0]}; choose from {', '.join(choices)}")
-    return lambda row: not chosen.isdisjoint(values_of(row))
-
-
-def _is_named(text: str | None, name: str) -> bool:
-    """The whole name, so that `ticket:T-1` is not also T-10; `*` stands for any text."""
-    return text is not None and fnmatchcase(text.casefold(), name.replace("[", "[[]"))
+    if choices := _CHOICES.get(key):
+        if unknown := [name for name in wanted if not any(c.startswith(name) for c in choices)]:
+            raise UsageError(f"there is no {key}:{unknown[0]}; choose from {', '.join(choices)}")
+        wanted = [choice for choice in choices if choice.startswith(tuple(wanted))]
+    return tuple(f"{key}:{name}" for name in wanted)

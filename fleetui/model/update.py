@@ -86,6 +86,8 @@ class Health(Struct, frozen=True, kw_only=True):
     """Blind spots and trouble with the watch itself, each a sentence."""
     progress: tuple[int, int] | None = None
     """Files read and files to read, during a long first read."""
+    history: tuple[int, int] | None = None
+    """Sessions read and about how many there are, until all of the store has been read once."""
     fleet: str | None = None
     """The kind of server that hosts share, if there is one."""
     fleet_error: str | None = None
@@ -135,7 +137,14 @@ class Update(Struct, kw_only=True):
 
     health: Health
     changed: list[Session] = []
-    """New and changed rows. A row is never modified after it has been sent."""
+    """New and changed rows. A row is never modified after it has been sent.
+
+    A watch begins by sending this host's own, every alarm, and the store's last day or, if it is
+    small, all of it. The others are only in `rows_file`.
+    """
+    rows_file: str | None = None
+    saved: set[SessionRef] = set()
+    """Those of the changed and removed that the file has just so, and nobody need keep."""
     removed: list[SessionRef] = []
     events: list[Event] = []
     activity: dict[SessionRef, Activity | None] = {}
@@ -157,16 +166,23 @@ class PendingUpdate:
         self.activity: dict[SessionRef, Activity | None] = {}
         self.raised: list[Alert] = []
         self._rows: dict[SessionRef, Session | None] = {}
+        self._saved: set[SessionRef] = set()
+        self.rows_file: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self._rows or self.events or self.activity or self.raised)
 
-    def add_rows(self, changed: Iterable[Session], removed: Iterable[SessionRef]) -> None:
-        self._rows |= dict.fromkeys(removed)
-        self._rows.update((row.ref, row) for row in changed)
+    def add_rows(
+        self, changed: Iterable[Session], removed: Iterable[SessionRef], saved: set[SessionRef]
+    ) -> None:
+        rows = dict.fromkeys(removed) | {row.ref: row for row in changed}
+        self._rows |= rows
+        self._saved.difference_update(rows)
+        self._saved |= saved
 
     def add(self, update: Update) -> None:
-        self.add_rows(update.changed, update.removed)
+        self.add_rows(update.changed, update.removed, update.saved)
+        self.rows_file = update.rows_file or self.rows_file
         self.events += update.events
         self.activity |= update.activity
         self.raised += update.raised
@@ -177,11 +193,14 @@ class PendingUpdate:
             health=health,
             changed=[row for row in self._rows.values() if row],
             removed=[ref for ref, row in self._rows.items() if not row],
+            rows_file=self.rows_file,
+            saved=self._saved,
             events=self.events,
             activity=self.activity,
             raised=self.raised,
         )
         self._rows, self.events, self.activity, self.raised = {}, [], {}, []
+        self._saved = set()
         return update
 
     def deliver(self, update: Update, recipient: Callable[[Update], T]) -> T:

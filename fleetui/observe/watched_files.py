@@ -51,7 +51,9 @@ class WatchedFiles:
         tops = [home.path for home in homes if home.lasts]
         shallow = (*self._parent_folders, *self.log_folders, *tops, context.path())
         added = [*self._short_lived.aim(short_lived), *self._lasting.aim(lasting)]
-        return added + [folder for folder in self._shallow.aim(shallow) if folder in tops]
+        new = set(self._shallow.aim(shallow))
+        added += (home for home in self._rescued if os.path.dirname(home) in new)
+        return added + [top for top in tops if top in new]
 
     def registries_among(self, paths: set[str]) -> set[str]:
         """The harnesses whose registry is, or holds, one of these paths."""

@@ -1,13 +1,16 @@
 """From what a person types to one session: an id, a unique prefix of one, or a ticket."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
+from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import Refused, UsageError
 from fleetui.model.session import Session, SessionRef
-from fleetui.model.text import one_line
+from fleetui.model.text import is_encodable, one_line
 from fleetui.sessions.table import SessionTable
 
 _CANDIDATES_LISTED = 10
+_MOST_CANDIDATES = 100
+"""Of the sessions that a short prefix fits, only so many are looked at."""
 
 
 class NoSuchSession(Refused):
@@ -34,21 +37,44 @@ def find_session(name: str, sessions: Iterable[Session], harness: str | None = N
         raise NoSuchSession(f"no {among} or ticket matches {one_line(name)!r}; see `fleetui ls`")
     lines = [f"  {row.harness}  {row.id}  {row.cwd or ''}" for row in matches[:_CANDIDATES_LISTED]]
     more = [f"  and {len(matches) - len(lines)} more"] if len(matches) > len(lines) else []
-    head = f"{one_line(name)!r} matches {len(matches)} sessions; give more of the id, or --harness:"
+    number = f"{len(matches)}{' or more' if len(matches) >= _MOST_CANDIDATES else ''}"
+    head = f"{one_line(name)!r} matches {number} sessions; give more of the id, or --harness:"
     raise Ambiguous("\n".join([head, *lines, *more]))
 
 
-def may_be_named(name: str) -> Callable[[SessionTable], list[SessionRef]]:
-    """A `choose` for `SessionTable.refresh`: only the sessions that the name may mean need rows."""
-    name = name.strip()
+class Named:
+    """A `choose` for `SessionTable.refresh`, which then also searches the disk and the store.
 
-    def choose(table: SessionTable) -> list[SessionRef]:
-        ticket, prefix = table.state.tickets.get(name), name.lower()
-        known = (*table.catalog.owners(), *table.state.mirror_states)
-        by_id = [ref for ref in known if ref.id.lower().startswith(prefix)]
-        return by_id + (ticket.history if ticket else [])
+    `with_limited` adds the sessions at a limit, which a launch warns of.
+    """
 
-    return choose
+    def __init__(self, *names: str, with_limited: bool = False) -> None:
+        self.names, self.with_limited = names, with_limited
+
+    def __call__(self, table: SessionTable) -> list[SessionRef]:
+        return [ref for name in self.names for ref in refs_named(table, name)]
+
+
+def may_be_named(name: str) -> Named:
+    """Only the sessions that the name may mean need rows."""
+    return Named(name.strip())
+
+
+def refs_named(table: SessionTable, name: str) -> list[SessionRef]:
+    """The known sessions that a name may mean. It asks neither the disk nor the store."""
+    ticket, prefix = table.state.tickets.get(name := name.strip()), name.lower()
+    refs = list(ticket.history) if ticket else []
+    if prefix and is_encodable(prefix):
+        refs += table.catalog.starting_with(prefix, _MOST_CANDIDATES)
+        refs += (ref for ref in table.writers.by_session if ref.id.lower().startswith(prefix))
+        for harness in HARNESSES:
+            refs += table.state.mirror_records.starting_with(harness, prefix, _MOST_CANDIDATES)
+    return list(dict.fromkeys(refs))
+
+
+def rows_named(table: SessionTable, name: str) -> list[Session]:
+    """For `find_session`, in place of all the table's rows."""
+    return table.sessions.among(refs_named(table, name))
 
 
 def _current(of_ticket: list[Session]) -> list[Session]:

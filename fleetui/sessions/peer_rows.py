@@ -25,16 +25,9 @@ from fleetui.verdicts.copies import fullest
 from fleetui.verdicts.guarded import outstanding, with_claims
 
 
-def has_own_knowledge(table: SessionTable, row: Session) -> bool:
-    """Whether this host knows more of a session than every host can read in the store."""
-    if row.home or row.pid or row.run or row.ticket or row.acknowledged:
-        return True
-    return table.state.mirror_state(row.ref).knows_of_a_loss
-
-
 def without_peers(table: SessionTable, row: Session) -> Session:
     """The row while the fleet is down: another host may run, or hold, a store-only session."""
-    if has_own_knowledge(table, row):
+    if table.has_own_knowledge(row):
         return row
     row = msgspec.structs.replace(row, state="unknown", state_detail="other hosts cannot be asked")
     if row.losses:
@@ -87,7 +80,7 @@ class RowJoiner:
         if ref not in self.peers.rows:
             return own
         rows = self.peers.rows_of(ref)
-        if own and has_own_knowledge(table, own):
+        if own and table.has_own_knowledge(own):
             rows.append(own)
         return merge(rows, lambda row: self._trail(table, row, row is own))
 
@@ -117,7 +110,10 @@ def _stored_ledger(table: SessionTable, ref: SessionRef) -> Ledger | None:
     if (stored := fullest(table.copies(ref).stored)) and stored.main:
         with suppress(StoreError):
             return table.ledger(stored.main)
-    return Ledger() if stored or table.store.error or not table.context.store.enumerable else None
+    if not (is_asked := table.store.as_of(ref) > 0):
+        table.questions[ref] = None
+    is_absent = is_asked and not (stored or table.store.error) and table.context.store.enumerable
+    return None if is_absent else Ledger()
 
 
 def _unstored_row(table: SessionTable, ref: SessionRef) -> Session:

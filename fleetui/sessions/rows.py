@@ -16,6 +16,7 @@ from fleetui.state.context import Context
 from fleetui.verdicts.copies import Copies, Copy
 
 _NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
+_FOLDERS_KEPT = 20_000
 
 
 class RowBuilder:
@@ -34,6 +35,8 @@ class RowBuilder:
 
     def folder(self, cwd: str) -> Folder:
         if (folder := self._folders.get(cwd)) is None:
+            if len(self._folders) >= _FOLDERS_KEPT:
+                self._folders = {}
             folder = self._folders[cwd] = describe_folder(on_host(cwd, self._settings.path_map))
         return folder
 

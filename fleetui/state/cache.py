@@ -1,4 +1,4 @@
-"""An up-to-date copy in memory of the mirror states, runs and tickets that any process writes."""
+"""The runs and tickets that any process writes, kept in memory, and mirror states by session."""
 
 from typing import Any, TypeVar
 
@@ -10,13 +10,13 @@ from fleetui.state.runs import Run, Runs
 from fleetui.state.tickets import Switches, Ticket, Tickets
 
 T = TypeVar("T")
+_MIRROR_STATES_KEPT = 4_000
 
 
 class StateCache:
     """Answers by session without a query. `refresh` reads only what has changed."""
 
     def __init__(self, database: Database) -> None:
-        self.mirror_states: dict[SessionRef, MirrorState] = {}
         self.runs: dict[str, Run] = {}
         self.latest_run: dict[SessionRef, Run] = {}
         self.tickets: dict[str, Ticket] = {}
@@ -26,21 +26,33 @@ class StateCache:
         self.mirror_records = MirrorStates(database)
         self._tables = Runs(database), Tickets(database), Switches(database)
         self._revisions: dict[Records[Any], int] = {}
-        self._mirror_revision = 0
+        self.mirror_revision = self.mirror_records.revision()
+        """`mirror_changes` goes on from here."""
+        self._mirror_states: dict[SessionRef, MirrorState] = {}
         self._touched: set[SessionRef] = set()
         """Kept here, so that a refresh that fails half-way leaves them for the next."""
 
     def mirror_state(self, ref: SessionRef) -> MirrorState:
-        return self.mirror_states.get(ref, NOTHING_KNOWN)
+        if (state := self._mirror_states.get(ref)) is None:
+            state = self._mirror_states[ref] = self.mirror_records.of(ref)
+        return state
+
+    def forget_some(self) -> None:
+        """Call it between pieces of work, so that memory does not grow with the store."""
+        if len(self._mirror_states) > _MIRROR_STATES_KEPT:
+            self._mirror_states = {}
+
+    def mirror_changes(self, limit: int) -> dict[SessionRef, MirrorState]:
+        """The next of the mirror states that have changed."""
+        changed, self.mirror_revision = self.mirror_records.changes(self.mirror_revision, limit)
+        states = {ref: state or NOTHING_KNOWN for ref, state in changed.items()}
+        self._mirror_states |= states
+        return states
 
     def refresh(self) -> set[SessionRef]:
-        """Catch up, and return the sessions that are affected."""
+        """Catch up with runs, tickets and switches, and return the sessions that are affected."""
         runs, tickets, switches = self._tables
         touched = self._touched
-        states, self._mirror_revision = self.mirror_records.changes(self._mirror_revision)
-        for ref, state in states.items():
-            touched.add(ref)
-            _assign(self.mirror_states, ref, state)
         for run_id, run in self._changes(runs).items():
             touched |= self._take_run(run_id, run)
         for name, ticket in self._changes(tickets).items():

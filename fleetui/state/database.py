@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from threading import RLock
 from typing import Any
 
@@ -17,8 +17,10 @@ DAMAGED = (
     "It was left as it is. Put back a backup, or move it aside with its -wal file to start "
     "afresh, which forgets its events, tickets and runs"
 )
+IN_MEMORY = ":memory:"
 _POSTPONED_KEPT = 10_000
 _PATIENCE = 30
+_ROWS_AT_ONCE = 500
 _RESERVE = 512 << 10
 """Bytes set aside beside each file, since even opening it needs room."""
 _FORMATS = "CREATE TABLE IF NOT EXISTS formats (name TEXT PRIMARY KEY, version INTEGER)"
@@ -36,8 +38,24 @@ def discard_cache(path: str, damage: Exception) -> None:
     remove_database(path)
 
 
+def open_cache(path: str, name: str, tables: str) -> "Database":
+    """A file that is made again if it is damaged. What is deleted from it is overwritten."""
+
+    def opened() -> Database:
+        database = Database(path, durable=False)
+        database.execute("PRAGMA secure_delete=ON")
+        database.require(name, (tables,))
+        return database
+
+    try:
+        return opened()
+    except sqlite3.DatabaseError as damage:
+        discard_cache(path, damage)
+        return opened()
+
+
 def remove_database(path: str) -> None:
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in ("", "-wal", "-shm", "-reserve"):
         with suppress(FileNotFoundError):
             os.unlink(path + suffix)
 
@@ -55,18 +73,17 @@ class Database:
         """Why postponed writes are waiting, while any is."""
         self._postponed: deque[Callable[[], object]] = deque()
         self._durable = durable
-        private_folder(os.path.dirname(path))
-        if not os.path.exists(path):
-            # Closing a descriptor drops this process's locks on the file, so only on a new one.
-            os.close(_private_file(path))
-        elif _size(path + "-wal") and not _size(path):  # SQLite would delete the log.
-            raise sqlite3.DatabaseError(f"{path}: it has been emptied. {DAMAGED}")
+        if path != IN_MEMORY:
+            _make_file(path)
         self._lock = RLock()
         self._connection = sqlite3.connect(
             path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         self._required: set[str] = set()
         self._reserve = path + "-reserve"
+        if path == IN_MEMORY:
+            self.execute(_FORMATS)
+            return
         self._set_up(self._begin)
         if _size(self._reserve) < _RESERVE:
             with (
@@ -119,8 +136,7 @@ class Database:
         def migrate() -> None:
             with self._without_fsync(), self.transaction():
                 for script in migrations[self._version(name, len(migrations)) :]:
-                    for statement in script.split(";"):
-                        self.execute(statement)
+                    self.run(script)
                 self.execute("REPLACE INTO formats VALUES (?, ?)", name, len(migrations))
 
         with self._lock:
@@ -158,6 +174,27 @@ class Database:
         is_damage = type(error) is sqlite3.DatabaseError
         return type(error)(f"{self.path}: {error}" + (f". {DAMAGED}" if is_damage else ""))
 
+    def run(self, script: str) -> None:
+        """Several statements, within the transaction if there is one."""
+        for statement in _statements(script):
+            self.execute(statement)
+
+    def each(self, sql: str, *values: object) -> Iterator[Any]:
+        """As `query`, for more rows than should be in memory at once."""
+        with self._lock:
+            cursor = self._connection.execute(sql, values)
+        with closing(cursor):
+            while True:
+                with self._lock:
+                    rows = cursor.fetchmany(_ROWS_AT_ONCE)
+                if not rows:
+                    return
+                yield from rows
+
+    def define(self, name: str, function: Callable[..., Any]) -> None:
+        """Let SQL call a function of Python's."""
+        self._connection.create_function(name, -1, function, deterministic=True)
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         with self._lock:
             self._connection.executemany(sql, rows)
@@ -175,6 +212,16 @@ class Database:
                 self.execute("COMMIT")
             finally:
                 self._connection.rollback()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Queries see the file as it was at one moment. Only temporary tables may be written."""
+        with self._lock:
+            self.execute("BEGIN")
+            try:
+                yield
+            finally:
+                self._connection.commit()
 
     def eventually(self, write: Callable[[], object]) -> None:
         """Run `write` in a transaction: now or, if the disk is full, at a later `catch_up`."""
@@ -217,6 +264,24 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def _statements(script: str) -> Iterator[str]:
+    """A trigger has semicolons within it."""
+    statement = ""
+    for part in script.split(";"):
+        if sqlite3.complete_statement(statement := f"{statement}{part};"):
+            yield statement
+            statement = ""
+
+
+def _make_file(path: str) -> None:
+    private_folder(os.path.dirname(path))
+    if not os.path.exists(path):
+        # Closing a descriptor drops this process's locks on the file, so only on a new one.
+        os.close(_private_file(path))
+    elif _size(path + "-wal") and not _size(path):  # SQLite would delete the log.
+        raise sqlite3.DatabaseError(f"{path}: it has been emptied. {DAMAGED}")
 
 
 def _private_file(path: str) -> int:

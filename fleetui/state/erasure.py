@@ -18,11 +18,19 @@ from fleetui.state.runs import Runs, run_folder
 from fleetui.state.search_text import erase_text
 
 _HANDOFF, _LAST_SCREEN = "handoff.md", "screen.json"
-# Every harness has the id in a file's path, after a slash or a hyphen, and so has a stream's name.
-_NAMED = "SELECT path FROM sources WHERE instr(path, '/' || ?) OR instr(path, '-' || ?)"
+URGENT = 1e12
+"""In the index's log, a change of this rank or more comes before any to the store's history."""
+_OWN = "harness = ?1 AND id = ?2"
 _FROM_INDEX = (
-    f"DELETE FROM ledgers WHERE path IN ({_NAMED})",
-    f"DELETE FROM sources WHERE path IN ({_NAMED})",
+    f"DELETE FROM ledgers WHERE path IN (SELECT path FROM sources WHERE {_OWN})",
+    f"DELETE FROM sources WHERE {_OWN} AND home IS NULL",
+    # A file's name stays, so that one which a harness keeps is read again.
+    f"UPDATE sources SET version = NULL, source = NULL WHERE {_OWN}",
+    f"REPLACE INTO changes VALUES (NULL, ?1, ?2, {URGENT})",
+)
+_FROM_ROWS = (
+    f"DELETE FROM rows WHERE {_OWN}",
+    f"REPLACE INTO unfinished VALUES (?1, ?2, {URGENT})",
 )
 
 
@@ -41,7 +49,7 @@ def erase_traces(context: Context, ref: SessionRef) -> None:
 
 
 def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
-    """All but the backups: rescued copies, handoffs, last screens, and both indexes' rows."""
+    """All but the backups: rescued copies, handoffs, last screens, and all in the indexes."""
     for ref in refs:
         _erase_rescued(context, ref)
     for run in Runs(context.database).all().values():
@@ -50,12 +58,13 @@ def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
         for name in names:
             with suppress(FileNotFoundError):
                 os.unlink(os.path.join(run_folder(context, run.id), name))
-    erase_from_search(context, refs)
-    _scrub(context, "index", _FROM_INDEX, [(ref.id, ref.id) for ref in refs])
+    _scrub(_newest_cache(context, "index"), _FROM_INDEX, refs)
+    erase_derived_text(context, refs)
 
 
-def erase_from_search(context: Context, refs: Collection[SessionRef]) -> None:
-    """What is still in a transcript will come back at the next search."""
+def erase_derived_text(context: Context, refs: Collection[SessionRef]) -> None:
+    """From the rows and the search index. What is still in a transcript will come back."""
+    _scrub(glob(escape(context.path("cache", "rows")) + "-*.db"), _FROM_ROWS, refs)
     with taking_turns(search_lock(context)):
         erase_text(context.path("cache"), refs)
 
@@ -79,22 +88,28 @@ def _erase_rescued(context: Context, ref: SessionRef) -> None:
             tell_watchers(home)
 
 
-def _scrub(
-    context: Context, cache: str, deletions: Sequence[str], rows: Sequence[Sequence[str]]
-) -> None:
-    """Delete rows from a cache and its write-ahead log. Files of earlier formats go whole."""
-    pattern = escape(context.path("cache", cache)) + "-*.db"
+def _newest_cache(context: Context, name: str) -> list[str]:
+    """The file of the latest format, if there is one. Those of earlier formats go whole."""
+    pattern = escape(context.path("cache", name)) + "-*.db"
     paths = sorted(glob(pattern), key=lambda path: (len(path), path))
     for path in paths[:-1]:
         remove_database(path)
-    for path in paths[-1:]:
+    return paths[-1:]
+
+
+def _scrub(paths: list[str], deletions: Sequence[str], refs: Collection[SessionRef]) -> None:
+    """Delete sessions from some caches and their write-ahead logs."""
+    for path in paths:
         try:
             with closing(Database(path, durable=False)) as database:
                 database.execute("PRAGMA secure_delete=ON")
                 with database.transaction():
                     # Another process may have made the file, and not yet its tables.
                     for deletion in deletions if database.query("SELECT 1 FROM formats") else ():
-                        database.execute_many(deletion, rows)
+                        database.execute_many(deletion, list(refs))
                 database.empty_log()
         except sqlite3.DatabaseError as damage:
+            if "no such" in str(damage):  # It is of an earlier format, which is of no more use.
+                remove_database(path)
+                continue
             discard_cache(path, damage)

@@ -2,7 +2,8 @@
 
 import os
 from contextlib import suppress
-from urllib.parse import quote
+from glob import glob
+from urllib.parse import quote, unquote
 
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
@@ -19,6 +20,11 @@ def tell_watchers(rescued_home: str) -> None:
 
 def backups_of(context: Context, ref: SessionRef) -> str:
     return context.path("backups", ref.harness, path_part(ref.id))
+
+
+def with_backups(context: Context) -> list[SessionRef]:
+    folders = (path.split("/") for path in glob("*/*", root_dir=context.path("backups")))
+    return [SessionRef(harness, unquote(name)) for harness, name in folders]
 
 
 def search_lock(context: Context) -> str:

@@ -50,8 +50,8 @@ class StoreIncidents:
         """Close `store.lost` if the store has again all that it is known to have lost."""
 
         def write() -> None:
-            states = MirrorStates(self._context.database).changes(0)[0].values()
-            if not any(state.store_owes for state in states if state):
+            states = MirrorStates(self._context.database).each("owed")
+            if not any(state.store_owes for _, state in states):
                 self._records.put(self._key("store.lost"), None)
 
         self._context.database.eventually(write)

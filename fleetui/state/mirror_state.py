@@ -4,8 +4,8 @@ It changes only through the named transitions here.
 """
 
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
@@ -16,6 +16,18 @@ from fleetui.state.records import PatchableRecords
 
 FAILURES_KEPT = 20
 FALLBACK = "fallback"
+Selection = Literal["unerased", "owed", "with_losses"]
+_SELECTIONS: dict[Selection, str] = {
+    "unerased": """instr(document, '"removed') AND NOT instr(document, '"erased"')""",
+    "owed": """(instr(document, '"lost_by_store"') OR instr(document, '"once_held"'))""",
+    "with_losses": """(instr(document, '"failures"') OR instr(document, '"vanished"'))""",
+}
+"""A field is in a document only if it is set. These find a few among millions, and some extra."""
+_INDEXES = ";".join(
+    f"CREATE INDEX notes_{name} ON notes (revision) WHERE {where}"
+    for name, where in _SELECTIONS.items()
+)
+_PAGE = 1_000
 
 
 class Baseline(Struct, frozen=True, omit_defaults=True):
@@ -165,14 +177,45 @@ class MirrorStates:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._records = PatchableRecords(database, "notes", MirrorState)
+        database.require("notes_selections", (_INDEXES,))
 
     def of(self, ref: SessionRef) -> MirrorState:
         return self._records.get(key_of_session(ref)) or NOTHING_KNOWN
 
-    def changes(self, after: int) -> tuple[dict[SessionRef, MirrorState | None], int]:
-        """The states that have changed since a revision, and the revision now."""
-        changed, revision = self._records.changes(after)
+    def changes(
+        self, after: int, limit: int = -1, where: str = "TRUE"
+    ) -> tuple[dict[SessionRef, MirrorState | None], int]:
+        """The states that have changed since a revision, and the revision of the last of them."""
+        changed, revision = self._records.changes(after, limit, where)
         return {SessionRef(*key.split("/", 1)): state for key, state in changed.items()}, revision
+
+    def revision(self) -> int:
+        return self._records.revision()
+
+    def each(self, selection: Selection | None = None) -> Iterator[tuple[SessionRef, MirrorState]]:
+        """All of them or a selection, a page at a time. One that is changed meanwhile may recur."""
+        where, states, revision = _SELECTIONS[selection] if selection else "TRUE", None, 0
+        last = self.revision()
+        while states != {} and revision < last:
+            states, revision = self.changes(revision, _PAGE, where)
+            yield from ((ref, state) for ref, state in states.items() if state)
+
+    def starting_with(self, harness: str, prefix: str, most: int) -> list[SessionRef]:
+        start = key_of_session(SessionRef(harness, prefix))
+        query = "SELECT key FROM notes WHERE key >= ? AND key < ? LIMIT ?"
+        keys = self.database.query(query, start, start + "\U0010ffff", most)
+        return [SessionRef(*key.split("/", 1)) for (key,) in keys]
+
+    def sample_held_by(self, store: str, number: int) -> list[SessionRef]:
+        """Some of the sessions that a store is known to hold, chosen by chance: ids are random."""
+        held: list[SessionRef] = []
+        for (key,) in self.database.each("SELECT key FROM notes ORDER BY key"):
+            state = self.of(ref := SessionRef(*key.split("/", 1)))
+            if state.store == store and not state.is_gone:
+                held.append(ref)
+            if len(held) == number:
+                break
+        return held
 
     def begin_mirroring(self, ref: SessionRef, store: str) -> None:
         """A run is being mirrored. Until `end_mirroring`, whatever the store lacks is owed."""

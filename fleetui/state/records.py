@@ -42,13 +42,18 @@ class Records(Generic[T]):
         """Every record, the least recently changed first."""
         return {key: record for key, record in self.changes(0)[0].items() if record is not None}
 
-    def changes(self, after: int) -> tuple[dict[str, T | None], int]:
-        """What was put or deleted (None) after a revision, and the revision now."""
-        rows = self.database.query(
-            f"SELECT revision, key, document FROM {self._name} WHERE revision > ? ORDER BY 1", after
-        )
+    def changes(
+        self, after: int, limit: int = -1, where: str = "TRUE"
+    ) -> tuple[dict[str, T | None], int]:
+        """What was put or deleted (None) after a revision, and the revision of the last of it."""
+        query = f"SELECT revision, key, document FROM {self._name} WHERE revision > ? AND {where}"
+        rows = self.database.query(f"{query} ORDER BY 1 LIMIT ?", after, limit)
         changed = {key: self._decode(key, document) for _, key, document in rows}
         return changed, rows[-1][0] if rows else after
+
+    def revision(self) -> int:
+        revision: int = self.database.query(f"SELECT max(revision) FROM {self._name}")[0][0] or 0
+        return revision
 
     def put(self, key: str, record: T | None) -> None:
         """Store a record, or with None delete it."""

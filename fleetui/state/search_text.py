@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database, discard_cache, remove_database
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when what is indexed changes. Each format has a file of its own."""
 
 _TABLES = """
@@ -27,6 +27,7 @@ _TABLES = """
     );
     CREATE INDEX passages_by_path ON passages (path);
     CREATE TABLE originals (id INTEGER PRIMARY KEY, said BLOB);
+    CREATE TABLE position (view TEXT, revision INTEGER);
     CREATE TABLE shards (number INTEGER PRIMARY KEY, has_remnants INTEGER)"""
 _TRIGRAMS = (
     "fts5(words, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1')"
@@ -66,6 +67,20 @@ class SearchText:
             return self.database.query("SELECT * FROM marks")
         of_one = "SELECT * FROM marks WHERE harness = ? AND session = ?"
         return [row for ref in only for row in self.database.query(of_one, *ref)]
+
+    def sessions(self) -> list[SessionRef]:
+        rows = self.database.query("SELECT DISTINCT harness, session FROM marks")
+        return list(map(SessionRef._make, rows))
+
+    def position(self, view: str) -> int:
+        """How far the index's log has been followed; 0 if that was last done for another view."""
+        rows = self.database.query("SELECT revision FROM position WHERE view = ?", view)
+        return rows[0][0] if rows else 0
+
+    def keep_position(self, view: str, revision: int) -> None:
+        with self.database.transaction():
+            self.database.execute("DELETE FROM position")
+            self.database.execute("INSERT INTO position VALUES (?, ?)", view, revision)
 
     def add(self, marks: Sequence[tuple[str, str, str, bytes]], new: Iterable[NewPassage]) -> None:
         execute, words = self.database.execute, []

@@ -1,14 +1,22 @@
 """Finding sessions by what was said and done in them. A session matches when it has every word."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Protocol, TypeVar
+from zlib import crc32
 
+from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
 from fleetui.model.words import fold, spans
 from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.store_looks import batches
+from fleetui.sessions.row_set import RowSet, listing_order
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
@@ -23,6 +31,7 @@ _PASSAGES_A_SESSION = 4
 """Past this many hits for each session in question, it is quicker to read just those sessions."""
 _COMMON = 500
 """A word that may be in this many passages is not looked for first."""
+_AT_ONCE = 2_500
 _SNIPPET, _LEAD_IN = 160, 24
 
 T = TypeVar("T")
@@ -30,12 +39,16 @@ Scores = dict[tuple[str, str], int]
 """By harness and id."""
 
 
-def searchable(table: SessionTable) -> dict[str, Searchable]:
-    """The transcripts to search, by path. The store's count only where they hold more."""
-    found, catalog = {}, table.catalog
-    for ref in catalog.owners():
-        if catalog.root(ref) != ref:
-            continue
+class Ask(Protocol):
+    """Puts a question to a session table, on whichever thread that belongs to."""
+
+    def __call__(self, question: Callable[[SessionTable], T], /) -> T: ...
+
+
+def searchable(table: SessionTable, refs: Iterable[SessionRef]) -> dict[str, Searchable]:
+    """Their transcripts to search, by path. The store's count only where they hold more."""
+    found = {}
+    for ref in set(map(table.catalog.root, refs)):
         sources = [source for source in table.sources(ref) if source.is_transcript]
         local = [source for source in sources if source.home]
         if local and not _store_has_more(table, ref, sources):
@@ -60,47 +73,49 @@ def _store_has_more(table: SessionTable, ref: SessionRef, sources: list[Source])
 class Search:
     """Ranks sessions by words, and finds where they occur. It belongs to one thread."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, ask: Ask) -> None:
         self.store_error: str | None = None
         """Why some of what is only in the store has not been read."""
         self._index = SearchIndex(context)
-        self._sources: dict[SessionRef, list[Searchable]] = {}
+        self._ask_table = ask
         self._scores: dict[str, tuple[Scores, set[SessionRef] | None]] = {}
         """By text: the scores, and the sessions that were looked in, unless that was all."""
 
-    def catch_up(
-        self,
-        wanted: dict[str, Searchable],
-        progress: Callable[[tuple[int, int]], None] | None = None,
-        only: Collection[SessionRef] | None = None,
-    ) -> None:
-        """With `only`, `wanted` has just those sessions' sources, and the rest stay as indexed."""
+    def catch_up(self, progress: Callable[[tuple[int, int]], None] | None = None) -> None:
+        """Read what is new in the sessions that the index's log names."""
         self._scores = {}
-        for ref in list(self._sources) if only is None else only:
-            self._sources.pop(ref, None)
-        for searchable in wanted.values():
-            self._sources.setdefault(searchable.session, []).append(searchable)
-        self.store_error = self._ask(lambda: self._index.catch_up(wanted, progress, only))
+        self._ask(lambda: self._follow_the_log(progress))
 
-    def candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
-        """The sessions that may match, known before there are rows to take their titles from."""
-        found = self._candidates(words, table)
-        # Text that has been redacted in the store must not be printed from the index.
-        from_store = (
-            ref for ref in found if any(not s.source.home for s in self._sources.get(ref, ()))
-        )
-        if not table.look_for_edits(from_store):
-            return found
-        self.catch_up(searchable(table))
-        return self._candidates(words, table)
+    def _follow_the_log(self, progress: Callable[[tuple[int, int]], None] | None) -> None:
+        text, self.store_error = self._index.text, None
+        view = self._ask_table(_view)
+        revision = text.position(view)
+        # Those that no log may name: what was indexed for another view, and in passing homes.
+        extra = {*self._ask_table(_in_temporary_homes), *(() if revision else text.sessions())}
+        while True:
+            before = revision
+            refs, wanted, revision = self._ask_table(partial(_changed, after=before, extra=extra))
+            if refs:
+                self.store_error = self._index.catch_up(wanted, progress, refs) or self.store_error
+            if revision == before:
+                return
+            if not self.store_error:
+                text.keep_position(view, revision)
+            extra = set()
 
-    def _candidates(self, words: Sequence[str], table: SessionTable) -> list[SessionRef]:
-        titles = _titles(table)
+    def find(self, wanted: Filter, rows: RowSet, most: int | None = None) -> list[Session]:
+        """Those that match, the best first. With `most`, of so many of the likeliest only."""
         found: set[SessionRef] | None = None
-        for word in self._rarest_first(map(fold, words)):
-            having = {*map(SessionRef._make, self._said(word, found)), *_titled(titles, word)}
+        scores = Counter[SessionRef]()
+        for word in self._rarest_first(map(fold, wanted.words)):
+            said, titled = self._said(word, found), rows.titled(word)
+            scores.update({SessionRef(*ref): score for ref, score in said.items()})
+            scores.update(dict.fromkeys(titled, _IN_TITLE))
+            having = {*map(SessionRef._make, said), *titled}
             found = having if found is None else found & having
-        return list(found or ())
+        likeliest = batches(sorted(found or (), key=scores.__getitem__, reverse=True), _AT_ONCE)
+        admitted = (row for refs in likeliest for row in rows.among(refs) if wanted.admits(row))
+        return self.rank(wanted.words, sorted(islice(admitted, most), key=listing_order))
 
     def _rarest_first(self, words: Iterable[str]) -> list[str]:
         def frequency(word: str) -> int:
@@ -178,7 +193,8 @@ class Search:
         phrase = " ".join(words)
         wanted = {fold(text) for text in (phrase, *words)}
         best, most = None, (0, True)
-        for _, source, subagent in self._sources.get(session.ref, ()):
+        sources = self._ask_table(lambda table: searchable(table, [session.ref]))
+        for _, source, subagent in sources.values():
             for offset, kind, text in self._index.said(source.path):
                 folded = fold(text)
                 if most < (worth := (sum(word in folded for word in wanted), kind not in ACTIONS)):
@@ -195,8 +211,7 @@ class Search:
             return question()
         except DAMAGE as damage:
             self._index.start_over(damage)
-            known = (one for sources in self._sources.values() for one in sources)
-            self._index.catch_up({one.source.path: one for one in known}, None)
+            self._follow_the_log(None)
             return question()
 
     def close(self) -> None:
@@ -216,18 +231,26 @@ def _mentions(text: bytes, needle: bytes, count: int) -> int:
     return count
 
 
-def _titles(table: SessionTable) -> list[tuple[SessionRef, str]]:
-    """Every title that a session has had. One made from its first prompt is in the index."""
-    titles = list(table.catalog.titles.items())
-    for source in (*table.inventory.sources.values(), *table.store_reader.last_known()):
-        for title in (source.facts.given_title, source.facts.generated_title):
-            if title:
-                titles.append((source.owner, title))
-    return titles
+def _view(table: SessionTable) -> str:
+    """The text follows one index's log, as seen with one store and one set of homes."""
+    homes = crc32("\n".join(sorted(table.inventory.lasting_homes)).encode())
+    return f"{table.index.epoch} {homes} {table.context.store.identity}"
 
 
-def _titled(titles: list[tuple[SessionRef, str]], word: str) -> list[SessionRef]:
-    return [ref for ref, title in titles if word in fold(title)]
+def _in_temporary_homes(table: SessionTable) -> list[SessionRef]:
+    return table.catalog.in_homes(h.path for h in table.inventory.homes if h.kind == "temporary")
+
+
+def _changed(
+    table: SessionTable, after: int, extra: set[SessionRef]
+) -> tuple[set[SessionRef], dict[str, Searchable], int]:
+    """The next sessions in the log, their transcripts, and the revision of the last."""
+    ranks, revision = table.index.logged(after, _AT_ONCE)
+    refs = {
+        ref for ref in (*ranks, *extra, *table.index.unsaved_owners()) if ref.harness in HARNESSES
+    }
+    table.catalog.forget()
+    return {*refs, *map(table.catalog.root, refs)}, searchable(table, refs), revision
 
 
 def _match(

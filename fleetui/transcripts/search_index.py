@@ -58,15 +58,15 @@ class SearchIndex:
         self,
         wanted: Mapping[str, Searchable],
         progress: Callable[[tuple[int, int]], None] | None,
-        only: Collection[SessionRef] | None = None,
+        only: Collection[SessionRef],
     ) -> str | None:
         """Read what is new in these sources. Returns the store's error, if it left any unread.
 
-        With `only`, `wanted` has the sources of just those sessions, and no others are looked at.
+        `wanted` has the sources of the sessions in `only`, and no others are looked at.
         """
         with self._alone():
             cursors, gone = {}, []
-            unwanted = set() if only is None else self.unwanted - wanted.keys()
+            unwanted = self.unwanted - wanted.keys()
             for path, harness, session, mark in self.text.marks(only):
                 if (searchable := wanted.get(path)) and searchable.session == (harness, session):
                     cursors[path] = _decode_cursor(mark)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fleetui.model import labels
 from fleetui.model.session import Session
 from fleetui.model.text import count
+from fleetui.model.totals import was_cut_off
 from fleetui.tui.styling import ERROR, MUTED, WARNING
 
 
@@ -41,11 +42,6 @@ def advise(session: Session) -> Advice:
     about = (session.title or "") if is_plain else _evidence(session)
     text = f"{session.state.capitalize()}{detail}. {about}"
     return Advice(text, MUTED, (*actions, "restore"), "Terminal" if live else "Transcript")
-
-
-def was_cut_off(session: Session) -> bool:
-    """Its run ended with its keeper, so there is no exit code."""
-    return session.crashed and session.exit_code is None
 
 
 def _evidence(session: Session) -> str:

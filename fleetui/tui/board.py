@@ -52,7 +52,7 @@ class Board(Screen[None], inherit_bindings=False):
         self.health = Health(store=self.context.store.label, store_answered=False)
         self.listing = Listing()
         self.header = Header(self.keymap, label, self.context.settings.read_only)
-        self.list = SessionList(self.listing)
+        self.list = SessionList(self.listing, self._on_page)
         self.panes = PaneTabs(self.listing, operators, self.keymap)
         self.filter_bar: FilterBar | None = None
         self._updates = updates
@@ -76,11 +76,16 @@ class Board(Screen[None], inherit_bindings=False):
             return
         # Until the first read is over, the most urgent session may be yet to come.
         is_settling = bool(self.health.progress) or not self.health.store_answered
-        self.health = update.health
+        self.health, revision = update.health, self.listing.revision
         self.listing.take(update)
         for ref in update.removed:
             self.list.marked.pop(ref, None)
-        self.list.sync(to_top=is_settling and not self.list.was_moved)
+        if is_settling or not self.list.session:
+            self.list.sync(to_top=is_settling and not self.list.was_moved)
+        elif revision != self.listing.revision:
+            self.list.sync_soon()
+        else:
+            self.list.repaint()
         if update.events:
             self.panes.show_events()
         if update.raised:
@@ -130,13 +135,17 @@ class Board(Screen[None], inherit_bindings=False):
 
     def rearranged(self) -> None:
         self.list.sync(to_top=True)
+
+    def _on_page(self) -> None:
         self.sync()
+        if self.filter_bar:
+            self.filter_bar.show_count()
 
     def go_to(self, started: SessionRef) -> None:
         """Show the terminal of a session that has been started, as soon as it is listed."""
         self._awaited = None if started in self.listing.sessions else started
-        if (position := self.listing.position(started)) is not None:
-            self.list.move_to(position)
+        if (row := self.listing.sessions.get(started)) and self.listing.layout.shows(row):
+            self.list.go_to(started)
             self.panes.prefer(started, "Terminal")
 
     @contextmanager
@@ -160,12 +169,13 @@ class Board(Screen[None], inherit_bindings=False):
 
     def _share_the_height(self) -> None:
         health, listing = self.health, self.listing
-        is_empty = bool(health.looked_in) and not (health.progress or listing.sessions)
+        is_reading = health.progress or health.history
+        is_empty = bool(health.looked_in) and not (is_reading or listing.totals.sessions)
         if is_empty != self.has_class("empty"):
             self.set_class(is_empty, "empty")
             self.set_focus(None if is_empty else self.list)
         if is_empty:
             self._empty.update(empty_state(health, self.keymap))
         # By all the sessions, not those shown, so that nothing jumps while a filter is typed.
-        wanted = max(len(listing.sessions) + len(listing.groups) + 1, _FEWEST_LINES)
+        wanted = max(listing.totals.sessions + len(listing.groups) + 1, _FEWEST_LINES)
         self.list.styles.height = min(wanted, max(int(self.size.height * _LIST_SHARE) - 2, 2))

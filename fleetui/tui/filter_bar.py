@@ -18,7 +18,9 @@ from fleetui.model.errors import FAILURES, FleetuiError, UsageError, explain
 from fleetui.model.filters import Filter
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
-from fleetui.transcripts.search import Search, searchable
+from fleetui.sessions.row_set import RowSet
+from fleetui.sessions.saved_rows import SavedRows
+from fleetui.transcripts.search import Search
 from fleetui.tui.styling import ERROR, KEY, MUTED, styled
 from fleetui.tui.widgets import Bar
 
@@ -37,12 +39,13 @@ class BackgroundSearch:
     def __init__(self, operators: Operators, progress: Callable[[tuple[int, int]], object]) -> None:
         self._operators, self._progress = operators, progress
         self._thread = ThreadPoolExecutor(1, "search")
+        self._saved: SavedRows | None = None
         self._revision: int | None = None
         self._is_behind, self._is_closed = True, False
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self._operators.context)
+        return Search(self._operators.context, self._operators.here.ask)
 
     def note_changes(self, revision: int) -> bool:
         """Whether any session has changed since the last call."""
@@ -50,12 +53,17 @@ class BackgroundSearch:
         self._is_behind |= before != revision
         return before != revision
 
-    async def rank(self, wanted: Filter, sessions: list[Session]) -> list[SessionRef]:
+    async def rank(self, wanted: Filter, sessions: RowSet) -> list[SessionRef]:
+        rows, path = sessions.overlaid({}), sessions.saved.path if sessions.saved else None
+
         def run() -> list[SessionRef]:
             if self._is_behind:
                 self._is_behind = False
-                self._search.catch_up(self._operators.here.ask(searchable), self._step)
-            ranked = self._search.rank(wanted.words, filter(wanted.admits, sessions))
+                self._search.catch_up(self._step)
+            if path and not (self._saved and self._saved.path == path):
+                self._saved = SavedRows(path)  # The screen's connection must never be kept busy.
+            rows.saved = self._saved
+            ranked = self._search.find(wanted, rows, 2 * MOST_HITS)
             return [row.ref for row in ranked[:MOST_HITS]]
 
         return await asyncio.wrap_future(self._thread.submit(run))
@@ -100,7 +108,7 @@ class FilterBar(HorizontalGroup):
             board.operators, lambda step: self.call_later(self._show_progress, step)
         )
         self._is_searching = self._is_stale = False
-        self._applied = ""
+        self._said = ""
 
     def compose(self) -> ComposeResult:
         yield from (Static(styled(("/", KEY))), self.input, self._count, self._error)
@@ -116,19 +124,16 @@ class FilterBar(HorizontalGroup):
 
     def on_input_changed(self) -> None:
         try:
-            wanted = Filter.parse([typed := self.input.value])
+            wanted = Filter.parse([self.input.value])
         except UsageError as error:
             self._show_error(error)
             return
         self._error.display = False
         listing = self._board.listing
         # The last search's hits stay until the next one's come, so the list does not blink.
-        before, self._applied = self._applied, typed
-        adds_to_words = typed.startswith(before) and ":" not in typed[before.rfind(" ") + 1 :]
-        listing.narrow(wanted, listing.hits if wanted.words else (), further=adds_to_words)
+        listing.narrow(wanted, listing.hits if wanted.words else ())
         listing.matches = listing.matches if wanted.words else {}
         self._board.rearranged()
-        self._show_count()
         self._search_again()
 
     def on_input_submitted(self) -> None:
@@ -148,7 +153,7 @@ class FilterBar(HorizontalGroup):
 
     def _search_if_changed(self) -> None:
         if self._searcher.note_changes(self._board.listing.revision):
-            self._show_count()
+            self.show_count()
             self._search_again()
 
     def _search_again(self) -> None:
@@ -163,7 +168,7 @@ class FilterBar(HorizontalGroup):
         try:
             while self._is_stale and (wanted := listing.filter) and wanted.words:
                 self._is_stale = False
-                hits = await self._searcher.rank(wanted, list(listing.sessions.values()))
+                hits = await self._searcher.rank(wanted, listing.sessions)
                 if wanted is listing.filter:
                     await self._show_hits(wanted, hits)
         except FAILURES as error:
@@ -174,13 +179,10 @@ class FilterBar(HorizontalGroup):
     async def _show_hits(self, wanted: Filter, hits: list[SessionRef]) -> None:
         board, listing = self._board, self._board.listing
         if hits != list(listing.hits):
-            is_on_top = board.list.cursor == next(
-                (line.ref for line in listing.lines if line.ref), None
-            )
-            listing.narrow(wanted, hits, further=True)
+            is_on_top = board.list.is_on_top
+            listing.narrow(wanted, hits)
             board.list.sync(to_top=is_on_top and self.input.has_focus)
-            board.sync()
-        self._show_count()
+        self.show_count()
         in_view = [session for session in board.list.in_view if session.ref in listing.hits]
         matches = await self._searcher.matches(wanted, in_view)
         if wanted is listing.filter:
@@ -188,15 +190,17 @@ class FilterBar(HorizontalGroup):
             board.list.repaint()
             board.panes.show_match()
 
-    def _show_count(self) -> None:
+    def show_count(self) -> None:
         listing = self._board.listing
-        shown, total = listing.shown_count, len(listing.sessions)
+        shown, total = listing.shown_count, listing.totals.sessions
         is_cut_short = len(listing.hits) == MOST_HITS and shown < total
-        self._count.update(
-            styled((f"{'the best ' if is_cut_short else ''}{shown:,} of {total:,}", MUTED))
-        )
+        text = f"{'the best ' if is_cut_short else ''}{shown:,} of {total:,}"
+        if text != self._said:
+            self._said = text
+            self._count.update(styled((text, MUTED)))
 
     def _show_progress(self, step: tuple[int, int]) -> None:
+        self._said = ""
         self._count.update(styled((f"reading conversations: {step[0]:,} of {step[1]:,}", MUTED)))
 
     def _show_error(self, error: Exception) -> None:

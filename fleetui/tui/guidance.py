@@ -54,8 +54,10 @@ class Guidance:
         board = self._board
         session, marked = board.list.session, board.list.marked
         if marked:
-            first = board.listing.sessions[next(iter(marked))]
-            likely = [name for name in advise(first).actions if name in _ON_MARKED]
+            first = board.listing.session(next(iter(marked)))
+            likely = [
+                name for name in (advise(first).actions if first else ()) if name in _ON_MARKED
+            ]
             said = styled((f"● {len(marked):,} marked", f"bold {ACCENT}"))
             return said, ["back"], [*likely, *_ON_MARKED]
         if session:

@@ -84,20 +84,22 @@ def _store(health: Health) -> Content:
 
 def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content]:
     """The most pressing first."""
-    lines = [_progress(*health.progress)] if health.progress else []
+    lines = [_progress("Reading sessions", *health.progress)] if health.progress else []
     lines += (styled((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
     if runs := listing.totals.cut_off:
         said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
         lines.append(styled(said) + hints([(keymap.shown("recover"), "recover")]))
+    if health.history and not (health.progress or health.store_error):
+        lines.append(_progress("Reading the store", *health.history, about="about "))
     return lines + [
         styled(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
     ]
 
 
-def _progress(done: int, total: int) -> Content:
+def _progress(what: str, done: int, total: int, about: str = "") -> Content:
     filled = _PROGRESS_CELLS * done // max(total, 1)
     bar = ("━" * filled, ACCENT), ("─" * (_PROGRESS_CELLS - filled), MUTED)
-    return styled("… Reading sessions ", *bar, f" {done:,} of {total:,}")
+    return styled(f"… {what} ", *bar, f" {done:,} of {about}{total:,}")
 
 
 def empty_state(health: Health, keymap: Keymap) -> Content:

@@ -1,217 +1,192 @@
-"""The lines of the list: which sessions show, and in what order. Each change is a binary search."""
+"""The lines of the list. Only a page of them is in memory: the rest stay in the index."""
 
-import os
-from bisect import bisect_left, insort
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import asyncio
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from fleetui.model import labels
+from fleetui import log
 from fleetui.model.event import Event
-from fleetui.model.filters import Filter, row_text
+from fleetui.model.filters import Filter
 from fleetui.model.message import Match
-from fleetui.model.session import Session, SessionRef, urgency
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.totals import Totals
 from fleetui.model.update import Activity, Update
-from fleetui.tui.advice import was_cut_off
+from fleetui.sessions.row_query import Line, ListLayout, Page, RowQuery
+from fleetui.sessions.row_set import RowSet
+from fleetui.sessions.saved_rows import SavedRows
+from fleetui.state.database import IN_MEMORY
 from fleetui.tui.update_queue import EVENTS_KEPT
 
-
-def _steady_urgency(session: Session) -> tuple[Any, ...]:
-    """Agents at work go by worktree: by latest write they would change places all the time."""
-    *rank, recency = urgency(session)
-    return *rank, labels.place_label(session) if session.state == "working" else recency
-
-
-ORDERS: dict[str, Callable[[Session], tuple[Any, ...]]] = {
-    "urgency": _steady_urgency,
-    "latest write": lambda row: (-(row.updated_at or 0),),
-    "worktree": lambda row: (labels.place_label(row).casefold(), -(row.updated_at or 0)),
-    "title": lambda row: (not row.title, (row.title or "").casefold()),
-    "cost": lambda row: (-(row.cost_usd or 0),),
-    "tokens": lambda row: (-(row.tokens.total if row.tokens else 0),),
-}
-GROUPINGS: dict[str, Callable[[Session], str | None]] = {
-    "repository": lambda row: os.path.basename(row.repo or row.cwd or ""),
-    "host": labels.host_label,
-    "ticket": lambda row: row.ticket,
-    "harness": lambda row: row.harness,
-}
-UNGROUPED = "\U0010ffff"
-"""The group of sessions that have no repository or ticket. It sorts last."""
-_HEADING, _MATCH, _HIT = range(3)
-
-
-class Totals:
-    """Sums over sessions, kept up to date one session at a time."""
-
-    def __init__(self) -> None:
-        self.sessions = self.needing = self.cut_off = self.tokens = 0
-        self.conditions: Counter[str] = Counter()
-        """How many sessions are in each state, and have each alarm."""
-        self._cost = 0.0
-        self._priced = self._estimated = self._unpriced = 0
-
-    def count(self, session: Session, sign: int = 1) -> None:
-        """Add a session, or with a sign of -1 take it away."""
-        self.sessions += sign
-        self.conditions[session.state] += sign
-        self.cut_off += sign * was_cut_off(session)
-        if session.needs_person:
-            self.needing += sign
-            self.conditions["abandoned"] += sign * session.abandoned
-            if session.alarm == "unreachable" and session.failed_writes:
-                self.conditions["with_failed_writes"] += sign
-            elif alarm := session.alarm:
-                self.conditions["diverged" if session.authority == "diverged" else alarm] += sign
-        if session.tokens:
-            self.tokens += sign * session.tokens.total
-        if session.cost_usd is not None:
-            self._cost += sign * session.cost_usd
-            self._priced += sign
-            self._estimated += sign * session.cost_estimated
-        elif session.tokens:
-            self._unpriced += sign
-
-    @property
-    def cost(self) -> str:
-        """`~` marks an estimate. A sum that leaves out a model with no known price says so."""
-        if not self._priced:
-            return "cost unknown"
-        figure = f"{'~' if self._estimated else ''}${max(self._cost, 0):,.2f}"
-        return f"{figure} (partial)" if self._unpriced else figure
-
-
-class Line(NamedTuple):
-    """Lines sort into the order in which they are drawn."""
-
-    group: str
-    tier: int = _HEADING
-    key: tuple[Any, ...] = ()
-    ref: SessionRef | None = None
-    """None for a group's heading."""
-    session: Session | None = None
-    text: str = ""
-    """What a filter's words are looked for in."""
-
-
-def _matching(lines: list[Line], wanted: Filter) -> list[Line]:
-    """The same as `Filter.matches`, but a term at a time, which is far quicker."""
-    for word in wanted.folded:
-        lines = [line for line in lines if word in line.text]
-    for test in wanted.tests:
-        lines = [line for line in lines if line.session and test(line.session)]
-    return list(lines)
+T = TypeVar("T")
+QUICK_UP_TO = 50_000
+"""With more sessions than this, a query may outlast a frame, and so runs on another thread."""
+_MARGIN = 30
+"""Lines that are read above and below those in view."""
+_BUSY_SHARE = 0.04
+"""Of the time, so much may go on putting the list in order as its rows change."""
 
 
 class Listing:
     """Every session, and the lines that the filter, the order and the grouping make of them."""
 
     def __init__(self) -> None:
-        self.sessions: dict[SessionRef, Session] = {}
+        self.sessions = RowSet()
         self.revision = 0
         self.activity: dict[SessionRef, Activity | None] = {}
         self.events: deque[Event] = deque(maxlen=EVENTS_KEPT)
-        self.totals = Totals()
         self.spans_hosts = False
-        self.order = "urgency"
-        self.grouping: str | None = None
-        self.filter: Filter | None = None
-        self.hits: dict[SessionRef, int] = {}
-        """The rank of each session in which the filter's words were said."""
+        self.layout = ListLayout()
         self.matches: dict[SessionRef, Match] = {}
-        """Where they were said, for the rows in view."""
-        self.lines: list[Line] = []
-        self.groups: dict[str, Totals] = {}
-        self._places: dict[SessionRef, Line] = {}
-        self._unfiltered: list[Line] = []
+        """Where the filter's words were said, for the rows in view."""
+        self.page = Page()
+        self._query = RowQuery(IN_MEMORY)
+        self._thread = ThreadPoolExecutor(1, "listing")
+        self._changes: dict[SessionRef, Session | None] = {}
+        self._freed: set[SessionRef] = set()
+        """With `_changes`, what the query has yet to be told of the rows that are held."""
+        self._in_view: dict[SessionRef, Session | None] = {}
+        self._is_large = False
+        self._rested_at = 0.0
+
+    @property
+    def order(self) -> str:
+        return self.layout.order
+
+    @property
+    def grouping(self) -> str | None:
+        return self.layout.grouping
+
+    @property
+    def filter(self) -> Filter | None:
+        return self.layout.filter
+
+    @property
+    def hits(self) -> Mapping[SessionRef, int]:
+        return self.layout.hits
+
+    @property
+    def totals(self) -> Totals:
+        return self.page.totals
+
+    @property
+    def groups(self) -> Mapping[str, Totals]:
+        return self.page.groups
 
     @property
     def shown_count(self) -> int:
-        return len(self.lines) - len(self.groups)
+        return self.page.length - len(self.page.groups)
 
-    def position(self, ref: SessionRef | None) -> int | None:
-        if ref is None or ref not in self._places:
-            return None
-        at = bisect_left(self.lines, self._line(ref))
-        return at if at < len(self.lines) and self.lines[at].ref == ref else None
+    @property
+    def rest(self) -> float:
+        """How long a mere change to the rows should wait for its query."""
+        return max(self._rested_at - time.monotonic(), 0)
+
+    def line(self, position: int) -> Line | None:
+        """None unless it is on the page that was last read."""
+        at = position - self.page.start
+        return self.page.lines[at] if 0 <= at < len(self.page.lines) else None
+
+    def has_lines(self, top: int, height: int) -> bool:
+        last = min(top + height, self.page.length) - 1
+        return last < top or bool(self.line(top) and self.line(last))
+
+    def session(self, ref: SessionRef | None) -> Session | None:
+        if ref and ref not in self._in_view:
+            self._in_view[ref] = self.sessions.get(ref)
+        return self._in_view[ref] if ref else None
 
     def in_order(self, refs: Iterable[SessionRef]) -> list[Session]:
-        return [self.sessions[ref] for ref in sorted(refs, key=self._line)]
+        return sorted(self.sessions.among(list(refs)), key=self.layout.key)
 
-    def group_of(self, ref: SessionRef) -> Totals | None:
-        return self.groups.get(self._places[ref].group) if ref in self._places else None
+    def next_needing(self, after: Session | None, direction: int) -> Session | None:
+        """The next in the list that needs a person, going round."""
+        key, shows = self.layout.key, self.layout.shows
+        needing = (row for row in self.sessions.in_memory() if row.needs_person and shows(row))
+        rows = sorted(needing, key=key)[::direction]
+        if after:
+            at = key(after)
+            rows = [
+                row for row in rows if (key(row) > at if direction > 0 else key(row) < at)
+            ] + rows
+        return rows[0] if rows else None
+
+    def group_of(self, session: Session) -> Totals | None:
+        return self.groups.get(self.layout.key(session)[0])
 
     def take(self, update: Update) -> None:
         self.events.extend(update.events)
         self.activity |= update.activity
-        self.revision += bool(update.changed or update.removed)
-        for ref in update.removed:
-            self._remove(ref)
-        for session in update.changed:
-            self._remove(session.ref)
-            self._add(session)
         self.spans_hosts = len(update.health.hosts) > 1
+        saved, held = self.sessions.saved, self.sessions.held
+        if update.rows_file and update.rows_file != (saved and saved.path):
+            self.sessions.saved = saved = SavedRows(update.rows_file)
+            self._query, self._changes = RowQuery(update.rows_file), dict(held)
+            self.revision += 1
+        rows = dict.fromkeys(update.removed) | {row.ref: row for row in update.changed}
+        for ref, row in rows.items():
+            if ref in self._in_view:
+                self._in_view[ref] = row
+            if ref not in update.saved and (row or saved):
+                held[ref] = self._changes[ref] = row
+                self._freed.discard(ref)
+            elif ref in held:
+                del held[ref]
+                self._changes.pop(ref, None)
+                self._freed.add(ref)
+        self.revision += bool(rows)
 
     def arrange(self, order: str, grouping: str | None) -> None:
-        self.order, self.grouping = order, grouping
-        self._places = {ref: self._place(session) for ref, session in self.sessions.items()}
-        self._unfiltered = sorted(self._places.values())
-        self.narrow(self.filter, self.hits)
+        self.layout = self.layout._replace(order=order, grouping=grouping)
 
-    def narrow(
-        self, wanted: Filter | None, hits: Iterable[SessionRef] = (), *, further: bool = False
-    ) -> None:
-        """Show the rows that match, and after them the `hits` of a search, best first.
+    def narrow(self, wanted: Filter | None, hits: Iterable[SessionRef] = ()) -> None:
+        """Show the rows that match, and after them the `hits` of a search, best first."""
+        ranks = {ref: rank for rank, ref in enumerate(hits)} if wanted else {}
+        self.layout = self.layout._replace(filter=wanted, hits=ranks)
 
-        `further` promises that no row matches that did not before.
-        """
-        among = self._unfiltered
-        if further and self.shown_count < len(among) // 2:
-            among = sorted(self._places[line.ref] for line in self.lines if line.ref)
-        self.filter, self.hits = wanted, {ref: rank for rank, ref in enumerate(hits)}
-        self.lines = _matching(among, wanted) if wanted else list(among)
-        if wanted and (ranks := self.hits):
-            self.lines = [line for line in self.lines if line.ref not in ranks]
-            found = (self.sessions[ref] for ref in ranks if ref in self.sessions)
-            self.lines += (self._line(row.ref) for row in found if wanted.admits(row))
-        self.groups = {}
-        if self.grouping:
-            self.lines.sort()
-            for line in list(self.lines):
-                self._count_in_group(line, 1)
+    def read(
+        self, top: int, height: int, anchor: SessionRef | None, *, follows: bool
+    ) -> "Page | asyncio.Future[Page]":
+        """The lines in view, and the anchor's position. If it `follows`, the view goes to that."""
+        layout, row = self.layout, self.session(anchor)
+        size = height + 2 * _MARGIN
 
-    def _place(self, session: Session) -> Line:
-        group = (GROUPINGS[self.grouping](session) or UNGROUPED) if self.grouping else ""
-        key = ORDERS[self.order](session)
-        return Line(group, _MATCH, key, session.ref, session, row_text(session))
+        def page(query: RowQuery) -> Page:
+            found = query.page(layout, top - _MARGIN, size, row)
+            if follows and found.anchor:
+                around = found.anchor[1] - height - _MARGIN
+                return query.page(layout, around, size + height, row)
+            return found
 
-    def _line(self, ref: SessionRef) -> Line:
-        place = self._places[ref]
-        return place._replace(tier=_HIT, key=(self.hits[ref],)) if ref in self.hits else place
+        return self._ask(page, self.page)
 
-    def _add(self, session: Session) -> None:
-        ref, wanted = session.ref, self.filter
-        self.sessions[ref], self._places[ref] = session, self._place(session)
-        insort(self._unfiltered, self._places[ref])
-        self.totals.count(session)
-        if not wanted or (wanted.admits if ref in self.hits else wanted.matches)(session):
-            insort(self.lines, line := self._line(ref))
-            self._count_in_group(line, 1)
+    def show(self, page: Page) -> None:
+        self.page, self._in_view = page, {}
 
-    def _remove(self, ref: SessionRef) -> None:
-        if (position := self.position(ref)) is not None:
-            self._count_in_group(self.lines.pop(position), -1)
-        if session := self.sessions.pop(ref, None):
-            del self._unfiltered[bisect_left(self._unfiltered, self._places.pop(ref))]
-            self.totals.count(session, -1)
+    async def shown_refs(self) -> list[SessionRef]:
+        layout, length = self.layout, self.page.length
+        page = self._ask(lambda query: query.page(layout, 0, length), Page())
+        lines = (page if isinstance(page, Page) else await page).lines
+        return [line.ref for line in lines if line.ref]
 
-    def _count_in_group(self, line: Line, sign: int) -> None:
-        """A group has a heading for as long as it has a session."""
-        if not (self.grouping and line.session):
-            return
-        if (totals := self.groups.get(line.group)) is None:
-            totals = self.groups[line.group] = Totals()
-            insort(self.lines, Line(line.group))
-        totals.count(line.session, sign)
-        if not totals.sessions:
-            del self.groups[line.group], self.lines[bisect_left(self.lines, Line(line.group))]
+    def _ask(self, question: Callable[[RowQuery], T], otherwise: T) -> "T | asyncio.Future[T]":
+        query, changes, freed = self._query, self._changes, self._freed
+        self._changes, self._freed = {}, set()
+
+        def run() -> T:
+            began, answer = time.thread_time(), otherwise
+            query.cover(changes, freed)
+            with log.tolerating("reading the saved rows", sqlite3.DatabaseError):
+                answer = question(query)
+            self._rested_at = time.monotonic() + (time.thread_time() - began) / _BUSY_SHARE
+            return answer
+
+        saved = self.sessions.saved
+        self._is_large |= bool(saved and saved.extent() > QUICK_UP_TO)
+        return asyncio.wrap_future(self._thread.submit(run)) if self._is_large else run()
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

@@ -1,7 +1,8 @@
 """The list of sessions. It draws only the lines in view, and repaints only those that differ."""
 
+import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -17,8 +18,11 @@ from fleetui.model import labels
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, one_line
+from fleetui.model.totals import Totals
+from fleetui.sessions.row_columns import LAST
+from fleetui.sessions.row_query import Line, Page
 from fleetui.tui.columns import AGE_STEP, GUTTER, PLACE, TITLE, ColumnLayout, RowView, calm_age
-from fleetui.tui.listing import UNGROUPED, Line, Listing, Totals
+from fleetui.tui.listing import Listing
 from fleetui.tui.styling import ACCENT, ERROR, MUTED, TONES, WARNING, StyledText, compact, fit
 
 _MARK_TONES = {"!": ERROR, "?": WARNING}
@@ -38,7 +42,7 @@ class Heading(NamedTuple):
             parts.append(count(totals.needing, "needs you", "need you"))
         if totals.tokens:
             parts += (f"{compact(totals.tokens)} tokens", totals.cost)
-        return cls(f"no {grouping}" if group == UNGROUPED else group, " · ".join(parts))
+        return cls(f"no {grouping}" if group == LAST else group, " · ".join(parts))
 
 
 class LinePainter:
@@ -108,8 +112,12 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
     class Moved(Message):
         """A person has put the cursor on another session."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, on_page: Callable[[], object]) -> None:
+        """`on_page` is called once the listing has been read again."""
         super().__init__()
+        self._on_page = on_page
+        self._is_reading = self._must_read = self._must_reveal = self._is_resting = False
+        self._direction = 1
         self.listing = listing
         self.cursor: SessionRef | None = None
         self.was_moved = False
@@ -123,11 +131,15 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     @property
     def session(self) -> Session | None:
-        return self.listing.sessions.get(self.cursor) if self.cursor else None
+        return self.listing.session(self.cursor)
 
     @property
     def in_view(self) -> list[Session]:
         return [line.session for line in self._in_view if isinstance(line, RowView)]
+
+    @property
+    def is_on_top(self) -> bool:
+        return self._position <= bool(self.listing.grouping)
 
     @property
     def page(self) -> int:
@@ -145,38 +157,98 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     def sync(self, *, to_top: bool = False) -> None:
         """Catch up with the listing. The cursor stays on its session, wherever that has gone."""
-        self.virtual_size = Size(0, len(self.listing.lines) + 1)
-        position = 0 if to_top else self.listing.position(self.cursor)
-        was_in_view = 0 <= self._position - self.scroll_offset.y < self.page
-        self._place_cursor(self._position if position is None else position, 1)
-        if was_in_view or to_top:
-            self._reveal_cursor()
+        if to_top:
+            self.cursor, self._position, self._direction, self._must_reveal = None, 0, 1, True
+        self._must_read = True
+        while self._must_read and not self._is_reading:
+            self._must_read = False
+            self._read()
+
+    def sync_soon(self) -> None:
+        """The rows in view are drawn now. Their order follows, once the last query is paid for."""
+        if not (rest := self.listing.rest):
+            self.sync()
+            return
         self.repaint()
+        if not self._is_resting:
+            self._is_resting = True
+            self.set_timer(rest, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        self.sync()
+
+    def _read(self) -> None:
+        top = self.scroll_offset.y
+        follows = self._must_reveal or 0 <= self._position - top < self.page
+        if self._must_reveal and not self.cursor:
+            top = min(max(top, self._position - self.page + 1), self._position)
+        list_layout, cursor = self.listing.layout, self.cursor
+
+        def take(page: Page) -> None:
+            self._is_reading = False
+            if list_layout is self.listing.layout:
+                self._take(page, is_current=cursor == self.cursor and not self._must_read)
+            else:
+                self._must_read = True
+
+        def arrive(future: "asyncio.Future[Page]") -> None:
+            if self.is_attached and not future.cancelled():
+                take(future.result())
+                if self._must_read:
+                    self.sync()
+
+        page = self.listing.read(top, self.page, cursor, follows=follows)
+        self._is_reading = True
+        if isinstance(page, Page):
+            take(page)
+        else:
+            page.add_done_callback(lambda future: self.call_later(arrive, future))
+
+    def _take(self, page: Page, *, is_current: bool) -> None:
+        """A page that `is_current` was read for the cursor as it now is."""
+        self.listing.show(page)
+        self.virtual_size = Size(0, page.length + 1)
+        was_in_view = 0 <= self._position - self.scroll_offset.y < self.page
+        position = page.position(self.cursor)
+        if position is not None:
+            self._position = position
+        elif is_current:
+            self._place_cursor(self._position)
+        if was_in_view or self._must_reveal:
+            self._reveal_cursor()
+        self._must_reveal &= not is_current or (self.cursor is None and page.length > 0)
+        self.repaint()
+        self._on_page()
 
     def move(self, distance: int) -> None:
         self.move_to(self._position + distance, 1 if distance > 0 else -1)
 
     def move_to(self, position: int, direction: int = 1) -> None:
-        self.was_moved = True
-        self._place_cursor(position, direction)
+        self.was_moved, self._direction = True, direction
+        self._place_cursor(position)
+        if self.cursor is None and self.listing.page.length:
+            self._must_reveal = True
+            self.sync()
         self._reveal_cursor()
         self.repaint()
         self.post_message(self.Moved())
 
-    def around(self, direction: int) -> Iterable[tuple[int, Session]]:
-        """Each session from the one after the cursor, round to the cursor's own."""
-        lines = self.listing.lines
-        for step in range(1, len(lines) + 1):
-            position = (self._position + step * direction) % len(lines)
-            if ref := lines[position].ref:
-                yield position, self.listing.sessions[ref]
+    def go_to(self, ref: SessionRef) -> None:
+        self.was_moved, self.cursor, self._must_reveal = True, ref, True
+        self.sync()
+        self.post_message(self.Moved())
 
-    def _place_cursor(self, position: int, direction: int) -> None:
-        lines = self.listing.lines
-        position = max(min(position, len(lines) - 1), 0)
-        if lines and lines[position].ref is None:
-            position += direction if position else 1
-        self._position, self.cursor = position, lines[position].ref if lines else None
+    def _place_cursor(self, position: int) -> None:
+        """Off the page that has been read, it is on no session until the next one comes."""
+        listing = self.listing
+        position = max(min(position, listing.page.length - 1), 0)
+        if (line := listing.line(position)) and line.ref is None:
+            position += self._direction if position else 1
+        self._position, self.cursor = (
+            position,
+            line.ref if (line := listing.line(position)) else None,
+        )
 
     def _reveal_cursor(self) -> None:
         # One line of context above it, which is where a group's heading is.
@@ -187,11 +259,8 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     def repaint(self) -> None:
         top, now, width = self.scroll_offset.y, time.time(), self.scrollable_content_region.width
-        before = self._in_view
-        self._in_view = [
-            self._view(line, now) for line in self.listing.lines[top : top + self.page]
-        ]
-        self._in_view += [None] * (self.page - len(self._in_view))
+        before, lines = self._in_view, map(self.listing.line, range(top, top + self.page))
+        self._in_view = [line and self._view(line, now) for line in lines]
         changed = [y for y, line in enumerate(self._in_view) if before[y : y + 1] != [line]]
         rows = (line for y in changed if isinstance(line := self._in_view[y], RowView))
         if self._columns.update(width, self.listing.spans_hosts, rows):
@@ -201,10 +270,12 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
             self._strips.pop(y, None)
             self.refresh(Region(0, y + 1, width, 1))
 
-    def _view(self, line: Line, now: float) -> RowView | Heading:
-        listing, ref, session = self.listing, line.ref, line.session
-        if ref is None or session is None:
+    def _view(self, line: Line, now: float) -> RowView | Heading | None:
+        listing, ref = self.listing, line.ref
+        if ref is None:
             return Heading.of(line.group, listing.grouping, listing.groups[line.group])
+        if (session := listing.session(ref)) is None:
+            return None
         age, activity = calm_age(session, now), listing.activity.get(ref)
         match = listing.matches.get(ref)
         return RowView(session, age, activity, match, ref in self.marked, ref == self.cursor)
@@ -221,16 +292,24 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
+        self._show_the_view()
+
+    def _show_the_view(self) -> None:
+        if not self.listing.has_lines(self.scroll_offset.y, self.page):
+            self.call_later(self.sync)
         self.repaint()
 
     def on_resize(self) -> None:
         self._in_view = []
         self._reveal_cursor()
-        self.repaint()
+        self._show_the_view()
+
+    def on_unmount(self) -> None:
+        self.listing.close()
 
     def on_click(self, event: events.Click) -> None:
         position = self.scroll_offset.y + event.y - 1
-        if event.y and position < len(self.listing.lines):
+        if event.y and position < self.listing.page.length:
             self.move_to(position)
             if event.x < 2 or event.ctrl:
                 self.app.call_later(self.app.run_action, "do('mark')")

@@ -116,8 +116,7 @@ class Judge:
         """An SDK began it in a folder whose sessions were by then being mirrored."""
         if not (self._context.settings.store and row.sdk and row.created_at and copies.local):
             return False
-        since = self._mirrored_since.get((row.harness, copies.local[-1].project))
-        return since is not None and row.created_at > since
+        return row.created_at > self._mirrored_since[row.harness, copies.local[-1].project]
 
     def _circumstances(self, row: Session, copies: Copies, state: MirrorState) -> Circumstances:
         settings, as_of = self._context.settings, self._store.as_of(copies.ref)

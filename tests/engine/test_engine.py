@@ -37,7 +37,7 @@ class Screen:
     def take(self, update):
         self.rows |= {row.id: row for row in update.changed}
         for ref in update.removed:
-            del self.rows[ref.id]
+            self.rows.pop(ref.id, None)
         self.events += update.events
         self.activity |= update.activity
         self.health = update.health
@@ -169,7 +169,7 @@ def test_the_latest_rows_come_first_and_the_rest_follow(write, monkeypatch):
     authors = [
         write("claude", stamper=EntryStamper(now=1e9 + at * 100)).turn("a") for at in range(6)
     ]
-    rows()
+    rows(grace=1)  # The files are indexed, but with these settings no row has been made.
     updates = []
     engine = Engine(Context.load(), UpdateRouter(updates.append)).start()
     until(lambda: sum(len(update.changed) for update in updates) >= 6)

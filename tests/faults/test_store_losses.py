@@ -314,7 +314,7 @@ def test_mirroring_a_resumed_run_puts_no_cut_head_back(host, client):
 
 
 def test_a_watch_finds_a_redaction_by_itself(host, client, monkeypatch):
-    monkeypatch.setattr("fleetui.observe.indexing.store_poller._CHECK_EVERY", 0)
+    monkeypatch.setattr("fleetui.observe.indexing.store_follower._EDITS_EVERY", 0)
     author, _ = only_stored(host, "my password is hunter2", "two")
     assert len(host.json("search", "hunter2")) == 1
     screen = host.watch()
@@ -400,9 +400,13 @@ def test_only_an_answered_turn_is_lost_with_its_home(host, is_answered, mirror, 
     if goes_first != "home":
         path = subagent.path if goes_first == "subagents" else author.path
         path.unlink()
-        until(lambda: screen.engine.ask(lambda t: str(path) not in t.inventory.sources).result())
+        until(lambda: screen.engine.ask(lambda t: not t.index.source(str(path))).result())
     shutil.rmtree(author.home)
-    until(lambda: screen.engine.ask(lambda table: not table.inventory.sources).result())
+    until(
+        lambda: screen.engine.ask(
+            lambda table: not table.catalog.in_homes([str(author.home)])
+        ).result()
+    )
     assert host.rows()[author.id].mirror == mirror
 
 

@@ -160,7 +160,7 @@ def take_the_store_down(host, patch):
     def refuse(*arguments):
         raise StoreError("refused")
 
-    for method in ("list_all", "stamps"):
+    for method in ("list_page", "stamps"):
         patch.setattr(host.context.store, method, refuse)
 
 

@@ -146,7 +146,7 @@ def test_a_long_run_of_appends_keeps_an_exact_and_compact_ledger(service, contex
         missing += counted(batch) if turn % 3 else 0
         (session,) = table.refresh().sessions.values()
         assert session.missing_in_store == missing
-    assert table.index._database.query("SELECT count(*) FROM ledgers")[0][0] < 40
+    assert table.index.database.query("SELECT count(*) FROM ledgers")[0][0] < 40
 
 
 def test_the_expect_setting_covers_a_folder_and_what_is_in_it(service, home):
@@ -193,7 +193,7 @@ def test_a_store_that_is_down_keeps_the_last_verdict_in_sight(service, write, mo
         def refuse(*_):
             raise StoreError("connection refused")
 
-        outage.setattr(type(service.store), "list_all", refuse)
+        outage.setattr(type(service.store), "list_page", refuse)
         newcomer = write("claude", sdk=True, stamper=EntryStamper(now=time.time())).turn("a")
         found = rows()
     assert (found[service.id].authority, found[service.id].mirror) == ("unknown", "unreachable")
@@ -210,7 +210,7 @@ def test_unchanged_sessions_load_no_entries(service, monkeypatch):
     service.turn("a")
     service.turn("b", mirrored=False)
     before = rows()
-    monkeypatch.setattr(type(service.store), "read", None)
+    monkeypatch.setattr(type(service.store), "read_page", None)
     assert rows() == before
 
 

@@ -149,7 +149,7 @@ class Watcher:
     def _hear(self, update):
         self.rows.update({row.id: row for row in update.changed})
         for ref in update.removed:
-            del self.rows[ref.id]
+            self.rows.pop(ref.id, None)
         self.events += update.events
         self.raised += update.raised
         self.healths.append(update.health)

@@ -1,14 +1,15 @@
 """Looking at the scratch home as a one-shot command does."""
 
+from contextlib import closing
+
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 
 
 def rows(**settings):
     """Every session by id, from a new survey that shares only the files on disk with the last."""
-    table = SessionTable(Context.load(settings)).refresh()
-    table.close()
-    return {ref.id: row for ref, row in table.sessions.items()}
+    with closing(SessionTable(Context.load(settings))) as table:
+        return {row.id: row for row in table.refresh().sessions.values()}
 
 
 def row(author, **settings):

@@ -1,6 +1,7 @@
 """Acting on the scratch home's sessions as a one-shot command does, and faking an SDK's store."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 from fleetui.harnesses import HARNESSES
@@ -18,10 +19,10 @@ def ref_of(author):
 def act(operation, session, *arguments, context=None, **options):
     """Run an operation on an author's session, or on a `SessionRef`, after a new survey."""
     context = context or Context.load()
-    table = SessionTable(context).refresh()
-    table.close()
     ref = session if isinstance(session, SessionRef) else ref_of(session)
-    return operation(context, ActionTarget.of(table, ref), *arguments, **options)
+    with closing(SessionTable(context)) as table:
+        target = ActionTarget.of(table.refresh(), ref)
+    return operation(context, target, *arguments, **options)
 
 
 def lines(path):

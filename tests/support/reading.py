@@ -12,7 +12,6 @@ from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 def transcripts_of(context, session_id):
     table = SessionTable(context).refresh()
-    table.close()
     return SessionTranscripts.of(table, next(ref for ref in table.sessions if ref.id == session_id))
 
 

@@ -9,7 +9,7 @@ from fleetui.sessions.table import SessionTable
 from fleetui.transcripts.message_stream import MessageStream
 from fleetui.transcripts.open_conversation import OpenConversation
 from fleetui.transcripts.recap import recap
-from fleetui.transcripts.search import Search, searchable
+from fleetui.transcripts.search import Search
 from tests.support.command import fleetui
 from tests.support.entries import START, ClaudeEntries, CodexEntries, GrokEntries, append
 from tests.support.looking import row, rows
@@ -24,8 +24,9 @@ def text(words):
 
 
 def found(context, word):
-    with closing(Search(context)) as texts, closing(SessionTable(context).refresh()) as table:
-        texts.catch_up(searchable(table))
+    table = SessionTable(context).refresh()
+    with closing(table), closing(Search(context, lambda question: question(table))) as texts:
+        texts.catch_up()
         return [
             texts.match(hit, [word]).kind for hit in texts.rank([word], table.sessions.values())
         ]

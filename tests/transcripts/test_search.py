@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.corpus import make_corpus
+from fleetui.model.filters import Filter
 from fleetui.model.session import SessionRef
 from fleetui.model.words import spans
 from fleetui.sessions.table import SessionTable
@@ -15,7 +16,7 @@ from fleetui.state import search_text
 from fleetui.state.erasure import erase_traces
 from fleetui.state.search_text import NewPassage, SearchText
 from fleetui.transcripts import passages as speech
-from fleetui.transcripts.search import Search, searchable
+from fleetui.transcripts.search import Search
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import rows
 from tests.support.reading import store_transcript, transcripts_of
@@ -26,14 +27,15 @@ def search(context):
     """Hits by id, the best first, from one search that stays open as the dashboard's does."""
 
     def run(query):
-        table, words = SessionTable(context).refresh(), query.split()
-        table.close()
-        texts.catch_up(searchable(table))
-        found = texts.rank(words, table.sessions.values())
-        assert {row.ref for row in found} <= set(texts.candidates(words, table))
-        return {row.id: texts.match(row, words) for row in found}
+        with closing(SessionTable(context)) as table:
+            tables[:] = [table.refresh()]
+            texts.catch_up()
+            found = texts.find(Filter([], [], words := query.split()), table.sessions)
+            assert found == texts.rank(words, table.sessions.values())
+            return {row.id: texts.match(row, words) for row in found}
 
-    with closing(Search(context)) as texts:
+    tables = []
+    with closing(Search(context, lambda question: question(tables[0]))) as texts:
         yield run
 
 
@@ -101,18 +103,17 @@ def test_a_rare_word_reads_only_its_own_sessions(write, search, monkeypatch):
     assert len(read) == 1
 
 
-def test_catching_up_with_one_session_leaves_the_others(context, write):
+def test_catching_up_looks_only_at_the_session_that_changed(write, search, monkeypatch):
     first, second = write("claude").turn("One", "alpaca"), write("claude").turn("Two", "alpaca")
-    table = SessionTable(context).refresh()
-    with closing(Search(context)) as texts:
-        texts.catch_up(searchable(table))
-    ref = SessionRef("claude", second.turn("More", "bison").id)
-    its = {path: one for path, one in searchable(table.refresh()).items() if one.session == ref}
+    search("alpaca")
+    second.turn("More", "bison")
+    marks, asked = SearchText.marks, []
+    monkeypatch.setattr(
+        SearchText, "marks", lambda text, only: asked.append(only) or marks(text, only)
+    )
 
-    with closing(Search(context)) as texts, closing(table):
-        texts.catch_up(its, only=[ref])
-        assert {ref.id for ref in texts.candidates(["alpaca"], table)} == {first.id, second.id}
-        assert texts.candidates(["bison"], table) == [ref]
+    assert set(search("alpaca")) == {first.id, second.id} and list(search("bison")) == [second.id]
+    assert asked == [{SessionRef("claude", second.id)}]
 
 
 @pytest.mark.parametrize(

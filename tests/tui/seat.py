@@ -127,7 +127,7 @@ class Seat:
     async def go_to(self, name):
         """Walk down the list to the session with this ticket, title or id."""
         await self.press("g")
-        for _ in self.board.listing.lines:
+        for _ in range(self.board.listing.page.length):
             session = self.board.selected
             if name in (session.ticket, session.title, session.id):
                 return session

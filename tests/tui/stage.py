@@ -223,6 +223,6 @@ class Stage(Operators):
         self.engine = Engine(self.context, UpdateRouter(self._apply_looks)).start()
         self.here = ScriptedOperator(self)
         async with seated(self.engine, self.updates, self, size) as seat:
-            await seat.until(lambda: len(seat.board.listing.sessions) >= len(self.authors))
+            await seat.until(lambda: seat.board.listing.totals.sessions >= len(self.authors))
             await seat.settle()
             yield seat

@@ -25,13 +25,13 @@ HOSTILE = "[/][bold]x[@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\u202eevil\nnext"
 async def test_the_cursor_stays_on_its_session_when_rows_move(stage):
     async with stage.dashboard() as seat:
         session = await seat.go_to("T-202")
-        before = seat.board.listing.position(session.ref)
+        before = seat.board.listing.page.position(session.ref)
         late = stage.authors["T-302"]
         stage.looks[late.id]["state"] = "waiting"
         late.prompt("May I?")
         await seat.sees("2 waiting")
         assert seat.board.selected.ref == session.ref
-        assert seat.board.listing.position(session.ref) == before + 1
+        assert seat.board.listing.page.position(session.ref) == before + 1
 
 
 async def test_next_goes_round_the_sessions_that_need_a_person(stage):

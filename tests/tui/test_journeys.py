@@ -13,7 +13,7 @@ async def reach(seat, title, **fields):
         )
 
     wanted = await seat.row(is_it)
-    for _ in seat.board.listing.lines:
+    for _ in range(seat.board.listing.page.length):
         await seat.press("]")
         if seat.board.selected.ref == wanted.ref:
             return wanted

@@ -1,12 +1,17 @@
+from collections import Counter
+
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fleetui.model.filters import Filter
 from fleetui.model.session import Session, SessionRef, Tokens, urgency
+from fleetui.model.totals import Totals
 from fleetui.model.update import Health, Update
+from fleetui.sessions.row_query import GROUPINGS, ORDERS
+from fleetui.sessions.saved_rows import Basis, FinishedRow, Position, SavedRows
 from fleetui.tui.columns import calm_age
-from fleetui.tui.listing import GROUPINGS, ORDERS, Listing, Totals
-from fleetui.tui.update_queue import UpdateQueue
+from fleetui.tui.listing import Listing
 
 HEALTH = Health(store="sqlite")
 IDS = st.sampled_from("abcdef")
@@ -21,42 +26,65 @@ SESSIONS = st.builds(
     mirror=st.sampled_from(["off", "dropped"]),
     updated_at=st.integers(0, 3),
 )
-UPDATES = st.lists(
-    SESSIONS.map(lambda row: Update(health=HEALTH, changed=[row]))
-    | IDS.map(lambda id: Update(health=HEALTH, removed=[SessionRef("claude", id)])),
-    max_size=20,
+UPDATE = SESSIONS.map(lambda row: Update(health=HEALTH, changed=[row])) | IDS.map(
+    lambda id: Update(health=HEALTH, removed=[SessionRef("claude", id)])
 )
+FILTERS = ("", "state:waiting", "fix", "IT ticket:t-1 port", "ticket:!t-* host:one,two", "age:>1d")
 
 
 def shown(listing):
-    return [listing.sessions[line.ref] for line in listing.lines if line.ref]
+    listing.show(listing.read(0, 100, None, follows=False))
+    return [listing.session(line.ref) for line in listing.page.lines if line.ref]
 
 
-def summary(listing):
-    groups = {name: (totals.sessions, totals.needing) for name, totals in listing.groups.items()}
-    return listing.lines, groups, +listing.totals.conditions
+def save(saved, update):
+    """As the engine does with rows that are finished."""
+    rows = dict.fromkeys(update.removed) | {
+        row.ref: FinishedRow(row, Basis(b"", b""), True, [], None) for row in update.changed
+    }
+    assert saved.save(rows, {}, Position(0, 0), Position(0, 0))
+    update.saved = set(rows)
 
 
 @given(
-    UPDATES,
+    st.lists(st.tuples(UPDATE, st.booleans(), st.booleans()), max_size=20),
     st.sampled_from(list(ORDERS)),
     st.sampled_from([None, *GROUPINGS]),
-    st.sampled_from(["", "state:waiting", "fix", "IT ticket:t-1 port"]),
+    st.sampled_from(FILTERS),
     st.lists(IDS.map(lambda id: SessionRef("claude", id)), unique=True),
 )
-def test_following_each_change_equals_arranging_afresh(updates, order, grouping, typed, hits):
-    followed, fresh, queue = Listing(), Listing(), UpdateQueue()
-    followed.arrange(order, grouping)
-    followed.narrow(Filter.parse([typed]), hits)
-    for update in [Update(health=HEALTH), *updates]:
-        followed.take(update)
-        queue.put(update)
-    fresh.take(queue.take())
-    fresh.arrange(order, grouping)
-    fresh.narrow(Filter.parse([typed]))
-    fresh.narrow(fresh.filter, hits, further=True)
-    assert summary(followed) == summary(fresh)
-    assert all(followed.lines[followed.position(row.ref)].ref == row.ref for row in shown(fresh))
+def test_the_pages_are_the_sorted_list_of_the_rows(home, steps, order, grouping, typed, hits):
+    saved, listing, rows = SavedRows(str(home / "rows.db")), Listing(), {}
+    saved.database.execute("DELETE FROM rows")
+    listing.arrange(order, grouping)
+    listing.narrow(Filter.parse([typed]), hits)
+    for update, is_finished, is_read in steps:
+        update = replace(update, rows_file=saved.path)
+        if is_finished:
+            save(saved, update)
+        listing.take(update)
+        rows |= dict.fromkeys(update.removed) | {row.ref: row for row in update.changed}
+        if is_read:
+            shown(listing)
+    layout, everything = listing.layout, list(filter(None, rows.values()))
+    expected = sorted(filter(layout.shows, everything), key=layout.key)
+
+    assert shown(listing) == expected
+    assert listing.totals.sessions == len(everything)
+    assert listing.totals.needing == sum(row.needs_person for row in everything)
+    groups = Counter(layout.key(row)[0] for row in expected if grouping)
+    assert {name: totals.sessions for name, totals in listing.groups.items()} == groups
+    for position, line in enumerate(listing.page.lines):
+        page = listing._query.page(layout, position, 1, expected[0])
+        assert list(page.lines) == [line]
+        assert page.position(expected[0].ref) == bool(grouping)
+        if line.ref:
+            page = listing._query.page(layout, 0, 0, rows[line.ref])
+            assert page.anchor == (line.ref, position)
+    if not hits:
+        assert {row.ref for row in listing.sessions.matching(layout.filter)} == {
+            row.ref for row in expected
+        }
 
 
 @given(st.lists(SESSIONS, unique_by=lambda row: row.id))
@@ -92,6 +120,6 @@ def test_a_total_says_when_it_is_estimated_or_partial():
     assert totals.cost == "cost unknown"
     totals.count(spent(1.5))
     assert totals.cost == "$1.50 (partial)"
-    totals.count(spent(None), -1)
+    totals.add("stopped unpriced", -1, -5, 0)
     totals.count(spent(1, estimated=True))
     assert totals.cost == "~$2.50"

@@ -9,7 +9,7 @@ from fleetui import log
 from fleetui.actions.operators import Operators
 from fleetui.engine.view import watch
 from fleetui.state.context import Context
-from fleetui.transcripts.search import Search, searchable
+from fleetui.transcripts.search import Search
 from fleetui.tui.actions import ACTIONS
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.reading.view import TranscriptView
@@ -187,8 +187,8 @@ async def test_it_jumps_to_a_search_hit(context, write, pane_alone, word):
     for _ in range(60):
         author.turn("filler")
     async with pane_alone(author) as app:
-        search = Search(context)
-        search.catch_up(app.engine.ask(searchable).result())
+        search = Search(context, lambda question: app.engine.ask(question).result())
+        search.catch_up()
         app.match = search.match(app.row, [word])
         search.close()
         await app.sees(f"A {word}.")

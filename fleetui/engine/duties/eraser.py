@@ -1,6 +1,7 @@
 """Erasing fleetui's own copies of sessions that were deleted from the store `keep_removed` ago."""
 
 import time
+from itertools import chain
 from queue import SimpleQueue
 
 from fleetui.model.session import SessionRef
@@ -30,15 +31,17 @@ class Eraser:
         if time.monotonic() < self._sweep_at or update.health.progress or table.store.error:
             return
         self._sweep_at = time.monotonic() + min(_SWEEP_EVERY, self._context.settings.keep_removed)
-        due = [
-            ref
-            for ref, state in table.state.mirror_states.items()
-            if self._is_due(state)
-            and table.is_removed(ref)
-            and not table.writer(ref)
-            # A run that was under way may have left a rescued copy since.
-            and (not state.erased or table.sources(ref) != table.catalog.family(ref))
-        ]
+        # A run that was under way may have left a rescued copy since the others were erased.
+        rescued = (home.path for home in table.inventory.homes if home.kind == "rescued")
+        states = table.state.mirror_records
+        again = ((ref, states.of(ref)) for ref in table.catalog.in_homes(rescued))
+        due = list(
+            dict.fromkeys(
+                ref
+                for ref, state in chain(states.each("unerased"), again)
+                if self._is_due(state) and table.is_removed(ref) and not table.writer(ref)
+            )
+        )
         if due and self._batches.empty():
             for start in range(0, len(due), _SESSIONS_AT_ONCE):
                 self._batches.put(due[start : start + _SESSIONS_AT_ONCE])

@@ -60,7 +60,7 @@ class Healing:
     def _review_the_flood(self, table: SessionTable) -> None:
         """It ends when a person has repaired what was held back, or has acknowledged it."""
         rows = table.sessions
-        suspects = self._held_back or rows  # After a restart, any of them may have been held back.
+        suspects = self._held_back or rows.held  # After a restart, any may have been held back.
         self._held_back = {ref for ref in suspects if ref in rows and _needs_a_write(rows[ref])}
         if not self._held_back:
             self._incidents.close("repair.flood")

@@ -17,7 +17,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import StoreIncident, Update
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
-from fleetui.sessions.peer_rows import has_own_knowledge, main_source
+from fleetui.sessions.peer_rows import main_source
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import HostLock
@@ -128,7 +128,7 @@ class Publisher:
 
 
 def _own_row(table: SessionTable, row: Session) -> OwnRow | None:
-    if not has_own_knowledge(table, row):
+    if not table.has_own_knowledge(row):
         return None
     return OwnRow(row, partial(_ids, table.index, main_source(table, row.ref)))
 

@@ -19,7 +19,7 @@ from fleetui.model.settings import Service, Settings
 from fleetui.model.text import one_line
 from fleetui.observe.homes import Home
 from fleetui.observe.paths import matches
-from fleetui.sessions.names import NoSuchSession, find_session
+from fleetui.sessions.names import Named, NoSuchSession, find_session, rows_named
 from fleetui.sessions.peer_rows import fuller_copy
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
@@ -84,6 +84,15 @@ class _Unresolved(Exception):
 
     def __init__(self, name: CheckName, detail: str, fix: str) -> None:
         self.check = Check(name, False, detail, fix)
+
+
+def refresh_for(request: Request, table: SessionTable) -> SessionTable:
+    """Bring up to date the sessions that a request may be about, and no others."""
+    request = _validated(request)
+    if request.action == "continue" and not request.session:  # The latest in its folder.
+        return table.refresh()
+    names = (request.session, request.ticket, request.id)
+    return table.refresh(choose=Named(*(name.strip() for name in names if name), with_limited=True))
 
 
 def resolve(request: Request, table: SessionTable, *, by_service: bool = False) -> ResolvedRequest:
@@ -196,7 +205,7 @@ def _find_sessions(resolved: ResolvedRequest, table: SessionTable, by_service: b
     if request.action == "switch":
         first = min(_switches(table, session), key=lambda row: row.created_at or inf)
         resolved.first_transcripts = (
-            None if first is session else SessionTranscripts.of(table, first.ref)
+            None if first.ref == session.ref else SessionTranscripts.of(table, first.ref)
         )
     if resolved.history:
         resolved.harness = resolved.history.ref.harness
@@ -213,11 +222,11 @@ def _named(table: SessionTable, name: str, harness: str | None) -> Session:
         detail = f"The ticket's session, {' '.join(refs[-1])}, was never used or has been removed."
         raise _Unresolved("session", detail, "Start another with `fleetui new HARNESS --ticket`.")
     try:
-        return find_session(name, sessions.values(), harness)
+        return find_session(name, rows_named(table, name), harness)
     except NoSuchSession:
         pass
     try:
-        other = find_session(name, sessions.values())
+        other = find_session(name, rows_named(table, name))
     except NoSuchSession:
         detail = f"No session or ticket matches {one_line(name)!r}.{_store_caveat(table)}"
         raise _Unresolved("session", detail, "`fleetui ls` lists them.") from None
@@ -229,7 +238,7 @@ def _named(table: SessionTable, name: str, harness: str | None) -> Session:
 def _latest_here(table: SessionTable, request: Request, by_service: bool) -> Session:
     """A service that has sessions here goes on with one of them, and never with a person's."""
     cwd = request.cwd or current_folder()
-    here = [row for row in table.sessions.values() if row.cwd == cwd]
+    here = table.sessions.in_folder(cwd)
     here = [row for row in here if request.harness in (None, row.harness)]
     served = [row for row in here if belongs_to_a_service(table.copies(row.ref))]
     settings = table.context.settings
@@ -286,11 +295,11 @@ def _find_related_sessions(resolved: ResolvedRequest, table: SessionTable) -> No
     resolved.other_agent = next((row for row in others if row and row.pid), None)
     if chosen := resolved.request.id:
         resolved.same_id = next(
-            (row for row in sessions.values() if row.id.lower() == chosen), None
+            (row for row in rows_named(table, chosen) if row.id.lower() == chosen), None
         )
     limited = (
         row
-        for row in sessions.values()
+        for row in sessions.in_memory()
         if row.state == "limited"
         and row.harness == resolved.harness
         and (row.resets_at or now) >= now

@@ -1,85 +1,128 @@
 """Sources, local and stored, grouped into sessions. Subagents go with their parent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from fleetui.model.session import SessionRef
+from fleetui.model.text import is_encodable
+from fleetui.observe.homes import Home
+from fleetui.observe.indexing.index import Index, starting_with
 from fleetui.observe.indexing.source import Source
+
+_KEPT_IN_MEMORY = 4_000
+
+
+class _Relations(NamedTuple):
+    """What the sources say of one session, or of one subagent with an id of its own."""
+
+    sources: list[Source]
+    parent: SessionRef | None
+    children: list[SessionRef]
 
 
 class Catalog:
-    """Which sources belong to which session, and which sessions have changed."""
+    """Answers from the index, and remembers its answers until `forget`. For one thread."""
 
-    def __init__(self) -> None:
-        self.touched: set[SessionRef] = set()
-        """Owners whose sources have changed, for the caller to take and clear."""
-        self.titles: dict[SessionRef, str] = {}
-        self.mirrored_since: dict[tuple[str, str], float] = {}
-        """By harness and project, when the first of an SDK's sessions in the store began."""
-        self.mirrors_more = False
-        """That has changed. It is for the caller to take and clear."""
-        self._owned: dict[SessionRef, dict[str, Source]] = {}
-        self._parents: dict[SessionRef, SessionRef] = {}
-        self._children: dict[SessionRef, list[SessionRef]] = {}
+    def __init__(self, index: Index, store: str) -> None:
+        self._index = index
+        self._store = store
+        self._homes: dict[tuple[str, str], Home] | None = None
+        self._nodes: dict[SessionRef, _Relations] = {}
+        self._titles: dict[str, dict[str, str]] = {}
 
-    def add(self, source: Source) -> None:
-        owner, facts = source.owner, source.facts
-        if facts.titles:
-            self._add_titles(source.harness, facts.titles)
-        if not owner.id:
-            return
-        self._owned.setdefault(owner, {})[source.path] = source
-        self.touched.add(owner)
-        if source.home is None and facts.sdk and facts.created_at:
-            self._note_mirrored(source, facts.created_at)
-        if facts.parent:
-            self._adopt(SessionRef(source.harness, facts.parent), owner)
-        if facts.child:
-            self._adopt(owner, SessionRef(source.harness, facts.child))
-        if owner in self._children:
-            self.touched.update(self._children[owner])
+    def see_only(self, homes: Iterable[Home]) -> None:
+        """The index also has files from homes that only another process's settings name."""
+        self._homes = {(home.harness, home.path): home for home in homes}
+        self.forget()
 
-    def remove(self, source: Source) -> None:
-        owner = source.owner
-        owned = self._owned.get(owner, {})
-        owned.pop(source.path, None)
-        if not owned:
-            self._owned.pop(owner, None)
-        self.touched.update((owner, *self._children.get(owner, ())))
-
-    def _note_mirrored(self, source: Source, began: float) -> None:
-        project = source.harness, source.place.project
-        if began < self.mirrored_since.get(project, float("inf")):
-            self.mirrored_since[project] = began
-            self.mirrors_more = True
-
-    def _add_titles(self, harness: str, titles: dict[str, str]) -> None:
-        for session_id, title in titles.items():
-            if self.titles.get(ref := SessionRef(harness, session_id)) != title:
-                self.titles[ref] = title
-                self.touched.add(ref)
-
-    def _adopt(self, parent: SessionRef, child: SessionRef) -> None:
-        ancestor = parent
-        while ancestor != child and ancestor in self._parents:
-            ancestor = self._parents[ancestor]
-        if child not in self._parents and ancestor != child:
-            self._parents[child] = parent
-            self._children.setdefault(parent, []).append(child)
-            self.touched.add(child)
+    def forget(self) -> None:
+        self._nodes, self._titles = {}, {}
 
     def root(self, ref: SessionRef) -> SessionRef:
         """The session that a subagent belongs to. One whose parent is gone stands alone."""
-        while (parent := self._parents.get(ref)) in self._owned:
-            ref = parent
-        return ref
+        line = [ref]
+        while (parent := self._node(line[-1]).parent) and self._node(parent).sources:
+            if parent in line:
+                return min(line[line.index(parent) :])
+            line.append(parent)
+        return line[-1]
+
+    def children(self, ref: SessionRef) -> list[SessionRef]:
+        return [child for child in self._node(ref).children if self._node(child).parent == ref]
 
     def family(self, ref: SessionRef) -> list[Source]:
         """A session's sources, then those of its subagents."""
-        sources = list(self._owned.get(ref, {}).values())
-        if sources:
-            for child in self._children.get(ref, ()):
-                sources += self.family(child)
+        node = self._node(ref)
+        if not node.children:
+            return node.sources
+        sources, members = [], [ref]
+        for member in members:
+            if own := self._node(member).sources:
+                sources += own
+                members += (child for child in self.children(member) if child not in members)
         return sources
 
-    def owners(self) -> Iterator[SessionRef]:
-        return iter(self._owned)
+    def title(self, ref: SessionRef) -> str | None:
+        """From a file that describes many sessions, or else from the store's copy of one."""
+        if (titles := self._titles.get(ref.harness)) is None:
+            titles = self._titles[ref.harness] = {}
+            for source in self._node(SessionRef(ref.harness, "")).sources:
+                titles |= source.facts.titles or {}
+        if ref.id in titles:
+            return titles[ref.id]
+        stored = (source.facts.titles for source in self._node(ref).sources)
+        return next((found[ref.id] for found in stored if found and ref.id in found), None)
+
+    def starting_with(self, prefix: str, most: int) -> list[SessionRef]:
+        """The owners whose id starts so, in either case."""
+        where = "id >= ? AND id < ? AND +scope IN ('', ?) LIMIT ?"
+        saved = self._index.sessions(where, *starting_with(prefix), self._store, most)
+        unsaved = self._index.unsaved_owners()
+        return [*saved, *(ref for ref in unsaved if ref.id.lower().startswith(prefix.lower()))]
+
+    def in_homes(self, paths: Iterable[str]) -> list[SessionRef]:
+        found = (
+            self._index.sessions("home = ? AND path > ? AND path < ?", home, *starting_with(home))
+            for home in filter(is_encodable, paths)
+        )
+        return [ref for refs in found for ref in refs]
+
+    def at_a_limit(self) -> list[SessionRef]:
+        """Those whose last turn ended at a rate or usage limit."""
+        return self._index.sessions("is_limited AND scope IN ('', ?)", self._store)
+
+    def borrowers(self) -> list[SessionRef]:
+        """The forks whose history begins in another session's files."""
+        return self._index.sessions("borrows AND scope IN ('', ?)", self._store)
+
+    def _node(self, ref: SessionRef) -> _Relations:
+        if (node := self._nodes.get(ref)) is None:
+            if len(self._nodes) >= _KEPT_IN_MEMORY:
+                self._nodes = {}
+            node = self._nodes[ref] = self._load(ref)
+        return node
+
+    def _load(self, ref: SessionRef) -> _Relations:
+        sources, parents, children = [], [], set()
+        for source in self._index.related(ref, self._store):
+            if source.home and self._homes is not None:
+                home = self._homes.get((source.harness, source.home.path))
+                if home is None or not source.is_in_reach:
+                    continue
+                source.home = home
+            owner, parent, child = source.place.id, source.facts.parent, source.facts.child
+            if owner == ref.id:
+                sources.append(source)
+                parents.append(parent)
+                children.add(child)
+            if parent == ref.id:
+                children.add(owner)
+            if child == ref.id:
+                parents.append(owner)
+        sources.sort(key=lambda source: source.path)
+        parent = min((id for id in parents if id and id != ref.id), default=None)
+        return _Relations(
+            sources,
+            SessionRef(ref.harness, parent) if parent else None,
+            sorted(SessionRef(ref.harness, id) for id in children if id and id != ref.id),
+        )

@@ -1,28 +1,44 @@
-"""The local session files, kept up to date in a catalog."""
+"""The local session files, kept up to date in the index."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
-from sys import intern
+
+import msgspec
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import SessionRef
+from fleetui.model.text import is_encodable, printable
 from fleetui.observe.discovery import HomeFinder
 from fleetui.observe.homes import Home, rescued_homes
 from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import LOCAL, Index
+from fleetui.observe.indexing.known_files import ALL_FILES, KnownFiles, Part, stamp_of
 from fleetui.observe.indexing.parallel import read_all
 from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.observe.live.processes import ProcessTable
 from fleetui.state.context import Context
 
 Progress = tuple[int, int]
-"""Files read, and files to read."""
-_FILES_PER_SAVE = 250
+"""How many have been read, and how many there are to read."""
+_SAVE_EVERY = 0.05
 _READ_LAST = 64 << 20
 """A file of more bytes than this must not hold back the first rows."""
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class _Findings:
+    """What a look at the disk has turned up, before any file is read."""
+
+    def __init__(self) -> None:
+        self.began = time.time()
+        self.files: set[str] = set()
+        """Those that are new, or are not as the index has them."""
+        self.listed: dict[str, tuple[str, str | None]] = {}
+        self.gone_folders: list[str] = []
 
 
 class Inventory:
@@ -38,156 +54,204 @@ class Inventory:
         self.homes: list[Home] = []
         self.processes = ProcessTable()
         self.finder = HomeFinder(context, self.processes, remembers=True)
-        self.sources: dict[str, Source] = {}
         self.problems: dict[str, str] = {}
         """What is wrong with a folder, by its path."""
         self.unread: Container[SessionRef] | None = None
-        """During `read_all_homes`, the owners of files that are still to be read."""
+        """During `sweep`, the owners of files that are still to be read."""
         self._context = context
         self._index = index
+        self._known = KnownFiles(index)
         self._catalog = catalog
         self._on_vanished = on_vanished
-        self._indexed: dict[str, Source] | None = None
-        self._home_at: dict[str, Home] = {}
+        self._homes_by_path: dict[str, list[Home]] = {}
 
-    def read_all_homes(self) -> Iterator[Progress]:
-        """Look at every home. Files never read before come newest first, a batch at each step."""
-        first_time = self._indexed is None
-        self._indexed = self._index.sources(LOCAL) if first_time else {}
-        self.processes.refresh()
-        self._find_homes()
-        self.problems = {}
-        found = {file.path: file for home in self.homes for file in scan.walk(home, self.problems)}
-        unread = self._catch_up(found.values())
-        remaining = Counter(SessionRef(file.home.harness, file.place.id) for file in unread)
-        self.unread, done = remaining, 0
-        for reads in self._read_afresh(unread):
-            for read in reads:
-                remaining[owner := read.source.owner] -= 1
-                if not remaining[owner]:
-                    del remaining[owner]
-            done += len(reads)
-            yield done, len(unread)
-        self.unread = None
-        self._drop([path for path in (*self.sources, *self._indexed) if path not in found])
-        self._indexed = {}
+    def find_homes(self) -> set[Home]:
+        """Returns those that have come or gone. The process table is taken as it is."""
+        before, self.homes = self.homes, [*self.finder.find(), *rescued_homes(self._context)]
+        if differing := set(before).symmetric_difference(self.homes):
+            self._homes_by_path = {}
+            for home in self.homes:
+                if is_encodable(home.path):
+                    self._homes_by_path.setdefault(home.path, []).append(home)
+            self._catalog.see_only(self.homes)
+        return differing
 
-    def find_new_homes(self) -> bool:
-        """Follow homes that have come or gone, and say whether any has."""
-        before = self.homes
-        self._find_homes()
-        differing = set(before).symmetric_difference(self.homes)
-        self.notice(home.path for home in differing)
-        return bool(differing)
-
-    def _find_homes(self) -> None:
-        self.homes = [*self.finder.find(), *rescued_homes(self._context)]
-        self._home_at = {home.path: home for home in reversed(self.homes)}
+    @property
+    def lasting_homes(self) -> set[str]:
+        return {path for path, homes in self._homes_by_path.items() if homes[0].lasts}
 
     def covers(self, path: str) -> bool:
         """Whether this is a home, or is in one."""
-        return self._locate(path)[0] is not None
+        return bool(self._locate(path)[0])
+
+    def sweep(self, part: Part = ALL_FILES) -> Iterator[Progress]:
+        """Look at known files and folders, and for new ones. New files are read newest first."""
+        findings = _Findings()
+        if part is ALL_FILES:
+            odd = (home.path for home in self.homes if home.path not in self._homes_by_path)
+            self.problems = dict.fromkeys(map(printable, odd), scan.NOT_UTF_8)
+        self._look_at(part, findings)
+        for path in self._known.unknown("folders", list(self._homes_by_path)):
+            self._list(path, path, findings)
+        yield from self._take(findings)
 
     def notice(self, paths: Iterable[str]) -> None:
         """Look again at files or folders that may have changed."""
-        found: dict[str, scan.SessionFile] = {}
-        missing: list[str] = []
-        searched: set[str] = set()
+        findings = _Findings()
         for path in paths:
-            home, names = self._locate(path)
-            if home and names and (file := scan.examine(home, path, names)):
-                found[path] = file
-            elif path in self.sources:
-                missing.append(path)
-            elif not home or self._may_hold_sessions(home, names, path):
-                self.problems.pop(path, None)
-                inside = scan.walk(home, self.problems, names) if home else ()
-                found.update((file.path, file) for file in inside)
-                searched.add(path + "/")
-        for length in set(map(len, searched)):
-            missing += (known for known in self.sources if known[:length] in searched)
-        for _ in self._read_afresh(self._catch_up(found.values())):
+            while not is_encodable(path):  # Listing its folder reports it.
+                path = os.path.dirname(path)
+            homes, names = self._locate(path)
+            if names and any(HARNESSES[home.harness].layout.place(names) for home in homes):
+                findings.files.add(path)
+            elif not homes or any(_may_hold_sessions(home, names, path) for home in homes):
+                self._look_at(Part.under(path), findings)
+                if homes:
+                    self._list(path, homes[0].path, findings)
+        for _ in self._take(findings):
             pass
-        self._drop([path for path in missing if path not in found])
 
-    def _locate(self, path: str) -> tuple[Home | None, tuple[str, ...]]:
+    def notice_sessions(self, prefixes: Iterable[str]) -> None:
+        """Look again at the files and folders of the sessions whose ids start so."""
+        findings = _Findings()
+        for prefix in prefixes:
+            self._look_at(Part.of_sessions(prefix), findings)
+        for _ in self._take(findings):
+            pass
+
+    def _look_at(self, part: Part, findings: _Findings) -> None:
+        stat = os.stat
+        for path, version, _ in self._known.files(part):
+            try:
+                status = stat(path)
+            except OSError:
+                findings.files.add(path)
+                continue
+            if _pack((status.st_ino, status.st_size, status.st_mtime_ns)) != version:
+                findings.files.add(path)
+        for path, stamp, home in self._known.folders(part):
+            if (now := stamp_of(path)) is None:
+                findings.gone_folders.append(path)
+                self.problems.pop(path, None)
+                findings.files.update(file[0] for file in self._known.files(Part.under(path)))
+            elif not now or now != stamp:
+                self._list(path, home, findings, stamp)
+
+    def _list(
+        self, folder: str, home_path: str, findings: _Findings, known_as: str | None = None
+    ) -> None:
+        """Find the new files in a folder, and in the new folders within it."""
+        homes = self._homes_by_path.get(home_path)
+        if not homes or folder in findings.listed or (stamp := stamp_of(folder)) is None:
+            return
+        names = tuple(folder[len(home_path) :].split("/")[1:])
+        self.problems.pop(folder, None)
+        files, folders = list[str](), list[str]()
+        for home in homes:
+            listing = scan.list_folder(home, names, self.problems)
+            files += listing.files
+            folders += listing.folders
+            stamp = stamp if listing.is_sure else ""
+        if stamp != known_as:
+            findings.listed[folder] = home_path, stamp
+        findings.files.update(self._known.unknown("sources", files))
+        for path in self._known.unknown("folders", folders):
+            self._list(path, home_path, findings)
+
+    def _locate(self, path: str) -> tuple[list[Home], tuple[str, ...]]:
+        """The innermost home that holds a path, as each harness that has it, and the way there."""
         folder = path
-        while folder and folder not in self._home_at:
+        while folder and folder not in self._homes_by_path:
             folder = folder.rpartition("/")[0]
-        home = self._home_at.get(folder)
-        within = path[len(home.path) + 1 :] if home else ""
-        return home, tuple(within.split("/")) if within else ()
+        names = tuple(path[len(folder) :].split("/")[1:]) if folder else ()
+        return self._homes_by_path.get(folder, []), names
 
-    def _may_hold_sessions(self, home: Home, names: tuple[str, ...], path: str) -> bool:
-        layout = HARNESSES[home.harness].layout
-        in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
-        return in_folders and not os.path.isfile(path)
-
-    def _catch_up(self, files: Iterable[scan.SessionFile]) -> list[scan.SessionFile]:
-        """Read what is new in the files that are known, and return the others."""
-        indexed = self._indexed or {}
-        unread, grown = [], []
-        for found in files:
-            current = self.sources.get(found.path)
-            before = current or indexed.get(found.path)
-            if before is None:
+    def _take(self, findings: _Findings) -> Iterator[Progress]:
+        unread, grown, missing = [], [], []
+        for path in findings.files:
+            homes, names = self._locate(path)
+            found = next(filter(None, (scan.examine(home, path, names) for home in homes)), None)
+            before = self._index.source(path)
+            if found is None:
+                missing.append((path, before, bool(homes)))
+                if homes and not before and os.path.lexists(path):  # It may yet be a session's.
+                    findings.listed[os.path.dirname(path)] = homes[0].path, ""
+            elif before is None:
                 unread.append(found)
-            elif (before.version, before.home, before.facts.error) != (
-                found.version,
-                found.home,
-                None,
-            ):
+            elif not _is_current(before, found):
                 grown.append(scan.read(found, before, lambda source: self.ledger(source).ids))
-            elif current is None:
-                before.home, before.place = found.home, found.place  # Share them, to save memory.
-                self._add(before)
-        self._index.save(LOCAL, grown)
-        for read in grown:
-            self._add(read.source)
-        return unread
+        self._save(grown, findings.began)
+        if unread:
+            yield from self._read_afresh(unread, findings.began)
+        if missing:
+            self._drop(missing)
+        self._known.save_folders(findings.listed, findings.gone_folders)
 
-    def _read_afresh(self, unread: list[scan.SessionFile]) -> Iterator[list[SourceRead]]:
+    def _save(self, reads: list[SourceRead], began: float, gone: Iterable[str] = ()) -> None:
+        self._index.save(LOCAL, reads, began, gone)
+        if reads or gone:
+            self._catalog.forget()
+
+    def _read_afresh(self, unread: list[scan.SessionFile], began: float) -> Iterator[Progress]:
         unread.sort(key=lambda found: (found.version[1] > _READ_LAST, -found.version[2]))
-        unsaved: list[SourceRead] = []
-        for reads in read_all(unread, lambda found: found.version[1], scan.read, SourceRead):
-            for read in reads:
-                self._add(read.source)
-            unsaved += reads
-            if len(unsaved) >= _FILES_PER_SAVE:
-                self._index.save(LOCAL, unsaved)
-                unsaved = []
-            yield reads
-        self._index.save(LOCAL, unsaved)
+        remaining = Counter(SessionRef(file.home.harness, file.place.id) for file in unread)
+        is_outermost, unsaved, done, save_at = self.unread is None, [], 0, 0.0
+        if is_outermost:
+            self.unread = remaining
+        try:
+            for reads in read_all(unread, lambda found: found.version[1], scan.read, SourceRead):
+                unsaved += reads
+                done += len(reads)
+                if done < len(unread) and time.monotonic() < save_at:
+                    continue
+                self._save(unsaved, began)
+                for owner in (read.source.owner for read in unsaved):
+                    remaining[owner] -= 1
+                    if not remaining[owner]:
+                        del remaining[owner]
+                yield done, len(unread)
+                unsaved, save_at = [], time.monotonic() + _SAVE_EVERY
+        finally:
+            if is_outermost:
+                self.unread = None
 
-    def _add(self, source: Source) -> None:
-        facts = source.facts  # Thousands of sessions share a few of each of these.
-        facts.cwd = facts.cwd and intern(facts.cwd)
-        facts.later_cwd = facts.later_cwd and intern(facts.later_cwd)
-        facts.model = facts.model and intern(facts.model)
-        facts.branch = facts.branch and intern(facts.branch)
-        self.sources[source.path] = source
-        self._catalog.add(source)
-
-    def _drop(self, paths: list[str]) -> None:
-        dropped = []
-        for path in dict.fromkeys(paths):
-            source = self.sources.pop(path, None) or (self._indexed or {})[path]
-            self._catalog.remove(source)
-            # A file may merely be in a home that these settings do not name, or be out of reach.
+    def _drop(self, missing: list[tuple[str, Source | None, bool]]) -> None:
+        """Each has its path, its source, and whether it is in a home that these settings name."""
+        gone, hidden = dict[str, Source | None](), []
+        for path, source, is_watched in missing:
             if _is_gone(path):
-                dropped.append(source)
-        for source in sorted(dropped, key=lambda source: source.place.part):  # Subagents last.
+                gone[path] = source
+            elif source and source.is_in_reach and is_watched:
+                hidden.append(source)
+        if hidden:
+            self._index.put_out_of_reach(hidden)
+        sources = sorted(filter(None, gone.values()), key=lambda source: source.place.part)
+        self._index.set_aside(sources)
+        self._catalog.forget()
+        for source in sources:  # Subagents last.
             if source.is_transcript and (ledger := self._index.ledger(source)):
                 self._on_vanished(source, ledger)
-        self._index.save(LOCAL, [], [source.path for source in dropped])
+        self._save([], time.time(), gone)
 
     def ledger(self, source: Source) -> Ledger:
         """A local transcript's entries, as far as `source` has read."""
         if (ledger := self._index.ledger(source)) is not None:
             return ledger
-        again = scan.read_again(source)
-        self._index.save(LOCAL, [again])
+        began, again = time.time(), scan.read_again(source)
+        self._index.save(LOCAL, [again], began)
         return again.ledger.as_of(source.facts)
+
+
+def _is_current(source: Source, found: scan.SessionFile) -> bool:
+    is_same_home = source.home is not None and source.home.path == found.home.path
+    is_whole = source.is_in_reach and not source.facts.error
+    return source.version == found.version and is_same_home and is_whole
+
+
+def _may_hold_sessions(home: Home, names: tuple[str, ...], path: str) -> bool:
+    layout = HARNESSES[home.harness].layout
+    in_folders = not names or (names[0] in layout.FOLDERS and layout.descends(names))
+    return in_folders and not os.path.isfile(path)
 
 
 def _is_gone(path: str) -> bool:

@@ -31,6 +31,7 @@ class Prices:
         spec = find_spec("genai_prices")
         installed_at = os.stat(spec.origin).st_mtime_ns if spec and spec.origin else 0
         self._memo = f"schedules-{installed_at}"
+        self.edition = installed_at
         self._index = index
         self._schedules = index.memo(self._memo, dict[tuple[str, str], Schedule]) or {}
 

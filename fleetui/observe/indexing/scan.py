@@ -25,6 +25,7 @@ from fleetui.observe.cursor import (
 from fleetui.observe.homes import Home
 from fleetui.observe.indexing.source import Source, SourceRead
 
+NOT_UTF_8 = "is skipped: its name is not UTF-8"
 _DEPTH_LIMIT = 10
 
 
@@ -57,36 +58,51 @@ def _found(home: Home, path: str, place: Place) -> SessionFile | None:
     return SessionFile(path, home, place, version_of(status))
 
 
+class FolderListing(Struct):
+    """The paths in one folder that are named like session files, and of the folders to go into."""
+
+    files: list[str] = []
+    folders: list[str] = []
+    is_sure: bool = True
+    """Nothing in it can become a session's without a change to the folder itself."""
+
+
+def list_folder(home: Home, names: tuple[str, ...], problems: dict[str, str]) -> FolderListing:
+    """What cannot be read is a problem."""
+    layout, listing = HARNESSES[home.harness].layout, FolderListing()
+    folder = "/".join((home.path, *names))
+    try:
+        if home.owner is not None:
+            os.close(open_folder(folder))  # It may be behind a link.
+        children = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return FolderListing(is_sure=False)
+    except OSError as error:
+        problems[printable(folder)] = f"cannot be read: {error.strerror}"
+        return FolderListing(is_sure=False)
+    for child in children:
+        within, path = (*names, child.name), child.path
+        if not (path.isascii() or is_encodable(path)):
+            problems[printable(path)] = NOT_UTF_8
+            listing.is_sure = False
+        elif layout.place(within):
+            listing.files.append(path)
+            listing.is_sure &= not child.is_symlink()
+        elif within[0] in layout.FOLDERS and len(within) < _DEPTH_LIMIT and layout.descends(within):
+            listing.is_sure &= not child.is_symlink()
+            if _is_folder(child, follows_links=home.owner is None):
+                listing.folders.append(path)
+    return listing
+
+
 def walk(home: Home, problems: dict[str, str], start: tuple[str, ...] = ()) -> list[SessionFile]:
-    """The session files of a home, or of one folder in it. What cannot be read is a problem."""
-    layout = HARNESSES[home.harness].layout
-    files, pending = [], [start]
+    """The session files of a home, or of one folder in it."""
+    files, pending = list[SessionFile](), [start]
     while pending:
-        names = pending.pop()
-        folder = "/".join((home.path, *names))
-        try:
-            if home.owner is not None and names == start:
-                os.close(open_folder(folder))  # It may be behind a link.
-            children = list(os.scandir(folder))
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError as error:
-            problems[printable(folder)] = f"cannot be read: {error.strerror}"
-            continue
-        for child in children:
-            within, path = (*names, child.name), child.path
-            if not (path.isascii() or is_encodable(path)):
-                problems[printable(path)] = "is skipped: its name is not UTF-8"
-            elif place := layout.place(within):
-                if found := _found(home, path, place):
-                    files.append(found)
-            elif (
-                within[0] in layout.FOLDERS
-                and len(within) < _DEPTH_LIMIT
-                and layout.descends(within)
-                and _is_folder(child, follows_links=home.owner is None)
-            ):
-                pending.append(within)
+        listing = list_folder(home, names := pending.pop(), problems)
+        pending += ((*names, os.path.basename(path)) for path in listing.folders)
+        found = (examine(home, path, (*names, os.path.basename(path))) for path in listing.files)
+        files += filter(None, found)
     return files
 
 

@@ -28,6 +28,10 @@ class Source(Struct, gc=False, array_like=True):
     offset: int = 0
     anchor: int = 0
     """Of a stream, these two are how many entries were read and a checksum of their text."""
+    position: str = ""
+    """Of a stream, where the store's next read starts."""
+    is_in_reach: bool = True
+    """False for a file that can no longer be looked at, and is kept in case it turns out gone."""
 
     @property
     def cursor(self) -> Cursor:

@@ -6,7 +6,7 @@ index forgets the evidence, so every process comes to the same verdict.
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fleetui import log
@@ -15,7 +15,7 @@ from fleetui.model.text import count
 from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.state.context import Context
-from fleetui.state.erasure import erase_from_search
+from fleetui.state.erasure import erase_derived_text
 from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Key
@@ -38,7 +38,7 @@ class GoneStream(NamedTuple):
 
 
 class StoreMemory:
-    """Is told what the store no longer holds. One listing's news is judged together."""
+    """Is told what the store no longer holds. One look's news is judged together."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -47,10 +47,14 @@ class StoreMemory:
         self._identity = context.store.identity
         self._states = MirrorStates(context.database)
         self._incidents = StoreIncidents(context)
-        self._rolled_back: dict[SessionRef, Source] = {}
+        self.rolled_back: dict[SessionRef, Source] = {}
+        self.concerned: set[SessionRef] = set()
+        """The sessions whose mirror states this look has changed."""
+        self._lost, self._is_wholesale, self._has_raised = 0, False, False
 
-    def begin_listing(self) -> None:
-        self._rolled_back = {}
+    def begin_look(self) -> None:
+        self.rolled_back, self.concerned = {}, set()
+        self._lost, self._is_wholesale, self._has_raised = 0, False, False
 
     def stream_was_replaced(self, before: Source, held: list[str], read: SourceRead) -> None:
         """A stream has been read again from its start. `held` are the entries that it had."""
@@ -60,21 +64,25 @@ class StoreMemory:
         if not gone or facts.joins > before.facts.joins:
             return
         ref, name = before.owner, before.place.part
+        self.concerned.add(ref)
         is_head = gone == held[: len(gone)]
         if is_head and (len(gone) < len(held) or (facts.gaps and _is_old(before))):
             self._context.database.eventually(lambda: self._states.head_was_cut(ref, name, gone))
         # With other work in their place, a person has chosen a branch, and these are in a fork.
         elif still_there.issubset(held) or facts.sdk:
-            self._rolled_back[ref] = before
+            self.rolled_back[ref] = before
             self._context.database.eventually(lambda: self._states.rolled_back(ref, name, gone))
 
-    def end_listing(self, gone: Mapping[Key, GoneStream], kept: Collection[Source]) -> None:
-        """`kept` are the streams that were known before and are still there, as they then were."""
+    def judge(self, gone: Mapping[Key, GoneStream], kept: Collection[Source]) -> None:
+        """`kept` are the streams that this look has found still there, as they were before it.
+
+        Where very many have gone, it is called for a part of them at a time.
+        """
         gone = {key: stream for key, stream in gone.items() if self._is_news(stream.source.owner)}
-        if not gone and len(self._rolled_back) < MANY:
+        if not gone and len(self.rolled_back) < MANY:
             return
         present = {source.owner for source in kept}
-        intact = _last_writes(source for source in kept if source.owner not in self._rolled_back)
+        intact = _last_writes(source for source in kept if source.owner not in self.rolled_back)
         removed = _last_writes(s for s, _ in gone.values() if s.owner not in present)
         oldest = min(intact.values(), default=0)
         aged = min(oldest, time.time() - _SHORTEST_RETENTION)
@@ -87,9 +95,12 @@ class StoreMemory:
             evicted -= by_age
         lost = {gone[key].source.owner for key in evicted}
         recent = {ref: written for ref, written in removed.items() if ref not in expired}
-        recent |= _last_writes(self._rolled_back.values())
-        if len(self._rolled_back) >= MANY or _is_wholesale(recent, intact):
+        recent |= _last_writes(self.rolled_back.values())
+        self._is_wholesale |= len(self.rolled_back) >= MANY or _is_wholesale(recent, intact)
+        if self._is_wholesale:
             lost |= recent.keys()
+        self.concerned.update(stream.source.owner for stream in gone.values())
+        rolled_back, self._lost = self.rolled_back, self._lost + len(lost)
         how = "that it still lists, as by eviction" if evicted else "or their last turns at once"
 
         def write() -> None:
@@ -99,29 +110,34 @@ class StoreMemory:
                     self._states.lost_by_the_store(ref, self._identity, {name: ids[-1:]})
                 elif ref not in present:
                     self._states.found_removed(ref, self._identity)
-                elif ids and (key in evicted or ref in self._rolled_back):
+                elif ids and (key in evicted or ref in rolled_back):
                     self._states.rolled_back(ref, name, ids)
                 elif ids:
                     self._states.head_was_cut(ref, name, ids)
             if lost:
-                self._raise_the_alarm(len(lost), how)
+                self._raise_the_alarm(self._lost, how)
 
         self._context.database.eventually(write)
 
-    def first_listing(self, listed: Collection[Key]) -> None:
+    def is_sought(self, ref: SessionRef) -> bool:
+        """Whether the store held it when it was last seen."""
+        state = self._states.of(ref)
+        return state.store == self._identity and not state.is_gone
+
+    def check_new_index(self, is_stored: Callable[[list[SessionRef]], bool]) -> None:
         """With a new index, the mirror states are all that is known of what the store held."""
-        held = [
-            ref
-            for ref, state in self._states.changes(0)[0].items()
-            if state and state.store == self._identity and not state.is_gone
-        ]
-        if len(held) < MANY or not {key.session for key in listed}.isdisjoint(r.id for r in held):
+        sample = self._states.sample_held_by(self._identity, 2 * MANY)
+        if len(sample) < MANY or is_stored(sample):
             return
 
         def write() -> None:
-            for ref in held:
-                self._states.lost_by_the_store(ref, self._identity, {})
-            self._raise_the_alarm(len(held), "at once")
+            lost = 0
+            for ref, state in self._states.each():
+                if state.store == self._identity and not state.is_gone:
+                    self._states.lost_by_the_store(ref, self._identity, {})
+                    self.concerned.add(ref)
+                    lost += 1
+            self._raise_the_alarm(lost, "at once")
 
         self._context.database.eventually(write)
 
@@ -132,8 +148,8 @@ class StoreMemory:
         """It may have been redacted. Call this once the index has the new reading."""
         if self._edited:
             with log.tolerating("erasing edited text", OSError, sqlite3.Error):
-                erase_from_search(self._context, self._edited)
-                index.empty_log()
+                erase_derived_text(self._context, self._edited)
+                index.database.empty_log()
                 self._edited = set()
 
     def _is_news(self, ref: SessionRef) -> bool:
@@ -142,7 +158,8 @@ class StoreMemory:
 
     def _raise_the_alarm(self, sessions: int, how: str) -> None:
         what = f"the {self._context.store.label} store has lost {count(sessions, 'session')} {how}"
-        if not self._incidents.is_open("store.lost"):
+        if self._has_raised or not self._incidents.is_open("store.lost"):
+            self._has_raised = True
             self._incidents.open("store.lost", f"{what}. {_ADVICE}")
 
 

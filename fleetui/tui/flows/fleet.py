@@ -109,7 +109,7 @@ async def hosts(board: Board) -> None:
             return "It is no longer part of the fleet."
 
         preview = "Its rows leave every dashboard. Nothing on that host or in the store is deleted."
-        if warning := what_it_holds(name, board.listing.sessions.values()):
+        if warning := what_it_holds(name, board.listing.sessions.in_memory()):
             preview = f"{warning}\n{preview}"
         await confirm(board, "Retire", [Job(name, preview, run)])
 

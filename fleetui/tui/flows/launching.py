@@ -9,7 +9,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model import labels
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import LaunchAction, LaunchFailed, Request
-from fleetui.model.session import Session
+from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
@@ -52,7 +52,7 @@ async def _relaunch(
 
 async def switch(board: Board) -> None:
     first, *others = sessions = board.targets()
-    limited = {row.harness for row in board.listing.sessions.values() if row.state == "limited"}
+    limited = {row.harness for row in board.listing.sessions.in_memory() if row.state == "limited"}
     targets = [
         Item(
             name,
@@ -90,7 +90,8 @@ async def recover(board: Board) -> None:
     if not requests:
         board.app.tell("No run on this host was ended by a crash or a reboot.")
         return
-    names = {session.id: short_name(session) for session in board.listing.sessions.values()}
+    refs = [SessionRef(request.harness or "", request.session or "") for request in requests]
+    names = {session.id: short_name(session) for session in board.listing.sessions.among(refs)}
     host = board.context.settings.host
     jobs = await a_few_at_a_time(
         lambda request: _job(board, names.get(request.session or "", "?"), host, request), requests

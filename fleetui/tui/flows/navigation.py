@@ -1,6 +1,8 @@
 """Moving about: the cursor, the marks and the panes."""
 
+from fleetui.model.errors import Refused
 from fleetui.tui.board import Board
+from fleetui.tui.listing import QUICK_UP_TO
 from fleetui.tui.panes.tabs import PANES
 
 
@@ -13,16 +15,15 @@ def page(board: Board, direction: str) -> None:
 
 
 def end(board: Board, direction: str) -> None:
-    board.list.move(int(direction) * len(board.listing.lines))
+    board.list.move(int(direction) * board.listing.page.length)
 
 
 def next_needing(board: Board, direction: str) -> None:
-    for position, session in board.list.around(int(direction)):
-        if session.needs_person:
-            board.panes.pick(None)
-            board.list.move_to(position)
-            return
-    board.app.tell("Nothing in the list needs you.")
+    if session := board.listing.next_needing(board.list.session, int(direction)):
+        board.panes.pick(None)
+        board.list.go_to(session.ref)
+    else:
+        board.app.tell("Nothing in the list needs you.")
 
 
 def mark(board: Board) -> None:
@@ -34,8 +35,10 @@ def mark(board: Board) -> None:
     board.list.move(1)
 
 
-def mark_all(board: Board) -> None:
-    shown = dict.fromkeys(line.ref for line in board.listing.lines if line.ref)
+async def mark_all(board: Board) -> None:
+    if board.listing.shown_count > QUICK_UP_TO:
+        raise Refused(f"the list has over {QUICK_UP_TO:,} sessions; filter it first")
+    shown = dict.fromkeys(await board.listing.shown_refs())
     board.set_marks(() if shown == board.list.marked else shown)
 
 

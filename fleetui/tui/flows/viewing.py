@@ -3,12 +3,12 @@
 import shlex
 
 from fleetui.model.text import count, one_line
+from fleetui.sessions.row_query import GROUPINGS, ORDERS
 from fleetui.tui.actions import ACTIONS, label
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
 from fleetui.tui.dialogs.help import Help
 from fleetui.tui.filter_bar import FilterBar
-from fleetui.tui.listing import GROUPINGS, ORDERS
 from fleetui.tui.themes import theme_files, user_folder
 
 

@@ -86,7 +86,8 @@ class PaneTabs(Horizontal):
     def prefer(self, ref: SessionRef, name: str) -> None:
         """Show this pane for as long as the cursor is on this session."""
         self._preferred = ref, name
-        self._urgent_pane = self._urgent_pane_of(self._listing.sessions[ref])
+        session = self._listing.session(ref)
+        self._urgent_pane = self._urgent_pane_of(session) if session else None
         self.pick(None)
 
     def _redo_soon(self) -> None:

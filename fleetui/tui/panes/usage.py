@@ -8,7 +8,7 @@ from fleetui.model import labels
 from fleetui.model.details import session_fields
 from fleetui.model.session import Session
 from fleetui.model.text import count, one_line
-from fleetui.tui.listing import Totals
+from fleetui.model.totals import Totals
 from fleetui.tui.panes.pane import SessionPane
 from fleetui.tui.styling import ACCENT, MUTED, WARNING, compact, stack, styled
 
@@ -27,7 +27,7 @@ class UsagePane(SessionPane):
         if not session:
             return
         fields = _usage(session)
-        if (group := self.listing.group_of(session.ref)) is not None:
+        if (group := self.listing.group_of(session)) is not None:
             fields["its group"] = _sum(group)
         fields["the fleet"] = _sum(self.listing.totals)
         for name, text in session_fields(session).items():
