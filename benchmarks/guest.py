@@ -70,6 +70,9 @@ def repair(name, server, megabytes):
     longest, stop = multiprocessing.Value("d"), multiprocessing.Event()
     writer = multiprocessing.Process(target=keep_writing, args=(url, longest, stop))
     writer.start()
+    time.sleep(5)
+    report(name, "The longest write of a service, left alone", f"{longest.value * 1000:.0f} ms")
+    longest.value = 0
     if name == "Redis":
         server.call("CONFIG", "RESETSTAT")
         server.call("SLOWLOG", "RESET")
@@ -86,6 +89,9 @@ def repair(name, server, megabytes):
     if name == "Redis":
         slowest = max((entry[2] for entry in server.call("SLOWLOG", "GET", 10_000)), default=0)
         report(name, "The longest command", f"{slowest / 1000:.0f} ms")
+    else:
+        waits = (server.folder / "log").read_text().count("still waiting for")
+        report(name, "Waits of over 10 ms for a lock", waits)
     service(url)(LONG)
     report(name, "Read one more entry", timed(store, lambda: store.read_page(LONG, position)))
     store.delete(LONG)
@@ -162,6 +168,9 @@ def main():
         repair("Redis", server, arguments.megabytes)
         follow("Redis", server, arguments.sessions)
     with PostgresServer() as server:
+        for setting in ("log_lock_waits = on", "deadlock_timeout = '10ms'"):
+            server.execute(f"ALTER SYSTEM SET {setting}")
+        server.execute("SELECT pg_reload_conf()")
         repair("Postgres", server, arguments.megabytes)
         for name in ("Postgres", "Postgres, with an index"):
             follow(name, server, arguments.sessions)

@@ -220,6 +220,8 @@ class PostgresFeed(PollingFeed):
         else:
             end = min(end, start + _PAGES)
             place, where = "(t.ctid::text::point)[0]::bigint", _in_pages(start, end)
+            if since != _NOTHING_SEEN:  # This is the cheap way to pass over most rows.
+                where += f" AND age(t.xmin) <= age('{int(since.split(':')[0]) % 2**32}'::xid)"
         # A row has only the low 32 bits of its transaction's number.
         writer = "@later::bigint - ((@later::bigint - t.xmin::text::bigint) & 4294967295)"
         query = f"""WITH part AS (
@@ -310,7 +312,8 @@ def written_since(table: PostgresTable, run: Run, since: float) -> Iterator[list
     if not table.has_position_index:
         [(pages,)] = run(bind(f"SELECT {_PAGE_COUNT}", table=table.name))
         for end in range(int(pages), 0, -_PAGES):
-            yield unnamed(f"{select} WHERE {_in_pages(max(0, end - _PAGES), end)}")[0]
+            where = f"{_in_pages(max(0, end - _PAGES), end)} AND {table.milliseconds} >= @since"
+            yield unnamed(f"{select} WHERE {where}::bigint")[0]
         return
     part = (
         f"{select} WHERE {table.position} < @at::bigint ORDER BY {table.position} DESC LIMIT {ROWS}"
