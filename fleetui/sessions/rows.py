@@ -158,6 +158,8 @@ def _describe_damage(source: Source) -> str:
     facts = source.facts
     if source.home is None:
         where = f"The store's {source.place.part or 'transcript'}"
+        if facts.error:
+            return f"{where} cannot be read: {facts.error}."
         return f"{where} is damaged: {count(facts.damaged, 'row')} cannot be read."
     if facts.error:
         return f"A file cannot be read ({facts.error}): {source.path}"

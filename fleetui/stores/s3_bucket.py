@@ -172,7 +172,7 @@ class Bucket:
                 raise StoreError(f"S3 is throttling requests ({code})") from error
             if code == "InvalidObjectState":
                 raise StreamUnreadable(
-                    "a part of it is archived in S3; restore it there"
+                    "a part of this session is archived; restore it in S3"
                 ) from error
             raise (Conflict if code in _RACES else StoreError)(str(error)) from error
         except (BotoCoreError, HTTPError, OSError, ValueError) as error:

@@ -130,10 +130,12 @@ class Judge:
         is_live = row.pid is not None or (row.state == "unknown" and not row.writer_unseen)
         if not is_live and written_at > time.time() + max(settings.grace, _CLOCKS_DIFFER_BY):
             written_at = 0  # Its writer's clock was wrong, and nothing more is on its way.
+        errors = (source.facts.error for copy in copies.stored for source in copy.sources)
+        unreadable = next(filter(None, errors), None)
         return Circumstances(
             now=as_of,
             grace=settings.grace,
-            store_error=self._store.error,
+            store_error=self._store.error or unreadable,
             seen_absent=as_of > 0 and not (row.sdk and written_at > as_of),
             expected=expected or is_inferred,
             is_inferred=is_inferred,

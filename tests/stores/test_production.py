@@ -23,6 +23,7 @@ from tests.stores.test_backends import AGENT, MAIN, lines, names
 from tests.stores.test_following import INSERT, OTHER, hear
 from tests.support.command import fleetui as run
 from tests.support.command import fleetui_json
+from tests.support.looking import event_kinds
 from tests.support.mirroring import claude_key, claude_turns, uuids
 from tests.support.proxy import S3Faults
 from tests.support.server_fixtures import installed
@@ -250,6 +251,29 @@ def test_an_archived_object_is_a_fault_of_its_stream_alone(s3_url):
             store.read(MAIN)
         assert (store.list_all().keys(), names(store.read(other))) == ({MAIN, other}, "a")
         assert len(open_backend(faults.url).summaries(MAIN.project)) == 2
+
+
+def test_an_archived_session_is_unknown_until_it_is_restored(s3_url, write):
+    old, new = (write("claude", sdk=True) for _ in range(2))
+    with S3Faults(s3_url) as faults:
+        store = open_backend(faults.url)
+
+        def mirror(author, title):
+            store.append(claude_key(author), *claude_turns(author, title))
+
+        def verdicts():
+            rows = fleetui_json("ls", "--store", faults.url)
+            return {row["id"]: (row["mirror"], "archived" in str(row["evidence"])) for row in rows}
+
+        mirror(new, "new")
+        for turn in ("never read", "read before"):
+            mirror(old, turn)
+            archived = 403, "InvalidObjectState"
+            faults.fault = lambda _, path, error=archived: f"{old.id}/part" in path and error
+            assert verdicts() == {old.id: ("unreachable", True), new.id: ("synced", False)}
+            faults.fault = lambda *request: None
+            assert verdicts() == {old.id: ("synced", False), new.id: ("synced", False)}
+    assert not {"store.down", "store.lost"} & {*event_kinds()}
 
 
 def test_throttling_is_waited_out_or_named(s3_url):

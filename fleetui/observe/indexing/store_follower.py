@@ -183,11 +183,16 @@ class StoreFollower:
             self._must_begin = False
             self._listener.wake()
         self._review_the_lead()
+        began, sent = time.monotonic(), self._backend.sent
         self._answer_questions()
         if self._heard:
             self._take_changes(*self._heard[0])
             self._heard.popleft()
             self._listener.wake()
+        # However many agents are writing, the store's budget holds: S3 charges for each request.
+        self._worker.sleep(
+            began + (self._backend.sent - sent) / self._backend.pace - time.monotonic()
+        )
         pause = self._do_a_task()
         return 0 if self._wanted or self._heard else min(pause, 1)
 
@@ -250,7 +255,7 @@ class StoreFollower:
 
     def _answer_questions(self) -> None:
         with self._wanted_lock:
-            refs = list(islice(self._wanted, _ASKED_AT_ONCE))
+            refs = list(islice(self._wanted, int(min(_ASKED_AT_ONCE, self._backend.pace))))
             for ref in refs:
                 del self._wanted[ref]
         try:
@@ -268,10 +273,7 @@ class StoreFollower:
             for keys in batches({key._replace(subpath="") for key in changes.keys}, _ASKED_AT_ONCE):
                 yield looks.at(list(map(ref_of, keys)), keys)
 
-        sent = self._backend.sent
         self._run(steps())
-        if changes.more:
-            self._worker.sleep((self._backend.sent - sent) / self._backend.pace)
         if changes.missed or changes.flushed:
             self._has_gap, self._recent.due, self._recent.steps = True, 0, None
             self._listing.due = 0

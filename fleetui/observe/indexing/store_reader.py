@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder
 from fleetui.harnesses.layout import Place
@@ -12,10 +14,12 @@ from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import Index, stream_path
 from fleetui.observe.indexing.scan import copy_facts
 from fleetui.observe.indexing.source import Source, SourceRead
-from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
+from fleetui.stores.backend import ABSENT, Backend, Key, StoreError, StreamUnreadable
 from fleetui.stores.keys import set_apart
 
 _WRAPPED = LineDecoder(Wrapped)
+_UNREAD = "unread"
+"""A version that no stream has, so that one which could not be read is tried at each look."""
 
 
 def harness_of(project: str) -> str:
@@ -70,14 +74,30 @@ class StoreReader:
             return None
         path = stream_path(self._backend.identity, *key)
         place = Place(key.project, key.session, key.subpath, kind)
+        blank = Source(path, harness.name, None, place, Facts(), ABSENT, modified)
+        try:
+            return self._read_pages(replace(blank, facts=Facts()), before, whole, on_edit)
+        except StreamUnreadable as error:
+            # What was known of it stands, so that nothing is taken for lost.
+            known = before or blank
+            facts = replace(copy_facts(known.facts), error=str(error))
+            source = replace(known, facts=facts, version=_UNREAD)
+            return SourceRead.of(source, Ledger(), continued=before is not None)
+
+    def _read_pages(
+        self,
+        source: Source,
+        before: Source | None,
+        whole: bool,
+        on_edit: Callable[[SessionRef], object] | None,
+    ) -> SourceRead:
         earlier = self._index.ledger(before) if before and not whole else None
-        source = Source(path, harness.name, None, place, Facts(), ABSENT, modified)
         known, added, continued, old_text = list[str](), Ledger(), False, 0
         if before and earlier:
             source.facts, source.position = copy_facts(before.facts), before.position
             source.offset, source.anchor = before.offset, before.anchor
-            known, continued = list(earlier.ids), True
-        for page in self._backend.read_pages(key, source.position):
+            known, continued, source.facts.error = list(earlier.ids), True, None
+        for page in self._backend.read_pages(key_of(source), source.position):
             if not page.continued:
                 source.facts, source.offset, source.anchor = Facts(), 0, 0
                 known, added, continued, old_text = [], Ledger(), False, 0
