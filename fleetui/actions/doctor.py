@@ -126,7 +126,7 @@ def _store_risks(context: Context, seen: Snapshot) -> Iterator[Check]:
             yield Check("store", False, f"{incident.summary[:1].upper()}{incident.summary[1:]}.")
     if seen.health.store_error:
         return
-    facts = server_facts(context.store, context.store_url)
+    facts = server_facts(context.store)
     try:
         refusal, policy = facts.write_refusal(), facts.eviction_policy()
         advice = facts.advice()

@@ -12,7 +12,7 @@ def review_writes(context: Context, *, must_be_primary: bool) -> None:
     A replica is trouble only with `must_be_primary`, or once somebody has found it to be.
     """
     incidents = StoreIncidents(context)
-    refusal = server_facts(context.store, context.store_url).write_refusal()
+    refusal = server_facts(context.store).write_refusal()
     if refusal is None:
         incidents.close("store.read_only")
     elif not refusal.is_replica or (must_be_primary and not context.settings.read_only):

@@ -51,7 +51,7 @@ class ServerFacts:
         return []
 
 
-def server_facts(store: Backend, url: str = "") -> ServerFacts:
+def server_facts(store: Backend) -> ServerFacts:
     """It does no I/O, and uses the store's connections, so there is nothing to close."""
     if store.label == "redis":
         from fleetui.stores.redis_facts import RedisFacts

@@ -42,7 +42,7 @@ class StoreMemory:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.facts = server_facts(context.store, context.store_url)
+        self.facts = server_facts(context.store)
         self._edited: set[SessionRef] = set()
         self._identity = context.store.identity
         self._states = MirrorStates(context.database)
