@@ -1,6 +1,7 @@
 """Rescue with many files and many copies, and which of those copies may go."""
 
 import errno
+import json
 import os
 import resource
 import shutil
@@ -17,8 +18,9 @@ from fleetui.mirror.rescue import Rescue
 from fleetui.observe.homes import Home, rescued_homes
 from fleetui.observe.watched_files import WatchedFiles
 from fleetui.state.context import Context
+from fleetui.stores.backend import ABSENT
 from tests.support.looking import event_kinds, row
-from tests.support.mirroring import act, claude_key, lines
+from tests.support.mirroring import act, claude_key, lines, uuids
 from tests.support.waiting import until
 
 RUN_BEGINS = [b'{"type":"queue-operation"}', b'{"type":"api-request-route"}']
@@ -149,23 +151,26 @@ def test_a_copy_with_a_turn_of_its_own_is_not_folded_away(write, context):
 
 
 @pytest.mark.parametrize("is_stored", ["from the start", "only later"])
-@pytest.mark.parametrize(("clock_is_off_by", "copies_left"), [(-100, 1), (0, 0)])
-def test_a_rewind_stays_a_rewind_when_copies_go(
-    write, context, is_stored, clock_is_off_by, copies_left
-):
-    """A turn from a pod with a slow clock seems to have come late, and so the rewind a race."""
+@pytest.mark.parametrize(
+    "copies_left", [1, 0], ids=["only its copy shows it", "the store does too"]
+)
+def test_a_rewind_stays_a_rewind_when_copies_go(write, context, is_stored, copies_left):
+    """If an old batch lands again during a rewind, that run seems to have just gone on from it."""
     service = Resumes(write, context)
     first = service.run("one")
-    service.stamper.now += 60 + clock_is_off_by
-    service.run("two")
-    service.stamper.now += 60 - clock_is_off_by
+    service.stamper.now += 60
+    loaded = len(first + service.run("two"))
+    service.stamper.now += 60
     service.run("instead", loads=len(first))
+    if copies_left:
+        old_leaf = {"type": "last-prompt", "leafUuid": uuids(first)[-1]}
+        service.history[loaded:loaded] = [*first, json.dumps(old_leaf).encode()]
     service.stamper.now += 60
     service.run("after")
     if is_stored == "only later":
         act(release, service.author, rescued_homes(context))
         assert len(kept(context)) == copies_left + 1
-    context.store.append(claude_key(service.author), service.history)
+    context.store.replace(claude_key(service.author), service.history, ABSENT)  # With repeats.
     assert (row(service.author).mirror, row(service.author).forgets) == ("synced", 0)
 
     act(release, service.author, rescued_homes(context))

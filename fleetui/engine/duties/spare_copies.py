@@ -51,6 +51,8 @@ class SpareCopies:
             return SpareHomes([], _LAST_BYTES)
         waits = {home: since + self._patience - now for home, since in gone.items()}
         soonest = _ASK_AGAIN_AFTER if len(gone) < len(rescued) else inf
+        if any(_has_gone(home, ()) for home in rescued if home not in gone):
+            soonest = _LAST_BYTES  # Its home has gone, and the last user of that is about to.
         spare = [home for home, wait in waits.items() if wait <= 0]
         gone |= dict.fromkeys(spare, now + _ASK_AGAIN_AFTER)  # In case they have to stay.
         return SpareHomes(spare, min([soonest, *(wait for wait in waits.values() if wait > 0)]))
