@@ -98,7 +98,7 @@ class SpoolSender:
         """
         results: list[bool] = []
         limiter = anyio.Semaphore(_AT_ONCE)
-        folders = {queue.folder for queue in queues}
+        folders = {queue.folder for queue in queues if queue.batches()}
 
         async def deliver(queue: BatchQueue, key: Key | None) -> None:
             async with limiter:
@@ -109,7 +109,10 @@ class SpoolSender:
 
         async with anyio.create_task_group() as group:
             for queue in queues:
-                group.start_soon(deliver, queue, None)
+                if queue.batches():
+                    group.start_soon(deliver, queue, None)
+                else:
+                    queue.tidy()
             for key in keys:
                 if (queue := self.spool.queue(key)).folder not in folders:
                     group.start_soon(deliver, queue, key)

@@ -115,6 +115,11 @@ class BatchQueue:
             if name in marked:
                 other.mark_handed_over(name)
 
+    def tidy(self) -> None:
+        """Remove its folder if that is empty, and nobody is busy with it."""
+        with self.locked():
+            pass
+
     def discard(self) -> None:
         """Remove its batches, and its folder unless somebody is busy with that."""
         with self.locked():
