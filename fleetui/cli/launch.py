@@ -19,9 +19,6 @@ from fleetui.state.runs import Runs
 def new(parser: ArgumentParser) -> None:
     parser.add_argument("harness", metavar="HARNESS", choices=HARNESSES, help=", ".join(HARNESSES))
     _add_options(parser, "new")
-    parser.add_argument(
-        "--worktree", action="store_true", help="make a git worktree for the ticket"
-    )
     add_examples(
         parser,
         "new claude",
@@ -45,7 +42,11 @@ def continue_(parser: ArgumentParser) -> None:
 def fork(parser: ArgumentParser) -> None:
     add_session(parser)
     _add_options(parser, "fork")
-    add_examples(parser, "fork 3f2a --prompt 'Try it with a queue instead'")
+    add_examples(
+        parser,
+        "fork 3f2a --prompt 'Try it with a queue instead'",
+        "fork SHOP-101 --ticket SHOP-101b --worktree --base HEAD",
+    )
 
 
 def restart(parser: ArgumentParser) -> None:
@@ -73,6 +74,10 @@ def _add_options(parser: ArgumentParser, action: LaunchAction) -> None:
     parser.add_argument("--prompt", metavar="TEXT", help="the first thing to say to it")
     parser.add_argument("--cwd", metavar="DIR", help="the folder to run in")
     parser.add_argument("--ticket", metavar="T", help="the ticket that this is the work of")
+    if action in ("new", "fork"):
+        flag("--worktree", "make a git worktree for the ticket, from the default branch")
+        parser.add_argument("--base", metavar="REF", help="start the worktree from this instead")
+        parser.add_argument("--branch", metavar="NAME", help="its branch; a remote's is tracked")
     flag("--trust", "record that the folder is trusted, if the harness would ask")
     flag("--isolate", "give it a harness home of its own")
     parser.add_argument("--home", metavar="DIR", help="the harness home to run in")

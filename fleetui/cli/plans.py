@@ -7,7 +7,7 @@ from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import Check, Plan
 
 _SCREEN_LINES = 15
-_INDENT = " " * 19
+_INDENT = " " * 20
 
 
 def exit_code(plan: Plan) -> int:
@@ -33,10 +33,11 @@ def print_plan(plan: Plan, *, in_full: bool) -> None:
         shown = [line for line in (plan.screen or "").splitlines() if line.strip()]
         warn("\n  | ".join([f"fleetui: {plan.error}", *shown[-_SCREEN_LINES:]]))
     elif plan.ok:
-        say(f"{plan.harness} {plan.id} is running in {plan.cwd}")
+        branch = f", on {plan.branch} from {plan.base}" if plan.base else ""
+        say(f"{plan.harness} {plan.id} is running in {plan.cwd}{branch}")
 
 
 def _check(check: Check) -> str:
     mark = "FAILED" if not check.ok else "note" if check.warning else "ok"
     fix = f"\n{_INDENT}{check.fix}" if check.fix else ""
-    return f"{f'{mark:<8}{check.name}':<{len(_INDENT)}}{check.detail}{fix}"
+    return f"{f'{mark:<8}{check.name} ':<{len(_INDENT)}}{check.detail}{fix}"

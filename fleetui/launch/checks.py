@@ -70,6 +70,8 @@ def fill_in(plan: Plan, spec: LaunchSpec) -> None:
     resolved = spec.resolved
     plan.id, plan.cwd, plan.home = spec.call.id, spec.folder.path or None, spec.site.home
     plan.argv, plan.ticket = spec.argv, resolved.ticket_name
+    if spec.worktree and spec.worktree.branch:  # Once it is made, the plan goes on naming them.
+        plan.branch, plan.base = spec.worktree.branch, spec.worktree.base
     source = resolved.outgoing or resolved.history
     plan.source = source.ref if source and source is not resolved.resumed else None
 
@@ -95,7 +97,7 @@ def _check_sessions(spec: LaunchSpec) -> Iterator[Check]:
     if outgoing and resolved.request.action == "switch":
         yield _check_handoff(outgoing, spec.harness)
     folder = _check_folder(resolved, spec.base_folder, outgoing or history)
-    yield spec.worktree_check if spec.worktree_check and folder.ok else folder
+    yield spec.worktree.check if spec.worktree and folder.ok else folder
     yield _check_home(resolved, spec.harness, spec.site.home, history)
     for found in spec.exclusive:
         yield _check_writer(resolved, found)

@@ -20,11 +20,10 @@ from fleetui.launch.workspace.homes import (
 )
 from fleetui.launch.workspace.programs import find_program
 from fleetui.launch.workspace.sites import site_for, slug
-from fleetui.launch.workspace.worktrees import make_worktree, plan_worktree
+from fleetui.launch.workspace.worktrees import include_file, make_worktree, plan_worktree
 from fleetui.mirror.restore import restore
 from fleetui.model.change import Change
 from fleetui.model.errors import FleetuiError
-from fleetui.model.plan import Check
 from fleetui.model.settings import Service
 from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.context import Context
@@ -59,10 +58,8 @@ class LaunchSpec:
         self.handoff_path = os.path.join(run_folder(context, self.run_id), "handoff.md")
         self.base_folder = _folder(resolved)
         """The folder to run in or, with `worktree`, the one to make the worktree from."""
-        self.folder = self.base_folder
-        self.worktree_check: Check | None = None
-        if request.worktree and request.ticket:
-            self.folder, self.worktree_check = plan_worktree(self.base_folder, request.ticket)
+        self.worktree = plan_worktree(self.base_folder, request) if request.worktree else None
+        self.folder = self.worktree.folder if self.worktree else self.base_folder
 
         last = history.run if history and request.action == "restart" else None
         self.extra = request.extra or (last.extra if last and last.opened else ())
@@ -228,9 +225,11 @@ def steps(spec: LaunchSpec) -> Iterator[Step]:
     resolved, harness, site = spec.resolved, spec.harness, spec.site
     if run := spec.outgoing_run:
         yield Step("stop", f"Stop the running {run.harness}, process {run.pid}.")
-    if spec.worktree_check and not spec.folder.exists:
-        make = partial(make_worktree, spec.base_folder.path, site.cwd)
-        yield Step("worktree", f"Make the worktree {site.cwd}.", make)
+    if spec.worktree and not spec.folder.exists:
+        patterns = include_file(spec.base_folder)
+        text = f"Make the worktree {site.cwd}"
+        text += f", and copy in the ignored files that {patterns} names." if patterns else "."
+        yield Step("worktree", text, partial(make_worktree, spec.base_folder, spec.worktree))
     if spec.login_site is not site:
         text = f"Make {site.home}, with the login and settings of {spec.login_site.home}."
         yield Step("home", text, partial(make_isolated, harness, spec.login_site, site.home))

@@ -56,7 +56,8 @@ def hold(session: str | Request, context: Context | None = None) -> Iterator[Pla
     """
     request = Request(action="resume", session=session) if isinstance(session, str) else session
     context = context or Context.load()
-    if request.action not in ("new", "resume", "continue") or request.worktree or request.isolate:
+    needs_steps = request.worktree or request.base or request.branch or request.isolate
+    if request.action not in ("new", "resume", "continue") or needs_steps:
         raise UsageError("a service can hold a session to resume, to continue, or that is new")
     with ExitStack() as held:
         plan = _held_by_own_keeper(request, context)

@@ -51,7 +51,11 @@ class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
     home: str | None = None
     """The harness home to run in, where it is not the one that fleetui would choose."""
     worktree: bool = False
-    """Make a git worktree for the ticket."""
+    """Make a git worktree for the ticket. `base` and `branch` imply it."""
+    base: str | None = None
+    """What the worktree's branch starts from, in place of the repository's default branch."""
+    branch: str | None = None
+    """The worktree's branch, in place of the ticket's name. A remote's branch is tracked."""
     isolate: bool = False
     """Give the run a harness home of its own."""
     trust: bool = False
@@ -97,6 +101,10 @@ class Plan(Struct, kw_only=True):
     host: str | None = None
     home: str | None = None
     ticket: str | None = None
+    branch: str | None = None
+    """That of a worktree which is to be made."""
+    base: str | None = None
+    """What that branch starts from, if it is new."""
     source: SessionRef | None = None
     """The session that is forked, or switched from."""
     run: str | None = None

@@ -232,8 +232,8 @@ def test_codex_archived_orphaned_or_without_its_provider(lab, refused, harness):
 
 
 @pytest.mark.parametrize("harness", ["grok"])
-def test_grok_with_a_torn_summary_or_a_fork_elsewhere(lab, refused, session):
-    assert refused("fork", session.id, cwd=lab.repo("other")).keys() == {"move"}
+def test_grok_with_a_torn_summary_or_a_folder_too_deep(lab, refused, session):
+    assert refused("fork", session.id, cwd=lab.repo("deep/" * 40)).keys() == {"move"}
     Path(session.path).with_name("summary.json").write_text('{"info": ')
     assert refused("resume", session.id).keys() == {"summary"}
 

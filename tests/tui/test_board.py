@@ -266,7 +266,10 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
     async with stage.dashboard() as seat:
         await seat.press("n", "enter")
         await seat.sees("New worktree")
-        await seat.press("w", *"T-9")
+        assert "worktree is named" not in seat.text
+        await seat.press("w")
+        await seat.sees("worktree is named", "Base")
+        await seat.press(*"T-9")
         await seat.until(lambda: seat.app.screen.request.ticket == "T-9")
         await seat.press("enter")
         (request,) = await seat.until(lambda: stage.done)

@@ -10,6 +10,7 @@ from glob import escape, glob
 from urllib.parse import quote
 
 from fleetui.harnesses import launching
+from fleetui.harnesses.grok.forking import fork_into
 from fleetui.harnesses.grok.layout import group_cwd
 from fleetui.harnesses.jsonl import read_document
 from fleetui.harnesses.launching import (
@@ -68,12 +69,12 @@ _SENSITIVE_SETTINGS = ("mcp_servers", "permission", "plugins")
 
 def arguments(site: Site, call: LaunchCall) -> list[str]:
     words = [_NO_LEADER]
-    if call.history:
-        words.append(f"--resume={call.history.id}")
-    if call.forks:
-        words.append("--fork-session")
-    if call.forks or not call.history:
+    if call.history is None:
         words.append(f"--session-id={call.id}")
+    elif call.forks and not _moves(site, call.history):
+        words += [f"--resume={call.history.id}", "--fork-session", f"--session-id={call.id}"]
+    else:  # A fork into another folder has been made by `place`.
+        words.append(f"--resume={call.id}")
     words += (word for word in site.extra if word != _NO_LEADER)
     return [*words, "--", call.prompt] if call.prompt else words
 
@@ -115,11 +116,7 @@ def obstacles(site: Site, call: LaunchCall) -> Iterator[Check]:
             detail = f"{folder}/summary.json is missing or damaged, so Grok cannot load it."
             fix = "Restore that file, or go on in another harness with `fleetui switch`."
             yield Check("summary", False, detail, fix)
-        if call.forks and _moves(site, history):
-            detail = f"Grok runs a fork in its parent's folder, {history.facts.cwd}."
-            fix = "Fork it there, then move the fork with `fleetui restart --cwd`."
-            yield Check("move", False, detail, fix)
-        elif _moves(site, history) and _group(site) is None:
+        if _moves(site, history) and _group(site) is None:
             detail = "Grok has never run in that folder, and its path is too long to move into."
             yield Check("move", False, detail, "Start `grok` there once, and quit.")
     if _NO_APPROVALS.intersection(site.extra) or "bypassPermissions" in site.values(
@@ -141,12 +138,15 @@ def remembers(history: History) -> bool:
 
 def place(site: Site, call: LaunchCall) -> None:
     """A session runs in the folder that its group is named for, wherever Grok is started."""
-    if not (call.history and call.history.path):
+    if not (call.id and call.history and call.history.path):
         return
     folder = os.path.dirname(call.history.path)
     if _moves(site, call.history) and (group := _group(site)):
         os.makedirs(group, 0o700, exist_ok=True)
-        os.rename(folder, os.path.join(group, call.history.id))
+        if call.forks:
+            fork_into(site.home, f"{folder}/updates.jsonl", group, call.id, site.cwd)
+        else:
+            os.rename(folder, os.path.join(group, call.id))
 
 
 def _moves(site: Site, history: History) -> bool:

@@ -30,7 +30,9 @@ _TICKET_LIMIT = 200
 _ONLY_FOR = {
     "to": ("switch",),
     "back": ("switch",),
-    "worktree": ("new",),
+    "worktree": ("new", "fork"),
+    "base": ("new", "fork"),
+    "branch": ("new", "fork"),
     "id": ("new", "fork", "switch"),
 }
 
@@ -151,8 +153,9 @@ def _validated(request: Request) -> Request:
         raise UsageError(f"say which session to {action}: an id, a prefix of one, or a ticket")
     if action == "switch" and not (request.to or request.back):
         raise UsageError("say where to switch: --to HARNESS, or --back")
-    if request.worktree and not ticket:
-        raise UsageError("a worktree is named after its ticket: add --ticket")
+    worktree = bool(request.worktree or request.base or request.branch)
+    if worktree and not (ticket or request.branch):
+        raise UsageError("a worktree is named after its ticket or branch: add --ticket or --branch")
     if request.isolate and request.home:
         raise UsageError("--isolate makes a home, so it cannot go with --home")
     if ticket is not None and not (
@@ -161,6 +164,7 @@ def _validated(request: Request) -> Request:
         raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
     cwd, home = (path and os.fspath(path) for path in (request.cwd, request.home))
     texts = (request.session, request.prompt, cwd, home, request.id, *request.extra)
+    texts += (request.base, request.branch)
     if any(re.search("[\0\ud800-\udfff]", text or "") for text in texts):
         raise UsageError("a name, prompt, path or argument must be UTF-8 text, with no NUL")
     return replace(
@@ -168,6 +172,7 @@ def _validated(request: Request) -> Request:
         cwd=_real(cwd),
         home=_real(home),
         extra=tuple(request.extra),
+        worktree=worktree,
         ticket=ticket and ticket.strip(),
         id=request.id and request.id.lower(),
         prompt=request.prompt if request.prompt and request.prompt.strip() else None,

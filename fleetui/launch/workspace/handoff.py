@@ -2,7 +2,7 @@
 
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.resolution.found import FoundSession
-from fleetui.launch.workspace.worktrees import git
+from fleetui.launch.workspace.git import git
 from fleetui.model.message import Message
 from fleetui.model.text import printable
 from fleetui.state.context import Context

@@ -28,6 +28,11 @@ _REMEDIES: dict[Option, dict[Choice, dict[str, Any]]] = {
     "no_lease": {Choice("N", "Go without a lease"): {"no_lease": True}},
 }
 _SWITCHES = {"worktree": ("w", "New worktree"), "isolate": ("i", "Own home")}
+_SWITCHES_OF = {"new": ("worktree", "isolate"), "fork": ("worktree",)}
+_TICKET_HINTS = {
+    False: "optional; a name for the work, which runs in that folder",
+    True: "the new worktree is named after it",
+}
 _COPY = Choice("c", "Copy command")
 _FORK = Choice("f", "Fork it instead")
 _TYPING_PAUSE = 0.1
@@ -48,12 +53,24 @@ class LaunchDialog(Dialog[Request]):
         self._fields = {
             "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
             "home": Field("Home", "the harness home to run in"),
-            "ticket": Field("Ticket", "optional; a new worktree is named after it"),
+            "ticket": Field("Ticket", _TICKET_HINTS[False]),
+            "branch": Field("Branch", "optional; the ticket's name. A remote's is tracked"),
+            "base": Field("Base", "optional; the repository's default branch"),
             "prompt": Field("Prompt", "optional; shift+tab to type one"),
         }
         self._fields["cwd"].display = request.action in ("new", "continue")
         self._fields["home"].display = False
-        self._fields["ticket"].display = request.action == "new"
+        self._show_worktree_fields()
+
+    def _show_worktree_fields(self) -> None:
+        has_worktree, ticket = self.request.worktree, self._fields["ticket"]
+        ticket.display = has_worktree or self.request.action == "new"
+        ticket.input.placeholder = _TICKET_HINTS[has_worktree]
+        self._fields["branch"].display = self._fields["base"].display = has_worktree
+
+    def _typed(self) -> dict[str, Any]:
+        """A field that has been hidden again asks for nothing."""
+        return {name: field.text if field.display else None for name, field in self._fields.items()}
 
     @property
     def _go(self) -> Choice:
@@ -71,7 +88,7 @@ class LaunchDialog(Dialog[Request]):
         self._amend({})
 
     def on_input_changed(self) -> None:
-        typed = {name: field.text for name, field in self._fields.items()}
+        typed = self._typed()
         if replace(self.request, **typed) != self.request:
             self._amend(typed)
 
@@ -81,9 +98,11 @@ class LaunchDialog(Dialog[Request]):
 
     def chosen(self, choice: Choice) -> None:
         if choice in self._changes:
+            self.request = replace(self.request, **self._changes[choice])
+            self._show_worktree_fields()
             if self._changes[choice].get("worktree") and not self.request.ticket:
                 self.set_focus(self._fields["ticket"].input)
-            self._amend(self._changes[choice])
+            self._amend(self._typed())
         elif choice == _FORK:
             if self.plan:
                 self.request = self.plan.as_fork(self.request)
@@ -125,10 +144,9 @@ class LaunchDialog(Dialog[Request]):
         self._changes = {}
         for option in filter(None, (check.option for check in plan.failures)):
             self._changes |= _REMEDIES.get(option, {})
-        if self.request.action == "new":
-            for name, (key, label) in _SWITCHES.items():
-                is_on = getattr(self.request, name)
-                self._changes[Choice(key, f"{'☑' if is_on else '☐'} {label}")] = {name: not is_on}
+        for name in _SWITCHES_OF.get(self.request.action, ()):
+            (key, label), is_on = _SWITCHES[name], getattr(self.request, name)
+            self._changes[Choice(key, f"{'☑' if is_on else '☐'} {label}")] = {name: not is_on}
         others = [*self._changes, _FORK] if plan.reason_to_fork else list(self._changes)
         choices = [self._go, *others, _COPY] if plan.ok else others
         # A restart or a switch stops a run, and a take-over may cut one off.
