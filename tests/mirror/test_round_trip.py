@@ -18,6 +18,7 @@ from fleetui.mirror.repair import sync
 from fleetui.mirror.restore import restore
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
+from fleetui.observe.sandboxes import MARK
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
 from tests.support.looking import row, rows
@@ -245,7 +246,8 @@ def test_a_subpath_cannot_leave_the_sessions_folder(write, context, home, each_h
     change = act(restore, author)
 
     assert "Skipped" in change.warnings[0]
-    written = {one for one in home.parent.rglob("*") if one.is_file() and ".local" not in one.parts}
+    written = {path for path in home.parent.rglob("*") if path.is_file()} - {home.parent / MARK}
+    written = {path for path in written if ".local" not in path.parts}
     assert written == {author.home / path for path in files}
 
 
