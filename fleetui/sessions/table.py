@@ -494,7 +494,8 @@ class SessionTable:
         )
         lead = copies.fullest
         self.reviews.pop(ref, None)
-        if not (lead or copies.stored or mirror_state.knows_of_a_loss or (writer and writer.pid)):
+        exists = bool(lead or copies.stored or (writer and writer.pid))
+        if not (exists or mirror_state.knows_of_a_loss):
             return None
         facts = lead.facts if lead else _NO_FACTS
         title = self._title_before_switch(ref) or self.catalog.title(ref)
@@ -531,7 +532,7 @@ class SessionTable:
             overdue_at = now + 1
         if review_at or overdue_at:
             self.reviews[ref] = min(review_at or _NEVER, overdue_at or _NEVER)
-        return row
+        return row if exists or row.mirror != "off" else None  # What was deleted is no loss.
 
     def _successors(self, ref: SessionRef) -> list[SessionRef]:
         line = [ref]
