@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.catalog import Catalog
@@ -21,7 +20,7 @@ from fleetui.observe.indexing.source import Source, SourceRead, pack_ids
 from fleetui.observe.indexing.store_memory import MANY, GoneStream, StoreMemory
 from fleetui.observe.indexing.store_reader import StoreReader, key_of, keys_for, ref_of
 from fleetui.state.context import Context
-from fleetui.stores.backend import ABSENT, Key, Stamp, StreamUnreadable
+from fleetui.stores.backend import ABSENT, Key, Stamp
 
 T = TypeVar("T")
 _STREAMS_PER_SAVE = 100
@@ -212,9 +211,7 @@ class StoreLooks:
         self, key: Key, stamp: Stamp, before: Source | None, *, whole: bool
     ) -> SourceRead | None:
         on_edit = self.memory.text_was_edited
-        read = None
-        with log.tolerating(f"reading session {key.session} from the store", StreamUnreadable):
-            read = self.reader.read(key, stamp.modified, before, whole=whole, on_edit=on_edit)
+        read = self.reader.read(key, stamp.modified, before, whole=whole, on_edit=on_edit)
         # One that has gone since it was listed is left for the next look.
         if read is None or read.source.version == ABSENT or read.source == before:
             return None
