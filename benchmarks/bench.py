@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pty
+import resource
 import select
 import shutil
 import statistics
@@ -53,16 +54,22 @@ def forget(*folders):
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def children_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 class Run:
     """One command, from its start to its exit."""
 
     def __init__(self, *argv, codes=(0,)):
         with tempfile.TemporaryFile(dir=os.environ["TMPDIR"]) as output:
-            began = time.perf_counter()
+            began, cpu = time.perf_counter(), children_cpu_seconds()
             done = subprocess.run(
                 argv, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
             )
             self.seconds = time.perf_counter() - began
+            self.cpu_seconds = children_cpu_seconds() - cpu
             output.seek(0)
             self.output = output.read()
         assert done.returncode in codes, f"{argv} exited {done.returncode}: {done.stderr.decode()}"

@@ -13,10 +13,11 @@ import time
 from contextlib import closing
 from random import Random
 from secrets import token_hex
+from statistics import median
 
 import psutil
 
-from benchmarks.bench import FLEETUI, Run, Screen, forget, medians, ms, p95, scratch_home, table
+from benchmarks.bench import FLEETUI, Run, Screen, forget, ms, p95, scratch_home, table
 from benchmarks.commands import PLAN, peak_megabytes
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import EntryStamper
@@ -26,6 +27,8 @@ from tests.support.servers import PostgresServer, RedisServer
 SERVERS = {"redis": RedisServer, "postgres": PostgresServer}
 NARROW = ("show S", "log S", "resume S --dry-run", "new claude --dry-run", "events")
 RUNS, WRITES = 5, 40
+WRITTEN = "zq"
+"""Starts the title of each session that is written during the trial."""
 
 
 class Trial:
@@ -54,16 +57,20 @@ class Trial:
         return FLEETUI, *(session if word == "S" else word for word in command.split())
 
     def measure(self, *argv):
-        """A command's median time, and its commands and CPU on the server."""
+        """A command's median time, and its work: its own CPU, and the server's."""
         sent, cpu = self.store.commands(), self.store.cpu_seconds()
-        [seconds] = medians(lambda: Run(*argv, codes=(0, 1, 3)).seconds, runs=RUNS)
+        runs = [Run(*argv, codes=(0, 1, 3)) for _ in range(RUNS)]
+        own = min(run.cpu_seconds for run in runs)
         time.sleep(0.1)
         sent, cpu = self.store.commands() - sent, self.store.cpu_seconds() - cpu
-        return seconds, f"{sent / RUNS:,.0f} commands, {ms(cpu / RUNS)} of its CPU"
+        work = (
+            f"{ms(own)} of CPU, {sent / RUNS:,.0f} commands, {ms(cpu / RUNS)} of the server's CPU"
+        )
+        return median(run.seconds for run in runs), work
 
     def with_an_empty_store(self):
         commands = (*NARROW, "Python")
-        times = {name: self.measure(*self.argv(name, self.author.id))[0] for name in commands}
+        times = {name: self.measure(*self.argv(name, self.author.id)) for name in commands}
         forget(self.home / ".local/state")
         return times
 
@@ -79,7 +86,7 @@ class Trial:
     def writes(self, screen):
         samples, chance = [], Random()
         for _ in range(WRITES):
-            word, began = "zq" + token_hex(3), time.perf_counter()
+            word, began = WRITTEN + token_hex(3), time.perf_counter()
             self.store.fill(1, oldest=0, newest=0, prompt=word)
             samples.append(screen.shows(word, since=began))
             screen.run_for(chance.uniform(0.05, 0.5))
@@ -97,9 +104,10 @@ class Trial:
         return json.loads(done.output)["sessions"]
 
     def commands(self, empty, stored_id):
-        for name, before in empty.items():
+        for name, (before, its_work) in empty.items():
             seconds, work = self.measure(*self.argv(name, stored_id))
             label = "Python: `launch.plan`" if name == "Python" else f"`{name}`"
+            self.note(f"{label}, with an empty store", f"{ms(before)}; {its_work}")
             self.note(label, f"{ms(seconds)}, {seconds / before:.2f} of an empty store's; {work}")
         self.recent_commands("")
         self.note("`check`, peak memory", f"{peak_megabytes(FLEETUI, 'check'):.0f} MB")
@@ -111,7 +119,7 @@ class Trial:
 
     def with_an_index(self):
         with Screen(FLEETUI) as screen:
-            self.note("First rows, with an index", ms(screen.shows("Where is order")))
+            self.note("First rows, with an index", ms(screen.shows(WRITTEN)))
             while self.is_busy(screen):
                 pass
             self.note("Load, idle and caught up", self.load(screen, self.idle_seconds))
