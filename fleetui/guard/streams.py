@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
+
 from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.guard.history import Batch, StreamHistory, is_one_chain
@@ -14,12 +16,15 @@ from fleetui.observe.indexing.store_reader import harness_of
 from fleetui.state.context import Context
 from fleetui.state.folders import backups_of, path_part
 from fleetui.stores.backend import Conflict, Key, StoreError, StreamPage
+from fleetui.stores.dating import STILL_THE_LATEST, TICK, is_late, made_at
 from fleetui.stores.entries import SdkEntry, decode, encode
 from fleetui.stores.jsonb import EXACT, from_jsonb, to_jsonb
 from fleetui.stores.keys import key_to_sdk
+from fleetui.stores.methods import has_method
 from fleetui.stores.sdk import SessionStore, in_thread
 
 _JOIN_TRIES = 4
+_REORDERING_TIMEOUT = 3.0
 
 
 def ref_of(key: Key) -> SessionRef:
@@ -50,15 +55,44 @@ class Streams:
     async def send(self, key: Key, batch: Batch) -> None:
         """Append to a store that has just answered a load, and so may be refusing the content."""
         try:
-            await self.store.append(key_to_sdk(key), batch)
+            await self._append_late(key, batch)
         except Exception as error:
             if isinstance(error, TimeoutError) or [*map(_for_jsonb, batch)] == batch:
                 raise
             for lacking in StreamHistory(await self.load(key), [batch]).unsent:
-                await self.store.append(key_to_sdk(key), [*map(_for_jsonb, lacking)])
+                await self._append_late(key, [*map(_for_jsonb, lacking)])
+
+    async def _append_late(self, key: Key, batch: Batch) -> None:
+        if isinstance(self.store, SessionStore):
+            await self.store.append_late(key, batch)
+        else:
+            await self.store.append(key_to_sdk(key), batch)
 
     async def write(self, key: Key, history: StreamHistory) -> bool:
         """Store what is unsent, and leave no turn forgotten. Returns whether that took a join."""
+        will_write = bool(history.unsent or history.needs_a_join)
+        joined = await self._write(key, history)
+        if will_write and not (key.subpath or isinstance(self.store, SessionStore)):
+            # The entries are stored, whatever an adapter raises or however long it takes now.
+            with (
+                log.tolerating("keeping the latest session on top", Exception),
+                anyio.move_on_after(_REORDERING_TIMEOUT),
+            ):
+                await self._keep_the_latest_on_top(key, made_at(history.entries))
+        return joined
+
+    async def _keep_the_latest_on_top(self, written: Key, last_turn: int) -> None:
+        if not (is_late(last_turn) and has_method(self.store, "list_sessions")):
+            return
+        listed = await self.store.list_sessions(written.project)
+        times = {Key(written.project, row["session_id"]): row["mtime"] for row in listed}
+        times.pop(written, None)
+        ahead = max(times, key=times.__getitem__, default=None)
+        if ahead and made_at(await self.load(ahead)) > last_turn:
+            await anyio.sleep(TICK)
+            await self.store.append(key_to_sdk(ahead), [dict(STILL_THE_LATEST)])
+
+    async def _write(self, key: Key, history: StreamHistory) -> bool:
         joined, may_rewrite = False, self._can_rewrite
         for _ in range(_JOIN_TRIES):
             unsent = history.unsent

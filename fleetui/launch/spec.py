@@ -27,7 +27,7 @@ from fleetui.model.errors import FleetuiError
 from fleetui.model.settings import Service
 from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.context import Context
-from fleetui.state.runs import Run, is_live, new_run_id, run_folder
+from fleetui.state.runs import HANDOFF, Run, is_live, new_run_id, run_folder
 from fleetui.stores.keys import in_a_home
 from fleetui.verdicts.copies import Copies
 
@@ -55,7 +55,7 @@ class LaunchSpec:
         self.run_id: str = earlier.run_id if earlier else new_run_id()
         self.new_session_id: str = earlier.new_session_id if earlier else str(uuid.uuid4())
         self.harness = HARNESSES[resolved.harness]
-        self.handoff_path = os.path.join(run_folder(context, self.run_id), "handoff.md")
+        self.handoff_path = os.path.join(run_folder(context, self.run_id), HANDOFF)
         self.base_folder = _folder(resolved)
         """The folder to run in or, with `worktree`, the one to make the worktree from."""
         self.worktree = plan_worktree(self.base_folder, request) if request.worktree else None

@@ -255,7 +255,8 @@ class _StoredCopy:
             self._versions[name], held = put_snapshot(store, key, batch[-1], version, held)
             self._snapshots[name] = held, hash(batch[-1].text)
         else:
-            self._versions[name] = store.append(key, [entry.text for entry in batch], version)
+            lines = [entry.text for entry in batch]
+            self._versions[name] = store.append(key, lines, version, dated=True)
 
     def _reconcile(self, files: list[File]) -> None:
         """Read both copies whole, and repair or extend the store's."""

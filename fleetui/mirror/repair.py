@@ -32,6 +32,11 @@ def needs_repair(row: Session) -> bool:
     return row.mirror in ("dropped", "behind")
 
 
+def needs_no_choice(row: Session) -> bool:
+    """Whether a repair has work that takes no person. Only a person steps over a hole."""
+    return bool(row.missing_in_store) if row.losses else row.mirror == "dropped"
+
+
 def was_removed(table: SessionTable, row: Session) -> bool:
     """What the user removed from the store goes back only when they name it."""
     state = table.state.mirror_state(row.ref)

@@ -16,6 +16,8 @@ from fleetui.state.records import PatchableRecords
 Ending = Literal["exited", "crashed", "stopped", "interrupted"]
 KEPT_FOR = 30 * 86_400
 KEPT_AT_MOST = 1_000
+HANDOFF, LAST_SCREEN = "handoff.md", "screen.json"
+"""The files in a run's folder that hold conversation text. Keepers of any release use them."""
 KEEPER_FORMAT = 1
 """The version of a keeper's socket messages and run folder. Raise it when it gains an ability."""
 

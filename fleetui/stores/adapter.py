@@ -132,6 +132,7 @@ class AdapterStore(Store):
     enumerable = False
     pace = 100.0
     batch_bytes = sys.maxsize
+    takes_a_time = False
 
     def __init__(
         self,
@@ -243,7 +244,9 @@ class AdapterStore(Store):
         return self._load(key, _by_time(mtime)) if self._can_hold(key) else StreamPage([], ABSENT)
 
     @refusals.writing()
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         self._listed.pop(key, None)
         if not self._can_hold(key):
             raise Unsupported(f"the adapter holds only the project {self.projects[0]}")

@@ -210,8 +210,12 @@ class Backend(Protocol):
     def read(self, key: Key, after: str = ABSENT) -> StreamPage:
         """All those pages as one. `after` may also be a version that this process has seen."""
 
-    def append(self, key: Key, entries: Iterable[bytes], version: str | None = None) -> str:
+    def append(
+        self, key: Key, entries: Iterable[bytes], version: str | None = None, *, dated: bool = False
+    ) -> str:
         """Add entries at the end, and return the new version.
+
+        With `dated`, a main transcript's time becomes that of these entries, and not now.
 
         A `uuid` that the stream already holds is not added again. With `version`, raises
         `Conflict` unless the stream is still at it. (S3 and a user's adapter can only check just
@@ -225,7 +229,8 @@ class Backend(Protocol):
     def replace(self, key: Key, entries: Iterable[bytes], version: str) -> None:
         """Rewrite the stream in one step. Raises `Conflict` unless it is still at `version`.
 
-        `entries` is gone through once, and is never all in memory.
+        `entries` is gone through once, and is never all in memory. The stream keeps its time,
+        unless an entry was made later.
         """
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:

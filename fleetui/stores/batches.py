@@ -35,6 +35,8 @@ class Replacement:
         self._file = SpooledTemporaryFile(2 * PAGE_BYTES)  # noqa: SIM115
         self.count = self.size = 0
         self.summary = b""
+        self.made_at = 0
+        """When its latest entry was made, in milliseconds. 0 if none says."""
 
     def add(self, lines: Iterable[bytes]) -> None:
         for line in lines:

@@ -17,13 +17,14 @@ from fleetui.stores.backend import (
     Unsupported,
 )
 from fleetui.stores.batches import Replacement
+from fleetui.stores.dating import now_ms
 from fleetui.stores.places import Discovery, PlaceMemory, choices
 from fleetui.stores.postgres_catalog import PYTHON_TABLE, TYPESCRIPT_TABLE, TableOptions, option
 from fleetui.stores.postgres_link import OPTIONS, Link, Rejected, Rows, Statement
 from fleetui.stores.postgres_reads import RowTally, TableReader
 from fleetui.stores.postgres_table import PostgresTable
 from fleetui.stores.postgres_writes import BATCH_BYTES, TableWriter
-from fleetui.stores.store import Store, changed, current, next_mtime
+from fleetui.stores.store import Store, changed, current
 
 _NO_SUCH_TABLE = "42P01"
 _READ_ATTEMPTS = 3
@@ -142,16 +143,20 @@ class PostgresStore(Store):
             after = ABSENT
         raise changed(key)
 
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         with self._writer(key) as writer:
-            return writer.append(key, lines, version, summary)
+            # No row is older than the one before it, or a retention job would leave a hole.
+            mtime = None if at is None else max(at, _milliseconds(self.stamps([key]).get(key)))
+            return writer.append(key, lines, version, summary, mtime)
 
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         with self._writer(key) as writer:
             stamp = self.stamps([key]).get(key, Stamp(ABSENT, None))
             if stamp.version != version:
                 raise changed(key)
-            milliseconds = round((stamp.modified or 0) * 1000) or next_mtime(0)
+            milliseconds = max(_milliseconds(stamp), lines.made_at) or now_ms()
             return writer.rewrite(key, lines, version, milliseconds)
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -219,3 +224,7 @@ class PostgresStore(Store):
             if error.sqlstate == _NO_SUCH_TABLE:
                 self._table, self._is_table_made = None, False
             raise
+
+
+def _milliseconds(stamp: Stamp | None) -> int:
+    return round((stamp.modified or 0) * 1000) if stamp else 0

@@ -294,8 +294,14 @@ def written_since(table: PostgresTable, run: Run, since: float) -> Iterator[list
         return
     select = f"""SELECT {table.key_fields}, {table.position} AS position,
         {table.milliseconds} AS time FROM {table.name} t"""
-    query = """WITH part AS ({})
-        SELECT project, session, max(time) FROM part WHERE time >= @since::bigint GROUP BY 1, 2
+    # A late write's rows are dated earlier, and came no sooner than any row with a lower number.
+    came = "time"
+    if table.position.has_default:
+        came = """CASE WHEN position < 0 THEN time
+            ELSE max(time) OVER (PARTITION BY position < 0 ORDER BY position) END"""
+    query = f"""WITH part AS ({{}})
+        SELECT project, session, max(time) FROM (SELECT *, {came} AS came FROM part) dated
+        WHERE came >= @since::bigint GROUP BY 1, 2
         UNION ALL SELECT NULL, min(position)::text, max(time) FROM part ORDER BY 1 NULLS LAST"""
     named: set[Key] = set()
 

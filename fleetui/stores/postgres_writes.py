@@ -41,11 +41,18 @@ class TableWriter:
     def __init__(self, link: Link, table: PostgresTable) -> None:
         self._link, self._table = link, table
 
-    def append(self, key: Key, lines: Sequence[bytes], version: str, summary: bytes) -> str:
+    def append(
+        self,
+        key: Key,
+        lines: Sequence[bytes],
+        version: str,
+        summary: bytes,
+        mtime: int | None = None,
+    ) -> str:
         table, before = self._table, RowTally.of(version)
         position = None if table.position.has_default else "@start::bigint + place"
         query = f"""WITH added AS (
-                {table.insert(key, position, _NOW)}
+                {table.insert(key, position, _NOW if mtime is None else f"{mtime:d}::bigint")}
                 WHERE coalesce({table.end_of(key, "DESC")}, {LOWEST}) = @last::bigint
                 ORDER BY place RETURNING {table.position} AS position),
             written AS (

@@ -31,6 +31,7 @@ from fleetui.stores.places import PlaceMemory
 from fleetui.stores.redis_feed import RedisFeed
 from fleetui.stores.redis_keys import (
     EPOCHS,
+    LATE,
     RESERVED,
     SESSIONS,
     SUBKEYS,
@@ -257,8 +258,10 @@ class RedisStore(Store):
         self._positions[key] = position
 
     @refusals.writing()
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
-        written = self._writer.append(key, lines, version, summary)
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
+        written = self._writer.append(key, lines, version, summary, at)
         self._remember(key, written + self._anchor(lines[-1]))
         return written
 
@@ -281,6 +284,7 @@ class RedisStore(Store):
         else:
             yield "ZREM", self.keyspace.index_of(key), key.session
             yield "HDEL", self._name(key.project, SUMMARIES), key.session
+            yield "ZREM", self._name(LATE), ":".join(key[:2])
 
     def close(self) -> None:
         self.link.close()

@@ -12,6 +12,8 @@ from fleetui.stores.redis_link import RedisLink
 
 SESSIONS, SUBKEYS, SUMMARIES, EPOCHS = "__sessions", "__subkeys", "__summaries", "__epochs"
 STAGED = "__staged"
+LATE = "fleetui.late"
+"""When each session was last given entries that its score dates earlier."""
 RESERVED = (SESSIONS, SUBKEYS, SUMMARIES, EPOCHS, STAGED)
 _SCAN_STEP = 5_000
 _SAMPLED = 10
@@ -130,6 +132,16 @@ class Keyspace:
             yield {}
             for start in range(0, len(projects), at_once):
                 yield from self.scores(projects[start : start + at_once], since)
+        yield self._late_writes(since)
+
+    def _late_writes(self, since: float) -> dict[Key, float]:
+        command = "ZRANGEBYSCORE", self.name(LATE), since * 1000, "+inf", "WITHSCORES"
+        flat = self._link.each([command])[0] or ()
+        return {
+            Key(*name.split(":", 1)): float(score) / 1000
+            for member, score in zip(flat[::2], flat[1::2], strict=True)
+            for name in texts([member])
+        }
 
     def scores(self, projects: Iterable[str], since: float) -> Iterator[dict[Key, float]]:
         # Oldest first, so that a session which is written meanwhile is met again and not lost.

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from fleetui import log
 from fleetui.stores.backend import ABSENT, Key, StoreError
 from fleetui.stores.batches import Replacement, batches
-from fleetui.stores.redis_keys import EPOCHS, SESSIONS, STAGED, SUMMARIES, Keyspace
+from fleetui.stores.dating import LATE_WRITES_KEPT_MS, is_late, next_mtime, now_ms
+from fleetui.stores.redis_keys import EPOCHS, LATE, SESSIONS, STAGED, SUMMARIES, Keyspace
 from fleetui.stores.redis_link import RedisLink
-from fleetui.stores.store import changed, next_mtime
+from fleetui.stores.store import changed
 
 BATCH_BYTES = 1 << 20
 _STAGED_FOR_MS = 120_000
@@ -40,7 +42,7 @@ end
 """Appends the arguments from `first` on or, given its count, puts the staged list in place."""
 _WRITE = f"""{_PUT}
 local list, staged, index, epochs, summaries = unpack(KEYS)
-local member, stream, expected, count, epoch, now, summary = unpack(ARGV, 1, 7)
+local member, stream, expected, count, epoch, mtime, summary = unpack(ARGV, 1, 7)
 local main = member == stream
 local length = redis.call('LLEN', list)
 local score = main and tonumber(redis.call('ZSCORE', index, member)) or 0
@@ -53,7 +55,7 @@ else epoch = earlier end
 put(list, staged, count, 8)
 length = redis.call('LLEN', list)
 if main then
-  if count == '0' or score == 0 then score = math.max(tonumber(now), math.floor(score) + 1) end
+  score = math.max(tonumber(mtime), math.floor(score) + (count == '0' and 1 or 0))
   redis.call('ZADD', index, string.format('%d', score), member)
   redis.call('HSET', summaries, member, version(epoch) .. ' ' .. summary)
 else
@@ -87,14 +89,32 @@ class ListWriter:
     def __init__(self, link: RedisLink, keyspace: Keyspace) -> None:
         self._link, self._keyspace = link, keyspace
 
-    def append(self, key: Key, lines: Sequence[bytes], version: str, summary: bytes) -> str:
+    def append(
+        self, key: Key, lines: Sequence[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         self._keyspace.settle()
-        return self._write(key, version, summary, lines, self._keyspace.name(*key), 0)
+        name = self._keyspace.name(*key)
+        written = self._write(key, version, summary, lines, name, 0, next_mtime(0, at))
+        if is_late(at):
+            with log.tolerating("noting a late write", StoreError):  # An audit finds it too.
+                self._note_late_write(key)
+        return written
 
     def rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         self._keyspace.settle()
+        mtime = lines.made_at or (0 if version else now_ms())
         with self._staged(self._keyspace.name(*key), lines) as staged:
-            return self._write(key, version, lines.summary, (), staged, lines.count)
+            return self._write(key, version, lines.summary, (), staged, lines.count, mtime)
+
+    def _note_late_write(self, key: Key) -> None:
+        """Its score will not show it to a watcher that goes by the scores."""
+        name, now = self._keyspace.name(LATE), now_ms()
+        self._link.each(
+            [
+                ("ZADD", name, now, ":".join(key[:2])),
+                ("ZREMRANGEBYSCORE", name, 0, now - LATE_WRITES_KEPT_MS),
+            ]
+        )
 
     @contextmanager
     def _staged(self, name: str, lines: Replacement) -> Iterator[str]:
@@ -131,15 +151,16 @@ class ListWriter:
         lines: Sequence[bytes],
         staged: str,
         count: int,
+        mtime: int,
     ) -> str:
         if self._link.is_cluster:
-            return self._write_in_steps(key, version, summary, lines, staged, count)
+            return self._write_in_steps(key, version, summary, lines, staged, count, mtime)
         name = self._keyspace.name
         hashes = name(key.project, EPOCHS), name(key.project, SUMMARIES)
         keys = name(*key), staged, self._keyspace.index_of(key), *hashes
         head = key.subpath or key.session, stream_field(key), version, count, _new_epoch()
         written: bytes | None = self._link.call(
-            "EVAL", _WRITE, len(keys), *keys, *head, next_mtime(0), summary, *lines
+            "EVAL", _WRITE, len(keys), *keys, *head, mtime, summary, *lines
         )
         if written is None:
             raise changed(key)
@@ -153,6 +174,7 @@ class ListWriter:
         lines: Sequence[bytes],
         staged: str,
         count: int,
+        mtime: int,
     ) -> str:
         """A cluster has a stream's list and its indexes on different nodes.
 
@@ -179,7 +201,7 @@ class ListWriter:
         if key.subpath:
             link.call("SADD", self._keyspace.index_of(key), key.subpath)
             return version_of(epoch, now, 0)
-        score = score if count and score else next_mtime(score)
+        score = max(score, mtime) if count else next_mtime(score, mtime)
         written = version_of(epoch, now, score)
         link.each(
             [

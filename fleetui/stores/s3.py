@@ -10,9 +10,10 @@ import re
 import zlib
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from hashlib import blake2b
 from itertools import islice
 
@@ -31,11 +32,12 @@ from fleetui.stores.backend import (
     Unsupported,
 )
 from fleetui.stores.batches import Replacement
+from fleetui.stores.dating import next_mtime
 from fleetui.stores.entries import decode, uuid_of
 from fleetui.stores.feeds import ListingFeed
 from fleetui.stores.places import PlaceMemory, choices
 from fleetui.stores.s3_bucket import Bucket, S3Object
-from fleetui.stores.store import READERS, Store, changed, next_mtime
+from fleetui.stores.store import READERS, Store, changed
 
 _PART = re.compile(r"([^/]+)/([^/]+)/(?:(.+)/)?(part-\d{13}-[0-9a-f]{6}\.jsonl)").fullmatch
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -52,6 +54,8 @@ _ONLY_INSERTS = (
     "S3 cannot swap several objects in one step, so entries can be put into a stream but not "
     "removed or reordered"
 )
+
+TimeOf = Callable[[Sequence[S3Object]], float]
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "S3Store":
@@ -93,17 +97,24 @@ class S3Store(Store):
         return None if only_inserts else _ONLY_INSERTS
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
-        return ListingFeed(self, position, lambda cursor, since: self.list_page(cursor), pause=1.0)
+        return ListingFeed(self, position, lambda cursor, since: self._arrivals(cursor), pause=1.0)
 
     def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
         cursor: str | None = ""
         while cursor is not None:
-            page = self.list_page(cursor)
+            page = self._arrivals(cursor)
             times = [(stamp.modified or 0, Key(*key[:2])) for key, stamp in page.stamps.items()]
             yield [*{key: None for at, key in sorted(times, reverse=True) if at >= since}]
             cursor = page.cursor
 
     def list_page(self, cursor: str = "", projects: Collection[str] = ()) -> ListingPage:
+        return self._list_page(cursor, _named_time)
+
+    def _arrivals(self, cursor: str) -> ListingPage:
+        """A page whose times also show a late write, whose part is named for an earlier time."""
+        return self._list_page(cursor, _arrival_time)
+
+    def _list_page(self, cursor: str, time_of: TimeOf) -> ListingPage:
         """A page ends between two sessions, since a version needs all of a stream's parts."""
         page, token = self._bucket.list_page("", after=cursor)
         objects = list(page)
@@ -113,7 +124,7 @@ class S3Store(Store):
         if token:
             unfinished = _owner(objects[-1])
             objects = [found for found in objects if _owner(found) != unfinished]
-        stamps = _stamps(objects)
+        stamps = _stamps(objects, time_of)
         # A session under a further prefix looks like a subpath, with its id too far along.
         deeper = {
             key: self._bucket.path + found[1]
@@ -173,14 +184,16 @@ class S3Store(Store):
         raise changed(key)
 
     @refusals.writing()
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         end = version.split(" ")[2:]
         # The last part is listed too, to see that it is still there.
         found = self._parts(key, after=end[0][:-1] if end else "")
         if [field for part in found for field in (_file(part), part.etag)] != end:
             raise changed(key)
-        mtime = next_mtime(_mtime(found[-1]) if found else 0)
-        name = f"{_folder(key)}part-{mtime:013d}-{os.urandom(3).hex()}.jsonl"
+        mtime = next_mtime(_mtime(found[-1]) if found else 0, at)
+        name = _part_name(key, mtime)
         packed = b64encode(zlib.compress(summary)).decode()
         saving = not key.subpath and len(packed) < _METADATA_LIMIT
         metadata = {"follows": version or _NOTHING, "summary": packed} if saving else {}
@@ -193,7 +206,7 @@ class S3Store(Store):
         Other adapters only add parts, so neither a crash here nor an append loses an entry.
         """
         if not version:
-            return self.append(key, lines, version)
+            return self.append(key, lines, version, dated=True)
         parts = self._parts(key)
         if _version(parts) != version:
             raise changed(key)
@@ -208,11 +221,13 @@ class S3Store(Store):
             raise changed(key)
         before, at_the_end = insertions
         for at, (part, identities) in enumerate(zip(parts, held, strict=True)):
-            tail = at_the_end if at == len(parts) - 1 else []
-            if tail or any(before.get(identity) for identity in identities):
+            if any(before.get(identity) for identity in identities):
                 old = zip(self._lines([part])[0], identities, strict=True)
                 new = [each for line, name in old for each in (*before.pop(name, ()), line)]
-                parts[at] = self._bucket.put(part.name, _body(new + tail), {}, part.etag)
+                parts[at] = self._bucket.put(part.name, _body(new), {}, part.etag)
+        if at_the_end:  # In a part of its own, whose name gives the session its time.
+            name = _part_name(key, next_mtime(_mtime(parts[-1]), lines.made_at))
+            parts.append(self._bucket.put(name, _body(at_the_end), {}))
         return _version(parts)
 
     @refusals.writing()
@@ -247,6 +262,10 @@ def _folder(key: Key) -> str:
     if "/" in key.project + key.session or {"", ".", ".."} & set(folder.split("/")):
         raise StoreError(f"{folder!r} cannot be a folder in S3")
     return f"{folder}/"
+
+
+def _part_name(key: Key, mtime: int) -> str:
+    return f"{_folder(key)}part-{mtime:013d}-{os.urandom(3).hex()}.jsonl"
 
 
 def _owner(found: S3Object) -> list[str]:
@@ -285,12 +304,21 @@ def _version(parts: Sequence[S3Object], earlier: str = ABSENT) -> str:
     return f"{int(count) + len(parts)} {digest} {_file(parts[-1])} {parts[-1].etag}"
 
 
-def _stamps(objects: Iterable[S3Object]) -> dict[Key, Stamp]:
+def _named_time(parts: Sequence[S3Object]) -> float:
+    return _mtime(parts[-1]) / 1000
+
+
+def _arrival_time(parts: Sequence[S3Object]) -> float:
+    arrived = datetime.fromisoformat(max(part.arrived for part in parts))
+    return max(_named_time(parts), arrived.timestamp())
+
+
+def _stamps(objects: Iterable[S3Object], time_of: TimeOf = _named_time) -> dict[Key, Stamp]:
     streams: dict[Key, list[S3Object]] = {}
     for part in sorted(objects):
         if (match := _PART(part.name)) and not {"", ".", ".."} & set(part.name.split("/")):
             streams.setdefault(Key(match[1], match[2], match[3] or ""), []).append(part)
-    return {key: Stamp(_version(parts), _mtime(parts[-1]) / 1000) for key, parts in streams.items()}
+    return {key: Stamp(_version(parts), time_of(parts)) for key, parts in streams.items()}
 
 
 def _insertions(

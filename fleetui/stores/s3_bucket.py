@@ -33,6 +33,8 @@ class S3Object(NamedTuple):
     """Under the URL's prefix."""
     etag: str
     size: int = 0
+    arrived: str = ""
+    """When the server took it, in ISO 8601."""
 
 
 class Bucket:
@@ -72,7 +74,7 @@ class Bucket:
             request["StartAfter"] = self._prefix + after
         page = self._listing(request, token)
         objects = [
-            S3Object(name, found["ETag"].strip('"'), found["Size"])
+            S3Object(name, found["ETag"].strip('"'), found["Size"], found["LastModified"])
             for found in page.get("Contents", ())
             # Some servers ignore the delimiter or where to start.
             if (name := found["Key"].removeprefix(self._prefix)) > after

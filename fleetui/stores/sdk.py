@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -9,6 +10,7 @@ import anyio
 import anyio.to_thread
 
 from fleetui.stores.backend import Key, Stamp
+from fleetui.stores.entries import SdkEntry, encode
 from fleetui.stores.keys import SessionKey, key_from_sdk
 from fleetui.stores.store import Store
 
@@ -45,6 +47,11 @@ class SessionStore:
             stream = key_from_sdk(key)
             async with self._stream_locks.at(stream):
                 await in_thread(self.backend.append_entries, stream, entries)
+
+    async def append_late(self, key: Key, entries: Sequence[SdkEntry]) -> None:
+        """As `append`, but the session keeps its place in time among the others."""
+        async with self._stream_locks.at(key):
+            await in_thread(partial(self.backend.append, key, map(encode, entries), dated=True))
 
     async def load(self, key: SessionKey) -> list[Any] | None:
         return await in_thread(self.backend.load, key_from_sdk(key)) or None

@@ -21,8 +21,9 @@ from fleetui.stores.backend import (
     StreamPage,
 )
 from fleetui.stores.batches import Replacement
+from fleetui.stores.dating import LATE_WRITES_KEPT_MS, is_late, next_mtime, now_ms
 from fleetui.stores.feeds import PollingFeed, pack, unpack
-from fleetui.stores.store import TIMEOUT, Store, changed, current, next_mtime
+from fleetui.stores.store import TIMEOUT, Store, changed, current
 
 _FORMAT = 1
 _SCHEMA = f"""
@@ -41,6 +42,8 @@ _CHANGES_KEPT = 100_000
 _LOGGING = [
     """CREATE TABLE IF NOT EXISTS fleetui_changes (
     number INTEGER PRIMARY KEY, token INTEGER, project TEXT, session TEXT, subpath TEXT)""",
+    """CREATE TABLE IF NOT EXISTS fleetui_late (
+    project TEXT, session TEXT, mtime INTEGER, PRIMARY KEY (project, session))""",
     *(
         f"""CREATE TRIGGER IF NOT EXISTS fleetui_{event} AFTER {event} ON fleetui_streams BEGIN
         INSERT INTO fleetui_changes
@@ -50,6 +53,7 @@ _LOGGING = [
     ),
 ]
 """A log of changes for the feed. It is kept by triggers, so an earlier release's writes count."""
+_HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = ?"
 _PAGE = 500
 _VERSION = "id || ':' || length"
 """A stream gets a new random id whenever it is begun or rewritten."""
@@ -83,9 +87,12 @@ class SqliteStore(Store):
         return _SqliteFeed(self, position)
 
     def written_since(self, since: float, projects: Collection[str] = ()) -> Iterator[list[Key]]:
-        query = """SELECT project, session FROM fleetui_streams WHERE mtime >= ?
-            GROUP BY 1, 2 ORDER BY max(mtime) DESC"""
+        writes = "SELECT project, session, mtime FROM fleetui_streams"
         with self.transaction() as database:
+            if database.execute(_HAS_TABLE, ("fleetui_late",)).fetchall():
+                writes += " UNION ALL SELECT * FROM fleetui_late"
+            query = f"""SELECT project, session FROM ({writes}) WHERE mtime >= ?
+                GROUP BY 1, 2 ORDER BY max(mtime) DESC"""
             keys = [Key(*row) for row in database.execute(query, (since * 1000,))]
         for start in range(0, len(keys), _PAGE):
             yield keys[start : start + _PAGE]
@@ -143,14 +150,18 @@ class SqliteStore(Store):
         return StreamPage(entries, version, continued=start > 0, more=more)
 
     @refusals.writing()
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         with self.transaction(writing=True) as database:
             found, stream, length, mtime = _head(database, key)
             if found != version:
                 raise changed(key)
             end = length + len(lines)
+            if is_late(at):
+                _note_late_write(database, key)
             return _put(
-                database, key, stream, range(length, end), next_mtime(mtime), lines, summary
+                database, key, stream, range(length, end), next_mtime(mtime, at), lines, summary
             )
 
     @refusals.writing()
@@ -160,7 +171,7 @@ class SqliteStore(Store):
             if found != version:
                 raise changed(key)
             database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
-            mtime = mtime or next_mtime(0)
+            mtime = max(mtime, lines.made_at) or now_ms()
             return _put(database, key, 0, range(lines.count), mtime, lines, lines.summary)
 
     @refusals.writing()
@@ -168,6 +179,8 @@ class SqliteStore(Store):
         where, values = (_STREAM, key) if key.subpath else (_SESSION, key[:2])
         with self.transaction(writing=True) as database:
             database.execute(f"DELETE FROM fleetui_streams WHERE {where}", values)
+            if not key.subpath:
+                database.execute(f"DELETE FROM fleetui_late WHERE {where}", values)
 
     def close(self) -> None:
         with self._lock:
@@ -225,8 +238,7 @@ class _SqliteFeed(PollingFeed):
 
     def _poll(self) -> Changes:
         with self._store.transaction() as database:
-            has_log = "SELECT 1 FROM sqlite_master WHERE name = 'fleetui_changes'"
-            if database.execute(has_log).fetchall():
+            if database.execute(_HAS_TABLE, ("fleetui_changes",)).fetchall():
                 changes = self._from_log(database)
             else:
                 changes = self._without_log(database)
@@ -264,6 +276,14 @@ class _SqliteFeed(PollingFeed):
 def _head(database: sqlite3.Connection, key: Key) -> tuple[str, int, int, int]:
     query = f"SELECT {_VERSION}, id, length, mtime FROM fleetui_streams WHERE {_STREAM}"
     return database.execute(query, key).fetchone() or (ABSENT, 0, 0, 0)
+
+
+def _note_late_write(database: sqlite3.Connection, key: Key) -> None:
+    """Rows that are too old go at each thousandth, since that takes a look at them all."""
+    now = now_ms()
+    noted = database.execute("REPLACE INTO fleetui_late VALUES (?, ?, ?)", (*key[:2], now))
+    if (noted.lastrowid or 0) % 1_000 == 0:
+        database.execute("DELETE FROM fleetui_late WHERE mtime < ?", (now - LATE_WRITES_KEPT_MS,))
 
 
 def _put(

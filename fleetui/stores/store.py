@@ -14,6 +14,7 @@ from threading import Lock
 
 from msgspec import Struct
 
+from fleetui import log
 from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
@@ -22,11 +23,13 @@ from fleetui.stores.backend import (
     Doubt,
     Key,
     Stamp,
+    StoreError,
     StreamPage,
     StreamUnreadable,
     Unsupported,
 )
 from fleetui.stores.batches import Replacement, batches
+from fleetui.stores.dating import STILL_THE_LATEST, TICK, is_late, made_at, time_to_record
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 from fleetui.stores.summary import Summary, fold
 
@@ -97,6 +100,8 @@ class Store(Backend):
     pace = 900.0
     batch_bytes = PAGE_BYTES
     """The most that one write carries, unless a single entry is larger."""
+    takes_a_time = True
+    """Whether a write can be told what time to record."""
 
     def __init__(self, label: str, identity: str) -> None:
         self.label = label
@@ -114,15 +119,18 @@ class Store(Backend):
         """Those of these sessions' summaries that were saved at exactly these versions."""
 
     @abstractmethod
-    def _write(self, key: Key, lines: list[bytes], version: str, summary: bytes) -> str:
+    def _write(
+        self, key: Key, lines: list[bytes], version: str, summary: bytes, at: int | None
+    ) -> str:
         """Add lines and save the summary in one step, and return the new version.
 
+        `at` is the time to record, in milliseconds; None for now. A stream's time never goes back.
         Raises `Conflict` if the stream no longer ends as it did at `version`.
         """
 
     @abstractmethod
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
-        """Put these in place of all that is there, and keep the time of the last write.
+        """Put these in place of all that is there, with its time or, if that is later, theirs.
 
         Returns the new version. Raises `Conflict` unless the stream is at `version`.
         """
@@ -184,22 +192,43 @@ class Store(Backend):
             entries += page.entries
         return StreamPage(entries, page.version, continued, anchor=page.anchor)
 
-    def append(self, key: Key, entries: Iterable[bytes], version: str | None = None) -> str:
+    def append(
+        self, key: Key, entries: Iterable[bytes], version: str | None = None, *, dated: bool = False
+    ) -> str:
+        dated, latest = dated and not key.subpath, 0
         with self._writing[hash(key) % _LOCKS]:
             for lines in batches(entries, self.batch_bytes):
-                written = self._append(key, lines, [decode(line) for line in lines], version)
+                decoded = [decode(line) for line in lines]
+                written = self._append(key, lines, decoded, version, dated)
                 version = None if version is None else written
+                latest = max(latest, made_at(decoded) if dated and not self.takes_a_time else 0)
+        if latest and is_late(latest):
+            with log.tolerating("keeping the latest session on top", StoreError):
+                self._keep_the_latest_on_top(key)
         return written
+
+    def _keep_the_latest_on_top(self, written: Key) -> None:
+        times = {key: at.modified or 0 for key, at in self.sessions(written.project).items()}
+        times.pop(written, None)
+        ahead = max(times, key=times.__getitem__, default=None)
+        if ahead and made_at(self.load(ahead)) > made_at(self.load(written)):
+            time.sleep(TICK)
+            self.append_entries(ahead, [STILL_THE_LATEST])
 
     def append_entries(self, key: Key, entries: Sequence[SdkEntry]) -> None:
         with self._writing[hash(key) % _LOCKS]:
             done = 0
             for lines in batches(map(encode, entries), self.batch_bytes):
-                self._append(key, lines, entries[done : done + len(lines)], None)
+                self._append(key, lines, entries[done : done + len(lines)], None, False)
                 done += len(lines)
 
     def _append(
-        self, key: Key, lines: Sequence[bytes], entries: Sequence[SdkEntry | None], at: str | None
+        self,
+        key: Key,
+        lines: Sequence[bytes],
+        entries: Sequence[SdkEntry | None],
+        at: str | None,
+        dated: bool,
     ) -> str:
         known = self._cache.take(key)
         try:
@@ -211,7 +240,7 @@ class Store(Backend):
                 if at not in (None, known.version):
                     break
                 try:
-                    return self._add_new(key, known, lines, entries)
+                    return self._add_new(key, known, lines, entries, dated)
                 except Conflict:
                     time.sleep(random.uniform(0, min(attempt / 1000, _LONGEST_PAUSE)))
             raise changed(key)
@@ -224,12 +253,14 @@ class Store(Backend):
         known: _KnownStream,
         lines: Sequence[bytes],
         entries: Sequence[SdkEntry | None],
+        dated: bool,
     ) -> str:
         positions, uuids = known.new_among(entries)
         if positions:
             summary = _folded(key, known.summary, (entries[at] for at in positions))
             fresh = [lines[at] for at in positions]
-            known.version = self._write(key, fresh, known.version, encode(summary))
+            mtime = time_to_record(entries, is_first=not known.version) if dated else None
+            known.version = self._write(key, fresh, known.version, encode(summary), mtime)
             known.anchor = self._anchor(fresh[-1])
             known.uuids |= uuids
             known.summary = summary
@@ -265,7 +296,9 @@ class Store(Backend):
         with Replacement() as lines:
             summary: Summary = {}
             for batch in batches(entries, self.batch_bytes):
-                summary = _folded(key, summary, map(decode, batch))
+                decoded = [decode(line) for line in batch]
+                summary = _folded(key, summary, decoded)
+                lines.made_at = max(lines.made_at, made_at(decoded))
                 lines.add(batch)
             if not lines.count:
                 raise Unsupported("a stream cannot be replaced by nothing; delete it")
@@ -314,11 +347,6 @@ def _folded(key: Key, summary: Summary, entries: Iterable[SdkEntry | None]) -> S
 def changed(key: Key) -> Conflict:
     """The error for a write or a read that found the stream at another version."""
     return Conflict(f"{'/'.join(filter(None, key))} changed in the store since it was read")
-
-
-def next_mtime(last: int) -> int:
-    """Milliseconds for a write: now, unless this clock is behind the last writer's."""
-    return max(time.time_ns() // 1_000_000, last + 1)
 
 
 def current(

@@ -13,7 +13,7 @@ from fleetui import log
 from fleetui.model.errors import FAILURES, FleetuiError
 from fleetui.model.session import Session
 from fleetui.state.context import Context
-from fleetui.state.runs import run_folder
+from fleetui.state.runs import LAST_SCREEN, run_folder
 from fleetui.terminal.connection import (
     OTHER_RELEASE,
     Connection,
@@ -24,7 +24,7 @@ from fleetui.terminal.connection import (
     run_of,
 )
 from fleetui.terminal.keys import key_bytes
-from fleetui.terminal.protocol import LAST_SCREEN, Data, GetScreen, ScreenState
+from fleetui.terminal.protocol import Data, GetScreen, ScreenState
 from fleetui.terminal.screen import Screen
 from fleetui.worker import Worker
 

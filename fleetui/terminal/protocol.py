@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from fleetui.terminal.screen import Screen, Size
 
-SOCKET, LAST_SCREEN, OUTPUT_COUNT = "socket", "screen.json", "output"
+SOCKET, OUTPUT_COUNT = "socket", "output"
 COUNT_FORMAT = Packing("qq")
 """The pid of the process that leads the terminal, and the bytes written to it so far."""
 _LENGTH = Packing("!I")

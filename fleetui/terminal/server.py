@@ -8,6 +8,7 @@ import msgspec
 
 from fleetui import log
 from fleetui.files import write_atomically
+from fleetui.state.runs import LAST_SCREEN
 from fleetui.terminal import protocol
 from fleetui.terminal.loop import Channel, Loop
 from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE
@@ -67,7 +68,7 @@ class Server:
     def close(self, last: Screen, reason: str) -> None:
         """Leave the last screen where the socket was, and tell the clients."""
         with log.tolerating("saving a run's last screen", OSError):
-            write_atomically(self._path(protocol.LAST_SCREEN), [msgspec.json.encode(last)])
+            write_atomically(self._path(LAST_SCREEN), [msgspec.json.encode(last)])
         for name in (protocol.SOCKET, protocol.OUTPUT_COUNT):
             with suppress(OSError):  # One that is left behind misleads nobody.
                 os.unlink(self._path(name))

@@ -136,6 +136,10 @@ class Copies(Struct, gc=False):
         return fullest([copy for copy in (*self.local, *self.stored) if copy.own_sources])
 
     @property
+    def last_write(self) -> float:
+        return max((copy.modified for copy in (*self.local, *self.stored)), default=0)
+
+    @property
     def fullest_local(self) -> Copy | None:
         return fullest(self.local)
 

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from fleetui.harnesses.reading import Ledger
 from fleetui.state.mirror_state import Baseline, Failure
 
+_HALF_A_MILLISECOND = 0.0005
+
 
 def with_baseline(failure: Failure, stored: Ledger, *, has_hole: bool, is_stale: bool) -> Failure:
     """The failure, with what the store held when it was heard of and any hole seen since."""
@@ -29,8 +31,11 @@ def has_arrived(failure: Failure, stored: Ledger, written_at: float, *, has_hole
     if earlier_turns <= baseline.turns or not baseline.is_stale:
         return earlier_turns > baseline.turns
     # The new turns may have been stored in good time, unless they were written after the report.
+    # A late write is dated at its last entry, to the millisecond, which no other write is.
     if earlier_turns == len(stored.turn_ends):
-        return written_at > failure.time
+        is_dated = abs(written_at - stored.turn_ends[-1][1]) < _HALF_A_MILLISECOND
+        if is_dated or written_at > failure.time:
+            return True
     return any(event.kind == "join" and event.time > failure.time for event in stored.chain)
 
 

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 
+from fleetui.mirror.repair import needs_no_choice
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.sessions.table import SessionTable
@@ -42,7 +43,7 @@ class Healing:
             elif row.mirror == "synced":
                 self._is_watched[row.ref] = True
             elif row.mirror != "unreachable" and row.ref not in self._is_watched:
-                is_new = row.mirror == "pending" or _last_write(table, row) >= self._began
+                is_new = row.mirror == "pending" or table.copies(row.ref).last_write >= self._began
                 self._is_watched[row.ref] = is_new
             if row.mirror in ("synced", "sole", "off") and not self._is_stopped:
                 self._held_back.discard(row.ref)
@@ -61,7 +62,7 @@ class Healing:
         """It ends when a person has repaired what was held back, or has acknowledged it."""
         rows = table.sessions
         suspects = self._held_back or rows.held  # After a restart, any may have been held back.
-        self._held_back = {ref for ref in suspects if ref in rows and _needs_a_write(rows[ref])}
+        self._held_back = {ref for ref in suspects if ref in rows and needs_no_choice(rows[ref])}
         if not self._held_back:
             self._incidents.close("repair.flood")
         if not self._incidents.is_open("repair.flood"):
@@ -83,7 +84,7 @@ class Healing:
         return not self._is_stopped and (was_reported or row.ref not in self._held_back)
 
     def _is_explained(self, table: SessionTable, row: Session) -> bool:
-        written = _last_write(table, row)
+        written = table.copies(row.ref).last_write
         return any(
             began - _OUTAGE_MARGIN <= written <= ended + _OUTAGE_MARGIN
             for began, ended in self._outages
@@ -104,12 +105,3 @@ class Healing:
                 "outage, so the node has stopped repairing; find out why, then run "
                 "`fleetui mirror repair`, or `fleetui ack repair.flood`",
             )
-
-
-def _last_write(table: SessionTable, row: Session) -> float:
-    copies = table.copies(row.ref)
-    return max((copy.modified for copy in (*copies.local, *copies.stored)), default=0)
-
-
-def _needs_a_write(row: Session) -> bool:
-    return bool(row.missing_in_store) if row.losses else row.mirror == "dropped"

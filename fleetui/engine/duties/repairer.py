@@ -18,10 +18,10 @@ from fleetui.engine.duties.write_gate import WriteGate
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.releasing import release
-from fleetui.mirror.repair import needs_sync, repair, sync, was_removed
+from fleetui.mirror.repair import needs_no_choice, needs_sync, repair, sync, was_removed
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.change import Change, ChangeOutcome
-from fleetui.model.errors import FAILURES, Refused, first_line
+from fleetui.model.errors import FAILURES, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.update import Update
 from fleetui.sessions.table import SessionTable
@@ -96,7 +96,7 @@ class Repairer:
             if len(self._busy) >= _JOBS_QUEUED:
                 break
             del self._due[ref]
-            if (row := table.sessions.get(ref)) and (job := self._job(table, row)):
+            if (row := table.sessions.get(ref)) and (job := self._job_or_failure(table, row)):
                 self._busy.add(ref)
                 self._jobs.put((ref, job))
                 self._worker.wake()
@@ -115,6 +115,16 @@ class Repairer:
         self._gate.close()
         if self._rescuer:
             self._rescuer.stop()
+
+    def _job_or_failure(self, table: SessionTable, row: Session) -> RepairJob | None:
+        """An unforeseen error with one session is reported, and the others are not held up."""
+        try:
+            return self._job(table, row)
+        except FAILURES:
+            raise
+        except Exception as bug:
+            self._report(row.ref, bug)
+            return None
 
     def _job(self, table: SessionTable, row: Session) -> RepairJob | None:
         if not HARNESSES[row.harness].can_mirror:
@@ -151,9 +161,7 @@ class Repairer:
             if live and (row.state == "working" or quiet_for < settings.grace):
                 return self._later(ref)
             return partial(self._act_if_useful, sync, ActionTarget.of(table, ref), _NOTHING_TO_DO)
-        # Only a person steps over a hole: another host may yet fill it.
-        can_repair = row.missing_in_store if row.losses else row.mirror == "dropped"
-        if can_repair and self._may_heal(table, row):
+        if needs_no_choice(row) and self._may_heal(table, row):
             return self._repair_job(table, row)
         return None
 
@@ -167,11 +175,7 @@ class Repairer:
             return None
         if self._context.store.why_not_replace(only_inserts=False):
             # An append can cross a writer's, so it waits for a pause, and is not tried too often.
-            copies = table.copies(row.ref)
-            now, written = (
-                time.time(),
-                max(copy.modified for copy in (*copies.local, *copies.stored)),
-            )
+            now, written = time.time(), table.copies(row.ref).last_write
             tries = [at for at in self._appended_joins.get(row.ref, ()) if now < at + _JOIN_WINDOW]
             if 0 <= now - written < _QUIET or len(tries) >= _JOINS_TRIED:
                 return self._later(row.ref)
@@ -239,7 +243,7 @@ class Repairer:
             log.failure("repairing", error)
             self._gate.write_was_refused(error)
             return _REST
-        except FAILURES as error:
+        except Exception as error:  # Even a bug: it must not end the watch of all the others.
             self._report(ref, error)
             must_retry = not isinstance(error, Refused)
         else:
@@ -255,6 +259,6 @@ class Repairer:
         log.failure(f"repairing {ref.harness} {ref.id}", error)
         if ref not in self._failing:
             self._failing.add(ref)
-            cause = first_line(error)
+            cause = log.cause(error)
             events = self._context.events
             self._context.database.eventually(lambda: events.record("repair.failed", ref, cause))

@@ -120,7 +120,7 @@ class StoreWriter(Struct):
         else:
             whole = [[entry.text for entry in write.tail]]
             for batch in whole if at_once else _batches(write.tail):
-                version = self.store.append(key, batch, version)
+                version = self.store.append(key, batch, version, dated=True)
         reread(self.facet, self.store, self.stored, write.name)
         if difference_of(write.tail, self.stored.streams.get(write.name, ())).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
