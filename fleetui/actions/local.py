@@ -234,6 +234,15 @@ class LocalOperator:
             self.ask(lambda table: list(table.hidden.values())),
         )
 
+    def lost_without_a_copy(self) -> int:
+        """How many sessions of an open `store.lost` cannot be put back from this host."""
+
+        def number(table: SessionTable) -> int:
+            owed = table.state.mirror_records.each("owed")
+            return sum(state.awaits_the_store and not table.sources(ref) for ref, state in owed)
+
+        return self.ask(number)
+
     def removed(self) -> list[Session]:
         """Deleted sessions that no listing shows, and of which fleetui still keeps something."""
         from fleetui.mirror.retention import removed_sessions

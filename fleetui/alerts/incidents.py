@@ -36,7 +36,7 @@ _NEXT_COMMANDS: dict[AlertKind, str] = {
     "store.down": "check",
     "fleet.down": "doctor",
     "host.silent": "ls host:{id}",
-    "store.lost": "mirror sync --removed --dry-run",
+    "store.lost": "ls mirror:lost",
     "store.read_only": "doctor",
     "repair.flood": "mirror repair --dry-run",
 }
@@ -83,9 +83,10 @@ class Incidents:
             ended += self._replace(ref, [], (), 0)
         for row in update.changed:
             kept: tuple[str, ...] = ()
+            is_unjudged = row.lost_by_store or (row.authority == "unknown" and not row.losses)
             for doubts, kinds, is_unknown in (
                 (self._unknown_states, STATE_KINDS, row.state == "unknown"),
-                (self._unknown_copies, COPY_KINDS, row.authority == "unknown" and not row.losses),
+                (self._unknown_copies, COPY_KINDS, is_unjudged),
             ):
                 (doubts.add if is_unknown else doubts.discard)(row.ref)
                 kept += kinds if is_unknown else ()

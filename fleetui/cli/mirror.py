@@ -83,6 +83,12 @@ def _run(context: Context, arguments: Namespace) -> int:
     operator = LocalOperator(context, table)
     if arguments.action == "sync":
         due = operator.due_for_sync(arguments.removed)
+        if arguments.removed and (lost := operator.lost_without_a_copy()):
+            warn(
+                f"This host has no copy of {count(lost, 'session')} that the store has lost: see "
+                "`fleetui ls mirror:lost`. Restore the store, or run this on a host that has "
+                "copies. `fleetui ack store.lost` accepts the loss."
+            )
     elif arguments.action == "repair":
         due = operator.due_for_repair()
     else:

@@ -53,7 +53,7 @@ def _emptied(table: SessionTable, saved: Counter[str]) -> list[str]:
         return []
     if table.index.has_streams(identity) or not table.store.listed_at:
         return []
-    held = (*(row.ref for row in table.sessions.in_memory()), *table.hidden)
+    held = (*(row.ref for row in table.sessions.in_memory() if row.home), *table.hidden)
     count = saved["removed"] + sum(table.state.mirror_state(ref).store == identity for ref in held)
     said = f"The store is empty, though it held {count:,} sessions that are still here."
     return [f"{said} `fleetui mirror sync --removed` puts them back."] if count > 1 else []

@@ -17,7 +17,7 @@ from fleetui.mirror.transfer.loaded_copies import (
     Streams,
     identities,
 )
-from fleetui.mirror.transfer.merging import adds_to, branches, merge, merge_branch
+from fleetui.mirror.transfer.merging import adds_to, branches, mended, merge, merge_branch
 from fleetui.mirror.transfer.to_home import FileChanges, lay_out, unpack
 from fleetui.mirror.transfer.to_store import StoreWriter, needed_writes
 from fleetui.model.change import Keep, Settlement, Side
@@ -93,6 +93,26 @@ def choose(
         task.hold_back("refused", _BRANCHED.format(how=how))
         return None
     return BranchChoice(task, loaded, found.pop(_POSITIONS[keep]), found)
+
+
+def write_both_to_homes(task: MirrorTask) -> None:
+    """Once the store has the two sides as one, a plain CLI must go on from that too."""
+    target = task.target
+    loaded = target.read(task.context)
+    wanted = mended(target.ref, loaded, for_a_home=True)
+    for there in loaded:
+        if not (there.home and there.home.is_usable):
+            continue
+        if not lay_out(target.facet, target.ref.id, there, wanted)[0]:
+            continue
+        if target.writer:
+            task.change.warnings.append(
+                f"The copy in {there.home.path} is in use, and lacks the other side: stop its "
+                "agent, and run this again."
+            )
+        elif task.step(f"Back up the copy in {there.home.path}, and write both sides to it."):
+            with task.alone():
+                _replace_local(task, there, wanted)
 
 
 def _side(task: MirrorTask, loaded: list[LoadedCopy], found: list[Branch], name: Keep) -> Side:

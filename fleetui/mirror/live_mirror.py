@@ -39,11 +39,16 @@ from fleetui.model.text import entries
 from fleetui.observe.cursor import FileVersion, chunks, open_file, version_of
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.homes import Home
+from fleetui.observe.store_place import may_be_an_sdks
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import Failure, MirrorStates
 from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
 
-_SEARCH_EVERY = 5.0
+_SEARCH_EVERY = _REVIEW_EVERY = 5.0
+
+
+class _MayHaveMoved(Conflict):
+    """A person's session is no longer under its folder's key."""
 
 
 class LiveMirror:
@@ -76,6 +81,10 @@ class LiveMirror:
         self._by_person = by_person
         self._copies: list[_StoredCopy] = []
         self._has_begun = False
+        self._exposed: list[str] = []
+        """The keys of a person's session under which a service may yet begin to write."""
+        self._peoples: set[Key] = set()
+        self._review_at, self._is_review_owed = 0.0, False
 
     def flush(self) -> bool:
         """Send what is new, and say whether the store now has it all."""
@@ -91,7 +100,7 @@ class LiveMirror:
 
     def finish(self) -> bool:
         """The last flush. If it fails, that is recorded, and a dashboard or node takes over."""
-        self._search_at = 0
+        self._search_at = self._review_at = 0
         with suppress(StoreError):  # The flush will meet the same error, and report it.
             self._forget_what_the_store_lost()
         done = self.flush() or self.flush()  # A connection that lay idle may have been dropped.
@@ -119,6 +128,23 @@ class LiveMirror:
     def send(self) -> None:
         """As `flush`, but it raises, and leaves the session's mirror state alone."""
         files = self._files()
+        self._is_review_owed |= files != self._sent
+        if self._has_a_service_arrived():
+            self._copies, self._sent = [], {}
+        try:
+            self._send(files)
+        except _MayHaveMoved:
+            self._copies, self._sent = [], {}
+            self._send(files)
+
+    def _has_a_service_arrived(self) -> bool:
+        if not (self._exposed and self._is_review_owed and time.monotonic() >= self._review_at):
+            return False
+        misplaced = Placing(self._context, self._peoples).misplaced(self._ref, self._exposed)
+        self._review_at, self._is_review_owed = time.monotonic() + _REVIEW_EVERY, False
+        return bool(misplaced)
+
+    def _send(self, files: dict[File, FileVersion]) -> None:
         if files == self._sent or not files:
             return
         if not self._sent:
@@ -149,18 +175,29 @@ class LiveMirror:
     def _find_copies(self, files: list[File]) -> list["_StoredCopy"]:
         """A session stays under each project that the store has it in, wherever its folder went."""
         context, ref, own = self._context, self._ref, files[0].place.project
-        placing = Placing(context)
+        context.store.recall_place()
+        placing = Placing(context, self._peoples)
         projects = placing.holders(ref, own, {file.place.id for file in files})
         if not projects and placing.was_stored(ref):
             keys = context.store.list_all()
             projects = sorted({key.project for key in keys if key.session == ref.id})
+        by_service = not self._by_person and is_a_services(ref, self._first_facts())
         if is_new := not projects:
-            by_service = not self._by_person and is_a_services(ref, self._first_facts())
             if by_service:
                 placing.require_known_place(ref, own)
             projects = [placing.project_for(ref, own, by_service=by_service)]
+        elif not by_service and (misplaced := placing.misplaced(ref, projects)):
+            self._require_allowed()
+            moved = {placing.move_apart(ref, project) for project in misplaced}
+            projects = sorted(moved.union(projects).difference(misplaced))
+        self._exposed = [] if by_service else list(filter(may_be_an_sdks, projects))
+        self._review_at = time.monotonic() + _REVIEW_EVERY
         return [
-            _StoredCopy(context, ref, self._home, project, self._require_allowed, is_new=is_new)
+            _StoredCopy(
+                *(context, ref, self._home, project, self._require_allowed),
+                is_new=is_new,
+                may_move=project in self._exposed,
+            )
             for project in projects
         ]
 
@@ -198,7 +235,9 @@ class _StoredCopy:
         require_allowed: Callable[[], None],
         *,
         is_new: bool,
+        may_move: bool,
     ) -> None:
+        self._may_move = may_move
         self._context = context
         self._ref = ref
         self._home = home
@@ -263,6 +302,8 @@ class _StoredCopy:
         facet, store = self._facet, self._context.store
         require_memory([(self._home, files)])
         stored = read_stored(facet, store, self._project, set(map(StreamName.of, files)))
+        if self._may_move and not stored.versions:
+            raise _MayHaveMoved("the session has gone from its key")
         local = read_local(facet, self._home, files)
         leave_out_cut(self._context, self._ref, [local])
         if len(branches(self._ref, [local, stored])) > 1:

@@ -6,22 +6,22 @@ the service reads.
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import ClassVar
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.layout import TRANSCRIPT
-from fleetui.harnesses.reading import Facts, Reading
+from fleetui.harnesses.reading import Facts
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import LOCAL, Index, stream_path
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import harness_of
+from fleetui.observe.store_place import is_by_an_sdk, may_be_an_sdks
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.stores.backend import Key, Stamp
-from fleetui.stores.keys import is_set_apart, set_apart
+from fleetui.stores.keys import set_apart
+from fleetui.stores.moving import move_session
 
 
 def is_a_services(ref: SessionRef, facts: Facts) -> bool:
@@ -38,8 +38,10 @@ class Placing:
 
     _latest: ClassVar["Placing | None"] = None
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, peoples: set[Key] | None = None) -> None:
+        """`peoples` keeps, from one `Placing` to the next, the sessions found to be no SDK's."""
         self._context = context
+        self._peoples = set() if peoples is None else peoples
         self._made_at = time.time()
         self._is_served: dict[str, bool] = {}
 
@@ -65,9 +67,28 @@ class Placing:
         """The project for a session that none holds."""
         if by_service or not _shares_keys_with_sdks(ref.harness):
             return own
-        # A local service's sessions may be about to be stored, or put back after a flush.
-        is_shared = self._index.has_sdk_sessions(LOCAL, own) or self._serves(own)
-        return set_apart(own) if is_shared else own
+        return set_apart(own) if self._is_shared(own) else own
+
+    def misplaced(self, ref: SessionRef, projects: Iterable[str]) -> list[str]:
+        """Those in which a person's session, stored before any service's, is now among them."""
+        store = self._context.store
+        return [
+            project
+            for project in filter(may_be_an_sdks, projects)
+            if "delete" not in store.missing
+            and self._is_shared(project)
+            and not is_by_an_sdk(store, Key(project, ref.id))
+        ]
+
+    def move_apart(self, ref: SessionRef, project: str) -> str:
+        """Returns the project that has the session from now on."""
+        store = self._context.store
+        move_session(store, Key(project, ref.id), store, set_apart(project))
+        return set_apart(project)
+
+    def _is_shared(self, project: str) -> bool:
+        """A local service's sessions may be about to be stored, or put back after a flush."""
+        return self._index.has_sdk_sessions(LOCAL, project) or self._serves(project)
 
     def require_known_place(self, ref: SessionRef, project: str) -> None:
         """Refuse to store a service's session anew where the service may never look."""
@@ -95,23 +116,19 @@ class Placing:
 
     def _has_a_services(self, stamps: Mapping[Key, Stamp]) -> bool:
         """The index may know nothing yet, so what it lacks is read, the latest first."""
-        mains = [key for key in stamps if not (key.subpath or is_set_apart(key.project))]
+        mains = [key for key in stamps if not key.subpath and may_be_an_sdks(key.project)]
         mains.sort(
             key=lambda key: (bool(self._stored(key)), stamps[key].modified or 0), reverse=True
         )
-        for key in mains:
-            ref = SessionRef(harness_of(key.project), key.session)
-            if _shares_keys_with_sdks(ref.harness) and is_a_services(ref, self._facts(ref, key)):
-                return True
-        return False
+        return any(map(self._is_a_services, mains))
 
-    def _facts(self, ref: SessionRef, key: Key) -> Facts:
+    def _is_a_services(self, key: Key) -> bool:
         if source := self._stored(key):
-            return source.facts
-        reading = Reading("", ref.id, Facts())
-        lines = b"\n".join(self._context.store.read(key).entries)
-        HARNESSES[ref.harness].reader.fold(reading, TRANSCRIPT, lines)
-        return reading.facts
+            return source.facts.sdk_entries > 0
+        if key not in self._peoples and is_by_an_sdk(self._context.store, key):
+            return True
+        self._peoples.add(key)
+        return False
 
     def _stored(self, key: Key) -> Source | None:
         return self._index.source(stream_path(self._context.store.identity, *key))

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 from fleetui.harnesses import HARNESSES
 from fleetui.mirror.backlog import SessionBacklog
-from fleetui.mirror.branch_choice import choose
+from fleetui.mirror.branch_choice import choose, write_both_to_homes
+from fleetui.mirror.placing import Placing, is_a_services
 from fleetui.mirror.target import ActionTarget
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, identities, ids_of
@@ -91,6 +92,8 @@ def _settle_and_fill(task: MirrorTask, keep: Settlement | None) -> None:
         raise Refused("it has just been removed from the store; name it again to put it back")
     if not any(copy.versions for copy in loaded):
         target.require_known_place(task.context)
+    elif _move_apart(task, loaded):
+        loaded = target.read(task.context)
     how = f"`fleetui mirror repair {one_line(target.ref.id)} --keep local` or `--keep store`"
     if HARNESSES[target.ref.harness].recall:
         how += " (`--keep both` puts them in one conversation)"
@@ -101,6 +104,26 @@ def _settle_and_fill(task: MirrorTask, keep: Settlement | None) -> None:
                 _fill(task, target.without_cut().read(task.context))
     elif not task.change.sides:
         _fill(task, loaded)
+        if keep == "both" and not task.change.reason:
+            write_both_to_homes(task)
+
+
+def _move_apart(task: MirrorTask, loaded: list[LoadedCopy]) -> bool:
+    """A write among a service's sessions could make this one what its `continue` picks."""
+    context, target, lead = task.context, task.target, task.target.copies.fullest_local
+    if lead is None or is_a_services(target.ref, lead.facts):
+        return False
+    placing = Placing.since(context, target.store_seen_at)
+    projects = placing.misplaced(target.ref, (copy.project for copy in loaded if not copy.home))
+    if not projects or target.writer_elsewhere(context):
+        return False
+    if is_real := task.step(
+        "Move it to a project key of its own, apart from a service's sessions."
+    ):
+        target.moved_to |= {
+            project: placing.move_apart(target.ref, project) for project in projects
+        }
+    return is_real
 
 
 def _fill(task: MirrorTask, loaded: list[LoadedCopy]) -> None:

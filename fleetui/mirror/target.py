@@ -44,6 +44,8 @@ class ActionTarget(Struct, kw_only=True):
     Only for actions that write to no home, or the home would lose those entries too.
     """
     store_seen_at: float = 0
+    moved_to: dict[str, str] = {}
+    """The project keys that it has left since it was chosen, and where it went from each."""
 
     @classmethod
     def of(cls, table: SessionTable, ref: SessionRef, depth: int = 0) -> "ActionTarget":
@@ -95,7 +97,8 @@ class ActionTarget(Struct, kw_only=True):
     def _projects(self, context: Context, ids: set[str]) -> list[str]:
         """Those that hold it in the store, or else the one that it belongs in."""
         if self.copies.stored or not (lead := self.copies.fullest_local):
-            return [copy.project for copy in self.copies.stored]
+            now = (self.moved_to.get(copy.project, copy.project) for copy in self.copies.stored)
+            return list(dict.fromkeys(now))
         placing = Placing.since(context, self.store_seen_at)
         return placing.holders(self.ref, lead.project, ids) or [
             placing.project_for(

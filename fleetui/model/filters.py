@@ -19,7 +19,12 @@ _CHOICES: dict[str, tuple[str, ...]] = {
 _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
     "state": lambda row: (row.state,),
     "authority": lambda row: (row.authority, true_copy(row)),
-    "mirror": lambda row: (row.mirror, "at_risk" if row.at_risk else None, row.alarm and "alarm"),
+    "mirror": lambda row: (
+        row.mirror,
+        "lost" if row.lost_by_store else None,
+        "at_risk" if row.at_risk else None,
+        row.alarm and "alarm",
+    ),
     "harness": lambda row: (row.harness,),
     "host": lambda row: (row.writer_host or row.host,),
     "repo": lambda row: ((row.repo or row.cwd or "").rpartition("/")[2],),

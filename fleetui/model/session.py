@@ -100,6 +100,8 @@ class Session(Struct, kw_only=True, gc=False):
     """Entries and failed batches that are in no copy that can be seen."""
     acknowledged: bool = False
     """A person has accepted this session's loss, so it is no longer an alarm."""
+    lost_by_store: bool = False
+    """It went in the open `store.lost`, which is the one alarm for all that did."""
     repair_queued: bool = False
     evidence: tuple[str, ...] = ()
     next_step: str | None = None
@@ -151,7 +153,7 @@ class Session(Struct, kw_only=True, gc=False):
     @property
     def alarm(self) -> str | None:
         """The name of this session's worst alarm."""
-        if self.mirror in ALARMS and not self.acknowledged:
+        if self.mirror in ALARMS and not (self.acknowledged or self.lost_by_store):
             return self.mirror
         return "at_risk" if self.at_risk else None
 

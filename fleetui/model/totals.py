@@ -19,6 +19,8 @@ def conditions_of(session: Session) -> list[str]:
             found.append("with_failed_writes")
         elif alarm := session.alarm:
             found.append("diverged" if session.authority == "diverged" else alarm)
+    if session.lost_by_store:
+        found.append("lost")
     if was_cut_off(session):
         found.append("cut_off")
     if session.cost_usd is not None:

@@ -146,8 +146,9 @@ def _damage(copies: Copies, facts: Facts) -> list[str]:
         for source in copy.sources
         if source.facts.damaged or source.facts.error
     ]
-    if facts.gaps:
-        forgotten = entries(max(facts.gaps.values()))
+    # A gap at the very start cuts off nothing that is there. The verdict says why it is missing.
+    if facts.gaps and (cut_off := max(facts.gaps.values())):
+        forgotten = entries(cut_off)
         problems.append(f"Its chain of parents is broken: a resume may forget {forgotten}.")
     if not facts.has_conversation and not problems:
         problems.append(_NO_CONVERSATION)

@@ -13,9 +13,10 @@ from math import inf
 
 import msgspec
 
-from fleetui import __version__
+from fleetui import __version__, log
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Ledger
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.cursor import version_of
 from fleetui.observe.homes import Home
@@ -41,6 +42,7 @@ from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState
 from fleetui.stores.backend import StoreError
 from fleetui.verdicts.copies import Copies
+from fleetui.verdicts.deleted_copies import of_a_deleted_conversation
 from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.vanishing import VanishedFiles
@@ -51,6 +53,7 @@ BATCH = 250
 """How many rows are made and saved at a time."""
 _FLOOD = 2_000
 """So many changes at once are listed in the file of rows, and not kept in memory."""
+_JUDGED_AGAIN_AFTER = 60
 _NO_FACTS = Facts()
 _NEVER = inf
 _NO_BEARING_ON_ROWS = {"theme": "", "keys": {}, "read_only": False, "metrics": None, "alerts": ()}
@@ -128,13 +131,18 @@ class SessionTable:
 
     def sources(self, ref: SessionRef) -> list[Source]:
         """All of a session's, but for the rescued copies of one that has been deleted."""
-        family = self.catalog.family(ref)
+        family = self._of_this_conversation(ref)
         if not self.is_removed(ref):
             return family
         return [source for source in family if source.home and source.home.kind != "rescued"]
 
     def all_copies(self, ref: SessionRef) -> Copies:
-        return Copies.of(ref, self.catalog.family(ref))
+        return Copies.of(ref, self._of_this_conversation(ref))
+
+    def _of_this_conversation(self, ref: SessionRef) -> list[Source]:
+        family = self.catalog.family(ref)
+        deleted = of_a_deleted_conversation(family, self.state.mirror_state(ref))
+        return [source for source in family if source not in deleted] if deleted else family
 
     def is_removed(self, ref: SessionRef) -> bool:
         """Whether it has been deleted from the store, as far as anyone can tell on purpose."""
@@ -192,7 +200,8 @@ class SessionTable:
         start = self.keeper.saved_to = position or Position(0, states.revision())
         self._revision, self.state.mirror_revision = start
         if position is None:  # These have a row though no source may be left of them.
-            self._take_news({ref: URGENT for ref, _ in states.each("with_losses")}, put_off=True)
+            missed = chain(states.each("with_losses"), states.each("owed"))
+            self._take_news({ref: URGENT for ref, _ in missed}, put_off=True)
 
     def _rows_path(self) -> str:
         """Processes share their rows only if all this is the same for them."""
@@ -469,7 +478,7 @@ class SessionTable:
         warn_at = row.expires_at and row.expires_at - EXPIRY_WARNING
         is_own = self.has_own_knowledge(row)
         conditions = [] if is_own else [f"{STORE_ONLY}/{row.harness}/{row.state}/{row.mirror}"]
-        if state.store == self.context.store.identity and not copies.stored:
+        if state.store == self.context.store.identity and copies.local and not copies.stored:
             conditions.append("removed")
         return FinishedRow(
             row,
@@ -495,7 +504,10 @@ class SessionTable:
         lead = copies.fullest
         self.reviews.pop(ref, None)
         exists = bool(lead or copies.stored or (writer and writer.pid))
-        if not (exists or mirror_state.knows_of_a_loss):
+        is_missed = mirror_state.knows_of_a_loss
+        if mirror_state.lost_by_store and mirror_state.was_in(self.context.store.identity):
+            is_missed = mirror_state.awaits_the_store
+        if not (exists or is_missed):
             return None
         facts = lead.facts if lead else _NO_FACTS
         title = self._title_before_switch(ref) or self.catalog.title(ref)
@@ -530,6 +542,13 @@ class SessionTable:
         except StoreError as error:
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (str(error),)
             overdue_at = now + 1
+        except FAILURES:
+            raise
+        except Exception as bug:  # It must not end the watch of all the other sessions.
+            log.failure(f"judging {ref.harness} {ref.id}", bug)
+            said = f"A fault in fleetui keeps it from being judged: {log.cause(bug)}"
+            row.authority, row.mirror, row.evidence = "unknown", "unreachable", (said,)
+            overdue_at = now + _JUDGED_AGAIN_AFTER
         if review_at or overdue_at:
             self.reviews[ref] = min(review_at or _NEVER, overdue_at or _NEVER)
         return row if exists or row.mirror != "off" else None  # What was deleted is no loss.

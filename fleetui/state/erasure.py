@@ -3,7 +3,7 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from glob import escape, glob
 
@@ -14,10 +14,9 @@ from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache, remove_database
 from fleetui.state.folders import RESCUED, backups_of, search_lock, tell_watchers
 from fleetui.state.mirror_state import MirrorStates
-from fleetui.state.runs import Runs, run_folder
+from fleetui.state.runs import HANDOFF, LAST_SCREEN, Runs, run_folder
 from fleetui.state.search_text import erase_text
 
-_HANDOFF, _LAST_SCREEN = "handoff.md", "screen.json"
 URGENT = 1e12
 """In the index's log, a change of this rank or more comes before any to the store's history."""
 _OWN = "harness = ?1 AND id = ?2"
@@ -28,6 +27,7 @@ _FROM_INDEX = (
     f"UPDATE sources SET version = NULL, source = NULL WHERE {_OWN}",
     f"REPLACE INTO changes VALUES (NULL, ?1, ?2, {URGENT})",
 )
+_FILES_FROM_INDEX = ("DELETE FROM ledgers WHERE path = ?", "DELETE FROM sources WHERE path = ?")
 _FROM_ROWS = (
     f"DELETE FROM rows WHERE {_OWN}",
     f"REPLACE INTO unfinished VALUES (?1, ?2, {URGENT})",
@@ -51,10 +51,11 @@ def erase_traces(context: Context, ref: SessionRef) -> None:
 def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
     """All but the backups: rescued copies, handoffs, last screens, and all in the indexes."""
     for ref in refs:
-        _erase_rescued(context, ref)
+        homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*")
+        _erase_rescued(ref, homes if HARNESSES[ref.harness].can_mirror else [])
     for run in Runs(context.database).all().values():
-        names = [_HANDOFF, _LAST_SCREEN] if run.ref in refs else []
-        names += [_HANDOFF] if run.switched_from in refs else []
+        names = [HANDOFF, LAST_SCREEN] if run.ref in refs else []
+        names += [HANDOFF] if run.switched_from in refs else []
         for name in names:
             with suppress(FileNotFoundError):
                 os.unlink(os.path.join(run_folder(context, run.id), name))
@@ -69,9 +70,15 @@ def erase_derived_text(context: Context, refs: Collection[SessionRef]) -> None:
         erase_text(context.path("cache"), refs)
 
 
-def _erase_rescued(context: Context, ref: SessionRef) -> None:
+def erase_rescued_files(context: Context, ref: SessionRef, paths: Mapping[str, str]) -> None:
+    """Some of a session's rescued copies, given by each file's path and its home."""
+    _erase_rescued(ref, set(paths.values()))
+    _scrub(_newest_cache(context, "index"), _FILES_FROM_INDEX, [(path,) for path in paths])
+    erase_derived_text(context, [ref])
+
+
+def _erase_rescued(ref: SessionRef, homes: Collection[str]) -> None:
     harness = HARNESSES[ref.harness]
-    homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*") if harness.can_mirror else []
     for home in homes:
         facet = harness.mirroring
         was_here = False
@@ -97,8 +104,8 @@ def _newest_cache(context: Context, name: str) -> list[str]:
     return paths[-1:]
 
 
-def _scrub(paths: list[str], deletions: Sequence[str], refs: Collection[SessionRef]) -> None:
-    """Delete sessions from some caches and their write-ahead logs."""
+def _scrub(paths: list[str], deletions: Sequence[str], keys: Collection[Sequence[str]]) -> None:
+    """Delete rows from some caches and their write-ahead logs."""
     for path in paths:
         try:
             with closing(Database(path, durable=False)) as database:
@@ -106,7 +113,7 @@ def _scrub(paths: list[str], deletions: Sequence[str], refs: Collection[SessionR
                 with database.transaction():
                     # Another process may have made the file, and not yet its tables.
                     for deletion in deletions if database.query("SELECT 1 FROM formats") else ():
-                        database.execute_many(deletion, list(refs))
+                        database.execute_many(deletion, list(keys))
                 database.empty_log()
         except sqlite3.DatabaseError as damage:
             if "no such" in str(damage):  # It is of an earlier format, which is of no more use.

@@ -67,6 +67,11 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     """When it was found to have been deleted. fleetui's own copies are hidden from then on."""
     erased: bool = False
     """Those copies have been erased."""
+    deleted_at: float | None = None
+    deleted_before: float | None = None
+    """When an earlier conversation with this id was found deleted, and by when it had ended."""
+    partly_deleted: bool = False
+    """It was deleted under one project key, and is still stored under another."""
     lost_by_store: bool = False
     """It went in an eviction or a flush, and not on purpose. Every copy is kept."""
     is_written_off: bool = False
@@ -116,6 +121,18 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
         is_short = self.lost_by_store or bool(self.once_held and not self.acknowledged)
         return is_short and not self.is_written_off
 
+    @property
+    def awaits_the_store(self) -> bool:
+        """It went in a `store.lost` that nobody has accepted yet."""
+        return self.lost_by_store and not self.is_written_off
+
+    def back_in_the_store(self, begins_at: float | None) -> "MirrorState":
+        """After a deletion. What was restored begins as it did, so no copy is older than that."""
+        if self.removed_at is None:
+            return self
+        before = min(self.removed_at, begins_at or self.removed_at)
+        return replace(self, deleted_at=self.removed_at, deleted_before=before)
+
     def was_in(self, store: str) -> bool:
         """One that was deleted before any look at the store was in whichever is watched."""
         return self.store == store or (self.removed and self.store is None)
@@ -149,6 +166,7 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
             removed=removed,
             removed_at=(self.removed_at or time.time()) if is_deleted else None,
             erased=self.erased and is_deleted,
+            partly_deleted=self.partly_deleted and not removed,
             lost_by_store=is_suspended,
             is_written_off=self.is_written_off and not is_whole,
             began_again=(self.began_again or self.is_gone) and not (removed or is_whole),
@@ -277,15 +295,39 @@ class MirrorStates:
     def found_removed(self, ref: SessionRef, store: str) -> None:
         self._change(ref, lambda was: replace(was, store=store, removed_at=time.time()))
 
+    def found_begun_afresh(self, ref: SessionRef, begins_at: float) -> None:
+        """It was deleted and begun again under its id, all between two looks."""
+        self._change(
+            ref,
+            lambda was: replace(
+                MirrorState(store=was.store, mirrored_to=was.mirrored_to),
+                deleted_at=time.time(),
+                deleted_before=begins_at,
+                failures=[failure for failure in was.failures if failure.time >= begins_at],
+            ),
+        )
+
+    def found_partly_deleted(self, ref: SessionRef) -> None:
+        self._change(ref, lambda was: replace(was, partly_deleted=True))
+
     def lost_by_the_store(
-        self, ref: SessionRef, store: str, last_entries: dict[str, list[str]]
+        self,
+        ref: SessionRef,
+        store: str,
+        last_entries: dict[str, list[str]],
+        cwd: str | None = None,
     ) -> None:
         """By its `last_entries`, a session that is restored is told from one that begins again."""
         held = {stream: ids for stream, ids in last_entries.items() if ids}
         self._change(
             ref,
             lambda was: replace(
-                was, store=store, lost_by_store=True, once_held=held | was.once_held
+                was,
+                store=store,
+                lost_by_store=True,
+                is_written_off=False,
+                once_held=held | was.once_held,
+                cwd=was.cwd or cwd,
             ),
         )
 

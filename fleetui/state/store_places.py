@@ -29,3 +29,7 @@ class LastingPlaceMemory(PlaceMemory):
         )
         first = records.get(store)
         return super().keep(store, place if first is None else first)
+
+    def change(self, store: str, place: str) -> None:
+        self._records().put(store, place)
+        super().change(store, place)

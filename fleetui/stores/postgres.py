@@ -51,7 +51,8 @@ class PostgresStore(Store):
         self.link = link
         self._layout, self._name = layout, layout.name
         self._is_watcher = memory is not None
-        self._discovery = Discovery(memory or PlaceMemory(), self.identity, option)
+        self._discovery = Discovery(memory or PlaceMemory(), self.identity, option, PYTHON_TABLE)
+        self.discovery = self._discovery if memory and not layout.name else None
         self._table: PostgresTable | None = None
         self._is_table_made = False
 
@@ -75,6 +76,11 @@ class PostgresStore(Store):
             # fleetui remembers a table before it makes one, so this one is the service's.
             return None if len(candidates) == 1 else Doubt("unseen", fix)
         return Doubt("default", fix) if candidates == [PYTHON_TABLE] else None
+
+    def recall_place(self) -> bool:
+        if has_changed := self._discovery.recall_again():
+            self._table, self._is_table_made = None, False
+        return has_changed
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         if (table := self.table()) and table.other_columns:

@@ -81,6 +81,7 @@ class RedisStore(Store):
         super().__init__("redis", link.location + (f"?prefix={prefix}" if prefix else ""))
         self.link = link
         self.keyspace = Keyspace(link, self.identity, prefix, memory)
+        self.discovery = self.keyspace.discovery
         self._name = self.keyspace.name
         self._writer = ListWriter(link, self.keyspace)
         self._positions: dict[Key, str] = {}
@@ -96,6 +97,9 @@ class RedisStore(Store):
 
     def doubt(self) -> Doubt | None:
         return self.keyspace.doubt()
+
+    def recall_place(self) -> bool:
+        return self.keyspace.recall_again()
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> RedisFeed:
         return RedisFeed(self.link, self.keyspace, position)

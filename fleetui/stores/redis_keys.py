@@ -38,7 +38,7 @@ class Keyspace:
         self, link: RedisLink, identity: str, prefix: str, memory: PlaceMemory | None
     ) -> None:
         self._link = link
-        self._discovery = memory and Discovery(memory, identity, _option)
+        self.discovery = Discovery(memory, identity, _option, "") if memory else None
         self._prefix = None if memory else prefix and f"{prefix}:"
         self._has_scanned = False
         self._samples: dict[str, list[Index]] = {}
@@ -47,19 +47,19 @@ class Keyspace:
     @property
     def prefix(self) -> str:
         """What every key starts with. The first use may have to look for it."""
-        if self._discovery and self._prefix is None:
-            self._prefix = self._discovery.place
+        if self.discovery and self._prefix is None:
+            self._prefix = self.discovery.place
         if self._prefix is None:
             self.discover()
         return self._prefix or ""
 
     @property
     def is_settled(self) -> bool:
-        return not self._discovery or self._discovery.place is not None
+        return not self.discovery or self.discovery.place is not None
 
     @property
     def rivals(self) -> list[str]:
-        return self._discovery.rivals if self._discovery else []
+        return self.discovery.rivals if self.discovery else []
 
     def name(self, *names: str) -> str:
         return self.prefix + ":".join(filter(None, names))
@@ -73,14 +73,20 @@ class Keyspace:
         return name[len(self.prefix) :].split(":", 2) if name.startswith(self.prefix) else []
 
     def settle(self) -> None:
-        """Before a write: fix the prefix for good."""
-        if self._discovery:
+        """Before a write: fix the prefix."""
+        if self.discovery:
             if not self.is_settled:
                 self.discover()  # The store was empty at the last look, but may not be now.
-            self._prefix = self._discovery.settle([""])
+            self._prefix = self.discovery.settle([""])
+
+    def recall_again(self) -> bool:
+        if self.discovery and self.discovery.recall_again():
+            self._prefix = self.discovery.place
+            return True
+        return False
 
     def doubt(self) -> Doubt | None:
-        if not (discovery := self._discovery):
+        if not (discovery := self.discovery):
             return None
         if not self._has_scanned or discovery.place is None:
             self.discover()
@@ -168,7 +174,7 @@ class Keyspace:
 
     def _any_indexes(self, scan: KeyScan, step: int) -> list[tuple[str, Index]]:
         """Each with its prefix."""
-        start = "" if self._discovery else escape(self._prefix or "")
+        start = "" if self.discovery else escape(self._prefix or "")
         split = (name.split(":") for name in self.scan(scan, f"{start}*:__s[eu][sb]*s", step))
         return [
             (":".join([*names[:-own], ""]), tuple(names[-own:]))
@@ -177,11 +183,11 @@ class Keyspace:
         ]
 
     def _choose(self, samples: dict[str, list[Index]]) -> None:
-        if self._discovery:
+        if self.discovery:
             in_use = [
                 start for start, some in [*samples.items()] if self._has_sessions(start, some)
             ]
-            self._prefix = self._discovery.choose(in_use) or ""
+            self._prefix = self.discovery.choose(in_use) or ""
             self._has_scanned = True
 
     def _has_sessions(self, prefix: str, indexes: list[Index]) -> bool:

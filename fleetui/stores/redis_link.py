@@ -1,5 +1,6 @@
 """Redis clients that time out and never repeat a command: for one server, Sentinel or Cluster."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -115,12 +116,18 @@ def _host(redis: Redis) -> str:
     return f"{host_name(options.get('host', 'localhost'))}:{options.get('port', 6379)}"
 
 
+_SCRIPT_PLACE = re.compile(
+    r" ?script: \w+, on @user_script:\d+\.?|Error running script \(.*?\): |@?user_script: ?\d+: -?"
+)
+"""Where in fleetui's own Lua a command failed, as Redis 7 and 6 say it."""
+
+
 @contextmanager
 def errors() -> Iterator[None]:
     try:
         yield
     except (RedisError, exceptions.RedisClusterException, OSError, UnicodeError) as error:
-        raise StoreError(str(error) or type(error).__name__) from error
+        raise StoreError(_SCRIPT_PLACE.sub("", str(error)) or type(error).__name__) from error
 
 
 class RedisLink:

@@ -220,13 +220,15 @@ class S3Store(Store):
         if self._parts(key) != parts:
             raise changed(key)
         before, at_the_end = insertions
+        is_later = lines.made_at > _mtime(parts[-1])
         for at, (part, identities) in enumerate(zip(parts, held, strict=True)):
-            if any(before.get(identity) for identity in identities):
+            tail = at_the_end if at == len(parts) - 1 and not is_later else []
+            if tail or any(before.get(identity) for identity in identities):
                 old = zip(self._lines([part])[0], identities, strict=True)
                 new = [each for line, name in old for each in (*before.pop(name, ()), line)]
-                parts[at] = self._bucket.put(part.name, _body(new), {}, part.etag)
-        if at_the_end:  # In a part of its own, whose name gives the session its time.
-            name = _part_name(key, next_mtime(_mtime(parts[-1]), lines.made_at))
+                parts[at] = self._bucket.put(part.name, _body(new + tail), {}, part.etag)
+        if at_the_end and is_later:  # In a part of its own, whose name gives the session its time.
+            name = _part_name(key, lines.made_at)
             parts.append(self._bucket.put(name, _body(at_the_end), {}))
         return _version(parts)
 

@@ -31,6 +31,7 @@ from fleetui.stores.backend import (
 from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.dating import STILL_THE_LATEST, TICK, is_late, made_at, time_to_record
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
+from fleetui.stores.places import Discovery
 from fleetui.stores.summary import Summary, fold
 
 TIMEOUT = 4.0
@@ -102,6 +103,8 @@ class Store(Backend):
     """The most that one write carries, unless a single entry is larger."""
     takes_a_time = True
     """Whether a write can be told what time to record."""
+    discovery: Discovery | None = None
+    """If the URL leaves open where in the server the sessions are."""
 
     def __init__(self, label: str, identity: str) -> None:
         self.label = label
@@ -152,6 +155,15 @@ class Store(Backend):
     def prepare(self) -> None:
         """Do whatever it takes to know what is `missing`."""
 
+    def recall_place(self) -> bool:
+        """Follow a change of place that any process has made. Returns whether there was one."""
+        return False
+
+    def was_written_by_fleetui(self, project: str) -> bool:
+        """Whether each session's last write was: no other adapter saves fleetui's summaries."""
+        stamps = self.sessions(project)
+        return self._saved_summaries(project, stamps).keys() == stamps.keys()
+
     def subpaths(self, key: Key) -> list[str]:
         return sorted(stream.subpath for stream in self.stamps([key]) if stream.subpath)
 
@@ -195,6 +207,7 @@ class Store(Backend):
     def append(
         self, key: Key, entries: Iterable[bytes], version: str | None = None, *, dated: bool = False
     ) -> str:
+        self.recall_place()
         dated, latest = dated and not key.subpath, 0
         with self._writing[hash(key) % _LOCKS]:
             for lines in batches(entries, self.batch_bytes):

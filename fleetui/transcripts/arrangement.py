@@ -154,6 +154,22 @@ def with_turns_of_others(
     return _merged([*stretches, Stretch(main, reached)]) if inserts else []
 
 
+def in_joined_order(main: Source, ledger: Ledger, stretches: Sequence[Stretch]) -> list[Stretch]:
+    """A join by appending moved turns by copying them. Each original goes where its copy is."""
+    answers = [event for event in ledger.chain if event.kind == "answer"]
+    latest = {event.name: event.position for event in answers}
+    ranks = {event.position + 1: latest[event.name] for event in answers}
+    ends, ranked, rank = list(ranks), list[tuple[float, Stretch]](), 0.0
+    for source, start, stop in stretches or [Stretch(main)]:
+        within = ends[bisect_right(ends, start) : bisect_right(ends, inf if stop is None else stop)]
+        for end in within if source is main else ():
+            rank = ranks[end]
+            ranked.append((rank, Stretch(main, start, end)))
+            start = end
+        ranked.append((inf if stop is None else rank, Stretch(source, start, stop)))
+    return _merged([stretch for _, stretch in sorted(ranked, key=lambda pair: pair[0])])
+
+
 def _runs_apart_from(ids: list[str], known: Set[str]) -> Iterator[tuple[int, int]]:
     start = 0
     for is_known, run in groupby(ids, known.__contains__):

@@ -29,6 +29,7 @@ from fleetui.transcripts.arrangement import (
     Arrangement,
     as_resumed,
     carried_on,
+    in_joined_order,
     with_turns_of_others,
 )
 from fleetui.transcripts.line_reader import LineReader, stored_lines
@@ -217,6 +218,8 @@ class SessionTranscripts(Struct):
         hidden = {entry for ledger in ledgers.values() for entry in recall.copies(ledger)}
         stretches = with_turns_of_others(source, others, ledger_of, hidden) if others else []
         whole = Arrangement(stretches=stretches, ledgers=ledgers, hidden=hidden)
+        if hidden:
+            whole.stretches = in_joined_order(source, ledgers[source.path], stretches)
         may_be_marked = (forgets or stretches) and not self.store_is_down
         if may_be_marked and (report := self.copies.compare(ledger_of, {}).recall):
             whole.forgotten = set(report.forgotten_entries if forgets else ())

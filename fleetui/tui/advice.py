@@ -24,6 +24,10 @@ def advise(session: Session) -> Advice:
     # An outage is said once, in the header. It must not hide that an agent is waiting.
     if session.is_in_danger:
         return Advice(_about_the_alarm(session), ERROR, _remedies(session), "Copies")
+    if session.lost_by_store:
+        return Advice(
+            " ".join(session.evidence[:2]), ERROR, ("sync",) if session.home else (), "Copies"
+        )
     if advice := _about_the_agent(session):
         return advice
     live = session.pid is not None

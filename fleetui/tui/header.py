@@ -23,6 +23,7 @@ from fleetui.tui.widgets import Bar
 
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "with_failed_writes", "unreachable")
 _STATES = ("waiting", "stalled", "abandoned", "limited", "working")
+_STORE_TROUBLE = {"store.read_only": "REFUSES WRITES", "store.lost": "LOST DATA"}
 _PROGRESS_CELLS = 30
 _WHOLE_TAGS_FROM = 120
 _MOST_NOTICES = 3
@@ -79,6 +80,9 @@ def _summary(listing: Listing, health: Health) -> list[Content]:
 def _store(health: Health) -> Content:
     if health.store_error:
         return styled((f"{health.store} DOWN", f"bold {ERROR}"))
+    for incident in health.all_incidents:
+        if trouble := _STORE_TROUBLE.get(incident.kind):
+            return styled((f"{health.store} {trouble}", f"bold {ERROR}"))
     return styled((f"{health.store} ", MUTED), ("ok", SUCCESS) if health.store_answered else "…")
 
 

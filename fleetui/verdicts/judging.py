@@ -12,6 +12,7 @@ from fleetui.model.session import ALARMS, Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
 from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.store_memory import PARTLY_DELETED
 from fleetui.observe.paths import matches
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import NOTHING_KNOWN, Failure, MirrorState, MirrorStates
@@ -19,6 +20,7 @@ from fleetui.state.runs import Run
 from fleetui.verdicts.compare import Comparison
 from fleetui.verdicts.copies import Copies, fullest
 from fleetui.verdicts.cut_heads import EntriesByStream, HeadlessCopies, cut_entries, without
+from fleetui.verdicts.deleted_copies import stored_since
 from fleetui.verdicts.distant_failures import has_arrived, with_baseline
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.verdict import Circumstances, Verdict, judge
@@ -26,6 +28,7 @@ from fleetui.verdicts.verdict import Circumstances, Verdict, judge
 EXPIRY_WARNING = 3 * 86_400
 _CLOCKS_DIFFER_BY = 10
 _QUEUED = "A dashboard or node will repair it once its writer has exited and the store answers."
+_NOT_OVERDUE = "Nothing that was sent to the store is overdue now."
 _ABANDONED = "a request was given up without an answer, after it had called tools"
 _ALARM_EVENTS: dict[str, EventKind] = {"dropped": "mirror.dropped", "lost": "mirror.lost"}
 
@@ -69,6 +72,9 @@ class Judge:
             given.failure = None
             verdict = judge(given, compared)
         self._write_into(row, verdict, state)
+        row.lost_by_store = given.removed and state.awaits_the_store
+        if state.partly_deleted and len(copies.stored) == 1:
+            row.problems += (PARTLY_DELETED,)
         row.failed_writes = given.failure is not None and verdict.mirror in ALARMS
         if verdict.mirror == "off" and (lead := copies.fullest_local) and lead.main:
             row.forgets = None if lead.main.facts.gaps else 0
@@ -206,6 +212,11 @@ class Judge:
         is_ours = copies.local or state.knows_of_a_loss or not self._context.settings.fleet
         was_alarm = state.verdict is not None and state.verdict[1] in _ALARM_EVENTS
         is_worth_keeping = is_ours and (verdict.mirror != "pending" or was_alarm)
+        if given.removed and given.lost_by_store:  # What was wrong before has not been put right.
+            is_worth_keeping = False
+        if copies.stored:
+            sources = [source for copy in copies.stored for source in copy.sources]
+            state = state.back_in_the_store(stored_since(sources))
         return state.judged(
             (verdict.authority, verdict.mirror) if is_worth_keeping else None,
             held_by=self._identity if copies.stored else None,
@@ -227,7 +238,10 @@ class Judge:
             for ref, before, after, reason in unsaved:
                 # If another process wrote first, that change has the session judged again.
                 if states.save_judged(ref, before, after) and (kind := _event_for(before, after)):
-                    self._context.events.record(kind, ref, reason)
+                    # The newest entries may be on their way, which is not what has healed.
+                    is_whole = after.verdict and after.verdict[1] in ("synced", "sole")
+                    said = _NOT_OVERDUE if kind == "mirror.healed" and not is_whole else reason
+                    self._context.events.record(kind, ref, said)
             for ref, call in abandoned:
                 once = f"abandoned:{ref.id}:{call}"
                 self._context.events.record("turn.abandoned", ref, _ABANDONED, once=once)

@@ -12,6 +12,7 @@ from fleetui.observe.indexing.source import Source
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.verdicts.copies import Copies, stream_name
 from fleetui.verdicts.cut_heads import head_length
+from fleetui.verdicts.deleted_copies import is_of_a_deleted_conversation
 
 _TRANSCRIPTS_REMEMBERED = 1_000
 _NO_ANSWER = ChainEvent("answer", -1)
@@ -32,6 +33,8 @@ class VanishedFiles:
         was_temporary = gone.home is not None and not gone.home.lasts
         expected = remaining.stored or state.mirrored_to or state.failures
         if state.removed or state.removed_at or gone.path in state.set_aside:
+            return
+        if is_of_a_deleted_conversation(gone, state):
             return
         if not (expected or (was_temporary and state.store)):
             return

@@ -87,7 +87,7 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
         evidence, next_step = (*evidence, risk), next_step or _SYNC
     if given.failure and verdict.mirror in ("dropped", "lost", "unreachable"):
         evidence = (*evidence, f"Its writer reported a failed batch: {given.failure}")
-    if verdict.mirror in ("dropped", "lost") and given.rolled_back:
+    if verdict.mirror in ("dropped", "lost") and given.rolled_back and not given.removed:
         evidence = (*evidence, "The store once held more of it than it does now.")
     elif verdict.mirror == "dropped" and given.is_inferred:
         evidence = (*evidence, "The store has the other sessions that an SDK ran in its folder.")
@@ -114,9 +114,14 @@ def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
         said = f"The store cannot be read: {given.store_error}"
         return Verdict("unknown", "unreachable", (said,), "Restore the connection to the store.")
     if given.removed and given.lost_by_store:
-        return Verdict(
-            "local", "off", ("The store once held this session, and has lost it.",), _SYNC
+        said = "The store once held this session, and has lost it."
+        if found.local:
+            return Verdict("local", "off", (said,), _SYNC)
+        step = (
+            "Restore the store, or run `fleetui mirror sync --removed` on a host that has a copy. "
+            "If there is none: `fleetui ack store.lost`."
         )
+        return Verdict("unknown", "lost", (said, "This host has no copy of it."), step)
     if given.removed:
         said = "The store once held this session, and it has since been removed whole."
         return Verdict("local", "off", (said,))

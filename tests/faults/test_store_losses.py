@@ -10,6 +10,7 @@ import psycopg
 import pytest
 import redis
 
+import fleetui
 from fleetui.engine.view import snapshot
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.live_mirror import LiveMirror
@@ -141,7 +142,7 @@ def test_a_flush_is_one_page_and_erases_nothing_until_it_is_acknowledged(
     assert "lost 5,001 sessions" in host.run("check").stdout
     node = host.watch(is_node=True)
     until(lambda: webhook.messages)
-    assert webhook.titles == ["store.lost"] and list(node.rows) == [kept.id]
+    assert webhook.titles == ["store.lost"] and deleted.id not in node.rows
     assert files_with(host, "erase me")
 
     assert host.run("ack", "store.lost").returncode == 0
@@ -164,6 +165,82 @@ def test_the_wrong_database_is_an_incident_until_the_right_one_is_back(host, cli
     for name, dump in dumps.items():
         client.restore(name, 0, dump)
     assert incidents(host) == []
+
+
+def test_a_flush_gives_no_all_clear_and_names_what_was_lost(host, client, webhook):
+    fill(client, 12)
+    holed = host.write(sdk=True, stamper=EntryStamper(now=time.time() - 60))
+    first, _, last = claude_turns(holed, "one", "two", "three")
+    holed.path.unlink()
+    host.context.store.append(claude_key(holed), first + last)
+    node = host.watch(is_node=True)
+    until(lambda: webhook.messages)
+    client.flushdb()
+    until(lambda: "store.lost" in webhook.titles)
+
+    assert {row["id"] for row in host.json("ls", "mirror:lost")} == {
+        holed.id,
+        *(f"s{at}" for at in range(12)),
+    }
+    assert "This host has no copy" in host.run("show", holed.id).stdout
+    assert "no copy of 13 sessions" in host.run("mirror", "sync", "--removed", "--yes").stderr
+    assert [alert.kind for alert in node.health.alerts if alert.ref] == ["dropped"]
+    assert webhook.titles[1:] == ["store.lost"]
+    assert host.run("ack", "store.lost").returncode == 0
+    assert host.json("ls") == []
+
+
+@pytest.mark.parametrize("is_seen_gone", [True, False])
+def test_a_deleted_conversation_stays_out_of_a_new_one_under_its_id(host, is_seen_gone):
+    old = only_rescued(host, "hunter2")
+    host.rows()
+    host.context.store.delete(claude_key(old))
+    if is_seen_gone:
+        assert old.id not in host.rows()
+    new = host.write(id=old.id, sdk=True, stamper=EntryStamper(now=time.time() - 30))
+    [batch] = claude_turns(new, "afresh")
+    new.path.unlink()
+    host.context.store.append(claude_key(new), batch)
+
+    assert host.rows()[old.id].mirror == "sole" and host.json("search", "hunter2") == []
+    assert act(repair, new, context=host.context).outcome == "unchanged"
+    assert files_with(host, "hunter2")
+    host.fleet.host("a", keep_removed=0).watch(is_node=True)
+    until(lambda: not files_with(host, "hunter2"))
+    assert host.rows()[old.id].mirror == "sole" and stored(host, new) == batch
+
+
+def test_a_session_that_is_restored_gets_its_copies_back(host):
+    author = only_rescued(host, "one", "two")
+    host.rows()
+    backup = stored(host, author)[:2]
+    host.context.store.delete(claude_key(author))
+    assert author.id not in host.rows()
+    host.context.store.append(claude_key(author), backup)
+    for _ in range(2):
+        row = host.rows()[author.id]
+        assert (row.mirror, row.rescued) == ("dropped", True)
+
+
+@pytest.mark.parametrize("harness", ["claude"])
+def test_a_tail_trimmed_from_a_real_transcript_is_lost(lab, harness, host, redis_url, client):
+    service = lab.sdk_turns(lab.repo(), ["one TOOL", "two"], fleetui.open_store(redis_url))
+    assert host.rows()[service.id].mirror == "sole"
+    [name] = client.keys(f"*:{service.id}")
+    entries = list(map(json.loads, client.lrange(name, 0, -1)))
+    second = max(at for at, entry in enumerate(entries) if entry["type"] == "user")
+    client.ltrim(name, 0, second - 1)
+    assert host.rows()[service.id].mirror == "lost"
+
+
+def test_a_refused_repair_gives_the_cause_and_no_place_in_a_script(fleet_at, own_redis):
+    url, client = own_redis
+    host = fleet_at(None, store=url).host("a")
+    author, _ = served(host, "one")
+    author.turn("dropped")
+    client.config_set("min-replicas-to-write", 1)
+    said = host.run("mirror", "repair", author.id).stderr
+    assert "replicas" in said and "script" not in said
 
 
 def test_a_loss_that_was_acknowledged_keeps_no_later_one_open(host, client):
@@ -327,15 +404,15 @@ def test_a_watch_finds_a_redaction_by_itself(host, client, monkeypatch):
 def test_a_head_cut_by_age_is_no_alarm_and_no_repair_undoes_it(fleet_at, postgres_url, index):
     url = f"{postgres_url}?table=claude_session_entries"
     host = fleet_at(None, store=url, auto_repair=True).host("a")
-    author, (_, *rest) = served(host, "one", "two", "three", bookkeeping=True)
-    alone, _ = only_stored(host, "one", "two")
+    author, (head, *rest) = served(host, "one", "two", "three", bookkeeping=True)
+    alone, (its_head, _) = only_stored(host, "one", "two")
     host.rows()
     with psycopg.connect(postgres_url, autocommit=True) as connection:
-        for id in (author.id, alone.id):
+        for id, batch in ((author.id, head), (alone.id, its_head)):
             connection.execute(
-                """DELETE FROM claude_session_entries WHERE session_id = %s AND created_at <=
-                (SELECT min(created_at) FROM claude_session_entries WHERE session_id = %s)""",
-                [id, id],
+                """DELETE FROM claude_session_entries WHERE id IN (SELECT id
+                FROM claude_session_entries WHERE session_id = %s ORDER BY id LIMIT %s)""",
+                [id, len(batch)],
             )
     if index == "deleted":
         shutil.rmtree(host.context.path("cache"))
@@ -344,6 +421,7 @@ def test_a_head_cut_by_age_is_no_alarm_and_no_repair_undoes_it(fleet_at, postgre
         ("synced", 0),
         ("sole", 0),
     ]
+    assert "0 entries" not in host.run("show", alone.id).stdout
 
     dropped, last = claude_turns(author, "dropped", "last")
     host.context.store.append(claude_key(author), last)

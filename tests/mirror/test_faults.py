@@ -49,9 +49,9 @@ class FailingStore:
         if name not in ("read", "append", "replace", "delete", "stamps"):
             return method
 
-        def call(*arguments):
+        def call(*arguments, **options):
             self._step()
-            result = method(*arguments)
+            result = method(*arguments, **options)
             self._step()
             return result
 

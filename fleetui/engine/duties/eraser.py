@@ -8,9 +8,10 @@ from fleetui.model.session import SessionRef
 from fleetui.model.update import Update
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.erasure import erase_copies
+from fleetui.state.erasure import erase_copies, erase_rescued_files
 from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorState, MirrorStates
+from fleetui.verdicts.deleted_copies import of_a_deleted_conversation
 from fleetui.worker import UNTIL_WOKEN, Worker
 
 _SWEEP_EVERY = 60.0
@@ -24,6 +25,8 @@ class Eraser:
         self._context = context
         self._sweep_at = 0.0
         self._batches: SimpleQueue[list[SessionRef]] = SimpleQueue()
+        self._superseded: SimpleQueue[tuple[SessionRef, dict[str, str]]] = SimpleQueue()
+        """Sessions that have begun afresh, with the rescued files of what was deleted."""
         self._worker = Worker("erasing removed sessions", self._work).start()
 
     def step(self, table: SessionTable, update: Update) -> None:
@@ -34,12 +37,16 @@ class Eraser:
         # A run that was under way may have left a rescued copy since the others were erased.
         rescued = (home.path for home in table.inventory.homes if home.kind == "rescued")
         states = table.state.mirror_records
-        again = ((ref, states.of(ref)) for ref in table.catalog.in_homes(rescued))
+        again = [(ref, states.of(ref)) for ref in table.catalog.in_homes(rescued)]
+        if self._superseded.empty():
+            self._find_superseded(table, again)
         due = list(
             dict.fromkeys(
                 ref
                 for ref, state in chain(states.each("unerased"), again)
-                if self._is_due(state) and table.is_removed(ref) and not table.writer(ref)
+                if self._is_due(state.removed_at)
+                and table.is_removed(ref)
+                and not table.writer(ref)
             )
         )
         if due and self._batches.empty():
@@ -50,17 +57,29 @@ class Eraser:
     def close(self) -> None:
         self._worker.stop()
 
-    def _is_due(self, state: MirrorState) -> bool:
-        if state.removed_at is None:
-            return False
-        return time.time() >= state.removed_at + self._context.settings.keep_removed
+    def _find_superseded(
+        self, table: SessionTable, rescued: list[tuple[SessionRef, MirrorState]]
+    ) -> None:
+        for ref, state in rescued:
+            if self._is_due(state.deleted_at) and not state.removed_at:
+                old = of_a_deleted_conversation(table.catalog.family(ref), state)
+                if paths := {source.path: source.home.path for source in old if source.home}:
+                    self._superseded.put((ref, paths))
+                    self._worker.wake()
+
+    def _is_due(self, since: float | None) -> bool:
+        return since is not None and time.time() >= since + self._context.settings.keep_removed
 
     def _work(self) -> float:
         """What fails is still due at the next sweep."""
+        while not self._superseded.empty():
+            ref, paths = self._superseded.get()
+            if not StoreIncidents(self._context).is_open("store.lost"):
+                erase_rescued_files(self._context, ref, paths)
         if self._batches.empty():
             return UNTIL_WOKEN
         context, states = self._context, MirrorStates(self._context.database)
-        refs = [ref for ref in self._batches.get() if self._is_due(states.of(ref))]
+        refs = [ref for ref in self._batches.get() if self._is_due(states.of(ref).removed_at)]
         if refs and not StoreIncidents(context).is_open("store.lost"):
             erase_copies(context, refs)
             with context.database.transaction():

@@ -173,9 +173,11 @@ class Index:
         query = "SELECT project FROM projects WHERE scope IN ('', ?)"
         return {project for (project,) in self.database.query(query, scope)}
 
-    def has_sdk_sessions(self, scope: str, project: str) -> bool:
-        query = "SELECT 1 FROM sources WHERE by_sdk AND scope = ? AND project = ? LIMIT 1"
-        return bool(self.database.query(query, scope, project))
+    def has_sdk_sessions(self, scope: str, *project: str) -> bool:
+        """In one project, or in any."""
+        where = "by_sdk AND scope = ?" + (" AND project = ?" if project else "")
+        query = f"SELECT 1 FROM sources WHERE {where} LIMIT 1"
+        return bool(self.database.query(query, scope, *project))
 
     def sdk_since(self, scope: str, project: str) -> float | None:
         """When the first of an SDK's sessions in this project began."""

@@ -19,8 +19,10 @@ from fleetui.observe.indexing.index import Index, stream_path
 from fleetui.observe.indexing.source import Source, SourceRead, pack_ids
 from fleetui.observe.indexing.store_memory import MANY, GoneStream, StoreMemory
 from fleetui.observe.indexing.store_reader import StoreReader, key_of, keys_for, ref_of
+from fleetui.observe.store_place import may_be_an_sdks
 from fleetui.state.context import Context
 from fleetui.stores.backend import ABSENT, Key, Stamp
+from fleetui.stores.keys import set_apart
 
 T = TypeVar("T")
 _STREAMS_PER_SAVE = 100
@@ -228,12 +230,19 @@ class StoreLooks:
             self._answer.has_news = True
             self._index.save(self._scope, reads, self._answer.asked_at, gone)
 
+    def _read_those_set_apart(self) -> set[SessionRef]:
+        """A person's session that has gone from its folder's key may only have been moved."""
+        own = (key_of(source) for source in self._gone if not source.facts.sdk_entries)
+        keys = {Key(set_apart(k.project), k.session) for k in own if may_be_an_sdks(k.project)}
+        self._read_changed(stamps := self._backend.stamps(keys) if keys else {})
+        return set(map(ref_of, stamps))
+
     def _judge(self) -> None:
         """The mirror states learn of it first, and only then does the index forget."""
         if not self._losses:
             return
-        gone = {}
-        for source in self._gone:
+        gone, moved = {}, self._read_those_set_apart()
+        for source in (source for source in self._gone if source.owner not in moved):
             ledger = self._index.ledger(source) if source.is_transcript else None
             gone[key_of(source)] = GoneStream(source, ledger.ids if ledger else [])
         kept = (before or self._index.source(path) for path, before in self._kept.items())

@@ -25,8 +25,12 @@ MANY = 10
 """Fewer sessions than this can go at once on an ordinary day."""
 _SHORTEST_RETENTION = 3_600
 _ADVICE = (
-    "Every copy here is kept. Restore the store, or put back what this host has with "
-    "`fleetui mirror sync --removed`; `fleetui ack store.lost` accepts the rest"
+    "`fleetui ls mirror:lost` lists them. Restore the store, or put back those that have a copy "
+    "with `fleetui mirror sync --removed`; `fleetui ack store.lost` accepts the rest"
+)
+PARTLY_DELETED = (
+    "It was deleted under one project key, but the store has it under another, which may include "
+    "the deleted turns. `fleetui mirror rm` removes that too."
 )
 
 
@@ -68,6 +72,8 @@ class StoreMemory:
         is_head = gone == held[: len(gone)]
         if is_head and (len(gone) < len(held) or (facts.gaps and _is_old(before))):
             self._context.database.eventually(lambda: self._states.head_was_cut(ref, name, gone))
+        elif len(gone) == len(held) and (began := _began_afresh(before, read.source)):
+            self._context.database.eventually(lambda: self._states.found_begun_afresh(ref, began))
         # With other work in their place, a person has chosen a branch, and these are in a fork.
         elif still_there.issubset(held) or facts.sdk:
             self.rolled_back[ref] = before
@@ -82,6 +88,7 @@ class StoreMemory:
         if not gone and len(self.rolled_back) < MANY:
             return
         present = {source.owner for source in kept}
+        transcripts_left = {source.owner for source in kept if not source.place.part}
         intact = _last_writes(source for source in kept if source.owner not in self.rolled_back)
         removed = _last_writes(s for s, _ in gone.values() if s.owner not in present)
         oldest = min(intact.values(), default=0)
@@ -107,13 +114,18 @@ class StoreMemory:
             for key, (source, ids) in gone.items():
                 ref, name = source.owner, source.place.part
                 if ref not in present and ref in lost:
-                    self._states.lost_by_the_store(ref, self._identity, {name: ids[-1:]})
+                    self._states.lost_by_the_store(
+                        ref, self._identity, {name: ids[-1:]}, source.facts.cwd
+                    )
                 elif ref not in present:
                     self._states.found_removed(ref, self._identity)
                 elif ids and (key in evicted or ref in rolled_back):
                     self._states.rolled_back(ref, name, ids)
                 elif ids:
                     self._states.head_was_cut(ref, name, ids)
+                    if not name and ref in transcripts_left:
+                        self._states.found_partly_deleted(ref)
+                        self._context.events.record("mirror.removed", ref, PARTLY_DELETED)
             if lost:
                 self._raise_the_alarm(self._lost, how)
 
@@ -161,6 +173,13 @@ class StoreMemory:
         if self._has_raised or not self._incidents.is_open("store.lost"):
             self._has_raised = True
             self._incidents.open("store.lost", f"{what}. {_ADVICE}")
+
+
+def _began_afresh(before: Source, now: Source) -> float | None:
+    """When a service began a new conversation in place of the one that was stored, if it did."""
+    facts, began = now.facts, now.facts.created_at
+    is_new = facts.sdk and not (facts.gaps or now.place.part)
+    return began if is_new and began and began > (before.facts.active_at or began) else None
 
 
 def _is_old(source: Source) -> bool:

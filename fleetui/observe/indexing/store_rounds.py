@@ -17,6 +17,7 @@ from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import LOCAL, Index, stream_path
 from fleetui.observe.indexing.store_looks import StoreAnswer, StoreLooks, batches
 from fleetui.observe.indexing.store_reader import key_of, keys_for, ref_of
+from fleetui.observe.store_place import PlaceReview
 from fleetui.state.context import Context
 from fleetui.state.locks import LockKey, is_locked
 from fleetui.stores.backend import Key, ListingPage, Stamp, StoreError
@@ -72,6 +73,7 @@ class StoreRounds:
         self._backend = context.store
         self._scope = context.store.identity
         self._index = index
+        self._place = PlaceReview(context, index)
         self._memo = f"coverage-{self._scope}"
 
     @property
@@ -155,6 +157,7 @@ class StoreRounds:
     def begin(self) -> Round:
         """Learn the store's size, and with a new index, whether it is the store that it was."""
         began, before = time.time(), self.coverage.size
+        self._place.review()
         size = self._backend.size(self.looks.projects()) if self._backend.enumerable else 0
         size = max(size, self.coverage.counted)
         if before is None and self._backend.enumerable:
@@ -231,6 +234,8 @@ class StoreRounds:
             if sessions > most:
                 self.note(size=sessions, counted=sessions)
                 return None
+        if self._place.review():
+            return self.whole_listing(most)
         return self._finish(self.looks.at_all(stamps, began), sessions)
 
     def listing(self) -> Round:
@@ -243,6 +248,9 @@ class StoreRounds:
         began, done = (coverage.began_at, coverage.done) if cursor else (time.time(), 0)
         while cursor is not None:
             asked_at, page = time.time(), self._backend.list_page(cursor)
+            if page.cursor is None and self._place.review():
+                self.note(cursor="", listed_at=0)
+                return
             if not cursor and page.cursor is None and len(page.stamps) <= self.step:
                 yield self._finish(self.looks.at_all(page.stamps, asked_at), _mains(page))
                 return
