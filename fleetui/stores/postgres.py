@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 
 from fleetui.stores import postgres_catalog, postgres_feed, refusals
 from fleetui.stores.address import take_options
@@ -55,6 +56,7 @@ class PostgresStore(Store):
         self.discovery = self._discovery if memory and not layout.name else None
         self._table: PostgresTable | None = None
         self._is_table_made = False
+        self._referring_table = cache(partial(postgres_catalog.referring_table, link))
 
     @property
     def sent(self) -> int:
@@ -83,9 +85,9 @@ class PostgresStore(Store):
         return has_changed
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
-        if (table := self.table()) and table.other_columns:
-            columns = ", ".join(table.other_columns)
-            return f"a rewrite would lose what table {table.name} holds in {columns}"
+        table = self.table()
+        if table and not table.is_example and (other := self._referring_table(table.name)):
+            return f"rows of table {other} refer to those of {table.name}"
         return None
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:

@@ -44,6 +44,8 @@ _INDEXES = """SELECT array_to_string(ARRAY(SELECT pg_get_indexdef(indexrelid, pl
     FROM pg_index JOIN pg_class ON oid = indexrelid
     WHERE indrelid = to_regclass($1) AND indisvalid AND indpred IS NULL
     AND relam = (SELECT oid FROM pg_am WHERE amname = 'btree')"""
+_REFERRING = """SELECT conrelid::regclass::text FROM pg_constraint
+    WHERE confrelid = to_regclass($1) AND contype = 'f' LIMIT 1"""
 _MAY_SUMMARISE = """SELECT bool_and(has_table_privilege(to_regclass($1), privilege))
     FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege"""
 _LOCK_CREATION = "SELECT pg_advisory_xact_lock(hashtext('fleetui tables'))", ()
@@ -157,9 +159,9 @@ def find(link: Link, name: str, layout: TableOptions) -> PostgresTable | None:
         time_unit=sample.time_unit,
         first_position=sample.first_position,
         other_columns=tuple(
-            column.name
+            column
             for column in columns
-            if column not in (project, session, subpath, position, entry, time)
+            if column not in (project, session, subpath, position, entry, time, roles["uuid"])
         ),
         key_order=tuple(filter(None, order)),
         key_index=max(by_project or by_session, key=len, default=()),
@@ -267,3 +269,8 @@ def make(link: Link, name: str, layout: TableOptions) -> PostgresTable:
     if (table := find(link, name, layout)) is None:
         raise StoreError(f"table {name} was dropped as soon as it was made")
     return table
+
+
+def referring_table(link: Link, name: str) -> str | None:
+    """Another table whose rows depend on this one's."""
+    return next((row[0].decode() for row in link.run((_REFERRING, [name]))[-1]), None)

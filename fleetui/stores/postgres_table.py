@@ -51,8 +51,8 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
     """The milliseconds in one unit of a time that is a number."""
     first_position: int
     """Where no sequence gives positions, that of a stream's first entry."""
-    other_columns: tuple[str, ...]
-    """Those that a rewrite could not fill again."""
+    other_columns: tuple[TableColumn, ...]
+    """The team's own. A rewrite carries their values over to the rows that it keeps."""
     key_order: tuple[TableColumn, ...]
     """Project and session, in the order in which an index has them."""
     key_index: tuple[str, ...]
@@ -144,8 +144,19 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
                 {self.in_order()} LIMIT @rows::int) counted) sized
             WHERE before < @size::int) page"""
 
-    def insert(self, key: Key, position: str | None, milliseconds: str) -> str:
-        """Adds the lines in the setting `fleetui.lines`, each of which has its `place`, from 1."""
+    @property
+    def other_values(self) -> str:
+        """A row's other columns, as one line of JSON."""
+        pairs = ", ".join(f"'{column.name}', {column}" for column in self.other_columns)
+        return f"jsonb_build_object({pairs})"
+
+    def insert(
+        self, key: Key, position: str | None, milliseconds: str, *, with_others: bool = False
+    ) -> str:
+        """Adds the lines in the setting `fleetui.lines`, each of which has its `place`, from 1.
+
+        `fleetui.others` may have a line of `other_values` for each, which is then its `others`.
+        """
         main = "NULL" if self.main is None else f"'{self.main}'"
         is_a_date = self.time and self.time.type.startswith("timestamp")
         values = {
@@ -159,11 +170,16 @@ class PostgresTable(Struct, frozen=True, kw_only=True):
             if is_a_date
             else f"{milliseconds} / {self.time_unit}.0",
         }
+        for column in self.other_columns if with_others else ():
+            values[column] = (
+                f"(jsonb_populate_record(NULL::{self.name}, others::jsonb)).{column.quoted}"
+            )
         given = {column.quoted: value for column, value in values.items() if column and value}
         return f"""INSERT INTO {self.name} AS t ({", ".join(given)}) OVERRIDING SYSTEM VALUE
             SELECT {", ".join(given.values())}
-            FROM unnest(string_to_array(current_setting('fleetui.lines'), chr(10)))
-                WITH ORDINALITY batch (line, place)"""
+            FROM unnest(string_to_array(current_setting('fleetui.lines'), chr(10)),
+                    string_to_array(current_setting('fleetui.others', true), chr(10), ''))
+                WITH ORDINALITY batch (line, others, place)"""
 
 
 def cast(text: str, column: TableColumn) -> str:

@@ -4,11 +4,15 @@ The example adapters take no lock, and order a stream by a number that only grow
 numbers its rows below all the others, and whatever is appended meanwhile still comes after them.
 """
 
+import json
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from fleetui.stores.backend import Key
 from fleetui.stores.batches import Replacement, batches
+from fleetui.stores.entries import decode, uuid_of
 from fleetui.stores.jsonb import to_jsonb
 from fleetui.stores.postgres_catalog import summaries_of
 from fleetui.stores.postgres_link import COMMIT, Link, Rejected, Rows, Statement, bind
@@ -21,6 +25,7 @@ _REMOVED_AT_ONCE = 1_000
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _TRANSACTION = "(txid_current() % 4294967296)"
 _SEND_LINES = "SELECT set_config('fleetui.lines', $1, true) IS NULL"
+_SEND_OTHERS = "SELECT set_config('fleetui.others', $1, true) IS NULL"
 _LOCK = """SELECT set_config('lock_timeout', '1500ms', true),
     pg_advisory_xact_lock(hashtext($1), hashtext($2))"""
 """Only fleetui takes it. It follows the lines, so a client that hangs in mid-send holds no lock."""
@@ -33,6 +38,8 @@ _COUNT_A_WRITE = "SELECT nextval($1::text) WHERE has_sequence_privilege($1::text
 _DIVISION_BY_ZERO = "22012"
 
 Run = Callable[..., list[Rows]]
+OtherValues = dict[str, deque[bytes]]
+"""What the rows of a stream held in a team's own columns, by entry."""
 
 
 class TableWriter:
@@ -74,19 +81,28 @@ class TableWriter:
         lowest = table.end_of(key, "ASC")
         if table.has_position_index:  # The numbers may have to be unique in the whole table.
             lowest = f"(SELECT min({table.position}) FROM {table.name} t)"
-        insert = table.insert(key, "@start::bigint + place", "@time::bigint")
+        insert = partial(table.insert, key, "@start::bigint + place", "@time::bigint")
+        inserts = [f"{insert()} WHERE others IS NULL"]
+        if table.other_columns:
+            inserts.append(f"{insert(with_others=True)} WHERE others IS NOT NULL")
         with self._transaction() as run:
             [(floor, writer)] = run(
                 (_LOCK, ["fleetui rewrite", table.name]),
                 bind(f"SELECT least({lowest}, 0), {_TRANSACTION}", **values),
             )[-1]
             last = int(floor) - 1 - lines.count
+            others: OtherValues = {}
+            # The old rows go first where a column of theirs may have to be unique.
+            is_emptied_first = bool(table.other_columns or table.uuid)
+            if is_emptied_first and self._remove(run, key, others=others).version != version:
+                raise changed(key)
             for batch in batches(lines, BATCH_BYTES):
-                adding = bind(insert, **values, start=last, time=milliseconds)
-                if run(_send(batch), adding, (f"SELECT 1 WHERE {_IS_IN_THE_WAY}", ()))[-1]:
+                adding = [bind(query, **values, start=last, time=milliseconds) for query in inserts]
+                sending = [_send(batch), _send_others(batch, others)]
+                if run(*sending, *adding, (f"SELECT 1 WHERE {_IS_IN_THE_WAY}", ()))[-1]:
                     raise changed(key)
                 last += len(batch)
-            if self._remove(run, key, after=last).version != version:
+            if not is_emptied_first and self._remove(run, key, after=last).version != version:
                 raise changed(key)
             written = RowTally(lines.count, last, lines.count * int(writer)).version
             # The check has to fail on the server, so that no round trip is made under the lock.
@@ -135,9 +151,14 @@ class TableWriter:
         after: int = LOWEST,
         before: int = -LOWEST - 1,
         gives_way: bool = True,
+        others: OtherValues | None = None,
     ) -> RowTally:
-        """Delete a stream's rows between two positions, and add them up."""
+        """Delete a stream's rows between two positions, and add them up. `others` is filled in."""
         table, gone = self._table, RowTally()
+        kept = "''"
+        if others is not None and table.other_columns:
+            in_one_line = f"translate({table.entry}::text, chr(10), ' ')"
+            kept = f"{table.other_values}::text || chr(10) || {in_one_line}"
         # IS TRUE keeps the planner to the addresses, which partitions may share.
         query = f"""WITH chosen AS (
                 SELECT address, position FROM {table.next_rows(key)}
@@ -147,17 +168,22 @@ class TableWriter:
                 DELETE FROM {table.name} t WHERE t.ctid = ANY (ARRAY(SELECT address FROM chosen))
                 AND ({table.of_stream(key)} AND {table.position} > @after::bigint
                     AND {table.position} <= (TABLE bound)) IS TRUE
-                RETURNING t.xmin::text::bigint AS writer)
-            SELECT count(*), (TABLE bound), coalesce(sum(writer), 0), {_IS_IN_THE_WAY} FROM gone"""
+                RETURNING t.xmin::text::bigint AS writer, {kept} AS kept)
+            SELECT count(*), (TABLE bound), coalesce(sum(writer), 0), {_IS_IN_THE_WAY},
+                coalesce(string_agg(nullif(kept, ''), chr(10)), '') FROM gone"""
         limits = {"before": before, "rows": _REMOVED_AT_ONCE, "size": 2 * BATCH_BYTES}
         while True:
-            [[(rows, last, writers, is_in_the_way)]] = run(
+            [[(rows, last, writers, is_in_the_way, pairs)]] = run(
                 bind(query, **key._asdict(), **limits, after=after)
             )
             if gives_way and is_in_the_way == b"t":
                 raise changed(key)
             if not last:
                 return gone
+            lines = pairs.split(b"\n") if pairs else []
+            for row_values, entry in zip(lines[::2], lines[1::2], strict=True):
+                if others is not None:
+                    others.setdefault(_identity(entry), deque()).append(row_values)
             after = int(last)
             gone = gone.plus(RowTally(int(rows), after, int(writers)))
 
@@ -172,3 +198,14 @@ class TableWriter:
 
 def _send(lines: Sequence[bytes]) -> Statement:
     return _SEND_LINES, [b"\n".join(map(to_jsonb, lines))]
+
+
+def _send_others(lines: Sequence[bytes], others: OtherValues) -> Statement:
+    """A row that is new gets an empty line, and so the columns' defaults."""
+    held = (others.get(_identity(line)) if others else None for line in lines)
+    return _SEND_OTHERS, [b"\n".join(values.popleft() if values else b"" for values in held)]
+
+
+def _identity(line: bytes) -> str:
+    entry = decode(line)
+    return uuid_of(entry) or json.dumps(entry, sort_keys=True)

@@ -107,11 +107,29 @@ def test_a_table_with_no_project_or_subpath_holds_one_project(postgres_url):
     assert (store.list_all().keys(), names(store.read(MAIN))) == ({MAIN}, "ab")
     assert store.link.query("SELECT uuid FROM log ORDER BY id") == [(b"",), (b"b",)]
     assert store.find("one", ["-elsewhere"], everywhere=True).keys() == {MAIN}
-    assert "uuid" in store.why_not_replace(only_inserts=True)
+    store.replace(MAIN, lines("ba"), store.read(MAIN).version)
+    assert store.link.query("SELECT uuid FROM log ORDER BY id") == [(b"b",), (b"a",)]
     for key in (AGENT, Key("-elsewhere", "one")):
         assert store.read(key).entries == []
         with pytest.raises(Unsupported, match="no place"):
             store.append(key, lines("x"))
+
+
+def test_a_rewrite_keeps_what_other_columns_hold(postgres_url):
+    with psycopg.connect(postgres_url) as owner:
+        owner.execute(USUAL.replace("entry jsonb", "entry text, bill int UNIQUE, tags text[]"))
+        owner.execute("ALTER TABLE t ALTER tags SET DEFAULT '{new}'")
+    store = open_backend(url := f"{postgres_url}?table=t")
+    a, b, c = lines("abc")
+    title = b'{"type":"title"}'
+    store.append(MAIN, [a, title, c])
+    store.link.query("UPDATE t SET bill = seq, tags = ARRAY[E'o\\nld']")
+    store.replace(MAIN, [a, b, c, title], store.read(MAIN).version)
+    with psycopg.connect(postgres_url) as owner:
+        held = owner.execute("SELECT bill, tags FROM t ORDER BY seq").fetchall()
+        assert held == [(1, ["o\nld"]), (None, ["new"]), (3, ["o\nld"]), (2, ["o\nld"])]
+        owner.execute("CREATE TABLE invoices (bill int REFERENCES t (bill) ON DELETE CASCADE)")
+    assert "invoices" in open_backend(url).why_not_replace(only_inserts=True)
 
 
 USUAL = "CREATE TABLE t (project text, session text, subpath text, seq serial, entry jsonb)"
