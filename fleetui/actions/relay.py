@@ -26,8 +26,8 @@ from fleetui.model.plan import LaunchFailed, LaunchRefused, Request
 from fleetui.model.session import SessionRef
 from fleetui.state.context import ASKED_BY, Context
 
-VERSION = 2
-VERBOSE_SINCE = 2
+VERSION = 3
+VERBOSE_SINCE, PROFILES_SINCE = 2, 3
 ANSWER = b"fleetui-answer:"
 """Marks our lines, since a login script may print too."""
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from fleetui.actions.relay import ANSWER, VERBOSE_SINCE, RelayRequest, RemoteCall
+from fleetui.actions.relay import ANSWER, PROFILES_SINCE, VERBOSE_SINCE, RelayRequest, RemoteCall
 from fleetui.fleet.documents import is_host_name
 from fleetui.model.change import Change, Settlement
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
@@ -109,7 +109,10 @@ class RemoteOperator:
         return code
 
     def _call(self, answer: type[T], call: RemoteCall) -> T:
-        printed = self._ssh.output(RelayRequest(call=call))
+        # An older release would pass over these fields, and start something else than was meant.
+        launch = call.request
+        is_new = launch and (launch.profile or launch.base or launch.branch or launch.reset_args)
+        printed = self._ssh.output(RelayRequest(call=call, version=PROFILES_SINCE if is_new else 1))
         decoded: T = self._ssh.decode(printed.rpartition(ANSWER)[2], answer)
         return decoded
 

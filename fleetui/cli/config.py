@@ -22,6 +22,16 @@ def _run(context: Context, arguments: Namespace) -> int:
     values = msgspec.to_builtins(settings) | {"store": context.store_url}
     # The whole of a notification URL is its secret.
     values["alerts"] = [url.partition("://")[0] + "://***" for url in settings.alerts]
+    # Any of a profile's variables or arguments may be a login.
+    values["profiles"] = {
+        name: {
+            "harness": profile.harness,
+            "command": profile.command_words[:1],
+            "args": ["***"] * len(profile.args),
+            "env": dict.fromkeys(profile.env, "***"),
+        }
+        for name, profile in settings.profiles.items()
+    }
     shown = {
         key: {"value": _redacted(value), "source": sources.get(key, "default")}
         for key, value in values.items()

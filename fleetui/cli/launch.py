@@ -23,6 +23,7 @@ def new(parser: ArgumentParser) -> None:
         parser,
         "new claude",
         "new codex --ticket SHOP-101 --worktree --prompt 'Fix the totals' --detach",
+        "new claude --profile gateway",
         "new claude --isolate -- --model opus",
     )
 
@@ -79,6 +80,7 @@ def _add_options(parser: ArgumentParser, action: LaunchAction) -> None:
         parser.add_argument("--base", metavar="REF", help="start the worktree from this instead")
         parser.add_argument("--branch", metavar="NAME", help="its branch; a remote's is tracked")
     flag("--trust", "record that the folder is trusted, if the harness would ask")
+    parser.add_argument("--profile", metavar="NAME", help="one of the `profiles` setting, or none")
     flag("--isolate", "give it a harness home of its own")
     parser.add_argument("--home", metavar="DIR", help="the harness home to run in")
     if action in ("new", "fork", "switch"):
@@ -86,6 +88,7 @@ def _add_options(parser: ArgumentParser, action: LaunchAction) -> None:
     if action != "new":
         sides = ("local", "store")
         parser.add_argument("--from", dest="side", choices=sides, help="the copy to go on from")
+        flag("--reset-args", "leave out the arguments that it was launched with")
         flag("--take-over", "start although a silent host or an unseen process may be writing it")
     flag("--no-lease", "start although the fleet does not answer")
     if action in ("resume", "continue", "restart"):

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from fleetui.harnesses.mirroring import Mirroring
     from fleetui.harnesses.reading import Reader
     from fleetui.harnesses.recall import Recall
+    from fleetui.model.settings import Profile
 
     E = TypeVar("E")
 
@@ -66,6 +67,11 @@ class Harness:
         user_home = env.get("HOME") or os.path.expanduser("~")
         named = env.get(self.layout.HOME_VARIABLE)
         return os.path.realpath(named or os.path.join(user_home, self.layout.HOME_FOLDER))
+
+    def home_of(self, profile: Profile) -> str | None:
+        """The home that a profile names, as for a second account."""
+        named = profile.variables.get(self.layout.HOME_VARIABLE)
+        return os.path.realpath(os.path.expandvars(named)) if named else None
 
     def has(self, facet: Facet) -> bool:
         """Whether its folder has this module. Asking does not import it."""

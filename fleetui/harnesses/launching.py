@@ -17,6 +17,8 @@ HEADLESS = "makes the harness answer once and exit; use fleetui's own --prompt"
 ELSEWHERE = "hands the session to a process that fleetui cannot watch or mirror"
 UNSAVED = "turns off the transcript, so nothing could be mirrored or resumed"
 EXITS = "makes the harness print something and exit"
+LOGIN_HOME = ".fleetui-login"
+"""In an isolated home, a link to the home whose login it shares."""
 
 
 class Site(Struct, frozen=True):
@@ -35,6 +37,11 @@ class Site(Struct, frozen=True):
         yield folder
         while folder not in (self.worktree, "/"):
             yield (folder := os.path.dirname(folder))
+
+    @property
+    def login_home(self) -> str:
+        link = os.path.join(self.home, LOGIN_HOME)
+        return os.readlink(link) if os.path.islink(link) else self.home
 
     def values(self, *flags: str) -> list[str]:
         """What the extra arguments give for these flags."""
@@ -78,6 +85,20 @@ class Flags(Struct, frozen=True):
     """Those that take no value."""
     lists: frozenset[str] = frozenset()
     """Those that take several."""
+    aliases: Mapping[str, str] = {}
+    """Other spellings, to the one that the fields here use."""
+    adding: frozenset[str] = frozenset()
+    """Those for which a later value adds to an earlier one. For the rest, it replaces it."""
+    keyed: frozenset[str] = frozenset()
+    """Those that take `KEY=VALUE`, and are given once for each key."""
+    once: frozenset[str] = frozenset()
+    """Those that are for one start only, so that no later one inherits them."""
+    bypassing: Mapping[str, str] = {}
+    """Those that can bypass permissions, each with a pattern for the values that do."""
+    modes: frozenset[str] = frozenset()
+    """Those that choose when the harness asks for permission."""
+    logins: str = "(?!)"
+    """A pattern that finds a login in a value."""
 
 
 class SetUp(Struct, frozen=True):
@@ -103,11 +124,21 @@ class Launching(Protocol):
     PARENT_VARIABLES: frozenset[str]
     """What a running agent tells its children about its own session."""
 
+    LOGIN_FILE: str
+    LINKS_LOGIN: bool
+    """An isolated home links to that file. Otherwise `environment` points to the `login_home`."""
+
     def arguments(self, site: Site, call: LaunchCall) -> list[str]:
         """What follows the program's name."""
 
     def environment(self, site: Site, call: LaunchCall) -> Mapping[str, str]:
         """The site's environment, with what this call needs."""
+
+    def endpoint(self, site: Site) -> dict[str, str]:
+        """The variables that send its requests somewhere other than usual, as they are in force."""
+
+    def restraints(self, site: Site, bypassed: Facts) -> list[str]:
+        """Arguments that undo a bypass which the site's would bring, or a session's facts."""
 
     def mention(self, path: str) -> str | None:
         """Words in a prompt that show the model this file, without a request for permission."""
@@ -136,7 +167,7 @@ class Launching(Protocol):
         """The trust file's text with this folder trusted, and the rest as it was."""
 
     def belongings(self, site: Site) -> dict[str, str]:
-        """The login and settings that another home would need: by name there, the path here."""
+        """The settings that another home would need: by name there, the path here."""
 
 
 def read_toml(path: str) -> dict[str, Any]:
@@ -167,6 +198,10 @@ def with_toml_value(text: str, table: str, entry: str, key: str, value: object) 
     else:
         entries[entry] = {key: value}
     return tomlkit.dumps(document)
+
+
+def variables_among(names: Iterable[str], env: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(env[name]) for name in names if env.get(name)}
 
 
 def logged_in(how: str) -> Check:

@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 
 from fleetui.fleet.leases import LeaseHolder, holder
 from fleetui.fleet.server import FleetDown
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
-from fleetui.harnesses.launching import BadSettings, Flags, History
+from fleetui.harnesses.launching import BadSettings, History
 from fleetui.harnesses.layout import UUID
+from fleetui.launch.endpoints import check_endpoint
+from fleetui.launch.invocation import profiles_for
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, own_live_run, steps
@@ -59,8 +61,9 @@ def build_plan(spec: LaunchSpec) -> Plan:
         plan.checks.append(Check("settings", False, str(error), "Repair that file."))
     plan.checks += _check_limit(spec.resolved, spec.harness)
     plan.ok = not plan.failures
-    # Asking for the version runs the program, which a refusal must never do.
-    if plan.ok and spec.uses_cli and (program := spec.program):
+    # Asking for the version runs the program, which a refusal must never do. A profile's command
+    # would answer with its own.
+    if plan.ok and spec.uses_cli and not spec.invocation.command and (program := spec.program):
         plan.checks += filter(None, [version_note(spec.context, spec.harness, program)])
     return plan
 
@@ -70,6 +73,7 @@ def fill_in(plan: Plan, spec: LaunchSpec) -> None:
     resolved = spec.resolved
     plan.id, plan.cwd, plan.home = spec.call.id, spec.folder.path or None, spec.site.home
     plan.argv, plan.ticket = spec.argv, resolved.ticket_name
+    plan.profile = spec.invocation.profile_name
     if spec.worktree and spec.worktree.branch:  # Once it is made, the plan goes on naming them.
         plan.branch, plan.base = spec.worktree.branch, spec.worktree.base
     source = resolved.outgoing or resolved.history
@@ -83,6 +87,7 @@ def _bare_plan(resolved: ResolvedRequest, checks: list[Check]) -> Plan:
         harness=resolved.harness,
         host=resolved.context.settings.host,
         ticket=resolved.ticket_name,
+        profiles=profiles_for(resolved.context.settings, resolved.harness),
         checks=checks,
     )
 
@@ -201,6 +206,12 @@ def _check_home(
         detail = f"This user cannot write to {home}."
         return Check("home", False, detail, "Name another home with --home.", option="home")
     return Check("home", True, f"Its home is {home}.")
+
+
+def home_was_changed(harness: Harness, home: str) -> Check:
+    detail = f"Its command runs it in the home {home}, which the checks did not look at."
+    fix = f'Put env.{harness.layout.HOME_VARIABLE} = "{home}" in a profile, so that it is watched.'
+    return Check("home", True, detail, fix, warning=True)
 
 
 def _check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
@@ -384,26 +395,36 @@ def _check_other_agent(resolved: ResolvedRequest) -> Iterator[Check]:
 def _check_program(spec: LaunchSpec) -> Iterator[Check]:
     if spec.caller_starts:
         return
-    name = spec.argv[0]
-    if path := spec.program:
-        yield Check("installed", True, f"{name} is {path}.")
+    name, invocation = spec.argv[0], spec.invocation
+    if (path := spec.program) and invocation.kept_program not in (None, path):
+        detail = f"Its program, {invocation.kept_program}, is gone. It is now {path}."
+        yield Check("installed", True, detail, warning=True)
+    elif path:
+        what = spec.harness.launching.PROGRAM if name == path else name
+        yield Check("installed", True, f"{what} is {path}.")
+    elif invocation.command:
+        detail = f"The command of the profile {invocation.profile_name} cannot be found."
+        fix = f"Correct {name} in the `profiles` setting. For an alias, give what it stands for."
+        yield Check("installed", False, detail, fix)
     elif spec.service:
         yield Check(
             "installed", False, f"{name} cannot be found.", "Correct the `services` setting."
         )
     else:
-        fix = f"Run `{spec.harness.launching.INSTALL}`, or add its folder to PATH."
+        fix = f"Run `{spec.harness.launching.INSTALL}`, add its folder to PATH, or use a profile."
         yield Check("installed", False, f"{name} is not on PATH.", fix)
+    yield from invocation.checks()
 
 
 def _check_cli(spec: LaunchSpec) -> Iterator[Check]:
     launching, history = spec.harness.launching, spec.resolved.history
-    if spec.extra:
-        yield _check_extra(spec.extra, launching.FLAGS)
+    yield from check_endpoint(spec.harness, spec.login_site, spec.invocation)
     login = launching.login(spec.login_site)
     if login.warning and spec.login_site is not spec.site:
         fix = "An isolated home needs one in a file or in the environment."
         login = Check("login", False, login.detail, fix)
+    elif not login.ok and spec.invocation.command:
+        login = Check("login", True, "Its login is left to the profile's command.", warning=True)
     yield login
     if login.ok and (set_up := launching.set_up(spec.login_site)):
         detail = f"{spec.harness.title} is told that {set_up.says}, so that it does not ask."
@@ -452,25 +473,3 @@ def _check_service(spec: LaunchSpec) -> Iterator[Check]:
         ):
             detail = "The service's command has no {prompt}, so the prompt would be lost."
             yield Check("prompt", False, detail, "Leave out --prompt, or use --no-service.")
-
-
-def _check_extra(extra: Sequence[str], flags: Flags) -> Check:
-    if objections := list(_objections(extra, flags)):
-        return Check("arguments", False, " ".join(objections), "Leave that out after `--`.")
-    return Check("arguments", True, "The extra arguments select no session.")
-
-
-def _objections(extra: Sequence[str], flags: Flags) -> Iterator[str]:
-    """A bare word is named by its place: it may be a prompt, and refusals become events."""
-    wants_value: str | None = None
-    for place, word in enumerate(extra, 1):
-        is_sentence = wants_value and re.match(r"-\w+\s", word)
-        flag = None if is_sentence else re.match(r"--[\w-]+(?==|$)|-[A-Za-z]", word)
-        if flag and (reason := flags.refused.get(flag[0])):
-            yield f"{flag[0]} {reason}."
-        if flag:
-            wants_value = word if word == flag[0] and word not in flags.switches else None
-        elif wants_value is None or word == "--":
-            yield f"Extra argument {place} would be taken for a session, a prompt or a command."
-        elif wants_value not in flags.lists:
-            wants_value = None

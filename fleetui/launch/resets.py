@@ -18,7 +18,7 @@ from fleetui.launch.recovery import is_handed_on
 from fleetui.launch.starting import attempt
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
-from fleetui.model.plan import Request
+from fleetui.model.plan import LaunchAction, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
@@ -139,7 +139,9 @@ def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
     elif session.state == "limited" and (run := live_run(context, ref)):
         send(context, run.id, prompt)
     else:
-        request = Request(action="resume", session=ref.id, harness=ref.harness, prompt=prompt)
+        # A restart keeps all of its arguments. It would also stop a live run, which a resume won't.
+        action: LaunchAction = "resume" if live_run(context, ref) else "restart"
+        request = Request(action=action, session=ref.id, harness=ref.harness, prompt=prompt)
         if not (plan := attempt(request, context)).ok:  # Which has left an event.
             cause = plan.error or " ".join(check.detail for check in plan.failures)
             log.failure(f"continuing {ref.harness} {ref.id} at its reset", cause)

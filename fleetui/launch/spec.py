@@ -4,19 +4,28 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.launching import History, LaunchCall, Site
+from fleetui.harnesses.launching import BadSettings, History, LaunchCall, Site
+from fleetui.harnesses.reading import Facts
+from fleetui.launch.arguments import to_remember, words_of
+from fleetui.launch.endpoints import endpoint_of
+from fleetui.launch.invocation import Invocation
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest, current_folder, service_for
 from fleetui.launch.workspace.handoff import invitation
 from fleetui.launch.workspace.homes import (
     edit_trust_file,
+    has_a_copied_login,
     isolated_home,
     make_isolated,
     record_trust,
+    share_login,
 )
 from fleetui.launch.workspace.programs import find_program
 from fleetui.launch.workspace.sites import site_for, slug
@@ -27,7 +36,7 @@ from fleetui.model.errors import FleetuiError
 from fleetui.model.settings import Service
 from fleetui.observe.paths import Folder, describe_folder
 from fleetui.state.context import Context
-from fleetui.state.runs import HANDOFF, Run, is_live, new_run_id, run_folder
+from fleetui.state.runs import HANDOFF, LaunchRecord, Run, is_live, new_run_id, run_folder
 from fleetui.stores.keys import in_a_home
 from fleetui.verdicts.copies import Copies
 
@@ -61,41 +70,77 @@ class LaunchSpec:
         self.worktree = plan_worktree(self.base_folder, request) if request.worktree else None
         self.folder = self.worktree.folder if self.worktree else self.base_folder
 
-        last = history.run if history and request.action == "restart" else None
-        self.extra = request.extra or (last.extra if last and last.opened else ())
-        home = request.home or (history.home if history else None)
-        self.site = self.login_site = self._site(home)
-        """`login_site` has the login and settings. It is `site`, once that one's home exists."""
-        if self._isolates(home):
-            name = slug(resolved.ticket_name) if resolved.ticket_name else self.run_id
-            self.site = self._site(isolated_home(context, self.harness, name))
-            self.login_site = self.site if os.path.isdir(self.site.home) else self.login_site
-
         may_serve = (
             resolved.resumed
             and not resolved.resumed.is_set_apart
             and request.action != "switch"
-            and not (caller_starts or request.no_service)
+            and not (caller_starts or request.no_service or request.profile)
         )
         service = service_for(context.settings, self.harness.name, self.folder.path)
         self.service = service if may_serve else None
+        self.invocation = invocation = Invocation(
+            resolved, self.harness, by_service=not self.uses_cli
+        )
+        chosen_home = request.home or (invocation.home if invocation.is_chosen else None)
+        home = chosen_home or (history.home if history else None) or invocation.home
+        isolated = self._isolated_home(home, is_chosen=bool(chosen_home))
+        if invocation.is_restrained and self.uses_cli:
+            self._restrain(home)
+        self.site = self.login_site = self._site(home)
+        """`login_site` has the login and settings. It is `site`, once that one's home exists."""
+        if isolated:
+            self.site = self._site(isolated)
+            self.login_site = self.site if os.path.isdir(isolated) else self.login_site
+        self.is_isolated = bool(isolated) or self.site.home in self._isolated_homes
+
         prompt = self._prompt()
         fits = prompt is not None and len(os.fsencode(prompt)) <= _LONGEST_PROMPT
         self.call = LaunchCall(self._id(), self._history(history), prompt if fits else None)
 
     def _site(self, home: str | None) -> Site:
-        return site_for(self.context, self.harness, self.folder, home, self.extra)
+        extra, variables = self.invocation.extra, self.invocation.variables
+        return site_for(self.context, self.harness, self.folder, home, extra, variables)
+
+    @property
+    def usual_home(self) -> str:
+        return self._site(self.invocation.home).home
+
+    def _restrain(self, home: str | None) -> None:
+        invocation, found = self.invocation, self.resolved.history
+        site = replace(self._site(home), extra=words_of(invocation.inherited))
+        facts = found.fullest.facts if invocation.dropped and found and found.fullest else Facts()
+        with suppress(BadSettings):  # The checks report it.
+            invocation.restrain(self.harness.launching.restraints(site, facts))
+
+    @property
+    def _isolated_homes(self) -> set[str]:
+        return {home.path for home in self.resolved.homes if home.kind == "isolated"}
+
+    def _isolated_home(self, home: str | None, *, is_chosen: bool) -> str | None:
+        """The one to run in instead of `home`. One that was removed as finished is made again."""
+        invocation, ticket = self.invocation, self.resolved.ticket_name
+        last = invocation.last.isolated_home if invocation.last and self.uses_cli else None
+        if last and not is_chosen and not os.path.isdir(last):
+            return isolated_home(self.context, self.harness, os.path.basename(last))
+        if not self._isolates(home):
+            return None
+        name = slug(ticket) if ticket else self.run_id
+        if invocation.home:  # Another account's login needs another home.
+            name += f".{slug(invocation.profile_name or '')}"
+        return isolated_home(self.context, self.harness, name)
 
     def _isolates(self, home: str | None) -> bool:
         """Work that was isolated stays so when it is switched to another harness."""
-        resolved = self.resolved
-        isolated = {home.path for home in resolved.homes if home.kind == "isolated"}
+        resolved, isolated = self.resolved, self._isolated_homes
         inherits = (
             resolved.outgoing
             and not resolved.history
             and resolved.outgoing.session.home in isolated
         )
-        return bool(resolved.request.isolate or (inherits and not home)) and home not in isolated
+        return (
+            bool(resolved.request.isolate or (inherits and not resolved.request.home))
+            and home not in isolated
+        )
 
     def _id(self) -> str | None:
         if resumed := self.resolved.resumed:
@@ -130,9 +175,34 @@ class LaunchSpec:
         call, launching = self.call, self.harness.launching
         if self.service:
             values = {"id": call.id or "", "cwd": self.site.cwd, "prompt": call.prompt or ""}
-            return [*_fill(self.service, harness=self.harness.name, **values), *self.extra]
-        return (
-            [] if self.caller_starts else [launching.PROGRAM, *launching.arguments(self.site, call)]
+            return [*_fill(self.service, harness=self.harness.name, **values), *self.site.extra]
+        return [] if self.caller_starts else [*self._command, *launching.arguments(self.site, call)]
+
+    @property
+    def _command(self) -> tuple[str, ...]:
+        """The program that the session keeps is named in full, where PATH would find another."""
+        name, kept, env = (
+            self.harness.launching.PROGRAM,
+            self.invocation.kept_program,
+            self.site.env,
+        )
+        is_kept = kept and find_program(kept, env) and kept != find_program(name, env)
+        return self.invocation.command or (kept if kept and is_kept else name,)
+
+    def record(self) -> LaunchRecord:
+        """What the session's next launch is to inherit."""
+        invocation = self.invocation
+        extra = to_remember([*invocation.kept, *invocation.given], invocation.flags)
+        if not self.uses_cli:
+            return LaunchRecord(extra=extra, by_service=True)
+        return LaunchRecord(
+            profile=invocation.profile_name,
+            program=None if invocation.command else self.program,
+            extra=extra,
+            endpoint=endpoint_of(self.harness, self.site),
+            isolated_home=self.site.home if self.is_isolated else None,
+            by_service=False,
+            is_profile_restrained=invocation.is_profile_restrained,
         )
 
     @property
@@ -231,8 +301,11 @@ def steps(spec: LaunchSpec) -> Iterator[Step]:
         text += f", and copy in the ignored files that {patterns} names." if patterns else "."
         yield Step("worktree", text, partial(make_worktree, spec.base_folder, spec.worktree))
     if spec.login_site is not site:
-        text = f"Make {site.home}, with the login and settings of {spec.login_site.home}."
+        text = f"Make {site.home}, with the settings of {spec.login_site.home}, sharing its login."
         yield Step("home", text, partial(make_isolated, harness, spec.login_site, site.home))
+    elif spec.is_isolated and has_a_copied_login(harness, source := spec.usual_home, site):
+        text = f"Have {site.home} share the login of {source}, in place of its copy."
+        yield Step("home", text, partial(share_login, harness, source, site.home))
     if spec.uses_cli:
         yield from _answer_dialogs(spec)
     if found := spec.restores:

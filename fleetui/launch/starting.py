@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.fleet.leases import Lease, LeaseHeld
 from fleetui.fleet.server import FleetDown
@@ -16,6 +17,7 @@ from fleetui.launch import checks
 from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
 from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, StepKind, steps
+from fleetui.launch.workspace.finished_homes import home_lock, remove_finished_homes
 from fleetui.launch.workspace.handoff import handoff, invitation
 from fleetui.launch.workspace.sites import slug, without_secrets
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
@@ -57,6 +59,8 @@ def hold(session: str | Request, context: Context | None = None) -> Iterator[Pla
     request = Request(action="resume", session=session) if isinstance(session, str) else session
     context = context or Context.load()
     needs_steps = request.worktree or request.base or request.branch or request.isolate
+    if request.profile:
+        raise UsageError("a profile is for an agent that fleetui starts, not for `hold`")
     if request.action not in ("new", "resume", "continue") or needs_steps:
         raise UsageError("a service can hold a session to resume, to continue, or that is new")
     with ExitStack() as held:
@@ -93,6 +97,9 @@ def _launch(request: Request, context: Context, held: ExitStack, *, caller_start
             else:
                 _start_harness(spec, plan, table, lock, lease)
         audit.ref = plan.ref
+        if not caller_starts:
+            with log.tolerating("removing finished isolated homes", *FAILURES):
+                remove_finished_homes(table)
         return plan
 
 
@@ -120,10 +127,19 @@ def _lock(spec: LaunchSpec, plan: Plan, held: ExitStack) -> Lock | None:
         detail = "Another launch on this ticket is under way."
         busy = Check("ticket", False, detail, "Wait for that to end.")
         keep(take_lock(context, ("ticket", slug(ticket))), busy)
+    if spec.is_isolated:
+        held.enter_context(_wait_for_home(context, spec.site.home))
     refs = filter(None, dict.fromkeys([*(found.ref for found in spec.exclusive), plan.ref]))
     locks = {ref: keep(lock_session(context, ref), checks.lock_is_taken(ref)) for ref in refs}
     resolved.locked = set(locks)
     return locks[plan.ref] if plan.ref else None
+
+
+def _wait_for_home(context: Context, home: str) -> Lock:
+    """Sessions that share an isolated home start in turn. Nothing holds its lock for long."""
+    while not (lock := take_lock(context, home_lock(home))):
+        time.sleep(0.05)
+    return lock
 
 
 def _check_again(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpec:
@@ -216,7 +232,7 @@ def _start_keeper(spec: LaunchSpec, plan: Plan, lock: Lock | None) -> None:
         session=plan.id,
         cwd=site.cwd,
         home=site.home,
-        extra=spec.extra,
+        launch=spec.record(),
         ticket=plan.ticket,
         switched_from=plan.source if plan.action == "switch" else None,
         started_at=time.time(),
@@ -230,9 +246,15 @@ def _start_keeper(spec: LaunchSpec, plan: Plan, lock: Lock | None) -> None:
 
 def _see_it_open(spec: LaunchSpec, plan: Plan) -> None:
     context = spec.context
-    run, name = wait_for_opening(context, spec.run_id), plan.argv[0]
+    run, name = (
+        wait_for_opening(context, spec.run_id),
+        spec.harness.name if spec.uses_cli else plan.argv[0],
+    )
     expected, plan.id, plan.pid = plan.id, plan.id or run.session, run.pid
     if run.opened and run.ended_at is None and run.session == plan.id:
+        if run.home != plan.home:
+            plan.home = run.home
+            plan.checks.append(checks.home_was_changed(spec.harness, run.home))
         return
     plan.screen = screen_text(context, run.id)
     if run.ended_at is not None:
@@ -280,8 +302,9 @@ def _reporting_failure(spec: LaunchSpec, plan: Plan) -> Iterator[None]:
         if spec.caller_starts:
             raise
         plan.ok, plan.error = False, "; ".join(filter(None, (str(error), way_back())))
-        context.events.record("run.failed", ref, plan.error)
-        raise LaunchFailed(plan) from error
+        failure = LaunchFailed(plan, spec.program)
+        context.events.record("run.failed", ref, failure.recorded)
+        raise failure from error
 
 
 def _held_by_own_keeper(request: Request, context: Context) -> Plan | None:

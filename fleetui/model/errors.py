@@ -10,6 +10,11 @@ class FleetuiError(Exception):
 
     exit_code = 1
 
+    @property
+    def recorded(self) -> str:
+        """What an event may say of it. Events reach other hosts."""
+        return str(self)
+
 
 class UsageError(FleetuiError):
     """Bad arguments or settings."""

@@ -9,13 +9,13 @@ from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import SessionRef
 
 LaunchAction = Literal["new", "resume", "continue", "fork", "restart", "switch"]
-Option = Literal["cwd", "home", "trust", "side", "take_over", "no_lease"]
+Option = Literal["cwd", "home", "trust", "side", "take_over", "no_lease", "profile"]
 CheckName = Literal[
     # Of a launch.
-    "allowed", "archive", "arguments", "authority", "cwd", "handoff", "harness", "history", "home",
-    "id", "installed", "lease", "limit", "login", "move", "parent", "permissions", "prompt",
-    "provider", "request", "service", "session", "settings", "setup", "summary", "ticket",
-    "transcript", "trust", "version", "worktree", "writer",
+    "allowed", "archive", "arguments", "authority", "cwd", "endpoint", "handoff", "harness",
+    "history", "home", "id", "installed", "lease", "limit", "login", "move", "parent",
+    "permissions", "profile", "prompt", "provider", "request", "service", "session", "settings",
+    "setup", "summary", "ticket", "transcript", "trust", "version", "worktree", "writer",
     # Only of `preflight`.
     "continue", "fallback", "flush", "key", "methods", "options", "resume", "store",
     # Only of `doctor`.
@@ -42,7 +42,11 @@ class Request(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """For `new` and `continue`, the folder. Otherwise where to run in place of the session's."""
     prompt: str | None = None
     extra: tuple[str, ...] = ()
-    """Further arguments for the harness."""
+    """Further arguments for the harness. They amend those that the session keeps."""
+    reset_args: bool = False
+    """Leave out the arguments that the session keeps."""
+    profile: str | None = None
+    """One of the `profiles` setting, or `none`, in place of the one that the session keeps."""
     ticket: str | None = None
     id: str | None = None
     """The id that a new session is to have."""
@@ -101,6 +105,9 @@ class Plan(Struct, kw_only=True):
     host: str | None = None
     home: str | None = None
     ticket: str | None = None
+    profile: str | None = None
+    profiles: list[str] = []
+    """Those that this host has for the harness."""
     branch: str | None = None
     """That of a worktree which is to be made."""
     base: str | None = None
@@ -138,10 +145,19 @@ class LaunchRefused(Refused):
         super().__init__(" ".join(f"{check.detail} {check.fix}" for check in plan.failures))
         self.plan = plan
 
+    @property
+    def recorded(self) -> str:
+        """A fix may name a program or an address."""
+        return " ".join(check.detail for check in self.plan.failures)
+
 
 class LaunchFailed(FleetuiError):
     """The checks passed, but the harness did not open the session."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, program: str | None = None) -> None:
         super().__init__(plan.error)
-        self.plan = plan
+        self.plan, self._program = plan, program
+
+    @property
+    def recorded(self) -> str:
+        return str(self).replace(self._program, "its program") if self._program else str(self)

@@ -1,10 +1,12 @@
 """Every setting, with its default. docs/settings.md describes them."""
 
+import os
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 Seconds = Annotated[float, Meta(ge=0)]
+NO_PROFILE = "none"
 
 
 class Service(Struct, frozen=True, forbid_unknown_fields=True):
@@ -13,6 +15,36 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     cwd: str
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     harness: str | None = None
+
+
+class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A named way to start a harness: through a wrapper, a gateway, an account or a model."""
+
+    harness: str | None = None
+    command: tuple[str, ...] | str = ()
+    """In place of the harness's program. Text is split as a shell would split it."""
+    args: tuple[str, ...] = ()
+    env: dict[str, str | int | bool] = {}
+
+    def __post_init__(self) -> None:
+        texts = (*self.command_words, *self.args, *self.env, *self.variables.values())
+        if any("\0" in text for text in texts) or any("=" in name or not name for name in self.env):
+            raise ValueError("a variable's name has no `=`, and nothing has a NUL")
+
+    @property
+    def command_words(self) -> tuple[str, ...]:
+        if isinstance(self.command, tuple):
+            return self.command
+        import shlex
+
+        return tuple(shlex.split(self.command))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            name: os.path.expanduser(value) if isinstance(value, str) else str(value).lower()
+            for name, value in self.env.items()
+        }
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -41,6 +73,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stall_after: Seconds = 600
 
     services: tuple[Service, ...] = ()
+    profiles: dict[str, Profile] = {}
     detach_key: str = "ctrl+]"
     read_only: bool = False
 
@@ -56,3 +89,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     theme: str = "dark"
     keys: dict[str, str] = {}
     state_dir: str = ""
+
+    def __post_init__(self) -> None:
+        if NO_PROFILE in self.profiles:
+            raise ValueError(f"the name {NO_PROFILE!r} stands for no profile")

@@ -54,11 +54,13 @@ def named_homes(context: Context, users: Collection[int] = ()) -> list[Home]:
     """
     homes: dict[tuple[str, str], Home] = {}
     matches = [path for pattern in context.settings.homes for path in glob(pattern)]
+    profiles = context.settings.profiles.values()
     for name, harness in HARNESSES.items():
         for home in (
             *_default_homes(context, harness),
             *_temporary_homes(harness, temporary_folder(context), {os.getuid(), *users}),
             *_own_homes(context, name, "isolated"),
+            *(Home(name, path, "extra") for path in map(harness.home_of, profiles) if path),
             *(home for path in matches for home in _homes_at(harness, path)),
         ):
             if homes.setdefault((name, home.path), home) is home:

@@ -64,6 +64,7 @@ class StateCache:
         for switch in filter(None, self._changes(switches).values()):
             self.switched_to[switch.source] = switch.target
             self.switched_from[switch.target] = switch.source
+            self.switched_to.pop(switch.target, None)  # The work may have come back to it.
             touched |= {switch.source, switch.target}
         self._touched = set()
         return touched

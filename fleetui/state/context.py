@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from fleetui import log
-from fleetui.model.errors import Refused
+from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import SessionRef
 from fleetui.model.settings import Settings
 from fleetui.state.config import load_settings
@@ -93,7 +93,8 @@ class Context:
             yield audit
         except BaseException as error:
             outcome = "refused" if isinstance(error, Refused) else "failed"
-            audit.result = f"{outcome}: {str(error) or type(error).__name__}"
+            said = error.recorded if isinstance(error, FleetuiError) else str(error)
+            audit.result = f"{outcome}: {said or type(error).__name__}"
             raise
         finally:
             self.events.record("audit", audit.ref, f"{self.actor}: {command}: {audit.result}")

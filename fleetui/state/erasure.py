@@ -14,7 +14,7 @@ from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache, remove_database
 from fleetui.state.folders import RESCUED, backups_of, search_lock, tell_watchers
 from fleetui.state.mirror_state import MirrorStates
-from fleetui.state.runs import HANDOFF, LAST_SCREEN, Runs, run_folder
+from fleetui.state.runs import HANDOFF, LAST_SCREEN, LaunchRecords, Runs, run_folder
 from fleetui.state.search_text import erase_text
 
 URGENT = 1e12
@@ -53,6 +53,7 @@ def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
     for ref in refs:
         homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*")
         _erase_rescued(ref, homes if HARNESSES[ref.harness].can_mirror else [])
+        LaunchRecords(context.database).forget(ref)
     for run in Runs(context.database).all().values():
         names = [HANDOFF, LAST_SCREEN] if run.ref in refs else []
         names += [HANDOFF] if run.switched_from in refs else []

@@ -11,7 +11,7 @@ from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 from fleetui.state.database import Database, NewerFormat
 from fleetui.state.locks import LockKey, is_locked, sweep_locks
-from fleetui.state.records import PatchableRecords
+from fleetui.state.records import PatchableRecords, Records
 
 Ending = Literal["exited", "crashed", "stopped", "interrupted"]
 KEPT_FOR = 30 * 86_400
@@ -20,6 +20,22 @@ HANDOFF, LAST_SCREEN = "handoff.md", "screen.json"
 """The files in a run's folder that hold conversation text. Keepers of any release use them."""
 KEEPER_FORMAT = 1
 """The version of a keeper's socket messages and run folder. Raise it when it gains an ability."""
+
+
+class LaunchRecord(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """How a session was launched. It holds no login, and never leaves this host."""
+
+    profile: str | None = None
+    program: str | None = None
+    """Its full path, unless the profile has a command."""
+    extra: tuple[str, ...] = ()
+    """The arguments that were passed through, less the profile's. Never a prompt."""
+    endpoint: dict[str, str] | None = None
+    """The variables that chose its endpoint. None if they are not known."""
+    isolated_home: str | None = None
+    by_service: bool | None = None
+    is_profile_restrained: bool = False
+    """The profile's arguments that bypass permissions were left out."""
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -32,7 +48,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     cwd: str
     home: str
     extra: tuple[str, ...] = ()
-    """The arguments that were passed through to the harness, never a prompt."""
+    """Only a run of fleetui 0.1.0 has these, in place of `launch`."""
+    launch: LaunchRecord | None = None
     ticket: str | None = None
     switched_from: SessionRef | None = None
     started_at: float
@@ -73,6 +90,24 @@ class Runs(PatchableRecords[Run]):
 
     def __init__(self, database: Database) -> None:
         super().__init__(database, "runs", Run)
+
+
+class LaunchRecords(Records[LaunchRecord]):
+    """Each session's latest. It outlasts the run's record, which is pruned and follows `/clear`."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "launches", LaunchRecord)
+
+    def of(self, ref: SessionRef) -> LaunchRecord | None:
+        return self.get("/".join(ref))
+
+    def keep(self, run: Run) -> None:
+        if run.ref and run.launch:
+            self.put("/".join(run.ref), run.launch)
+
+    def forget(self, ref: SessionRef) -> None:
+        if self.of(ref):
+            self.put("/".join(ref), None)
 
 
 def new_run_id() -> str:

@@ -119,6 +119,11 @@ def test_a_ticket_goes_back_to_its_earlier_session(lab, context):
     assert "## Goal\n\nfirst\n" in asked.prompt
     history = Tickets(context.database).get("T").history
     assert [ref.id for ref in history] == [first["id"], second["id"], first["id"]]
+    assert fleetui("stop", "T").returncode == 0
+    now = rows()
+    assert now[first["id"]].switched_to is None
+    assert "taken over" not in (now[first["id"]].state_detail or "")
+    assert now[second["id"]].state_detail == "codex has taken over"
 
 
 def test_a_refused_switch_leaves_the_old_run(lab):

@@ -79,6 +79,7 @@ class ScriptedOperator(LocalOperator):
             cwd=request.cwd or "/srv/shop",
             argv=[*argv, *filter(None, [request.prompt])],
             checks=checks,
+            profiles=self.stage.profiles,
         )
 
     def start(self, request):
@@ -108,6 +109,7 @@ class Stage(Operators):
         self.authors, self.looks = {}, {}
         self.health, self.events = {}, []
         self.untrusted = False
+        self.profiles = []
         self.done = []
         """What the scripted operator has been asked to do."""
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from textual.events import Paste
 
 from fleetui import log
 from fleetui.model.errors import UsageError
@@ -274,6 +275,19 @@ async def test_choosing_a_new_worktree_asks_for_its_ticket(stage):
         await seat.press("enter")
         (request,) = await seat.until(lambda: stage.done)
         assert (request.worktree, request.ticket) == (True, "T-9")
+
+
+async def test_the_form_takes_a_profile_and_a_prompt_of_several_lines(stage):
+    stage.profiles = ["gateway", "opus"]
+    async with stage.dashboard() as seat:
+        await seat.press("n", "enter")
+        await seat.sees("none; or type one of gateway, opus")
+        await seat.press("shift+tab", "shift+tab", "g", "right", "tab")
+        seat.app.post_message(Paste("first line\rsecond line"))
+        await seat.sees("first line", "second line")
+        await seat.press("ctrl+j", *"why", "enter")
+        (request,) = await seat.until(lambda: stage.done)
+        assert (request.profile, request.prompt) == ("gateway", "first line\nsecond line\nwhy")
 
 
 async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fleetui.harnesses.claude.layout import HOME_VARIABLE
+from fleetui.harnesses.claude.layout import HOME_FOLDER, HOME_VARIABLE
 from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.launching import (
     BadSettings,
@@ -18,17 +18,24 @@ from fleetui.harnesses.launching import (
     in_keychain,
     logged_in,
     logged_out,
+    variables_among,
 )
 from fleetui.model.plan import Check
 
-_STATE, _CREDENTIALS = ".claude.json", ".credentials.json"
+_STATE, CREDENTIALS = ".claude.json", ".credentials.json"
+_CREDENTIALS_FOLDER = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 _BELONGINGS = (
-    *(_CREDENTIALS, "settings.json", "CLAUDE.md", "keybindings.json"),
+    *("settings.json", "CLAUDE.md", "keybindings.json"),
     *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
 )
 _API_KEY = "ANTHROPIC_API_KEY"
 _TOKENS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_UNIX_SOCKET")
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+_ADDRESSES = (
+    *("ANTHROPIC_BASE_URL", "ANTHROPIC_UNIX_SOCKET", "ANTHROPIC_FOUNDRY_RESOURCE"),
+    *(f"ANTHROPIC_{name}_BASE_URL" for name in ("BEDROCK", "VERTEX", "FOUNDRY", "AWS")),
+    *("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "ANTHROPIC_GOOGLE_CLOUD_BASE_URL"),
+)
 _KEY_SUFFIX = 20
 _MANAGED = (
     "/Library/Application Support/ClaudeCode/managed-settings.json"
@@ -130,6 +137,28 @@ def _provider_in(env: Mapping[str, object]) -> str | None:
     return next((name for name in names if _is_on(env.get(name))), None)
 
 
+def endpoint(site: Site) -> dict[str, str]:
+    env = _variables(site)
+    return variables_among(filter(None, (*_ADDRESSES, _provider_in(env))), env)
+
+
+def shared_login(site: Site) -> dict[str, str]:
+    """The variable with which Claude Code reads and renews another home's login in place."""
+    if site.login_home == site.home or _CREDENTIALS_FOLDER in site.env:
+        return {}
+    is_usual = site.login_home == _usual_home(site)
+    return {_CREDENTIALS_FOLDER: "" if is_usual else site.login_home}
+
+
+def _usual_home(site: Site) -> str:
+    return os.path.realpath(f"{site.env.get('HOME') or os.path.expanduser('~')}/{HOME_FOLDER}")
+
+
+def _has_credentials(site: Site) -> bool:
+    folder = site.env.get(_CREDENTIALS_FOLDER, site.login_home) or _usual_home(site)
+    return os.path.isfile(os.path.join(folder, CREDENTIALS))
+
+
 def logs_in_only_by_user_settings(site: Site) -> bool:
     """Whether the home's settings file has a login, and nothing else does."""
     paths = [f"{site.home}/settings.json", _MANAGED]
@@ -140,7 +169,7 @@ def logs_in_only_by_user_settings(site: Site) -> bool:
         or any(map(layer.env.get, (_API_KEY, *_TOKENS)))
         for layer in (*sources, _LaunchSettings(env=dict(site.env)))
     )
-    return user and not any(others) and not os.path.isfile(os.path.join(site.home, _CREDENTIALS))
+    return user and not any(others) and not _has_credentials(site)
 
 
 def login(site: Site) -> Check:
@@ -163,7 +192,7 @@ def _other_login(site: Site, state: _ClaudeState) -> Check | None:
         return logged_in(how)
     if any(layer.api_key_helper for layer in _settings(site)):
         return logged_in("its settings")
-    if state.primary_api_key or os.path.isfile(os.path.join(site.home, _CREDENTIALS)):
+    if state.primary_api_key or _has_credentials(site):
         return logged_in("a saved login")
     return in_keychain() if sys.platform == "darwin" and state.oauth_account else None
 

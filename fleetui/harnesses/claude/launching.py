@@ -4,18 +4,23 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from fleetui.harnesses import launching
 from fleetui.harnesses.claude import account
 from fleetui.harnesses.claude.layout import HOME_VARIABLE, PIN_VARIABLE, project_key
 from fleetui.harnesses.launching import Flags, History, LaunchCall, Site
+from fleetui.harnesses.reading import Facts
 from fleetui.model.plan import Check
 
 login, set_up, belongings = account.login, account.set_up, account.belongings
 untrusted, trust_file, with_trust = account.untrusted, account.trust_file, account.with_trust
+endpoint = account.endpoint
 
 PROGRAM = "claude"
 INSTALL = "npm install -g @anthropic-ai/claude-code"
 TAKES_ID = True
+LOGIN_FILE, LINKS_LOGIN = account.CREDENTIALS, False
 _BYPASS, _MAY_BYPASS = "--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"
 FLAGS = Flags(
     refused={
@@ -34,9 +39,19 @@ FLAGS = Flags(
         | {"--no-chrome", "--restricted", "--safe-mode", "--strict-mcp-config", "--verbose"}
     ),
     lists=frozenset(
-        {"--add-dir", "--allowedTools", "--allowed-tools", "--betas", "--file", "--tools"}
-        | {"--disallowedTools", "--disallowed-tools", "--mcp-config"}
+        {"--add-dir", "--allowedTools", "--betas", "--file", "--tools"}
+        | {"--disallowedTools", "--mcp-config"}
     ),
+    aliases={
+        "--allowed-tools": "--allowedTools",
+        "--disallowed-tools": "--disallowedTools",
+        "-n": "--name",
+    },
+    adding=frozenset({"--add-dir", "--disallowedTools", "--mcp-config", "--plugin-dir"}),
+    once=frozenset({"--file", "--init", "--maintenance", "--name", "--prefill"}),
+    bypassing={_BYPASS: "", _MAY_BYPASS: "", "--permission-mode": "bypassPermissions"},
+    modes=frozenset({_BYPASS, "--permission-mode"}),
+    logins=r'"(ANTHROPIC_(\w*API_KEY|AUTH_TOKEN|CUSTOM_HEADERS)|CLAUDE_CODE_OAUTH_TOKEN)"\s*:',
 )
 PARENT_VARIABLES = frozenset(
     {"AI_AGENT", "CLAUDECODE", "CLAUDE_AGENT_SDK_VERSION", "CLAUDE_ENV_FILE", "CLAUDE_JOB_DIR"}
@@ -74,13 +89,22 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
 def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     """A session that was kept under a pinned project key stays under it, as do its forks."""
     history, can_pin = call.history, bool(site.env.get(HOME_VARIABLE))
+    env = {**site.env, **account.shared_login(site)}
     if history is None and can_pin:
-        return site.env
-    env = {name: value for name, value in site.env.items() if name != PIN_VARIABLE}
+        return env
+    env.pop(PIN_VARIABLE, None)
     # A key that was made from a path starts with the dash that stands for its first slash.
     if history and can_pin and re.fullmatch(r"\w[\w-]{0,63}", history.project, re.ASCII):
         env[PIN_VARIABLE] = history.project
     return env
+
+
+def restraints(site: Site, bypassed: Facts) -> list[str]:
+    """`--settings` can bypass permissions too, and is kept for the rules that it may also hold."""
+    usual = account.default_mode(replace(site, extra=()))
+    is_bypassed = account.default_mode(site) == "bypassPermissions" != usual
+    is_chosen = site.values("--permission-mode")
+    return ["--permission-mode", usual or "default"] if is_bypassed and not is_chosen else []
 
 
 def mention(path: str) -> str | None:

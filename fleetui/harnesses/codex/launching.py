@@ -7,7 +7,9 @@ that gives every session the environment of the first.
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from fleetui.harnesses import launching
 from fleetui.harnesses.launching import (
@@ -26,6 +28,8 @@ PROGRAM = "codex"
 INSTALL = "npm install -g @openai/codex"
 TAKES_ID = False
 _BYPASS = frozenset({"--dangerously-bypass-approvals-and-sandbox", "--yolo"})
+_APPROVAL, _SANDBOX = "--ask-for-approval", "--sandbox"
+_NEVER, _FULL_ACCESS = "never", "danger-full-access"
 _NO_DAEMON = "--no-daemon"
 _NO_UPDATE_DIALOG = "check_for_update_on_startup=false"
 FLAGS = Flags(
@@ -39,7 +43,27 @@ FLAGS = Flags(
     switches=_BYPASS
     | {_NO_DAEMON, "--approve-for-me", "--dangerously-bypass-hook-trust", "--no-alt-screen"}
     | {"--oss", "--search", "--strict-config"},
-    lists=frozenset({"--image", "-i"}),
+    lists=frozenset({"--image"}),
+    aliases={
+        "-a": _APPROVAL,
+        "-s": _SANDBOX,
+        "-c": "--config",
+        "-i": "--image",
+        "-m": "--model",
+        "-p": "--profile",
+        "--yolo": "--dangerously-bypass-approvals-and-sandbox",
+    },
+    adding=frozenset({"--add-dir"}),
+    keyed=frozenset({"--config", "--enable", "--disable"}),
+    once=frozenset({"--image"}),
+    bypassing={
+        **dict.fromkeys((*_BYPASS, "--dangerously-bypass-hook-trust"), ""),
+        _APPROVAL: _NEVER,
+        _SANDBOX: _FULL_ACCESS,
+        "--config": rf"(approval_policy|sandbox_mode)\s*=\W*({_NEVER}|{_FULL_ACCESS})\W*",
+    },
+    modes=_BYPASS | {_APPROVAL, _SANDBOX, "--approve-for-me"},
+    logins=r"(?i)bearer_token\s*=|^model_providers\..*(?<!env_)http_headers",
 )
 PARENT_VARIABLES = frozenset(
     f"CODEX_{name}"
@@ -49,9 +73,31 @@ PARENT_VARIABLES = frozenset(
     )
 )
 _CONFIG, _AUTH = "config.toml", "auth.json"
-_BELONGINGS = (_CONFIG, _AUTH, ".env", "AGENTS.md", "hooks.json", "prompts", "rules", "skills")
+LOGIN_FILE, LINKS_LOGIN = _AUTH, True
+"""Codex rewrites that file in place, so a renewal through a link reaches every home."""
+_BELONGINGS = (_CONFIG, ".env", "AGENTS.md", "hooks.json", "prompts", "rules", "skills")
 _OPENAI = "openai"
 _BUILT_IN_PROVIDERS = (_OPENAI, "amazon-bedrock", "lmstudio", "ollama")
+_ADDRESSES = {
+    _OPENAI: ("OPENAI_BASE_URL",),
+    **dict.fromkeys(("lmstudio", "ollama"), ("CODEX_OSS_BASE_URL", "CODEX_OSS_PORT")),
+}
+
+
+class _Limit(NamedTuple):
+    """One of the two things that hold Codex back, and the value that turns it off."""
+
+    name: str
+    setting: str
+    flags: tuple[str, str]
+    off: str
+    safe: str
+
+
+_LIMITS = (
+    _Limit("approvals", "approval_policy", (_APPROVAL, "-a"), _NEVER, "on-request"),
+    _Limit("sandbox", "sandbox_mode", (_SANDBOX, "-s"), _FULL_ACCESS, "workspace-write"),
+)
 
 
 def arguments(site: Site, call: LaunchCall) -> list[str]:
@@ -66,6 +112,23 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
 
 def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     return site.env
+
+
+def endpoint(site: Site) -> dict[str, str]:
+    """Any other provider's address is in the home's settings, which the session keeps."""
+    provider = "ollama" if "--oss" in site.extra else _setting(_layers(site), "model_provider")
+    return launching.variables_among(_ADDRESSES.get(str(provider or _OPENAI), ()), site.env)
+
+
+def restraints(site: Site, bypassed: Facts) -> list[str]:
+    """Codex resumes with the session's own permissions, unless it is given others."""
+    layers, usual_layers, words = _layers(site), _layers(replace(site, extra=())), []
+    for limit in _LIMITS:
+        usual = _setting(usual_layers, limit.setting)
+        found = (bypassed.permissions, bypassed.sandbox, _setting(layers, limit.setting))
+        if limit.off in found and usual != limit.off and not site.values(*limit.flags):
+            words += [limit.flags[0], usual if isinstance(usual, str) else limit.safe]
+    return words
 
 
 def mention(path: str) -> str | None:
@@ -133,12 +196,9 @@ def _permissions(site: Site, inherited: Facts) -> Iterator[Check]:
         yield Check("permissions", True, "It will run with no approvals or sandbox.", warning=True)
         return
     lacks = {
-        what: f"{flags[1]} {safe}"
-        for word, what, flags, safe in (
-            ("never", "no approvals", ("--ask-for-approval", "-a"), "on-request"),
-            ("danger-full-access", "no sandbox", ("--sandbox", "-s"), "workspace-write"),
-        )
-        if word in (inherited.permissions, inherited.sandbox) and not site.values(*flags)
+        f"no {limit.name}": f"{limit.flags[1]} {limit.safe}"
+        for limit in _LIMITS
+        if limit.off in (inherited.permissions, inherited.sandbox) and not site.values(*limit.flags)
     }
     if lacks:
         detail = f"It inherits the session's permissions: {' and '.join(lacks)}."

@@ -22,6 +22,7 @@ from fleetui.harnesses.launching import (
     logged_out,
     lookup,
 )
+from fleetui.harnesses.reading import Facts
 from fleetui.model.plan import Check
 
 PROGRAM = "grok"
@@ -40,12 +41,27 @@ FLAGS = Flags(
     },
     switches=_NO_APPROVALS
     | {_NO_LEADER, "--debug", "--disable-web-search", "--fullscreen", "--minimal", "--trust"}
-    | {"--no-alt-screen", "--no-plan", "--no-subagents", "--verbatim"},
+    | {"--no-alt-screen", "--no-plan", "--no-subagents", "--verbatim"}
+    | {"--oauth", "--restore-code"},
+    aliases={
+        "--allowedTools": "--allow",
+        "--disallowedTools": "--deny",
+        "-m": "--model",
+        "--effort": "--reasoning-effort",
+        "--system-prompt": "--system-prompt-override",
+        "--yolo": "--always-approve",
+    },
+    adding=frozenset({"--deny"}),
+    once=frozenset({"--oauth", "--restore-code", "--trust"}),
+    bypassing={"--always-approve": "", "--permission-mode": "bypassPermissions"},
+    modes=frozenset({"--always-approve", "--permission-mode"}),
 )
 PARENT_VARIABLES = frozenset({"GROK_SESSION_ID", "GROK_HOOK_EVENT", "GROK_HOOK_NAME"})
 _CONFIG, _AUTH = "config.toml", "auth.json"
+LOGIN_FILE, LINKS_LOGIN = _AUTH, False
+_ADDRESSES = ("GROK_MODELS_BASE_URL", "GROK_CLI_CHAT_PROXY_BASE_URL", "GROK_XAI_API_BASE_URL")
 _BELONGINGS = (
-    *(_CONFIG, _AUTH, "trusted_folders.toml", "managed_config.toml", "AGENTS.md"),
+    *(_CONFIG, "trusted_folders.toml", "managed_config.toml", "AGENTS.md"),
     *("agents", "hooks", "plugins", "rules", "skills"),
 )
 _LONGEST_NAME = 255
@@ -80,7 +96,18 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
 
 
 def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
-    return site.env
+    if site.login_home == site.home:
+        return site.env
+    return {"GROK_AUTH_PATH": f"{site.login_home}/{_AUTH}", **site.env}
+
+
+def endpoint(site: Site) -> dict[str, str]:
+    return launching.variables_among(_ADDRESSES, site.env)
+
+
+def restraints(site: Site, bypassed: Facts) -> list[str]:
+    """Only its arguments and settings bypass permissions."""
+    return []
 
 
 def mention(path: str) -> str | None:
@@ -96,7 +123,7 @@ def login(site: Site) -> Check:
         for variable in named
         for name in (variable if isinstance(variable, list) else [variable])
     ]
-    if os.path.isfile(f"{site.home}/{_AUTH}"):
+    if os.path.isfile(f"{site.login_home}/{_AUTH}"):
         return logged_in("a saved login")
     if how := next((name for name in (*_LOGIN_VARIABLES, *names) if site.env.get(name)), None):
         return logged_in(how)

@@ -15,7 +15,7 @@ from fleetui.model.session import SessionRef
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess, find_process
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, lock_session
-from fleetui.state.runs import Ending, Run, Runs, end_run
+from fleetui.state.runs import Ending, LaunchRecords, Run, Runs, end_run
 from fleetui.state.tickets import follow_run
 from fleetui.worker import UNTIL_WOKEN, Backoff, Worker
 
@@ -84,6 +84,8 @@ class Recorder:
         now = replace(before, attention=self._attention)
         if found:
             now.session, now.opened = found, True
+            if now.launch and not now.launch.by_service:  # A wrapper may have set another home.
+                now.home = self._finder.home
         if now.ref and (now.ref != before.ref or not self._lock):
             self._move_lock(now.ref)
         if now == before:
@@ -91,12 +93,18 @@ class Recorder:
         is_news = (now.ref, now.opened) != (before.ref, before.opened)
         with self._context.database.transaction():
             self._runs.patch(
-                now.id, session=now.session, opened=now.opened, attention=now.attention
+                now.id,
+                session=now.session,
+                opened=now.opened,
+                attention=now.attention,
+                home=now.home,
             )
             if is_news:
                 # Tickets in a newer format must not keep the session from being mirrored.
                 with log.tolerating(f"moving the ticket of run {now.id}", FleetuiError):
                     follow_run(self._context.database, now)
+                with log.tolerating(f"recording the launch of run {now.id}", FleetuiError):
+                    LaunchRecords(self._context.database).keep(now)
         self.run = now
         if is_news:
             self._on_session(now)
@@ -131,6 +139,11 @@ class SessionFinder:
         self._writer: tuple[SystemProcess, str] | None = None
         """The process that was found to have the session, and its home."""
 
+    @property
+    def home(self) -> str:
+        """The one in which the session was found open."""
+        return self._writer[1] if self._writer else self._home
+
     def current(self) -> str | None:
         """None while no session is open. Once a process has opened one, no other is asked."""
         for process, home in [self._writer] if self._writer else self._candidates():
@@ -148,6 +161,8 @@ class SessionFinder:
         """The harness may be behind a wrapper or a service, which may give it another home."""
         if root := find_process(self._pid):
             yield root, self._home
+            if root.home and root.home != self._home:
+                yield root, root.home
         with suppress(psutil.Error):  # The agent has just ended.
             for child in psutil.Process(self._pid).children(recursive=True):
                 if process := find_process(child.pid):

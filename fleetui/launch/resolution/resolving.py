@@ -164,7 +164,7 @@ def _validated(request: Request) -> Request:
         raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
     cwd, home = (path and os.fspath(path) for path in (request.cwd, request.home))
     texts = (request.session, request.prompt, cwd, home, request.id, *request.extra)
-    texts += (request.base, request.branch)
+    texts += (request.base, request.branch, request.profile)
     if any(re.search("[\0\ud800-\udfff]", text or "") for text in texts):
         raise UsageError("a name, prompt, path or argument must be UTF-8 text, with no NUL")
     return replace(
@@ -173,6 +173,7 @@ def _validated(request: Request) -> Request:
         home=_real(home),
         extra=tuple(request.extra),
         worktree=worktree,
+        profile=request.profile or None,
         ticket=ticket and ticket.strip(),
         id=request.id and request.id.lower(),
         prompt=request.prompt if request.prompt and request.prompt.strip() else None,

@@ -41,9 +41,14 @@ def site_for(
     folder: Folder,
     home: str | None = None,
     extra: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
 ) -> Site:
-    """Without `home`, it is the one that the harness would find for itself."""
+    """Without `home`, it is the one that the harness would find. An empty variable is unset."""
     env = own_environment(context) | {"PWD": folder.path}
+    for name, value in (variables or {}).items():
+        env[name] = value
+        if not value:
+            del env[name]
     variable, found = harness.layout.HOME_VARIABLE, harness.home(env)
     home = home or found
     # Naming the usual home is not the same as leaving the variable unset: settings move with it.

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from textual import work
+from textual import on, work
 from textual.content import Content
+from textual.suggester import SuggestFromList
 from textual.widget import Widget
-from textual.widgets import Input, Static
+from textual.widgets import Input, Static, TextArea
 
 from fleetui.actions.operators import Operator
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.plan import Check, Option, Plan, Request
+from fleetui.model.settings import NO_PROFILE
 from fleetui.tui.dialogs.dialog import CANCEL, Choice, Dialog, Field
+from fleetui.tui.dialogs.lines_field import LinesField, LinesInput
 from fleetui.tui.styling import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, styled
 from fleetui.tui.widgets import LabelledLines
 
@@ -50,16 +53,20 @@ class LaunchDialog(Dialog[Request]):
         self._changes: dict[Choice, dict[str, Any]] = {}
         self._report = LabelledLines()
         self._command = Static(styled(("Checking…", MUTED)), id="command")
-        self._fields = {
+        self._profile = Field("Profile")
+        self._fields: dict[str, Field | LinesField] = {
             "cwd": Field("Folder", "where to run in place of its own folder", request.cwd or ""),
             "home": Field("Home", "the harness home to run in"),
             "ticket": Field("Ticket", _TICKET_HINTS[False]),
             "branch": Field("Branch", "optional; the ticket's name. A remote's is tracked"),
             "base": Field("Base", "optional; the repository's default branch"),
-            "prompt": Field("Prompt", "optional; shift+tab to type one"),
+            "profile": self._profile,
+            "prompt": LinesField(
+                "Prompt", "optional; shift+tab to type one, ctrl+j for a new line"
+            ),
         }
         self._fields["cwd"].display = request.action in ("new", "continue")
-        self._fields["home"].display = False
+        self._fields["home"].display = self._profile.display = False
         self._show_worktree_fields()
 
     def _show_worktree_fields(self) -> None:
@@ -77,6 +84,10 @@ class LaunchDialog(Dialog[Request]):
         action = self.request.action
         return Choice("y", "Start" if action == "new" else action.capitalize())
 
+    @property
+    def _is_typing(self) -> bool:
+        return isinstance(self.focused, Input | TextArea)
+
     def body(self) -> Sequence[Widget]:
         return [self._report, self._command]
 
@@ -87,12 +98,17 @@ class LaunchDialog(Dialog[Request]):
         self.offer([CANCEL], CANCEL)
         self._amend({})
 
-    def on_input_changed(self) -> None:
+    @on(Input.Changed)
+    @on(TextArea.Changed)
+    def _take_typing(self) -> None:
         typed = self._typed()
         if replace(self.request, **typed) != self.request:
             self._amend(typed)
 
-    def on_input_submitted(self) -> None:
+    @on(Input.Submitted)
+    @on(LinesInput.Submitted)
+    def _submit(self) -> None:
+        self._take_typing()  # Enter can arrive ahead of the news of the last key.
         self._go_once_checked = self.plan is None
         self.chosen(self._go)
 
@@ -120,7 +136,7 @@ class LaunchDialog(Dialog[Request]):
 
     @work(exclusive=True)
     async def _check(self) -> None:
-        if isinstance(self.focused, Input):
+        if self._is_typing:
             await asyncio.sleep(_TYPING_PAUSE)
         try:
             plan = await asyncio.to_thread(self._operator.plan, self.request)
@@ -135,10 +151,20 @@ class LaunchDialog(Dialog[Request]):
         for check in plan.failures:
             if check.option in self._fields:
                 self._fields[check.option].display = True
+        self._offer_profiles(plan)
         self._offer_for(plan)
         self.plan = plan
         if self._go_once_checked:
             self.chosen(self._go)
+
+    def _offer_profiles(self, plan: Plan) -> None:
+        if plan.profiles and not self.request.profile:
+            names = [*plan.profiles, NO_PROFILE]
+            usual = plan.profile or NO_PROFILE
+            others = ", ".join(name for name in names if name != usual)
+            self._profile.display = True
+            self._profile.input.placeholder = f"{usual}; or type one of {others}"
+            self._profile.input.suggester = SuggestFromList(names)
 
     def _offer_for(self, plan: Plan) -> None:
         self._changes = {}
@@ -154,7 +180,7 @@ class LaunchDialog(Dialog[Request]):
             self.request.action not in ("restart", "switch") and not self.request.take_over
         )
         focus = self._go if plan.ok and is_harmless else CANCEL
-        self.offer([*choices, CANCEL], None if isinstance(self.focused, Input) else focus)
+        self.offer([*choices, CANCEL], None if self._is_typing else focus)
 
 
 def command_line(plan: Plan) -> str:

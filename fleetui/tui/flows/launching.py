@@ -18,6 +18,7 @@ from fleetui.tui.flows.jobs import Job, a_few_at_a_time, agreed, carry_out, conf
 from fleetui.tui.styling import short_name
 
 _LAST_LINES = 12
+_KEPT = ("profile", "arguments")
 
 
 async def relaunch(board: Board, action: str) -> None:
@@ -135,7 +136,7 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
     plan = board.operators.on(host).plan(request)
     if not plan.ok:
         return Job(name, "\n".join(f"{check.detail} {check.fix or ''}" for check in plan.failures))
-    notes = [check.detail for check in plan.checks if check.warning]
+    notes = [check.detail for check in plan.checks if check.warning or check.name in _KEPT]
     summary = f"{count(len(plan.checks), 'check')} passed. Start {plan.harness} in {plan.cwd}."
     preview = "\n".join([summary, *notes, *plan.steps])
     return Job(name, preview, partial(_start, board, host, request, False))

@@ -1,0 +1,53 @@
+"""Whether a session would go on at the endpoint that it was launched with."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.launching import Site
+from fleetui.launch.invocation import Invocation
+from fleetui.model.plan import Check
+
+_URL = re.compile(r"(\w+://)(?:.*@)?([^/?#]*)([^?#]*)")
+
+
+def endpoint_of(harness: Harness, site: Site) -> dict[str, str]:
+    """In a form that is safe to keep and to show."""
+    return {name: _shown(value) for name, value in harness.launching.endpoint(site).items()}
+
+
+def _shown(value: str) -> str:
+    """A URL may have a key in its user, its query or its path, so only its host is spelled out."""
+    if not (url := _URL.match(value)):
+        return value.rpartition("@")[2]
+    path = url[3].strip("/")
+    digest = f"/…{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:8]}" if path else ""
+    return f"{url[1]}{url[2]}{digest}".lower()
+
+
+def check_endpoint(harness: Harness, site: Site, invocation: Invocation) -> Iterator[Check]:
+    """A failure's detail becomes an event, so the addresses are only in its fix."""
+    in_force, supplied = harness.launching.endpoint(site), invocation.variables
+    from_settings = {name for name, value in in_force.items() if value != site.env.get(name)}
+    if overruled := sorted(from_settings & supplied.keys()):
+        detail = f"{harness.title}'s settings overrule the profile's {', '.join(overruled)}."
+        yield Check("endpoint", False, detail, "Take it out of those settings, or of the profile.")
+        return
+    if invocation.last is None or (before := invocation.last.endpoint) is None:
+        return
+    now = endpoint_of(harness, site)
+    differing = {name for name in {*before, *now} if before.get(name) != now.get(name)}
+    if unmeant := differing - supplied.keys() - from_settings:
+        detail = f"Its last run had another {', '.join(sorted(unmeant))}, and no profile sets it."
+        fix = f"{_changes(unmeant, before, now)} Set it as it was, or choose with --profile."
+        yield Check("endpoint", False, detail, fix, option="profile")
+    elif differing:
+        yield Check("endpoint", True, _changes(differing, before, now), warning=True)
+
+
+def _changes(names: Collection[str], before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    return " ".join(
+        f"{name} was {before.get(name, 'unset')}, and is now {now.get(name, 'unset')}."
+        for name in sorted(names)
+    )
