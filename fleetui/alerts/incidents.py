@@ -197,10 +197,12 @@ def _command(words: str, name: str) -> str:
     return "fleetui " + words.format(id=shlex.quote(one_line(name)))
 
 
-def _fleet_alert(kind: AlertKind, summary: str, host: str | None = None) -> Alert:
+def _fleet_alert(
+    kind: AlertKind, summary: str, host: str | None = None, store: str | None = None
+) -> Alert:
     key = f"{kind}:{host}" if kind == "host.silent" else kind
     command = _command(_NEXT_COMMANDS[kind], host or "")
-    return Alert(key=key, kind=kind, host=host, summary=summary, next_command=command)
+    return Alert(key=key, kind=kind, host=host, store=store, summary=summary, next_command=command)
 
 
 def fleet_alerts(health: Health) -> Iterator[Alert]:
@@ -213,11 +215,11 @@ def fleet_alerts(health: Health) -> Iterator[Alert]:
     errors = (host.store_error for host in health.hosts if host.status == "up")
     if error := health.store_error or next(filter(None, errors), None):
         summary = f"the {health.store} store cannot be read: {error}"
-        yield _fleet_alert("store.down", summary)
+        yield _fleet_alert("store.down", summary, store=health.store)
     for incident in health.all_incidents:
         others = (host for host in health.hosts if host.status == "up" and not host.is_local)
         aware = (host.name for host in others if incident.kind in {i.kind for i in host.incidents})
-        yield _fleet_alert(incident.kind, incident.summary, next(aware, None))
+        yield _fleet_alert(incident.kind, incident.summary, next(aware, None), health.store)
     for host in health.hosts:
         if host.status == "silent":
             yield _fleet_alert("host.silent", f"{host.name} has stopped its heartbeat", host.name)

@@ -32,8 +32,7 @@ def compose(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> No
     kinds = Counter(alert.kind for alert in alerts)
     what = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
     if len(alerts) == 1:
-        host = alerts[0].session_host if alerts[0].ref else alerts[0].host
-        what = " on ".join(filter(None, (alerts[0].kind, host)))
+        what = _headline(alerts[0])
     # The rarest kinds come first, so that a storm of one kind hides no other.
     listed = sorted(alerts, key=lambda alert: kinds[alert.kind])[:_LINES]
     lines = [_line(alert, clears=clears) for alert in listed]
@@ -41,6 +40,14 @@ def compose(alerts: Sequence[Alert], keys: Sequence[str], *, clears: bool) -> No
         lines.append(f"and {count(unlisted, 'other')}")
     title = f"fleetui: cleared: {what}" if clears else f"fleetui: {what}"
     return Notification(title, "\n".join(lines), keys or [alerts[0].key], clears, not keys)
+
+
+def _headline(alert: Alert) -> str:
+    """Its kind and where the trouble is, which need not be the host that noticed it."""
+    if alert.store:
+        return f"{alert.kind} in the {alert.store} store"
+    host = alert.session_host if alert.ref else alert.host
+    return f"{alert.kind} on {host}" if host else alert.kind
 
 
 def _line(alert: Alert, *, clears: bool) -> str:

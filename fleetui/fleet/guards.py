@@ -54,6 +54,8 @@ class GuardRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sessions: tuple[GuardedSession, ...] = ()
     ended_at: float | None = None
     """Set once it is known to say no more."""
+    fell_silent: bool = False
+    """A reader set `ended_at`. Otherwise the process did, as it exited."""
 
 
 class GuardClaim(NamedTuple):
@@ -65,6 +67,8 @@ class GuardClaim(NamedTuple):
     record_key: str
     silent_since: float | None
     """None while its process is heard from."""
+    has_exited: bool = False
+    """Its process said that it was ending."""
 
 
 class Guards:
@@ -123,8 +127,10 @@ class Guards:
         if is_silent:
             self.silent.add(name)
         since = (document.ended_at or at) if is_silent else None
+        host = one_line(document.host, 253)
+        has_exited = document.ended_at is not None and not document.fell_silent
         for session in document.sessions:
-            claim = GuardClaim(session, one_line(document.host, 253), document.pid, name, since)
+            claim = GuardClaim(session, host, document.pid, name, since, has_exited)
             self.claims.setdefault(session.ref, {})[name] = claim
         return touched.union(self.sessions_in(name))
 
@@ -146,8 +152,9 @@ def dismiss(server: FleetServer, ref: SessionRef) -> None:
             continue
         left = tuple(session for session in document.sessions if session.ref != ref)
         if left != document.sessions:
-            ended_at = document.ended_at or record.at
-            rest = msgspec.structs.replace(document, sessions=left, ended_at=ended_at)
+            rest = msgspec.structs.replace(document, sessions=left)
+            if document.ended_at is None:
+                rest = msgspec.structs.replace(rest, ended_at=record.at, fell_silent=True)
             server.write([Put("guards", record.key, msgspec.json.encode(rest) if left else None)])
 
 

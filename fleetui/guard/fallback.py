@@ -140,6 +140,11 @@ class Fallback:
         """The `headers` of this store's batches."""
         return [batch for batch in await self.headers(session) if await self.is_ours(batch.store)]
 
+    async def with_entries(self, headers: Sequence[KeptBatch]) -> list[KeptBatch]:
+        """Those of these batches that are still there."""
+        found = [await self._read(batch_id(batch.key, batch.name)) for batch in headers]
+        return [kept.batch for kept in found if kept]
+
     async def claim(self, batches: Sequence[FallbackBatch]) -> bool:
         """Whether this process may deliver these. Two that did at once would store them twice."""
         if any(kept.claimant not in (None, self._claimant) for kept in batches):

@@ -8,14 +8,21 @@ import anyio
 from fleetui import log
 from fleetui.guard.batch import KeptBatch, accepted_at, size_of
 from fleetui.guard.delivery import Delivery
-from fleetui.guard.fallback import FallbackDown
+from fleetui.guard.fallback import Fallback, FallbackDown
+from fleetui.guard.fallback_streams import FallbackStreams
 from fleetui.guard.retries import Retries
 from fleetui.guard.streams import ref_of
 from fleetui.harnesses.claude.failures import IN_FALLBACK
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries, one_line
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import FALLBACK, Failure, MirrorStates
+from fleetui.state.mirror_state import (
+    FAILURES_KEPT,
+    FALLBACK,
+    Failure,
+    FallbackStream,
+    MirrorStates,
+)
 from fleetui.stores.backend import Key, StoreError
 
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
@@ -30,8 +37,9 @@ class FallbackWatch:
         self._delivery = delivery or Delivery(context)
         self._states = MirrorStates(context.database)
         self._retries = Retries[Key](_FIRST_RETRY, _SLOWEST_RETRY)
-        self._owed_nothing: set[Key] = set()
-        """The streams whose batches have landed, or whose session has been deleted."""
+        self._owed_nothing: set[tuple[Key, str]] = set()
+        """The streams, each with its last batch, that have landed or whose session is deleted."""
+        self._contents = FallbackStreams()
         self._marked: set[SessionRef] = set()
         self._revision = 0
 
@@ -43,13 +51,13 @@ class FallbackWatch:
                     streams, foreign = anyio.run(self._list, store_answers)
             else:
                 self._retries.reset()  # The outage explains the failures so far.
+            owed = self._still_owed(streams)
+            contents = anyio.run(self._contents.read, self._fallback, owed)
         except FallbackDown as error:
             log.failure("looking in the fallback", error)
             self.notices = [f"What waits in the fallback cannot be seen: {error}."]
             return
-        self._owed_nothing &= streams.keys()
-        owed = {key: batches for key, batches in streams.items() if key not in self._owed_nothing}
-        self._context.database.eventually(lambda: self._record(owed))
+        self._context.database.eventually(lambda: self._record(owed, contents))
         self.notices = [
             f"The fallback has batches for {one_line(name, 80)}, which nothing shows to be this "
             "store. If it is, give guard this store's URL as its name."
@@ -63,10 +71,19 @@ class FallbackWatch:
                 "A guard, a node or `fleetui mirror repair` delivers them."
             )
 
+    @property
+    def _fallback(self) -> Fallback:
+        assert self._delivery.fallback
+        return self._delivery.fallback
+
+    def _still_owed(self, streams: dict[Key, list[KeptBatch]]) -> dict[Key, list[KeptBatch]]:
+        ends = {(key, batches[-1].name) for key, batches in streams.items()}
+        self._owed_nothing &= ends
+        return {key: streams[key] for key, _ in ends - self._owed_nothing}
+
     async def _list(self, store_answers: bool) -> tuple[dict[Key, list[KeptBatch]], set[str]]:
         """This store's batches by stream, and the names of the other stores that have some."""
-        fallback = self._delivery.fallback
-        assert fallback
+        fallback = self._fallback
         batches, foreign = await fallback.headers(), set()
         # While the store is down it can confirm no name, and every batch is shown.
         with log.tolerating("recognising the fallback's batches", StoreError):
@@ -84,28 +101,35 @@ class FallbackWatch:
         due = self._retries.due({key: batches[-1].name for key, batches in streams.items()})
         with log.tolerating("delivering from the fallback", StoreError):
             owed = set(filter(self._delivery.is_owed, due))
-            self._owed_nothing = self._owed_nothing.union(due) - owed
+            self._owed_nothing -= {(key, streams[key][-1].name) for key in owed}
+            self._owed_nothing |= {(key, streams[key][-1].name) for key in due if key not in owed}
             if delivers and len(owed) < len(due):
                 self._delivery.tidy_fallback({*due} - owed)
             if delivers and owed:
                 self._delivery.deliver_from_fallback(owed)
         return delivers and bool(due)
 
-    def _record(self, owed: dict[Key, list[KeptBatch]]) -> None:
+    def _record(
+        self, owed: dict[Key, list[KeptBatch]], contents: dict[Key, FallbackStream]
+    ) -> None:
         changed, self._revision = self._states.changes(self._revision)
         self._marked.update(ref for ref, state in changed.items() if state and state.in_fallback)
         waiting: dict[SessionRef, list[Failure]] = {}
-        for key, batches in owed.items():
-            since = min(accepted_at(batches[0].name), time.time())
-            failure = Failure(since, IN_FALLBACK, one_line(key.subpath), spool=FALLBACK)
+        # The main stream goes last, since only a session's last failures are kept.
+        for key in sorted(owed, key=lambda key: key.subpath, reverse=True):
+            since = min(accepted_at(owed[key][0].name), time.time())
+            part = one_line(key.subpath)
+            failure = Failure(since, IN_FALLBACK, part, spool=FALLBACK, waiting=contents[key])
             waiting.setdefault(ref_of(key), []).append(failure)
         for ref in self._marked | waiting.keys():
-            self._mark(ref, waiting.get(ref, ()))
+            self._mark(ref, waiting.get(ref, [])[-FAILURES_KEPT:])
         self._marked = set(waiting)
 
     def _mark(self, ref: SessionRef, failures: Collection[Failure]) -> None:
         state = self._states.of(ref)
-        if bool(failures) != state.in_fallback and not (failures and state.removed):
+        streams = {failure.part: failure.waiting for failure in failures}
+        is_news = bool(failures) != state.in_fallback or streams != state.fallback_streams
+        if is_news and not (failures and state.removed):
             self._states.waits_in_fallback(ref, failures)
-            if failures:
+            if not state.in_fallback:
                 self._context.events.record("mirror.error", ref, IN_FALLBACK)

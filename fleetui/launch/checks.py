@@ -17,7 +17,7 @@ from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, own_live_run, steps
 from fleetui.launch.workspace.programs import version_note
-from fleetui.model.labels import clock
+from fleetui.model.labels import clock, how_to_deliver
 from fleetui.model.plan import Check, Plan, Request
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries
@@ -124,6 +124,9 @@ def _check_session(found: FoundSession, history: History | None) -> Check:
         detail = f"Its id is not a UUID, so {harness} would not find it."
         return Check("session", False, detail, "Go on from it with `fleetui switch`.")
     if not (has_conversation or (history and HARNESSES[harness].launching.remembers(history))):
+        if found.session.fallback_entries:
+            detail = "Its conversation waits in the fallback."
+            return Check("session", False, detail, f"{how_to_deliver(found.session)}.")
         detail = f"{session_id} holds no conversation."
         return Check("session", False, detail, f"Start one with `fleetui new {harness}`.")
     if found.fullest and found.fullest.facts.is_obsolete:
@@ -260,6 +263,8 @@ def _left_out(resolved: ResolvedRequest, found: FoundSession) -> str | None:
     fullest = found.fullest if found.fullest and found.fullest.home else None
     if found.copy and fullest and fullest.entries > found.copy.entries and not found.is_overtaken:
         return f"Another local copy has {entries(fullest.entries - found.copy.entries)} more."
+    if session.fallback_entries and session.writer_unseen:
+        return f"The model will not be shown what waits in the fallback: {how_to_deliver(session)}."
     if session.authority == "unknown":
         return "The store lacks a batch that its writer may have. The model will not be shown it."
     if session.mirror == "lost" or (found.fullest and found.fullest.facts.gaps):

@@ -27,6 +27,11 @@ def whereabouts(session: Session) -> str:
     return host_label(session)
 
 
+def how_to_deliver(session: Session) -> str:
+    """For a session that waits in the fallback."""
+    return f"`fleetui mirror repair {session.id}` delivers it to the store"
+
+
 def true_copy(session: Session) -> str:
     """Its `authority`, or `neither` where only a repair can make a copy that is recalled whole."""
     if session.authority == "local" and session.mirror == "dropped" and session.entries == 0:

@@ -71,9 +71,11 @@ class Session(Struct, kw_only=True, gc=False):
     writer_host: str | None = None
     """Where that writer is, if its `guard` has told the fleet."""
     abandoned: bool = False
-    """That writer fell silent in mid-turn or with a backlog, and nothing has made that good."""
+    """That writer ended or fell silent in mid-turn or with a backlog, and that still stands."""
     backlog: int = 0
     """Entries that a `guard` elsewhere says that the store has not taken."""
+    fallback_entries: int = 0
+    """Entries of its main transcript that wait in the fallback."""
     pid: int | None = None
     tty: str | None = None
     tmux_pane: str | None = None

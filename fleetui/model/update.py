@@ -65,6 +65,8 @@ class Alert(Struct, frozen=True, kw_only=True):
     ref: SessionRef | None = None
     session_host: str | None = None
     """Where the session is written, if that is known."""
+    store: str | None = None
+    """The kind of store, for trouble with the store as a whole."""
     summary: str
     """One printable line."""
     next_command: str | None = None

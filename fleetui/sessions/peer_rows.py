@@ -18,6 +18,7 @@ from fleetui.verdicts.across_hosts import (
     goes_beyond_store,
     is_current,
     merge,
+    only_saw_the_fallback,
     passes_through,
     trail,
 )
@@ -80,6 +81,8 @@ class RowJoiner:
         if ref not in self.peers.rows:
             return own
         rows = self.peers.rows_of(ref)
+        if own and own.fallback_entries:  # No other host need be asked for what this one can read.
+            rows = [row for row in rows if not only_saw_the_fallback(row)]
         if own and table.has_own_knowledge(own):
             rows.append(own)
         return merge(rows, lambda row: self._trail(table, row, row is own))

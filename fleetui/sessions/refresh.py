@@ -99,6 +99,10 @@ class Refresh:
             table.review()
             self._look_at(wanted)
             self._look_in_fallback()
+            if isinstance(choose, Named) and table.context.settings.fallback:
+                # A session that is only in the fallback has just become known.
+                self._look_at(found := set(choose(table)) - wanted)
+                wanted |= found
             while wanted - done:
                 done |= wanted
                 self._make_rows(inf)

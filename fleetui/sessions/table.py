@@ -43,6 +43,7 @@ from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState
 from fleetui.stores.backend import StoreError
 from fleetui.verdicts.copies import Copies
 from fleetui.verdicts.deleted_copies import of_a_deleted_conversation
+from fleetui.verdicts.in_fallback import entries_waiting, facts_with_fallback, last_write
 from fleetui.verdicts.judging import EXPIRY_WARNING, Judge
 from fleetui.verdicts.store_status import StoreStatus
 from fleetui.verdicts.vanishing import VanishedFiles
@@ -509,7 +510,8 @@ class SessionTable:
             is_missed = mirror_state.awaits_the_store
         if not (exists or is_missed):
             return None
-        facts = lead.facts if lead else _NO_FACTS
+        continued = facts_with_fallback(mirror_state, lead)
+        facts = continued or (lead.facts if lead else _NO_FACTS)
         title = self._title_before_switch(ref) or self.catalog.title(ref)
         cwd = run.cwd if run and run.opened else None
         if not (cwd or facts.cwd):
@@ -529,7 +531,10 @@ class SessionTable:
             row.updated_at = row.updated_at or writer.started
         row.problems += problems_of(facts, copies.fullest_local, has_writer=writer is not None)
         stall_after = self.context.settings.stall_after
-        row.writer_unseen = writer is None and copies.were_written_elsewhere
+        row.fallback_entries = entries_waiting(mirror_state)
+        row.writer_unseen = writer is None and bool(continued or copies.were_written_elsewhere)
+        if row.writer_unseen:
+            row.updated_at = last_write(mirror_state, row.updated_at)
         row.state, row.state_detail, review_at = (
             status_from_the_store(facts, row.updated_at, now, stall_after)
             if row.writer_unseen

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
+from fleetui.harnesses.reading import TurnState
 from fleetui.model.session import ALARMS, Authority, Mirror, SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import PatchableRecords
@@ -41,6 +42,21 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     """It has since been seen to lack an entry that a later one follows."""
 
 
+class FallbackStream(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What one stream's batches in the fallback say, as far as a row needs it."""
+
+    written_at: float
+    """When the last of them was accepted."""
+    entries: int = 0
+    turn: TurnState | None = None
+    active_at: float | None = None
+    resets_at: float | None = None
+    sdk: bool = False
+    cwd: str | None = None
+    title: str | None = None
+    created_at: float | None = None
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     """A batch that a writer reported it could not store, not yet made good."""
 
@@ -54,6 +70,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     last: str | None = None
     """The batch's last entry, if the report says. Once the store has that, it is made good."""
     baseline: Baseline | None = None
+    waiting: FallbackStream | None = None
 
 
 class MirrorState(Struct, frozen=True, omit_defaults=True):
@@ -110,6 +127,11 @@ class MirrorState(Struct, frozen=True, omit_defaults=True):
     @property
     def in_fallback(self) -> bool:
         return any(failure.spool == FALLBACK for failure in self.failures)
+
+    @property
+    def fallback_streams(self) -> dict[str, FallbackStream]:
+        """By name. The main one's is empty."""
+        return {failure.part: failure.waiting for failure in self.failures if failure.waiting}
 
     @property
     def is_gone(self) -> bool:

@@ -90,6 +90,8 @@ class SessionTranscripts(Struct):
         chosen = Copies(ref, [] if side == "store" else local, [] if side == "local" else stored)
         if fullest := chosen.fullest:
             return fullest
+        if self.row and self.row.fallback_entries and side != "local":
+            raise NoTranscript(f"it waits in the fallback: {labels.how_to_deliver(self.row)}")
         where = {"local": " on this host", "store": " in the store", None: " yet"}[side]
         raise NoTranscript(f"this session has no transcript{where}")
 
@@ -166,6 +168,8 @@ class SessionTranscripts(Struct):
         stored = self.copies.stored
         if self.store_is_down and any(other.entries > copy.entries for other in stored):
             yield "The store holds more of it, but does not answer."
+        if self.row and self.row.fallback_entries and self.row.writer_unseen:
+            yield f"More of it waits in the fallback: {labels.how_to_deliver(self.row)}."
         if self.row and self.row.state == "stopped" and cut_short(copy):
             yield "Its last line was cut short, and cannot be read."
         if view == "resume" and copy.home is None and len(stored) > 1:

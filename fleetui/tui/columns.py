@@ -108,7 +108,9 @@ PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40
 TITLE = Column("TITLE", _title, 100)
 PTY = Column("PTY", _activity_or_reset, 6, range(70, _ROOMY))
 COLUMNS = (
-    Column("STATE", lambda row: _state(row, row.session.state), 7, _NARROW),
+    Column(
+        "STATE", lambda row: _state(row, labels.state_label(row.session).split()[0]), 8, _NARROW
+    ),
     Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 14, _WIDE),
     Column(
         "TRUE COPY",

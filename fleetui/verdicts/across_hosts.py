@@ -98,9 +98,15 @@ def merge(rows: Sequence[Session], trail_of: Callable[[Session], bytes]) -> Sess
 
 
 def has_the_writers_copy(row: Session, other: Session) -> bool:
-    """Whether its host wrote all that the other host has read in the store."""
+    """Whether its host wrote all that the other host has read in the store and the fallback."""
     is_its_own = bool(row.home) and not row.writer_unseen
-    return is_its_own and (row.entries or 0) >= (other.store_entries or 0)
+    return is_its_own and (row.entries or 0) >= (other.store_entries or 0) + other.fallback_entries
+
+
+def only_saw_the_fallback(row: Session) -> bool:
+    """Whether its host has nothing of the session that any reader of the fallback lacks."""
+    has_more = row.home or row.pid or row.run or row.ticket or row.losses or row.acknowledged
+    return row.fallback_entries > 0 and not has_more
 
 
 def _fullness(row: Session) -> tuple[Fullness, str]:

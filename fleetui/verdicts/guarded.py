@@ -68,7 +68,8 @@ def describe(claim: GuardClaim) -> str:
     held = f"{count(len(session.answers), 'answered turn')} that the store lacks"
     if claim.silent_since:
         how = f"with {held}" if session.answers else "in mid-turn"
-        return f"a service on {claim.host} fell silent at {clock(claim.silent_since)}, {how}"
+        ended = "exited" if claim.has_exited else "fell silent"
+        return f"a service on {claim.host} {ended} at {clock(claim.silent_since)}, {how}"
     if not session.is_open:
         return f"a service on {claim.host} holds {held}"
     return f"a service on {claim.host} has {'a turn' if session.in_turn else 'it'} open"

@@ -166,6 +166,14 @@ def test_a_page_names_the_sessions_own_host(fields, title, said):
     assert page.title == f"fleetui: {title}" and said in page.body
 
 
+def test_a_stores_incident_names_the_store_and_not_the_host_that_noticed_it():
+    incidents = (StoreIncident("store.read_only", "It refuses writes."),)
+    hosts = (Host(name="laptop", status="up", incidents=incidents),)
+    [alert] = fleet_alerts(Health(store="redis", hosts=hosts))
+    page = compose([alert], [alert.key], clears=False)
+    assert page.title == "fleetui: store.read_only in the redis store" and "laptop" not in page.body
+
+
 def test_every_kind_of_page_carries_a_command_that_fleetui_takes():
     rows = [
         *(row(mirror="lost"), row(authority="diverged"), row(authority="local")),

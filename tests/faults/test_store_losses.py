@@ -142,12 +142,15 @@ def test_a_flush_is_one_page_and_erases_nothing_until_it_is_acknowledged(
     assert "lost 5,001 sessions" in host.run("check").stdout
     node = host.watch(is_node=True)
     until(lambda: webhook.messages)
-    assert webhook.titles == ["store.lost"] and deleted.id not in node.rows
+    assert webhook.titles == ["store.lost in the redis store"] and deleted.id not in node.rows
     assert files_with(host, "erase me")
 
     assert host.run("ack", "store.lost").returncode == 0
     until(lambda: not files_with(host, "erase me") and len(webhook.messages) > 1)
-    assert webhook.titles == ["store.lost", "cleared: store.lost"]
+    assert webhook.titles == [
+        "store.lost in the redis store",
+        "cleared: store.lost in the redis store",
+    ]
     assert host.run("check").returncode == 0 and not stored(host, kept)
     assert host.run("mirror", "sync", "--removed", "--yes").returncode == 0
     assert b"keep me" in stored(host, kept)[0]
@@ -176,7 +179,7 @@ def test_a_flush_gives_no_all_clear_and_names_what_was_lost(host, client, webhoo
     node = host.watch(is_node=True)
     until(lambda: webhook.messages)
     client.flushdb()
-    until(lambda: "store.lost" in webhook.titles)
+    until(lambda: "store.lost in the redis store" in webhook.titles)
 
     assert {row["id"] for row in host.json("ls", "mirror:lost")} == {
         holed.id,
@@ -185,7 +188,7 @@ def test_a_flush_gives_no_all_clear_and_names_what_was_lost(host, client, webhoo
     assert "This host has no copy" in host.run("show", holed.id).stdout
     assert "no copy of 13 sessions" in host.run("mirror", "sync", "--removed", "--yes").stderr
     assert [alert.kind for alert in node.health.alerts if alert.ref] == ["dropped"]
-    assert webhook.titles[1:] == ["store.lost"]
+    assert webhook.titles[1:] == ["store.lost in the redis store"]
     assert host.run("ack", "store.lost").returncode == 0
     assert host.json("ls") == []
 
@@ -311,7 +314,7 @@ def test_many_tails_lost_at_once_are_one_page_and_a_node_puts_none_back(host, cl
     failover.execute()
 
     until(lambda: webhook.messages)
-    assert webhook.titles == ["store.lost"]
+    assert webhook.titles == ["store.lost in the redis store"]
     assert all(stored(host, author) == first for author, (first, _) in sessions)
     assert host.run("mirror", "repair", "--yes").returncode == 0
     until(lambda: not node.health.incidents)
@@ -522,7 +525,10 @@ def test_a_store_that_refuses_writes_is_one_incident(
 
     client.execute_command(*end)
     until(lambda: log().count("mirror.healed") == 3 and len(webhook.messages) > 1)
-    assert webhook.titles == ["store.read_only", "cleared: store.read_only"]
+    assert webhook.titles == [
+        "store.read_only in the redis store",
+        "cleared: store.read_only in the redis store",
+    ]
     assert log().count("does not repair") == 1 and "repair.failed" not in log()
 
 

@@ -15,7 +15,7 @@ from fleetui.fleet.guards import GuardClaim, GuardedSession, GuardRecord
 from fleetui.fleet.server import Put
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.plan import Request
-from fleetui.verdicts.guarded import outstanding
+from fleetui.verdicts.guarded import describe, outstanding
 from tests.support.mirroring import claude_key, claude_turns
 from tests.support.waiting import until
 
@@ -227,6 +227,19 @@ def test_a_backlog_that_is_left_at_exit_is_shown_at_once(pods):
     pod.end()
     row = pods.host("laptop").rows()[author.id]
     assert (row.mirror, row.abandoned, row.forgets) == ("dropped", True, 1)
+    assert row.state_detail.startswith("a service on pod exited at ")
+
+
+@pytest.mark.parametrize(("ended_at", "said"), [(None, "fell silent"), (100.0, "exited")])
+def test_how_a_pod_ended_outlasts_giving_up_one_of_its_sessions(pods, ended_at, said):
+    one, two = (GuardedSession(harness="claude", id=id, answers=("z",)) for id in ("one", "two"))
+    record = GuardRecord(format=1, host="pod", pid=1, sessions=(one, two), ended_at=ended_at)
+    (server := pods.server()).write([Put("guards", "pod/", msgspec.json.encode(record))])
+    pods.age(20, "guards")
+    guards.dismiss(server, one.ref)
+    (heard := guards.Guards()).take(guards.read_all(server))
+    [claim] = heard.claims_on(two.ref)
+    assert describe(claim).startswith(f"a service on pod {said} at ")
 
 
 def test_a_fleet_that_hangs_fails_no_batch_and_hears_afterwards(fleet_at, redis_url, proxy):

@@ -10,7 +10,7 @@ from fleetui.model.totals import Totals
 from fleetui.model.update import Health, Update
 from fleetui.sessions.row_query import GROUPINGS, ORDERS
 from fleetui.sessions.saved_rows import Basis, FinishedRow, Position, SavedRows
-from fleetui.tui.columns import calm_age
+from fleetui.tui.columns import ColumnLayout, RowView, calm_age
 from fleetui.tui.listing import Listing
 
 HEALTH = Health(store="sqlite")
@@ -123,3 +123,12 @@ def test_a_total_says_when_it_is_estimated_or_partial():
     totals.add("stopped unpriced", -1, -5, 0)
     totals.count(spent(1, estimated=True))
     assert totals.cost == "~$2.50"
+
+
+def test_a_narrow_list_keeps_the_doubt_about_a_stopped_session():
+    row = Session(harness="claude", id="a", host="one", state="stopped", writer_unseen=True)
+    (layout := ColumnLayout()).update(
+        80, True, [view := RowView(row, "", None, None, False, False)]
+    )
+    column, width = next(iter(layout.widths.items()))
+    assert column.cell(view)[0][:width] == "stopped?"
