@@ -73,7 +73,11 @@ def cause(error: BaseException | str) -> str:
     """What may be said of an error in a log or an event."""
     if isinstance(error, (str, *FAILURES)):
         return one_line(first_line(error), _LONGEST_CAUSE) or type(error).__name__
-    # The message of an unforeseen error could quote anything, so only its place is given.
+    return type_and_place(error)
+
+
+def type_and_place(error: BaseException) -> str:
+    """For an error whose message could quote anything, as an unforeseen one's could."""
     from traceback import extract_tb
 
     frames = reversed(extract_tb(error.__traceback__)[-6:])

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import anyio
 
 from fleetui.guard.batch import KeptBatch
-from fleetui.guard.destination import destination, identity_in, is_at
+from fleetui.guard.destination import destination, is_at
 from fleetui.guard.fallback import Fallback, open_fallback
+from fleetui.guard.names import StoreNames
 from fleetui.guard.sender import SpoolSender
 from fleetui.guard.spool import BatchQueue, Spool, StreamBacklog, Witness, spools
 from fleetui.guard.streams import Streams, ref_of
@@ -33,13 +34,13 @@ class Delivery:
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
         self._foreign_witnesses: list[Witness] = []
-        self._identity_in = cache(identity_in)
+        self._names = StoreNames(self._known_names)
 
     def is_meant(self, spool: Spool) -> bool:
         """Whether its batches are for the store that is watched."""
         if any(spool.is_for(name) for name in (self._name, self._name_as_discovered())):
             return True
-        return self._is_named(spool.store_name() or "") or self._recognises(spool.witness)
+        return (spool.store_name() or "") in self._names or self._recognises(spool.witness)
 
     def on_disk(self, session: str) -> list[tuple[Spool, list[StreamBacklog]]]:
         """One session's backlog in each spool that has some, for whichever store."""
@@ -59,7 +60,7 @@ class Delivery:
     def fallback(self) -> Fallback | None:
         if not (url := self._context.settings.fallback):
             return None
-        return Fallback(open_fallback(url), self._is_named, self._watched_streams.load)
+        return Fallback(open_fallback(url), self._names, self._watched_streams.load)
 
     def in_fallback(self, session: str | None = None) -> list[KeptBatch]:
         """The headers of this store's batches there."""
@@ -78,6 +79,11 @@ class Delivery:
         batch = KeptBatch.new(self._name_as_discovered(), key, follows, entries)
         anyio.run(self.fallback.put, batch)
 
+    def leave_witness(self, key: Key, uuid: str) -> None:
+        """A stored entry, by which guards of any name know whose `keep_in_fallback`'s are."""
+        assert self.fallback
+        anyio.run(self.fallback.add_witness, self._name_as_discovered(), key, uuid)
+
     def hand_over(self, spool: Spool, key: Key) -> bool:
         """Copy a stream's backlog to the fallback. True if all of it is now there."""
         sender = SpoolSender(self._context, self._watched_streams, spool, self.fallback)
@@ -90,7 +96,7 @@ class Delivery:
 
     def revoke(self, batches: Sequence[KeptBatch]) -> None:
         if self.fallback:
-            anyio.run(self.fallback.revoke, batches)
+            anyio.run(self.fallback.remove, batches)
 
     def _audited(
         self, sender: SpoolSender, queues: Sequence[BatchQueue], keys: Collection[Key]
@@ -124,11 +130,10 @@ class Delivery:
             return f"{identity}?prefix={place.rstrip(':')}"
         return f"{identity}?table={place}"
 
-    def _is_named(self, name: str) -> bool:
-        own = {self._name_as_discovered()}
-        if self._watched.label != "redis":  # With no prefix in its URL, a writer uses none.
-            own.add(self._name)
-        return name in own or self._identity_in(name) in own
+    def _known_names(self) -> list[str]:
+        if self._watched.label == "redis":  # With no prefix in its URL, a writer uses none.
+            return [self._name_as_discovered()]
+        return [self._name_as_discovered(), self._name]
 
     def _recognises(self, witness: Witness | None) -> bool:
         """Whether the adapter that left this witness writes to the watched store."""

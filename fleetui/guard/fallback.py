@@ -4,18 +4,20 @@ Each batch is a session of its own there, so adding one never races with removin
 SDK store with `list_sessions` and `delete` will do.
 """
 
+import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
 from msgspec import Struct
 
-from fleetui import log
-from fleetui.guard.batch import KeptBatch, digest
+from fleetui.guard.batch import KeptBatch, accepted_at, digest
+from fleetui.guard.causes import cause_of
+from fleetui.guard.names import StoreNames
 from fleetui.model.errors import UsageError
 from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import SdkEntry, uuid_of
@@ -24,13 +26,22 @@ from fleetui.stores.methods import has_method
 from fleetui.stores.sdk import SessionStore
 from fleetui.stores.urls import open_backend
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 BATCHES, DELETED, WITNESSES = "fleetui-batches-v2", "fleetui-deleted-v2", "fleetui-witnesses-v2"
 TIMEOUT = 3.0
+LOOKUP_TIMEOUT = 5.0
+"""Seconds that a request waits for all of its reads there together."""
 CLAIM_FOR = 30.0
 _REST = 5.0
 """Seconds for which a fallback that has timed out is not waited for again."""
 _WITNESSES_TRIED, _WITNESSES_KEPT = 5, 100
 _ASK_AGAIN_AFTER = 10.0
+_AT_ONCE = 8
+_TOMBSTONES_LAST = 7 * 86_400
+_EXPIRE_EVERY = 3_600.0
+_NO_ANSWER = "the fallback did not answer in time"
 
 
 class FallbackDown(StoreError):
@@ -73,6 +84,20 @@ def open_fallback(given: Any) -> Any:
     return given
 
 
+def lookup_deadline() -> float:
+    """For a request that begins now."""
+    return anyio.current_time() + LOOKUP_TIMEOUT
+
+
+@contextmanager
+def answering_by(deadline: float) -> Iterator[None]:
+    """Raises `FallbackDown` if the calls inside are not done by then."""
+    with anyio.CancelScope(deadline=deadline) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise FallbackDown(_NO_ANSWER)
+
+
 def batch_id(key: Key, name: str) -> str:
     """A listing is searched by its start: first for the session, then for the stream."""
     return _as_uuid(digest(key.session)[:12] + digest(*key)[:4] + digest(name)[:16])
@@ -90,22 +115,19 @@ def _as_uuid(digits: str) -> str:
 class Fallback:
     """One store's batches in a fallback. A call ends soon, and raises `FallbackDown` if it fails.
 
-    `is_named` says whether a batch's `store` is the one in question. With `load`, which reads that
-    store, another name also counts once one of its witnesses is read back there.
+    Besides that store's `names`, another counts once `load` reads one of its witnesses back there.
     """
 
     def __init__(
-        self,
-        store: Any,
-        is_named: Callable[[str], bool],
-        load: Callable[[Key], Awaitable[list[SdkEntry]]] | None,
+        self, store: Any, names: StoreNames, load: Callable[[Key], Awaitable[list[SdkEntry]]]
     ) -> None:
-        self._store, self._is_named, self._load_from_store = store, is_named, load
+        self._store, self._names, self._load_from_store = store, names, load
         self._claimant = os.urandom(8).hex()
         self._headers: dict[str, KeptBatch] = {}
         self._proven: set[str] = set()
         self._unproven_until: dict[str, float] = {}
         self._rests_until = 0.0
+        self._next_expiry = -math.inf
 
     async def put(self, batch: KeptBatch, claim_for: float = 0) -> None:
         name = batch_id(batch.key, batch.name)
@@ -116,7 +138,7 @@ class Fallback:
         await self._call("append", _key(BATCHES, name), entries)
 
     async def of_stream(self, key: Key) -> list[FallbackBatch]:
-        found = [await self._read(name) for name in await self._list(batch_id(key, "")[:18])]
+        found = await _for_each(self._read, await self._list(batch_id(key, "")[:18]))
         return [
             kept
             for kept in found
@@ -126,12 +148,13 @@ class Fallback:
     async def headers(self, session: str | None = None) -> list[KeptBatch]:
         """The batches that are meant for any store, without their entries."""
         names = await self._list(batch_id(Key("", session), "")[:13] if session else "")
-        known = {}
-        for name in names:
-            if name in self._headers:
-                known[name] = self._headers[name]
-            elif kept := await self._read(name):
+        known = {name: self._headers[name] for name in names if name in self._headers}
+
+        async def learn(name: str) -> None:
+            if kept := await self._read(name):
                 known[name] = self._headers[name] = msgspec.structs.replace(kept.batch, entries=[])
+
+        await _for_each(learn, [name for name in names if name not in known])
         if session is None:
             self._headers = dict(known)
         return [batch for batch in known.values() if session in (None, batch.key.session)]
@@ -163,19 +186,40 @@ class Fallback:
                 name = batch_id(key, kept.batch.name)
                 await self._call("append", _key(BATCHES, name), [self._claim(0)])
 
-    async def remove(self, batches: Iterable[KeptBatch]) -> None:
-        for batch in batches:
-            await self._call("delete", _key(BATCHES, batch_id(batch.key, batch.name)))
+    async def remove(self, batches: Sequence[KeptBatch]) -> None:
+        """In this order. Each leaves a tombstone, for the pod that still has it on disk.
 
-    async def revoke(self, batches: Sequence[KeptBatch]) -> None:
-        """Remove a deleted session's batches, and tell the pods that still have them on disk."""
-        for batch in batches:
-            name = batch_id(batch.key, batch.name)
+        A delivered one does too: its session may be deleted before that pod tries again.
+        """
+
+        async def leave_tombstone(name: str) -> None:
             await self._call("append", _key(DELETED, name), [{"type": "fleetui.deleted"}])
-        await self.remove(batches)
 
-    async def is_revoked(self, batch: KeptBatch) -> bool:
-        return bool(await self._call("load", _key(DELETED, batch_id(batch.key, batch.name))))
+        names = [batch_id(batch.key, batch.name) for batch in batches]
+        await _for_each(leave_tombstone, names)
+        for name in names:
+            await self._call("delete", _key(BATCHES, name))
+
+    async def removed_among(self, batches: Sequence[KeptBatch], taken: set[str]) -> list[KeptBatch]:
+        """Of some that are not here, those delivered or deleted. `taken` names any that were."""
+
+        async def is_removed(batch: KeptBatch) -> bool:
+            if batch.name in taken and accepted_at(batch.name) < time.time() - _TOMBSTONES_LAST:
+                return True  # Its tombstone may have expired.
+            return bool(await self._call("load", _key(DELETED, batch_id(batch.key, batch.name))))
+
+        answers = await _for_each(is_removed, batches)
+        return [batch for batch, answer in zip(batches, answers, strict=True) if answer]
+
+    async def expire_tombstones(self) -> None:
+        """Does nothing if it has lately been done."""
+        if time.monotonic() < self._next_expiry:
+            return
+        self._next_expiry = time.monotonic() + _EXPIRE_EVERY
+        expiry = (time.time() - _TOMBSTONES_LAST) * 1000
+        listed = await self._call("list_sessions", DELETED)
+        old = [_key(DELETED, each["session_id"]) for each in listed if 0 < each["mtime"] < expiry]
+        await _for_each(lambda place: self._call("delete", place), old)
 
     async def add_witness(self, store_name: str, key: Key, uuid: str) -> None:
         place = _key(WITNESSES, witnesses_id(store_name))
@@ -185,10 +229,10 @@ class Fallback:
 
     async def is_ours(self, store_name: str) -> bool:
         """Raises whatever the store does, if that has to be asked."""
-        if store_name in self._proven or self._is_named(store_name):
+        if store_name in self._proven or store_name in self._names:
             return True
-        load = self._load_from_store
-        if not load or time.monotonic() < self._unproven_until.get(store_name, 0):
+        was_just_asked = time.monotonic() < self._unproven_until.get(store_name, 0)
+        if was_just_asked or not self._names.may_be_witnessed(store_name):
             return False
         witnesses = await self._call("load", _key(WITNESSES, witnesses_id(store_name))) or []
         for witness in reversed(witnesses[-_WITNESSES_TRIED:]):
@@ -196,7 +240,7 @@ class Fallback:
                 key, uuid = msgspec.convert(
                     (witness.get("key"), witness.get("has")), tuple[Key, str]
                 )
-                if uuid in map(uuid_of, await load(key)):
+                if uuid in map(uuid_of, await self._load_from_store(key)):
                     self._proven.add(store_name)
                     return True
         self._unproven_until[store_name] = time.monotonic() + _ASK_AGAIN_AFTER
@@ -226,15 +270,39 @@ class Fallback:
 
     async def _call(self, method: str, *arguments: object) -> Any:
         if time.monotonic() < self._rests_until:
-            raise FallbackDown("the fallback did not answer in time")
+            raise FallbackDown(_NO_ANSWER)
         try:
             with anyio.fail_after(TIMEOUT):
                 return await getattr(self._store, method)(*arguments)
         except TimeoutError:
             self._rests_until = time.monotonic() + _REST
-            raise FallbackDown("the fallback did not answer in time") from None
+            raise FallbackDown(_NO_ANSWER) from None
         except Exception as error:
-            raise FallbackDown(f"the fallback failed: {log.cause(error)}") from None
+            raise FallbackDown(f"the fallback failed: {cause_of(error)}") from None
+
+
+async def _for_each(
+    call: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
+) -> list[Result]:
+    """Several at a time. The first `FallbackDown` ends them all."""
+    results: dict[int, Result] = {}
+    failures: list[FallbackDown] = []
+    numbered = enumerate(items)
+
+    async def work() -> None:
+        try:
+            for at, item in numbered:
+                results[at] = await call(item)
+        except FallbackDown as error:
+            failures.append(error)
+            group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        for _ in items[:_AT_ONCE]:
+            group.start_soon(work)
+    if failures:
+        raise failures[0]
+    return [results[at] for at in range(len(items))]
 
 
 def _key(project: str, name: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from fleetui.guard.retries import Retries
 from fleetui.guard.streams import ref_of
 from fleetui.harnesses.claude.failures import IN_FALLBACK
 from fleetui.model.session import SessionRef
-from fleetui.model.text import count, entries, one_line
+from fleetui.model.text import count, entries, one_line, redact
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import (
     FAILURES_KEPT,
@@ -59,10 +59,13 @@ class FallbackWatch:
             return
         self._context.database.eventually(lambda: self._record(owed, contents))
         self.notices = [
-            f"The fallback has batches for {one_line(name, 80)}, which nothing shows to be this "
-            "store. If it is, give guard this store's URL as its name."
+            f"The fallback has batches for {one_line(redact(name), 80)}, which nothing shows to be "
+            "this store. If it is, give guard this store's URL as its name."
             for name in sorted(foreign)[:3]
         ]
+        if delivers and (fallback := self._delivery.fallback):
+            with log.tolerating("erasing the fallback's old tombstones", FallbackDown):
+                anyio.run(fallback.expire_tombstones)
         if owed:
             size = entries(sum(size_of(batch.name) for own in owed.values() for batch in own))
             sessions = count(len({key.session for key in owed}), "session")

@@ -5,7 +5,7 @@ from itertools import chain
 from msgspec import Struct
 
 from fleetui.guard.batch import KeptBatch, in_order
-from fleetui.guard.fallback import Fallback, FallbackBatch, FallbackDown
+from fleetui.guard.fallback import Fallback, FallbackBatch, FallbackDown, answering_by
 from fleetui.guard.history import Batch, first_link, parent_of
 from fleetui.guard.spool import BatchQueue
 from fleetui.stores.backend import Key
@@ -23,19 +23,24 @@ class Pending(Struct):
     fallback_error: FallbackDown | None = None
 
     @classmethod
-    async def gather(cls, key: Key, queue: BatchQueue, fallback: Fallback | None) -> "Pending":
+    async def gather(
+        cls, key: Key, queue: BatchQueue, fallback: Fallback | None, deadline: float
+    ) -> "Pending":
+        """The fallback counts as down if it has not answered in full by the `deadline`."""
         names = queue.batches()
         read = await in_thread(lambda: [*map(queue.read, names)]) if names else []
         batches = {batch.name: batch for batch in read if batch and batch.entries}
         pending = cls(names, [])
         if fallback:
             try:
-                pending.in_fallback = await fallback.of_stream(key)
-                there = {kept.batch.name: kept.batch for kept in pending.in_fallback}
-                for name in queue.handed_over().intersection(batches).difference(there):
-                    if await fallback.is_revoked(batches[name]):
-                        queue.remove(batches.pop(name).name)
-                batches = there | batches
+                with answering_by(deadline):
+                    pending.in_fallback = await fallback.of_stream(key)
+                    there = {kept.batch.name: kept.batch for kept in pending.in_fallback}
+                    absent = [batch for batch in batches.values() if batch.name not in there]
+                    batches = there | batches
+                    # Not only the marked ones: the fallback may have taken one without answering.
+                    for batch in await fallback.removed_among(absent, queue.handed_over()):
+                        queue.remove(batches.pop(batch.name).name)
             except FallbackDown as error:
                 pending.fallback_error = error
         pending.batches = in_order(batches.values())

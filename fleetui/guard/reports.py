@@ -7,15 +7,16 @@ from time import time
 
 from fleetui import log
 from fleetui.guard.batch import KeptBatch
+from fleetui.guard.causes import cause_of
 from fleetui.guard.spool import BatchQueue
 from fleetui.guard.streams import ref_of
 from fleetui.harnesses.claude.failures import IN_FALLBACK, ON_DISK, UNDELIVERED
 from fleetui.model.text import entries, one_line
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.state.context import Context
-from fleetui.state.mirror_state import Failure, MirrorStates
+from fleetui.state.mirror_state import FALLBACK, Failure, MirrorStates
 from fleetui.stores.backend import Key
-from fleetui.stores.sdk import in_thread
+from fleetui.stores.sdk import Threads
 
 logger = logging.getLogger("fleetui.guard")
 
@@ -29,25 +30,38 @@ class BacklogReports:
         self._context = context
         self._lock = Lock()
         """So that a stall is not recorded after the delivery that ended it."""
+        self._threads = Threads()
         self._is_fallback_down = False
 
     async def failed(self, queue: BatchQueue, key: Key, error: Exception) -> None:
         """One event for each outage of each stream."""
-        cause = self.last_cause = _cause(error)
-        log.failure(f"delivering a batch of {key.session}", cause)
+        cause = self._log_failure(key, error)
 
         def record() -> None:
             if (earlier := queue.error) != cause and queue.batches():
                 queue.save_error(cause)
                 if earlier is None:
                     said = f"{ON_DISK if queue.only_here() else IN_FALLBACK}: {cause}"
-                    failure = Failure(time(), said, key.subpath, spool=queue.folder)
-                    try:  # First, so that a node that follows this log knows the line for a twin.
-                        record_failure(self._context, ref_of(key), failure)
-                    finally:
-                        logger.warning("session %s: %s", key.session, said)
+                    self._record_kept(key, said, queue.folder)
 
         await self._report(record)
+
+    async def only_in_fallback(self, key: Key, error: Exception) -> None:
+        """As `failed`, for a batch that the disk did not take either."""
+        said = f"{IN_FALLBACK}: {self._log_failure(key, error)}"
+        await self._report(lambda: self._record_kept(key, said, FALLBACK))
+
+    def _log_failure(self, key: Key, error: Exception) -> str:
+        cause = self.last_cause = one_line(cause_of(error), 150)
+        log.failure(f"delivering a batch of {key.session}", cause)
+        return cause
+
+    def _record_kept(self, key: Key, said: str, spool: str) -> None:
+        failure = Failure(time(), said, key.subpath, spool=spool)
+        try:  # First, so that a node that follows this log knows the line for a twin.
+            record_failure(self._context, ref_of(key), failure)
+        finally:
+            logger.warning("session %s: %s", key.session, said)
 
     async def delivered(self, key: Key, count: int) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
@@ -95,13 +109,7 @@ class BacklogReports:
                 record()
 
         try:
-            await in_thread(in_turn)
+            await self._threads.run(in_turn)
         except Exception as error:
             log.failure("recording the state of guard's backlog", error)
             logger.error("guard could not tell the dashboard: %s", log.cause(error))
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "the store did not answer in time"
-    return one_line(log.cause(error), 150)

@@ -1,10 +1,12 @@
 """Sending spooled batches, in order and once, though a failed try may have landed."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import chain
+from typing import Any
 
 import anyio
 
@@ -33,7 +35,7 @@ _LONGEST_WAIT = 45.0
 """How much longer a stalled append is waited for while the store answers others."""
 _GIVE_UP_AFTER = 180.0
 """A connection that is silent for this long is taken for dead."""
-_MAY_LAND_FOR = 60.0
+MAY_LAND_FOR = 60.0
 """How long others are asked not to send a batch whose append has stalled here."""
 _QUICK_RETRIES = (0.2, 0.8)
 """The SDK's own pauses, in which a blip passes before the turn's result is handed over."""
@@ -69,27 +71,66 @@ class SpoolSender:
         if key in self._stalled:
             await self.hand_over(key)
             return False
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:  # Under Trio, no task can outlive this call.
+        if not _is_asyncio():
             with anyio.CancelScope(shield=True):
                 return await self._deliver(key, fresh, _LONGEST_WAIT)
         # Behind a failed batch, a request does not wait for the store if the fallback will do.
         if fresh and self.fallback and self.spool.queue(key).error and await self.hand_over(key):
             return False
-        task = loop.create_task(self._deliver(key, fresh, _GIVE_UP_AFTER))
-        self._tasks[task] = key
-        task.add_done_callback(self._tasks.pop)
-        await asyncio.wait([task], timeout=CALL_TIMEOUT)
-        if not task.done():
-            self._stalled.add(key)
-            task.add_done_callback(lambda _: self._stalled.discard(key))
-            is_seen_by_others = await self.hand_over(key, _MAY_LAND_FOR)
+        task = self._start(key, self._deliver(key, fresh, _GIVE_UP_AFTER))
+        if await self._stalls(key, task):
+            is_seen_by_others = await self.hand_over(key, MAY_LAND_FOR)
             await self.reports.failed(self.spool.queue(key), key, TimeoutError())
             # While others can load the session, its next request would run without this turn.
             if fresh and not is_seen_by_others and await self._store_answers(key):
                 await asyncio.wait([task], timeout=_LONGEST_WAIT)
         return task.done() and not task.cancelled() and task.result()
+
+    async def deliver_unspooled(self, batch: KeptBatch) -> bool:
+        """For a batch that the disk refused. False if only the fallback has it; raises if none."""
+        key, task = batch.key, None
+        try:
+            is_behind = key in self._stalled or key in self.in_fallback
+            if (is_behind or self.spool.queue(key).batches()) and not await self.deliver(key):
+                raise StoreError("the disk did not take it, nor the store the batch before it")
+            if not _is_asyncio():
+                with anyio.CancelScope(shield=True):
+                    return await self._send_unspooled(batch, _LONGEST_WAIT)
+            task = self._start(key, self._send_unspooled(batch, _GIVE_UP_AFTER))
+            if await self._stalls(key, task):
+                raise TimeoutError
+            return task.result()
+        except Exception as error:
+            is_reported = key in self.in_fallback
+            if await self.put_in_fallback(batch, _claim_after(error)):
+                if not is_reported:
+                    await self.reports.only_in_fallback(key, error)
+                return False
+            if task and (await asyncio.wait([task], timeout=_LONGEST_WAIT))[0]:
+                return task.result()
+            raise
+
+    async def _send_unspooled(self, batch: KeptBatch, within: float) -> bool:
+        with anyio.fail_after(within):
+            async with self._locks.at(batch.key):
+                await self.streams.store.append(key_to_sdk(batch.key), batch.entries)
+        return True
+
+    def _start(self, key: Key, delivery: Coroutine[Any, Any, bool]) -> asyncio.Task[bool]:
+        task = asyncio.create_task(delivery)
+        self._tasks[task] = key
+        task.add_done_callback(self._tasks.pop)
+        # asyncio logs an error that nobody has looked at, with its message.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+    async def _stalls(self, key: Key, task: asyncio.Task[bool]) -> bool:
+        """Wait for a delivery. If that takes too long, the stream is stalled until it ends."""
+        await asyncio.wait([task], timeout=CALL_TIMEOUT)
+        if not task.done():
+            self._stalled.add(key)
+            task.add_done_callback(lambda _: self._stalled.discard(key))
+        return not task.done()
 
     async def deliver_all(self, queues: Sequence[BatchQueue], keys: Collection[Key] = ()) -> bool:
         """Deliver each queue that nobody else is busy with, and these streams from the fallback.
@@ -147,20 +188,25 @@ class SpoolSender:
         loop = asyncio.get_running_loop() if tasks else None
         return {task: key for task, key in tasks.items() if task.get_loop() is loop}
 
-    async def read(self, key: Key) -> tuple[list[SdkEntry], list[Batch]]:
-        """What the store holds, and the batches that wait for it."""
-        pending = await self._pending(key)
-        earlier = await self._from_sources(key, pending.entries)
+    async def read(
+        self, key: Key, deadline: float = math.inf
+    ) -> tuple[list[SdkEntry], list[Batch]]:
+        """What the store holds, and the batches that wait for it.
+
+        A request gives a `deadline` for the fallback. A delivery has none, so none is too long.
+        """
+        pending = await self._pending(key, deadline)
+        earlier = await self._from_sources(key, pending.entries, deadline)
         stored = await self.streams.load(key)
         batches = [*earlier, *(batch.entries for batch in _still_to_send(pending, stored))]
-        return stored, batches[await self._deleted_among(key, stored, batches) :]
+        return stored, batches[await self._deleted_among(key, stored, batches, deadline) :]
 
-    async def is_owed(self, key: Key) -> bool:
+    async def is_owed(self, key: Key, deadline: float = math.inf) -> bool:
         """Whether a delivery would add anything to the store."""
-        return bool(StreamHistory(*await self.read(key)).unsent)
+        return bool(StreamHistory(*await self.read(key, deadline)).unsent)
 
-    async def _pending(self, key: Key) -> Pending:
-        pending = await Pending.gather(key, self.spool.queue(key), self.fallback)
+    async def _pending(self, key: Key, deadline: float = math.inf) -> Pending:
+        pending = await Pending.gather(key, self.spool.queue(key), self.fallback, deadline)
         if pending.fallback_error:
             self.reports.fallback_answered(pending.fallback_error)
         elif pending.in_fallback:
@@ -185,7 +231,7 @@ class SpoolSender:
                     elif not fresh and (delivered := await self._send_late(None, key, None)):
                         await self.reports.delivered(key, delivered)
         except Exception as error:
-            await self.hand_over(key, _MAY_LAND_FOR if isinstance(error, TimeoutError) else 0)
+            await self.hand_over(key, _claim_after(error))
             await self.reports.failed(queue, key, error)
             return False
         return True
@@ -229,7 +275,8 @@ class SpoolSender:
             pending.batches = in_order(kept.batch for kept in pending.in_fallback)
         earlier = await self._from_sources(key, pending.entries)
         stored = await self.streams.load(key)
-        if pending.fallback_error and not stored and key in self.in_fallback:
+        was_handed_over = key in self.in_fallback or self.spool.queue(key).handed_over()
+        if pending.fallback_error and not stored and was_handed_over:
             raise pending.fallback_error  # It has the session's start, or knows of its deletion.
         deleted = await self._deleted_among(key, stored, [*earlier, *pending.entries])
         await self._withhold(key, pending, max(0, deleted - len(earlier)), fresh)
@@ -258,7 +305,7 @@ class SpoolSender:
         pending.in_fallback = [kept for kept in pending.in_fallback if kept.batch.name not in names]
         if self.fallback:
             expiry = time.time() - self.keep_withheld
-            await self.fallback.remove(old for old in there if accepted_at(old.name) < expiry)
+            await self.fallback.remove([old for old in there if accepted_at(old.name) < expiry])
 
     @asynccontextmanager
     async def _claimed(
@@ -286,7 +333,7 @@ class SpoolSender:
         if self.fallback and batches:
             if any(batch.uuids for batch in not_landed(batches, await self.streams.load(key))):
                 raise StoreError("the store took a batch, but a load does not show it")
-            await self.fallback.remove(reversed(batches))
+            await self.fallback.remove(batches[::-1])
         if not pending.fallback_error:
             self.in_fallback.discard(key)
 
@@ -299,7 +346,9 @@ class SpoolSender:
             self.joins_left.pop(key, None)
         return sum(map(len, history.unsent))
 
-    async def _deleted_among(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> int:
+    async def _deleted_among(
+        self, key: Key, stored: list[SdkEntry], batches: list[Batch], deadline: float = math.inf
+    ) -> int:
         """How many batches, from the first, go on from a session that the store no longer has."""
         if stored or not batches:
             return 0
@@ -309,7 +358,7 @@ class SpoolSender:
         is_subagent = any(first.get("isSidechain") for first in firsts)
         return (
             len(batches)
-            if is_subagent and not any(await self.read(key._replace(subpath="")))
+            if is_subagent and not any(await self.read(key._replace(subpath=""), deadline))
             else 0
         )
 
@@ -327,12 +376,15 @@ class SpoolSender:
                 queued.queue.move(queued.queue.batches(), self.spool.queue(queued.key))
         return True
 
-    async def _from_sources(self, key: Key, batches: list[Batch]) -> list[Batch]:
+    async def _from_sources(
+        self, key: Key, batches: list[Batch], deadline: float = math.inf
+    ) -> list[Batch]:
         """For a session that has moved, all that its other keys have, which comes first."""
-        return list(filter(None, [await self._all_of(old) for old in sources_in(key, batches)]))
+        sources = sources_in(key, batches)
+        return list(filter(None, [await self._all_of(old, deadline) for old in sources]))
 
-    async def _all_of(self, key: Key) -> Batch:
-        batches = (await self._pending(key)).entries
+    async def _all_of(self, key: Key, deadline: float = math.inf) -> Batch:
+        batches = (await self._pending(key, deadline)).entries
         return (await history_of(key, await self.streams.load(key), batches)).entries
 
     async def _copy_subagents(self, source: Key, key: Key) -> None:
@@ -344,6 +396,18 @@ class SpoolSender:
             copy = key._replace(subpath=subpath)
             entries = await self._all_of(source._replace(subpath=subpath))
             await self._write(copy, await self.streams.load(copy), [entries])
+
+
+def _is_asyncio() -> bool:
+    """Under Trio, no task can outlive the call that starts it."""
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
+
+
+def _claim_after(error: Exception) -> float:
+    """An append that has timed out may still land."""
+    return MAY_LAND_FOR if isinstance(error, TimeoutError) else 0
 
 
 def _still_to_send(pending: Pending, stored: Sequence[SdkEntry]) -> list[KeptBatch]:

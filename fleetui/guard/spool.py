@@ -34,6 +34,7 @@ _IN_FLIGHT = 2.0
 """Seconds for which a batch that has not failed counts as on its way, rather than waiting."""
 _ABANDONED_DRAFT = 3_600
 _RACES = 10
+_ABSENT = (FileNotFoundError, NotADirectoryError)
 KEEP_WITHHELD = 7 * 86_400
 
 
@@ -128,7 +129,7 @@ class BatchQueue:
     @property
     def error(self) -> str | None:
         """Why the store last did not take a batch."""
-        with suppress(FileNotFoundError), open(f"{self.folder}/{_ERROR}", "rb") as file:
+        with suppress(*_ABSENT), open(f"{self.folder}/{_ERROR}", "rb") as file:
             return file.read().decode(errors="replace")
         return None
 
@@ -143,7 +144,7 @@ class BatchQueue:
         """
         try:
             descriptor = os.open(self.folder, os.O_RDONLY)
-        except FileNotFoundError:
+        except _ABSENT:
             yield False
             return
         try:
@@ -326,7 +327,7 @@ def backlog_notices(context: Context) -> list[str]:
 def _names(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
+    except _ABSENT:
         return []
 
 

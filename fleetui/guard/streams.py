@@ -9,6 +9,7 @@ import anyio
 
 from fleetui import log
 from fleetui.files import write_atomically
+from fleetui.guard.causes import tolerating
 from fleetui.guard.history import Batch, StreamHistory, is_one_chain
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line
@@ -75,7 +76,7 @@ class Streams:
         if will_write and not (key.subpath or isinstance(self.store, SessionStore)):
             # The entries are stored, whatever an adapter raises or however long it takes now.
             with (
-                log.tolerating("keeping the latest session on top", Exception),
+                tolerating("keeping the latest session on top"),
                 anyio.move_on_after(_REORDERING_TIMEOUT),
             ):
                 await self._keep_the_latest_on_top(key, made_at(history.entries))
@@ -105,7 +106,7 @@ class Streams:
                 await self.send(key, await in_thread(history.join_as_appends))
             else:
                 try:
-                    await in_thread(self._rewrite, key, unsent)
+                    await self.store.threads.run(self._rewrite, key, unsent)
                 except (StoreError, OSError) as error:
                     if not (may_rewrite := isinstance(error, Conflict)):
                         log.failure(f"rewriting {key.session} to rejoin its turns", error)

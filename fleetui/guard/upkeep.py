@@ -1,6 +1,7 @@
 """What a guard does about its backlog between requests: retries, sweeps and the last drain."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -9,10 +10,11 @@ import anyio
 
 from fleetui import log
 from fleetui.guard.batch import KeptBatch, covers
+from fleetui.guard.causes import cause_of, tolerating
 from fleetui.guard.exit import with_a_backlog
-from fleetui.guard.fallback import FallbackDown
+from fleetui.guard.fallback import FallbackDown, answering_by
 from fleetui.guard.retries import Retries
-from fleetui.guard.sender import CALL_TIMEOUT, SpoolSender
+from fleetui.guard.sender import CALL_TIMEOUT, MAY_LAND_FOR, SpoolSender
 from fleetui.guard.spool import BatchQueue, StreamBacklog, waiting
 from fleetui.guard.witnessing import Witnessing
 from fleetui.stores.backend import Key
@@ -37,7 +39,9 @@ class Upkeep:
         """Deleted while the fallback was down, which may still have their batches."""
         self._background: dict[object, asyncio.Task[object]] = {}
         self._next_sweep = 0.0
-        if self._spool.queues():
+        self._began = time.time()
+        if self._heads():
+            with_a_backlog.add(self)
             self.retry_later()
 
     def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> bool:
@@ -77,7 +81,7 @@ class Upkeep:
         on_disk, in_fallback = Retries[str](*pauses), Retries[Key](*pauses)
         while self._heads() or sender.in_fallback or self._unrevoked:
             await asyncio.sleep(_FIRST_RETRY)
-            with log.tolerating("delivering guard's backlog", Exception):
+            with tolerating("delivering guard's backlog"):
                 await self._finish_deletions()
                 queues = [*map(BatchQueue, on_disk.due(await in_thread(self._heads)))]
                 keys = in_fallback.due(dict.fromkeys(sender.in_fallback, ""))
@@ -91,7 +95,7 @@ class Upkeep:
     async def flush(self) -> bool:
         sender = self._sender
         await self._witnessing.adopt_backlogs()
-        with log.tolerating("finishing a deletion", Exception):
+        with tolerating("finishing a deletion"):
             await self._finish_deletions()
         keys = {batch.key for batch in await self.in_fallback() if not self.is_deleted(batch.key)}
         await sender.deliver_all(self._spool.queues(), keys)
@@ -99,19 +103,25 @@ class Upkeep:
             await asyncio.wait(writes, timeout=CALL_TIMEOUT)
         with log.tolerating("erasing withheld batches", OSError):
             await in_thread(self._spool.expire_withheld)
+        if self._fallback:
+            with tolerating("erasing the fallback's old tombstones"):
+                await self._fallback.expire_tombstones()
         return not (await self.on_disk() or keys & sender.in_fallback)
 
     async def on_disk(self) -> list[StreamBacklog]:
         return await in_thread(lambda: waiting(self._spool.queues()))
 
-    async def in_fallback(self, session: str | None = None) -> list[KeptBatch]:
+    async def in_fallback(
+        self, session: str | None = None, deadline: float = math.inf
+    ) -> list[KeptBatch]:
         """The headers of this store's batches there, or none if that cannot be told now."""
         try:
-            return await self._fallback.waiting(session) if self._fallback else []
+            with answering_by(deadline):
+                return await self._fallback.waiting(session) if self._fallback else []
         except FallbackDown as error:
             self._sender.reports.fallback_answered(error)
         except Exception as error:  # The store, which was asked to confirm a name.
-            log.failure("recognising the fallback's batches", error)
+            log.failure("recognising the fallback's batches", cause_of(error))
         return []
 
     async def revoke(self, key: Key) -> None:
@@ -132,7 +142,7 @@ class Upkeep:
         if self._fallback:
             try:
                 batches = await self._fallback.waiting(key.session)
-                await self._fallback.revoke([batch for batch in batches if covers(key, batch.key)])
+                await self._fallback.remove([batch for batch in batches if covers(key, batch.key)])
             except FallbackDown as error:
                 self._sender.reports.fallback_answered(error)
                 return False
@@ -146,24 +156,31 @@ class Upkeep:
                 self._unrevoked.discard(key)
 
     async def deliver_what_is_left(self, seconds: float) -> None:
-        with anyio.move_on_after(seconds), log.tolerating("draining guard's backlog", Exception):
-            while (keys := self._only_here()) or self._unrevoked:
-                for key in keys:
-                    await self._sender.hand_over(key)
+        with anyio.move_on_after(seconds), tolerating("draining guard's backlog"):
+            while (left := self._only_here()) or self._unrevoked:
+                for queued in left:
+                    # Another process's batch that has not failed may be on its way.
+                    may_land = queued.error is None and queued.key not in self._unstored
+                    await self._sender.hand_over(queued.key, MAY_LAND_FOR if may_land else 0)
                 await self._finish_deletions()
-                await self._sender.deliver_all([*map(self._spool.queue, self._only_here())])
+                await self._sender.deliver_all([queued.queue for queued in self._only_here()])
                 if self._only_here() or self._unrevoked:
                     await anyio.sleep(_DRAIN_POLL)
 
     def report_what_is_left(self) -> bool:
         """Says whether anything is."""
-        for key in (left := self._only_here()):
-            queue = self._spool.queue(key)
-            batches = [*filter(None, map(queue.read, queue.only_here()))]
-            self._sender.reports.left_at_exit(key, batches)
+        for queued in (left := self._only_here()):
+            batches = [*filter(None, map(queued.queue.read, queued.queue.only_here()))]
+            self._sender.reports.left_at_exit(queued.key, batches)
         self._unstored = set()
         with_a_backlog.discard(self)
         return bool(left)
 
-    def _only_here(self) -> list[Key]:
-        return [key for key in list(self._unstored) if self._spool.queue(key).only_here()]
+    def _only_here(self) -> list[StreamBacklog]:
+        """What would go with this disk, but for what a process beside this one has just begun."""
+        return [
+            queued
+            for queued in waiting(self._spool.queues())
+            if queued.only_here
+            and (queued.key in self._unstored or queued.is_overdue or queued.first < self._began)
+        ]

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from fleetui import log
+from fleetui.guard.causes import tolerating
 from fleetui.guard.destination import address
 from fleetui.guard.fallback import FallbackDown
 from fleetui.guard.sender import SpoolSender
@@ -54,7 +55,7 @@ class Witnessing:
         """An unnamed adapter may differ from process to process, and still be the same store."""
         if self._is_named:
             return
-        with log.tolerating("looking for an earlier process's backlog", Exception):
+        with tolerating("looking for an earlier process's backlog"):
             for spool, witness in await in_thread(self._candidates):
                 if witness.uuid in map(uuid_of, await self._streams.load(witness.key)):
                     self._spool.adopt(spool)

@@ -8,9 +8,10 @@ import anyio
 
 from fleetui import log
 from fleetui.guard.batch import KeptBatch, accepted_at, covers, digest
-from fleetui.guard.destination import destination, identity_in, is_known
+from fleetui.guard.causes import tolerating
+from fleetui.guard.destination import destination, is_known
 from fleetui.guard.exit import DRAIN_FOR
-from fleetui.guard.fallback import Fallback, open_fallback
+from fleetui.guard.fallback import Fallback, lookup_deadline, open_fallback
 from fleetui.guard.history import (
     Batch,
     StreamHistory,
@@ -21,6 +22,7 @@ from fleetui.guard.history import (
     parent_of,
 )
 from fleetui.guard.moves import Moves
+from fleetui.guard.names import StoreNames
 from fleetui.guard.presence import presence_for
 from fleetui.guard.recent import Recent
 from fleetui.guard.runs import claim_load, remember_load, run_records
@@ -31,8 +33,9 @@ from fleetui.guard.upkeep import Upkeep
 from fleetui.guard.witnessing import Witnessing
 from fleetui.harnesses.claude.rejoining import ledger_of
 from fleetui.model.errors import FAILURES, UsageError
+from fleetui.model.text import redact
 from fleetui.state.context import Context
-from fleetui.stores.backend import Key, StoreError
+from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry
 from fleetui.stores.keys import SessionKey, key_from_sdk, key_to_sdk
 from fleetui.stores.methods import missing_methods
@@ -58,6 +61,8 @@ def guard(
         return store
     if not (hasattr(store, "append") and hasattr(store, "load")):
         raise TypeError("guard takes a store with append and load; for a URL, use open_store(url)")
+    if name and redact(name) != name:
+        raise UsageError("guard writes its name into every batch, so leave the password out of it")
     return Guard(store, open_backend(url, discover=False).identity if url else None, name, fallback)
 
 
@@ -95,18 +100,14 @@ class Guard:
         if not given:
             return None
         second = open_fallback(given)
-        own = {
-            self._name,
-            identity_in(self._name),
-            is_known(self._store) and destination(self._store),
-        }
-        if second is self._store or (is_known(second) and destination(second) in own):
+        own = [self._name, destination(self._store)] if is_known(self._store) else [self._name]
+        names = StoreNames(lambda: own, is_stated=bool(name))
+        if second is self._store or (is_known(second) and destination(second) in names):
             raise UsageError("the fallback is the store itself; name one that fails apart from it")
-        # A name that was given settles which batches are this store's.
-        return Fallback(second, own.__contains__, None if name else self._streams.load)
+        return Fallback(second, names, self._streams.load)
 
     async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
-        """Returns once the store or the disk has the batch. Raises only if neither would."""
+        """Returns once the store, the disk or the fallback has the batch. Raises if none would."""
         if not entries:
             return
         stream, batch = key_from_sdk(key), list(entries)
@@ -120,8 +121,8 @@ class Guard:
         # Before the first await, so that batches keep the order of the calls.
         streams = (stream, *self._moves.other_keys(stream))
         kept = [self._keep(each, batch) for each in streams]
-        unspooled = {each.key: error for each in kept if (error := self._put(each))}
-        unsent = [each for each in kept if each.key not in unspooled]
+        unspooled = [each for each in kept if not self._put(each)]
+        unsent = [each for each in kept if each not in unspooled]
         try:
             with anyio.move_on_after(_APPEND_WITHIN):
                 for each in list(unsent):
@@ -132,9 +133,9 @@ class Guard:
                 self._upkeep.was_not_stored(each.key)
                 with anyio.CancelScope(shield=True):
                     await in_thread(self._spool.queue(each.key).sync, each.name)
-        for each in kept:
-            if error := unspooled.get(each.key):
-                await self._append_without_a_disk(each, error)
+        for each in unspooled:
+            if not await self._sender.deliver_unspooled(each):
+                self._upkeep.was_not_stored(each.key)
         if not (unsent or unspooled):
             await self._upkeep.was_stored()
 
@@ -149,24 +150,11 @@ class Guard:
         after = max(self._spool.queue(key).batches(), default="")
         return KeptBatch.new(self._name, key, follows, batch, after)
 
-    def _put(self, batch: KeptBatch) -> OSError | None:
-        try:
+    def _put(self, batch: KeptBatch) -> bool:
+        with log.tolerating("spooling a batch", OSError):
             self._spool.queue(batch.key).put(batch)
-        except OSError as error:
-            return error
-        return None
-
-    async def _append_without_a_disk(self, batch: KeptBatch, error: OSError) -> None:
-        key, sender = batch.key, self._sender
-        try:
-            is_behind = self._spool.queue(key).batches() or key in sender.in_fallback
-            if is_behind and not await sender.deliver(key):
-                raise StoreError(f"neither the store nor the disk took it: {error}") from error
-            await self._store.append(key_to_sdk(key), batch.entries)
-        except Exception:
-            if not await sender.put_in_fallback(batch):
-                raise
-            self._upkeep.was_not_stored(key)
+            return True
+        return False
 
     async def _deliver(self, fresh: KeptBatch) -> bool:
         key = fresh.key
@@ -192,7 +180,7 @@ class Guard:
         history = await self._history(stream)
         # The run must go on from entries that the store has or will get. Until a join by appending
         # has been read back, those are the originals, which is what `history` has.
-        with anyio.move_on_after(_JOIN_WITHIN), log.tolerating("storing a join", Exception):
+        with anyio.move_on_after(_JOIN_WITHIN), tolerating("storing a join"):
             if await self._sender.reinstate(stream, history.stored):
                 history = await self._history(stream)
             if history.needs_a_join and await self._sender.deliver(stream):
@@ -215,14 +203,14 @@ class Guard:
         return (await self._history(key_from_sdk(key))).entries
 
     async def _history(self, key: Key) -> StreamHistory:
-        stored, batches = await self._sender.read(key)
+        stored, batches = await self._sender.read(key, lookup_deadline())
         return await history_of(key, stored, [] if self._upkeep.is_deleted(key) else batches)
 
     async def list_sessions(self, project_key: str) -> list[Any]:
         backlog = [(queued.key, queued.last) for queued in await self._upkeep.on_disk()]
-        backlog += (
-            (batch.key, accepted_at(batch.name)) for batch in await self._upkeep.in_fallback()
-        )
+        deadline = lookup_deadline()
+        elsewhere = await self._upkeep.in_fallback(deadline=deadline)
+        backlog += ((batch.key, accepted_at(batch.name)) for batch in elsewhere)
         listed = {
             listed["session_id"]: listed for listed in await self._store.list_sessions(project_key)
         }
@@ -230,7 +218,7 @@ class Guard:
             if key.project != project_key or key.subpath:
                 continue
             # A session that the store lacks may be new, or may have been deleted.
-            if key.session in listed or await self._sender.is_owed(key):
+            if key.session in listed or await self._sender.is_owed(key, deadline):
                 # Later than its summary, so that the SDK's listing loads the session instead.
                 stored = listed.get(key.session, {}).get("mtime", 0)
                 mtime = max(int(accepted * 1000), stored + 1)
@@ -243,7 +231,8 @@ class Guard:
     async def list_subkeys(self, key: SessionKey) -> list[str]:
         main = key_from_sdk(key)
         backlog = await self._waiting_in(main)
-        backlog += (batch.key for batch in await self._upkeep.in_fallback(main.session))
+        elsewhere = await self._upkeep.in_fallback(main.session, lookup_deadline())
+        backlog += (batch.key for batch in elsewhere)
         subpaths = [other.subpath for other in backlog if other.subpath and covers(main, other)]
         return list(dict.fromkeys([*await self._store.list_subkeys(key), *subpaths]))
 
@@ -252,8 +241,8 @@ class Guard:
         stream = key_from_sdk(key)
         main = stream._replace(subpath="")
         await self._witnessing.adopt_backlogs()
-        with log.tolerating("looking for a deleted session's other keys", Exception):
-            stored, batches = await self._sender.read(main)
+        with tolerating("looking for a deleted session's other keys"):
+            stored, batches = await self._sender.read(main, lookup_deadline())
             for entries in (stored, *batches):
                 self._moves.loaded(main, entries)
         # Its own key goes last, so that a second try still finds the others.
@@ -278,7 +267,7 @@ class Guard:
 
         async def delete_again() -> None:
             await asyncio.wait(writes)
-            with log.tolerating(f"deleting a late write to {key.session}", Exception):
+            with tolerating(f"deleting a late write to {key.session}"):
                 await self._store.delete(key_to_sdk(key))
                 if not key.subpath:
                     await self._erase_traces(key)

@@ -1,8 +1,10 @@
 """Getting all that only this host holds into the store, or its fallback, before its disk goes."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cached_property
+from itertools import islice
 
 from fleetui import log
 from fleetui.guard.delivery import Delivery
@@ -24,6 +26,7 @@ from fleetui.stores.backend import Key, StoreError
 _PAUSE = 0.5
 _LAST_FLUSH = 2.0
 """How long a service may take to store a turn after its CLI has ended."""
+_SESSIONS_SEARCHED = 100
 
 
 class Handover:
@@ -117,6 +120,8 @@ class Handover:
             return False
         target = ActionTarget.of(table, ref).without_cut()
         stored = target.copies.stored
+        if witness := next(_witnesses(table, ref), None):
+            self._delivery.leave_witness(*witness)
         for copy in target.read(self._context, ask_store=False):
             for name, stream in copy.streams.items():
                 follows, entries = _beyond(stream, held.setdefault(name.part, set()))
@@ -139,6 +144,17 @@ def _stored_ids(table: SessionTable, ref: SessionRef) -> dict[str, set[str]]:
             with suppress(StoreError):  # All of it then goes, and a delivery leaves out repeats.
                 held.setdefault(part, set()).update(table.ledger(source).ids)
     return held
+
+
+def _witnesses(table: SessionTable, ref: SessionRef) -> Iterator[tuple[Key, str]]:
+    """Entries that the store held when it last answered: this session's, and then others'."""
+    for each in (ref, *islice(table.sessions, _SESSIONS_SEARCHED)):
+        for copy in table.copies(each).stored if each.harness == ref.harness else ():
+            ids: list[str] = []
+            with suppress(StoreError):
+                ids += table.ledger(copy.main).ids if copy.main else ()
+            if ids:
+                yield Key(copy.project, each.id), ids[-1]
 
 
 def _beyond(stream: list[Entry], held: set[str]) -> tuple[str | None, list[Entry]]:

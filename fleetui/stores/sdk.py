@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import anyio
 import anyio.to_thread
+from anyio.lowlevel import RunVar
 
 from fleetui.stores.backend import Key, Stamp
 from fleetui.stores.entries import SdkEntry, encode
@@ -16,9 +17,29 @@ from fleetui.stores.store import Store
 
 T = TypeVar("T")
 
+_THREADS_AT_ONCE = 40
+_limiters = RunVar[WeakKeyDictionary["Threads", anyio.CapacityLimiter]]("fleetui's limiters")
 
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+
+class Threads:
+    """Threads for one kind of blocking work. If it hangs, no other kind waits, nor the service."""
+
+    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+        return await anyio.to_thread.run_sync(
+            function, *arguments, abandon_on_cancel=True, limiter=self._limiter()
+        )
+
+    def _limiter(self) -> anyio.CapacityLimiter:
+        """A limiter belongs to one event loop, so each has its own."""
+        if (limiters := _limiters.get(None)) is None:
+            _limiters.set(limiters := WeakKeyDictionary())
+        if self not in limiters:
+            limiters[self] = anyio.CapacityLimiter(_THREADS_AT_ONCE)
+        return limiters[self]
+
+
+in_thread = Threads().run
+"""For work on this host's disk or processor. A call to a store goes on that store's `threads`."""
 
 
 class StreamLocks:
@@ -36,6 +57,7 @@ class SessionStore:
 
     def __init__(self, backend: Store) -> None:
         self.backend = backend
+        self.threads = Threads()
         self._stream_locks = StreamLocks()
         backend.prepare()
         for name in backend.missing:
@@ -46,31 +68,33 @@ class SessionStore:
         if entries:
             stream = key_from_sdk(key)
             async with self._stream_locks.at(stream):
-                await in_thread(self.backend.append_entries, stream, entries)
+                await self.threads.run(self.backend.append_entries, stream, entries)
 
     async def append_late(self, key: Key, entries: Sequence[SdkEntry]) -> None:
         """As `append`, but the session keeps its place in time among the others."""
         async with self._stream_locks.at(key):
-            await in_thread(partial(self.backend.append, key, map(encode, entries), dated=True))
+            await self.threads.run(
+                partial(self.backend.append, key, map(encode, entries), dated=True)
+            )
 
     async def load(self, key: SessionKey) -> list[Any] | None:
-        return await in_thread(self.backend.load, key_from_sdk(key)) or None
+        return await self.threads.run(self.backend.load, key_from_sdk(key)) or None
 
     async def list_sessions(self, project_key: str) -> list[Any]:
-        stamps = await in_thread(self.backend.sessions, project_key)
+        stamps = await self.threads.run(self.backend.sessions, project_key)
         return [_listed(key, stamp) for key, stamp in stamps.items()]
 
     async def list_session_summaries(self, project_key: str) -> list[Any]:
-        summaries = await in_thread(self.backend.summaries, project_key)
+        summaries = await self.threads.run(self.backend.summaries, project_key)
         return [_listed(key, stamp) | {"data": data} for key, stamp, data in summaries]
 
     async def delete(self, key: SessionKey) -> None:
         stream = key_from_sdk(key)
         async with self._stream_locks.at(stream):
-            await in_thread(self.backend.delete, stream)
+            await self.threads.run(self.backend.delete, stream)
 
     async def list_subkeys(self, key: SessionKey) -> list[str]:
-        return await in_thread(self.backend.subpaths, key_from_sdk(key)._replace(subpath=""))
+        return await self.threads.run(self.backend.subpaths, key_from_sdk(key)._replace(subpath=""))
 
     def close(self) -> None:
         """Let go of idle connections. The next call makes new ones."""

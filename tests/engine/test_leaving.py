@@ -1,5 +1,6 @@
 """What `node --ephemeral` delivers, and what it leaves alone."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -7,9 +8,12 @@ import pytest
 
 import fleetui
 from fleetui.actions.leaving import leave
+from fleetui.guard.fallback import BATCHES
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.retention import remove
 from fleetui.state.context import Context
+from fleetui.stores.keys import key_to_sdk
+from tests.support.lab.sdk import FlakyStore
 from tests.support.looking import row
 from tests.support.mirroring import act, claude_key, claude_turns, lines, uuids
 
@@ -62,6 +66,33 @@ def test_a_store_that_hangs_leaves_time_for_the_fallback(service, proxy, redis_u
         [],
         [f"claude {service.id} waits in the fallback"],
     )
+
+
+@pytest.mark.parametrize("is_new", [False, True], ids=["resumed", "new"])
+def test_a_guard_named_by_a_word_sees_what_the_node_left(
+    service, write, proxy, redis_url, home, is_new
+):
+    link, fallback = proxy(redis_url), f"sqlite:///{home}/fallback.db"
+    settings = {"store": link.url, "fallback": fallback, "expect": ["/"]}
+    first, _ = claude_turns(service, "a", "dropped")
+    earlier = service
+    if is_new:
+        [first] = claude_turns(earlier := write("claude"), "b")
+        os.unlink(earlier.path)
+    Context.load(settings).store.append(claude_key(earlier), first)
+    row(earlier, **settings)
+    link.cut()
+    assert leave(Context.load(settings)).notes == [f"claude {service.id} waits in the fallback"]
+
+    async def serve():
+        adapter, key = FlakyStore(fleetui.open_store(redis_url)), key_to_sdk(claude_key(service))
+        guarded = fleetui.guard(adapter, name="shop", fallback=fallback)
+        loaded = [entry["uuid"] for entry in await guarded.load(key) if "uuid" in entry]
+        assert loaded == uuids(lines(service.path))
+        await guarded.delete(key)
+        assert not await fleetui.open_store(fallback).list_sessions(BATCHES)
+
+    asyncio.run(serve())
 
 
 @pytest.mark.parametrize("store_is", ["back", "down"])

@@ -7,20 +7,26 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import anyio.to_thread
 import pytest
 from claude_agent_sdk import InMemorySessionStore
 
 import fleetui
 from fleetui.guard import fallback as fallback_module
 from fleetui.guard import sender, upkeep
-from fleetui.guard.fallback import BATCHES
+from fleetui.guard.batch import KeptBatch
+from fleetui.guard.delivery import Delivery
+from fleetui.guard.exit import with_a_backlog
+from fleetui.guard.fallback import BATCHES, DELETED
 from fleetui.guard.fallback_watch import FallbackWatch
 from fleetui.guard.spool import backlog
 from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
+from fleetui.stores.backend import Key
 from tests.guard.test_guard import Hung
 from tests.stores.adapters import TwoMethods
 from tests.support.command import fleetui as run_fleetui
@@ -69,9 +75,9 @@ def pod(home, monkeypatch):
     monkeypatch.setattr(upkeep, "_FIRST_RETRY", 3_600)
     disks = (home / f"pod{number}" for number in range(100))
 
-    def guarded(store, fallback, name="prod"):
+    def guarded(store, fallback, name="prod", disk=None):
         with monkeypatch.context() as patch:
-            patch.setenv("FLEETUI_STATE_DIR", str(next(disks)))
+            patch.setenv("FLEETUI_STATE_DIR", str(disk or next(disks)))
             return fleetui.guard(store, name=name, fallback=fallback)
 
     return guarded
@@ -181,6 +187,32 @@ async def test_a_delete_on_another_pod_is_not_undone_by_either(pod, stores, stor
     assert await first.flush() and await store.load(KEY) is await first.load(KEY) is None
 
 
+@pytest.mark.parametrize("days_later", [0, 8])
+async def test_a_session_that_another_pod_delivered_and_deleted_stays_deleted(
+    pod, stores, monkeypatch, days_later
+):
+    store, fallback = stores
+    first, flaky = await strand(pod, store, fallback, "")
+    second = pod(store, fallback)
+    assert await second.flush() and await store.load(KEY)
+    await second.delete(KEY)
+    later = time.time() + days_later * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    await pod(store, fallback).flush()
+    assert bool(await fallback.list_sessions(DELETED)) == (days_later == 0)
+    flaky.down = False
+    assert await first.flush() and await store.load(KEY) is None
+
+
+async def test_a_restarted_pod_asks_the_fallback_before_it_begins_a_session(pod, stores, home):
+    store, fallback = stores
+    await strand(pod, store, fallback, "")
+    await pod(store, fallback).delete(KEY)
+    (link := Dead(fallback)).down = True
+    assert not await pod(store, link, disk=home / "pod0").flush()
+    assert await store.load(KEY) is None
+
+
 async def test_a_delete_that_goes_round_guard_is_not_undone(pod, stores, monkeypatch):
     store, fallback = stores
     await strand(pod, store, fallback)
@@ -236,11 +268,80 @@ async def test_a_drain_hands_over_what_the_fallback_missed(pod, stores, caplog):
     assert uuids(await pod(store, fallback).load(KEY)) == "ab"
 
 
-async def test_with_no_room_on_disk_the_fallback_takes_it(pod, stores, home):
+async def test_a_drain_covers_what_an_earlier_process_left(pod, stores, home, caplog):
+    store, fallback = stores
+    _, flaky = await strand(pod, store, None)
+    with_a_backlog.clear()
+    restarted = pod(flaky, None, disk=home / "pod0")
+    assert with_a_backlog, "so that it drains at exit too"
+    assert not await restarted.drain(0.1)
+    assert "left undelivered by guard at exit: 2 entries up to b" in caplog.text
+    assert await pod(flaky, fallback, disk=home / "pod0").drain(60)
+    assert uuids(await pod(store, fallback).load(KEY)) == "ab"
+
+
+async def test_with_no_room_on_disk_the_fallback_takes_it(pod, stores, home, caplog):
     (home / "pod0").mkdir()
     (home / "pod0/spool").touch()
-    await strand(pod, *stores)
-    assert uuids(await pod(*stores).load(KEY)) == "ab"
+    await strand(pod, *stores, "a", "bc")
+    assert uuids(await pod(*stores).load(KEY)) == "abc"
+    assert caplog.text.count("kept in the fallback by guard") == 1
+
+
+async def test_with_no_disk_a_stalled_append_goes_to_the_fallback(pod, home, monkeypatch, caplog):
+    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
+    (home / "file").touch()
+    first = pod(hung := Hung(), fallback := InMemorySessionStore(), disk=home / "file/state")
+    await first.append(KEY, chain("a"))
+    await first.append(KEY, chain("b", "a"))
+    assert caplog.text.count("kept in the fallback by guard: the store did not answer") == 1
+    second = pod(InMemorySessionStore(), fallback)
+    assert uuids(await second.load(KEY)) == "ab" and not await second.flush()
+    hung.flowing.set()
+    await first.flush()  # Which waits for the stalled append.
+    assert await first.flush() and uuids(await hung.load(KEY)) == "ab"
+
+
+async def test_a_hung_store_takes_no_thread_from_the_fallback_or_the_service(
+    pod, home, monkeypatch
+):
+    monkeypatch.setattr(sender, "CALL_TIMEOUT", 0.2)
+    monkeypatch.setattr(fallback_module, "TIMEOUT", 60)
+    store, fallback = (fleetui.open_store(f"sqlite:///{home}/{name}.db") for name in "ab")
+    flowing = threading.Event()
+    monkeypatch.setattr(store.backend, "append_entries", lambda *_: flowing.wait())
+    guard = pod(store, fallback)
+    keys = [KEY | {"session_id": f"session{number}"} for number in range(45)]
+    try:
+        async with asyncio.timeout(60):
+            await asyncio.gather(*(guard.append(key, chain("a")) for key in keys))
+            assert await anyio.to_thread.run_sync(lambda: "served") == "served"
+            assert len(await fallback.list_sessions(BATCHES)) == len(keys)
+    finally:
+        flowing.set()
+
+
+async def test_a_slow_fallback_is_read_concurrently_and_by_one_deadline(
+    pod, stores, monkeypatch, caplog
+):
+    class Slow(FlakyStore):
+        async def load(self, key):
+            reads.append(key)
+            await flowing.wait()
+            return await fallback.load(key)
+
+    (store, fallback), reads, flowing = stores, [], asyncio.Event()
+    await strand(pod, store, fallback, "a", "bcd")
+    monkeypatch.setattr(fallback_module, "TIMEOUT", 3_600)
+    monkeypatch.setattr(fallback_module, "LOOKUP_TIMEOUT", 1)
+    second = pod(store, Slow(fallback))
+    assert uuids(await second.load(KEY)) == "a"
+    assert sum(key["project_key"] == BATCHES for key in reads) == 3
+    assert await second.list_subkeys(KEY) == [] and await second.list_sessions("-srv-shop")
+    assert "goes on without its fallback" in caplog.text
+    monkeypatch.setattr(fallback_module, "LOOKUP_TIMEOUT", 0)
+    flowing.set()
+    assert await second.flush() and uuids(await store.load(KEY)) == "abcd"
 
 
 async def test_postgres_as_the_fallback_takes_any_text(pod, postgres_url):
@@ -258,17 +359,23 @@ def test_a_fallback_that_cannot_serve_is_refused(sqlite_url):
         fleetui.guard(fleetui.open_store(sqlite_url), fallback=sqlite_url)
 
 
-async def test_an_adapters_message_reaches_no_log(context, caplog):
+def test_a_name_with_a_password_is_refused():
+    with pytest.raises(UsageError, match="leave the password out"):
+        fleetui.guard(InMemorySessionStore(), name="redis://:hunter2@cache/0")
+
+
+@pytest.mark.parametrize("kind", [ValueError, OSError])
+async def test_an_adapters_message_reaches_no_log(context, caplog, kind):
     class Quoting(TwoMethods):
         async def append(self, key, entries):
-            raise ValueError("cannot store 'my secret plan'")
+            raise kind("cannot store 'my secret plan'")
 
     class QuotingFallback(InMemorySessionStore):
         append = Quoting.append
 
     caplog.set_level(logging.DEBUG)
     await fleetui.guard(Quoting(), fallback=QuotingFallback()).append(KEY, chain("a"))
-    assert "ValueError at guard/test_fallback.py:" in caplog.text
+    assert f"{kind.__name__} at guard/test_fallback.py:" in caplog.text
     files = filter(Path.is_file, Path(context.path()).rglob("*"))
     assert b"secret" not in b"".join(map(Path.read_bytes, files)) + caplog.text.encode()
 
@@ -340,6 +447,13 @@ def test_a_watcher_names_batches_that_it_cannot_tell_are_its_stores(service, pod
     assert "batches for prod, which nothing shows" in watch.notices[0] and stored_now() == ""
 
 
+def test_a_watcher_hides_the_password_in_such_a_name(service):
+    batch = KeptBatch.new("redis://:hunter2@cache/0", Key("-srv-shop", SESSION), None, chain("a"))
+    asyncio.run(Delivery(Context.load()).fallback.put(batch))
+    (watch := FallbackWatch(Context.load())).look()
+    assert "batches for redis://:***@cache/0," in watch.notices[0]
+
+
 def test_a_node_delivers_under_the_prefix_that_it_found(service, redis_url, home, monkeypatch):
     other = KEY | {"session_id": "other"}
     plain_call(prefixed := f"{redis_url}?prefix=app", "append", other, chain("x"))
@@ -362,7 +476,7 @@ def test_with_no_fallback_the_log_says_what_was_left_until_it_is_delivered(
     monkeypatch.setenv("FLEETUI_LOGS", str(log := home / "service.log"))
     log.write_text(f"{kept}\n")
     assert run_fleetui("check").returncode == 0
-    assert "kept on disk by guard: the store is unavailable" in run_fleetui("events").stdout
+    assert "kept on disk by guard: ConnectionError at" in run_fleetui("events").stdout
     log.write_text(f"{kept}\n{json.dumps({'level': 'error', 'message': left})}\n")
     checked = run_fleetui("check", "--json")
     assert (

@@ -10,6 +10,7 @@ import pytest
 from fleetui.guard.batch import KeptBatch, in_order, not_landed
 from fleetui.guard.fallback import Claim, FallbackBatch, batch_id, witnesses_id
 from fleetui.guard.history import StreamHistory
+from fleetui.guard.names import StoreNames
 from fleetui.guard.spool import Spool
 from fleetui.stores.backend import Key
 from tests.support.pods.typescript import CLIENT
@@ -49,6 +50,11 @@ def test_what_has_landed_and_what_typescript_may_send(case):
     assert [at for at, batch in enumerate(batches) if batch not in missing] == case["landed"]
     fitting = [batch.entries for batch in missing if batches.index(batch) not in case["held"]]
     assert StreamHistory(case["stored"], fitting).rejoin().entries == case["stored"] + case["sent"]
+
+
+@each("names")
+def test_which_names_are_one_stores(case):
+    assert (case["one"] in StoreNames(lambda: [case["other"]])) == case["isSame"]
 
 
 @each("claims")

@@ -1,19 +1,30 @@
 /** The second store, in which a batch outlasts its pod. docs/spool.md has the layout. */
 
 import { randomBytes } from "node:crypto";
-import { type Batch, contentOf, digest, parse, streamId } from "./batch.js";
+import { acceptedAt, type Batch, contentOf, digest, parse, streamId } from "./batch.js";
+import { isSameName, mayBeWitnessed } from "./names.js";
 import { causeOf, GuardError, type Reports } from "./reports.js";
 import { type Entry, keyOf, partsOf, type SessionKey, type SessionStore } from "./store.js";
-import { TIMED_OUT, within } from "./waiting.js";
+import { forEach, TIMED_OUT, within } from "./waiting.js";
 
 const BATCHES = "fleetui-batches-v2";
 const DELETED = "fleetui-deleted-v2";
 const WITNESSES = "fleetui-witnesses-v2";
 const TIMEOUT = 3_000;
+/** How long a request waits for all of its reads there together. */
+const LOOKUP_TIMEOUT = 5_000;
 /** For this long, a fallback that has timed out is not waited for again. */
 const REST = 5_000;
 const CLAIM_FOR = 30_000;
 const WITNESSES_KEPT = 100;
+const WITNESSES_TRIED = 5;
+const ASK_AGAIN_AFTER = 10_000;
+const TOMBSTONES_LAST = 7 * 86_400_000;
+const EXPIRE_EVERY = 3_600_000;
+const NO_ANSWER = "the fallback did not answer in time";
+
+/** The deadline of work that no request waits for. */
+export const NEVER = Number.POSITIVE_INFINITY;
 
 export type FallbackStore = SessionStore & Required<Pick<SessionStore, "listSessions" | "delete">>;
 
@@ -22,6 +33,11 @@ export class FallbackDown extends GuardError {}
 export interface FallbackBatch extends Batch {
   /** The process whose claim to deliver it is the earliest that still stands. */
   claimant: string | undefined;
+}
+
+/** For a request that begins now. */
+export function lookupDeadline(): number {
+  return performance.now() + LOOKUP_TIMEOUT;
 }
 
 /** A listing is searched by its start: first for the session, then for the stream. */
@@ -48,17 +64,25 @@ export function claimantOf(entries: Entry[], now = Date.now()): string | undefin
   return standing[0];
 }
 
-/** One store's batches in a fallback. A call ends soon, and throws `FallbackDown` if it fails. */
+/**
+ * One store's batches in a fallback. A call ends soon, and throws `FallbackDown` if it fails or
+ * its `deadline` passes.
+ */
 export class Fallback {
   readonly #store: FallbackStore;
+  readonly #guarded: SessionStore;
   readonly #name: string;
   readonly #reports: Reports;
   readonly #claimant = randomBytes(8).toString("hex");
+  readonly #proven = new Set<string>();
+  readonly #unprovenUntil = new Map<string, number>();
   #headers = new Map<string, Batch>();
   #restsUntil = 0;
+  #nextExpiry = 0;
 
-  constructor(store: FallbackStore, name: string, reports: Reports) {
+  constructor(store: FallbackStore, guarded: SessionStore, name: string, reports: Reports) {
     this.#store = store;
+    this.#guarded = guarded;
     this.#name = name;
     this.#reports = reports;
   }
@@ -70,25 +94,27 @@ export class Fallback {
     await this.#append(BATCHES, id, [entry, ...claims]);
   }
 
-  async ofStream(key: SessionKey): Promise<FallbackBatch[]> {
-    const found: FallbackBatch[] = [];
-    for (const id of await this.#list(batchId(key, "").slice(0, 18))) {
-      const batch = await this.#read(id);
-      if (batch?.store === this.#name && streamId(batch.key) === streamId(key)) found.push(batch);
-    }
-    return found;
+  async ofStream(key: SessionKey, deadline = NEVER): Promise<FallbackBatch[]> {
+    const ids = await this.#list(batchId(key, "").slice(0, 18), deadline);
+    const read = await forEach(ids, (id) => this.#read(id, deadline));
+    const found = read.flatMap((batch) => batch ?? []);
+    const ofKey = found.filter((batch) => streamId(batch.key) === streamId(key));
+    return this.#ours(ofKey, deadline);
   }
 
   /** This store's batches, or those of one session, without their entries. */
-  async waiting(sessionId?: string): Promise<Batch[]> {
+  async waiting(sessionId?: string, deadline = NEVER): Promise<Batch[]> {
     const start = sessionId ? batchId(keyOf("", sessionId), "").slice(0, 13) : "";
     const known = new Map<string, Batch>();
-    for (const id of await this.#list(start)) {
-      const batch = this.#headers.get(id) ?? (await this.#read(id));
-      if (batch) known.set(id, { ...batch, entries: [] });
-    }
-    if (!sessionId) this.#headers = known;
-    return [...known.values()].filter((batch) => batch.store === this.#name);
+    await forEach(await this.#list(start, deadline), async (id) => {
+      const batch = this.#headers.get(id) ?? (await this.#read(id, deadline));
+      if (!batch) return;
+      const header = { ...batch, entries: [] };
+      known.set(id, header);
+      this.#headers.set(id, header);
+    });
+    if (!sessionId) this.#headers = new Map(known);
+    return this.#ours([...known.values()], deadline);
   }
 
   /** Whether this process may deliver these. Two that did at once would store them twice. */
@@ -109,20 +135,30 @@ export class Fallback {
     }
   }
 
+  /**
+   * In this order. Each leaves a tombstone, for the pod that still has it on disk. A delivered one
+   * does too: its session may be deleted before that pod tries again.
+   */
   async remove(batches: Batch[]): Promise<void> {
-    for (const { key, name } of batches) await this.#delete(BATCHES, batchId(key, name));
+    const ids = batches.map(({ key, name }) => batchId(key, name));
+    await forEach(ids, (id) => this.#append(DELETED, id, [{ type: "fleetui.deleted" }]));
+    for (const id of ids) await this.#delete(BATCHES, id);
   }
 
-  /** Remove a deleted session's batches, and tell the pods that still have them on disk. */
-  async revoke(batches: Batch[]): Promise<void> {
-    for (const { key, name } of batches) {
-      await this.#append(DELETED, batchId(key, name), [{ type: "fleetui.deleted" }]);
-    }
-    await this.remove(batches);
+  /** Whether a batch that is not here was delivered or deleted. `wasTaken` if it once was here. */
+  async isRemoved({ key, name }: Batch, wasTaken: boolean, deadline = NEVER): Promise<boolean> {
+    // Its tombstone may have expired.
+    if (wasTaken && acceptedAt(name) < Date.now() - TOMBSTONES_LAST) return true;
+    return (await this.#load(DELETED, batchId(key, name), deadline)).length > 0;
   }
 
-  async isRevoked({ key, name }: Batch): Promise<boolean> {
-    return (await this.#load(DELETED, batchId(key, name))).length > 0;
+  /** Does nothing if it has lately been done. */
+  async expireTombstones(): Promise<void> {
+    if (performance.now() < this.#nextExpiry) return;
+    this.#nextExpiry = performance.now() + EXPIRE_EVERY;
+    const listed = await this.#call(() => this.#store.listSessions(DELETED));
+    const old = listed.filter(({ mtime }) => mtime > 0 && mtime < Date.now() - TOMBSTONES_LAST);
+    await forEach(old, ({ sessionId }) => this.#delete(DELETED, sessionId));
   }
 
   async addWitness(key: SessionKey, uuid: string): Promise<void> {
@@ -133,15 +169,41 @@ export class Fallback {
     await this.#append(WITNESSES, id, [{ type: "fleetui.witness", key: partsOf(key), has: uuid }]);
   }
 
-  async #list(start: string): Promise<string[]> {
-    const listed = await this.#call(() => this.#store.listSessions(BATCHES));
+  async #ours<T extends Batch>(batches: T[], deadline: number): Promise<T[]> {
+    const ours = new Set<string>();
+    for (const name of new Set(batches.map((batch) => batch.store))) {
+      if (await this.#isOurs(name, deadline)) ours.add(name);
+    }
+    return batches.filter((batch) => ours.has(batch.store));
+  }
+
+  /** Throws whatever the guarded store does, if that has to be asked. */
+  async #isOurs(name: string, deadline: number): Promise<boolean> {
+    if (this.#proven.has(name) || isSameName(name, this.#name)) return true;
+    const wasJustAsked = performance.now() < (this.#unprovenUntil.get(name) ?? 0);
+    if (wasJustAsked || !mayBeWitnessed(name)) return false;
+    const witnesses = await this.#load(WITNESSES, witnessesId(name), deadline);
+    for (const { key, has } of witnesses.slice(-WITNESSES_TRIED).reverse()) {
+      if (!Array.isArray(key) || typeof has !== "string") continue;
+      const stored = await this.#guarded.load(keyOf(key[0], key[1], key[2]));
+      if (stored?.some(({ uuid }) => uuid === has)) {
+        this.#proven.add(name);
+        return true;
+      }
+    }
+    this.#unprovenUntil.set(name, performance.now() + ASK_AGAIN_AFTER);
+    return false;
+  }
+
+  async #list(start: string, deadline: number): Promise<string[]> {
+    const listed = await this.#call(() => this.#store.listSessions(BATCHES), deadline);
     return listed.map(({ sessionId }) => sessionId).filter((id) => id.startsWith(start));
   }
 
-  async #read(id: string): Promise<FallbackBatch | null> {
-    const entries = await this.#load(BATCHES, id);
+  async #read(id: string, deadline = NEVER): Promise<FallbackBatch | null> {
+    const entries = await this.#load(BATCHES, id, deadline);
     if (entries.length && entries.every(({ type }) => type === "fleetui.claim")) {
-      await this.#delete(BATCHES, id); // They came just after their batch had gone.
+      await this.#delete(BATCHES, id, deadline); // They came just after their batch had gone.
     }
     const entry = entries.find(({ type }) => type === "fleetui.batch");
     const batch = entry && parse(String(entry.name), String(entry.text));
@@ -156,24 +218,25 @@ export class Fallback {
     return this.#call(() => this.#store.append(keyOf(project, id), entries));
   }
 
-  async #load(project: string, id: string): Promise<Entry[]> {
-    return (await this.#call(() => this.#store.load(keyOf(project, id)))) ?? [];
+  async #load(project: string, id: string, deadline = NEVER): Promise<Entry[]> {
+    return (await this.#call(() => this.#store.load(keyOf(project, id)), deadline)) ?? [];
   }
 
-  #delete(project: string, id: string): Promise<void> {
-    return this.#call(() => this.#store.delete(keyOf(project, id)));
+  #delete(project: string, id: string, deadline = NEVER): Promise<void> {
+    return this.#call(() => this.#store.delete(keyOf(project, id)), deadline);
   }
 
-  async #call<T>(call: () => Promise<T>): Promise<T> {
-    let cause = "the fallback did not answer in time";
-    if (performance.now() >= this.#restsUntil) {
+  async #call<T>(call: () => Promise<T>, deadline = NEVER): Promise<T> {
+    let cause = NO_ANSWER;
+    const patience = Math.min(TIMEOUT, deadline - performance.now());
+    if (patience > 0 && performance.now() >= this.#restsUntil) {
       try {
-        const result = await within(TIMEOUT, call());
+        const result = await within(patience, call());
         if (result !== TIMED_OUT) {
           this.#reports.fallbackAnswered(null);
           return result;
         }
-        this.#restsUntil = performance.now() + REST;
+        if (patience === TIMEOUT) this.#restsUntil = performance.now() + REST;
       } catch (error) {
         cause = `the fallback failed: ${causeOf(error)}`;
       }

@@ -3,9 +3,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { acceptedAt, type Batch, endOf, newName, streamId } from "./batch.js";
 import { drainAtExit, withABacklog } from "./exit.js";
-import { Fallback, type FallbackStore, unlessDown } from "./fallback.js";
-import { GuardError, Reports } from "./reports.js";
-import { Sender } from "./sender.js";
+import { Fallback, type FallbackStore, lookupDeadline, NEVER, unlessDown } from "./fallback.js";
+import { Reports } from "./reports.js";
+import { MAY_LAND_FOR, Sender } from "./sender.js";
 import { defaultStateDir, Spool } from "./spool.js";
 import {
   covers,
@@ -14,7 +14,7 @@ import {
   type SessionKey,
   type SessionStore,
 } from "./store.js";
-import { within } from "./waiting.js";
+import { forEach, within } from "./waiting.js";
 
 const DRAIN_FOR = 5_000;
 const DRAIN_POLL = 250;
@@ -22,7 +22,8 @@ const FIRST_RETRY = 1_000;
 const SLOWEST_RETRY = 30_000;
 /** Between a busy guard's looks for what other processes have left. */
 const SWEEP_EVERY = 30_000;
-const AT_ONCE = 8;
+/** For this long, a batch that has not failed counts as on its way. */
+const IN_FLIGHT = 2_000;
 const ENDS_KEPT = 20_000;
 
 export interface GuardOptions {
@@ -49,6 +50,7 @@ export class Guard {
   readonly #unstored = new Map<string, SessionKey>();
   /** Deleted while the fallback was down, which may still have their batches. */
   readonly #unrevoked = new Set<SessionKey>();
+  readonly #began = Date.now();
   #witness: { key: SessionKey; uuid: string; wasStored: boolean } | undefined;
   #isWitnessShared = false;
   #nextSweep = 0;
@@ -59,9 +61,12 @@ export class Guard {
     this.#name = name;
     this.#reports = new Reports(log ?? console.error);
     this.#spool = new Spool(stateDir || defaultStateDir(), name);
-    this.#fallback = fallback && new Fallback(fallback, name, this.#reports);
+    this.#fallback = fallback && new Fallback(fallback, store, name, this.#reports);
     this.#sender = new Sender(store, this.#spool, this.#fallback, this.#reports);
-    if (this.#spool.heads().length) this.#retryLater();
+    if (this.#spool.heads().length) {
+      drainAtExit(this);
+      this.#retryLater();
+    }
   }
 
   async append(key: SessionKey, entries: Entry[]): Promise<void> {
@@ -76,7 +81,7 @@ export class Guard {
     try {
       queue.put(batch); // Before the first await, so that batches keep the order of the calls.
     } catch {
-      await this.#appendWithoutADisk(batch);
+      if (!(await this.#sender.deliverUnspooled(batch))) this.#wasNotStored(key);
       this.#setEnd(key, endOf(entries) ?? batch.follows);
       return;
     }
@@ -91,7 +96,7 @@ export class Guard {
   }
 
   async load(key: SessionKey): Promise<Entry[] | null> {
-    const { stored, unsent } = await this.#sender.read(key);
+    const { stored, unsent } = await this.#sender.read(key, lookupDeadline());
     const isDeleted = [...this.#unrevoked].some((deleted) => covers(deleted, key));
     const entries = isDeleted ? stored : stored.concat(unsent);
     this.#setEnd(key, endOf(entries));
@@ -101,7 +106,8 @@ export class Guard {
   }
 
   async listSessions(projectKey: string): Promise<ListedSession[]> {
-    const backlog = await this.#waiting();
+    const deadline = lookupDeadline();
+    const backlog = await this.#waiting(undefined, deadline);
     const listed = (await this.#store.listSessions?.(projectKey)) ?? [];
     const times = new Map(listed.map(({ sessionId, mtime }) => [sessionId, mtime]));
     const latest = new Map<string, { key: SessionKey; name: string }>();
@@ -113,7 +119,7 @@ export class Guard {
     }
     for (const [sessionId, { key, name }] of latest) {
       // A session that the store lacks may be new, or may have been deleted.
-      if (times.has(sessionId) || (await this.#sender.read(key)).unsent.length) {
+      if (times.has(sessionId) || (await this.#sender.read(key, deadline)).unsent.length) {
         // Later than its summary, so that the SDK's listing loads the session instead.
         times.set(sessionId, Math.max(acceptedAt(name), (times.get(sessionId) ?? 0) + 1));
       }
@@ -122,7 +128,8 @@ export class Guard {
   }
 
   async listSubkeys(key: SessionKey): Promise<string[]> {
-    const backlog = (await this.#waiting(key.sessionId)).filter((each) => covers(key, each.key));
+    const waiting = await this.#waiting(key.sessionId, lookupDeadline());
+    const backlog = waiting.filter((each) => covers(key, each.key));
     const stored = (await this.#store.listSubkeys?.(key)) ?? [];
     return [...new Set([...stored, ...backlog.flatMap((batch) => batch.key.subpath ?? [])])];
   }
@@ -153,6 +160,7 @@ export class Guard {
     this.#spool.tidy();
     await this.#revokeTheRest();
     await this.#deliverAll((await this.#waiting()).map((batch) => batch.key));
+    await this.#fallback?.expireTombstones().catch(unlessDown(undefined));
     return !(await this.#waiting()).length;
   }
 
@@ -161,7 +169,10 @@ export class Guard {
     const deadline = performance.now() + ms;
     const deliver = async () => {
       while ((this.#onlyHere().length || this.#unrevoked.size) && performance.now() < deadline) {
-        for (const key of this.#onlyHere()) await this.#sender.handOver(key);
+        for (const key of this.#onlyHere()) {
+          // Another process's batch that has not failed may be on its way.
+          await this.#sender.handOver(key, this.#hasFailed(key) ? 0 : MAY_LAND_FOR);
+        }
         await this.#revokeTheRest();
         await this.#deliverAll(this.#onlyHere());
         if (this.#onlyHere().length || this.#unrevoked.size) await sleep(DRAIN_POLL);
@@ -181,8 +192,18 @@ export class Guard {
     this.#unstored.clear();
   }
 
+  /** What would go with this disk, but for what a process beside this one has just begun. */
   #onlyHere(): SessionKey[] {
-    return [...this.#unstored.values()].filter((key) => this.#spool.queue(key).onlyHere().length);
+    const recently = Math.max(this.#began, Date.now() - IN_FLIGHT);
+    return this.#spool
+      .heads()
+      .filter(({ key, name }) => this.#hasFailed(key) || acceptedAt(name) <= recently)
+      .map(({ key }) => key)
+      .filter((key) => this.#spool.queue(key).onlyHere().length);
+  }
+
+  #hasFailed(key: SessionKey): boolean {
+    return this.#unstored.has(streamId(key)) || this.#spool.queue(key).hasFailed();
   }
 
   #follows(key: SessionKey, entries: Entry[]): string | null {
@@ -200,21 +221,6 @@ export class Guard {
     for (const oldest of this.#ends.keys()) {
       if (this.#ends.size <= ENDS_KEPT) break;
       this.#ends.delete(oldest);
-    }
-  }
-
-  async #appendWithoutADisk(batch: Batch): Promise<void> {
-    const { key } = batch;
-    try {
-      const isBehind =
-        this.#spool.queue(key).names().length || this.#sender.inFallback.has(streamId(key));
-      if (isBehind && !(await this.#sender.deliver(key))) {
-        throw new GuardError("neither the store nor the disk took it");
-      }
-      await this.#store.append(key, batch.entries);
-    } catch (error) {
-      if (!(await this.#sender.putInFallback(batch))) throw error;
-      this.#wasNotStored(key);
     }
   }
 
@@ -252,7 +258,7 @@ export class Guard {
   async #revoke(key: SessionKey): Promise<boolean> {
     try {
       const batches = (await this.#fallback?.waiting(key.sessionId)) ?? [];
-      await this.#fallback?.revoke(batches.filter((batch) => covers(key, batch.key)));
+      await this.#fallback?.remove(batches.filter((batch) => covers(key, batch.key)));
       return true;
     } catch (error) {
       return unlessDown(false)(error);
@@ -272,18 +278,19 @@ export class Guard {
   }
 
   /** The head of each queue on disk, and the headers of the fallback's batches. */
-  async #waiting(sessionId?: string): Promise<Batch[]> {
-    const elsewhere = await this.#fallback?.waiting(sessionId).catch(unlessDown([]));
-    return [...this.#spool.heads(), ...(elsewhere ?? [])];
+  async #waiting(sessionId?: string, deadline = NEVER): Promise<Batch[]> {
+    const elsewhere = await this.#fallback
+      ?.waiting(sessionId, deadline)
+      .catch(unlessDown([]))
+      // The store, which was asked to confirm a name.
+      .catch((error) => this.#reports.failed("recognising the fallback's batches", error));
+    return [...this.#spool.heads(), ...(elsewhere || [])];
   }
 
   async #deliverAll(keys: SessionKey[]): Promise<void> {
     const isDeleted = (key: SessionKey) => [...this.#unrevoked].some((gone) => covers(gone, key));
     const streams = new Map(keys.map((key) => [streamId(key), key])).values();
-    const work = async () => {
-      for (const key of streams) if (!isDeleted(key)) await this.#sender.deliver(key);
-    };
-    await Promise.all(Array.from({ length: AT_ONCE }, work));
+    await forEach([...streams], async (key) => isDeleted(key) || this.#sender.deliver(key));
   }
 
   #sweep(): void {

@@ -1,4 +1,5 @@
 import { Guard, type GuardOptions } from "./guard.js";
+import { hasASecret } from "./names.js";
 import type { SessionStore } from "./store.js";
 
 export type { FallbackStore } from "./fallback.js";
@@ -42,7 +43,7 @@ function check(store: SessionStore, options: GuardOptions): void {
   if (typeof options?.name !== "string" || !options.name) {
     throw new TypeError('guard needs the name of its store, as in guard(store, { name: "prod" })');
   }
-  if (/:\/\/[^/]*:[^/]*@|password=/i.test(options.name)) {
+  if (hasASecret(options.name)) {
     throw new TypeError("guard writes its name into every batch, so leave the password out of it");
   }
   const { fallback } = options;

@@ -1,12 +1,12 @@
 /** Sending kept batches, in order and once, and only while the stream still ends where they fit. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { acceptedAt, type Batch, type Plan, plan, streamId, uuidsOf } from "./batch.js";
-import { type Fallback, type FallbackBatch, unlessDown } from "./fallback.js";
+import { acceptedAt, type Batch, type Plan, plan, streamId } from "./batch.js";
+import { type Fallback, type FallbackBatch, NEVER, unlessDown } from "./fallback.js";
 import { causeOf, GuardError, type Reports } from "./reports.js";
 import type { Queue, Spool } from "./spool.js";
 import { covers, type Entry, keyOf, type SessionKey, type SessionStore } from "./store.js";
-import { TIMED_OUT, within } from "./waiting.js";
+import { forEach, TIMED_OUT, within } from "./waiting.js";
 
 /** After this a delivery counts as stalled. It is reported, and goes on. */
 const CALL_TIMEOUT = 5_000;
@@ -14,7 +14,7 @@ const PROBE_TIMEOUT = 2_000;
 /** How much longer a stalled append is waited for while the store answers others. */
 const LONGEST_WAIT = 45_000;
 /** How long others are asked not to send a batch whose append has stalled here. */
-const MAY_LAND_FOR = 60_000;
+export const MAY_LAND_FOR = 60_000;
 /** A connection that is silent for this long is taken for dead. */
 const GIVE_UP_AFTER = 180_000;
 /** The SDK's own pauses, in which a blip passes before the turn's result is handed over. */
@@ -57,21 +57,39 @@ export class Sender {
     }
     // Behind a failed batch, a request does not wait for the store if the fallback will do.
     if (fresh && this.#spool.queue(key).hasFailed() && (await this.handOver(key))) return false;
-    const earlier = this.#underWay.get(id)?.done;
-    const done = Promise.resolve(earlier).then(() => this.#attempt(key, fresh));
-    this.#underWay.set(id, { key, done });
-    void done.then(() => {
-      this.#stalled.delete(id);
-      if (this.#underWay.get(id)?.done === done) this.#underWay.delete(id);
-    });
-    const result = await within(CALL_TIMEOUT, done);
-    if (result !== TIMED_OUT) return result;
-    // The write may still land, and behind later ones, so it is not sent again.
-    this.#stalled.add(id);
+    const done = this.#start(key, () => this.#attempt(key, fresh));
+    if (!(await this.#stalls(key, done))) return done;
     const isSeenByOthers = await this.#failed(key, NO_ANSWER, MAY_LAND_FOR);
     // While others can load the session, its next request would run without this turn.
     const isWorthWaiting = fresh && !isSeenByOthers && (await this.#storeAnswers(key));
     return (await within(isWorthWaiting ? LONGEST_WAIT : 0, done)) === true;
+  }
+
+  /** For a batch that the disk refused. False if only the fallback has it. Throws if none does. */
+  async deliverUnspooled(batch: Batch): Promise<boolean> {
+    const [key, id] = [batch.key, streamId(batch.key)];
+    let stalled: Promise<boolean> | undefined;
+    try {
+      const isBehind = this.#stalled.has(id) || this.inFallback.has(id);
+      if ((isBehind || this.#spool.queue(key).names().length) && !(await this.deliver(key))) {
+        throw new GuardError("the disk did not take it, nor the store the batch before it");
+      }
+      const done = this.#start(key, async () => {
+        await unlessDead(this.#store.append(key, batch.entries));
+        return true;
+      });
+      if (!(await this.#stalls(key, done))) return await done;
+      stalled = done;
+      throw new GuardError(NO_ANSWER);
+    } catch (error) {
+      const isReported = this.inFallback.has(id);
+      if (await this.putInFallback(batch, stalled ? MAY_LAND_FOR : 0)) {
+        if (!isReported) this.#reports.kept(key, true, causeOf(error));
+        return false;
+      }
+      if (stalled && (await within(LONGEST_WAIT, stalled)) === true) return true;
+      throw error;
+    }
   }
 
   /** The deliveries under this key, any of which may still write. */
@@ -98,13 +116,36 @@ export class Sender {
     return true;
   }
 
-  /** What the store holds, and the waiting entries that go on from its end. */
-  async read(key: SessionKey): Promise<{ stored: Entry[]; unsent: Entry[] }> {
+  /**
+   * What the store holds, and the waiting entries that go on from its end. A request gives a
+   * `deadline` for the fallback. A delivery has none, so that no backlog is too long for it.
+   */
+  async read(key: SessionKey, deadline: number): Promise<{ stored: Entry[]; unsent: Entry[] }> {
     // The backlog is read first, so a batch that is delivered meanwhile is in one or the other.
-    const { batches } = await this.#pending(key);
+    const { batches } = await this.#pending(key, deadline);
     const stored = await this.#load(key);
-    const { fitting } = await this.#plan(key, stored, batches);
+    const { fitting } = await this.#plan(key, stored, batches, deadline);
     return { stored, unsent: fitting.flatMap((batch) => batch.entries) };
+  }
+
+  /** After the stream's earlier deliveries. */
+  #start(key: SessionKey, delivery: () => Promise<boolean>): Promise<boolean> {
+    const id = streamId(key);
+    const result = Promise.resolve(this.#underWay.get(id)?.done).then(delivery);
+    const done = result.catch(() => false);
+    this.#underWay.set(id, { key, done });
+    void done.then(() => {
+      this.#stalled.delete(id);
+      if (this.#underWay.get(id)?.done === done) this.#underWay.delete(id);
+    });
+    return result;
+  }
+
+  /** A stalled write may still land, and behind later ones, so nothing is sent until it ends. */
+  async #stalls(key: SessionKey, delivery: Promise<boolean>): Promise<boolean> {
+    const isStalled = (await within(CALL_TIMEOUT, delivery)) === TIMED_OUT;
+    if (isStalled) this.#stalled.add(streamId(key));
+    return isStalled;
   }
 
   async #attempt(key: SessionKey, fresh?: Batch): Promise<boolean> {
@@ -112,8 +153,7 @@ export class Sender {
     let unlock: (() => void) | undefined;
     try {
       unlock = await lockOf(queue);
-      const emptying = within(GIVE_UP_AFTER, this.#empty(queue, key, fresh), { ref: false });
-      if ((await emptying) === TIMED_OUT) throw new GuardError(NO_ANSWER);
+      await unlessDead(this.#empty(queue, key, fresh));
       return true;
     } catch (error) {
       await this.#failed(key, causeOf(error));
@@ -145,7 +185,9 @@ export class Sender {
     const pending = await this.#pending(key);
     if (!pending.batches.length) return;
     let stored = await this.#load(key);
-    if (pending.isFallbackDown && !stored.length && this.inFallback.has(streamId(key))) {
+    const isMarked = queue.onlyHere().length < queue.names().length;
+    const wasHandedOver = isMarked || this.inFallback.has(streamId(key));
+    if (pending.isFallbackDown && !stored.length && wasHandedOver) {
       throw new GuardError("the fallback has this session's start, and does not answer");
     }
     let { fitting } = await this.#plan(key, stored, pending.batches);
@@ -183,22 +225,22 @@ export class Sender {
     }
   }
 
-  async #pending(key: SessionKey): Promise<Pending> {
+  async #pending(key: SessionKey, deadline = NEVER): Promise<Pending> {
     const queue = this.#spool.queue(key);
     const batches = new Map(queue.read().map((batch) => [batch.name, batch]));
     const onlyHere = new Set(queue.onlyHere());
     const pending: Pending = { batches: [], inFallback: [], isFallbackDown: false };
     try {
-      pending.inFallback = (await this.#fallback?.ofStream(key)) ?? [];
+      pending.inFallback = (await this.#fallback?.ofStream(key, deadline)) ?? [];
       const isThere = isAmong(pending.inFallback);
-      for (const batch of this.#fallback ? batches.values() : []) {
-        if (onlyHere.has(batch.name) || isThere(batch)) continue;
-        // Whoever took it from the fallback may have left out bookkeeping that was stale.
-        if (!uuidsOf(batch.entries).length || (await this.#fallback?.isRevoked(batch))) {
+      const absent = [...batches.values()].filter((batch) => !isThere(batch));
+      // Not only the marked ones: the fallback may have taken one without answering.
+      await forEach(absent, async (batch) => {
+        if (await this.#fallback?.isRemoved(batch, !onlyHere.has(batch.name), deadline)) {
           queue.remove(batch.name);
           batches.delete(batch.name);
         }
-      }
+      });
       if (pending.inFallback.length) this.inFallback.set(streamId(key), key);
       else this.inFallback.delete(streamId(key));
     } catch (error) {
@@ -209,9 +251,9 @@ export class Sender {
   }
 
   /** A subagent's first batch follows nothing, and must not bring its deleted session back. */
-  async #plan(key: SessionKey, stored: Entry[], batches: Batch[]): Promise<Plan> {
+  async #plan(key: SessionKey, stored: Entry[], batches: Batch[], deadline = NEVER): Promise<Plan> {
     if (key.subpath && batches.length && !stored.length) {
-      const main = await this.read(keyOf(key.projectKey, key.sessionId));
+      const main = await this.read(keyOf(key.projectKey, key.sessionId), deadline);
       if (!main.stored.length && !main.unsent.length) {
         return { landed: [], fitting: [], held: batches };
       }
@@ -243,6 +285,12 @@ export class Sender {
 function isAmong(batches: Batch[]): (batch: Batch) => boolean {
   const names = new Set(batches.map((batch) => batch.name));
   return (batch) => names.has(batch.name);
+}
+
+async function unlessDead(work: Promise<unknown>): Promise<void> {
+  if ((await within(GIVE_UP_AFTER, work, { ref: false })) === TIMED_OUT) {
+    throw new GuardError(NO_ANSWER);
+  }
 }
 
 async function lockOf(queue: Queue): Promise<() => void> {

@@ -1,4 +1,6 @@
-/** Bounded waits. */
+/** Bounded waits, and bounded concurrency. */
+
+const AT_ONCE = 8;
 
 export const TIMED_OUT = Symbol("timed out");
 
@@ -18,4 +20,21 @@ export async function within<T>(
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** `work` for each item, several at a time. None is begun after the first failure. */
+export async function forEach<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const results: R[] = [];
+  const numbered = items.entries();
+  let hasFailed = false;
+  const worker = async () => {
+    try {
+      for (const [at, item] of numbered) if (!hasFailed) results[at] = await work(item);
+    } catch (error) {
+      hasFailed = true;
+      throw error;
+    }
+  };
+  await Promise.all(items.slice(0, AT_ONCE).map(worker));
+  return results;
 }

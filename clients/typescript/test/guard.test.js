@@ -14,6 +14,7 @@ import { guard } from "fleetui";
 const KEY = { projectKey: "-srv-shop", sessionId: "one" };
 const SUBAGENT = { ...KEY, subpath: "subagents/agent-a" };
 const BATCHES = "fleetui-batches-v2";
+const DELETED = "fleetui-deleted-v2";
 const METHODS = ["append", "load", "listSessions", "listSubkeys", "delete"];
 
 const disk = () => mkdtempSync(join(tmpdir(), "state"));
@@ -179,6 +180,96 @@ describe("guard", { concurrency: true }, () => {
     });
   }
 
+  test("does not bring back a session that another pod delivered and then deleted", async () => {
+    const fallback = new InMemorySessionStore();
+    const { store, first } = await stranded({ isNew: true, fallback });
+    const second = pod(store, fallback);
+    while (!(await second.flush())) await sleep(20);
+    assert.equal(await held(store), "b");
+    await second.delete(KEY);
+    first.link.before = () => {};
+    assert.deepEqual([await first.flush(), await held(store)], [true, ""]);
+  });
+
+  test("erases tombstones after a week", async () => {
+    const fallback = new InMemorySessionStore();
+    await pod((await stranded({ fallback })).store, fallback).delete(KEY);
+    await pod(new InMemorySessionStore(), fallback).flush();
+    assert.equal((await fallback.listSessions(DELETED)).length, 1);
+    const aged = linkTo(fallback);
+    aged.listSessions = async (project) =>
+      (await fallback.listSessions(project)).map((listed) => ({ ...listed, mtime: 1 }));
+    await pod(new InMemorySessionStore(), aged).flush();
+    assert.deepEqual(await fallback.listSessions(DELETED), []);
+  });
+
+  test("takes a node's batches by its URL or its witness, and no other store's", async () => {
+    const [store, fallback] = [new InMemorySessionStore(), new InMemorySessionStore()];
+    const node = pod(store, fallback, { name: "redis://cache:6379/0?prefix=shop" });
+    node.link.before = refusingWrites;
+    await node.append(KEY, entry("a"));
+    assert.equal(await held(pod(store, fallback, { name: "redis://cache/0?prefix=shop" })), "a");
+    const other = { ...KEY, sessionId: "two" };
+    await store.append(other, entry("x"));
+    await node.load(other);
+    while (!(await fallback.listSessions("fleetui-witnesses-v2")).length) await sleep(5);
+    assert.equal(await held(pod(new InMemorySessionStore(), fallback)), "");
+    const named = pod(store, fallback);
+    assert.equal(await held(named), "a");
+    await named.delete(KEY);
+    assert.deepEqual(await fallback.listSessions(BATCHES), []);
+  });
+
+  test("drains and reports what an earlier process left on its disk", async () => {
+    const { store, first } = await stranded();
+    const next = pod(store, undefined, { stateDir: first.stateDir });
+    next.link.before = refusingWrites;
+    assert.equal(await next.drain(50), false);
+    assert.match(next.lines.at(-1), /left undelivered by guard at exit: 1 entry up to b/);
+    const fallback = new InMemorySessionStore();
+    const last = pod(first.link, fallback, { stateDir: first.stateDir });
+    assert.ok(await last.drain(60_000));
+    assert.equal(await held(pod(store, fallback)), "ab");
+  });
+
+  test("reads a slow fallback several batches at a time, and gives up at one deadline", async () => {
+    const fallback = new InMemorySessionStore();
+    const { store, first } = await stranded({ fallback });
+    for (let at = 0; at < 30; at++) await first.append(KEY, entry(`${at}`, at ? `${at - 1}` : "b"));
+    const slow = linkTo(fallback);
+    let [reading, most] = [0, 0];
+    slow.before = async (method) => {
+      most = Math.max(most, ++reading);
+      if (method === "load") await sleep(2_000);
+      reading--;
+    };
+    const second = pod(store, slow);
+    assert.deepEqual([await held(second), most > 1], ["a", true]);
+    assert.match(second.lines[0], /without its fallback: the fallback did not answer in time/);
+  });
+
+  test("with a full disk, leaves a stalled append in the fallback and sends it once", async () => {
+    const [store, fallback] = [new InMemorySessionStore(), new InMemorySessionStore()];
+    const stateDir = disk();
+    writeFileSync(join(stateDir, "spool"), "");
+    const [first, second] = [pod(store, fallback, { stateDir }), pod(store, fallback)];
+    let release;
+    first.link.before = () =>
+      new Promise((resolve) => {
+        release = resolve;
+      });
+    await first.append(KEY, entry("a"));
+    await first.append(KEY, entry("b", "a"));
+    assert.deepEqual(first.lines, [
+      "session one: kept in the fallback by guard: the store did not answer in time",
+    ]);
+    assert.deepEqual([await held(second), await second.flush()], ["ab", false]);
+    first.link.before = () => {};
+    release();
+    while (!(await first.flush())) await sleep(20);
+    assert.equal(await held(store), "ab");
+  });
+
   test("goes on with a hung fallback, says so once, and hands over when it drains", async () => {
     const fallback = linkTo(new InMemorySessionStore());
     fallback.before = () => new Promise(() => {});
@@ -197,6 +288,7 @@ describe("guard", { concurrency: true }, () => {
     for (const each of pods) each.link.before = refusingWrites;
     await pods[0].append(KEY, entry("a"));
     assert.equal(await held(pods[0]), "a");
+    assert.match(pods[0].lines[0], /kept in the fallback by guard/);
     await assert.rejects(pods[1].append(KEY, entry("a")), /cannot store/);
   });
 });

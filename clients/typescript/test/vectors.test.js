@@ -9,6 +9,7 @@ import { test } from "node:test";
 const inPackage = (name) => import(new URL(name, import.meta.resolve("fleetui")));
 const { contentOf, inOrder, parse, plan } = await inPackage("batch.js");
 const { batchId, claimantOf, witnessesId } = await inPackage("fallback.js");
+const { isSameName } = await inPackage("names.js");
 const { Spool } = await inPackage("spool.js");
 const { keyOf } = await inPackage("store.js");
 const vectors = JSON.parse(readFileSync(new URL("../vectors.json", import.meta.url), "utf8"));
@@ -39,6 +40,10 @@ for (const { about, stored, batches, ...expected } of vectors.plans) {
     const order = places(inOrder(batches));
     assert.deepEqual({ order, landed: places(landed), sent, held: places(held) }, expected);
   });
+}
+
+for (const { about, one, other, isSame } of vectors.names) {
+  test(`names: ${about}`, () => assert.equal(isSameName(one, other), isSame));
 }
 
 for (const { about, entries, claimant } of vectors.claims) {
