@@ -165,7 +165,7 @@ class Fallback:
 
     async def with_entries(self, headers: Sequence[KeptBatch]) -> list[KeptBatch]:
         """Those of these batches that are still there."""
-        found = [await self._read(batch_id(batch.key, batch.name)) for batch in headers]
+        found = await _for_each(self._read, [batch_id(batch.key, batch.name) for batch in headers])
         return [kept.batch for kept in found if kept]
 
     async def claim(self, batches: Sequence[FallbackBatch]) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from fleetui.guard import fallback as fallback_module
 from fleetui.guard import sender, upkeep
 from fleetui.guard.batch import KeptBatch
 from fleetui.guard.delivery import Delivery
+from fleetui.guard.destination import destination
 from fleetui.guard.exit import with_a_backlog
 from fleetui.guard.fallback import BATCHES, DELETED
 from fleetui.guard.fallback_watch import FallbackWatch
@@ -350,6 +352,14 @@ async def test_postgres_as_the_fallback_takes_any_text(pod, postgres_url):
     async with plain_store(postgres_url) as plain:
         await pod(flaky, plain).append(KEY, odd)
     assert await pod(flaky, postgres_url).load(KEY) == odd
+
+
+def test_the_examples_of_a_service_give_their_guards_one_name():
+    page = (Path(__file__).parents[2] / "docs/services.md").read_text()
+    urls = re.findall(r"""^(?:FLEETUI_STORE=|store = )['"](.*)['"]$""", page, re.MULTILINE)
+    stated = re.findall(r'\bname(?:=|: )"(.*?)"', page)
+    assert len(urls) == len(stated) == 2
+    assert len({*stated, *(destination(fleetui.open_store(url)) for url in urls)}) == 1
 
 
 def test_a_fallback_that_cannot_serve_is_refused(sqlite_url):
