@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
+from fleetui.guard.batch import KeptBatch
 from fleetui.guard.history import Batch, as_entries, first_link, last_uuid, parent_of
 from fleetui.harnesses.claude import recall
 from fleetui.harnesses.claude.entries import JOIN, RUN, JoinRecord, RunRecord
@@ -42,6 +44,19 @@ def claim_load(guard: object, key: Key, batch: Sequence[SdkEntry]) -> Sequence[S
         return ()
     loaded, load.entries = load.entries, ()
     return loaded if recall.mirrors_itself(as_entries([first])[0]) else ()
+
+
+def with_its_run(batch: KeptBatch) -> KeptBatch:
+    """A batch from TypeScript or from a node has no record of its run, but says what it follows.
+
+    Without one, it would seem to have rewound any turn that was delivered ahead of it.
+    """
+    first, types = first_link(batch.entries), {entry.get("type") for entry in batch.entries}
+    begins_a_request = "queue-operation" in types and RUN not in types and not batch.key.subpath
+    if not (first and begins_a_request and batch.follows and parent_of(first) == batch.follows):
+        return batch
+    run = RunRecord(first["uuid"], batch.follows, seconds(first.get("timestamp")) or 0.0)
+    return replace(batch, entries=[*batch.entries, {"type": RUN, "run": to_builtins(run)}])
 
 
 def run_records(loaded: Sequence[SdkEntry], batch: Sequence[SdkEntry]) -> Batch:

@@ -17,6 +17,7 @@ from fleetui.guard.moves import sources_in
 from fleetui.guard.pending import Pending, without_a_beginning
 from fleetui.guard.recent import Recent
 from fleetui.guard.reports import BacklogReports
+from fleetui.guard.runs import with_its_run
 from fleetui.guard.spool import KEEP_WITHHELD, BatchQueue, Spool, waiting
 from fleetui.guard.streams import Streams, history_of
 from fleetui.state.context import Context
@@ -414,7 +415,8 @@ def _still_to_send(pending: Pending, stored: Sequence[SdkEntry]) -> list[KeptBat
     """Others send from the fallback too, so its bookkeeping is not simply sent once more."""
     there = [kept.batch for kept in pending.in_fallback]
     landed = {batch.name for batch in there} - {batch.name for batch in not_landed(there, stored)}
-    return [batch for batch in pending.batches if batch.uuids or batch.name not in landed]
+    unsent = (batch for batch in pending.batches if batch.uuids or batch.name not in landed)
+    return [*map(with_its_run, unsent)]
 
 
 @asynccontextmanager

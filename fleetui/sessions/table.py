@@ -333,7 +333,8 @@ class SessionTable:
     def _on_vanished(self, source: Source, ledger: Ledger) -> None:
         parent = SessionRef(source.harness, source.facts.parent or source.place.id)
         ref = self.catalog.root(parent if self.catalog.family(parent) else source.owner)
-        self._vanished.record(source, ledger, self.all_copies(ref))
+        if self._vanished.record(source, ledger, self.all_copies(ref)):
+            self._touch_outdated([ref], time.time())  # Its last batch may have just been stored.
         self.reload_state({ref})
 
     def _last_ledger(self, source: Source) -> Ledger:

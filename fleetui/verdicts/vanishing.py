@@ -27,17 +27,18 @@ class VanishedFiles:
         self._last_answers: dict[tuple[Home | None, SessionRef], ChainEvent] = {}
         """Of services' transcripts that have gone, since their subagents' files may go later."""
 
-    def record(self, gone: Source, ledger: Ledger, remaining: Copies) -> None:
+    def record(self, gone: Source, ledger: Ledger, remaining: Copies) -> bool:
+        """Says whether it held anything that no other copy is known to."""
         states, ref = self._states, remaining.ref
         state = states.of(ref)
         was_temporary = gone.home is not None and not gone.home.lasts
         expected = remaining.stored or state.mirrored_to or state.failures
         if state.removed or state.removed_at or gone.path in state.set_aside:
-            return
+            return False
         if is_of_a_deleted_conversation(gone, state):
-            return
+            return False
         if not (expected or (was_temporary and state.store)):
-            return
+            return False
         name = stream_name(gone, ref)
         ids = self._answered(gone, ledger, remaining)
         ids = ids[head_length(ids, set(state.cut.get(name, ()))) :]
@@ -47,6 +48,7 @@ class VanishedFiles:
             states.database.eventually(
                 lambda: states.entries_vanished(ref, name, unheld, gone.facts.cwd)
             )
+        return bool(unheld)
 
     def _answered(self, gone: Source, ledger: Ledger, remaining: Copies) -> list[str]:
         """Its entries, less those of a request that a service never answered, and will retry."""

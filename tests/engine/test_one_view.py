@@ -178,7 +178,7 @@ def test_the_last_known_rows_stay_through_an_outage(fleet, proxy):
     assert screen.rows.keys() == {author.id, own.id}
     until(lambda: re.search(r"rows are [1-9]\d*s old", screen.health.alarms[-1]))
     listed = b.run("ls")
-    assert own.id[:8] in listed.stdout and "cannot be read" in listed.stderr
+    assert own.id[:8] in listed.stdout and "does not answer" in listed.stderr
     link.heal()
     until(lambda: screen.status("a") == "up")
 

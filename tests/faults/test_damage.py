@@ -58,7 +58,7 @@ def test_on_the_command_line(write, each_harness):
     authors = write_them_all(write, each_harness)
     listed = {row["id"]: row for row in fleetui_json("ls")}
     marked = {line.split()[-1] for line in fleetui("ls").stdout.splitlines() if line[0] == "~"}
-    assert marked == DAMAGING.keys()
+    assert marked == {*DAMAGING, "line"}  # Half a line is marked once its writer has gone.
     assert {row["id"] for row in fleetui_json("search", "the end of")} == listed.keys()
     for name, author in authors.items():
         row, log = listed[author.id], fleetui("log", author.id).stdout

@@ -7,6 +7,7 @@ import pytest
 from claude_agent_sdk import (
     AssistantMessage,
     ClaudeAgentOptions,
+    InMemorySessionStore,
     get_session_messages_from_store,
     project_key_for_directory,
 )
@@ -14,9 +15,13 @@ from claude_agent_sdk import (
 import fleetui
 from fleetui.engine.duties.backlog import Backlog
 from fleetui.guard import sender
+from fleetui.guard.batch import KeptBatch
+from fleetui.guard.history import last_uuid
 from fleetui.guard.spool import backlog
 from fleetui.harnesses.claude.entries import JOIN, RUN
 from fleetui.state.context import Context
+from fleetui.stores.keys import key_from_sdk
+from tests.recall.test_loader_contract import OneStream
 from tests.support.command import fleetui as run_fleetui
 from tests.support.lab import model, script
 from tests.support.lab.sdk import FlakyStore
@@ -142,6 +147,25 @@ async def test_an_unguarded_run_that_loaded_before_a_delivery_is_no_rewind(talk,
         assert await one.flush()
         await early.turn("c")
     assert await talk.ask(one, "d") == list("abc")
+
+
+@pytest.mark.parametrize("delivered", ["together", "one by one"])
+async def test_turns_of_pods_that_keep_no_run_record_are_no_rewinds(talk, plain, delivered):
+    """As TypeScript pods, or sidecars, that each answered a request in one outage."""
+    await talk.ask(plain, "a")
+    held, fallback = await plain.load(talk.key), InMemorySessionStore()
+    batches = []
+    for prompt in "bc":
+        await talk.ask(own := OneStream(held), prompt)
+        entries = [entry for batch in own.batches for entry in batch]
+        batches.append(KeptBatch.new("prod", key_from_sdk(talk.key), last_uuid(held), entries))
+    guard = fleetui.guard(plain, name="prod", fallback=fallback)
+    for batch in batches:
+        await guard._sender.fallback.put(batch)
+        if delivered == "one by one" or batch is batches[-1]:
+            await guard.load(talk.key)
+            assert await guard.flush()
+    assert await talk.ask(plain, "d") == ["a", "b", "c"]
 
 
 class Stalling(FlakyStore):

@@ -159,6 +159,7 @@ async def test_acknowledging_a_loss_also_silences_the_sessions_other_alerts(writ
     author = write("claude", sdk=True)
     first, _, third = claude_turns(author, "a", "b", "c")
     context.store.append(claude_key(author), first + third)
+    fleetui_json("ls")  # Only a host that has seen the entries can call them lost.
     author.path.unlink()
     crash = {"started_at": 1, "ended_at": 2, "opened": True, "exit_code": 1, "ending": "crashed"}
     run = Run(
