@@ -171,15 +171,15 @@ def session_alerts(row: Session) -> Iterator[Alert]:
             continue
         kind, what = trouble
         seen_from = f", as {judged_on} sees it" if judged_on else ""
+        # A crash is of a run of this host's, wherever the session was last written.
+        where = row.host if kind == "crashed" else whereabouts(row)
         yield Alert(
             key=one_line(f"{kind}:{row.harness}:{row.id}", 400),
             kind=kind,
             host=judged_on or row.host,
             ref=row.ref,
             session_host=row.writer_host or (None if row.writer_unseen else row.host),
-            summary=one_line(
-                f"{row.harness} {row.id} on {whereabouts(row)} {what}{seen_from}", 400
-            ),
+            summary=one_line(f"{row.harness} {row.id} on {where} {what}{seen_from}", 400),
             next_command=_command(
                 _NEXT_COMMANDS[kind] if _is_in_reach(kind, row) else _SHOW, row.id
             ),
