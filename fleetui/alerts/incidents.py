@@ -15,6 +15,8 @@ STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "stalled", "limited", "crashed"
 _MISSING_KINDS: tuple[AlertKind, ...] = ("lost", "dropped", "at_risk")
 _SESSION_PATIENCE = 2.0
 """Trouble that ends within this time, by a rescue or a late batch, alerts nobody."""
+_TIME_TO_RECONNECT = 15.0
+"""The store may be the fleet's server too, and is tried less often once that is back."""
 _FLEET_PATIENCE = 5.0
 _NEVER = float("inf")
 _LOSS_SPREADS_FOR = 60.0
@@ -70,6 +72,7 @@ class Incidents:
         self._unknown_states: set[SessionRef] = set()
         self._unknown_copies: set[SessionRef] = set()
         self._fleet_is_down = False
+        self._store_is_tried_by = 0.0
         self._store_trouble: dict[str, float] = {}
         """When each open incident of the store as a whole was first seen."""
         self._refused: set[SessionRef | None] = set()
@@ -95,7 +98,12 @@ class Incidents:
         self._fleet_is_down = update.health.fleet_error is not None
         kept = ("host.silent",) if self._fleet_is_down else ()
         self._fold_into_store_trouble(update.health)
-        return ended + self._replace(None, list(fleet_alerts(update.health)), kept, _FLEET_PATIENCE)
+        ended += self._replace(None, list(fleet_alerts(update.health)), kept, _FLEET_PATIENCE)
+        if self._fleet_is_down:
+            self._store_is_tried_by = time.monotonic() + _TIME_TO_RECONNECT
+        elif (now := time.monotonic()) < self._store_is_tried_by:
+            self._put_off(None, self._store_is_tried_by, now, kinds=("store.down",))
+        return ended
 
     def _fold_into_store_trouble(self, health: Health) -> None:
         """One incident of the store is one page, and not one for each session that it hurts."""

@@ -61,7 +61,7 @@ def test_one_machine_alerts_once_and_says_when_it_clears(alone, webhook):
     repair(alone, author)
     until(lambda: len(webhook.messages) > 1)
     assert webhook.titles == ["dropped on a", "cleared: dropped on a"]
-    assert screen.health.alerts == ()
+    until(lambda: screen.health.alerts == ())
 
 
 def test_a_storm_is_one_message(alone, webhook):
@@ -80,10 +80,10 @@ def test_a_pager_hears_of_an_end_under_the_key_of_its_beginning(alone, webhook):
     third = drop_a_batch(alone)
     until(lambda: len(webhook.messages) == 2)
     repair(alone, first)
-    until(lambda: len(webhook.messages) == 3)
+    until(lambda: len(webhook.messages) >= 3)
     assert webhook.messages[2]["incident"] != storm, "the storm is not over"
     repair(alone, second), repair(alone, third)
-    until(lambda: len(webhook.messages) == 5)
+    until(lambda: len(webhook.messages) >= 5)
     closed = {message["incident"] for message in webhook.messages[3:]}
     assert closed == {storm, f"dropped:claude:{third.id}"}
 
@@ -193,21 +193,24 @@ def test_the_outage_of_one_postgres_that_is_both_store_and_fleet(
     fleet = fleet_at(link.url, store=link.url, alerts=webhook.url, grace=0)
     a, b = fleet.host("a"), fleet.host("b")
     dropped = drop_a_batch(a)
-    a.watch(is_node=True), b.watch(is_node=True)
+    a.watch(is_node=True)
     screen = fleet.host("viewer", read_only=True).watch()
     until(lambda: "alert.sent" in [event.kind for event in screen.events])
     until(lambda: any(one.key.startswith("sent") for one in fleet.server().changes(["alerts"])[2]))
+    # Only now: had `b` sent it, `a` might not hear of that before the outage, and send it again.
+    b.watch(is_node=True)
+    until(lambda: screen.status("b") == "up")
 
     link.cut()
     began = time.monotonic()
-    until(lambda: len(webhook.messages) == 3)
+    until(lambda: len(webhook.messages) >= 3)
     limited = b.write().turn("hello", "hi")
     limited.prompt("more")
     limited.limit(time.time() + 3_600)
-    until(lambda: len(webhook.messages) == 4 and time.monotonic() > began + 8)
+    until(lambda: len(webhook.messages) >= 4 and time.monotonic() > began + 8)
     assert screen.rows[dropped.id].host == "a"
     link.heal()
-    until(lambda: len(webhook.messages) == 5)
+    until(lambda: len(webhook.messages) >= 5)
     flush(a, webhook)
 
     assert webhook.titles == [

@@ -200,8 +200,8 @@ def test_a_rescued_copy_stays_while_its_home_does_and_then_goes(node, resumed):
     stays, goes = resumed("claude-resume-1"), resumed("claude-resume-2")
     until(lambda: len(rescued_transcripts()) == 2)
     shutil.rmtree(goes.home)
+    until(lambda: [path.stem for path in rescued_transcripts()] == [stays.id])
     shows(rows, goes, mirror="sole")
-    assert [one.stem for one in rescued_transcripts()] == [stays.id]
 
 
 def test_a_containers_temporary_home_is_rescued(node, resumed, home):
