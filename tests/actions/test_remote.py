@@ -25,7 +25,7 @@ AWKWARD = "-x 'quoted' \"$(touch owned)\" `touch owned`; ../ --store"
 
 @pytest.fixture
 def fleet(fleet_at, postgres_url):
-    return fleet_at(postgres_url, store=postgres_url)
+    return fleet_at(postgres_url, store=postgres_url, auto_repair=False)  # A person repairs here.
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def labs(fleet, sshd, lab):
 def test_a_dropped_batch_is_one_alert_and_a_row_and_a_repair_from_another_host(
     fleet, sshd, lab, webhook
 ):
-    fleet.settings |= {"alerts": webhook.url, "auto_repair": False}
+    fleet.settings["alerts"] = webhook.url
     sshd.join(a := fleet.host("a", lab.env), b := fleet.host("b"))
     a.node(), b.node()
     prompts = ["first", "second", "third"]

@@ -38,7 +38,7 @@ def scrape(port):
 
 def test_metrics_are_on_loopback_follow_the_host_and_cover_the_rules(fleet_at, redis_url, proxy):
     link, [port] = proxy(redis_url), free_ports()
-    host = fleet_at(link.url, store=redis_url, grace=0).host("a")
+    host = fleet_at(link.url, store=redis_url, grace=0, auto_repair=False).host("a")
     node = host.node("--metrics", port)
     before = until(lambda: ("fleetui_fleet_up",) in (found := scrape(port)) and found)
     listening = [one.laddr for one in psutil.Process(node.pid).net_connections() if not one.raddr]
