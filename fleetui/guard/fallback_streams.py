@@ -11,7 +11,7 @@ from fleetui.stores.backend import Key
 from fleetui.stores.entries import encode
 
 
-class _Progress:
+class _StreamSoFar:
     """One stream, as far as it has been read."""
 
     def __init__(self, key: Key) -> None:
@@ -49,7 +49,7 @@ class FallbackStreams:
     """Follows the streams that wait there. While a stream only grows, each batch is read once."""
 
     def __init__(self) -> None:
-        self._progress: dict[Key, _Progress] = {}
+        self._progress: dict[Key, _StreamSoFar] = {}
 
     async def read(
         self, fallback: Fallback, headers: dict[Key, list[KeptBatch]]
@@ -60,7 +60,7 @@ class FallbackStreams:
         for key, batches in headers.items():
             progress = self._progress.get(key)
             if progress is None or not progress.names <= {batch.name for batch in batches}:
-                progress = self._progress[key] = _Progress(key)
+                progress = self._progress[key] = _StreamSoFar(key)
             if not key.subpath:
                 unread = [batch for batch in batches if batch.name not in progress.names]
                 progress.add(await fallback.with_entries(unread))

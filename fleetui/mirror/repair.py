@@ -161,7 +161,7 @@ def _leave_out_what_is_on_its_way(task: MirrorTask, loaded: list[LoadedCopy]) ->
     if not (target.writer and row and row.sdk and row.mirror != "off"):
         return False
     since = time.time() - task.context.settings.grace
-    if row.state == "working":
+    if row.state in ("working", "waiting", "stalled"):
         since = min(since, row.updated_at or since)
     homes = {copy.home for copy in target.copies.local if copy.modified >= since}
     held = {entry for copy in loaded if not copy.home for entry in identities(copy.streams)}

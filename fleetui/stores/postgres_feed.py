@@ -318,8 +318,12 @@ def written_since(table: PostgresTable, run: Run, since: float) -> Iterator[list
     if not table.has_position_index:
         [(pages,)] = run(bind(f"SELECT {_PAGE_COUNT}", table=table.name))
         for end in range(int(pages), 0, -_PAGES):
-            where = f"{_in_pages(max(0, end - _PAGES), end)} AND {table.milliseconds} >= @since"
-            yield unnamed(f"{select} WHERE {where}::bigint")[0]
+            in_pages = _in_pages(max(0, end - _PAGES), end)
+            where = f"{in_pages} AND {table.milliseconds} >= @since::bigint"
+            if table.position.has_default:
+                first = f"SELECT min({table.position}) FROM {table.name} t WHERE {where}"
+                where = f"{in_pages} AND {table.position} >= ({first})"
+            yield unnamed(f"{select} WHERE {where}")[0]
         return
     part = (
         f"{select} WHERE {table.position} < @at::bigint ORDER BY {table.position} DESC LIMIT {ROWS}"

@@ -151,7 +151,7 @@ def test_the_dashboards_keys_work_on_another_hosts_rows(labs, lab, sshd, harness
     b.row(dropped.id, host="a", mirror="dropped")
     with closing(Terminal([sys.executable, "-m", "fleetui"], b.repo, b.env)) as dashboard:
         for awaited, keys in (
-            ("dropped 1", "p"),
+            ("p repair", "p"),
             ("y Repair", "y"),
             ("stopped  both", "g2"),
             ("echo: said on a", "a"),

@@ -1,12 +1,14 @@
 """Rescue with many files and many copies, and which of those copies may go."""
 
 import errno
+import gc
 import json
 import os
 import resource
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fleetui.engine.duties.rescuer import Rescuer
@@ -48,7 +50,9 @@ def no_links(monkeypatch):
 @pytest.fixture
 def few_descriptors():
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (1_024, before[1]))
+    gc.collect()
+    left_by_other_tests = psutil.Process().num_fds()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1_024 + left_by_other_tests, before[1]))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
 

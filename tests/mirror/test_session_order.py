@@ -48,8 +48,8 @@ def test_repairs_and_syncs_in_any_order_give_the_order_of_the_turns(write, store
 def test_watchers_notice_a_write_that_is_dated_long_ago(write, store_url):
     store = Context.load({"store": store_url}).store
     late, other = (write("claude", sdk=True, stamper=EntryStamper()) for _ in range(2))
-    store.append(claude_key(other), turn_at(other, 0, "on time"))
     began = time.time() - 2
+    store.append(claude_key(other), turn_at(other, 0, "on time"))
     position = (feed := store.follow()).changes().position
     store.append(key := claude_key(late), turn_at(late, 5, "late"), dated=True)
 

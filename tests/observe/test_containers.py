@@ -22,7 +22,7 @@ def container(lab):
 @pytest.fixture
 def outside(fleet_at, container, postgres_url, proxy):
     link, volume = proxy(postgres_url), container.volume
-    host = fleet_at(link.url, store=link.url).host(
+    host = fleet_at(link.url, store=link.url, auto_repair=False).host(
         "outside",
         homes=f"{volume}/home/.claude:{volume}/tmp/claude-resume-*",
         path_map=f'{{ "{container.inside}" = "{volume}" }}',

@@ -196,7 +196,7 @@ def test_from_the_store_alone(judge, batches, shown, forgotten, healed):
         ("ACD", ["AB"], 1, "abcd"),
         ("ABCD", ["AC"], 1, "abcd"),  # C's own copy shows that it had not loaded B.
         ("ACDKE", ["AB"], 1, "kbe"),
-        ("AUW", ["AUVW"], 2, "auvw"),
+        ("AUW", ["AUVW"], 3, "auvw"),
         ("ACD", ["ACDR"], 1, "ar"),
         ("ACDR", ["AB"], 0, None),  # The rewind would have left B too.
     ],

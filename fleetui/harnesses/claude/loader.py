@@ -210,6 +210,8 @@ class Loader:
             entry: answer.time
             for entry, answer in self.answers.items()
             if 0 <= began - answer.time <= reach
+            # Within one tick of the clock, its own answer would seem to come before it.
+            and (answer.time < began or answer.position < self.positions[orphan])
         }
         return max(near, key=near.__getitem__, default=None)
 

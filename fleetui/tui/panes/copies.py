@@ -92,6 +92,8 @@ class CopiesPane(SessionPane):
         self._is_reading = False
 
     def _draw(self, session: Session, found: CopyMap) -> None:
+        if not {self._evidence, self._differences}.issubset(self.children):
+            return  # The dashboard is closing.
         self._bars.found, self._bars.is_alarm = found, session.alarm is not None
         self._bars.refresh(layout=True)
         self._differences.show(found)
