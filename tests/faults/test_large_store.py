@@ -76,8 +76,10 @@ def test_check_covers_this_host_the_last_day_and_known_alarms(host, store, run):
     store.write([(project, holed, int((time.time() - 9 * DAY) * 1000), [orphan])])
 
     first = run("check", code=1)
-    assert [row["id"] for row in first["alarms"]] == [author.id]
-    assert first["sessions"] == RECENT + 1 and OLD / 2 < first["unchecked"] < OLD * 2
+    # In Postgres, a row's position shows that it came today, whatever its date.
+    late = {holed} if store.url.startswith("postgres") else set()
+    assert {row["id"] for row in first["alarms"]} == {author.id, *late}
+    assert first["sessions"] == RECENT + 1 + len(late) and OLD / 2 < first["unchecked"] < OLD * 2
     everything = run("check", "--all", code=1)
     assert (everything["sessions"], everything["unchecked"]) == (OLD + RECENT + 1, 0)
     again = run("check", code=1)
