@@ -39,6 +39,8 @@ KILLED_IN_MID_APPEND = """
 import asyncio, os, sys, fleetui
 from tests.stores.adapters import Folder
 
+pytestmark = pytest.mark.slow
+
 async def die(key, entries):
     os.kill(os.getpid(), 9)
 

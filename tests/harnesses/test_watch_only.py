@@ -12,6 +12,8 @@ from tests.support.lab.terminal import Terminal
 from tests.support.waiting import until
 from tests.support.watch_only import write_session
 
+pytestmark = pytest.mark.slow
+
 ID = "0a1b2c3d-0000-4000-a000-000000000000"
 PROGRAM = [sys.executable, "-m", "tests.support.watch_only"]
 

@@ -15,6 +15,8 @@ from fleetui.observe import cursor
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import row, rows
 
+pytestmark = pytest.mark.slow
+
 NASTY = "[bold]x[/] \x1b]52;c;aGk=\x07 \x1b]8;;http://e\x1b\\ \u202e 한글 🎉\nnext"
 
 

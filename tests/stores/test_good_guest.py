@@ -184,7 +184,7 @@ def test_no_statement_grows_with_the_table_or_the_session(postgres_url, monkeypa
     store.delete(MAIN)
     assert store.stamps([MAIN]) == {}
     most, sql = max(scans)
-    assert 1_000 <= most < 4_000, sql
+    assert 1_000 <= most < 5_000, sql  # Of 40,000. One statement reads its 20 pages twice.
 
 
 def test_an_index_is_suggested_and_never_made(postgres_url):
