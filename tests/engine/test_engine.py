@@ -25,6 +25,8 @@ from fleetui.stores.backend import Key
 from tests.support.looking import rows
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 class Screen:
     """What a view would be showing."""

@@ -32,14 +32,14 @@ from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import PlainRedis, plain_call, plain_store
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 OTHER = KEY | {"session_id": "two"}
 SUBAGENT = KEY | {"subpath": "subagents/agent-a"}
 SECOND = {"type": "user", "uuid": "b", "parentUuid": "a"}
 KILLED_IN_MID_APPEND = """
 import asyncio, os, sys, fleetui
 from tests.stores.adapters import Folder
-
-pytestmark = pytest.mark.slow
 
 async def die(key, entries):
     os.kill(os.getpid(), 9)
