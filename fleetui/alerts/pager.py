@@ -181,11 +181,11 @@ class Pager:
         """What has been sent must be remembered, even if the server fails at that moment."""
         assert self._subscriber
         try:
-            self._subscriber.server.write(puts_for(changes))
+            written = self._subscriber.server.write(puts_for(changes))
         except FleetDown:
             self._records.write_local(changes)
             raise
-        self._records.note_shared(changes)
+        self._records.note_written(changes, written.revision if written else 0)
 
     def _send_and_clear(
         self,

@@ -20,6 +20,8 @@ from fleetui.state.context import Context
 from fleetui.state.records import Records
 
 AlertMark = Literal["sent", "hushed"]
+_LATEST_PAGE = 10.0
+"""No page of the server's records arrives later than this after it was read."""
 
 
 class AlertRecord(Struct, frozen=True, omit_defaults=True):
@@ -62,6 +64,8 @@ class AlertRecords:
         self._records = Records(context.database, "alerts", AlertRecord)
         self._revision = 0
         self._lock = Lock()
+        self._own_writes: dict[str, tuple[int, float]] = {}
+        """The revision at which this process wrote each key of late, and when."""
 
     @property
     def entries(self) -> tuple[AlertRecord, ...]:
@@ -98,6 +102,7 @@ class AlertRecords:
 
     def read_shared(self, page: RecordPage) -> None:
         changes: dict[str, AlertRecord | None] = {}
+        revisions: dict[str, int] = {}
         for record in (record for record in page.records if record.topic == "alerts"):
             ago = page.now - record.at
             if record.key.startswith(key(ROLE)):
@@ -108,11 +113,21 @@ class AlertRecords:
                 entry = None  # It could never be cleared.
             if entry and entry.until is not None:
                 entry = msgspec.structs.replace(entry, until=time.time() - ago + entry.until)
-            changes[record.key] = entry
-        self.note_shared(changes)
-
-    def note_shared(self, changes: Mapping[str, AlertRecord | None]) -> None:
+            changes[record.key], revisions[record.key] = entry, record.revision
         with self._lock:
+            # A page that was read before a write of ours would undo it, and repeat an alert.
+            now = time.monotonic()
+            self._own_writes = {
+                name: own for name, own in self._own_writes.items() if now < own[1] + _LATEST_PAGE
+            }
+            for name, (revision, _) in self._own_writes.items():
+                if revisions.get(name, revision) < revision:
+                    del changes[name]
+            self.shared = _updated(self.shared, changes)
+
+    def note_written(self, changes: Mapping[str, AlertRecord | None], revision: int) -> None:
+        with self._lock:
+            self._own_writes |= dict.fromkeys(changes, (revision, time.monotonic()))
             self.shared = _updated(self.shared, changes)
 
 
