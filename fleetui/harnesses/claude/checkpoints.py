@@ -76,7 +76,7 @@ def latest(stored: Ledger) -> Checkpoint | None:
 
 def keep(stored: Ledger, local: Sequence[Ledger], turns: int, report: RecallReport) -> None:
     answers = (event.position for event in reversed(stored.chain) if event.kind == "answer")
-    if len(stored.ids) >= SHORTEST and (last_answer := next(answers, None)) is not None:
+    if (last_answer := next(answers, None)) is not None:
         if len(_by_first_entry) >= _SESSIONS_REMEMBERED:
             _by_first_entry.clear()
         _by_first_entry[stored.ids[0]] = Checkpoint(

@@ -143,9 +143,9 @@ class Intent:
         repeats = (event.position for event in views[0].ledger.chain if event.kind == "repeat")
         rewinds, last_repeat = {}, max(repeats, default=-1)
         for entry, (branch, _) in found[0].items():
-            options = [skipped for view in found for skipped in view[entry][1]]
             if self._is_settled(entry):
                 continue
+            options = [skipped for view in found for skipped in view[entry][1]]
             if None not in options and (skips := [*filter(None, options)]):
                 # The store alone may mistake a late batch for a rewind. Unless a repeat has brought
                 # the skipped turns back, they are not taken from a resume that shows them.

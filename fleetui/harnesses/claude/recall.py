@@ -27,7 +27,8 @@ def assess(stored: Sequence[Ledger], local: Sequence[Ledger]) -> RecallReport:
         report.abandoned_tools = sorted(
             {*report.abandoned_tools, *checkpoint.report.abandoned_tools}
         )
-    if len(stored) == 1 and _is_settled(intent, report):
+    is_long = len(stored) == 1 and len(stored[0].ids) >= checkpoints.SHORTEST
+    if is_long and _is_settled(intent, report):
         checkpoints.keep(stored[0], local, earlier_turns + len(intent.wanted), report)
     return report
 
