@@ -7,8 +7,8 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fleetui.launch.checks import check as check
-    from fleetui.launch.checks import plan as plan
+    from fleetui.launch.checks.planning import check as check
+    from fleetui.launch.checks.planning import plan as plan
     from fleetui.launch.recovery import interrupted as interrupted
     from fleetui.launch.recovery import start_all as start_all
     from fleetui.launch.resets import continue_at_reset as continue_at_reset
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fleetui.model.plan import Request as Request
 
 _EXPORTS = {
-    "launch.checks": ("check", "plan"),
+    "launch.checks.planning": ("check", "plan"),
     "launch.recovery": ("interrupted", "start_all"),
     "launch.resets": ("continue_at_reset",),
     "launch.resolution.resolving": ("ResolvedRequest", "resolve"),

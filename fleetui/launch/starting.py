@@ -13,7 +13,8 @@ from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.fleet.leases import Lease, LeaseHeld
 from fleetui.fleet.server import FleetDown
-from fleetui.launch import checks
+from fleetui.launch.checks import planning, writers
+from fleetui.launch.checks.session import home_was_changed
 from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
 from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, StepKind, steps
@@ -108,9 +109,9 @@ def _check(
 ) -> tuple[LaunchSpec, Plan]:
     """Raises `LaunchRefused` unless every check passes."""
     if resolved.unresolved:
-        _refuse(resolved.context, checks.check(resolved))
+        _refuse(resolved.context, planning.check(resolved))
     spec = LaunchSpec(resolved, caller_starts=caller_starts, earlier=earlier)
-    plan = checks.build_plan(spec)
+    plan = planning.build_plan(spec)
     if not plan.ok:
         _refuse(resolved.context, plan)
     return spec, plan
@@ -130,7 +131,7 @@ def _lock(spec: LaunchSpec, plan: Plan, held: ExitStack) -> Lock | None:
     if spec.is_isolated:
         held.enter_context(_wait_for_home(context, spec.site.home))
     refs = filter(None, dict.fromkeys([*(found.ref for found in spec.exclusive), plan.ref]))
-    locks = {ref: keep(lock_session(context, ref), checks.lock_is_taken(ref)) for ref in refs}
+    locks = {ref: keep(lock_session(context, ref), writers.lock_is_taken(ref)) for ref in refs}
     resolved.locked = set(locks)
     return locks[plan.ref] if plan.ref else None
 
@@ -152,7 +153,7 @@ def _check_again(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpe
     resolved = resolve_with_fleet(request, table)
     resolved.locked = before.locked
     spec, _ = _check(resolved, spec.caller_starts, earlier=spec)
-    checks.fill_in(plan, spec)
+    planning.fill_in(plan, spec)
     return spec
 
 
@@ -164,11 +165,11 @@ def _take_lease(spec: LaunchSpec, plan: Plan) -> Lease | None:
     try:
         lease.acquire(take_over=request.take_over)
     except LeaseHeld as error:
-        _refuse(context, plan, checks.lease_is_held(error.holder, take_over=False))
+        _refuse(context, plan, writers.lease_is_held(error.holder, take_over=False))
     except FleetDown as error:
         # Nobody else can be writing to an id that was made up just now.
         if not (request.no_lease or plan.id == spec.new_session_id):
-            _refuse(context, plan, checks.fleet_is_down(error, overridden=False))
+            _refuse(context, plan, writers.fleet_is_down(error, overridden=False))
     return lease
 
 
@@ -254,7 +255,7 @@ def _see_it_open(spec: LaunchSpec, plan: Plan) -> None:
     if run.opened and run.ended_at is None and run.session == plan.id:
         if run.home != plan.home:
             plan.home = run.home
-            plan.checks.append(checks.home_was_changed(spec.harness, run.home))
+            plan.checks.append(home_was_changed(spec.harness, run.home))
         return
     plan.screen = screen_text(context, run.id)
     if run.ended_at is not None:
@@ -311,7 +312,7 @@ def _held_by_own_keeper(request: Request, context: Context) -> Plan | None:
     """A service that fleetui has just started for this session has passed the checks already."""
     for run in Runs(context.database).all().values():
         is_for_it = request.session is not None and run.session == request.session
-        if is_for_it and is_live(context, run) and checks.is_within(os.getpid(), run):
+        if is_for_it and is_live(context, run) and writers.is_within(os.getpid(), run):
             return Plan(
                 ok=True,
                 action=request.action,
