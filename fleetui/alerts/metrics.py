@@ -15,7 +15,8 @@ from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Mirror, SessionRef, State
 from fleetui.model.totals import Totals
 from fleetui.model.update import Health, StoreIncidentKind, Update
-from fleetui.sessions.table import STORE_ONLY, SessionTable
+from fleetui.sessions.row_maker import STORE_ONLY
+from fleetui.sessions.table import SessionTable
 
 try:
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server

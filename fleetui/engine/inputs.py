@@ -90,7 +90,7 @@ class Inputs:
 
     def ask_the_store(self) -> None:
         """About the sessions whose rows need it."""
-        questions, self._table.questions = self._table.questions, {}
+        questions = self._table.news.take_questions()
         self._follower.ask(questions)
 
     def close(self) -> None:

@@ -114,7 +114,7 @@ def _stored_ledger(table: SessionTable, ref: SessionRef) -> Ledger | None:
         with suppress(StoreError):
             return table.ledger(stored.main)
     if not (is_asked := table.store.as_of(ref) > 0):
-        table.questions[ref] = None
+        table.news.questions[ref] = None
     is_absent = is_asked and not (stored or table.store.error) and table.context.store.enumerable
     return None if is_absent else Ledger()
 

@@ -121,7 +121,7 @@ class Refresh:
         """After `all`: some further sessions, which its scope may have left out."""
         table = self._table
         if table.sessions.saved and not table.store.error:
-            table.questions |= {ref: None for ref in refs if not table.store.as_of(ref)}
+            table.news.questions |= {ref: None for ref in refs if not table.store.as_of(ref)}
             self._make_rows(URGENT)
 
     def look_for_edits(self, refs: Collection[SessionRef]) -> bool:
@@ -261,6 +261,6 @@ class Refresh:
 
     def _answer_questions(self) -> None:
         table = self._table
-        asked, table.questions = table.questions, {}
+        asked = table.news.take_questions()
         if refs := [r for r in asked if table.store.is_outdated(r) or not table.store.as_of(r)]:
             self._ask(table.rounds.sessions(refs))
