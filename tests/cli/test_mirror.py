@@ -24,6 +24,7 @@ from tests.support.command import fleetui, fleetui_json
 from tests.support.lab.sdk import FlakyStore
 from tests.support.looking import event_kinds, row, rows
 from tests.support.mirroring import act, claude_key, claude_turns, lines
+from tests.support.traces import files_holding
 
 
 def outcomes(changes):
@@ -133,8 +134,7 @@ def test_rm_leaves_none_of_the_text_in_the_state_folder(write, context, redis_ur
     assert fleetui_json("mirror", "rm", author.id, "--yes")["only_copy"]
 
     assert rows() == {} and "mirror.lost" not in event_kinds()
-    state = [path for path in Path(context.path()).rglob("*") if path.is_file()]
-    assert not [path for path in state if b"xylophonist" in path.read_bytes()]
+    assert not files_holding(context.path(), "xylophonist")
 
 
 def test_rm_takes_subagents_and_leaves_the_harnesss_own_files(write, context, each_harness):

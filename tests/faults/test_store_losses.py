@@ -21,6 +21,7 @@ from fleetui.state.erasure import erase_traces
 from fleetui.state.runs import Run, Runs, run_folder
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
 from tests.support.servers import RedisServer
+from tests.support.traces import files_holding
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hurry")]
@@ -95,8 +96,7 @@ def incidents(host):
 
 
 def files_with(host, text):
-    files = (path for path in (host.root / "state").rglob("*") if path.is_file())
-    return [path.name for path in files if text.encode() in path.read_bytes()]
+    return files_holding(host.root / "state", text)
 
 
 def stored(host, author):

@@ -35,6 +35,7 @@ from tests.support.command import fleetui as run_fleetui
 from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import plain_call, plain_store
 from tests.support.proxy import Proxy
+from tests.support.traces import files_holding
 from tests.support.waiting import until
 
 SESSION = "5f0c2f7e-7f0b-4c1d-9a53-0c6c1d2e3f40"
@@ -386,8 +387,7 @@ async def test_an_adapters_message_reaches_no_log(context, caplog, kind):
     caplog.set_level(logging.DEBUG)
     await fleetui.guard(Quoting(), fallback=QuotingFallback()).append(KEY, chain("a"))
     assert f"{kind.__name__} at guard/test_fallback.py:" in caplog.text
-    files = filter(Path.is_file, Path(context.path()).rglob("*"))
-    assert b"secret" not in b"".join(map(Path.read_bytes, files)) + caplog.text.encode()
+    assert not files_holding(context.path(), "secret") and "secret" not in caplog.text
 
 
 POD = """

@@ -1,7 +1,6 @@
 """What the real CLI shows the model after late, repeated, raced and split writes under `guard`."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
 from claude_agent_sdk import (
@@ -26,6 +25,7 @@ from tests.support.command import fleetui as run_fleetui
 from tests.support.lab import model, script
 from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import plain_store
+from tests.support.traces import files_holding
 
 pytestmark = pytest.mark.parametrize("harness", ["claude"])
 
@@ -340,8 +340,7 @@ async def test_a_delete_erases_every_trace_at_once(talk, redis_url, context, mon
     await talk.ask(stranding := fleetui.guard(flaky, url=redis_url), "more quince")
 
     def traces():
-        files = filter(Path.is_file, Path(context.path()).rglob("*"))
-        holding = (path for path in files if b"quince" in path.read_bytes())
+        holding = files_holding(context.path(), "quince")
         return {path.relative_to(context.path()).parts[0] for path in holding}
 
     assert traces() == {"backups", "cache", "spool"}

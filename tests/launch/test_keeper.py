@@ -23,6 +23,7 @@ from fleetui.terminal.protocol import Attach, GetScreen
 from fleetui.terminal.stop import stop
 from tests.support.command import fleetui, fleetui_json
 from tests.support.terminals import AGENT, is_alive
+from tests.support.traces import files_holding
 from tests.support.waiting import until
 
 REF = SessionRef("claude", "11111111-1111-4111-8111-111111111111")
@@ -76,10 +77,7 @@ def test_the_agent_has_a_terminal_of_its_own_and_nothing_of_the_keepers(context,
     assert kept.agent.num_fds() == 3 and is_locked(context, REF)
     assert "secret" not in str(kept.keeper.cmdline())
     assert kept.keeper.ppid() != os.getpid() and os.getsid(kept.keeper.pid) != os.getsid(0)
-    files = [path for path in Path(context.path()).rglob("*") if path.is_file()]
-    assert not any(
-        b"secret" in path.read_bytes() for path in files if path.parent.name != "fleetui"
-    )
+    assert {path.parent.name for path in files_holding(context.path(), "secret")} <= {"fleetui"}
 
 
 def test_it_is_answered_when_nobody_is_attached(keep):
