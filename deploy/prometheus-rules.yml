@@ -13,7 +13,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $value }} sessions on {{ $labels.instance }}: {{ $labels.kind }}"}
       - alert: FleetuiAgentsStuck
-        expr: sum by (instance, kind) (fleetui_incidents{kind=~"waiting|stalled|limited|crashed"}) > 0
+        expr: sum by (instance, kind) (fleetui_incidents{kind=~"waiting|failed|stalled|limited|crashed"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} agents on {{ $labels.instance }}: {{ $labels.kind }}"}

@@ -94,11 +94,15 @@ class LocalOperator:
 
     def limited(self) -> list[Session]:
         """The sessions at a limit whose work has not gone to another harness."""
-        from fleetui.launch.recovery import is_handed_on
+        from fleetui.sessions.endings import is_handed_on
 
         def still_waiting(table: SessionTable) -> list[Session]:
             rows = table.sessions.in_memory()
-            return [row for row in rows if row.state == "limited" and not is_handed_on(table, row)]
+            return [
+                row
+                for row in rows
+                if row.state == "limited" and not is_handed_on(table.state, row.ref)
+            ]
 
         return self.ask(still_waiting)
 

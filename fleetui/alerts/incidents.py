@@ -2,16 +2,18 @@
 
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.labels import whereabouts
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, entries, one_line
 from fleetui.model.update import Alert, AlertKind, Health, Update
 
 COPY_KINDS: tuple[AlertKind, ...] = ("lost", "diverged", "dropped", "at_risk")
-STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "stalled", "limited", "crashed")
+STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "failed", "stalled", "limited", "crashed")
 _MISSING_KINDS: tuple[AlertKind, ...] = ("lost", "dropped", "at_risk")
 _SESSION_PATIENCE = 2.0
 """Trouble that ends within this time, by a rescue or a late batch, alerts nobody."""
@@ -25,6 +27,8 @@ _TIME_TO_HEAL = 30.0
 """What a store's refusal cost pages by itself only if it is still missing this long after."""
 _TIME_TO_DELIVER = 40.0
 """For a backlog on another host. It is longer than `guard`'s longest pause between tries."""
+_TIME_TO_RETRY = 300.0
+"""An agent may try a failing API for minutes, so being at work again does not yet end a failure."""
 _SHOW = "show {id}"
 _NEXT_COMMANDS: dict[AlertKind, str] = {
     "lost": _SHOW,
@@ -32,6 +36,7 @@ _NEXT_COMMANDS: dict[AlertKind, str] = {
     "dropped": "mirror repair {id}",
     "at_risk": "mirror sync {id}",
     "waiting": "peek {id}",
+    "failed": "ls failure:{id}",
     "stalled": "restart {id}",
     "limited": "recover --limited",
     "crashed": "restart {id}",
@@ -76,6 +81,8 @@ class Incidents:
         self._store_trouble: dict[str, float] = {}
         """When each open incident of the store as a whole was first seen."""
         self._refused: set[SessionRef | None] = set()
+        self._retrying: dict[SessionRef, tuple[object, float]] = {}
+        """For each agent that has gone from failed to working, its incident's subject, and when."""
 
     def take(self, update: Update) -> list[Alert]:
         """Returns the incidents that this update has ended."""
@@ -83,8 +90,10 @@ class Incidents:
         for ref in update.removed:
             self._unknown_states.discard(ref)
             self._unknown_copies.discard(ref)
+            self._retrying.pop(ref, None)
             ended += self._replace(ref, [], (), 0)
         for row in update.changed:
+            self._follow_retry(row)
             kept: tuple[str, ...] = ()
             is_unjudged = row.lost_by_store or (row.authority == "unknown" and not row.losses)
             for doubts, kinds, is_unknown in (
@@ -103,7 +112,16 @@ class Incidents:
             self._store_is_tried_by = time.monotonic() + _TIME_TO_RECONNECT
         elif (now := time.monotonic()) < self._store_is_tried_by:
             self._put_off(None, self._store_is_tried_by, now, kinds=("store.down",))
-        return ended
+        # A failure is shared, so only the situation can tell when the last of it is over.
+        return [alert for alert in ended if alert.kind != "failed"]
+
+    def _follow_retry(self, row: Session) -> None:
+        if row.state != "working":
+            self._retrying.pop(row.ref, None)
+            return
+        for alert, _ in self._open.get(row.ref, {}).values():
+            if alert.kind == "failed":
+                self._retrying[row.ref] = subject(alert), time.monotonic()
 
     def _fold_into_store_trouble(self, health: Health) -> None:
         """One incident of the store is one page, and not one for each session that it hurts."""
@@ -150,7 +168,15 @@ class Incidents:
         unsettled = {subject(alert) for alert, _ in opened}
         unsettled.update(("copies", ref) for ref in self._unknown_copies)
         unsettled.update((kind, ref) for ref in self._unknown_states for kind in STATE_KINDS)
-        return Situation({alert.key: alert for alert, due in opened if due <= now}, unsettled)
+        unsettled.update(
+            about for about, at in self._retrying.values() if now < at + _TIME_TO_RETRY
+        )
+        sounding = {alert.key: alert for alert, due in opened if due <= now}
+        sharing = Counter(alert.key for alert, _ in opened if alert.kind == "failed")
+        for cause in CAUSES:
+            if (key := _failure_key(cause)) in sounding and sharing[key] > 1:
+                sounding[key] = _failure_alert(cause, f"{sharing[key]:,} agents have")
+        return Situation(sounding, unsettled)
 
     def _replace(
         self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...], patience: float
@@ -192,6 +218,22 @@ def session_alerts(row: Session) -> Iterator[Alert]:
                 _NEXT_COMMANDS[kind] if _is_in_reach(kind, row) else _SHOW, row.id
             ),
         )
+    if row.failure and row.failure != "crash":
+        yield _failure_alert(row.failure, f"{row.harness} {row.id} on {whereabouts(row)} has")
+
+
+def _failure_key(cause: FailureCause) -> str:
+    return f"failed:{cause}"
+
+
+def _failure_alert(cause: FailureCause, who_has: str) -> Alert:
+    """It is about no one session: all the agents that fail for one cause share it."""
+    return Alert(
+        key=_failure_key(cause),
+        kind="failed",
+        summary=one_line(f"{who_has} failed: {CAUSES[cause]}", 400),
+        next_command=_command(_NEXT_COMMANDS["failed"], cause),
+    )
 
 
 def _is_in_reach(kind: AlertKind, row: Session) -> bool:
@@ -253,6 +295,8 @@ def _copy_trouble(row: Session) -> tuple[AlertKind, str] | None:
 def _run_trouble(row: Session) -> tuple[AlertKind, str] | None:
     if row.crashed:
         return "crashed", "has crashed" + (f" (exit code {row.exit_code})" if row.exit_code else "")
+    if row.failure == "crash":
+        return "crashed", "is running again, but has not gone on with the turn that was cut off"
     said: dict[AlertKind, str] = {
         "waiting": "is waiting for a person",
         "stalled": "has stalled in mid-turn",

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.model.errors import UsageError
+from fleetui.model.session import Session, State
 from fleetui.model.update import StoreIncident
 from fleetui.state.context import Context
 from fleetui.state.records import Records
@@ -62,6 +63,19 @@ def decode(value: bytes, document: type[T]) -> T | None:
         return msgspec.json.decode(value, type=document)
     except (ValueError, RecursionError):
         return None
+
+
+def published_state(row: Session) -> State:
+    """0.1.0 would drop a row whose state it does not know, so `failure` alone says `failed`."""
+    if row.state != "failed":
+        return row.state
+    return "idle" if row.pid else "stopped"
+
+
+def decode_row(value: bytes) -> Session | None:
+    if (row := decode(value, Session)) and row.failure:
+        row.state = "failed"
+    return row
 
 
 def is_host_name(name: str) -> bool:

@@ -10,6 +10,7 @@ from fleetui.fleet.documents import (
     SILENT_AFTER,
     Heartbeat,
     decode,
+    decode_row,
     is_host_name,
     key,
     parts,
@@ -126,7 +127,7 @@ class Peers:
             self.heard.pop(host, None)
 
     def _take_row(self, record: Record, host: str, ref: SessionRef) -> None:
-        row = decode(record.value, Session)
+        row = decode_row(record.value)
         if row and not (row.host == host and row.ref == ref and _is_plausible(row)):
             row = None
         self._mark(host, record, is_bad=row is None and bool(record.value))
@@ -176,7 +177,7 @@ class Peers:
         )
         row = msgspec.structs.replace(row, evidence=(*row.evidence, f"{said}: this may be old."))
         if row.pid:
-            row.state, row.state_detail, row.pid = "unknown", said, None
+            row.state, row.state_detail, row.pid, row.failure = "unknown", said, None, None
         return row
 
     def _describe(self, name: str) -> Host:

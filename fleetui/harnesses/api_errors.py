@@ -2,7 +2,7 @@
 
 import re
 
-from fleetui.harnesses.reading import FailureCause
+from fleetui.model.failures import FailureCause
 
 _STATUS = r"(?i)(?:status:? |error: |unauthorized \()([45]\d\d)\b"
 # Providers send these under 400, 403 and 429, so the status does not tell.

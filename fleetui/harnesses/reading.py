@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from fleetui.model.failures import FailureCause
 from fleetui.model.session import Tokens
 
 TurnState = Literal["open", "waiting", "closed", "limited"]
@@ -13,8 +14,6 @@ ChainEventKind = Literal[
     "branch", "compaction", "answer", "run", "tools", "side", "copy",
     "repeat", "leaf", "join", "resumed", "rewound",
 ]  # fmt: skip
-FailureCause = Literal["login", "credit", "overload", "refused", "other"]
-"""Why a turn got no answer. `refused` is a request that the API will not take as it is."""
 TITLE_LIMIT = 400
 SIZE_STEPS = (200_000, 272_000)
 """The sizes of a request, in tokens sent, past which some models charge more."""

@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from fleetui import log
 from fleetui.launch.detached import STARTED, hand_over, read_orders, report
-from fleetui.launch.recovery import is_handed_on
 from fleetui.launch.starting import attempt
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import LaunchAction, Request
 from fleetui.model.session import Session, SessionRef
+from fleetui.sessions.endings import is_handed_on
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import take_lock
@@ -134,7 +134,7 @@ def _reporting_failure(context: Context, ref: SessionRef) -> Iterator[None]:
 def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
     with closing(SessionTable(context)) as table:
         session = table.refresh(only=[ref]).sessions.get(ref)
-    if session is None or session.resets_at is None or is_handed_on(table, session):
+    if session is None or session.resets_at is None or is_handed_on(table.state, ref):
         context.events.record("run.skipped", ref, "at its reset, it had already gone on")
     elif session.state == "limited" and (run := live_run(context, ref)):
         send(context, run.id, prompt)

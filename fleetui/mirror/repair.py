@@ -201,7 +201,9 @@ def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, wh
         task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
         return False
     # A client that stays open may never exit. If its next turn undoes the join, that is redone.
-    is_between_turns = recall and target.row and target.row.sdk and target.row.state == "idle"
+    is_between_turns = (
+        recall and target.row and target.row.sdk and target.row.state in ("idle", "failed")
+    )
     if target.writer and not (is_atomic or is_between_turns):
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {target.writer}")
         return False

@@ -7,17 +7,20 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, get_args
 
 from fleetui.model.errors import UsageError
+from fleetui.model.failures import FailureCause
 from fleetui.model.labels import true_copy
 from fleetui.model.session import Authority, Mirror, Session, State
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _CHOICES: dict[str, tuple[str, ...]] = {
     "state": get_args(State),
+    "failure": get_args(FailureCause),
     "authority": (*get_args(Authority), "neither"),
     "mirror": (*get_args(Mirror), "at_risk", "alarm"),
 }
 _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
     "state": lambda row: (row.state,),
+    "failure": lambda row: (row.failure,),
     "authority": lambda row: (row.authority, true_copy(row)),
     "mirror": lambda row: (
         row.mirror,

@@ -10,7 +10,9 @@ from fleetui.model.text import age, count
 def state_label(session: Session) -> str:
     if session.state == "limited" and session.resets_at:
         return f"limited {clock(session.resets_at)}"
-    if session.state == "stopped" and session.exit_code:
+    if session.failure:
+        return f"failed ({session.failure})"
+    if session.state == "stopped" and session.crashed and session.exit_code:
         return f"stopped ({session.exit_code})"
     return "stopped?" if session.state == "stopped" and session.writer_unseen else session.state
 

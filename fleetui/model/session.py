@@ -4,13 +4,16 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-State = Literal["working", "waiting", "idle", "stalled", "limited", "stopped", "unknown"]
+from fleetui.model.failures import FailureCause
+
+State = Literal["working", "waiting", "idle", "stalled", "limited", "failed", "stopped", "unknown"]
 Authority = Literal["local", "store", "both", "diverged", "unknown"]
 Mirror = Literal["synced", "pending", "behind", "dropped", "lost", "sole", "off", "unreachable"]
 
 ALARMS: tuple[Mirror, ...] = ("lost", "dropped", "unreachable")
 _STATES_BY_URGENCY: tuple[State, ...] = (
     "waiting",
+    "failed",
     "stalled",
     "limited",
     "working",
@@ -66,6 +69,8 @@ class Session(Struct, kw_only=True, gc=False):
 
     state: State = "unknown"
     state_detail: str | None = None
+    failure: FailureCause | None = None
+    """Why it is `failed`."""
     writer_unseen: bool = False
     """Its latest entries came from a writer that `host` cannot see, which may be at work."""
     writer_host: str | None = None
@@ -84,6 +89,8 @@ class Session(Struct, kw_only=True, gc=False):
     exit_code: int | None = None
     crashed: bool = False
     """That run ended without being asked to, and nothing has taken its place."""
+    cut_off: bool = False
+    """A shutdown or its keeper's death ended that run, and `recover` would restart it."""
     exited_cleanly: bool = False
     """The transcript ends with the record that its harness writes on the way out."""
     resets_at: float | None = None
@@ -161,7 +168,7 @@ class Session(Struct, kw_only=True, gc=False):
 
     @property
     def needs_person(self) -> bool:
-        is_held_up = self.abandoned or self.state in ("waiting", "stalled", "limited")
+        is_held_up = self.abandoned or self.state in ("waiting", "failed", "stalled", "limited")
         return is_held_up or self.alarm is not None
 
     @property

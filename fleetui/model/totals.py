@@ -5,11 +5,6 @@ from collections import Counter
 from fleetui.model.session import Session
 
 
-def was_cut_off(session: Session) -> bool:
-    """Its run ended with its keeper, so there is no exit code."""
-    return session.crashed and session.exit_code is None
-
-
 def conditions_of(session: Session) -> list[str]:
     """The words under which it is counted."""
     found: list[str] = [session.state]
@@ -21,7 +16,7 @@ def conditions_of(session: Session) -> list[str]:
             found.append("diverged" if session.authority == "diverged" else alarm)
     if session.lost_by_store:
         found.append("lost")
-    if was_cut_off(session):
+    if session.cut_off:
         found.append("cut_off")
     if session.cost_usd is not None:
         found += ["priced", "estimated"] if session.cost_estimated else ["priced"]

@@ -11,7 +11,7 @@ from fleetui.model.text import age
 
 AlertKind = Literal[
     "lost", "diverged", "dropped", "at_risk",
-    "waiting", "stalled", "limited", "crashed",
+    "waiting", "failed", "stalled", "limited", "crashed",
     "store.down", "fleet.down", "host.silent", "store.lost", "store.read_only", "repair.flood",
 ]  # fmt: skip
 StoreIncidentKind = Literal["store.lost", "store.read_only", "repair.flood"]

@@ -1,23 +1,12 @@
 """Trouble in a session's transcript that a resume will meet, said on its row and in its plan."""
 
-from fleetui.harnesses.reading import Facts, FailureCause
+from fleetui.harnesses.reading import Facts
+from fleetui.model.failures import CAUSES
 from fleetui.observe.cursor import is_compressed
 from fleetui.observe.indexing.source import Source
 from fleetui.verdicts.copies import Copy
 
 OBSOLETE = "It is in a format that its harness no longer opens, so it cannot be resumed."
-_CAUSES: dict[FailureCause, str] = {
-    "login": "the API refused the login",
-    "credit": "the account is out of credit",
-    "overload": "the API was overloaded or had an error",
-    "refused": "the API refuses the request",
-    "other": "the transcript has the error",
-}
-REMEDIES: dict[FailureCause | None, str] = {
-    "login": "Log in again first, if nobody has.",
-    "credit": "Add credit first, if nobody has.",
-    "refused": "A resume sends the same history. Rewind in the agent, or use `fleetui switch`.",
-}
 _BLANK_TAIL = 4
 """Bytes that may follow the last line and be no entry, such as an editor's `\\r` or BOM."""
 
@@ -26,7 +15,7 @@ def failure(facts: Facts) -> str | None:
     if facts.failure is None or facts.turn != "closed":
         return None
     turns = "turn" if facts.failed_turns == 1 else f"{facts.failed_turns:,} turns"
-    return f"Its last {turns} failed: {_CAUSES[facts.failure]}."
+    return f"Its last {turns} failed: {CAUSES[facts.failure]}."
 
 
 def cut_short(copy: Copy | None) -> Source | None:

@@ -10,6 +10,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.live.status import status, status_from_the_store
 from fleetui.sessions.basis import Bases
+from fleetui.sessions.endings import has_work, last_crash
 from fleetui.sessions.problems import problems_of
 from fleetui.sessions.rows import RowBuilder, title_of
 from fleetui.sessions.saved_rows import FinishedRow
@@ -79,7 +80,10 @@ class RowMaker:
         )
         if run:
             row.run, row.exit_code = run.id, run.exit_code
-            row.crashed = writer is None and run.ending in ("crashed", "interrupted")
+        crash = last_crash(self._context, state, ref, facts, writer)
+        if crash and writer is None:
+            row.crashed, row.exit_code = True, crash.exit_code
+            row.cut_off = crash.ending == "interrupted" and has_work(lead)
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started
@@ -89,13 +93,14 @@ class RowMaker:
         row.writer_unseen = writer is None and bool(continued or copies.were_written_elsewhere)
         if row.writer_unseen:
             row.updated_at = last_write(mirror_state, row.updated_at)
-        row.state, row.state_detail, review_at = (
+        row.state, row.state_detail, review_at, row.failure = (
             status_from_the_store(facts, row.updated_at, now, stall_after)
             if row.writer_unseen
-            else status(facts, row.updated_at, writer, now, stall_after)
+            else status(facts, row.updated_at, writer, now, stall_after, has_crashed=bool(crash))
         )
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
+            row.failure = None
         try:
             overdue_at = self._judge.verdict(row, copies, mirror_state, run).review_at
         except StoreError as error:

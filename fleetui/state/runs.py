@@ -163,13 +163,6 @@ def settle_runs(context: Context) -> list[Run]:
     return sorted(runs.all().values(), key=lambda run: run.started_at)
 
 
-def interrupted_runs(context: Context) -> list[Run]:
-    """The runs that a crash or a reboot ended, and whose session no later run has opened."""
-    runs = settle_runs(context)
-    latest = {run.ref: run for run in runs if run.opened or run.ending in (None, "interrupted")}
-    return [run for ref, run in latest.items() if ref and run.ending == "interrupted"]
-
-
 def prune_runs(context: Context) -> None:
     """Forget old ended runs, with their last screens."""
     from shutil import rmtree

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fleetui.model import labels
+from fleetui.model.failures import REMEDIES
 from fleetui.model.session import Session
 from fleetui.model.text import count
-from fleetui.model.totals import was_cut_off
 from fleetui.tui.styling import ERROR, MUTED, WARNING
 
 
@@ -76,11 +76,20 @@ def _remedies(session: Session) -> tuple[str, ...]:
     return ("repair", "attach" if session.pid else "resume", "snooze")
 
 
+def _after_a_failure(session: Session) -> tuple[str, ...]:
+    if session.pid:
+        return ("reply", "attach", "switch", "stop")
+    return ("recover", "resume") if session.cut_off else ("resume", "switch")
+
+
 def _about_the_agent(session: Session) -> Advice | None:
     detail = f": {session.state_detail}" if session.state_detail else ""
     pane = "Terminal" if session.pid or session.run else "Transcript"
     if session.state == "waiting":
         return Advice(f"Waiting for you{detail}.", WARNING, ("reply", "attach", "stop"), pane)
+    if session.state == "failed":
+        text = f"Failed{detail}. {REMEDIES.get(session.failure, '')}"
+        return Advice(text, ERROR, _after_a_failure(session), pane)
     if session.state == "stalled":
         return Advice(f"Stalled{detail}.", WARNING, ("restart", "attach", "stop"), pane)
     if session.state == "limited":
@@ -89,7 +98,7 @@ def _about_the_agent(session: Session) -> Advice | None:
         return Advice(text, WARNING, ("switch", "at_reset", "attach"), pane)
     if session.abandoned:
         return Advice(f"Abandoned{detail}.", WARNING, ("acknowledge", "resume", "fork"), pane)
-    if was_cut_off(session):
+    if session.cut_off:
         text = "Its run was cut off, by a crash or a reboot."
         return Advice(text, WARNING, ("recover", "resume", "acknowledge"), pane)
     if session.crashed:

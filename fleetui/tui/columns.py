@@ -64,14 +64,16 @@ def _activity(row: RowView, width: int) -> StyledText:
     return sparkline(row.activity, width), SUCCESS if any(row.activity.samples) else MUTED
 
 
-def _activity_or_reset(row: RowView) -> StyledText:
+def _activity_or_hold_up(row: RowView) -> StyledText:
     if row.session.state == "limited" and row.session.resets_at:
         return labels.clock(row.session.resets_at), STATE_TONES["limited"]
+    if row.session.failure:
+        return row.session.failure, STATE_TONES["failed"]
     return _activity(row, 5)
 
 
 def _state(row: RowView, label: str) -> StyledText:
-    failed = row.session.state == "stopped" and row.session.exit_code
+    failed = row.session.state == "stopped" and row.session.crashed and row.session.exit_code
     return label, ERROR if failed else STATE_TONES.get(row.session.state, "")
 
 
@@ -106,12 +108,12 @@ _NARROW, _WIDE = range(_ROOMY), _from(_ROOMY)
 HOST = Column("HOST", lambda row: (labels.host_label(row.session), ""), 16)
 PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40, _from(70))
 TITLE = Column("TITLE", _title, 100)
-PTY = Column("PTY", _activity_or_reset, 6, range(70, _ROOMY))
+PTY = Column("PTY", _activity_or_hold_up, 8, range(70, _ROOMY))
 COLUMNS = (
     Column(
         "STATE", lambda row: _state(row, labels.state_label(row.session).split()[0]), 8, _NARROW
     ),
-    Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 14, _WIDE),
+    Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 17, _WIDE),
     Column(
         "TRUE COPY",
         lambda row: _authority(row, labels.true_copy(row.session)),

@@ -22,7 +22,7 @@ from fleetui.tui.styling import (
 from fleetui.tui.widgets import Bar
 
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "with_failed_writes", "unreachable")
-_STATES = ("waiting", "stalled", "abandoned", "limited", "working")
+_STATES = ("waiting", "failed", "stalled", "abandoned", "limited", "working")
 _STORE_TROUBLE = {"store.read_only": "REFUSES WRITES", "store.lost": "LOST DATA"}
 _PROGRESS_CELLS = 30
 _WHOLE_TAGS_FROM = 120

@@ -14,6 +14,7 @@ KEY = f"bold {ACCENT}"
 STATE_TONES = {
     "working": SUCCESS,
     "waiting": WARNING,
+    "failed": ERROR,
     "stalled": WARNING,
     "abandoned": WARNING,
     "limited": WARNING,

@@ -58,6 +58,8 @@ def with_claims(row: Session, claims: Sequence[GuardClaim]) -> Session:
         row.state_detail, row.writer_host = describe(writer), writer.host
         if not row.alarm:
             row.next_step = "Have the request tried again, or give it up with `fleetui ack`."
+    if row.state != "failed":
+        row.failure = None
     if behind:
         _add_backlog(row, behind)
     return row

@@ -177,6 +177,7 @@ def test_a_stores_incident_names_the_store_and_not_the_host_that_noticed_it():
 def test_every_kind_of_page_carries_a_command_that_fleetui_takes():
     rows = [
         *(row(mirror="lost"), row(authority="diverged"), row(authority="local")),
+        row(mirror="off", state="failed", failure="login"),
         *(row(mirror="off", at_risk=True, crashed=True), row(mirror="off", state="limited")),
         *(row(mirror="off", state=state, run="r") for state in ("waiting", "stalled")),
     ]

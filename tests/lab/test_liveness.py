@@ -57,6 +57,16 @@ def test_a_refused_request_is_a_limit(lab, harness):
     assert only_row("limited")["pid"] == terminal.pid
 
 
+def test_a_refused_login_is_a_failure_until_a_turn_succeeds(lab, harness):
+    terminal = lab.terminal(harness, lab.repo(), "--", "FAIL 401")
+    row = only_row("failed")
+    assert (row["pid"], row["failure"]) == (terminal.pid, "login")
+    assert "failed (login)" in fleetui("ls", "failure:login").stdout
+    assert fleetui("check").returncode == 0
+    terminal.submit("again")
+    assert only_row("idle")["failure"] is None
+
+
 def test_a_headless_turn_is_working_until_it_exits(lab, harness):
     argv = [harness, *CLIS[harness].headless("HANG", None, False)]
     with subprocess.Popen(argv, cwd=lab.repo(), stdin=subprocess.DEVNULL) as process:

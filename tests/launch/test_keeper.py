@@ -15,7 +15,7 @@ from fleetui.launch.keepers.start import start_keeper
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.state.locks import is_locked, lock_session
-from fleetui.state.runs import KEPT_FOR, Run, Runs, interrupted_runs, prune_runs, run_folder
+from fleetui.state.runs import KEPT_FOR, Run, Runs, prune_runs, run_folder, settle_runs
 from fleetui.terminal.client import ScreenFollower, peek, press, send
 from fleetui.terminal.connection import connect
 from fleetui.terminal.output import output_count
@@ -27,6 +27,10 @@ from tests.support.traces import files_holding
 from tests.support.waiting import until
 
 REF = SessionRef("claude", "11111111-1111-4111-8111-111111111111")
+
+
+def interrupted_runs(context):
+    return [run for run in settle_runs(context) if run.ending == "interrupted"]
 
 
 def exits(context):
@@ -93,8 +97,6 @@ def test_a_killed_keeper_leaves_no_lock_and_its_run_can_be_recovered(context, ke
     until(lambda: not is_locked(context, REF) and interrupted_runs(context))
     assert [run.id for run in interrupted_runs(context)] == [kept.id]
     assert exits(context) == ["interrupted: its keeper was killed, or the machine went down"]
-    keep("signal.pause()", session=REF.id)
-    assert interrupted_runs(context) == []
 
 
 def test_a_shutdown_ends_the_agent_and_leaves_it_to_be_recovered(context, keep):

@@ -1,5 +1,6 @@
 """Keys and the mouse, on the staged fleet."""
 
+import time
 from pathlib import Path
 from random import Random
 
@@ -161,7 +162,8 @@ async def test_acknowledging_a_loss_also_silences_the_sessions_other_alerts(writ
     context.store.append(claude_key(author), first + third)
     fleetui_json("ls")  # Only a host that has seen the entries can call them lost.
     author.path.unlink()
-    crash = {"started_at": 1, "ended_at": 2, "opened": True, "exit_code": 1, "ending": "crashed"}
+    crash = {"started_at": 1, "opened": True, "exit_code": 1, "ending": "crashed"}
+    crash["ended_at"] = time.time()
     run = Run(
         id="run", harness="claude", session=author.id, cwd="/", home=str(author.home), **crash
     )
@@ -219,7 +221,7 @@ async def test_a_limited_session_says_that_it_is_scheduled_until_its_run_changes
 
 
 async def test_the_key_that_a_notice_names_works_among_the_notices(stage):
-    stage.looks[stage.authors["T-301"].id]["crashed"] = True
+    stage.looks[stage.authors["T-301"].id] |= {"crashed": True, "cut_off": True}
     async with stage.dashboard() as seat:
         await seat.press("B")
         await seat.sees("U Recover")

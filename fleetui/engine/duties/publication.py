@@ -22,6 +22,7 @@ from fleetui.fleet.documents import (
     own_name,
     own_origin,
     parts,
+    published_state,
 )
 from fleetui.fleet.server import GONE, NEW, FleetServer, Put, RecordPage
 from fleetui.model.errors import FleetuiError
@@ -162,6 +163,7 @@ class Publication:
         if (own_row := self._own_rows.get(ref)) is None:
             return GONE
         fields = msgspec.structs.asdict(own_row.row)
+        fields["state"] = published_state(own_row.row)
         fields = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
         fields |= {name: fields[name] + self._skew for name in _TIMES if name in fields}
         if "title" in fields:

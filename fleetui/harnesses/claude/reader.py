@@ -29,11 +29,11 @@ from fleetui.harnesses.reading import (
     ChainEvent,
     ChainEventKind,
     Facts,
-    FailureCause,
     Reading,
     TurnState,
     seconds,
 )
+from fleetui.model.failures import FailureCause
 
 REPLACED: frozenset[str] = frozenset()
 

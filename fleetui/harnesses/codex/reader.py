@@ -19,12 +19,12 @@ from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
 from fleetui.harnesses.reading import (
     TITLE_LIMIT,
     Facts,
-    FailureCause,
     Reading,
     Tariff,
     seconds,
     size_step,
 )
+from fleetui.model.failures import FailureCause
 from fleetui.model.session import Tokens
 
 REPLACED: frozenset[str] = frozenset()

@@ -10,11 +10,12 @@ from fleetui.harnesses.launching import History
 from fleetui.harnesses.layout import UUID
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest
+from fleetui.model.failures import REMEDIES
 from fleetui.model.labels import clock, how_to_deliver
 from fleetui.model.plan import Check
 from fleetui.model.text import count, entries
 from fleetui.observe.paths import Folder
-from fleetui.sessions.problems import OBSOLETE, REMEDIES, cut_short, failure
+from fleetui.sessions.problems import OBSOLETE, cut_short, failure
 
 _USUAL_BRANCHES = (None, "main", "master")
 

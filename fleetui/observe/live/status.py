@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 from fleetui.harnesses.reading import Facts
+from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.session import State
 from fleetui.observe.live.writers import Writer
 
 _LIMIT = "a rate or usage limit"
 _UNSEEN = "its writer cannot be seen from here"
+_FAILURE_OUTLASTS = 86_400
+"""A turn that failed longer than this before its session was resumed is history."""
 
 
 class SessionStatus(NamedTuple):
@@ -17,22 +20,31 @@ class SessionStatus(NamedTuple):
     detail: str | None = None
     review_at: float | None = None
     """When the state will change if nothing else does."""
+    failure: FailureCause | None = None
 
 
 _STOPPED = SessionStatus("stopped")
 
 
 def status(
-    facts: Facts, written_at: float | None, writer: Writer | None, now: float, stall_after: float
+    facts: Facts,
+    written_at: float | None,
+    writer: Writer | None,
+    now: float,
+    stall_after: float,
+    *,
+    has_crashed: bool,
 ) -> SessionStatus:
+    """`has_crashed`: the process that took the last turn ended without being asked to."""
+    is_cut_off = has_crashed and facts.turn in ("open", "waiting")
     if writer is None:
-        return _without_writer(facts, now)
+        return _failed("crash") if is_cut_off else _without_writer(facts, now)
     if writer.doubt:
         return SessionStatus("unknown", writer.doubt)
     if writer.status == "waiting":
         return SessionStatus("waiting", writer.waiting_for)
     # A turn that an earlier process left open is not this one's.
-    turn_is_live = (written_at or 0) >= (writer.started or 0) - 1
+    turn_is_live = not is_cut_off and (written_at or 0) >= (writer.started or 0) - 1
     if writer.status is None and turn_is_live and facts.turn == "waiting":
         return SessionStatus("waiting", facts.waiting_for)
     if writer.status == "working" or (not writer.status and turn_is_live and facts.turn == "open"):
@@ -40,7 +52,20 @@ def status(
         if now >= stalls_at:
             return SessionStatus("stalled", "its turn is open, but nothing is being written")
         return SessionStatus("working", None, stalls_at)
+    if cause := "crash" if is_cut_off else _api_failure(facts, writer):
+        return _failed(cause)
     return SessionStatus("limited", _LIMIT) if facts.turn == "limited" else SessionStatus("idle")
+
+
+def _api_failure(facts: Facts, writer: Writer) -> FailureCause | None:
+    if facts.turn != "closed" or (facts.active_at or 0) < (writer.started or 0) - _FAILURE_OUTLASTS:
+        return None
+    # A service is handed the error and deals with it, but it cannot log in or pay.
+    return None if facts.sdk and facts.failure not in ("login", "credit") else facts.failure
+
+
+def _failed(cause: FailureCause) -> SessionStatus:
+    return SessionStatus("failed", CAUSES[cause], failure=cause)
 
 
 def status_from_the_store(
