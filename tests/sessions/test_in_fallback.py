@@ -117,6 +117,18 @@ def test_log_and_resume_name_the_command_that_delivers_it(laptop):
     assert "prompt 0" in fleetui("log", REF.id).stdout
 
 
+def test_a_stored_session_is_not_resumed_without_the_turn_that_waits(laptop):
+    def authority(**options):
+        checks = launch.plan(Request(action="resume", session=REF.id, **options), laptop).checks
+        return next(check for check in checks if check.name == "authority")
+
+    write(laptop, [0, 1], [2, 3])
+    assert not (check := authority()).ok and f"fleetui mirror repair {REF.id}" in check.fix
+    assert (chosen := authority(side="store")).ok and chosen.warning
+    assert fleetui("mirror", "repair", REF.id).returncode == 0
+    assert (check := authority()).ok and not check.warning
+
+
 def test_a_node_that_only_noticed_it_is_not_where_commands_go(laptop):
     write(laptop, [], [0, 1])
     with closing(SessionTable(laptop)) as table:

@@ -141,6 +141,9 @@ def check_authority(resolved: ResolvedRequest, found: FoundSession) -> Check:
     if resolved.fuller_elsewhere and not side:
         fix = "Run `fleetui mirror sync` there first, or go on without them with --from."
         return refuse(f"{resolved.fuller_elsewhere}.", fix)
+    if session.fallback_entries and session.writer_unseen and not side:
+        fix = f"{how_to_deliver(session)}. To go on without it, use --from."
+        return refuse("The model would not be shown what waits in the fallback.", fix)
     if left_out := _left_out(resolved, found):
         return Check("authority", True, left_out, warning=True)
     if found.is_a_services and not (resolved.context.settings.store or session.store_entries):
