@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 
+from fleetui.guard.causes import cause_of
 from fleetui.guard.sender import NO_SESSION
 from fleetui.guard.wrapper import Guard
 from fleetui.harnesses.claude import layout, mirroring, reader, recall
@@ -16,7 +17,7 @@ from fleetui.harnesses.layout import TRANSCRIPT, UUID
 from fleetui.harnesses.mirroring import Entry
 from fleetui.harnesses.reading import Facts, Ledger, Reading
 from fleetui.model.plan import Check
-from fleetui.model.text import count, one_line, redact
+from fleetui.model.text import count, one_line
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, encode
 from fleetui.stores.keys import key_to_sdk
@@ -41,7 +42,7 @@ async def check_history(options: Any, site: Site, project: str) -> list[Check]:
             else:
                 stored = await _load(store, Key(project, session or NO_SESSION))
     except Exception as error:
-        detail = f"The store did not answer: {one_line(redact(str(error))) or 'it timed out'}."
+        detail = f"The store could not be read: {one_line(cause_of(error))}."
         fix = "Check its address and password; fleetui.guard keeps new entries meanwhile."
         is_new = not (session or continues)
         return [Check("store", is_new, detail, fix, warning=is_new)]

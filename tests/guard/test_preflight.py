@@ -56,6 +56,16 @@ def test_it_warns_of_batched_flushing_and_of_having_nowhere_lasting(home, sqlite
     assert warnings(guarded(name="prod", fallback=f"sqlite:///{home}/broken.db")) == ["fallback"]
 
 
+def test_an_adapters_own_message_is_not_in_the_report(home):
+    class Quoting(TwoMethods):
+        async def load(self, key):
+            raise OSError("login refused for app/hunter2")
+
+    said = str(report(home, Quoting(), resume="cffce17b-f28b-48f1-8f12-0ef72175695d"))
+    assert "store: The store could not be read: OSError at guard/test_preflight.py" in said
+    assert "hunter2" not in said
+
+
 def test_all_failures_are_raised_at_once_with_their_fixes(home):
     with pytest.raises(Refused, match=r"(?s)cwd: .*key: .*emoji"):
         report(home / "😀").require()
