@@ -7,14 +7,26 @@ import os
 import re
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 
+UNNAMED = "unnamed "
+"""How the name begins that is made up for a store with none."""
 is_batch_name = re.compile(r"\d{1,20}-\d{1,9}-\w+\.jsonl", re.ASCII).fullmatch
+
+
+class SeenEntry(NamedTuple):
+    """An entry that a store is known to have held."""
+
+    key: Key
+    uuid: str
 
 
 class KeptBatch(Struct):
@@ -28,6 +40,8 @@ class KeptBatch(Struct):
     follows: str | None
     """The `uuid` of the entry at which its writer last knew the stream to end."""
     entries: list[SdkEntry]
+    witness: SeenEntry | None = None
+    """Only if its store has no name."""
 
     @classmethod
     def new(
@@ -49,11 +63,21 @@ class KeptBatch(Struct):
         store, follows = str(header.get("store", "")), header.get("follows")
         entries = [entry for entry in decoded if entry is not None]
         key = Key(*map(str, parts))
-        return cls(name, store, key, follows if isinstance(follows, str) else None, entries)
+        batch = cls(name, store, key, follows if isinstance(follows, str) else None, entries)
+        with suppress(msgspec.ValidationError):
+            batch.witness = msgspec.convert(header.get("witness"), SeenEntry | None)
+        return batch
 
     def content(self) -> bytes:
         header = {"store": self.store, **self.key._asdict(), "follows": self.follows}
+        if self.witness:
+            header["witness"] = [[*self.witness.key], self.witness.uuid]
         return b"".join(encode(line) + b"\n" for line in (header, *self.entries))
+
+    @property
+    def proof(self) -> SeenEntry | None:
+        """An entry that its store has. The witness comes first, since an older clone lacks that."""
+        return self.witness or (SeenEntry(self.key, self.follows) if self.follows else None)
 
     @property
     def uuids(self) -> list[str]:

@@ -7,12 +7,13 @@ from functools import cached_property
 import anyio
 
 from fleetui.guard.batch import KeptBatch
-from fleetui.guard.destination import destination, is_at
 from fleetui.guard.fallback import Fallback, open_fallback
-from fleetui.guard.names import StoreNames
+from fleetui.guard.names import StoreNames, identity_of, is_at
 from fleetui.guard.sender import SpoolSender
 from fleetui.guard.spool import BatchQueue, Spool, StreamBacklog, Witness, spools
+from fleetui.guard.store_backlog import StoreBacklog
 from fleetui.guard.streams import Streams, ref_of
+from fleetui.guard.unnamed import Evidence, unnamed_heads
 from fleetui.state.context import Context
 from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorStates
@@ -29,7 +30,7 @@ class Delivery:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = SessionStore(open_backend(context.store_url, discover=False))
-        self._name = destination(self._store)
+        self._name = self._store.backend.identity
         self._watched = context.store
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
@@ -40,7 +41,12 @@ class Delivery:
         """Whether its batches are for the store that is watched."""
         if any(spool.is_for(name) for name in (self._name, self._name_as_discovered())):
             return True
-        return (spool.store_name() or "") in self._names or self._recognises(spool.witness)
+        if (spool.store_name() or "") in self._names or self._recognises(spool.witness):
+            return True
+        heads = unnamed_heads(spool, is_for_an_adapter=identity_of(self._store) is None)
+        # A witness of the whole spool has an address too, and has had the last word.
+        proofs = [] if spool.witness else [head.proof for _, head in heads]
+        return any(self._recognises(Witness(set(), *proof)) for proof in proofs if proof)
 
     def on_disk(self, session: str) -> list[tuple[Spool, list[StreamBacklog]]]:
         """One session's backlog in each spool that has some, for whichever store."""
@@ -53,14 +59,15 @@ class Delivery:
         if spool.folder not in self._senders:
             store = self._store if spool.is_for(self._name) else SessionStore(self._watched)
             streams = Streams(self._context, store)
-            self._senders[spool.folder] = SpoolSender(self._context, streams, spool, self.fallback)
+            self._senders[spool.folder] = SpoolSender(self._backlog(streams, spool))
         self._audited(self._senders[spool.folder], queues, ())
 
     @cached_property
     def fallback(self) -> Fallback | None:
         if not (url := self._context.settings.fallback):
             return None
-        return Fallback(open_fallback(url), self._names, self._watched_streams.load)
+        load = self._watched_streams.load
+        return Fallback(open_fallback(url), self._names, load, Evidence(load))
 
     def in_fallback(self, session: str | None = None) -> list[KeptBatch]:
         """The headers of this store's batches there."""
@@ -68,7 +75,7 @@ class Delivery:
 
     def is_owed(self, key: Key) -> bool:
         """Whether the store lacks a batch of this stream, and has not deleted its session."""
-        return anyio.run(self._fallback_sender.is_owed, key)
+        return anyio.run(self._fallback_sender.backlog.is_owed, key)
 
     def deliver_from_fallback(self, keys: Collection[Key]) -> None:
         self._audited(self._fallback_sender, (), keys)
@@ -86,8 +93,7 @@ class Delivery:
 
     def hand_over(self, spool: Spool, key: Key) -> bool:
         """Copy a stream's backlog to the fallback. True if all of it is now there."""
-        sender = SpoolSender(self._context, self._watched_streams, spool, self.fallback)
-        return anyio.run(sender.hand_over, key)
+        return anyio.run(self._backlog(self._watched_streams, spool).hand_over, key)
 
     def tidy_fallback(self, keys: Collection[Key]) -> None:
         """For streams that are owed nothing: remove what has landed, or was deleted long ago."""
@@ -103,13 +109,16 @@ class Delivery:
     ) -> None:
         with self._context.action("deliver guard's backlog"):
             if not self._send(sender, queues, keys):
-                raise StoreError(f"some of the backlog is left: {sender.reports.last_cause}")
+                raise StoreError(
+                    f"some of the backlog is left: {sender.backlog.reports.last_cause}"
+                )
 
     def _send(
         self, sender: SpoolSender, queues: Sequence[BatchQueue], keys: Collection[Key]
     ) -> bool:
         is_store_lost = StoreIncidents(self._context).is_open("store.lost")
-        sender.keep_withheld = math.inf if is_store_lost else self._context.settings.keep_removed
+        keep_removed = self._context.settings.keep_removed
+        sender.late.keep_withheld = math.inf if is_store_lost else keep_removed
         return anyio.run(sender.deliver_all, queues, keys)
 
     @cached_property
@@ -119,7 +128,10 @@ class Delivery:
     @cached_property
     def _fallback_sender(self) -> SpoolSender:
         spool = Spool.of(self._context, self._name_as_discovered())
-        return SpoolSender(self._context, self._watched_streams, spool, self.fallback)
+        return SpoolSender(self._backlog(self._watched_streams, spool))
+
+    def _backlog(self, streams: Streams, spool: Spool) -> StoreBacklog:
+        return StoreBacklog(self._context, streams, spool, self.fallback)
 
     def _name_as_discovered(self) -> str:
         """The name that a guard gives the watched store if its URL spells out the place."""

@@ -18,6 +18,7 @@ from msgspec import Struct
 from fleetui.guard.batch import KeptBatch, accepted_at, digest
 from fleetui.guard.causes import cause_of
 from fleetui.guard.names import StoreNames
+from fleetui.guard.unnamed import ASK_AGAIN_AFTER, Evidence, is_unnamed
 from fleetui.model.errors import UsageError
 from fleetui.stores.backend import Key, StoreError
 from fleetui.stores.entries import SdkEntry, uuid_of
@@ -37,7 +38,6 @@ CLAIM_FOR = 30.0
 _REST = 5.0
 """Seconds for which a fallback that has timed out is not waited for again."""
 _WITNESSES_TRIED, _WITNESSES_KEPT = 5, 100
-_ASK_AGAIN_AFTER = 10.0
 _AT_ONCE = 8
 _TOMBSTONES_LAST = 7 * 86_400
 _EXPIRE_EVERY = 3_600.0
@@ -116,11 +116,17 @@ class Fallback:
     """One store's batches in a fallback. A call ends soon, and raises `FallbackDown` if it fails.
 
     Besides that store's `names`, another counts once `load` reads one of its witnesses back there.
+    A batch with no name counts on `evidence`.
     """
 
     def __init__(
-        self, store: Any, names: StoreNames, load: Callable[[Key], Awaitable[list[SdkEntry]]]
+        self,
+        store: Any,
+        names: StoreNames,
+        load: Callable[[Key], Awaitable[list[SdkEntry]]],
+        evidence: Evidence,
     ) -> None:
+        self._evidence = evidence
         self._store, self._names, self._load_from_store = store, names, load
         self._claimant = os.urandom(8).hex()
         self._headers: dict[str, KeptBatch] = {}
@@ -139,11 +145,9 @@ class Fallback:
 
     async def of_stream(self, key: Key) -> list[FallbackBatch]:
         found = await _for_each(self._read, await self._list(batch_id(key, "")[:18]))
-        return [
-            kept
-            for kept in found
-            if kept and kept.batch.key == key and await self.is_ours(kept.batch.store)
-        ]
+        own = [kept for kept in found if kept and kept.batch.key == key]
+        ours = {batch.name for batch in await self.ours_among([kept.batch for kept in own])}
+        return [kept for kept in own if kept.batch.name in ours]
 
     async def headers(self, session: str | None = None) -> list[KeptBatch]:
         """The batches that are meant for any store, without their entries."""
@@ -161,7 +165,7 @@ class Fallback:
 
     async def waiting(self, session: str | None = None) -> list[KeptBatch]:
         """The `headers` of this store's batches."""
-        return [batch for batch in await self.headers(session) if await self.is_ours(batch.store)]
+        return await self.ours_among(await self.headers(session))
 
     async def with_entries(self, headers: Sequence[KeptBatch]) -> list[KeptBatch]:
         """Those of these batches that are still there."""
@@ -227,8 +231,14 @@ class Fallback:
             await self._call("delete", place)
         await self._call("append", place, [{"type": "fleetui.witness", "key": [*key], "has": uuid}])
 
-    async def is_ours(self, store_name: str) -> bool:
+    async def ours_among(self, batches: Sequence[KeptBatch]) -> list[KeptBatch]:
         """Raises whatever the store does, if that has to be asked."""
+        unnamed = [batch for batch in batches if is_unnamed(batch.store)]
+        named = [batch for batch in batches if not is_unnamed(batch.store)]
+        ours = [batch for batch in named if await self._is_ours(batch.store)]
+        return ours + await self._evidence.ours_among(unnamed)
+
+    async def _is_ours(self, store_name: str) -> bool:
         if store_name in self._proven or store_name in self._names:
             return True
         was_just_asked = time.monotonic() < self._unproven_until.get(store_name, 0)
@@ -243,7 +253,7 @@ class Fallback:
                 if uuid in map(uuid_of, await self._load_from_store(key)):
                     self._proven.add(store_name)
                     return True
-        self._unproven_until[store_name] = time.monotonic() + _ASK_AGAIN_AFTER
+        self._unproven_until[store_name] = time.monotonic() + ASK_AGAIN_AFTER
         return False
 
     async def _list(self, start: str) -> list[str]:

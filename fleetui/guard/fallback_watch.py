@@ -12,6 +12,7 @@ from fleetui.guard.fallback import Fallback, FallbackDown
 from fleetui.guard.fallback_streams import FallbackStreams
 from fleetui.guard.retries import Retries
 from fleetui.guard.streams import ref_of
+from fleetui.guard.unnamed import is_unnamed
 from fleetui.harnesses.claude.failures import IN_FALLBACK
 from fleetui.model.session import SessionRef
 from fleetui.model.text import count, entries, one_line, redact
@@ -87,17 +88,15 @@ class FallbackWatch:
     async def _list(self, store_answers: bool) -> tuple[dict[Key, list[KeptBatch]], set[str]]:
         """This store's batches by stream, and the names of the other stores that have some."""
         fallback = self._fallback
-        batches, foreign = await fallback.headers(), set()
+        ours = batches = await fallback.headers()
         # While the store is down it can confirm no name, and every batch is shown.
         with log.tolerating("recognising the fallback's batches", StoreError):
-            for name in {batch.store for batch in batches} if store_answers else ():
-                if not await fallback.is_ours(name):
-                    foreign.add(name)
+            ours = await fallback.ours_among(batches) if store_answers else batches
         streams: dict[Key, list[KeptBatch]] = {}
-        for batch in sorted(batches, key=lambda batch: batch.name):
-            if batch.store not in foreign:
-                streams.setdefault(batch.key, []).append(batch)
-        return streams, foreign
+        for batch in sorted(ours, key=lambda batch: batch.name):
+            streams.setdefault(batch.key, []).append(batch)
+        foreign = {batch.store for batch in batches} - {batch.store for batch in ours}
+        return streams, {"a store with no name" if is_unnamed(name) else name for name in foreign}
 
     def _attend_to(self, streams: dict[Key, list[KeptBatch]], *, delivers: bool) -> bool:
         """Says whether the fallback may have changed."""

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.files import is_draft, private_folder, sync_path, write_atomically
-from fleetui.guard.batch import KeptBatch, accepted_at, digest, is_batch_name, size_of
+from fleetui.guard.batch import UNNAMED, KeptBatch, accepted_at, digest, is_batch_name, size_of
 from fleetui.harnesses.jsonl import read_document
 from fleetui.model.labels import clock
 from fleetui.model.text import count, entries, printable
@@ -226,6 +226,9 @@ class Spool:
                     queue.move(queue.batches(), self.queue(key))
 
     def remove_if_empty(self) -> None:
+        """Its withheld batches are found through it, so it stays until they have gone."""
+        with suppress(FileNotFoundError):
+            os.rmdir(self.withheld.folder)
         os.rmdir(self.folder)
 
     def backlog_of(self, session: str) -> list["StreamBacklog"]:
@@ -321,6 +324,9 @@ def backlog_notices(context: Context) -> list[str]:
             + (f" ({oldest.error})" if oldest.error else "")
             + ". Its service delivers it, now or when it next starts."
         )
+        headers = filter(None, (queued.queue.header() for queued in overdue))
+        if any(head.store.startswith(UNNAMED) and not head.proof for head in headers):
+            notices[-1] += " A new session whose store has no name may wait until it is resumed."
     return notices
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 
 from fleetui import log
+from fleetui.guard.adoption import Adoption
 from fleetui.guard.batch import KeptBatch, covers
 from fleetui.guard.causes import cause_of, tolerating
 from fleetui.guard.exit import with_a_backlog
@@ -30,9 +31,10 @@ _DRAIN_POLL = 0.25
 class Upkeep:
     """Works in tasks on the service's asyncio loop. With none, appends and a node do its work."""
 
-    def __init__(self, sender: SpoolSender, witnessing: Witnessing) -> None:
-        self._sender, self._witnessing = sender, witnessing
-        self._spool, self._fallback = sender.spool, sender.fallback
+    def __init__(self, sender: SpoolSender, witnessing: Witnessing, adoption: Adoption) -> None:
+        self._sender, self._witnessing, self._adoption = sender, witnessing, adoption
+        self._backlog = backlog = sender.backlog
+        self._spool, self._fallback = backlog.spool, backlog.fallback
         self._unstored: set[Key] = set()
         """The streams of which this process accepted a batch that the store did not take."""
         self._unrevoked: set[Key] = set()
@@ -43,6 +45,8 @@ class Upkeep:
         if self._heads():
             with_a_backlog.add(self)
             self.retry_later()
+        if adoption.has_candidates() and not self.start(self.flush):
+            with_a_backlog.add(self)
 
     def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> bool:
         """Run it in the background, unless it is running. False if there is no asyncio loop."""
@@ -65,6 +69,7 @@ class Upkeep:
 
     def was_not_stored(self, key: Key) -> None:
         if not self._unstored:  # The session that the witness last named may have gone since.
+            self._witnessing.save()
             self._witnessing.renew()
         self._unstored.add(key)
         with_a_backlog.add(self)
@@ -79,12 +84,12 @@ class Upkeep:
     async def _retry(self) -> None:
         sender, pauses = self._sender, (_FIRST_RETRY, _SLOWEST_RETRY)
         on_disk, in_fallback = Retries[str](*pauses), Retries[Key](*pauses)
-        while self._heads() or sender.in_fallback or self._unrevoked:
+        while self._heads() or self._backlog.in_fallback or self._unrevoked:
             await asyncio.sleep(_FIRST_RETRY)
             with tolerating("delivering guard's backlog"):
                 await self._finish_deletions()
                 queues = [*map(BatchQueue, on_disk.due(await in_thread(self._heads)))]
-                keys = in_fallback.due(dict.fromkeys(sender.in_fallback, ""))
+                keys = in_fallback.due(dict.fromkeys(self._backlog.in_fallback, ""))
                 await sender.deliver_all(queues, [key for key in keys if not self.is_deleted(key)])
         self._unstored = set()
         with_a_backlog.discard(self)
@@ -94,7 +99,7 @@ class Upkeep:
 
     async def flush(self) -> bool:
         sender = self._sender
-        await self._witnessing.adopt_backlogs()
+        await self._adoption.take_abandoned()
         with tolerating("finishing a deletion"):
             await self._finish_deletions()
         keys = {batch.key for batch in await self.in_fallback() if not self.is_deleted(batch.key)}
@@ -103,10 +108,14 @@ class Upkeep:
             await asyncio.wait(writes, timeout=CALL_TIMEOUT)
         with log.tolerating("erasing withheld batches", OSError):
             await in_thread(self._spool.expire_withheld)
+            await in_thread(self._adoption.tidy)
         if self._fallback:
             with tolerating("erasing the fallback's old tombstones"):
                 await self._fallback.expire_tombstones()
-        return not (await self.on_disk() or keys & sender.in_fallback)
+        if left := await self.on_disk():  # Some may have been adopted just now.
+            with_a_backlog.add(self)
+            self.retry_later()
+        return not (left or keys & self._backlog.in_fallback)
 
     async def on_disk(self) -> list[StreamBacklog]:
         return await in_thread(lambda: waiting(self._spool.queues()))
@@ -119,7 +128,7 @@ class Upkeep:
             with answering_by(deadline):
                 return await self._fallback.waiting(session) if self._fallback else []
         except FallbackDown as error:
-            self._sender.reports.fallback_answered(error)
+            self._backlog.reports.fallback_answered(error)
         except Exception as error:  # The store, which was asked to confirm a name.
             log.failure("recognising the fallback's batches", cause_of(error))
         return []
@@ -144,7 +153,7 @@ class Upkeep:
                 batches = await self._fallback.waiting(key.session)
                 await self._fallback.remove([batch for batch in batches if covers(key, batch.key)])
             except FallbackDown as error:
-                self._sender.reports.fallback_answered(error)
+                self._backlog.reports.fallback_answered(error)
                 return False
         return True
 
@@ -152,16 +161,17 @@ class Upkeep:
         for key in list(self._unrevoked):
             if await self._revoke(key) and key in self._unrevoked:
                 # Another process may have delivered one of them meanwhile.
-                await self._sender.streams.store.delete(key_to_sdk(key))
+                await self._backlog.streams.store.delete(key_to_sdk(key))
                 self._unrevoked.discard(key)
 
     async def deliver_what_is_left(self, seconds: float) -> None:
         with anyio.move_on_after(seconds), tolerating("draining guard's backlog"):
+            await self._adoption.take_abandoned()
             while (left := self._only_here()) or self._unrevoked:
                 for queued in left:
                     # Another process's batch that has not failed may be on its way.
                     may_land = queued.error is None and queued.key not in self._unstored
-                    await self._sender.hand_over(queued.key, MAY_LAND_FOR if may_land else 0)
+                    await self._backlog.hand_over(queued.key, MAY_LAND_FOR if may_land else 0)
                 await self._finish_deletions()
                 await self._sender.deliver_all([queued.queue for queued in self._only_here()])
                 if self._only_here() or self._unrevoked:
@@ -171,7 +181,7 @@ class Upkeep:
         """Says whether anything is."""
         for queued in (left := self._only_here()):
             batches = [*filter(None, map(queued.queue.read, queued.queue.only_here()))]
-            self._sender.reports.left_at_exit(queued.key, batches)
+            self._backlog.reports.left_at_exit(queued.key, batches)
         self._unstored = set()
         with_a_backlog.discard(self)
         return bool(left)

@@ -7,9 +7,9 @@ from typing import Any
 import anyio
 
 from fleetui import log
-from fleetui.guard.batch import KeptBatch, accepted_at, covers, digest
+from fleetui.guard.adoption import Adoption
+from fleetui.guard.batch import KeptBatch, accepted_at, covers
 from fleetui.guard.causes import tolerating
-from fleetui.guard.destination import destination, is_known
 from fleetui.guard.exit import DRAIN_FOR
 from fleetui.guard.fallback import Fallback, lookup_deadline, open_fallback
 from fleetui.guard.history import (
@@ -21,14 +21,17 @@ from fleetui.guard.history import (
     leaf_of,
     parent_of,
 )
+from fleetui.guard.late_writer import JOINS_IN_A_ROW
 from fleetui.guard.moves import Moves
-from fleetui.guard.names import StoreNames
+from fleetui.guard.names import StoreNames, address_in, identity_of
 from fleetui.guard.presence import presence_for
 from fleetui.guard.recent import Recent
 from fleetui.guard.runs import claim_load, remember_load, run_records
-from fleetui.guard.sender import JOINS_IN_A_ROW, SpoolSender, locking
+from fleetui.guard.sender import SpoolSender, locking
 from fleetui.guard.spool import Spool, waiting
+from fleetui.guard.store_backlog import StoreBacklog
 from fleetui.guard.streams import Streams, history_of, ref_of
+from fleetui.guard.unnamed import Evidence, is_unnamed, name_for
 from fleetui.guard.upkeep import Upkeep
 from fleetui.guard.witnessing import Witnessing
 from fleetui.harnesses.claude.rejoining import ledger_of
@@ -55,7 +58,8 @@ def guard(
 
     It waits on disk, and in `fallback`: a second store or its URL, by default the setting. Any
     process that guards a store of the same `name` delivers it. For an adapter with an example's
-    layout, the `url` of the place that it writes to serves as its name.
+    layout, the `url` of the place that it writes to serves as its name. With no name, another
+    process delivers a batch only on evidence that it has the same store.
     """
     if isinstance(store, Guard):
         return store
@@ -75,20 +79,22 @@ class Guard:
     def __init__(self, store: Any, identity: str | None, name: str | None, fallback: Any) -> None:
         self._store = store
         self._context = context = Context.for_service("state_dir", "host", "fallback", "fleet")
-        released_name = identity or (f"named {name}" if name else destination(store))
-        self.is_named = bool(identity or name or is_known(store))
+        self._name = identity or name or identity_of(store) or name_for(store)
+        self.is_named = not is_unnamed(self._name)
         """Whether its store's name is stated, and so is the same in every process."""
-        # An unnamed adapter's settings may be private, so they are not written out.
-        self._name = identity or name or released_name
-        self._name = self._name if self.is_named else f"unnamed {digest(released_name)}"
         self._spool = Spool.of(context, self._name)
+        released_name = f"named {name}" if name and not identity else self._name
         with log.tolerating("taking over a released spool", OSError):
             self._spool.adopt(Spool.released(context, released_name))
         self._streams = Streams(context, store)
+        self._evidence = Evidence(self._streams.load)
         self.fallback = self._open_fallback(fallback or context.settings.fallback, name)
-        self._sender = SpoolSender(context, self._streams, self._spool, self.fallback)
-        self._witnessing = Witnessing(context, self._sender, self._name, is_named=self.is_named)
-        self._upkeep = Upkeep(self._sender, self._witnessing)
+        self._backlog = StoreBacklog(context, self._streams, self._spool, self.fallback)
+        self._sender = SpoolSender(self._backlog)
+        place = identity or identity_of(store)
+        self._witnessing = Witnessing(self._backlog, self._name, address_in(place or ""))
+        self._adoption = Adoption(context, self._name, self._evidence, is_for_an_adapter=not place)
+        self._upkeep = Upkeep(self._sender, self._witnessing, self._adoption)
         self._presence = presence_for(context, self._spool)
         self._moves = Moves()
         self._ends = Recent[Key, str | None]()
@@ -100,11 +106,11 @@ class Guard:
         if not given:
             return None
         second = open_fallback(given)
-        own = [self._name, destination(self._store)] if is_known(self._store) else [self._name]
+        own = [self._name, identity_of(self._store) or self._name]
         names = StoreNames(lambda: own, is_stated=bool(name))
-        if second is self._store or (is_known(second) and destination(second) in names):
+        if second is self._store or ((place := identity_of(second)) and place in names):
             raise UsageError("the fallback is the store itself; name one that fails apart from it")
-        return Fallback(second, names, self._streams.load)
+        return Fallback(second, names, self._streams.load, self._evidence)
 
     async def append(self, key: SessionKey, entries: Sequence[Any]) -> None:
         """Returns once the store, the disk or the fallback has the batch. Raises if none would."""
@@ -145,10 +151,12 @@ class Guard:
         follows = self._ends.get(key, first and parent_of(first)) or None
         if first:
             if not key.subpath and parent_of(first) != follows:
-                self._sender.joins_left[key] = JOINS_IN_A_ROW  # It may have raced another run.
+                self._sender.late.joins_left[key] = JOINS_IN_A_ROW  # It may have raced another run.
             self._ends[key] = last_uuid(batch)
         after = max(self._spool.queue(key).batches(), default="")
-        return KeptBatch.new(self._name, key, follows, batch, after)
+        kept = KeptBatch.new(self._name, key, follows, batch, after)
+        kept.witness = self._witnessing.for_a_batch
+        return kept
 
     def _put(self, batch: KeptBatch) -> bool:
         with log.tolerating("spooling a batch", OSError):
@@ -160,7 +168,7 @@ class Guard:
         key = fresh.key
         if not await self._sender.deliver(key, fresh):
             return False
-        if _is_time_to_check(fresh.entries, self._sender.joins_left.get(key, 0)):
+        if _is_time_to_check(fresh.entries, self._sender.late.joins_left.get(key, 0)):
             with anyio.move_on_after(_JOIN_WITHIN):
                 await self._sender.deliver(key)
         await self._witness(key, fresh.entries, stored_it=True)
@@ -176,22 +184,21 @@ class Guard:
     async def load(self, key: SessionKey) -> list[Any] | None:
         """The stream with its backlog, and with no turn forgotten. Raises if the store is down."""
         stream = key_from_sdk(key)
-        await self._witnessing.adopt_backlogs()
         history = await self._history(stream)
         # The run must go on from entries that the store has or will get. Until a join by appending
         # has been read back, those are the originals, which is what `history` has.
         with anyio.move_on_after(_JOIN_WITHIN), tolerating("storing a join"):
-            if await self._sender.reinstate(stream, history.stored):
+            if await self._backlog.reinstate(stream, history.stored):
                 history = await self._history(stream)
             if history.needs_a_join and await self._sender.deliver(stream):
                 history = await self._history(stream)
-        if history.unsent or stream in self._sender.in_fallback:
+        if history.unsent or stream in self._backlog.in_fallback:
             self._upkeep.retry_later()
         self._ends[stream] = last_uuid(history.entries)
         await self._witness(stream, history.stored, stored_it=False)
         if not stream.subpath:
             if history.is_joined:
-                self._sender.joins_left[stream] = JOINS_IN_A_ROW
+                self._sender.late.joins_left[stream] = JOINS_IN_A_ROW
             self._moves.loaded(stream, history.entries)
             remember_load(self, stream, history.entries)
             if self._presence:
@@ -203,10 +210,12 @@ class Guard:
         return (await self._history(key_from_sdk(key))).entries
 
     async def _history(self, key: Key) -> StreamHistory:
-        stored, batches = await self._sender.read(key, lookup_deadline())
+        await self._adoption.take_session(key)
+        stored, batches = await self._backlog.read(key, lookup_deadline())
         return await history_of(key, stored, [] if self._upkeep.is_deleted(key) else batches)
 
     async def list_sessions(self, project_key: str) -> list[Any]:
+        await self._adoption.take_abandoned()
         backlog = [(queued.key, queued.last) for queued in await self._upkeep.on_disk()]
         deadline = lookup_deadline()
         elsewhere = await self._upkeep.in_fallback(deadline=deadline)
@@ -218,7 +227,7 @@ class Guard:
             if key.project != project_key or key.subpath:
                 continue
             # A session that the store lacks may be new, or may have been deleted.
-            if key.session in listed or await self._sender.is_owed(key, deadline):
+            if key.session in listed or await self._backlog.is_owed(key, deadline):
                 # Later than its summary, so that the SDK's listing loads the session instead.
                 stored = listed.get(key.session, {}).get("mtime", 0)
                 mtime = max(int(accepted * 1000), stored + 1)
@@ -240,9 +249,9 @@ class Guard:
         """Also its backlog, its other keys if it has moved, and fleetui's copies on this host."""
         stream = key_from_sdk(key)
         main = stream._replace(subpath="")
-        await self._witnessing.adopt_backlogs()
+        await self._adoption.take_session(main, to_delete=True)
         with tolerating("looking for a deleted session's other keys"):
-            stored, batches = await self._sender.read(main, lookup_deadline())
+            stored, batches = await self._backlog.read(main, lookup_deadline())
             for entries in (stored, *batches):
                 self._moves.loaded(main, entries)
         # Its own key goes last, so that a second try still finds the others.
@@ -285,9 +294,17 @@ class Guard:
         with log.tolerating(f"erasing the traces of {key.session}", *FAILURES):
             await in_thread(erase_traces, self._context, ref_of(key))
 
-    async def flush(self) -> bool:
-        """Try the whole backlog now, the fallback's too. True if none is left."""
-        return await self._upkeep.flush()
+    async def flush(self, *, unnamed: bool = False) -> bool:
+        """Try the whole backlog now, the fallback's too. True if none is left.
+
+        `unnamed` states that every batch whose store was given no name is for this one.
+        """
+        self._evidence.takes_all = unnamed
+        try:
+            await self._adoption.take_abandoned(or_failing=True)
+            return await self._upkeep.flush()
+        finally:
+            self._evidence.takes_all = False
 
     async def drain(self, seconds: float = DRAIN_FOR) -> bool:
         """For a service that is shutting down. True if nothing is left only on this disk."""

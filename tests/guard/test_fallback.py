@@ -21,10 +21,10 @@ from fleetui.guard import fallback as fallback_module
 from fleetui.guard import sender, upkeep
 from fleetui.guard.batch import KeptBatch
 from fleetui.guard.delivery import Delivery
-from fleetui.guard.destination import destination
 from fleetui.guard.exit import with_a_backlog
 from fleetui.guard.fallback import BATCHES, DELETED
 from fleetui.guard.fallback_watch import FallbackWatch
+from fleetui.guard.names import identity_of
 from fleetui.guard.spool import backlog
 from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
@@ -360,7 +360,7 @@ def test_the_examples_of_a_service_give_their_guards_one_name():
     urls = re.findall(r"""^(?:FLEETUI_STORE=|store = )['"](.*)['"]$""", page, re.MULTILINE)
     stated = re.findall(r'\bname(?:=|: )"(.*?)"', page)
     assert len(urls) == len(stated) == 2
-    assert len({*stated, *(destination(fleetui.open_store(url)) for url in urls)}) == 1
+    assert len({*stated, *(identity_of(fleetui.open_store(url)) for url in urls)}) == 1
 
 
 def test_a_fallback_that_cannot_serve_is_refused(sqlite_url):

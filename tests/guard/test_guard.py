@@ -1,16 +1,12 @@
 """`guard` through outages and crashes."""
 
 import asyncio
-import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 from contextvars import ContextVar
-from hashlib import sha256
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from claude_agent_sdk import InMemorySessionStore
@@ -20,12 +16,11 @@ import fleetui
 from fleetui.engine.duties.backlog import Backlog
 from fleetui.files import private_folder
 from fleetui.guard import sender
-from fleetui.guard.destination import destination
 from fleetui.guard.spool import backlog, backlog_notices, spools
 from fleetui.model.errors import UsageError
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
-from tests.stores.adapters import Folder, TwoMethods
+from tests.stores.adapters import TwoMethods
 from tests.stores.test_backends import KEY, entries
 from tests.support.command import fleetui as run_fleetui
 from tests.support.lab.sdk import FlakyStore
@@ -39,12 +34,11 @@ SUBAGENT = KEY | {"subpath": "subagents/agent-a"}
 SECOND = {"type": "user", "uuid": "b", "parentUuid": "a"}
 KILLED_IN_MID_APPEND = """
 import asyncio, os, sys, fleetui
-from tests.stores.adapters import Folder
 
 async def die(key, entries):
     os.kill(os.getpid(), 9)
 
-store = fleetui.open_store(sys.argv[1]) if ":" in sys.argv[1] else Folder(sys.argv[1])
+store = fleetui.open_store(sys.argv[1])
 store.append = die
 key = {"project_key": "-srv-shop", "session_id": "one"}
 asyncio.run(fleetui.guard(store).append(key, [{"type": "user", "uuid": "a"}]))
@@ -224,15 +218,6 @@ async def test_a_deleted_session_does_not_come_back():
     assert await store.load(KEY) is None
 
 
-async def test_the_next_process_delivers_only_to_the_same_store(home):
-    for name in ("meant", "another"):
-        (home / name).mkdir()
-    crash(home / "meant")
-    for name, expected in (("another", "b"), ("meant", "ab")):
-        await fleetui.guard(Folder(home / name)).append(KEY, entries("b"))
-        assert await Folder(home / name).load(KEY) == entries(expected)
-
-
 def test_a_node_delivers_only_to_the_same_store(home, sqlite_url, context):
     crash(sqlite_url)
     until(lambda: backlog_notices(context))
@@ -266,9 +251,10 @@ def strand(url, adapt=lambda store: store):
 def test_a_node_knows_a_users_adapter_for_its_own_store_and_not_for_a_clone(request, kind, context):
     server = request.getfixturevalue(f"{kind}_server").start()
     clone, meant = server.fresh_url(), server.fresh_url()
-    plain_call(clone, "append", KEY, entries("a"))
+    for url in (clone, meant):
+        plain_call(url, "append", KEY, entries("x"))
     strand(meant)
-    for url, expected in ((clone, "a"), (meant, "ab")):
+    for url, expected in ((clone, "x"), (meant, "xab")):
         Backlog(Context.load({"store": url})).deliver()
         assert plain_call(url, "load", KEY) == entries(expected)
     assert not backlog(context)
@@ -289,41 +275,6 @@ def test_a_node_that_found_the_prefix_delivers_for_a_guard_that_was_given_it(red
     assert plain_call(prefixed, "load", KEY) == entries("a") and not backlog(context)
 
 
-class PerProcess(Folder):
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.worker = os.urandom(8).hex()
-
-
-@pytest.mark.parametrize(("name", "stored"), [("prod", ""), (None, "a")])
-def test_an_adapter_with_a_string_of_its_own_in_each_process_is_the_same_store(home, name, stored):
-    async def serve():
-        store = fleetui.guard(flaky := FlakyStore(PerProcess(home)), name=name)
-        await store.append(KEY, entries(stored))
-        flaky.down = True
-        await store.append(KEY, entries("b"))
-
-    asyncio.run(serve())
-    (home / "another").mkdir()
-    assert asyncio.run(fleetui.guard(FlakyStore(PerProcess(home / "another"))).flush())
-    assert asyncio.run(fleetui.guard(FlakyStore(PerProcess(home)), name=name).flush())
-    assert asyncio.run(Folder(home).load(KEY)) == entries(f"{stored}b")
-
-
-@pytest.mark.parametrize("name", [None, "prod"])
-async def test_a_guard_takes_over_a_released_spool(home, context, name):
-    def digest(text):
-        return sha256(text.encode()).hexdigest()[:24]
-
-    known_as = f"named {name}" if name else destination(Folder(home))
-    folder = Path(context.path("spool/v1", digest(known_as), digest("('-srv-shop', 'one', '')")))
-    folder.mkdir(parents=True)
-    lines = ({"project": "-srv-shop", "session": "one", "subpath": ""}, *entries("a"))
-    (folder / f"{1:020d}-1-abcd.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    await fleetui.guard(Folder(home), name=name).append(KEY, entries("b"))
-    assert await Folder(home).load(KEY) == entries("ab") and not backlog(context)
-
-
 def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, context):
     class Reversed(PlainRedis):
         def name(self, *names):
@@ -332,43 +283,6 @@ def test_a_node_leaves_the_backlog_of_an_adapter_with_another_layout(redis_url, 
     strand(redis_url, lambda plain: Reversed(plain.client))
     Backlog(Context.load({"store": redis_url})).deliver()
     assert backlog(context) and plain_call(redis_url, "load", KEY) is None
-
-
-async def test_the_next_process_delivers_without_an_append_of_its_own(home):
-    crash(home)
-    store = fleetui.guard(Folder(home))
-    async with asyncio.timeout(60):
-        while not await Folder(home).load(KEY):
-            await asyncio.sleep(0.05)
-    assert await store.load(KEY) == entries("a")
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        lambda n: {"partition_key": f"tenant-{n}"},
-        lambda n: {"tenant_id": n},
-        lambda n: {"connection": sqlite3.connect(f"{os.environ['HOME']}/{n}.db")},
-    ],
-)
-def test_adapters_that_differ_in_one_setting_have_different_names(settings):
-    one, again, other = (SimpleNamespace(table="t", **settings(n)) for n in (1, 1, 2))
-    assert destination(one) == destination(again) != destination(other)
-
-
-@pytest.mark.parametrize("kind", ["redis", "postgres", "s3"])
-def test_an_adapters_name_follows_its_settings_not_its_state(request, kind):
-    server = request.getfixturevalue(f"{kind}_server").start()
-
-    async def name(url, used):
-        async with plain_store(url) as store:
-            if used:
-                await store.append(KEY, entries("a"))
-            return destination(store)
-
-    one, other = server.fresh_url(), server.fresh_url()
-    first = asyncio.run(name(one, False))
-    assert asyncio.run(name(one, True)) == first != asyncio.run(name(other, False))
 
 
 @pytest.mark.parametrize("harness", ["claude"])

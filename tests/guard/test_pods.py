@@ -9,10 +9,15 @@ from pathlib import Path
 
 import pytest
 
+import fleetui
 from fleetui.engine.duties.backlog import Backlog
 from fleetui.guard.fallback import BATCHES
 from fleetui.guard.spool import backlog
 from fleetui.state.context import Context
+from tests.stores.adapters import Folder
+from tests.stores.test_backends import KEY, entries
+from tests.stores.test_own_stores import NODE
+from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import plain_call
 from tests.support.pods import traffic, typescript
 from tests.support.pods.cluster import Cluster
@@ -67,6 +72,34 @@ def test_the_docs_example_compiles_against_the_real_sdk(service):
         "export function openStore(url: string | undefined): Required<SessionStore>;"
     )
     typescript.compile_strictly(service, "example.ts")
+
+
+DELETE = """
+import { guard } from "fleetui";
+const { default: open } = await import(process.argv[1]);
+const [store, fallback] = [await open(), await open()];
+[store.folder, fallback.folder] = process.argv.slice(2);
+const key = { projectKey: "-srv-shop", sessionId: "one" };
+await guard(store, { name: "prod", fallback }).delete(key);
+"""
+
+
+async def test_typescript_deletes_a_session_that_python_has_only_in_the_fallback(
+    service, home, monkeypatch
+):
+    for folder in (folders := [home / "store", home / "fallback"]):
+        folder.mkdir()
+    monkeypatch.setenv("STORE_FOLDER", str(folders[1]))
+    (flaky := FlakyStore(Folder(folders[0]))).down = True
+    pod = fleetui.guard(flaky, name="prod", fallback=NODE)
+    await pod.append(KEY, entries("a"))
+    await pod.append(KEY | {"subpath": "subagents/agent-a"}, entries("x"))
+    assert len(await pod.fallback.headers()) == 2
+    adapter = NODE.removeprefix("node:")
+    typescript.run(service, "node", "--input-type=module", "-e", DELETE, adapter, *folders)
+    flaky.down = False
+    assert await pod.flush() and await pod.load(KEY) is None
+    assert not list(folders[0].iterdir())
 
 
 @on_claude

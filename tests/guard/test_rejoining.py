@@ -161,7 +161,7 @@ async def test_turns_of_pods_that_keep_no_run_record_are_no_rewinds(talk, plain,
         batches.append(KeptBatch.new("prod", key_from_sdk(talk.key), last_uuid(held), entries))
     guard = fleetui.guard(plain, name="prod", fallback=fallback)
     for batch in batches:
-        await guard._sender.fallback.put(batch)
+        await guard.fallback.put(batch)
         if delivered == "one by one" or batch is batches[-1]:
             await guard.load(talk.key)
             assert await guard.flush()
