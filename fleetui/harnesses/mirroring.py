@@ -10,12 +10,30 @@ from fleetui.harnesses.layout import Place
 from fleetui.model.difference import Difference
 
 
-class Entry(Struct, gc=False):
-    """One entry as a store holds it. Bookkeeping and snapshots of files have no identity."""
+class Entry(Struct, gc=False, eq=False):
+    """One entry as a store holds it. Bookkeeping and snapshots of files have no identity.
 
-    text: bytes
+    Its text may be on disk, so never gather the texts of a whole stream.
+    """
+
+    in_memory: bytes
     id: str | None = None
     parent: str | None = None
+
+    @property
+    def text(self) -> bytes:
+        return self.in_memory
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and self.text == other.text
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+Content = Callable[[], Iterable[bytes]]
+"""Gives a file's bytes in pieces, as often as it is called. No piece ends within a line."""
+_RUN_BYTES = 4 << 20
 
 
 class File(Struct, frozen=True):
@@ -63,13 +81,13 @@ class Mirroring(Protocol):
     def folder(self, project: str, main: Sequence[Entry]) -> str:
         """The folder, named after its cwd, in which a home keeps the session with these entries."""
 
-    def unpack(self, place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+    def unpack(self, place: Place, entries: Sequence[Entry], folder: str) -> dict[str, Content]:
         """A stream's files by their paths in a home. Nothing, if they are not that session's."""
 
     def one_chain(self, first: Transcripts, other: Transcripts) -> bool:
         """Whether two copies are parts of one conversation, rather than two branches of it."""
 
-    def fork(self, files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
+    def fork(self, files: Mapping[str, Content], fork: Fork) -> dict[str, Content]:
         """A session's files as those of a new session."""
 
 
@@ -90,6 +108,22 @@ def regular_files(
             is_file = within.isprintable() and os.path.isfile(path)
             if is_file and (not os.path.islink(path) or follows(path)):
                 yield within
+
+
+def in_one_piece(content: bytes) -> Content:
+    return lambda: [content]
+
+
+def texts_in_runs(entries: Iterable[Entry]) -> Iterator[list[bytes]]:
+    """A few megabytes at a time."""
+    run, size = [], 0
+    for entry in entries:
+        run.append(text := entry.text)
+        if (size := size + len(text)) >= _RUN_BYTES:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
 
 
 def difference_of(ours: Iterable[Entry], theirs: Iterable[Entry]) -> Difference:

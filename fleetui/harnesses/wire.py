@@ -1,12 +1,13 @@
 """How files that the SDK does not mirror are held in a store. docs/repair.md has the format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
-from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, difference_of
+from fleetui.harnesses.mirroring import Content, Entry, File, Fork, Transcripts, difference_of
 
 LINE = "fleetui.line.v1"
 SNAPSHOT = "fleetui.file.v1"
@@ -57,11 +58,16 @@ def parse(text: bytes) -> Entry | None:
     return Entry(text, wrapped.uuid) if wrapped and wrapped.type in (LINE, SNAPSHOT) else None
 
 
-def unwrap(entries: Sequence[Entry]) -> tuple[str, bytes]:
+def unwrap(entries: Sequence[Entry]) -> tuple[str, Content]:
     """The path and the bytes of the file that these entries make up. Neither is to be trusted."""
-    pieces = _WRAPPED.entries(b"\n".join(entry.text for entry in entries))
-    pieces = [piece for piece in pieces if piece.type == SNAPSHOT][-1:] or pieces
-    return (pieces[0].path if pieces else None) or "", b"".join(piece.content for piece in pieces)
+    snapshots = (entry for entry in reversed(entries) if _unwrapped(entry).type == SNAPSHOT)
+    pieces = [last] if (last := next(snapshots, None)) else entries
+    path = _unwrapped(pieces[0]).path if pieces else None
+    return path or "", lambda: (_unwrapped(entry).content for entry in pieces)
+
+
+def _unwrapped(entry: Entry) -> Wrapped:
+    return _WRAPPED.decode(entry.text) or Wrapped()
 
 
 def one_chain(first: Transcripts, other: Transcripts) -> bool:
@@ -79,10 +85,11 @@ def _positions(first: Transcripts, other: Transcripts) -> set[tuple[str, str]]:
     }
 
 
-def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
+def fork(files: Mapping[str, Content], fork: Fork) -> dict[str, Content]:
     """Ids are of one length, so the byte offsets by which files refer to each other still hold."""
     old, new = fork.old_id, fork.new_id
-    return {
-        path.replace(old, new): content.replace(old.encode(), new.encode())
-        for path, content in files.items()
-    }
+
+    def renamed(content: Content) -> Iterator[bytes]:
+        return (piece.replace(old.encode(), new.encode()) for piece in content())
+
+    return {path.replace(old, new): partial(renamed, content) for path, content in files.items()}

@@ -23,9 +23,9 @@ from fleetui.mirror.transfer.loaded_copies import (
     read_local,
     read_onward,
     read_stored,
-    require_memory,
 )
 from fleetui.mirror.transfer.merging import adds_to, branches, mended
+from fleetui.mirror.transfer.scratch import Scratch
 from fleetui.mirror.transfer.to_store import (
     StoreWriter,
     StreamWrite,
@@ -300,11 +300,11 @@ class _StoredCopy:
     def _reconcile(self, files: list[File]) -> None:
         """Read both copies whole, and repair or extend the store's."""
         facet, store = self._facet, self._context.store
-        require_memory([(self._home, files)])
-        stored = read_stored(facet, store, self._project, set(map(StreamName.of, files)))
+        scratch = Scratch(self._context)
+        stored = read_stored(facet, store, self._project, set(map(StreamName.of, files)), scratch)
         if self._may_move and not stored.versions:
             raise _MayHaveMoved("the session has gone from its key")
-        local = read_local(facet, self._home, files)
+        local = read_local(facet, self._home, files, scratch)
         leave_out_cut(self._context, self._ref, [local])
         if len(branches(self._ref, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")

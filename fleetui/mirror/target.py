@@ -17,8 +17,8 @@ from fleetui.mirror.transfer.loaded_copies import (
     list_files,
     read_local,
     read_stored,
-    require_memory,
 )
+from fleetui.mirror.transfer.scratch import Scratch
 from fleetui.model.change import Change, MirrorAction
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.table import SessionTable
@@ -84,12 +84,14 @@ class ActionTarget(Struct, kw_only=True):
             for copy in copies.local
             if copy.home
         ]
-        require_memory(listed)
+        scratch = Scratch(context)
         known = {StreamName.of(file) for _, files in listed for file in files}
         known |= {StreamName(source.place.id) for copy in copies.stored for source in copy.sources}
         projects = self._projects(context, {name.id for name in known}) if ask_store else []
-        stored = [read_stored(facet, context.store, project, known) for project in projects]
-        local = [read_local(facet, home, files) for home, files in listed]
+        stored = [
+            read_stored(facet, context.store, project, known, scratch) for project in projects
+        ]
+        local = [read_local(facet, home, files, scratch) for home, files in listed]
         if self.leaves_out_cut:
             leave_out_cut(context, self.ref, local)
         return local + stored

@@ -31,7 +31,7 @@ from fleetui.stores.backend import (
     StreamPage,
     Unsupported,
 )
-from fleetui.stores.batches import Replacement
+from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.dating import next_mtime
 from fleetui.stores.entries import decode, uuid_of
 from fleetui.stores.feeds import ListingFeed
@@ -50,12 +50,15 @@ _NOTHING = "0 0"
 _READ_ATTEMPTS = 3
 _PARTS_A_PAGE = 200
 _PROJECTS_SAMPLED = 5
+_RANKS_A_MILLISECOND = 16**6
 _ONLY_INSERTS = (
     "S3 cannot swap several objects in one step, so entries can be put into a stream but not "
     "removed or reordered"
 )
 
 TimeOf = Callable[[Sequence[S3Object]], float]
+_Run = dict[int, int]
+"""Lines that go in at one place: the size of each, by its number among the wanted lines."""
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "S3Store":
@@ -201,7 +204,7 @@ class S3Store(Store):
 
     @refusals.writing()
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
-        """Fill each hole by rewriting one part to hold more lines.
+        """Fill each hole by rewriting one part to hold more lines, or a long one with new parts.
 
         Other adapters only add parts, so neither a crash here nor an append loses an entry.
         """
@@ -220,17 +223,32 @@ class S3Store(Store):
         if self._parts(key) != parts:
             raise changed(key)
         before, at_the_end = insertions
-        is_later = lines.made_at > _mtime(parts[-1])
-        for at, (part, identities) in enumerate(zip(parts, held, strict=True)):
-            tail = at_the_end if at == len(parts) - 1 and not is_later else []
+        numbered, filled = enumerate(lines), list[S3Object]()
+
+        def texts(run: _Run) -> Iterator[bytes]:
+            return (next(line for at, line in numbered if at == number) for number in run)
+
+        is_later, is_long = lines.made_at > _mtime(parts[-1]), _is_long(at_the_end)
+        for part, identities in zip(parts, held, strict=True):
+            first = next((name for name in identities if isinstance(name, str)), None)
+            if _is_long(run := before.get(first, {})) and (
+                names := _names_between(key, filled[-1:], part, len(run))
+            ):
+                for batch, name in zip(batches(texts(run), PAGE_BYTES), names, strict=False):
+                    filled.append(self._bucket.put(name, _body(batch), {}))
+                del before[first]
+            tail = at_the_end if part == parts[-1] and not (is_later or is_long) else {}
             if tail or any(before.get(identity) for identity in identities):
                 old = zip(self._lines([part])[0], identities, strict=True)
-                new = [each for line, name in old for each in (*before.pop(name, ()), line)]
-                parts[at] = self._bucket.put(part.name, _body(new + tail), {}, part.etag)
+                new = [each for line, name in old for each in (*texts(before.pop(name, {})), line)]
+                part = self._bucket.put(part.name, _body([*new, *texts(tail)]), {}, part.etag)
+            filled.append(part)
+        if is_long:
+            return self.append(key, texts(at_the_end), _version(filled), dated=True)
         if at_the_end and is_later:  # In a part of its own, whose name gives the session its time.
             name = _part_name(key, lines.made_at)
-            parts.append(self._bucket.put(name, _body(at_the_end), {}))
-        return _version(parts)
+            filled.append(self._bucket.put(name, _body(texts(at_the_end)), {}))
+        return _version(filled)
 
     @refusals.writing()
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -268,6 +286,27 @@ def _folder(key: Key) -> str:
 
 def _part_name(key: Key, mtime: int) -> str:
     return f"{_folder(key)}part-{mtime:013d}-{os.urandom(3).hex()}.jsonl"
+
+
+def _names_between(key: Key, earlier: Sequence[S3Object], later: S3Object, count: int) -> list[str]:
+    """For so many parts, to be listed just before `later`. None if they do not fit."""
+    end = _rank(later)
+    start = _rank(earlier[-1]) if earlier else max(end - _RANKS_A_MILLISECOND, 0)
+    step = (end - start) // (count + 1)
+    ranks = range(start + step, end, step)[:count] if step else ()
+    return [
+        "{}part-{:013d}-{:06x}.jsonl".format(_folder(key), *divmod(rank, _RANKS_A_MILLISECOND))
+        for rank in ranks
+    ]
+
+
+def _rank(part: S3Object) -> int:
+    """The two numbers in its name as one, by which parts are in order."""
+    return _mtime(part) * _RANKS_A_MILLISECOND + int(_file(part).removesuffix(".jsonl")[-6:], 16)
+
+
+def _is_long(run: _Run) -> bool:
+    return sum(run.values()) > PAGE_BYTES
 
 
 def _owner(found: S3Object) -> list[str]:
@@ -325,23 +364,23 @@ def _stamps(objects: Iterable[S3Object], time_of: TimeOf = _named_time) -> dict[
 
 def _insertions(
     identities: Sequence[Sequence[str | bytes]], wanted: Iterable[bytes]
-) -> tuple[dict[object, list[bytes]], list[bytes]] | None:
+) -> tuple[dict[object, _Run], _Run] | None:
     """The wanted lines that the parts lack: those to put before each `uuid`, and those to put last.
 
     None if the parts hold a `uuid` that is not wanted, or hold them in another order.
     """
     held = Counter(identity for part in identities for identity in part)
     uuids = [identity for identity in held if isinstance(identity, str)]
-    before: dict[object, list[bytes]] = {}
-    lacking: list[bytes] = []
-    for line in wanted:
+    before: dict[object, _Run] = {}
+    lacking: _Run = {}
+    for number, line in enumerate(wanted):
         identity = _identity(line)
         if not held[identity]:
-            lacking.append(line)
+            lacking[number] = len(line)
         elif isinstance(identity, bytes):
             held[identity] -= 1
         elif identity not in before:
-            before[identity], lacking = lacking, []
+            before[identity], lacking = lacking, {}
     return (before, lacking) if list(before) == uuids else None
 
 

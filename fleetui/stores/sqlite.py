@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -13,6 +14,7 @@ from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
     Changes,
+    Conflict,
     Feed,
     Key,
     ListingPage,
@@ -20,7 +22,7 @@ from fleetui.stores.backend import (
     StoreError,
     StreamPage,
 )
-from fleetui.stores.batches import Replacement
+from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.dating import LATE_WRITES_KEPT_MS, is_late, next_mtime, now_ms
 from fleetui.stores.feeds import PollingFeed, pack, unpack
 from fleetui.stores.store import TIMEOUT, Store, changed, current
@@ -44,6 +46,7 @@ _LOGGING = [
     number INTEGER PRIMARY KEY, token INTEGER, project TEXT, session TEXT, subpath TEXT)""",
     """CREATE TABLE IF NOT EXISTS fleetui_late (
     project TEXT, session TEXT, mtime INTEGER, PRIMARY KEY (project, session))""",
+    "CREATE TABLE IF NOT EXISTS fleetui_spare (stream INTEGER PRIMARY KEY, until INTEGER)",
     *(
         f"""CREATE TRIGGER IF NOT EXISTS fleetui_{event} AFTER {event} ON fleetui_streams BEGIN
         INSERT INTO fleetui_changes
@@ -52,7 +55,15 @@ _LOGGING = [
         for event, row in (("insert", "new"), ("update", "new"), ("delete", "old"))
     ),
 ]
-"""A log of changes for the feed. It is kept by triggers, so an earlier release's writes count."""
+"""A log of changes for the feed. It is kept by triggers, so an earlier release's writes count.
+
+`fleetui_spare` lists the entries that are in no stream: a large rewrite's, before it swaps them in,
+and those that were replaced or deleted. Any write clears some of those whose time is up.
+"""
+_STAGED_FOR_MS = 120_000
+_CLEARED_AT_ONCE = 500
+_PAUSE = 0.01
+"""Between the steps of a long write, since SQLite has no queue for those who wait to write."""
 _HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = ?"
 _PAGE = 500
 _VERSION = "id || ':' || length"
@@ -160,27 +171,56 @@ class SqliteStore(Store):
             end = length + len(lines)
             if is_late(at):
                 _note_late_write(database, key)
-            return _put(
-                database, key, stream, range(length, end), next_mtime(mtime, at), lines, summary
-            )
+            _clear_some(database)
+            _add_entries(database, stream := stream or _new_id(), length, lines)
+            return _put_stream(database, key, stream, end, next_mtime(mtime, at), summary)
 
     @refusals.writing()
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
-        with self.transaction(writing=True) as database:
-            found, _, _, mtime = _head(database, key)
-            if found != version:
-                raise changed(key)
-            database.execute(f"DELETE FROM fleetui_streams WHERE {_STREAM}", key)
-            mtime = max(mtime, lines.made_at) or now_ms()
-            return _put(database, key, 0, range(lines.count), mtime, lines, lines.summary)
+        """In short transactions. The last of them swaps the new entries in."""
+        stream, staged = _new_id(), 0
+        try:
+            for batch in batches(lines, self.batch_bytes):
+                with self.transaction(writing=True) as database:
+                    found, _, _, mtime = _head(database, key)
+                    if found != version or (staged and not _unstage(database, stream)):
+                        raise changed(key)
+                    _add_entries(database, stream, staged, batch)
+                    if (staged := staged + len(batch)) < lines.count:
+                        until = now_ms() + _STAGED_FOR_MS
+                        database.execute("INSERT INTO fleetui_spare VALUES (?, ?)", (stream, until))
+                    else:
+                        _remove_streams(database, _STREAM, key)
+                        mtime = max(mtime, lines.made_at) or now_ms()
+                        version = _put_stream(database, key, stream, staged, mtime, lines.summary)
+                        if not _clear_some(database):
+                            return version
+                time.sleep(_PAUSE)
+        except Conflict:
+            with self.transaction(writing=True) as database:
+                database.execute("UPDATE fleetui_spare SET until = 0 WHERE stream = ?", (stream,))
+            self._clear_all()
+            raise
+        self._clear_all()
+        return version
 
     @refusals.writing()
     def delete(self, key: Key) -> None:
         where, values = (_STREAM, key) if key.subpath else (_SESSION, key[:2])
         with self.transaction(writing=True) as database:
-            database.execute(f"DELETE FROM fleetui_streams WHERE {where}", values)
+            _remove_streams(database, where, values)
             if not key.subpath:
                 database.execute(f"DELETE FROM fleetui_late WHERE {where}", values)
+            has_more = _clear_some(database)
+        if has_more:
+            self._clear_all()
+
+    def _clear_all(self) -> None:
+        while True:
+            with self.transaction(writing=True) as database:
+                if not _clear_some(database):
+                    return
+            time.sleep(_PAUSE)
 
     def close(self) -> None:
         with self._lock:
@@ -286,25 +326,52 @@ def _note_late_write(database: sqlite3.Connection, key: Key) -> None:
         database.execute("DELETE FROM fleetui_late WHERE mtime < ?", (now - LATE_WRITES_KEPT_MS,))
 
 
-def _put(
-    database: sqlite3.Connection,
-    key: Key,
-    stream: int,
-    positions: range,
-    mtime: int,
-    lines: Iterable[bytes],
-    summary: bytes,
+def _new_id() -> int:
+    return int.from_bytes(os.urandom(7)) + 1
+
+
+def _put_stream(
+    database: sqlite3.Connection, key: Key, stream: int, length: int, mtime: int, summary: bytes
 ) -> str:
-    stream, length = stream or int.from_bytes(os.urandom(7)) + 1, positions.stop
     database.execute(
         """INSERT INTO fleetui_streams VALUES (?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (project, session, subpath) DO UPDATE
         SET length = excluded.length, mtime = excluded.mtime, summary = excluded.summary""",
         (*key, stream, length, mtime, summary),
     )
-    rows = ((stream, position, line) for position, line in zip(positions, lines, strict=True))
-    database.executemany("INSERT INTO fleetui_entries VALUES (?, ?, ?)", rows)
     return f"{stream}:{length}"
+
+
+def _add_entries(database: sqlite3.Connection, stream: int, start: int, lines: list[bytes]) -> None:
+    rows = ((stream, position, line) for position, line in enumerate(lines, start))
+    database.executemany("INSERT INTO fleetui_entries VALUES (?, ?, ?)", rows)
+
+
+def _unstage(database: sqlite3.Connection, stream: int) -> bool:
+    """False if its time ran out, so that another writer has begun to clear it."""
+    query = "DELETE FROM fleetui_spare WHERE stream = ? AND until > 0"
+    return database.execute(query, (stream,)).rowcount > 0
+
+
+def _remove_streams(database: sqlite3.Connection, where: str, values: tuple[str, ...]) -> None:
+    spare = f"INSERT INTO fleetui_spare SELECT id, 0 FROM fleetui_streams WHERE {where}"
+    database.execute(spare, values)
+    database.execute(f"DELETE FROM fleetui_streams WHERE {where}", values)
+
+
+def _clear_some(database: sqlite3.Connection) -> bool:
+    """Delete a bounded number of spare entries. Returns whether more may be due."""
+    due = f"SELECT stream FROM fleetui_spare WHERE until < ? LIMIT {_CLEARED_AT_ONCE}"
+    some = """DELETE FROM fleetui_entries
+        WHERE rowid IN (SELECT rowid FROM fleetui_entries WHERE stream = ? LIMIT ?)"""
+    left = _CLEARED_AT_ONCE
+    for (stream,) in database.execute(due, (now_ms(),)).fetchall():
+        left -= max(database.execute(some, (stream, left)).rowcount, 1)
+        if not left:
+            database.execute("UPDATE fleetui_spare SET until = 0 WHERE stream = ?", (stream,))
+            return True
+        database.execute("DELETE FROM fleetui_spare WHERE stream = ?", (stream,))
+    return False
 
 
 def _inode(path: str) -> int | None:
@@ -318,7 +385,8 @@ def _open(path: str) -> sqlite3.Connection:
     database = sqlite3.connect(
         path, timeout=4 * TIMEOUT, isolation_level=None, check_same_thread=False
     )
-    database.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+    # A cascade would delete a whole stream's entries in one statement.
+    database.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=OFF")
     return database
 
 

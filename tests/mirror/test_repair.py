@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import psutil
 import pytest
 
 from fleetui.fleet.leases import Lease
@@ -188,14 +187,6 @@ def test_a_store_that_cannot_list_subagents_is_asked_for_them(write, each_harnes
 def test_a_store_that_cannot_delete_cannot_be_pruned(write, two_methods):
     act(sync, write("claude").turn("a"))
     assert fleetui("mirror", "prune", "--older-than", "0s", "--yes").returncode == 3
-
-
-def test_a_session_too_large_for_memory_is_refused(service, monkeypatch):
-    author, _ = service
-    free = psutil.virtual_memory()._replace(available=author.path.stat().st_size)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
-    with pytest.raises(Refused, match="memory"):
-        act(sync, author)
 
 
 def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(write, two_methods):

@@ -45,7 +45,7 @@ def test_a_fork_does_not_take_the_place_of_a_flat_subagent(home):
     (session, helper), new_id = with_subagent("agent-0a1b"), ClaudeEntries().id
     path = str(helper.path.relative_to(home / ".claude"))
     (forked,) = mirroring.fork(
-        {path: helper.path.read_bytes()}, Fork(session.id, new_id, "", set())
+        {path: lambda: [helper.path.read_bytes()]}, Fork(session.id, new_id, "", set())
     )
     assert forked.endswith(f"/{new_id}/subagents/agent-0a1b.jsonl")
 

@@ -1,15 +1,17 @@
 """No command grows with the store or the session, and no other client waits for fleetui."""
 
 import json
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 import redis
 
-from fleetui.stores import postgres_feed, postgres_link, postgres_reads, postgres_writes
-from fleetui.stores.backend import ABSENT, Conflict, Key, StoreError
+from fleetui.stores import postgres_feed, postgres_link, postgres_reads, postgres_writes, sqlite
+from fleetui.stores.backend import ABSENT, PAGE_BYTES, Conflict, Key, StoreError
 from fleetui.stores.entries import decode, encode
 from fleetui.stores.facts import server_facts
 from fleetui.stores.urls import open_backend
@@ -38,6 +40,54 @@ def test_a_session_is_written_rewritten_and_read_without_being_in_memory(store_u
         tracemalloc.stop()
     assert read == [*map(str, range(1_200))]
     assert peak < 45 << 20  # The session is 60 MB.
+
+
+def test_sqlite_takes_other_writes_during_a_rewrite_and_keeps_no_spare_entries(home, monkeypatch):
+    store, service = (open_backend(f"sqlite://{home}/store.db") for _ in range(2))
+    other, rival = Key("-srv-shop", "other"), []
+
+    def meanwhile(seconds):
+        assert len(service.read(MAIN).entries) in (600, 601)
+        service.append(rival.pop() if rival else other, [b"{}"])
+
+    def stored_entries():
+        with store.transaction() as database:
+            return database.execute("SELECT count(*) FROM fleetui_entries").fetchone()[0]
+
+    version = store.append(MAIN, long(range(600), 20_000))
+    monkeypatch.setattr(sqlite, "time", SimpleNamespace(sleep=meanwhile))
+    store.replace(MAIN, long(range(1, 601), 20_000), version)
+    page, others = store.read(MAIN), len(store.read(other).entries)
+    assert decode(page.entries[-1])["uuid"] == "600" and others >= 2
+    assert stored_entries() == 600 + others
+
+    rival.append(MAIN)
+    with pytest.raises(Conflict):
+        store.replace(MAIN, long(range(600), 20_000), page.version)
+    assert store.read(MAIN).entries == [*page.entries, b"{}"]
+    assert stored_entries() == 601 + len(store.read(other).entries)
+
+
+def test_what_a_killed_rewrite_left_in_sqlite_is_cleared_by_later_writes(home, monkeypatch):
+    store = open_backend(f"sqlite://{home}/store.db")
+    version = store.append(MAIN, lines("a"))
+    monkeypatch.setattr(sqlite, "_STAGED_FOR_MS", -1)
+    with monkeypatch.context() as dying, pytest.raises(SystemExit):
+        dying.setattr(sqlite, "time", SimpleNamespace(sleep=sys.exit))
+        store.replace(MAIN, long(range(100)), version)
+    store.append(MAIN, lines("b"))
+    assert store.read(MAIN).entries == lines("ab")
+    with store.transaction() as database:
+        assert database.execute("SELECT count(*) FROM fleetui_entries").fetchone() == (2,)
+
+
+def test_s3_fills_long_holes_with_parts_of_the_usual_size(s3_url):
+    store = open_backend(s3_url)
+    for numbers in ([100], [200]):
+        version = store.append(MAIN, long(numbers))
+    store.replace(MAIN, long(range(300)), version)
+    assert [decode(line)["uuid"] for line in store.read(MAIN).entries] == [*map(str, range(300))]
+    assert max(part.size for part in store._parts(MAIN)) < 1.01 * PAGE_BYTES
 
 
 def test_no_redis_command_carries_much_and_a_rewrite_keeps_the_time_to_live(redis_url):

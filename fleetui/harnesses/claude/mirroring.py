@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from glob import escape, glob
 from uuid import UUID as Uuid
@@ -16,7 +16,16 @@ from fleetui.harnesses.claude import layout
 from fleetui.harnesses.confinement import owner_of
 from fleetui.harnesses.jsonl import LineDecoder, is_object, salvage
 from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, UUID, Place
-from fleetui.harnesses.mirroring import Entry, File, Fork, Transcripts, difference_of, regular_files
+from fleetui.harnesses.mirroring import (
+    Content,
+    Entry,
+    File,
+    Fork,
+    Transcripts,
+    difference_of,
+    in_one_piece,
+    regular_files,
+)
 
 SHARED_FILES: frozenset[str] = frozenset()
 
@@ -130,7 +139,7 @@ def folder(project: str, main: Sequence[Entry]) -> str:
     return project
 
 
-def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, Content]:
     beside, part = f"projects/{folder}/{place.id}", place.part
     if layout.place(f"{beside}.jsonl".split("/")) != Place(folder, place.id):
         return {}
@@ -149,7 +158,7 @@ def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, byt
     for entry in entries:
         if not entry.id and (_LINKS.decode(entry.text) or _ChainLink()).type == _METADATA:
             fields = {key: value for key, value in json.loads(entry.text).items() if key != "type"}
-            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = compact_json(fields)
+            unpacked[f"{beside}/{part}{_METADATA_SUFFIX}"] = in_one_piece(compact_json(fields))
         else:
             lines.append(entry)
     return unpacked | {f"{beside}/{part}.jsonl": _lines(lines)}
@@ -160,8 +169,8 @@ def compact_json(fields: Mapping[str, object]) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
-def _lines(entries: Sequence[Entry]) -> bytes:
-    return b"".join(entry.text + b"\n" for entry in entries)
+def _lines(entries: Sequence[Entry]) -> Content:
+    return lambda: (entry.text + b"\n" for entry in entries)
 
 
 def one_chain(first: Transcripts, other: Transcripts) -> bool:
@@ -192,29 +201,33 @@ def _last_chain(ids: list[str], parents: Mapping[str, str | None]) -> set[str]:
     return chain
 
 
-def fork(files: Mapping[str, bytes], fork: Fork) -> dict[str, bytes]:
+def fork(files: Mapping[str, Content], fork: Fork) -> dict[str, Content]:
     """As the SDK forks: every `uuid` is new, and an inherited entry says where it came from."""
     forked = wire.fork({_apart(path, fork): content for path, content in files.items()}, fork)
-    transcripts = {
-        path: [entry for entry in map(parse, content.split(b"\n")) if entry]
-        for path, content in forked.items()
-        if path.endswith(".jsonl")
-    }
-    ids = (entry.id for entries in transcripts.values() for entry in entries if entry.id)
+    transcripts = {path: content for path, content in forked.items() if path.endswith(".jsonl")}
+    ids = (entry.id for content in transcripts.values() for entry in _entries(content) if entry.id)
     renamed = {
         entry_id.encode(): str(uuid5(Uuid(fork.new_id), entry_id)).encode() for entry_id in ids
     }
-    for path, entries in transcripts.items():
-        for entry in entries:
-            entry.text = _UUIDS.sub(lambda found: renamed.get(found[0], found[0]), entry.text)
+
+    def lines(path: str) -> Iterator[bytes]:
+        for entry in _entries(transcripts[path]):
+            text = _UUIDS.sub(lambda found: renamed.get(found[0], found[0]), entry.text)
             if entry.id in fork.shared:
                 origin = {"sessionId": fork.old_id, "messageUuid": entry.id}
-                entry.text = compact_json(json.loads(entry.text) | {"forkedFrom": origin})
+                text = compact_json(json.loads(text) | {"forkedFrom": origin})
+            yield text + b"\n"
         if path.endswith(f"/{fork.new_id}.jsonl"):
             title = {"type": "custom-title", "customTitle": fork.title, "sessionId": fork.new_id}
-            entries.append(Entry(compact_json(title)))
-        forked[path] = _lines(entries)
+            yield compact_json(title) + b"\n"
+
+    forked |= {path: partial(lines, path) for path in transcripts}
     return {path: content for path, content in forked.items() if not path.endswith(_TITLE_FILE)}
+
+
+def _entries(content: Content) -> Iterator[Entry]:
+    lines = (line for piece in content() for line in piece.split(b"\n") if line)
+    return filter(None, map(parse, lines))
 
 
 def _apart(path: str, fork: Fork) -> str:

@@ -28,7 +28,7 @@ from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.mirroring import compact_json
 from fleetui.harnesses.layout import TRANSCRIPT
-from fleetui.harnesses.mirroring import Entry
+from fleetui.harnesses.mirroring import Entry, texts_in_runs
 from fleetui.harnesses.reading import Facts, Ledger, Reading, seconds
 from fleetui.model.errors import Refused
 
@@ -43,7 +43,8 @@ def ledger_of(entries: Iterable[Entry]) -> Ledger:
 
 def _read(entries: Iterable[Entry]) -> Reading:
     reading = Reading("", "", Facts())
-    reader.fold(reading, TRANSCRIPT, b"\n".join(entry.text for entry in entries))
+    for run in texts_in_runs(entries):
+        reader.fold(reading, TRANSCRIPT, b"\n".join(run))
     return reading
 
 

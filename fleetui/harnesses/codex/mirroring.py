@@ -12,7 +12,7 @@ from fleetui.harnesses.codex import layout
 from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.jsonl import LineDecoder
 from fleetui.harnesses.layout import SNAPSHOTS, Place
-from fleetui.harnesses.mirroring import Entry, File
+from fleetui.harnesses.mirroring import Content, Entry, File, in_one_piece
 
 SHARED_FILES = frozenset({layout.TITLES_FILE})
 
@@ -96,8 +96,8 @@ def folder(project: str, main: Sequence[Entry]) -> str:
     return ""
 
 
-def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, Content]:
     path, content = wire.unwrap(entries)
     if place.part == _TITLE:
-        return {layout.TITLES_FILE: _title_line(content, place.id)}
+        return {layout.TITLES_FILE: in_one_piece(_title_line(b"".join(content()), place.id))}
     return {path: content} if layout.place(path.split("/")) == place else {}

@@ -7,7 +7,7 @@ from glob import escape, glob
 from fleetui.harnesses import wire
 from fleetui.harnesses.grok import layout
 from fleetui.harnesses.layout import SNAPSHOTS, Place
-from fleetui.harnesses.mirroring import Entry, File, regular_files
+from fleetui.harnesses.mirroring import Content, Entry, File, regular_files
 
 SHARED_FILES: frozenset[str] = frozenset()
 
@@ -57,7 +57,7 @@ def _group(path: str) -> str:
     return path.removeprefix("sessions/").partition("/")[0]
 
 
-def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, bytes]:
+def unpack(place: Place, entries: Sequence[Entry], folder: str) -> dict[str, Content]:
     name = place.part.removeprefix(SNAPSHOTS) if place.part else _UPDATES
     if "/" in folder + place.id or name == place.part or (place.part and name == _UPDATES):
         return {}

@@ -1,4 +1,4 @@
-"""A copy of a session with its entries in memory, read from a home or from the store."""
+"""A copy of a session with its entries at hand, read from a home or from the store."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -6,21 +6,18 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
-import psutil
 from msgspec import Struct
 
 from fleetui.harnesses.layout import SNAPSHOTS
 from fleetui.harnesses.mirroring import Entry, File, Mirroring
-from fleetui.model.errors import Refused
+from fleetui.mirror.transfer.scratch import Scratch
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import Cursor, chunks, open_file, version_of
 from fleetui.observe.homes import Home
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
-from fleetui.stores.backend import Backend, Key
+from fleetui.stores.backend import ABSENT, Backend, Key
 from fleetui.verdicts.cut_heads import head_length
-
-_MEMORY_PER_BYTE = 6
 
 
 class StreamName(NamedTuple):
@@ -61,6 +58,8 @@ class LoadedCopy(Struct, kw_only=True, eq=False):
     progress: dict[File, FileProgress] = {}
     versions: dict[StreamName, str] = {}
     damaged: set[StreamName] = set()
+    scratch: Scratch | None = None
+    """Of a stored copy, which is read again after a write."""
 
     def key(self, name: StreamName) -> Key:
         return Key(self.project, *name)
@@ -84,21 +83,6 @@ def identities(streams: Streams) -> set[tuple[StreamName, str]]:
 
 def list_files(facet: Mirroring, home: Home, transcripts: Iterable[str]) -> list[File]:
     return [file for transcript in transcripts for file in facet.files(home.path, transcript)]
-
-
-def require_memory(listed: Iterable[tuple[Home, list[File]]]) -> None:
-    """Copies are merged in memory, so one that would exhaust it is refused before it is read."""
-    size = 0
-    for home, files in listed:
-        for file in files:
-            with suppress(FileNotFoundError):
-                size += os.path.getsize(os.path.join(home.path, file.path))
-    needed, free = _MEMORY_PER_BYTE * size, psutil.virtual_memory().available
-    if needed > free:
-        raise Refused(
-            f"this session's files are {size >> 20:,} MB, which needs {needed >> 20:,} MB of "
-            f"memory, and {free >> 20:,} MB is free"
-        )
 
 
 def read_onward(
@@ -133,7 +117,7 @@ def read_onward(
             yield entries, FileProgress(cursor, count)
 
 
-def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
+def read_local(facet: Mirroring, home: Home, files: list[File], scratch: Scratch) -> LoadedCopy:
     """Transcripts are read first, so that no file beside one is older than it."""
     copy = LoadedCopy(project=files[0].place.project if files else "", home=home)
     for file in sorted(files, key=lambda file: file.replaced):
@@ -141,7 +125,9 @@ def read_local(facet: Mirroring, home: Home, files: list[File]) -> LoadedCopy:
             for entries, progress in read_onward(facet, home, file, FileProgress()):
                 copy.progress[file] = progress
                 if entries:
-                    copy.streams.setdefault(StreamName.of(file), []).extend(entries)
+                    copy.streams.setdefault(StreamName.of(file), []).extend(
+                        map(scratch.keep, entries)
+                    )
     return copy
 
 
@@ -158,10 +144,10 @@ def leave_out_cut(context: Context, ref: SessionRef, local: Iterable[LoadedCopy]
 
 
 def read_stored(
-    facet: Mirroring, store: Backend, project: str, known: Collection[StreamName]
+    facet: Mirroring, store: Backend, project: str, known: Collection[StreamName], scratch: Scratch
 ) -> LoadedCopy:
     """Every stream of the ids among `known`. A store that cannot list them is asked for each."""
-    copy = LoadedCopy(project=project)
+    copy = LoadedCopy(project=project, scratch=scratch)
     stamps = store.stamps({Key(project, name.id) for name in known})
     names = {StreamName(key.session, key.subpath) for key in stamps}
     for name in sorted(names.union(known if "list_subkeys" in store.missing else ())):
@@ -169,13 +155,36 @@ def read_stored(
     return copy
 
 
+class StoredRows(Struct):
+    """One stream as the store has it."""
+
+    version: str = ABSENT
+    rows: list[Entry] = []
+    """The damaged ones too."""
+    entries: list[Entry] = []
+
+
+def read_rows(facet: Mirroring, store: Backend, copy: LoadedCopy, name: StreamName) -> StoredRows:
+    assert copy.scratch is not None
+    found = StoredRows()
+    for page in store.read_pages(copy.key(name)):
+        if not page.continued:
+            found = StoredRows()
+        found.version = page.version
+        for text in page.entries:
+            entry = facet.parse(text)
+            found.rows.append(kept := copy.scratch.keep(entry or Entry(text)))
+            if entry:
+                found.entries.append(kept)
+    return found
+
+
 def reread(facet: Mirroring, store: Backend, copy: LoadedCopy, name: StreamName) -> None:
-    page = store.read(copy.key(name))
-    entries = [entry for entry in map(facet.parse, page.entries) if entry]
-    copy.versions[name] = page.version
+    found = read_rows(facet, store, copy, name)
+    copy.versions[name] = found.version
     copy.streams.pop(name, None)
     copy.damaged.discard(name)
-    if entries:
-        copy.streams[name] = entries
-    if len(entries) < len(page.entries):
+    if found.entries:
+        copy.streams[name] = found.entries
+    if len(found.entries) < len(found.rows):
         copy.damaged.add(name)

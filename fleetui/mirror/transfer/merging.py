@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -64,7 +67,7 @@ def _with_the_stores_edits(loaded: Sequence[LoadedCopy]) -> list[LoadedCopy]:
 
     def edited(name: StreamName, stream: list[Entry]) -> list[Entry]:
         pairs = [(own, held.get((name, own.id, own.parent), own)) for own in stream if own.id]
-        if all(ours.text == theirs.text or _is_same(ours, theirs) for ours, theirs in pairs):
+        if all(starmap(_is_same, pairs)):
             return stream
         return [theirs for _, theirs in pairs]  # Without bookkeeping, which may quote the old text.
 
@@ -78,7 +81,7 @@ def _with_the_stores_edits(loaded: Sequence[LoadedCopy]) -> list[LoadedCopy]:
 
 def _is_same(one: Entry, other: Entry) -> bool:
     try:
-        return bool(json.loads(one.text) == json.loads(other.text))
+        return one is other or one == other or bool(json.loads(one.text) == json.loads(other.text))
     except UNREADABLE:
         return False
 
@@ -144,12 +147,12 @@ def _arrange(copies: Sequence[list[Entry]], order: list[str]) -> list[Entry]:
     return [entry for after in (None, *order) for entry in runs.get(after, ())]
 
 
-def content(entry: Entry) -> str:
-    """The same for entries that are deep-equal: a store need not keep their bytes."""
-    try:
-        return json.dumps(json.loads(entry.text), sort_keys=True)
-    except UNREADABLE:
-        return repr(entry.text)
+def content(entry: Entry) -> bytes:
+    """A digest that is the same for deep-equal entries: a store need not keep their bytes."""
+    text = entry.text
+    with suppress(*UNREADABLE):
+        text = json.dumps(json.loads(text), sort_keys=True).encode()
+    return blake2b(text, digest_size=16).digest()
 
 
 def branches(ref: SessionRef, loaded: Sequence[LoadedCopy]) -> list[list[LoadedCopy]]:

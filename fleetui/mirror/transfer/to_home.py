@@ -9,7 +9,7 @@ from msgspec import Struct
 from fleetui.files import write_atomically
 from fleetui.harnesses.confinement import owner_of
 from fleetui.harnesses.layout import Place
-from fleetui.harnesses.mirroring import Entry, Mirroring
+from fleetui.harnesses.mirroring import Content, Entry, Mirroring, in_one_piece
 from fleetui.mirror.transfer.backups import Backup
 from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams
 from fleetui.mirror.transfer.to_store import in_sending_order
@@ -24,12 +24,12 @@ _NAME_LIMIT = 255
 class Unpacked(Struct):
     """A session's streams as the contents of files."""
 
-    files: dict[StreamName, dict[str, bytes]] = {}
+    files: dict[StreamName, dict[str, Content]] = {}
     """For each stream, its files by their paths in a home. Main transcripts are last."""
     skipped: list[str] = []
 
     @property
-    def by_path(self) -> dict[str, bytes]:
+    def by_path(self) -> dict[str, Content]:
         return {
             path: data
             for stream_files in self.files.values()
@@ -67,8 +67,8 @@ class FileChanges(Struct):
     """What must change in a home for it to hold a session."""
 
     home: str
-    write: dict[str, bytes] = {}
-    append: dict[str, bytes] = {}
+    write: dict[str, Content] = {}
+    append: dict[str, Content] = {}
     remove: list[str] = []
 
     @classmethod
@@ -92,8 +92,9 @@ class FileChanges(Struct):
             for path, data in stream_files.items():
                 if path in facet.SHARED_FILES:
                     if there.streams.get(name) != wanted[name]:
-                        changes.append[path] = changes.append.get(path, b"") + data
-                elif path not in settled and _content(os.path.join(home, path)) != data:
+                        earlier = changes.append.get(path, tuple)
+                        changes.append[path] = in_one_piece(b"".join((*earlier(), *data())))
+                elif path not in settled and not _holds(os.path.join(home, path), data):
                     changes.write[path] = data
         kept = {*files, *facet.SHARED_FILES, *(f"{path}.zst" for path in files.keys() & settled)}
         changes.remove = [
@@ -117,11 +118,11 @@ class FileChanges(Struct):
         for path in self.replaces:
             backup.keep_file(path)
         for path, data in self.write.items():
-            write_atomically(os.path.join(self.home, path), [data])
+            write_atomically(os.path.join(self.home, path), data())
         for path, data in self.append.items():
             flags = os.O_CREAT | os.O_APPEND | os.O_WRONLY
             with open(os.open(os.path.join(self.home, path), flags, 0o600), "ab") as file:
-                file.write(data)
+                file.write(b"".join(data()))
         for path in self.remove:
             os.unlink(os.path.join(self.home, path))
             with suppress(OSError):  # It holds other files.
@@ -132,12 +133,12 @@ def _links(entries: Iterable[Entry]) -> list[tuple[str, str | None]]:
     return list({entry.id: entry.parent for entry in entries if entry.id}.items())
 
 
-def _content(path: str) -> bytes | None:
+def _holds(path: str, content: Content) -> bool:
     try:
         with open_file(path) as file:
-            return file.read()
+            return all(file.read(len(piece)) == piece for piece in content()) and not file.read(1)
     except FileNotFoundError:
-        return None
+        return False
 
 
 def lay_out(

@@ -1,23 +1,28 @@
 """Bringing the store's copy of a session up to what it should hold, one stream at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
-from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of
+from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of, texts_in_runs
 from fleetui.harnesses.recall import Recall
 from fleetui.mirror.transfer.backups import Backup
-from fleetui.mirror.transfer.loaded_copies import LoadedCopy, StreamName, Streams, ids_of, reread
+from fleetui.mirror.transfer.loaded_copies import (
+    LoadedCopy,
+    StreamName,
+    Streams,
+    ids_of,
+    read_rows,
+    reread,
+)
 from fleetui.mirror.transfer.merging import content
 from fleetui.model.session import SessionRef
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
-_BATCH_BYTES = 4 << 20
 _SNAPSHOTS_KEPT = 4
 
 
@@ -118,15 +123,15 @@ class StoreWriter(Struct):
             held = len(self.stored.streams.get(write.name, ()))
             put_snapshot(self.store, key, write.tail[-1], version, held)
         else:
-            whole = [[entry.text for entry in write.tail]]
-            for batch in whole if at_once else _batches(write.tail):
+            whole = [(entry.text for entry in write.tail)]
+            for batch in whole if at_once else texts_in_runs(write.tail):
                 version = self.store.append(key, batch, version, dated=True)
         reread(self.facet, self.store, self.stored, write.name)
         if difference_of(write.tail, self.stored.streams.get(write.name, ())).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
 
     def rewrite(self, write: StreamWrite) -> None:
-        lines = [entry.text for entry in write.wanted]
+        lines = (entry.text for entry in write.wanted)
         self.store.replace(self._back_up(write.name), lines, self._version(write.name))
         reread(self.facet, self.store, self.stored, write.name)
         read_back = self.stored.streams.get(write.name, ())
@@ -150,10 +155,10 @@ class StoreWriter(Struct):
 
     def _back_up(self, name: StreamName) -> Key:
         key = self.stored.key(name)
-        page = self.store.read(key)
-        if page.version != self._version(name):
+        found = read_rows(self.facet, self.store, self.stored, name)
+        if found.version != self._version(name):
             raise changed(key)
-        self.backup.keep_stream(key, page.entries)
+        self.backup.keep_stream(key, (row.text for row in found.rows))
         return key
 
     def _version(self, name: StreamName) -> str:
@@ -170,14 +175,3 @@ def put_snapshot(
     if held >= _SNAPSHOTS_KEPT:
         return store.supersede(key, snapshot.text, version), 1
     return store.append(key, [snapshot.text], version), held + 1
-
-
-def _batches(entries: Sequence[Entry]) -> Iterator[list[bytes]]:
-    batch, size = [], 0
-    for entry in entries:
-        batch.append(entry.text)
-        if (size := size + len(entry.text)) >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
