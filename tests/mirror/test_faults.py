@@ -46,7 +46,7 @@ class FailingStore:
 
     def __getattr__(self, name):
         method = getattr(self._store, name)
-        if name not in ("read", "append", "replace", "delete", "stamps"):
+        if name not in ("read", "read_pages", "append", "replace", "delete", "stamps"):
             return method
 
         def call(*arguments, **options):
