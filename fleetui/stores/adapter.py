@@ -25,6 +25,7 @@ from fleetui.stores import refusals
 from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
+    WRITTEN,
     Feed,
     Key,
     ListingPage,
@@ -52,8 +53,6 @@ _FOLLOWED_FOR = 600.0
 _OURS = os.path.dirname(__file__)
 _NO_PROJECT = "fleetui.no-such-project"
 _ONLY_APPENDS = "an SDK adapter can only append, and has no way to rewrite a session in one step"
-_WRITTEN = "written"
-"""What a write returns as its version. It matches no real one, so the stream is read again."""
 
 
 def from_url(url: str, memory: PlaceMemory | None) -> "AdapterStore":
@@ -254,7 +253,7 @@ class AdapterStore(Store):
             raise changed(key)
         entries = [entry for entry in map(decode, lines) if entry is not None]
         self._call("append", key_to_sdk(key), entries)
-        return _WRITTEN
+        return WRITTEN
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
         """Append, delete, and append again: if the store refuses the entry, nothing is deleted."""

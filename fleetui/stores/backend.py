@@ -93,6 +93,8 @@ class Doubt(NamedTuple):
 
 
 ABSENT = ""
+WRITTEN = "written"
+"""What a write returns if the store tells no version. It matches none, so the stream is reread."""
 PAGE_BYTES = 4 << 20
 
 

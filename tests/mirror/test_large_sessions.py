@@ -84,6 +84,12 @@ def test_the_branch_that_is_not_kept_is_forked_in_less_memory_than_its_size(writ
     assert b"In the store" in author.path.read_bytes()
 
 
+def test_an_adapter_takes_a_session_of_many_batches(write, monkeypatch):
+    monkeypatch.setenv("FLEETUI_STORE", "python:tests.stores.adapters:in_home")
+    act(sync, author := grown(write("claude"), 7))
+    assert verdict(row(author)) == ("both", "synced")
+
+
 def test_a_session_that_would_fill_the_disk_is_refused_before_anything_is_written(
     write, context, monkeypatch
 ):

@@ -20,7 +20,7 @@ from fleetui.mirror.transfer.loaded_copies import (
 )
 from fleetui.mirror.transfer.merging import content
 from fleetui.model.session import SessionRef
-from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
+from fleetui.stores.backend import ABSENT, WRITTEN, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
 _SNAPSHOTS_KEPT = 4
@@ -125,7 +125,8 @@ class StoreWriter(Struct):
         else:
             whole = [(entry.text for entry in write.tail)]
             for batch in whole if at_once else texts_in_runs(write.tail):
-                version = self.store.append(key, batch, version, dated=True)
+                expected = None if version == WRITTEN else version
+                version = self.store.append(key, batch, expected, dated=True)
         reread(self.facet, self.store, self.stored, write.name)
         if difference_of(write.tail, self.stored.streams.get(write.name, ())).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
