@@ -56,6 +56,11 @@ set_up_typescript() {
     [ -e "$link" ] || ln -sfn "$tools/typescript/node_modules" "$link"
 }
 
+# Install releases of the CLIs into .tools, and print HARNESS=VERSION for each.
+install_releases() {
+    (cd "$root" && "$venv/bin/python" -m tests.support.releases "$@")
+}
+
 pip_install() {
     interpreter=$1
     shift

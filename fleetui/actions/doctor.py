@@ -13,9 +13,8 @@ from fleetui.engine.view import Snapshot
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import BadSettings
-from fleetui.harnesses.measured import measured_version
 from fleetui.launch.probe import probe
-from fleetui.launch.workspace.programs import find_program, version_note, version_of
+from fleetui.launch.workspace.programs import check_version, find_program, version_of
 from fleetui.launch.workspace.sites import site_for
 from fleetui.model.plan import Check, CheckName
 from fleetui.model.text import age, count, entries, one_line, redact
@@ -89,18 +88,18 @@ def _program(context: Context, harness: Harness, probing: bool) -> Iterator[Chec
         detail = f"`{launching.PROGRAM}` is not on PATH: its sessions can be seen, not started."
         yield Check("program", True, detail, f"Run `{launching.INSTALL}`.", warning=True)
         return
-    if version_of(context, harness, program) is None:
+    if (version := version_of(context, harness, program)) is None:
         detail = f"`{program} --version` tells no version."
         yield Check("program", False, detail, f"Install it again: `{launching.INSTALL}`.")
         return
-    detail = f"{program} is {measured_version(harness.name)}, the version that was measured."
-    yield version_note(context, harness, program) or Check("version", True, detail)
+    yield Check("program", True, f"{launching.PROGRAM} is {program}.")
+    yield check_version(harness, version)
     try:
         yield launching.login(site_for(context, harness, describe_folder(os.getcwd())))
     except BadSettings as error:
         yield Check("login", False, str(error), "Repair that file.")
     if probing:
-        yield from probe(harness, program, context.env.get("PATH", os.defpath))
+        yield from probe(harness, program, version, context.env.get("PATH", os.defpath))
 
 
 def _servers(context: Context, seen: Snapshot) -> Iterator[Check]:

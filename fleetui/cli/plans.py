@@ -34,7 +34,9 @@ def print_plan(plan: Plan, *, in_full: bool) -> None:
         warn("\n  | ".join([f"fleetui: {plan.error}", *shown[-_SCREEN_LINES:]]))
     elif plan.ok:
         branch = f", on {plan.branch} from {plan.base}" if plan.base else ""
-        say(f"{plan.harness} {plan.id} is running in {plan.cwd}{branch}")
+        say(f"{plan.harness} {plan.id or plan.run} is running in {plan.cwd}{branch}")
+        if plan.id is None:
+            say(f"It has no session until its first prompt: `fleetui attach {plan.run}`")
 
 
 def _check(check: Check) -> str:

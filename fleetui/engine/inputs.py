@@ -160,6 +160,12 @@ class Inputs:
         if self._logs.is_behind or not files.log_folders.isdisjoint(map(os.path.dirname, paths)):
             self._logs.follow(_LOG_TIME_SLICE)
         self._stale_registries |= files.registries_among(paths)
+        # An agent that is in no registry may have just opened one of these files.
+        self._stale_registries |= {
+            suspect.harness
+            for suspect in (table.writers.suspects if paths else ())
+            if not suspect.claimed and any(path.startswith(f"{suspect.home}/") for path in paths)
+        }
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
             if table.writers.process_table.refresh(only=()):  # The next tick will not see it.
                 self._writers_are_stale = self._runs_are_unsettled = True

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 from string import Template
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -32,6 +32,7 @@ Given = Literal[
     "new key",  # The environment has an API key that the CLI has not seen.
     "not set up",  # The CLI has never been run in this HOME.
 ]
+Version = Annotated[str, Field(pattern=r"^\d+(\.\d+)+$")]
 ContractOutcome = Literal["exits", "blocks", "resumes", "forks", "starts blank"]
 
 
@@ -95,7 +96,18 @@ class Scratch(_StrictModel):
 class Contract(_StrictModel):
     """A harness's whole contract.toml."""
 
-    version: str = Field(pattern=r"^\d+(\.\d+)+$")
+    version: Version
+    """The pinned release, on which the rows were measured."""
+    oldest: Version
+    """The oldest release in the version matrix."""
+    minimum: Version | None = None
+    """Earlier releases were seen not to work, and are not started."""
+    before_minimum: str | None = None
+    """What is wrong with those."""
+    since: dict[str, Version] = {}
+    """The first release with each flag, variable or behaviour that some lack."""
+    ready: str | None = None
+    """Where `since` has `ID_AT_START`: a pattern for the screen of a CLI that takes a prompt."""
     system: str
     scratch: Scratch
     rows: tuple[ContractRow, ...] = Field(min_length=1)

@@ -30,6 +30,8 @@ class Site(Struct, frozen=True):
     worktree: str | None = None
     repo: str | None = None
     extra: Sequence[str] = ()
+    lacks: frozenset[str] = frozenset()
+    """What the contract's `since` lists, and the installed release does not have yet."""
 
     def ancestry(self) -> Iterator[str]:
         """The cwd and the folders above it, as far as the top of its worktree."""

@@ -7,6 +7,9 @@ from typing import Any
 
 from fleetui.harnesses import HARNESSES
 
+ID_AT_START = "an id at its start"
+"""In `since`. Without it, a new session cannot be seen until it has had a prompt."""
+
 
 @cache
 def read_contract(harness: str) -> dict[str, Any]:
@@ -20,3 +23,13 @@ def read_contract(harness: str) -> dict[str, Any]:
 
 def measured_version(harness: str) -> str:
     return str(read_contract(harness)["version"])
+
+
+def is_before(version: str, other: str) -> bool:
+    return [*map(int, version.split("."))] < [*map(int, other.split("."))]
+
+
+def lacking(harness: str, version: str) -> dict[str, str]:
+    """What this release does not have yet, each with the first release that does."""
+    since = read_contract(harness).get("since", {})
+    return {name: first for name, first in since.items() if is_before(version, first)}

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from fleetui.harnesses.contract import ContractRow, Scratch, load_contract
 from fleetui.harnesses.harness import Harness
+from fleetui.harnesses.measured import lacking
 from fleetui.model.plan import Check
 from fleetui.model.text import one_line
 from fleetui.observe.sandboxes import mark_as_sandbox
@@ -27,7 +28,7 @@ _OFFLINE = (
 )
 
 
-def probe(harness: Harness, program: str, path: str) -> Iterator[Check]:
+def probe(harness: Harness, program: str, version: str, path: str) -> Iterator[Check]:
     """One check for each row that an exit code can tell. `path` is all that the CLI inherits."""
     env = {"PATH": path, "LANG": "C.UTF-8", "TERM": "xterm-256color"}
     offline = next((prefix for prefix in _OFFLINE if _works(prefix, env)), None)
@@ -35,12 +36,13 @@ def probe(harness: Harness, program: str, path: str) -> Iterator[Check]:
         detail = "Nothing was measured, since the CLI cannot be kept off the network here."
         yield Check("probe", False, detail, "Allow user namespaces, so that `unshare` works.")
         return
-    contract = load_contract(harness.name)
+    contract, lacks = load_contract(harness.name), lacking(harness.name, version)
     for row in contract.rows:
         if row.can_be_probed:
             with TemporaryDirectory(prefix="fleetui-probe-") as root:
                 cwd, own_env = _furnish(Path(root).resolve(), contract.scratch)
-                argv = [*offline, program, *_arrange(harness, row, cwd, own_env)]
+                words = _arrange(harness, row, cwd, own_env)
+                argv = [*offline, program, *(word for word in words if word not in lacks)]
                 run = _in_a_terminal if row.terminal else _without_a_terminal
                 code, said = run(argv, cwd, env | own_env)
             yield _compare(row, code, said, f"{harness.title} {contract.version}")

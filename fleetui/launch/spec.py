@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.launching import BadSettings, History, LaunchCall, Site
+from fleetui.harnesses.measured import ID_AT_START
 from fleetui.harnesses.reading import Facts
 from fleetui.launch.arguments import to_remember, words_of
 from fleetui.launch.endpoints import endpoint_of
@@ -100,6 +101,17 @@ class LaunchSpec:
     def _site(self, home: str | None) -> Site:
         extra, variables = self.invocation.extra, self.invocation.variables
         return site_for(self.context, self.harness, self.folder, home, extra, variables)
+
+    def do_without(self, lacks: Iterable[str]) -> None:
+        """Leave out what the installed release lacks, once the checks have asked which it is."""
+        site = replace(self.site, lacks=frozenset(lacks))
+        self.login_site = site if self.login_site is self.site else self.login_site
+        self.site = site
+
+    @property
+    def opens_at_first_prompt(self) -> bool:
+        """The harness will start, but have no session to show until something is typed."""
+        return ID_AT_START in self.site.lacks and not (self.call.history or self.call.prompt)
 
     @property
     def usual_home(self) -> str:

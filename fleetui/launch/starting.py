@@ -1,6 +1,7 @@
 """A launch: resolve, check, lock, check again, start. `_launch` has the five steps."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.fleet.leases import Lease, LeaseHeld
 from fleetui.fleet.server import FleetDown
+from fleetui.harnesses.measured import read_contract
 from fleetui.launch.checks import planning, writers
 from fleetui.launch.checks.session import home_was_changed
 from fleetui.launch.keepers.start import screen_text, start_keeper, wait_for_opening
@@ -192,9 +194,12 @@ def _start_harness(
         if lease:
             lease.release()
         raise
-    _see_it_open(spec, plan)
+    if not (spec.opens_at_first_prompt and _is_ready_for_a_prompt(spec, plan)):
+        _see_it_open(spec, plan)
     if typed:
         send(spec.context, spec.run_id, typed)
+        if plan.id is None:
+            _see_it_open(spec, plan)
     spec.context.events.record(
         "run.started", plan.ref, f"{plan.action} in {plan.cwd}, pid {plan.pid}"
     )
@@ -243,6 +248,14 @@ def _start_keeper(spec: LaunchSpec, plan: Plan, lock: Lock | None) -> None:
     argv = [spec.program or plan.argv[0], *plan.argv[1:]]
     start_keeper(spec.context, run, argv, env, lock=lock, mirror=spec.uses_cli)
     plan.run = run.id
+
+
+def _is_ready_for_a_prompt(spec: LaunchSpec, plan: Plan) -> bool:
+    ready = read_contract(spec.harness.name)["ready"]
+    run = wait_for_opening(spec.context, spec.run_id, ready)
+    plan.pid = run.pid
+    is_waiting = not run.opened and run.ended_at is None
+    return is_waiting and re.search(ready, screen_text(spec.context, run.id)) is not None
 
 
 def _see_it_open(spec: LaunchSpec, plan: Plan) -> None:

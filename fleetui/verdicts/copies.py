@@ -86,10 +86,11 @@ class Copy(Struct, gc=False):
         merged = msgspec.structs.replace(first.facts)
         for source in rest:
             facts = source.facts
+            is_ahead = (facts.active_at or 0) > (merged.active_at or 0)
             for name in _LATEST_WINS:
                 setattr(merged, name, getattr(facts, name) or getattr(merged, name))
             merged.created_at = merged.created_at or facts.created_at
-            if facts.turn and (source.is_transcript or merged.turn == "open"):
+            if facts.turn and (source.is_transcript or merged.turn == "open" or is_ahead):
                 merged.turn, merged.waiting_for = facts.turn, facts.waiting_for
                 merged.failure, merged.failed_turns = facts.failure, facts.failed_turns
         return merged

@@ -88,7 +88,8 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
 
 def environment(site: Site, call: LaunchCall) -> Mapping[str, str]:
     """A session that was kept under a pinned project key stays under it, as do its forks."""
-    history, can_pin = call.history, bool(site.env.get(HOME_VARIABLE))
+    history = call.history
+    can_pin = bool(site.env.get(HOME_VARIABLE)) and PIN_VARIABLE not in site.lacks
     env = {**site.env, **account.shared_login(site)}
     if history is None and can_pin:
         return env

@@ -36,7 +36,7 @@ FLAGS = Flags(
     refused={
         **dict.fromkeys(("--last", "--all", "--session-id"), launching.SELECTS),
         **dict.fromkeys(("--cd", "-C", "--worktree"), launching.MOVES),
-        "--remote": launching.ELSEWHERE,
+        **dict.fromkeys(("--remote", "--cloud"), launching.ELSEWHERE),
         "--ephemeral": launching.UNSAVED,
         **dict.fromkeys(("--help", "-h", "--version", "-V"), launching.EXITS),
     },
@@ -106,7 +106,8 @@ def arguments(site: Site, call: LaunchCall) -> list[str]:
     prompt = f" {call.prompt}" if call.prompt and call.prompt.startswith("!") else call.prompt
     last = [word for word in (call.history and call.history.id, prompt) if word]
     extra = [word for word in site.extra if word != _NO_DAEMON]
-    own = [_NO_DAEMON, "-c", _NO_UPDATE_DIALOG, "-C", site.cwd]
+    own = [] if _NO_DAEMON in site.lacks else [_NO_DAEMON]
+    own += ["-c", _NO_UPDATE_DIALOG, "-C", site.cwd]
     return [*verb, *own, *extra, *(["--", *last] if last else [])]
 
 

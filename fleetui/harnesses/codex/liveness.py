@@ -1,4 +1,7 @@
-"""The writer of a Codex session holds a lock on `thread-writer-locks/<id>.lock`."""
+"""The writer of a Codex session holds a lock on `thread-writer-locks/<id>.lock`.
+
+Older releases take no lock. Like the newer ones, they hold the session's rollout open.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -21,6 +24,24 @@ def is_agent(argv: Sequence[str]) -> bool:
 
 
 def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
+    locked = list(_by_locks(home, processes))
+    yield from locked
+    holders = {claim.process.pid for claim in locked if claim.process}
+    for process in processes.agents:
+        if process.pid not in holders:
+            yield from _by_open_rollouts(home, process)
+
+
+def _by_open_rollouts(home: str, process: Process) -> Iterator[WriterClaim]:
+    # macOS does not say whether a file is open for writing, and a fork reads its parent's.
+    only_read = () if FORK_FLAGS.isdisjoint(process.argv) else process.argv
+    for path in process.open_files:
+        found = path.startswith(f"{home}/") and place(path[len(home) + 1 :].split("/"))
+        if found and found.id and found.id not in only_read:
+            yield WriterClaim(found.id, process)
+
+
+def _by_locks(home: str, processes: Processes) -> Iterator[WriterClaim]:
     folder = os.path.join(home, LOCKS)
     try:
         names = [name for name in os.listdir(folder) if not name.startswith(".")]

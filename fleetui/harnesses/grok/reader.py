@@ -78,6 +78,7 @@ class _GrokEvent(Struct, gc=False):
     """One line of `events.jsonl`."""
 
     type: str | None = None
+    ts: str | None = None
     tool_name: str | None = None
     yolo_mode: bool | None = None
 
@@ -147,16 +148,19 @@ def _read_summary(reading: Reading, document: bytes) -> None:
 
 
 def _read_event(facts: Facts, event: _GrokEvent) -> None:
-    """Only waiting is taken from the events: the transcript knows better how a turn ended."""
+    """The transcript knows better how a turn ended, but older releases write its start late."""
     asks = event.tool_name == "ask_user_question"
     if event.type == "permission_requested":
         facts.turn, facts.waiting_for = "waiting", "approval"
     elif asks and event.type != "tool_completed":
         facts.turn, facts.waiting_for = "waiting", "question"
-    elif asks or event.type in ("permission_resolved", "turn_ended", "turn_started"):
-        facts.turn = facts.waiting_for = None
-    if event.type == "turn_started":
+    elif event.type == "turn_ended":
+        facts.turn = facts.waiting_for = facts.active_at = None
+    elif event.type == "turn_started":
+        facts.turn, facts.waiting_for, facts.active_at = "open", None, seconds(event.ts)
         facts.permissions = "always-approve" if event.yolo_mode else None
+    elif facts.turn and (asks or event.type == "permission_resolved"):
+        facts.turn, facts.waiting_for = "open", None
 
 
 def _read_updates(reading: Reading, chunk: bytes) -> None:

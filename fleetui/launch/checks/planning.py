@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from fleetui.harnesses.launching import BadSettings
-from fleetui.launch.checks.program import check_cli, check_program, check_service
+from fleetui.launch.checks.program import check_cli, check_program, check_release, check_service
 from fleetui.launch.checks.session import (
     check_authority,
     check_chosen_id,
@@ -19,7 +19,6 @@ from fleetui.launch.checks.writers import check_lease, check_other_agent, check_
 from fleetui.launch.invocation import profiles_for
 from fleetui.launch.resolution.resolving import ResolvedRequest, refresh_for, resolve_with_fleet
 from fleetui.launch.spec import LaunchSpec, steps
-from fleetui.launch.workspace.programs import version_note
 from fleetui.model.plan import Check, Plan, Request
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
@@ -53,10 +52,9 @@ def build_plan(spec: LaunchSpec) -> Plan:
         plan.checks.append(Check("settings", False, str(error), "Repair that file."))
     plan.checks += check_limit(spec.resolved, spec.harness)
     plan.ok = not plan.failures
-    # Asking for the version runs the program, which a refusal must never do. A profile's command
-    # would answer with its own.
-    if plan.ok and spec.uses_cli and not spec.invocation.command and (program := spec.program):
-        plan.checks += filter(None, [version_note(spec.context, spec.harness, program)])
+    if plan.ok and spec.uses_cli:  # Asking for its version runs the program: no refusal does that.
+        plan.checks += check_release(spec)
+        plan.argv, plan.ok = spec.argv, not plan.failures
     return plan
 
 

@@ -1,11 +1,16 @@
 """Whether the program starts without stopping to ask anything."""
 
+import os
 from collections.abc import Iterator
+from itertools import takewhile
 
+from fleetui.harnesses.measured import lacking
+from fleetui.launch.arguments import parse
 from fleetui.launch.checks.session import check_stored_copy
 from fleetui.launch.endpoints import check_endpoint
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.spec import LaunchSpec
+from fleetui.launch.workspace.programs import check_version, find_program, version_of
 from fleetui.model.plan import Check
 
 
@@ -31,6 +36,25 @@ def check_program(spec: LaunchSpec) -> Iterator[Check]:
         fix = f"Run `{spec.harness.launching.INSTALL}`, add its folder to PATH, or use a profile."
         yield Check("installed", False, f"{name} is not on PATH.", fix)
     yield from invocation.checks()
+
+
+def check_release(spec: LaunchSpec) -> Iterator[Check]:
+    """Fit the launch to the installed release, or refuse it.
+
+    A profile's wrapper is not asked. It most likely runs the program on PATH, so flags which that
+    lacks are left out, but nothing is refused on a likelihood.
+    """
+    name, command = spec.harness.launching.PROGRAM, spec.invocation.command
+    is_wrapped = bool(command) and os.path.basename(command[0]) != name
+    program = find_program(name, spec.site.env) if is_wrapped else spec.program
+    if not (version := program and version_of(spec.context, spec.harness, program)):
+        return
+    spec.do_without(lacking(spec.harness.name, version))
+    words = list(takewhile("--".__ne__, spec.argv[1:]))
+    arguments = parse(words, spec.invocation.flags)
+    check = check_version(spec.harness, version, (its.flag or its.words[0] for its in arguments))
+    if not is_wrapped and (check.warning or not check.ok):
+        yield check
 
 
 def check_cli(spec: LaunchSpec) -> Iterator[Check]:

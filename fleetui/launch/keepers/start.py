@@ -94,10 +94,11 @@ def _wait_until_opened(context: Context, run_id: str, timeout: float) -> Run:
     raise FleetuiError(f"there is no run {run_id}")
 
 
-def wait_for_opening(context: Context, run_id: str) -> Run:
+def wait_for_opening(context: Context, run_id: str, ready: str | None = None) -> Run:
     """The run, once it has opened a session or ended, or there is no point in waiting longer.
 
     A dialog waits for a person. One whose words are not known shows as a sleeping program.
+    The wait also ends at a screen that matches `ready`.
     """
     began = busy_at = time.monotonic()
     spent, was_dialog = 0.0, False
@@ -105,7 +106,9 @@ def wait_for_opening(context: Context, run_id: str) -> Run:
         now, spent_now = time.monotonic(), _cpu_seconds(run.pid)
         if abs(spent_now - spent) > _BUSY:
             spent, busy_at = spent_now, now
-        is_dialog = bool(_DIALOG.search(screen_text(context, run_id)))
+        is_dialog = bool(_DIALOG.search(screen := screen_text(context, run_id)))
+        if ready and not is_dialog and re.search(ready, screen):
+            break
         if (is_dialog and was_dialog) or now > min(busy_at + _WHILE_ASLEEP, began + _WHILE_BUSY):
             break
         was_dialog = is_dialog

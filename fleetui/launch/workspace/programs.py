@@ -5,13 +5,14 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from fleetui.files import private_folder, write_atomically
 from fleetui.harnesses.harness import Harness
-from fleetui.harnesses.measured import measured_version
+from fleetui.harnesses.measured import is_before, lacking, measured_version, read_contract
 from fleetui.model.plan import Check
 from fleetui.state.context import Context
 
@@ -24,21 +25,23 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
 
 
 def version_of(context: Context, harness: Harness, program: str) -> str | None:
-    """The program is asked once for each build of it, with a scratch home."""
+    """The program is asked with a scratch home, and its answer is kept for that build of it."""
     status, scratch = os.stat(program), private_folder(context.path("cache", "versions"))
-    known = f"{scratch}/{harness.name}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
-    # No answer may have been the fault of a busy machine, so it is not kept for good.
-    if not os.path.exists(known) or _is_old_and_empty(known):
+    known = Path(f"{scratch}/{harness.name}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}")
+    if not known.exists() or _may_be_stale(known, harness):
         said = _ask(program, scratch, {**context.env, harness.layout.HOME_VARIABLE: scratch})
-        found = re.search(rb"\d+(\.\d+)+", said)
-        write_atomically(known, [found[0]] if found else [])
-    with open(known) as file:
-        return file.read() or None
+        # A wrapper may name other programs' versions. A build from source says 0.0.0.
+        pattern = rf"(?mi)^(?:{harness.launching.PROGRAM}\S* )?v?(?!0\.0\.0\b)(\d+(?:\.\d+)+)"
+        found = re.search(pattern.encode(), said)
+        write_atomically(str(known), [found[1]] if found else [], sync=False)
+    return known.read_text() or None
 
 
-def _is_old_and_empty(path: str) -> bool:
-    status = os.stat(path)
-    return not status.st_size and status.st_mtime < time.time() - _ASK_AGAIN_AFTER
+def _may_be_stale(known: Path, harness: Harness) -> bool:
+    """A busy machine may have given no answer, and a version manager's shim outlasts an upgrade."""
+    version = known.read_text()
+    is_doubtful = not version or is_before(version, measured_version(harness.name))
+    return is_doubtful and known.stat().st_mtime < time.time() - _ASK_AGAIN_AFTER
 
 
 def _ask(program: str, cwd: str, env: Mapping[str, str]) -> bytes:
@@ -62,9 +65,17 @@ def _ask(program: str, cwd: str, env: Mapping[str, str]) -> bytes:
     return b""
 
 
-def version_note(context: Context, harness: Harness, program: str) -> Check | None:
-    version, measured = version_of(context, harness, program), measured_version(harness.name)
-    if version is None or version == measured:
-        return None
-    detail = f"{harness.title} is {version}; its behaviour was measured on {measured}."
+def check_version(harness: Harness, version: str, flags: Iterable[str] = ()) -> Check:
+    """Whether this release can be started, and with these flags and subcommands."""
+    contract, has = read_contract(harness.name), f"{harness.title} is {version}"
+    upgrade = f"Upgrade it: `{harness.launching.INSTALL}`."
+    if is_before(version, contract.get("minimum", "0")):
+        detail = f"{has}. Before {contract['minimum']}, {contract['before_minimum']}."
+        return Check("version", False, detail, upgrade)
+    lacks = lacking(harness.name, version)
+    if missing := [f"{flag} came in {lacks[flag]}" for flag in flags if flag in lacks]:
+        return Check("version", False, f"{has}, and {', '.join(missing)}.", upgrade)
+    if version == contract["version"]:
+        return Check("version", True, f"{has}, the version that was measured.")
+    detail = f"{has}; its behaviour was measured on {contract['version']}."
     return Check("version", True, detail, "`fleetui doctor --probe` measures it again.", True)

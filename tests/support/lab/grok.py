@@ -8,6 +8,8 @@ from pathlib import Path
 
 import tomlkit
 
+from fleetui.harnesses.measured import measured_version
+from tests.support import releases
 from tests.support.lab import script
 from tests.support.lab.programs import edit_toml
 from tests.support.lab.script import USAGE, Call, Request, last_match, new_id, texts
@@ -22,8 +24,9 @@ _MODEL = "lab-model"
 
 
 def program():
-    path = Path(os.environ.get("GROK_BIN") or Path(__file__).parents[3] / ".tools/bin/grok")
-    return path.absolute() if path.exists() else None
+    if named := os.environ.get("GROK_BIN"):
+        return Path(named).absolute()
+    return releases.program("grok", measured_version("grok"))
 
 
 def environment(url):
