@@ -73,10 +73,12 @@ def key_rows(sessions):
         )
         yield f"Idle CPU, {sessions:,} sessions", f"{screen.cpu_share(60):.2%}"
         yield f"A key in the filter, {sessions:,} sessions", f"p95 {ms(filter_keys(screen))}"
+        if sessions >= 2_000:
+            yield f"The list narrows, {sessions:,} sessions", f"p95 {ms(narrowing(screen))}"
 
 
 def filter_keys(screen):
-    """From each key until it is drawn, which is after the list has been narrowed."""
+    """From each key until it is drawn."""
     screen.press("/")
     screen.run_for(0.5)
     screen.press("a")  # The first word has the conversations indexed.
@@ -90,6 +92,19 @@ def filter_keys(screen):
             screen.press(letter)
             samples.append(screen.shows(text[:length], since=began))
             screen.run_for(uniform(0.08, 0.2))
+    return p95(samples)
+
+
+def narrowing(screen):
+    """From a key that changes how many rows match, until the new count is drawn."""
+    screen.press("\x15task-1")
+    screen.settle()
+    samples = []
+    for key in "2\x7f" * (SAMPLES // 2):
+        began = time.perf_counter()
+        screen.press(key)
+        samples.append(screen.shows(" of ", since=began))
+        screen.run_for(uniform(0.3, 0.4))
     return p95(samples)
 
 
