@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from fleetui.model.filters import Filter
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.totals import Totals
+from fleetui.observe.indexing.index import as_json
 from fleetui.sessions.row_columns import (
     BY_URGENCY,
     NAMES,
@@ -18,7 +19,7 @@ from fleetui.sessions.row_columns import (
     summed,
     with_words,
 )
-from fleetui.sessions.saved_rows import SavedRows
+from fleetui.sessions.saved_rows import SavedRows, among
 
 ORDERS: dict[str, tuple[str, ...]] = {
     "urgency": tuple(BY_URGENCY.split(", ")),
@@ -42,6 +43,8 @@ _NO_HIT = "NOT EXISTS (SELECT 1 FROM hits WHERE hits.id = it.id AND hits.harness
 _SUMS = "conditions, count(*), total(tokens), total(cost)"
 _FEW = 1_000
 """So few matches are found quicker by sorting them than by going down the whole list in order."""
+_LISTED = 3_000
+"""Fewer matches than this are looked for once, and not again for their count and their order."""
 
 
 class ListLayout(NamedTuple):
@@ -90,6 +93,8 @@ class Page(NamedTuple):
     groups: Mapping[str, Totals] = {}
     anchor: tuple[SessionRef, int] | None = None
     """The session whose position was asked for, and that position, if it is in the list."""
+    saved: Sequence[Session] = ()
+    """The file's rows for these lines, if those were asked for."""
 
     def position(self, ref: SessionRef | None) -> int | None:
         """If it is on this page, or is the anchor."""
@@ -109,7 +114,8 @@ class RowQuery:
     """It has a connection of its own, and is for one thread at a time."""
 
     def __init__(self, path: str) -> None:
-        self._database = database = SavedRows(path).database
+        self._saved = SavedRows(path)
+        self._database = database = self._saved.database
         database.execute("PRAGMA temp_store=MEMORY")
         database.execute("PRAGMA cache_size=-16000")
         database.run(_TEMPORARY_TABLES)
@@ -148,6 +154,10 @@ class RowQuery:
                 return page._replace(anchor=(anchor.ref, position))
         return page
 
+    def with_saved_rows(self, page: Page) -> Page:
+        refs = [line.ref for line in page.lines if line.ref]
+        return page._replace(saved=list(self._saved.select(among(refs))))
+
     def close(self) -> None:
         self._database.close()
 
@@ -165,6 +175,10 @@ class RowQuery:
             _RowSource("rows it", matching.and_(_NOT_COVERED), are_hits=False),
             _RowSource("held it", matching, are_hits=False),
         ]
+        if wanted and len(few := self._select("number", parts[0], f"LIMIT {_LISTED}")) < _LISTED:
+            numbers = as_json(number for (number,) in few)
+            by_number = Condition("number IN (SELECT value FROM json_each(?))", (numbers,))
+            parts[0] = _RowSource("rows it NOT INDEXED", by_number, are_hits=False)
         if hits:
             found = "hits CROSS JOIN {} it USING (id, harness)"
             parts += (

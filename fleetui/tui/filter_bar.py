@@ -134,7 +134,7 @@ class FilterBar(HorizontalGroup):
         listing.narrow(wanted, listing.hits if wanted.words else ())
         listing.matches = listing.matches if wanted.words else {}
         self._board.rearranged()
-        self._search_again()
+        self.call_after_refresh(self._search_again)  # The key is drawn first.
 
     def on_input_submitted(self) -> None:
         if self.input.value.strip():

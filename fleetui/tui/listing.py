@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from fleetui import log
@@ -22,8 +22,10 @@ from fleetui.state.database import IN_MEMORY
 from fleetui.tui.update_queue import EVENTS_KEPT
 
 T = TypeVar("T")
-QUICK_UP_TO = 50_000
+QUICK_UP_TO = 1_000
 """With more sessions than this, a query may outlast a frame, and so runs on another thread."""
+_PATIENCE = 0.003
+"""An answer that comes from that thread this soon is drawn in the same frame."""
 _MARGIN = 30
 """Lines that are read above and below those in view."""
 _BUSY_SHARE = 0.04
@@ -49,6 +51,8 @@ class Listing:
         self._freed: set[SessionRef] = set()
         """With `_changes`, what the query has yet to be told of the rows that are held."""
         self._in_view: dict[SessionRef, Session | None] = {}
+        self._since_read: set[SessionRef] = set()
+        """Those that have changed since the last page was asked for."""
         self._is_large = False
         self._rested_at = 0.0
 
@@ -137,6 +141,7 @@ class Listing:
                 del held[ref]
                 self._changes.pop(ref, None)
                 self._freed.add(ref)
+        self._since_read.update(rows if self._is_large else ())
         self.revision += bool(rows)
 
     def arrange(self, order: str, grouping: str | None) -> None:
@@ -158,13 +163,17 @@ class Listing:
             found = query.page(layout, top - _MARGIN, size, row)
             if follows and found.anchor:
                 around = found.anchor[1] - height - _MARGIN
-                return query.page(layout, around, size + height, row)
-            return found
+                found = query.page(layout, around, size + height, row)
+            # On the screen's thread, each row that is read would wait for any other busy thread.
+            return query.with_saved_rows(found) if self._is_large else found
 
+        self._since_read = set()
         return self._ask(page, self.page)
 
     def show(self, page: Page) -> None:
-        self.page, self._in_view = page, {}
+        held, outdated = self.sessions.held, self._since_read
+        current = (row for row in page.saved if not (row.ref in held or row.ref in outdated))
+        self.page, self._in_view = page._replace(saved=()), {row.ref: row for row in current}
 
     async def shown_refs(self) -> list[SessionRef]:
         layout, length = self.layout, self.page.length
@@ -186,7 +195,10 @@ class Listing:
 
         saved = self.sessions.saved
         self._is_large |= bool(saved and saved.extent() > QUICK_UP_TO)
-        return asyncio.wrap_future(self._thread.submit(run)) if self._is_large else run()
+        if not self._is_large:
+            return run()
+        asked = self._thread.submit(run)
+        return asked.result() if wait([asked], _PATIENCE).done else asyncio.wrap_future(asked)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

@@ -1,4 +1,5 @@
 from collections import Counter
+from threading import Event
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from fleetui.model.update import Health, Update
 from fleetui.sessions.row_query import GROUPINGS, ORDERS
 from fleetui.sessions.saved_rows import Basis, FinishedRow, Position, SavedRows
 from fleetui.tui.columns import ColumnLayout, RowView, calm_age
-from fleetui.tui.listing import Listing
+from fleetui.tui.listing import QUICK_UP_TO, Listing
 
 HEALTH = Health(store="sqlite")
 IDS = st.sampled_from("abcdef")
@@ -94,6 +95,38 @@ def test_the_most_urgent_come_first(sessions):
     assert [urgency(row)[:2] for row in shown(listing)] == sorted(urgency(s)[:2] for s in sessions)
     at_rest = [urgency(row) for row in shown(listing) if row.state != "working"]
     assert at_rest == sorted(at_rest)
+
+
+async def test_a_long_list_is_read_on_another_thread_and_shows_no_outdated_row(home, monkeypatch):
+    saved, listing, may_go_on = SavedRows(str(home / "rows.db")), Listing(), Event()
+
+    def take(*rows):
+        save(saved, update := Update(health=HEALTH, changed=list(rows), rows_file=saved.path))
+        listing.take(update)
+
+    rows = [
+        Session(harness="claude", id=f"{number:04}", host="one", title=f"fix {number % 2}")
+        for number in range(2 * QUICK_UP_TO + 2)
+    ]
+    take(*rows)
+    fetch, has_read = listing._query.with_saved_rows, Event()
+
+    def slowly(page):
+        page = fetch(page)
+        has_read.set()
+        assert may_go_on.wait(30)
+        return page
+
+    monkeypatch.setattr(listing._query, "with_saved_rows", slowly)
+    listing.narrow(Filter.parse(["fix"]))
+    coming = listing.read(0, 10, None, follows=False)
+    assert has_read.wait(30)
+    take(replace(rows[0], title="fix again"))
+    may_go_on.set()
+    listing.show(await coming)
+    titles = [listing.session(line.ref).title for line in listing.page.lines[:3]]
+    assert (titles, listing.shown_count) == (["fix again", "fix 1", "fix 0"], len(rows))
+    listing.close()
 
 
 def test_agents_at_work_keep_their_places_as_they_write():

@@ -2,8 +2,9 @@
 
 from fleetui.model.errors import Refused
 from fleetui.tui.board import Board
-from fleetui.tui.listing import QUICK_UP_TO
 from fleetui.tui.panes.tabs import PANES
+
+_MOST_MARKED = 50_000
 
 
 def line(board: Board, direction: str) -> None:
@@ -36,8 +37,8 @@ def mark(board: Board) -> None:
 
 
 async def mark_all(board: Board) -> None:
-    if board.listing.shown_count > QUICK_UP_TO:
-        raise Refused(f"the list has over {QUICK_UP_TO:,} sessions; filter it first")
+    if board.listing.shown_count > _MOST_MARKED:
+        raise Refused(f"the list has over {_MOST_MARKED:,} sessions; filter it first")
     shown = dict.fromkeys(await board.listing.shown_refs())
     board.set_marks(() if shown == board.list.marked else shown)
 
