@@ -24,6 +24,8 @@ SERVERS = {
     "postgres": PostgresServer,
     "s3": S3Server,
 }
+PLACES = {"redis": "?prefix=", "postgres": "?table=claude_session_store"}
+"""A service's session goes into an empty store only if the URL says where the service reads."""
 
 
 def write_session(home, megabytes, entry_bytes):
@@ -63,7 +65,7 @@ def run(name, home, author):
         def fresh_store(file):
             forget(home / ".local", home / "stores")
             url = server.fresh_url() if server else f"sqlite://{home}/stores/{file}.db"
-            os.environ["FLEETUI_STORE"] = url
+            os.environ["FLEETUI_STORE"] = url = url + PLACES.get(name, "")
             return url
 
         url = fresh_store("holed")
