@@ -61,7 +61,8 @@ def rows(outcomes, modes):
             own = [outcome for *its_set_up, outcome in outcomes if its_set_up == [mode, name]]
             faults = Counter(fault.partition(":")[0] for outcome in own for fault in outcome.faults)
             counted = ("forgotten", "known_lost", "never_arrived", "like_a_rewind")
-            turns = (sum(len(getattr(outcome, field)) for outcome in own) for field in counted)
+            turns = [sum(len(getattr(outcome, field)) for outcome in own) for field in counted]
+            turns[0] = turns[0] if mode == "bare" else ""  # The others heal as they go.
             answered = sum(outcome.turns for outcome in own)
             yield (mode, name, len(own), answered, *turns, *(faults[kind] for kind in FAULTS))
 

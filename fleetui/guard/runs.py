@@ -71,7 +71,7 @@ def run_records(loaded: Sequence[SdkEntry], batch: Sequence[SdkEntry]) -> Batch:
     if run.first in loader.positions or run.parent not in set(loader.chain(loader.tip())):
         return []  # It does not come from this load: it is an import, say.
     answers = loader.answers
-    kept = {answers[entry].name for entry in loader.chain(run.parent) if entry in answers}
+    kept = loader.answers_up_to(run.parent)
     run.rewound = kept != loader.shown_answers()
     records: Batch = [{"type": RUN, "run": to_builtins(run)}]
     if run.rewound:

@@ -140,6 +140,17 @@ class Facts(Struct, omit_defaults=True, gc=False):
         counts[kind] = counts.get(kind, 0) + 1
 
 
+class Insertion(Struct, array_like=True):
+    """The answers that a join put on a chain behind the backs of running writers."""
+
+    restored: list[str]
+    """Those that a run which had loaded the stored copy lacks."""
+    unseen_by: dict[str, list[str]]
+    """By the last entry of a writer's own copy, those that it lacks."""
+    relinked: bool
+    """Whether entries were given new parents. If not, a hole was filled."""
+
+
 class ChainEvent(Struct, array_like=True, gc=False, omit_defaults=True):
     """What a transcript says of its chain of parents, beyond that each entry follows the last.
 
@@ -169,6 +180,10 @@ class ChainEvent(Struct, array_like=True, gc=False, omit_defaults=True):
     """Of a join, where a run that had loaded just before it would go on from."""
     is_compaction: bool = False
     """Of a repeat. A join may have made the first copy an ordinary entry."""
+    took: float = 0.0
+    """Of a compaction, the seconds that went on writing its summary."""
+    insertion: Insertion | None = None
+    """Of a join that put answers before entries that a run may go on from."""
 
 
 class Ledger(Struct, array_like=True):

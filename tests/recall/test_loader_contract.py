@@ -258,5 +258,24 @@ def test_a_run_that_loaded_just_before_a_join_is_no_rewind(judge, before, local,
     check_healing(judge, joined, [], after)
 
 
+@pytest.mark.parametrize(
+    ("before", "local", "missed"), [("ACD", "AB", "b"), ("AVW", "AUVW", "u")], ids=["race", "hole"]
+)
+def test_a_summary_that_crossed_a_join_is_followed_by_what_it_missed(judge, before, local, missed):
+    stored = judge.entries(before)
+    joined = judge.mended(stored, [judge.entries(local)])
+    store = OneStream(json.loads(entry.text) for entry in stored)
+    judge.lab.sdk_turns(judge.cwd, ["/compact"], store, resume=judge.session)
+    [summarised] = [asked for asked in judge.lab.model.requests if asked.aside == "summary"][-1:]
+    lacking = [turn for turn in "abcduvw" if f"echo: {turn}" not in json.dumps(summarised.body)]
+    late = [entry for batch in store.batches for entry in batch]
+    for entry in (entry for entry in late if "timestamp" in entry):
+        entry["timestamp"] = datetime.fromtimestamp(joined_at(joined) + 1, UTC).isoformat()
+    joined += [mirroring.parse(json.dumps(entry).encode()) for entry in late]
+    lost = "".join(turn for turn in lacking if turn.upper() in before + local)
+    assert missed in lost and forgets(joined) == len(lost)
+    check_healing(judge, joined, [], "k" + lost)
+
+
 def joined_at(entries):
     return next(event.time for event in ledger_of(entries).chain if event.kind == "join")

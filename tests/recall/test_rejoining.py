@@ -40,6 +40,8 @@ class Service:
         self.now, self.ids, self.story = 1e9, count(1), []
         self.stored, self.local, self.late, self.rewinds = [], [], [], []
         self.answered, self.rewound, self.either_way = set(), set(), set()
+        self.summarised = {}
+        """The answers that each compaction's run had before it."""
         monkeypatch.setattr(rejoining.time, "time", lambda: self.now)
 
     def link(self, kind, parent, **fields):
@@ -50,9 +52,19 @@ class Service:
             type=kind, uuid=uuid, parentUuid=parent, timestamp=at, entrypoint="sdk-py", **fields
         )
 
-    def begin(self, rewinds=False):
+    def recalled(self, view):
+        """Takes what a summary covers from its writer, and not from fleetui."""
+        names = set()
+        for name in view.chain(view.tip()):
+            if name in view.compactions:
+                return names | self.summarised[view.compactions[name].took]
+            names |= {view.answers[name].name} if name in view.answers else set()
+        return names
+
+    def begin(self, rewinds=False, stays_open=False):
+        """A client that stays open goes on from its own copy, and loads nothing."""
         self.now += 1
-        loaded = list(self.stored)
+        loaded = list(self.local[-1] if stays_open else self.stored)
         view = views(loaded)[0]
         parent, shown = view.tip(), view.shown_entries()
         answers = [name for name in view.chain(parent) if name in view.answers and name in shown]
@@ -72,10 +84,10 @@ class Service:
         start = [
             entry(type=kind) for kind in ("queue-operation", "call-started", "api-request-route")
         ]
-        return loaded, parent, start
+        return loaded, parent, [] if stays_open else start
 
-    def turn(self, rewinds=False):
-        loaded, parent, batch = self.begin(rewinds)
+    def turn(self, rewinds=False, stays_open=False):
+        loaded, parent, batch = self.begin(rewinds, stays_open)
         batch.append(last := self.link("user", parent, message={"content": "go"}))
         if self.random.random() < 0.4:
             call = {"id": f"m{next(self.ids)}", "stop_reason": "tool_use", "content": []}
@@ -94,9 +106,11 @@ class Service:
 
         return finish
 
-    def compaction(self):
-        loaded, parent, batch = self.begin()
+    def compaction(self, stays_open=False):
+        loaded, parent, batch = self.begin(stays_open=stays_open)
         kept = {"preservedMessages": {"uuids": self.random.choice([[parent], [parent], []])}}
+        kept["durationMs"] = next(self.ids)  # It tells compactions apart, also as copies.
+        self.summarised[kept["durationMs"] / 1000] = self.recalled(views(loaded)[0])
         boundary = self.link(
             "system",
             None,
@@ -149,7 +163,11 @@ class Service:
         self.turn()()
         for _ in range(self.random.randint(2, 8)):
             kind = self.random.choice(["turn", "turn", "rewind", "compact", "race"])
-            finish = self.compaction() if kind == "compact" else self.turn(kind == "rewind")
+            stays_open = kind != "rewind" and self.random.random() < 0.2
+            if kind == "compact":
+                finish = self.compaction(stays_open)
+            else:
+                finish = self.turn(kind == "rewind", stays_open)
             meanwhile = [self.turn()] if kind == "race" else []
             meanwhile += [self.land] if self.random.random() < 0.3 else []
             if has_node and self.random.random() < 0.4:
@@ -169,7 +187,7 @@ def test_a_join_costs_nothing_and_leaves_nothing_forgotten(has_node, can_rewrite
             service.act_out(has_node)
             service.heal(service.local if has_node else [])
             for view in views(service.stored) if has_node else ():
-                shown = view.shown_answers()
+                shown = service.recalled(view)
                 assert service.answered - service.rewound - service.either_way <= shown
                 assert not (service.rewound - service.either_way) & shown
         except Exception as error:

@@ -68,6 +68,8 @@ class JoinRecord(Struct, rename="camel"):
     earlier_tips: list[str] = []
     left: list[str] = []
     missing: list[str] = []
+    restored: list[str] = []
+    unseen_by: dict[str, list[str]] = {}
 
 
 class RunRecord(Struct):
@@ -88,6 +90,7 @@ class CompactionRecord(Struct, rename="camel"):
         uuids: list[str] = []
 
     preserved_messages: Preserved | None = None
+    duration_ms: float = 0
 
 
 class ClaudeEntry(Struct, gc=False, rename="camel"):

@@ -157,8 +157,7 @@ class Intent:
     def _kept_by(self, branch: ChainEvent, loader: Loader) -> set[str | None]:
         if not any(branch.time < join.time + _SLOWEST_START for join in self._joins):
             return set()
-        earlier = (loader.answers.get(entry) for entry in loader.chain(branch.parent))
-        return {answer.name for answer in earlier if answer}
+        return loader.answers_up_to(branch.parent)
 
     def _branches_of(
         self, loader: Loader, is_local: bool

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from fleetui.harnesses.claude.summaries import Summaries
 from fleetui.harnesses.reading import ChainEvent, Ledger
 
 Repeats = Literal["last wins", "first wins"]
@@ -40,8 +41,9 @@ class Loader:
         self._of_turns: set[str] = set()
         """Entries that are known to be part of a turn, and no mere attachment."""
         self._branched_at: dict[str, float] = {}
-        self._covered_by: dict[str, list[str]] = {}
-        """Latest first, back to the compaction before. Left out if some of it is missing."""
+        self._covered_by: dict[str, tuple[list[str], str | None]] = {}
+        """Latest first, and the compaction before them. Left out if its writer had more."""
+        self._summaries = Summaries(ledger, self.positions)
         self._count = 0
         self._last_repeat: str | None = None
         self._named_leaf: str | None = None
@@ -84,29 +86,36 @@ class Loader:
             entry = self.ledger.ids[event.position]
             self.parents[entry], self._branched_at[entry] = event.parent, event.time
             if event.kind == "compaction":
-                self._record_coverage(entry)
+                self._record_coverage(entry, event)
                 self.compactions[entry], self._named_leaf = event, None
 
     def _restore_compaction(self, entry: str, repeat: ChainEvent) -> None:
         """It takes effect at the place of its first copy."""
-        self._record_coverage(entry)
-        self.compactions[entry] = replace(
+        compaction = replace(
             repeat,
             kind="compaction",
             position=self.positions[entry],
             time=self._branched_at.get(entry, 0),
         )
+        self._record_coverage(entry, compaction)
+        self.compactions[entry] = compaction
         self.compactions = dict(sorted(self.compactions.items(), key=lambda pair: pair[1].position))
 
-    def _record_coverage(self, compaction: str) -> None:
+    def _record_coverage(self, name: str, compaction: ChainEvent) -> None:
         """What a summary covers is settled when it is written, whatever lands afterwards."""
-        covered = []
-        for entry in self.chain(self.parents[compaction], over_gaps=False):
+        parent, covered = self.parents[name], []
+        for entry in self.chain(parent, over_gaps=False):
             covered.append(entry)
             if entry in self.compactions:
                 break
-        if covered and (covered[-1] in self.compactions or self.parents[covered[-1]] is None):
-            self._covered_by[compaction] = covered
+        if missed := self._summaries.missed_by(compaction, self.chain(parent), self.answers):
+            self._covered_by[name] = [one for one in self.chain(parent) if one not in missed], None
+        elif covered and covered[-1] in self.compactions:
+            self._covered_by[name] = covered[:-1], covered[-1]
+        elif covered and self.parents[covered[-1]] is None:
+            self._covered_by[name] = covered, None
+        elif self._summaries.was_loaded(compaction, covered):  # And so loaded with this gap.
+            self._covered_by[name] = [*self.chain(parent)], None
 
     def tip(self) -> str | None:
         """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
@@ -186,9 +195,9 @@ class Loader:
         while entry is not None and entry not in seen:
             yield entry
             seen.add(entry)
-            if covered := self._covered_by.get(entry):
-                entry = covered[-1] if covered[-1] in self.compactions else None
-                yield from covered[:-1] if entry else covered
+            if entry in self._covered_by:
+                covered, entry = self._covered_by[entry]
+                yield from covered
                 continue
             position, parent = self.positions[entry], self.parents.get(entry)
             if parent is not None and not self._is_written(parent):
@@ -217,8 +226,10 @@ class Loader:
 
     def shown_answers(self) -> set[str | None]:
         """The names of the answers that the model is shown, or that a summary covers."""
-        answers = self.answers
-        return {answers[entry].name for entry in self.chain(self.tip()) if entry in answers}
+        return self.answers_up_to(self.tip())
+
+    def answers_up_to(self, last: str | None) -> set[str | None]:
+        return {self.answers[entry].name for entry in self.chain(last) if entry in self.answers}
 
     def shown_entries(self) -> set[str]:
         """What the model is shown word for word."""

@@ -29,6 +29,7 @@ from fleetui.harnesses.reading import (
     ChainEvent,
     ChainEventKind,
     Facts,
+    Insertion,
     Reading,
     TurnState,
     seconds,
@@ -106,6 +107,7 @@ def _follow_chain(
             entry.parent_uuid != last_id or facts.gaps or (facts.branched and facts.sdk_entries)
         )
         if is_irregular and not _link(reading, carry, entry, position, last_id):
+            carry.is_new_run = False  # The run that began here began with this duplicate.
             continue
         by_sdk = entry.entrypoint not in _PLAIN_ENTRYPOINTS
         if carry.is_new_run and by_sdk:
@@ -184,7 +186,8 @@ def _link(
         facts.branched = True
         repeat = ChainEvent("repeat", position, uuid, parent=follows)
         if entry.subtype == "compact_boundary":
-            repeat.is_compaction, repeat.entries = True, _kept_by(entry)
+            repeat.is_compaction, repeat.by_sdk = True, is_by_sdk(entry)
+            _read_boundary(repeat, entry)
         reading.added.chain.append(repeat)
         return False
     gaps = facts.gaps or {}
@@ -203,16 +206,18 @@ def _link(
     by_sdk = is_by_sdk(entry)
     event = ChainEvent("branch", position, None, _time_of(entry), by_sdk, follows)
     if entry.subtype == "compact_boundary":
-        event.kind, event.entries = "compaction", _kept_by(entry)
+        event.kind = "compaction"
+        _read_boundary(event, entry)
     reading.added.chain.append(event)
     facts.branched |= follows != last_id
     carry.open_since, carry.has_called_tools = position, False
     return True
 
 
-def _kept_by(boundary: ClaudeEntry) -> tuple[str, ...]:
-    kept = boundary.compact_metadata and boundary.compact_metadata.preserved_messages
-    return tuple(kept.uuids if kept else ())
+def _read_boundary(event: ChainEvent, boundary: ClaudeEntry) -> None:
+    if metadata := boundary.compact_metadata:
+        kept = metadata.preserved_messages
+        event.took, event.entries = metadata.duration_ms / 1000, tuple(kept.uuids if kept else ())
 
 
 def _read_chain_bookkeeping(
@@ -227,7 +232,9 @@ def _read_chain_bookkeeping(
         events.append(ChainEvent("leaf", position, entry.leaf_uuid))
     elif kind == JOIN and (join := entry.join):
         left, tips = tuple(join.left), tuple(join.earlier_tips)
-        events.append(ChainEvent("join", position, None, join.at, False, None, left, tips))
+        events.append(event := ChainEvent("join", position, None, join.at, False, None, left, tips))
+        if join.restored or join.unseen_by:
+            event.insertion = Insertion(join.restored, join.unseen_by, join.relinked)
         facts.joins, facts.disordered = facts.joins + join.relinked, False
         # A chain that steps over a hole is whole, but the hole's entries are still lost.
         if missing := [parent for parent in join.missing if not reading.knows(parent)]:

@@ -72,7 +72,11 @@ def rejoin(
     intent = Intent([*map(ledger_of, filter(None, stored))], [*map(ledger_of, local)])
     original, merged = merged, _without_stale_compactions(merged, intent)
     alone = Intent([ledger_of(merged)], [])
-    loader = alone.stored[0][0]
+    loader, before = alone.stored[0][0], [view for copy in intent.stored for view in copy]
+    marker = _join_record(before, loader, intent, relinked=False)
+    fills_a_hole = marker.restored or marker.unseen_by
+    if fills_a_hole:  # A summary may have been made without those turns.
+        loader = _loaded([*merged, _entry_of(marker)])[0]
     if merged is original and intent.wanted | alone.wanted <= loader.shown_answers():
         # A run that loaded before these turns were stored must not pass for a rewind of them.
         is_late = any(
@@ -80,18 +84,19 @@ def rejoin(
             for copy in intent.stored
             for entry, answer in intent.answers.items()
         )
-        if is_late and _tips(intent) != {loader.tip()}:
-            return [*merged, _join_entry(_tips(intent), intent.left, relinked=False)]
-        return merged
+        is_news = fills_a_hole or marker.earlier_tips != [loader.tip()]
+        return [*merged, _entry_of(marker)] if is_late and is_news else merged
     joined, bridged = merged, list[str]()
     for _ in range(_PASSES):
         chain = _Relinking(joined, loader, intent)
         joined, bridged = chain.entries(), bridged + chain.bridged
         leaf = [*_naming_the_leaf(joined, chain.tip)]
         loader = _loaded([*joined, *leaf])[0]
+        join = _join_record(before, loader, intent, relinked=True, missing=bridged)
+        result = [*joined, _entry_of(join), *leaf]
+        loader = _loaded(result)[0]
         if intent.wanted <= loader.shown_answers():
-            join = _join_entry(_tips(intent), intent.left, relinked=True, missing=bridged)
-            return [*joined, join, *leaf]
+            return result
     raise _cannot_join()
 
 
@@ -112,7 +117,7 @@ def _without_stale_compactions(merged: list[Entry], intent: Intent) -> list[Entr
         for entry, compaction in copy[0].compactions.items()
         if entry not in intent.needed and compaction.time < latest
     }
-    if stale and intent.wanted <= _loaded(merged)[0].shown_answers():
+    if stale and intent.wanted == _loaded(merged)[0].shown_answers():
         stale.difference_update(*(copy[0].positions for copy in intent.stored))  # No harm done.
     boundaries = (entry for entry in merged if entry.id in stale)
     if not any(_decoded(entry).subtype == "compact_boundary" for entry in boundaries):
@@ -147,6 +152,7 @@ class _Relinking:
         self._chain |= dict.fromkeys(reversed(self._own_entries(self.tip)))
         for end in self._turn_ends(intent):
             self._add_turn(end)
+        self._close_up_the_summarised()
 
     def _end_of_summary(self) -> str | None:
         """The last of the entries that a compaction writes."""
@@ -202,7 +208,7 @@ class _Relinking:
 
     def _add_turn(self, end: str) -> None:
         own = self._own_entries(end)[::-1]
-        if own and self._by_id[own[0]].parent != self.tip:
+        if own and (self._by_id[own[0]].parent != self.tip or own[0] in self._loader.compactions):
             # What comes before the prompt only closed the turn that it used to follow.
             first = next(
                 (at for at, entry in enumerate(own) if is_request(_decoded(self._by_id[entry]))),
@@ -216,10 +222,27 @@ class _Relinking:
             self._chain |= dict.fromkeys(own)
             self.tip = end
 
+    def _close_up_the_summarised(self) -> None:
+        """A turn that the summary missed has left its place among those that it covers."""
+        for entry in self._covered & self._by_id.keys():
+            parent, passed = self._by_id[entry].parent, set()
+            while parent and parent in self._chain and parent not in self._covered:
+                if parent in passed:
+                    raise _cannot_join()
+                passed.add(parent)
+                parent = self._by_id[parent].parent
+            if passed:
+                self._new_parents[entry] = parent
+
     def entries(self) -> list[Entry]:
         """The stream, with what has moved written after all else, in the order of the chain."""
         rank = {entry: at for at, entry in enumerate(self._chain)}
-        first_moved = min((rank[entry] for entry in self._new_parents), default=len(rank))
+        relinked = self._new_parents.keys() - self._covered
+        first_moved = min((rank[entry] for entry in relinked), default=len(rank))
+        loader = self._loader
+        has_no_leaf = loader.cleared_before and loader.answers.keys().isdisjoint(rank)
+        if has_no_leaf and loader.tip() != self.tip:
+            first_moved = 0  # With no answer to name, the loader follows the last entry written.
         moved = {entry: at for entry, at in rank.items() if at >= first_moved}
         staying, moving = list[Entry](), list[Entry]()
         for entry in self._merged:
@@ -233,15 +256,55 @@ class _Relinking:
         return staying + sorted(moving, key=lambda entry: moved[entry.id or ""])
 
 
-def _tips(intent: Intent) -> set[str | None]:
-    return {view.tip() for copy in intent.stored for view in copy}
+def _join_record(
+    before: Sequence[Loader],
+    after: Loader,
+    intent: Intent,
+    *,
+    relinked: bool,
+    missing: Sequence[str] = (),
+) -> JoinRecord:
+    is_by_sdk = any(answer.by_sdk for answer in intent.answers.values())
+    return JoinRecord(
+        at=time.time(),
+        relinked=relinked,
+        earlier_tips=sorted(filter(None, {view.tip() for view in before})),
+        left=intent.left,
+        missing=[*missing],
+        restored=_restored(before, after, intent) if is_by_sdk else [],
+        unseen_by=_unseen_by(before, after, intent) if is_by_sdk else {},
+    )
 
 
-def _join_entry(
-    earlier_tips: set[str | None], left: list[str], *, relinked: bool, missing: Sequence[str] = ()
-) -> Entry:
-    record = JoinRecord(time.time(), relinked, sorted(filter(None, earlier_tips)), left, [*missing])
-    return Entry(msgspec.json.encode({"type": JOIN, "join": record}))
+def _restored(before: Sequence[Loader], after: Loader, intent: Intent) -> list[str]:
+    """The answers that a join puts before a stored summary, or before the end of a stored copy."""
+    restored: set[str | None] = set()
+    latest_copies = {compaction.time: name for name, compaction in after.compactions.items()}
+    for view in before:
+        restored |= after.answers_up_to(view.tip()) - view.shown_answers()
+        for name, compaction in view.compactions.items():
+            covered = after.answers_up_to(latest_copies.get(compaction.time))
+            restored |= covered - view.answers_up_to(name)
+    for copy, *_ in intent.local:
+        # Where a copy shows that a stored summary has these turns, the store lost them later.
+        for name in copy.compactions:
+            if any(name in view.shown_entries() for view in before):
+                restored -= copy.answers_up_to(name)
+    return sorted(filter(None, restored))
+
+
+def _unseen_by(before: Sequence[Loader], after: Loader, intent: Intent) -> dict[str, list[str]]:
+    """A client that stays open goes on from its own copy, whatever the store has become."""
+    unseen = {}
+    for copy, *_ in intent.local:
+        had = (view.answers_up_to(copy.tip()) for view in (copy, *before))
+        if (tip := copy.tip()) and (names := after.answers_up_to(tip).difference(*had)):
+            unseen[tip] = sorted(filter(None, names))
+    return unseen
+
+
+def _entry_of(join: JoinRecord) -> Entry:
+    return Entry(msgspec.json.encode({"type": JOIN, "join": join}))
 
 
 def _naming_the_leaf(entries: Sequence[Entry], leaf: str | None) -> Iterator[Entry]:
@@ -266,16 +329,22 @@ def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
     """
     reading = _read(wanted)
     intent, added = Intent([reading.added], []), list[Entry]()
+    missing, texts = [*(reading.facts.gaps or ())], {entry.text for entry in held if not entry.id}
+    new_joins = ledger_of(entry for entry in wanted if not entry.id and entry.text not in texts)
+    planned = [event.insertion for event in new_joins.chain if event.insertion]
     for _ in range(_PASSES):
         more, tip = _appends([*held, *added], wanted)
         added += more
         leaf = [*_naming_the_leaf([*held, *added], tip)]
-        result = [*held, *added, *leaf]
+        views = _loaded([*held, *added, *leaf])
+        join = _join_record(_loaded(held), views[0], intent, relinked=True, missing=missing)
+        for insertion in planned:  # Those knew the local copies too.
+            join.restored = sorted({*join.restored, *insertion.restored})
+            join.unseen_by |= insertion.unseen_by
+        result = [*held, *added, _entry_of(join), *leaf]
         lacking = [view for view in _loaded(result) if intent.wanted - view.shown_answers()]
         if not lacking:
-            earlier_tips, missing = {view.tip() for view in _loaded(held)}, reading.facts.gaps or ()
-            join = _join_entry(earlier_tips, intent.left, relinked=True, missing=[*missing])
-            return [*added, join, *leaf]
+            return result[len(held) :]
         # A summary covers less here than it would after a rewrite. Add what it leaves out.
         latest = list({entry.id: entry for entry in result if entry.id}.values())
         chain = _Relinking(latest, lacking[0], intent)

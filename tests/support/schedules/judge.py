@@ -36,7 +36,7 @@ _PROCESSES.set_forkserver_preload(
 class Outcome:
     turns: int = 0
     forgotten: list = field(default_factory=list)
-    """Before anything was asked of fleetui. With a node or `guard`, healing has begun by then."""
+    """Before anything was asked of fleetui. Counted only with no node and no `guard`."""
     never_arrived: list = field(default_factory=list)
     """Forgotten to the end, in one of the two ways that the store alone cannot show."""
     like_a_rewind: list = field(default_factory=list)
