@@ -64,6 +64,9 @@ class Loader:
             yield event
             self._apply(event)
         self._advance_to(len(self.ledger.ids))
+        for name, compaction in self.compactions.items():
+            if name not in self._covered_by:  # What it was waiting for may have come since.
+                self._leave_out_what_it_missed(name, compaction)
 
     def _advance_to(self, count: int) -> None:
         if count > self._count:
@@ -108,14 +111,19 @@ class Loader:
             covered.append(entry)
             if entry in self.compactions:
                 break
-        if missed := self._summaries.missed_by(compaction, self.chain(parent), self.answers):
-            self._covered_by[name] = [one for one in self.chain(parent) if one not in missed], None
-        elif covered and covered[-1] in self.compactions:
+        if covered and covered[-1] in self.compactions:
             self._covered_by[name] = covered[:-1], covered[-1]
         elif covered and self.parents[covered[-1]] is None:
             self._covered_by[name] = covered, None
         elif self._summaries.was_loaded(compaction, covered):  # And so loaded with this gap.
             self._covered_by[name] = [*self.chain(parent)], None
+        if name in self._covered_by:
+            self._leave_out_what_it_missed(name, compaction)
+
+    def _leave_out_what_it_missed(self, name: str, compaction: ChainEvent) -> None:
+        parent = self.parents[name]
+        if missed := self._summaries.missed_by(compaction, self.chain(parent), self.answers):
+            self._covered_by[name] = [one for one in self.chain(parent) if one not in missed], None
 
     def tip(self) -> str | None:
         """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
