@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -17,6 +18,7 @@ from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.repair import repair
 from fleetui.mirror.rescue import Rescue
 from fleetui.observe.homes import Home
+from fleetui.sessions.table import SessionTable
 from fleetui.state.erasure import erase_traces
 from fleetui.state.runs import Run, Runs, run_folder
 from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
@@ -489,6 +491,19 @@ def test_only_an_answered_turn_is_lost_with_its_home(host, is_answered, mirror, 
         ).result()
     )
     assert host.rows()[author.id].mirror == mirror
+
+
+def test_a_batch_that_is_stored_just_as_its_home_goes_is_never_called_lost(host):
+    author, _ = served(host, "one", folder="claude-resume-1")
+    [last] = claude_turns(author, "two")
+    with closing(SessionTable(host.context)) as table:
+        table.refresh()
+        host.context.store.append(claude_key(author), last)
+        shutil.rmtree(author.home)
+        table.inventory.notice([str(author.path)])
+        table.update()
+    assert host.rows()[author.id].mirror == "sole"
+    assert "mirror.lost" not in [event.kind for event in host.context.events.after()]
 
 
 REFUSALS = {

@@ -25,7 +25,16 @@ from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 from tests.support.looking import row
-from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
+from tests.support.mirroring import (
+    act,
+    claude_key,
+    claude_turns,
+    lines,
+    ref_of,
+    uuids,
+    verdict,
+    without_joins,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -195,8 +204,9 @@ def test_a_kill_at_any_moment_leaves_the_old_state_or_the_new(write, home, opera
         act(lambda *arguments: (start(), operation(*arguments)), author)
 
     def check(_):
-        stored = Context.load().store.read(key).entries
-        assert stored in (a + c + d, whole) and lines(author.path) in (a + b + c, whole)
+        stored = without_joins(Context.load().store.read(key).entries)
+        assert stored in (a + c + d, whole)
+        assert without_joins(lines(author.path)) in (a + b + c, whole)
         act(repair, author)
         act(restore, author)
         assert uuids(lines(author.path)) == uuids(whole)

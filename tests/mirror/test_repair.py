@@ -14,7 +14,16 @@ from fleetui.model.errors import Refused
 from fleetui.state.context import Context
 from tests.support.command import fleetui
 from tests.support.looking import event_kinds, row, rows
-from tests.support.mirroring import act, claude_key, claude_turns, lines, ref_of, uuids, verdict
+from tests.support.mirroring import (
+    act,
+    claude_key,
+    claude_turns,
+    lines,
+    ref_of,
+    uuids,
+    verdict,
+    without_joins,
+)
 from tests.support.plain_stores import plain_call
 
 
@@ -38,10 +47,6 @@ def deliver(author, turns, order):
 
 def stored(author):
     return Context.load().store.read(claude_key(author)).entries
-
-
-def without_joins(entries):
-    return [entry for entry in entries if b"fleetui.join" not in entry]
 
 
 @pytest.mark.parametrize("order", [(1, 2, 3), (0, 2, 3), (0, 1), (0, 2, 1, 3), (2, 0)], ids=str)
@@ -87,7 +92,7 @@ def test_copies_that_make_one_chain_are_merged_and_store_only_entries_stay(servi
     author.path.write_bytes(b"\n".join([*turns[0], *turns[1], *turns[2], b""]))
     assert verdict(row(author)) == ("local", "dropped")
     assert act(repair, author).forks == []
-    assert stored(author) == [*whole, title]
+    assert without_joins(stored(author)) == [*whole, title]
     assert verdict(row(author)) == ("store", "synced")
 
 
@@ -111,7 +116,7 @@ def test_a_rewrite_starts_again_if_another_host_appends_meanwhile(service, conte
 
     monkeypatch.setattr(context.store, "replace", overtaken)
     assert act(repair, author, context=context).outcome == "done"
-    assert stored(author) == [*lines(author.path), *newcomers[0]]
+    assert without_joins(stored(author)) == [*lines(author.path), *newcomers[0]]
 
 
 def test_under_a_live_writer_a_hole_is_filled_and_its_open_turn_is_left_to_it(service):

@@ -33,6 +33,10 @@ def uuids(entries):
     return [uuid for entry in entries if (uuid := json.loads(entry).get("uuid"))]
 
 
+def without_joins(entries):
+    return [entry for entry in entries if b"fleetui.join" not in entry]
+
+
 def claude_key(author):
     return Key(author.path.parent.name, author.id)
 
