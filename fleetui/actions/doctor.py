@@ -45,7 +45,7 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
 
 def _homes(harness: Harness, seen: Snapshot) -> Iterator[Check]:
     sessions = Counter(row.home for row in seen.table.sessions.own())
-    homes = [home for home in seen.table.inventory.homes if home.harness == harness.name]
+    homes = [home for home in seen.table.inventory.all_homes if home.harness == harness.name]
     short_lived = Counter(home.kind for home in homes if home.kind not in ("default", "extra"))
     for home in homes:
         if home.kind in short_lived:

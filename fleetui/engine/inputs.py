@@ -13,6 +13,7 @@ from fleetui.model.session import SessionRef
 from fleetui.model.update import Activity
 from fleetui.observe.failure_logs.log_commands import LogCommand
 from fleetui.observe.failure_logs.log_files import LogFiles
+from fleetui.observe.homes import Home
 from fleetui.observe.indexing.index import LOCAL
 from fleetui.observe.indexing.inventory import Progress
 from fleetui.observe.indexing.store_follower import StoreFollower
@@ -169,25 +170,32 @@ class Inputs:
         if self._homes_are_stale or any(map(files.may_be_a_home, paths)):
             if table.writers.process_table.refresh(only=()):  # The next tick will not see it.
                 self._writers_are_stale = self._runs_are_unsettled = True
-            if differing := table.inventory.find_homes():
-                table.inventory.notice(home.path for home in differing)
-                table.take_homes(differing)
-                self._writers_are_stale = True
+            self._take_homes(table.inventory.find_homes(rescued_too=False))
             if unheard := files.aim(table.inventory.homes, self._logs.paths()):
                 paths.update(unheard)
                 self._writers_are_stale = True
+            if not files.rescued_folders.isdisjoint(unheard):
+                self._take_homes(table.inventory.find_homes())
+                paths.update(table.inventory.rescued.by_path)
             self._homes_are_stale = False
+        self._take_homes(table.inventory.follow_rescued(paths))
         if paths:
             table.inventory.notice(filter(table.inventory.covers, paths))
         paths.clear()  # Only now, so that a round that fails leaves them for the next.
 
+    def _take_homes(self, differing: set[Home]) -> None:
+        if differing:
+            self._table.inventory.notice(home.path for home in differing)
+            self._table.take_homes(differing)
+            self._writers_are_stale |= any(home.kind != "rescued" for home in differing)
+
     def _homes_to_sweep(self) -> list[str]:
         """Rescued homes take turns, so that a sweep does not grow with them."""
-        homes = self._table.inventory.homes
-        rescued = [home.path for home in homes if home.kind == "rescued"]
+        inventory = self._table.inventory
+        rescued = list(inventory.rescued.by_path)
         turns = len(rescued) // _RESCUED_PER_SWEEP + 1
         turn = self.ticks // _TICKS_BETWEEN_SWEEPS % turns
-        return [home.path for home in homes if home.kind != "rescued"] + rescued[turn::turns]
+        return [home.path for home in inventory.homes] + rescued[turn::turns]
 
     def _tick(self) -> None:
         """Look for what no file announces: processes, the passing of time, missed changes."""
@@ -207,6 +215,7 @@ class Inputs:
             self._writers_are_stale = self._homes_are_stale = True
             self._follower.active = () if self._follows_all() else self._active(now)
         if self.ticks % _TICKS_BETWEEN_SWEEPS == 0:
+            self._take_homes(table.inventory.find_homes())
             self._changed_paths.update(self._homes_to_sweep())
             table.review()
         self._logs.follow(_LOG_TIME_SLICE)

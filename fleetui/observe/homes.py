@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from glob import escape, glob
 from typing import Literal
@@ -70,6 +70,39 @@ def named_homes(context: Context, users: Collection[int] = ()) -> list[Home]:
 
 def rescued_homes(context: Context) -> list[Home]:
     return [home for name in HARNESSES for home in _own_homes(context, name, "rescued")]
+
+
+class RescuedHomes:
+    """The rescued homes, which may be thousands. Each change returns those that came or went."""
+
+    def __init__(self, context: Context) -> None:
+        self.by_path: dict[str, Home] = {}
+        self._context = context
+        self._harnesses: dict[str, str] = {}
+        """By the folder that holds their rescued homes."""
+
+    def list_again(self) -> set[Home]:
+        self._harnesses = {
+            os.path.realpath(self._context.path(RESCUED, name)): name for name in HARNESSES
+        }
+        before = set(self.by_path.values())
+        self.by_path = {home.path: home for home in rescued_homes(self._context)}
+        return before.symmetric_difference(self.by_path.values())
+
+    def follow(self, changed: Iterable[str]) -> set[Home]:
+        """Look only at these paths."""
+        differing = set()
+        for path in changed:
+            folder, name = os.path.split(path)
+            if folder not in self._harnesses or name.startswith("."):
+                continue
+            if path not in self.by_path and os.path.isdir(path):
+                home = Home(self._harnesses[folder], os.path.realpath(path), "rescued")
+                if self.by_path.setdefault(home.path, home) is home:
+                    differing.add(home)
+            elif path in self.by_path and not os.path.lexists(path):
+                differing.add(self.by_path.pop(path))
+        return differing
 
 
 def is_temporary(harness: str, path: str) -> bool:

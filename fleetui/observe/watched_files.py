@@ -23,16 +23,14 @@ class WatchedFiles:
         """The harness of each file or folder in which live processes are registered."""
         self._parent_folders: set[str] = set()
         """Those in which a home may appear."""
-        self._rescued: set[str] = set()
+        self.rescued_folders = {context.path(OWN_HOMES["rescued"], name) for name in HARNESSES}
+        """There may be thousands of homes in these. Whoever changes one touches its folder."""
         self.log_folders: set[str] = set()
 
     def aim(self, homes: list[Home], logs: list[str]) -> list[str]:
         """Watch these homes and logs. Returns folders in which changes may have been missed."""
         context = self._context
         lasting, short_lived, self._registries = list[str](), list[str](), {}
-        # There may be thousands of rescued homes. Whoever changes one touches its folder.
-        self._rescued = {home.path for home in homes if home.kind == "rescued"}
-        homes = [home for home in homes if home.kind != "rescued"]
         for home in homes:
             layout = HARNESSES[home.harness].layout
             self._registries |= {f"{home.path}/{name}": home.harness for name in layout.REGISTRIES}
@@ -52,8 +50,7 @@ class WatchedFiles:
         shallow = (*self._parent_folders, *self.log_folders, *tops, context.path())
         added = [*self._short_lived.aim(short_lived), *self._lasting.aim(lasting)]
         new = set(self._shallow.aim(shallow))
-        added += (home for home in self._rescued if os.path.dirname(home) in new)
-        return added + [top for top in tops if top in new]
+        return added + [top for top in (*tops, *self.rescued_folders) if top in new]
 
     def registries_among(self, paths: set[str]) -> set[str]:
         """The harnesses whose registry is, or holds, one of these paths."""
@@ -61,10 +58,10 @@ class WatchedFiles:
         return {self._registries[place] for place in places}
 
     def may_be_a_home(self, path: str) -> bool:
-        """Whether a home, or a folder of one that is not watched yet, may have come or gone."""
-        if path in self._rescued:
-            return not os.path.isdir(path)
+        """Whether an agent's home, or an unwatched folder of one, may have come or gone."""
         parent, name = os.path.split(path)
+        if parent in self.rescued_folders:
+            return False
         if parent in self._parent_folders:
             return not os.path.isfile(path)
         return name in _HOME_FOLDERS or name.startswith(_HOME_NAMES)

@@ -6,20 +6,25 @@ import json
 import os
 import resource
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from fleetui.engine import inputs
 from fleetui.engine.duties.rescuer import Rescuer
 from fleetui.engine.view import watch
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.mirror.releasing import release
 from fleetui.mirror.repair import repair
 from fleetui.mirror.rescue import Rescue
+from fleetui.observe import homes
 from fleetui.observe.homes import Home, rescued_homes
 from fleetui.observe.watched_files import WatchedFiles
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.state.folders import tell_watchers
 from fleetui.stores.backend import ABSENT
 from tests.support.looking import event_kinds, row
 from tests.support.mirroring import act, claude_key, lines, uuids
@@ -98,8 +103,38 @@ def test_rescued_copies_cost_no_watches(context, monkeypatch):
         "fleetui.observe.folder_watch.FolderWatch.aim",
         lambda watch, folders: aimed.extend(folders) or [],
     )
-    WatchedFiles(context, print).aim(rescued_homes(context), [])
+    with closing(SessionTable(context)) as table:
+        WatchedFiles(context, print).aim(table.refresh().inventory.homes, [])
     assert [path for path in aimed if "/rescued/claude" in path] == [context.path("rescued/claude")]
+
+
+@pytest.mark.slow
+def test_a_watch_follows_copies_that_come_and_go_without_listing_them(write, context, monkeypatch):
+    def rescue(number):
+        author = write("claude", harness_home=Path(context.path("rescued/claude", str(number))))
+        tell_watchers(author.turn("a").home)
+        until(lambda: author.id in rows)
+        return author
+
+    def note(update):
+        rows.update(row.id for row in update.changed)
+        rows.difference_update(ref.id for ref in update.removed)
+
+    rows, listings = set(), []
+    Path(context.path("rescued/claude")).mkdir(parents=True)
+    monkeypatch.setattr(inputs, "_TICKS_BETWEEN_SWEEPS", 10**9)
+    engine = watch(context, note)
+    try:
+        for number in range(2):
+            rescue(number)
+        monkeypatch.setattr(homes, "rescued_homes", lambda context: listings.append(1) or [])
+        author = write("claude", harness_home=temporary(1)).turn("b")
+        until(lambda: author.id in rows)
+        shutil.rmtree((copy := rescue(2)).home)
+        until(lambda: copy.id not in rows)
+    finally:
+        engine.stop()
+    assert not listings
 
 
 class Resumes:
@@ -131,16 +166,19 @@ class Resumes:
 
 
 @pytest.mark.slow
-def test_with_no_store_forty_resumes_leave_one_copy(write, context):
+def test_with_no_store_forty_resumes_of_four_megabytes_leave_one_copy(write, context):
     service = Resumes(write, context)
     engine = watch(Context.load({"grace": 0}), lambda update: None, is_node=True)
     try:
+        service.run("a long request " * 280_000)
         for number in range(40):
             service.run(f"turn {number}")
         until(lambda: len(rescued_homes(context)) == 1)
     finally:
         engine.stop()
     assert [lines(path) for path in kept(context)] == [service.history]
+    files = filter(Path.is_file, Path(context.path("rescued")).rglob("*"))
+    assert 4e6 < sum(file.stat().st_size for file in files) < 5e6
 
 
 def test_a_copy_with_a_turn_of_its_own_is_not_folded_away(write, context):

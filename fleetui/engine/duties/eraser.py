@@ -35,7 +35,7 @@ class Eraser:
             return
         self._sweep_at = time.monotonic() + min(_SWEEP_EVERY, self._context.settings.keep_removed)
         # A run that was under way may have left a rescued copy since the others were erased.
-        rescued = (home.path for home in table.inventory.homes if home.kind == "rescued")
+        rescued = table.inventory.rescued.by_path
         states = table.state.mirror_records
         again = [(ref, states.of(ref)) for ref in table.catalog.in_homes(rescued)]
         if self._superseded.empty():

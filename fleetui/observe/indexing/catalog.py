@@ -30,9 +30,12 @@ class Catalog:
         self._nodes: dict[SessionRef, _Relations] = {}
         self._titles: dict[str, dict[str, str]] = {}
 
-    def see_only(self, homes: Iterable[Home]) -> None:
-        """The index also has files from homes that only another process's settings name."""
-        self._homes = {(home.harness, home.path): home for home in homes}
+    def exchange_homes(self, gone: Iterable[Home], come: Iterable[Home]) -> None:
+        """Only these are seen: the index also has those that another process's settings name."""
+        self._homes = self._homes or {}
+        for home in gone:
+            self._homes.pop((home.harness, home.path), None)
+        self._homes |= {(home.harness, home.path): home for home in come}
         self.forget()
 
     def forget(self) -> None:

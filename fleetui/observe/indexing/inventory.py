@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import chain
 
 import msgspec
 
@@ -12,7 +13,7 @@ from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import SessionRef
 from fleetui.model.text import is_encodable, printable
 from fleetui.observe.discovery import HomeFinder
-from fleetui.observe.homes import Home, rescued_homes
+from fleetui.observe.homes import Home, RescuedHomes
 from fleetui.observe.indexing import scan
 from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import LOCAL, Index
@@ -52,6 +53,8 @@ class Inventory:
         on_vanished: Callable[[Source, Ledger], None],
     ) -> None:
         self.homes: list[Home] = []
+        """All but the rescued ones."""
+        self.rescued = RescuedHomes(context)
         self.processes = ProcessTable()
         self.finder = HomeFinder(context, self.processes, remembers=True)
         self.problems: dict[str, str] = {}
@@ -65,20 +68,38 @@ class Inventory:
         self._on_vanished = on_vanished
         self._homes_by_path: dict[str, list[Home]] = {}
 
-    def find_homes(self) -> set[Home]:
+    def find_homes(self, *, rescued_too: bool = True) -> set[Home]:
         """Returns those that have come or gone. The process table is taken as it is."""
-        before, self.homes = self.homes, [*self.finder.find(), *rescued_homes(self._context)]
-        if differing := set(before).symmetric_difference(self.homes):
-            self._homes_by_path = {}
-            for home in self.homes:
-                if is_encodable(home.path):
-                    self._homes_by_path.setdefault(home.path, []).append(home)
-            self._catalog.see_only(self.homes)
+        before, self.homes = self.homes, self.finder.find()
+        differing = set(before).symmetric_difference(self.homes)
+        return self._exchange(differing | self.rescued.list_again() if rescued_too else differing)
+
+    def follow_rescued(self, changed: Iterable[str]) -> set[Home]:
+        """As `find_homes`, for any rescued ones at these paths."""
+        return self._exchange(self.rescued.follow(changed))
+
+    def _exchange(self, differing: set[Home]) -> set[Home]:
+        if not differing:
+            return differing
+        now: dict[str, list[Home]] = {home.path: [] for home in differing}
+        for home in (*self.homes, *filter(None, map(self.rescued.by_path.get, now))):
+            if home.path in now:
+                now[home.path].append(home)
+        for path, homes in now.items():
+            self._homes_by_path.pop(path, None)
+            if homes and is_encodable(path):
+                self._homes_by_path[path] = homes
+        self._catalog.exchange_homes(differing, chain.from_iterable(now.values()))
         return differing
 
     @property
+    def all_homes(self) -> list[Home]:
+        return [*self.homes, *self.rescued.by_path.values()]
+
+    @property
     def lasting_homes(self) -> set[str]:
-        return {path for path, homes in self._homes_by_path.items() if homes[0].lasts}
+        known = filter(None, (self._homes_by_path.get(home.path) for home in self.homes))
+        return {homes[0].path for homes in known if homes[0].lasts}
 
     def covers(self, path: str) -> bool:
         """Whether this is a home, or is in one."""
@@ -88,7 +109,7 @@ class Inventory:
         """Look at known files and folders, and for new ones. New files are read newest first."""
         findings = _Findings()
         if part is ALL_FILES:
-            odd = (home.path for home in self.homes if home.path not in self._homes_by_path)
+            odd = (home.path for home in self.all_homes if home.path not in self._homes_by_path)
             self.problems = dict.fromkeys(map(printable, odd), scan.NOT_UTF_8)
         self._look_at(part, findings)
         for path in self._known.unknown("folders", list(self._homes_by_path)):
