@@ -92,7 +92,7 @@ def _out_of_reach(session: Session) -> Obstacle | None:
 
 
 def _stop(session: Session) -> Obstacle | None:
-    if not _has_no_agent(session):
+    if session.crashed or session.cut_off or not _has_no_agent(session):
         return None
     if obstacle := _out_of_reach(session):
         return obstacle

@@ -1,9 +1,12 @@
 """The `liveness` facet: which process is writing which session."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
+
+Role = Literal["interactive", "headless", "helper"]
+"""A helper, such as a daemon or a viewer, writes no session unless it claims one."""
 
 
 class Process(Protocol):
@@ -21,6 +24,15 @@ class Process(Protocol):
     def argv(self) -> Sequence[str]: ...
     @property
     def open_files(self) -> Sequence[str]: ...
+    @property
+    def tty(self) -> str | None: ...
+    @property
+    def program(self) -> str | None: ...
+    @property
+    def listening_ports(self) -> Container[int]: ...
+    @property
+    def variables(self) -> Mapping[str, str] | None:
+        """Those that say where its home is."""
 
 
 class Processes(Protocol):
@@ -39,6 +51,16 @@ class Processes(Protocol):
         """Whether fleetui runs in the pid namespace of this name: `pid:[4026531836]`."""
 
 
+class DaemonHold(Struct, frozen=True):
+    """A session is its harness's daemon's to end: signals to a process would not do it."""
+
+    home: str
+    name: str
+    """What the daemon calls the session."""
+    pid: int
+    """The process that writes it."""
+
+
 class WriterClaim(Struct, frozen=True):
     """Evidence that a process has a session open."""
 
@@ -53,6 +75,15 @@ class WriterClaim(Struct, frozen=True):
     tmux_pane: str | None = None
     loading: bool = False
     """The process is starting. It may yet fail to read this session, or settle on another id."""
+    daemon: DaemonHold | None = None
+    terminal: Process | None = None
+    """Under a daemon, the process that shows the session to a person."""
+    is_left: bool = False
+    """It is still open, but its terminal has closed or has gone on to another, as by `/clear`."""
+    is_exclusive: bool = False
+    """While this lasts, the harness lets no other process open the session."""
+    arguments: tuple[str, ...] | None = None
+    """What it was launched with, where its process's command line does not say."""
 
 
 class Liveness(Protocol):
@@ -64,6 +95,8 @@ class Liveness(Protocol):
     """Arguments with which a process only reads the session that it names."""
     ASKING_TITLE: str | None
     """A pattern for how its terminal's title starts while it waits for a person."""
+    MAY_GO_UNREGISTERED: bool
+    """A process can have a session open with no claim on it, as when a file is cleaned away."""
 
     def is_agent(self, argv: Sequence[str]) -> bool:
         """Whether this command line is the harness, in a mode that can write a session."""
@@ -71,7 +104,21 @@ class Liveness(Protocol):
     def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]:
         """The sessions of this home that a process has open."""
 
-    def foreground(self, home: str, process: Process) -> str | None:
+    def role(self, argv: Sequence[str]) -> Role:
+        """Of a command line that `is_agent`."""
+
+    def in_detail(
+        self, home: str, claims: Sequence[WriterClaim], processes: Processes
+    ) -> Iterable[WriterClaim]:
+        """The same claims, with what costs more to learn: daemons, terminals, what was left."""
+
+    def release(self, hold: DaemonHold, writer: Process) -> None:
+        """Have the daemon end the session, and only that. Raises `FleetuiError`."""
+
+    def left_a_trace(self, home: str, session_id: str, pid: int) -> bool:
+        """Whether a process that has gone left its claim behind, as it does when it is killed."""
+
+    def foreground(self, home: str, process: Process, among: Sequence[str]) -> str | None:
         """Of the sessions that a process claims, the one that its user is in, if that can be told.
 
         The others are subagents', and those that it left with `/new`.
@@ -84,6 +131,7 @@ class NoLiveness:
 
     CONTINUE_FLAGS = FORK_FLAGS = frozenset[str]()
     ASKING_TITLE: str | None = None
+    MAY_GO_UNREGISTERED = False
 
     def is_agent(self, argv: Sequence[str]) -> bool:
         return False
@@ -91,7 +139,21 @@ class NoLiveness:
     def claims(self, home: str, processes: Processes) -> Iterable[WriterClaim]:
         return ()
 
-    def foreground(self, home: str, process: Process) -> None:
+    def role(self, argv: Sequence[str]) -> Role:
+        return "headless"
+
+    def in_detail(
+        self, home: str, claims: Sequence[WriterClaim], processes: Processes
+    ) -> Iterable[WriterClaim]:
+        return claims
+
+    def release(self, hold: DaemonHold, writer: Process) -> None:
+        """It has no daemon."""
+
+    def left_a_trace(self, home: str, session_id: str, pid: int) -> bool:
+        return False
+
+    def foreground(self, home: str, process: Process, among: Sequence[str]) -> None:
         return None
 
 

@@ -98,6 +98,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """Why the last turn that ended got no answer. A limit is not a failure."""
     failed_turns: int = 0
     """How many turns in a row have failed."""
+    was_cut_off: bool = False
+    """The last turn that ended was closed by a later process, which found it left open."""
     exited_cleanly: bool = False
     resets_at: float | None = None
     sdk: bool = False

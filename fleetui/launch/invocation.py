@@ -5,10 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
+from fleetui.harnesses import arguments
+from fleetui.harnesses.arguments import Argument, left_by, parse, without_bypass
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import Flags
-from fleetui.launch import arguments
-from fleetui.launch.arguments import Argument, left_by, parse, without_bypass
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest
 from fleetui.model.plan import Check
@@ -28,6 +28,8 @@ class Invocation:
         self._harness, self._settings, self._env = harness, settings, resolved.context.env
         self.flags = flags = _SERVICE_FLAGS if by_service else harness.launching.FLAGS
         last = last_launch(resolved.context, resolved.history)
+        if resolved.replaces:
+            last = LaunchRecords(resolved.context.database).of(resolved.replaces)
         # A service's arguments mean nothing to the CLI, nor the CLI's to a service.
         self.last = last if last and last.by_service in (None, by_service) else None
         last = self.last or LaunchRecord()
@@ -45,7 +47,8 @@ class Invocation:
         kept = [argument for argument in kept if argument.flag not in flags.once]
         if self.is_chosen:
             kept = left_by(of_profile, kept, flags)
-        self.is_restrained = self.last is not None and request.action != "restart"
+        is_a_restart = request.action == "restart" or resolved.replaces
+        self.is_restrained = self.last is not None and not is_a_restart
         """No inherited argument may bypass permissions."""
         self.is_profile_restrained = not self.is_chosen and (
             self.is_restrained or last.is_profile_restrained

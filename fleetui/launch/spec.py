@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.arguments import to_remember, words_of
+from fleetui.harnesses.endpoints import endpoint_of
 from fleetui.harnesses.launching import BadSettings, History, LaunchCall, Site
 from fleetui.harnesses.measured import ID_AT_START
 from fleetui.harnesses.reading import Facts
-from fleetui.launch.arguments import to_remember, words_of
-from fleetui.launch.endpoints import endpoint_of
 from fleetui.launch.invocation import Invocation
 from fleetui.launch.resolution.found import FoundSession
 from fleetui.launch.resolution.resolving import ResolvedRequest, current_folder, service_for
@@ -254,6 +254,16 @@ class LaunchSpec:
         return own_live_run(self.context, outgoing) if outgoing else None
 
     @property
+    def others_to_stop(self) -> list[FoundSession]:
+        """An agent started by hand that is being replaced, and what a daemon only still holds."""
+        return [
+            found
+            for found in self.exclusive
+            if (found is self.resolved.outgoing and found.is_run_by_hand and not self.outgoing_run)
+            or (found.is_only_lingering and found.writer and found.writer.daemon)
+        ]
+
+    @property
     def exclusive(self) -> list[FoundSession]:
         """The sessions that nothing else may be writing. A fork's source is mostly only read."""
         resolved, sessions = self.resolved, [self.resolved.outgoing, self.resolved.resumed]
@@ -307,6 +317,11 @@ def steps(spec: LaunchSpec) -> Iterator[Step]:
     resolved, harness, site = spec.resolved, spec.harness, spec.site
     if run := spec.outgoing_run:
         yield Step("stop", f"Stop the running {run.harness}, process {run.pid}.")
+    for other in spec.others_to_stop:
+        if pid := other.session.pid:
+            yield Step("stop", f"Stop process {pid}, which was started by hand.")
+        else:
+            yield Step("stop", f"Have the daemon let go of {other.ref.id}.")
     if spec.worktree and not spec.folder.exists:
         patterns = include_file(spec.base_folder)
         text = f"Make the worktree {site.cwd}"

@@ -87,6 +87,8 @@ def _launch(request: Request, context: Context, held: ExitStack, *, caller_start
             # 3. Lock. A run that is being replaced holds its session's lock until it is stopped.
             if old_run := spec.outgoing_run:
                 stop(context, old_run.id)
+            for other in spec.others_to_stop:
+                stop(context, other.session)
             lock = _lock(spec, plan, held)
 
             # 4. Check again, since another launch may have got in before the lock. Taking the
@@ -153,7 +155,7 @@ def _check_again(spec: LaunchSpec, plan: Plan, table: SessionTable) -> LaunchSpe
         request = replace(request, session=refs[0].id, harness=refs[0].harness)
     table.refresh(None if request.id else refs, choose=Named(*filter(None, [request.id])))
     resolved = resolve_with_fleet(request, table)
-    resolved.locked = before.locked
+    resolved.locked, resolved.replaces = before.locked, before.replaces
     spec, _ = _check(resolved, spec.caller_starts, earlier=spec)
     planning.fill_in(plan, spec)
     return spec

@@ -115,4 +115,5 @@ class Bases:
         state = self._state
         ticket = state.tickets.get(state.ticket_of.get(ref, ""))
         switches = state.switched_from.get(ref), state.switched_to.get(ref)
-        return state.latest_run.get(ref), ticket and (ticket.name, ticket.current), *switches
+        agents = state.latest_run.get(ref), state.sightings.get(ref)
+        return *agents, ticket and (ticket.name, ticket.current), *switches

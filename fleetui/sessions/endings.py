@@ -1,6 +1,7 @@
 """How a session's last process ended, for as long as that bears on the session."""
 
 from math import inf
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
@@ -16,28 +17,50 @@ from fleetui.verdicts.copies import Copy
 _START_TIME_ERROR = 1
 
 
+class Crash(NamedTuple):
+    """An agent's end that nobody asked for."""
+
+    started_at: float
+    ended_at: float | None
+    exit_code: int | None
+    is_cut_off: bool
+    """What it ran in went too, as in a reboot."""
+    is_certain: bool = True
+    """If not, a person may have ended it beforehand."""
+
+
 def last_crash(
     context: Context, state: StateCache, ref: SessionRef, facts: Facts, writer: Writer | None
-) -> Run | None:
-    """The run that ended unasked, unless the session has had a turn or another ending since."""
-    latest = state.latest_run.get(ref)
-    if latest is None or is_handed_on(state, ref):
+) -> Crash | None:
+    """None if the session has had a turn or another ending since."""
+    run, sighting = _last_ended_run(context, state, ref), state.sightings.get(ref)
+    if sighting and sighting.ending and sighting.agent.started > (run.started_at if run else 0):
+        is_certain = sighting.ending != "vanished" or facts.turn in ("open", "waiting")
+        is_cut_off = sighting.ending != "crashed"
+        crash = Crash(sighting.agent.started, sighting.ended_at, None, is_cut_off, is_certain)
+    elif run and run.ending in ("crashed", "interrupted"):
+        crash = Crash(run.started_at, run.ended_at, run.exit_code, run.ending == "interrupted")
+    else:
         return None
-    run = _settled(context, latest)
-    if not _has_a_say(run):
-        earlier = (run for run in state.runs.values() if run.ref == ref and _has_a_say(run))
-        run = max(earlier, key=lambda run: run.started_at, default=run)
-    if run.ending not in ("crashed", "interrupted"):
-        return None
-    return None if (facts.active_at or 0) > _ended_by(run, writer) else run
+    has_gone_on = (facts.active_at or 0) > _ended_by(crash, writer)
+    return None if has_gone_on or is_handed_on(state, ref) else crash
 
 
-def _ended_by(run: Run, writer: Writer | None) -> float:
-    """An end that its keeper did not see may be recorded long afterwards, or not yet."""
+def _last_ended_run(context: Context, state: StateCache, ref: SessionRef) -> Run | None:
+    if (latest := state.latest_run.get(ref)) is None:
+        return None
+    if _has_a_say(latest := _settled(context, latest)):
+        return latest
+    earlier = (run for run in state.runs.values() if run.ref == ref and _has_a_say(run))
+    return max(earlier, key=lambda run: run.started_at, default=latest if latest.ending else None)
+
+
+def _ended_by(crash: Crash, writer: Writer | None) -> float:
+    """An end that no keeper saw may be recorded long afterwards, or not yet."""
     booted = psutil.boot_time()
     return min(
-        run.ended_at or inf,
-        booted if run.started_at < booted and run.exit_code is None else inf,
+        crash.ended_at or inf,
+        booted if crash.started_at < booted and crash.exit_code is None else inf,
         writer.started + _START_TIME_ERROR if writer and writer.started else inf,
     )
 

@@ -8,16 +8,17 @@ from fleetui.harnesses.reading import Facts
 from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.indexing.catalog import Catalog
-from fleetui.observe.live.status import status, status_from_the_store
+from fleetui.observe.live.status import is_at_rest, status, status_from_the_store
 from fleetui.sessions.basis import Bases
 from fleetui.sessions.endings import has_work, last_crash
 from fleetui.sessions.problems import problems_of
-from fleetui.sessions.rows import RowBuilder, title_of
+from fleetui.sessions.rows import NO_CONVERSATION, RowBuilder, title_of
 from fleetui.sessions.saved_rows import FinishedRow
 from fleetui.sessions.session_copies import SessionCopies
 from fleetui.sessions.session_writers import SessionWriters
 from fleetui.state.cache import StateCache
 from fleetui.state.context import Context
+from fleetui.state.runs import Run
 from fleetui.stores.backend import StoreError
 from fleetui.verdicts.copies import Copies
 from fleetui.verdicts.in_fallback import entries_waiting, facts_with_fallback, last_write
@@ -59,6 +60,8 @@ class RowMaker:
         )
         lead = copies.fullest
         self.reviews.pop(ref, None)
+        if writer and is_at_rest(writer, lead.facts if lead else _NO_FACTS):
+            writer = None
         exists = bool(lead or copies.stored or (writer and writer.pid))
         is_missed = mirror_state.knows_of_a_loss
         if mirror_state.lost_by_store and mirror_state.was_in(self._context.store.identity):
@@ -72,6 +75,8 @@ class RowMaker:
         if not (cwd or facts.cwd):
             cwd = (writer and writer.cwd) or mirror_state.cwd
         row = self._builder.describe(copies, lead, facts, title, cwd)
+        if writer and writer.pid:  # It has only not been given its first prompt yet.
+            row.problems = tuple(problem for problem in row.problems if problem != NO_CONVERSATION)
         if ticket := state.ticket_of.get(ref):
             row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
         row.switched_from, row.switched_to = (
@@ -82,15 +87,15 @@ class RowMaker:
             row.run, row.exit_code = run.id, run.exit_code
         crash = last_crash(self._context, state, ref, facts, writer)
         if crash and writer is None:
-            row.crashed, row.exit_code = True, crash.exit_code
-            row.cut_off = crash.ending == "interrupted" and has_work(lead)
+            row.crashed, row.exit_code = crash.is_certain, crash.exit_code
+            row.cut_off = crash.is_cut_off and has_work(lead)
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started
         row.problems += problems_of(facts, copies.fullest_local, has_writer=writer is not None)
         stall_after = self._context.settings.stall_after
         row.fallback_entries = entries_waiting(mirror_state)
-        row.writer_unseen = writer is None and bool(continued or copies.were_written_elsewhere)
+        row.writer_unseen = writer is None and bool(continued or _is_anothers(copies, run))
         if row.writer_unseen:
             row.updated_at = last_write(mirror_state, row.updated_at)
         row.state, row.state_detail, review_at, row.failure = (
@@ -149,3 +154,14 @@ class RowMaker:
             if lead := self._copies.of(source).fullest:
                 return title_of(lead.facts, self._catalog.title(source))
         return None
+
+
+def _is_anothers(copies: Copies, run: Run | None) -> bool:
+    """A turn that was open when a run of this host's had all of it is no unseen writer's."""
+    if not copies.were_written_elsewhere:
+        return False
+    local = copies.fullest_local
+    if not (local and run and run.opened and run.ended_at):
+        return True
+    has_all = all(stored.entries <= local.entries for stored in copies.stored)
+    return not has_all or (local.facts.active_at or 0) > run.ended_at

@@ -15,7 +15,7 @@ from fleetui.observe.paths import Folder, describe_folder, on_host
 from fleetui.state.context import Context
 from fleetui.verdicts.copies import Copies, Copy
 
-_NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
+NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 _FOLDERS_KEPT = 20_000
 
 
@@ -151,7 +151,7 @@ def _damage(copies: Copies, facts: Facts) -> list[str]:
         forgotten = entries(cut_off)
         problems.append(f"Its chain of parents is broken: a resume may forget {forgotten}.")
     if not facts.has_conversation and not problems:
-        problems.append(_NO_CONVERSATION)
+        problems.append(NO_CONVERSATION)
     return problems
 
 

@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from itertools import chain, islice
 
+from fleetui import log
 from fleetui.harnesses.reading import Ledger
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.cursor import version_of
 from fleetui.observe.homes import Home
@@ -20,6 +22,7 @@ from fleetui.observe.indexing.inventory import Inventory, Progress
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_looks import StoreAnswer
 from fleetui.observe.indexing.store_rounds import DAY, StoreRounds
+from fleetui.observe.live.by_hand import HandStarted
 from fleetui.observe.live.writers import Writers
 from fleetui.sessions.basis import Bases
 from fleetui.sessions.news import BATCH, News
@@ -55,6 +58,7 @@ class SessionTable:
         self.inventory = Inventory(context, self.index, self.catalog, self._on_vanished)
         self.rounds = StoreRounds(context, self.index)
         self.store = StoreStatus(context, self.rounds.coverage.listed_at)
+        self._by_hand = HandStarted(context.database)
         self.writers = Writers(context.settings.path_map)
         self.writers.process_table = self.inventory.processes
         self.row_builder = RowBuilder(context, self.index)
@@ -165,6 +169,9 @@ class SessionTable:
         self._session_writers.has_news = True
         changed = self.writers.refresh(self.inventory.homes, self.state.runs.values())
         self.touch(list(filter(self.news.has_a_place, changed)))
+        with log.tolerating("recording the agents that were started by hand", *FAILURES):
+            if self._by_hand.take(self.writers.by_session, self.state.sightings):
+                self.reload_state()
 
     def take_answer(self, answer: StoreAnswer) -> None:
         if answer.concerned:
@@ -298,7 +305,7 @@ class SessionTable:
         if self._session_writers.may_be_live(ref) or ref in self.hidden or ref in self.reviews:
             return False
         is_fleeting = any(copy.home and copy.home.kind == "temporary" for copy in copies.local)
-        return not (is_fleeting or (row and (row.needs_person or row.crashed)))
+        return not (is_fleeting or (row and (row.needs_person or row.crashed or row.cut_off)))
 
     def close(self) -> None:
         self.index.close()

@@ -7,6 +7,7 @@ from fleetui.state.database import Database
 from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState, MirrorStates
 from fleetui.state.records import Records
 from fleetui.state.runs import Run, Runs
+from fleetui.state.sightings import Sighting, Sightings
 from fleetui.state.tickets import Switches, Ticket, Tickets
 
 T = TypeVar("T")
@@ -19,12 +20,13 @@ class StateCache:
     def __init__(self, database: Database) -> None:
         self.runs: dict[str, Run] = {}
         self.latest_run: dict[SessionRef, Run] = {}
+        self.sightings: dict[SessionRef, Sighting] = {}
         self.tickets: dict[str, Ticket] = {}
         self.ticket_of: dict[SessionRef, str] = {}
         self.switched_from: dict[SessionRef, SessionRef] = {}
         self.switched_to: dict[SessionRef, SessionRef] = {}
         self.mirror_records = MirrorStates(database)
-        self._tables = Runs(database), Tickets(database), Switches(database)
+        self._tables = Runs(database), Tickets(database), Switches(database), Sightings(database)
         self._revisions: dict[Records[Any], int] = {}
         self.mirror_revision = self.mirror_records.revision()
         """`mirror_changes` goes on from here."""
@@ -50,8 +52,8 @@ class StateCache:
         return states
 
     def refresh(self) -> set[SessionRef]:
-        """Catch up with runs, tickets and switches, and return the sessions that are affected."""
-        runs, tickets, switches = self._tables
+        """Catch up with all but the mirror states, and return the sessions that are affected."""
+        runs, tickets, switches, sightings = self._tables
         touched = self._touched
         for run_id, run in self._changes(runs).items():
             touched |= self._take_run(run_id, run)
@@ -66,6 +68,9 @@ class StateCache:
             self.switched_from[switch.target] = switch.source
             self.switched_to.pop(switch.target, None)  # The work may have come back to it.
             touched |= {switch.source, switch.target}
+        for key, sighting in self._changes(sightings).items():
+            touched.add(ref := SessionRef(*key.split("/", 1)))
+            _assign(self.sightings, ref, sighting)
         self._touched = set()
         return touched
 

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
+from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.model import reasons
 from fleetui.model.errors import FleetuiError, Refused
-from fleetui.model.session import Session
+from fleetui.model.session import Session, SessionRef
 from fleetui.observe.discovery import HomeFinder
 from fleetui.observe.live.processes import ProcessTable, SystemProcess, find_process
-from fleetui.observe.live.writers import Writers
+from fleetui.observe.live.writers import Writer, Writers
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
-from fleetui.state.runs import Run, Runs, end_run, is_live
+from fleetui.state.runs import Run, Runs, end_run, is_live, settle_runs
+from fleetui.state.sightings import Sightings
 from fleetui.terminal.connection import Target, ref_of, run_of
 
 GRACE = 5.0
@@ -29,11 +31,10 @@ def stop(context: Context, target: Target, grace: float = GRACE) -> bool:
     with context.action("stop", ref_of(target, run)) as audit:
         if run and run.ended_at is None and run.pid:
             stopped = _stop_run(context, run, grace)
-        elif isinstance(target, Session) and (process := _writer_of(context, target)):
-            _end(process, grace)
-            stopped = True
         else:
-            stopped = False
+            stopped = isinstance(target, Session) and _stop_by_hand(context, target, grace)
+        if isinstance(target, Session):
+            _dismiss_crashes(context, target.ref)
         audit.result = "done" if stopped else "it was not running"
         return stopped
 
@@ -50,32 +51,69 @@ def _stop_run(context: Context, run: Run, grace: float) -> bool:
     return process is not None
 
 
-def _writer_of(context: Context, session: Session) -> SystemProcess | None:
-    """Looked for anew: a row may be minutes old, and its pid another program's by now."""
+def _stop_by_hand(context: Context, session: Session, grace: float) -> bool:
+    """Its writer is looked for anew: a row may be minutes old, and its pid another's by now."""
+    writers = _writers(context)
+    if (writer := writers.get(session.ref)) is None:
+        if session.state == "unknown":
+            raise Refused(reasons.NO_CERTAIN_WRITER)
+        return False
+    if writer.doubt:
+        raise Refused(f"it cannot be stopped from here: {writer.doubt}")
+    if (process := find_process(writer.pid, writer.started)) is None:
+        return False
+    if writer.daemon:
+        _expect_its_end(context, session.ref)
+        _stop_under_daemon(context, session, writer, grace)
+        return True
+    others = [ref for ref, it in writers.items() if it.pid == writer.pid and ref != session.ref]
+    if others and not process.tty:
+        raise Refused(f"pid {process.pid} serves other sessions too; end this one in its terminal")
+    if writer.is_left:
+        front = next((ref.id for ref in others if not writers[ref].is_left), "another")
+        raise Refused(f"pid {process.pid} has moved on to session {front}; stop that one")
+    _expect_its_end(context, session.ref)
+    _end(process, grace)
+    return True
+
+
+def _expect_its_end(context: Context, ref: SessionRef) -> None:
+    if sighting := (sightings := Sightings(context.database)).of(ref):
+        sightings.keep(ref, replace(sighting, stopping=True))
+
+
+def _dismiss_crashes(context: Context, ref: SessionRef) -> None:
+    """A session that a person has stopped needs nobody, however its agents ended before."""
+    for run in settle_runs(context):
+        if run.ref == ref and run.ending in ("crashed", "interrupted"):
+            Runs(context.database).patch(run.id, ending="stopped")
+    if (sightings := Sightings(context.database)).of(ref):
+        sightings.keep(ref, None)
+
+
+def _writers(context: Context) -> dict[SessionRef, Writer]:
     (processes := ProcessTable()).refresh()
     writers = Writers(context.settings.path_map, processes)
     writers.refresh(HomeFinder(context, processes, remembers=False).find(), ())
-    writer = writers.by_session.get(session.ref)
-    if writer is None:
-        if session.state == "unknown":
-            raise Refused(reasons.NO_CERTAIN_WRITER)
-        return None
-    if writer.doubt:
-        raise Refused(f"it cannot be stopped from here: {writer.doubt}")
-    process = find_process(writer.pid, writer.started)
-    if process and sum(other.pid == process.pid for other in writers.by_session.values()) > 1:
-        _require_in_front(process, session)
-    return process
+    return writers.by_session
 
 
-def _require_in_front(process: SystemProcess, session: Session) -> None:
-    """A process with several sessions open is stopped by naming the one that its user is in."""
-    if not process.tty:
-        raise Refused(f"pid {process.pid} serves other sessions too; end this one in its terminal")
-    liveness = HARNESSES[session.harness].liveness
-    front = liveness.foreground(process.home or session.home or "", process)
-    if front not in (None, session.id):
-        raise Refused(f"pid {process.pid} has moved on to session {front}; stop that one")
+def _stop_under_daemon(context: Context, session: Session, writer: Writer, grace: float) -> None:
+    """The daemon and its other sessions go on. The terminal goes first, as it holds it open."""
+    assert writer.daemon
+    if writer.pid != writer.daemon.pid and (terminal := find_process(writer.pid, writer.started)):
+        _end(terminal, grace)
+        if not session.path:  # It has had no prompt, so there is nothing to end or to resume.
+            return
+    ref = session.ref
+    if holder := find_process(writer.daemon.pid, writer.writing_since):
+        try:
+            HARNESSES[ref.harness].liveness.release(writer.daemon, holder)
+        except FleetuiError:
+            if ref in _writers(context):  # If not, it has just let go by itself.
+                raise
+    if not _wait(lambda: ref not in _writers(context), _TIDYING, every=0.1):
+        raise FleetuiError("its daemon still has it open, as for another terminal; close that")
 
 
 def _end(process: SystemProcess, grace: float) -> None:
@@ -108,8 +146,8 @@ def _children_in_group(pid: int) -> list[SystemProcess]:
     return found
 
 
-def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+def _wait(condition: Callable[[], bool], seconds: float, every: float = 0.01) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.01)
+        time.sleep(every)
     return met

@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab import CLIS, USAGE
-from tests.support.lab.programs import edit_toml
 from tests.support.waiting import until
 
 
@@ -48,7 +47,8 @@ def test_the_state_follows_a_terminal_through_its_life(lab, harness):
 
     terminal.submit("last HANG")
     only_row("working")
-    terminal.process.kill()
+    for process in lab.processes():  # With Codex's daemon.
+        process.kill()
     assert only_row("stopped")["pid"] is None
 
 
@@ -88,21 +88,6 @@ def test_a_session_held_in_a_start_up_dialog_is_not_free(lab, harness):
     assert only_row("waiting")["pid"] == terminal.pid
 
 
-@pytest.mark.parametrize("harness", ["codex"])
-def test_a_turn_on_the_codex_daemon_outlives_its_terminal(lab, harness):
-    with edit_toml(lab.home / ".codex/config.toml") as settings:
-        settings["features"]["daemon_auto_start"] = True
-    terminal = lab.terminal(harness, lab.repo(), "--", "HANG")
-    lab.shown("HANG")
-    daemon = only_row("working")["pid"]
-    assert daemon != terminal.pid
-    terminal.process.kill()
-    terminal.wait_for_exit()
-    assert only_row("working")["pid"] == daemon
-    lab.model.release()
-    only_row("idle")
-
-
 @pytest.mark.parametrize("harness", ["claude"])
 async def test_an_sdk_service_is_live_while_its_client_is_open(lab, harness):
     async with lab.service(lab.repo()) as service:
@@ -130,7 +115,7 @@ def test_an_agent_in_tmux_can_be_previewed(lab, harness):
     pane = subprocess.check_output([*tmux, "-P", "-F", "#{pane_id}", command], text=True).strip()
     lab.shown("first")
     row = only_row("idle")
-    assert row["tmux_pane"] == pane or harness != "claude"  # Only its registry names one.
+    assert row["tmux_pane"] == pane
     until(lambda: "echo: first" in fleetui("peek", row["id"]).stdout, what="a preview")
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from fleetui import launch
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.arguments import parse, to_remember
 from fleetui.launch import Request
-from fleetui.launch.arguments import parse, to_remember
 from fleetui.state.runs import LaunchRecord, LaunchRecords, Runs
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab import Model

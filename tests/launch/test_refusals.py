@@ -109,8 +109,7 @@ def test_a_session_that_another_process_has_open(lab, refused, harness):
     session = until(lambda: next((row for row in rows().values() if row.pid and row.tokens), None))
     other = next(name for name in HARNESSES if name != harness)
     assert str(agent.pid) in refused("resume", session.id)["writer"].detail
-    assert "writer" in refused("restart", session.id)
-    assert "writer" in refused("switch", session.id, to=other)
+    assert f"Stop process {agent.pid}" in planned("switch", session.id, to=other).steps[0]
     assert planned("fork", session.id).ok
 
 

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from contextlib import suppress
+from subprocess import CalledProcessError
 
 import pytest
 
@@ -36,4 +38,5 @@ def tmux(home):
 
     yield start
     for server in servers:
-        server("kill-server")
+        with suppress(CalledProcessError):  # The test may have ended it.
+            server("kill-server")

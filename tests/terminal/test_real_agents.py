@@ -106,8 +106,7 @@ def test_a_real_terminal_and_the_emulated_one_show_the_same(lab, harness, contex
 
 def test_an_agent_in_tmux_is_previewed_jumped_to_and_stopped(lab, harness, context, tmux):
     theirs, mine = tmux(), tmux()
-    flags = "--no-daemon" if harness == "codex" else ""
-    theirs.enter(f"cd {lab.repo()}; {harness} {flags} hello")
+    theirs.enter(f"cd {lab.repo()}; {harness} hello")
     theirs.shows("echo: hello")
     row = until(lambda: next((row for row in rows().values() if row.pid), None))
     screen = peek(context, row)

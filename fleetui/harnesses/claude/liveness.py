@@ -7,15 +7,26 @@ from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetui.harnesses.jsonl import read_document
-from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
+from fleetui.harnesses.liveness import (
+    DaemonHold,
+    Process,
+    Processes,
+    Role,
+    WriterClaim,
+    arguments_of,
+)
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
 FORK_FLAGS = frozenset({"--fork-session"})
 ASKING_TITLE: str | None = None
+MAY_GO_UNREGISTERED = True
 
 _NO_SESSION = frozenset({"mcp", "auth", "doctor", "update", "install", "plugin", "--version"})
+_HELPERS = frozenset({"daemon", "attach", "agents", "logs", "stop", "kill", "respawn", "rm"})
+_HEADLESS = frozenset({"--print", "-p", "--output-format"})
 _STATUSES: dict[str | None, Literal["working", "waiting", "idle"]] = {
     "busy": "working",
     "waiting": "waiting",
@@ -39,6 +50,14 @@ class _Registration(Struct, rename="camel"):
     updated_at: float | None = None
     tmux: str | None = None
     entrypoint: str | None = None
+    kind: str | None = None
+    job_id: str | None = None
+
+
+class _Job(Struct, rename="camel"):
+    """`jobs/<id>/state.json`: a background session."""
+
+    respawn_flags: tuple[str, ...] = ()
 
 
 def is_agent(argv: Sequence[str]) -> bool:
@@ -46,6 +65,14 @@ def is_agent(argv: Sequence[str]) -> bool:
     if arguments is None:
         return any("/claude/versions/" in word or "/claude-code/cli." in word for word in argv[:2])
     return _NO_SESSION.isdisjoint(arguments[:1])
+
+
+def role(argv: Sequence[str]) -> Role:
+    arguments = arguments_of("claude", argv)
+    arguments = argv[1:] if arguments is None else arguments
+    if not _HELPERS.isdisjoint(arguments[:1]) or "--bg-spare" in arguments:
+        return "helper"
+    return "interactive" if _HEADLESS.isdisjoint(arguments) else "headless"
 
 
 def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
@@ -74,7 +101,44 @@ def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
                 since=(record.updated_at or record.started_at or 0) / 1000,
                 tmux_pane=mark + pane if mark else None,
                 loading=record.status is None and record.entrypoint == "cli",
+                daemon=_hold(home, record) if process else None,
             )
+
+
+def _hold(home: str, record: _Registration) -> DaemonHold | None:
+    is_a_job = record.kind == "bg" and record.job_id and record.job_id.isalnum()
+    return DaemonHold(home, record.job_id or "", record.pid) if is_a_job else None
+
+
+def in_detail(
+    home: str, claims: Sequence[WriterClaim], processes: Processes
+) -> Iterator[WriterClaim]:
+    for claim in claims:
+        if claim.daemon is None:
+            yield claim
+            continue
+        job = read_document(f"{home}/jobs/{claim.daemon.name}/state.json", _Job) or _Job()
+        viewers = (it for it in processes.agents if _is_attached(it, claim.session_id))
+        terminal = next(viewers, None)
+        yield replace(claim, terminal=terminal, tmux_pane=None, arguments=job.respawn_flags)
+
+
+def _is_attached(process: Process, session_id: str) -> bool:
+    match arguments_of("claude", process.argv):
+        case ["attach", name] if name:
+            return session_id.startswith(name)
+    return False
+
+
+def release(hold: DaemonHold, writer: Process) -> None:
+    from fleetui.harnesses.claude.background import stop_job
+
+    stop_job(hold.name, writer)
+
+
+def left_a_trace(home: str, session_id: str, pid: int) -> bool:
+    record = _registration(os.path.join(home, "sessions", f"{pid}.json"))
+    return record is not None and record.session_id == session_id
 
 
 def _registration(path: str) -> _Registration | None:
@@ -91,7 +155,7 @@ def _read(path: str, version: tuple[int, int, int]) -> _Registration | None:
     return read_document(path, _Registration)
 
 
-def foreground(home: str, process: Process) -> str | None:
+def foreground(home: str, process: Process, among: Sequence[str]) -> str | None:
     record = _registration(os.path.join(home, "sessions", f"{process.pid}.json"))
     return record.session_id if record else None
 

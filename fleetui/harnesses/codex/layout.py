@@ -14,7 +14,9 @@ HOME_FOLDER = ".codex"
 TEMPORARY_HOMES: tuple[str, ...] = ()
 FOLDERS: tuple[str, ...] = ("sessions", "archived_sessions")
 LOCKS = "thread-writer-locks"
-REGISTRIES: tuple[str, ...] = (LOCKS,)
+OPENED = "tui-thread-reference-capabilities"
+"""A terminal touches a file here for each session that it opens, and none for a subagent."""
+REGISTRIES: tuple[str, ...] = (LOCKS, OPENED)
 _PROJECT = "fleetui.codex"
 STORE_PROJECT: str | None = _PROJECT
 

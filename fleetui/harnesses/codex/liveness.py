@@ -5,22 +5,39 @@ Older releases take no lock. Like the newer ones, they hold the session's rollou
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
-from fleetui.harnesses.codex.layout import FIRST_LINE_LIMIT, LOCKS, place, session_meta
-from fleetui.harnesses.confinement import confined_open
-from fleetui.harnesses.liveness import Process, Processes, WriterClaim, arguments_of
+from fleetui.harnesses.codex import terminals
+from fleetui.harnesses.codex.layout import LOCKS, place
+from fleetui.harnesses.liveness import (
+    DaemonHold,
+    Process,
+    Processes,
+    Role,
+    WriterClaim,
+    arguments_of,
+)
 
 CONTINUE_FLAGS = frozenset({"--last"})
 FORK_FLAGS = frozenset({"fork"})
 ASKING_TITLE: str | None = r"\[ . \] Action Required"
+MAY_GO_UNREGISTERED = False
 
 _NO_SESSION = frozenset({"login", "logout", "mcp", "sandbox", "doctor", "update", "--version"})
+_HEADLESS = frozenset({"exec", "e", "review", "app-server", "mcp-server"})
+_HELPERS = frozenset({"agents", "archive", "delete", "exec-server", "queue", "remote-control"})
 
 
 def is_agent(argv: Sequence[str]) -> bool:
     arguments = arguments_of("codex", argv)
     return arguments is not None and _NO_SESSION.isdisjoint(arguments[:1])
+
+
+def role(argv: Sequence[str]) -> Role:
+    arguments = arguments_of("codex", argv) or ()
+    manages_the_daemon = list(arguments[:2]) in (["app-server", "daemon"], ["app-server", "proxy"])
+    if manages_the_daemon or terminals.is_daemon(argv) or not _HELPERS.isdisjoint(arguments[:1]):
+        return "helper"
+    return "interactive" if _HEADLESS.isdisjoint(arguments) else "headless"
 
 
 def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
@@ -53,14 +70,38 @@ def _by_locks(home: str, processes: Processes) -> Iterator[WriterClaim]:
             yield WriterClaim(name.removesuffix(".lock"), holder)
 
 
-def foreground(home: str, process: Process) -> str | None:
-    """The one last written. After `/new` that is the old one, until the new one has a prompt."""
-    written = []
-    for path in process.open_files:
-        if (found := place(os.path.relpath(path, home).split(os.sep))) and found.id:
-            # It may have been archived or deleted since the process listed it.
-            with suppress(OSError), open(path, "rb", opener=confined_open) as rollout:
-                meta = session_meta(rollout.readline(FIRST_LINE_LIMIT))
-                if meta and not meta.parent_thread_id:
-                    written.append((os.fstat(rollout.fileno()).st_mtime_ns, found.id))
-    return max(written)[1] if written else None
+def in_detail(
+    home: str, claims: Sequence[WriterClaim], processes: Processes
+) -> Iterator[WriterClaim]:
+    by_holder: dict[Process, list[WriterClaim]] = {}
+    for claim in claims:
+        if claim.process:
+            by_holder.setdefault(claim.process, []).append(claim)
+    clients = [
+        process
+        for process in processes.agents
+        if process not in by_holder and _may_use_the_daemon(process)
+    ]
+    for holder, its in by_holder.items():
+        yield from terminals.of_process(home, holder, its, clients)
+
+
+def _may_use_the_daemon(process: Process) -> bool:
+    """npm's `codex` is a script that starts the program itself."""
+    is_the_program = os.path.basename(process.argv[0]).startswith("codex")
+    is_a_terminal = is_the_program and role(process.argv) == "interactive" and process.tty
+    return bool(is_a_terminal) and "--no-daemon" not in process.argv
+
+
+def release(hold: DaemonHold, writer: Process) -> None:
+    from fleetui.harnesses.codex.daemon import unload
+
+    unload(hold.home, hold.name)
+
+
+def left_a_trace(home: str, session_id: str, pid: int) -> bool:
+    return os.path.exists(f"{home}/{LOCKS}/{session_id}.lock")
+
+
+def foreground(home: str, process: Process, among: Sequence[str]) -> str | None:
+    return terminals.in_front(home, process, among)

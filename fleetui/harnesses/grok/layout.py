@@ -11,7 +11,9 @@ HOME_FOLDER = ".grok"
 TEMPORARY_HOMES: tuple[str, ...] = ()
 FOLDERS: tuple[str, ...] = ("sessions",)
 ACTIVE_SESSIONS = "active_sessions.json"
-REGISTRIES: tuple[str, ...] = (ACTIVE_SESSIONS,)
+_LOGS = "logs"
+LOG = f"{_LOGS}/unified.jsonl"
+REGISTRIES: tuple[str, ...] = (ACTIVE_SESSIONS, _LOGS)
 _PROJECT = "fleetui.grok"
 STORE_PROJECT: str | None = _PROJECT
 

@@ -178,7 +178,9 @@ def _read_updates(reading: Reading, chunk: bytes) -> None:
                 facts.first_prompt = typed(update.content, update.meta)[:TITLE_LIMIT] or None
         elif update.kind == "turn_completed":
             facts.turn = "limited" if update.stop_reason == "rate_limit" else "closed"
-            facts.active_at, has_failed = line.timestamp, update.stop_reason == "error"
+            facts.was_cut_off = update.stop_reason == "interrupted"
+            facts.active_at = facts.active_at if facts.was_cut_off else line.timestamp
+            has_failed = update.stop_reason == "error"
             facts.note_outcome(cause_of(update.agent_result or "") if has_failed else None)
             reading.end_turn(facts.entries + index + 1, line.timestamp)
             # A fork's copied history keeps the event ids of the session that paid for it.

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from itertools import takewhile
 
+from fleetui.harnesses.arguments import parse
 from fleetui.harnesses.measured import lacking
-from fleetui.launch.arguments import parse
 from fleetui.launch.checks.session import check_stored_copy
 from fleetui.launch.endpoints import check_endpoint
 from fleetui.launch.resolution.found import FoundSession

@@ -30,11 +30,17 @@ def check_writer(resolved: ResolvedRequest, found: FoundSession) -> Check:
             return Check("writer", True, "Its only writer is fleetui's own run.")
         fix = f"Use `fleetui attach {session_id}`, `fleetui restart` or `fleetui fork`."
         return Check("writer", False, f"It is already running, as process {run.pid}.", fix)
-    if writer and writer.pid:
+    if found is resolved.outgoing and found.is_run_by_hand and not resolved.locked:
+        return Check("writer", True, "Its only writer is an agent that was started by hand.")
+    if writer and found.is_only_lingering:
+        if writer.is_exclusive and (resolved.locked or not writer.daemon):
+            detail = f"Process {writer.pid} has left it, but has yet to close it."
+            return Check("writer", False, detail, "That takes up to a minute.")
+    elif writer and writer.pid:
         detail = f"Process {writer.pid} has it open, and two writers would fork its history."
         fix = f"End that with `fleetui stop {session_id}`, or use `fleetui fork`."
         return Check("writer", False, detail, fix)
-    if writer:
+    elif writer:
         return _may_be_running(resolved, writer.doubt)
     if other := unseen_writer(resolved.context, found.session, found.target.copies):
         if not other.is_certain:

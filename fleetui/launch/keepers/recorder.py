@@ -149,7 +149,11 @@ class SessionFinder:
         for process, home in [self._writer] if self._writer else self._candidates():
             if claimed := self._claimed_by(process, home):
                 self._writer = process, home
-                front = self._liveness.foreground(home, process) if len(claimed) > 1 else None
+                front = (
+                    self._liveness.foreground(home, process, [*claimed])
+                    if len(claimed) > 1
+                    else None
+                )
                 if front in claimed:
                     self._session = front
                 elif self._session not in claimed:

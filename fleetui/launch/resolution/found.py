@@ -8,6 +8,8 @@ from fleetui.mirror.placing import is_a_services
 from fleetui.mirror.target import ActionTarget
 from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
+from fleetui.observe.live.by_hand import is_a_persons
+from fleetui.observe.live.processes import find_process
 from fleetui.observe.live.writers import Writer
 from fleetui.sessions.table import SessionTable
 from fleetui.state.runs import Run
@@ -36,6 +38,21 @@ class FoundSession(Struct, kw_only=True):
     @property
     def ref(self) -> SessionRef:
         return self.session.ref
+
+    @property
+    def is_run_by_hand(self) -> bool:
+        """Whether its writer is an agent that a person started, which fleetui can replace."""
+        writer = self.writer
+        if not (writer and self.session.pid) or writer.doubt:
+            return False
+        process = find_process(writer.pid, writer.started)
+        can_end_alone = writer.daemon or not writer.is_left
+        return bool(process and can_end_alone and is_a_persons(process, writer))
+
+    @property
+    def is_only_lingering(self) -> bool:
+        """Nobody is in it and nothing is under way, but a process has yet to close it."""
+        return bool(self.writer and self.writer.is_left and not self.session.pid)
 
     @property
     def ancestors(self) -> Iterator[ActionTarget]:

@@ -55,6 +55,8 @@ class ResolvedRequest(Struct, kw_only=True):
     """The session that the harness resumes or forks."""
     outgoing: FoundSession | None = None
     """The session whose run is stopped first."""
+    replaces: SessionRef | None = None
+    """An empty session that was to be restarted, whose launch the new one inherits."""
     first_transcripts: SessionTranscripts | None = None
     """For work that has been switched before, the session that was first given its goal."""
     ticket: Ticket | None = None
@@ -204,7 +206,20 @@ def _find_sessions(resolved: ResolvedRequest, table: SessionTable, by_service: b
         resolved.ticket = table.state.tickets.get(session.ticket or "")
     if request.action in ("restart", "switch"):
         resolved.outgoing = found
-    if request.action != "switch":
+    has_conversation = found.fullest and found.fullest.facts.has_conversation
+    if request.action == "restart" and found.writer and session.pid and not has_conversation:
+        # As after `/clear`, there is nothing to resume: a new session takes its place.
+        resolved.harness, resolved.replaces = session.harness, session.ref
+        resolved.request = replace(
+            request,
+            action="new",
+            session=None,
+            harness=session.harness,
+            cwd=request.cwd or session.cwd,
+            home=request.home or (None if request.isolate else found.writer.home),
+            ticket=resolved.ticket_name,
+        )
+    elif request.action != "switch":
         resolved.history = found
     elif request.back:
         resolved.history = find(table, _earlier(table, session, resolved), request)

@@ -3,9 +3,9 @@
 import os
 import pwd
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,6 +32,7 @@ class SystemProcess:
         self.argv: Sequence[str] = self._ask(self._process.cmdline) or ()
         self._variables: dict[str, str] | None = None
         self._home: str | None = None
+        self._ports: frozenset[int] = frozenset()
 
     def _ask(self, question: Callable[[], T]) -> T | None:
         try:
@@ -91,13 +92,32 @@ class SystemProcess:
             return pwd.getpwuid(self.uid).pw_dir if self.uid is not None else "/"
         return "/"
 
+    def environment(self) -> dict[str, str]:
+        """It holds keys, so it is read afresh and never kept."""
+        return self._ask(self._process.environ) or {}
+
     @cached_property
     def tmux_pane(self) -> str | None:
         """Only our own agents' panes can be attached to."""
-        if not self.tty or self.uid != os.geteuid():
-            return None
-        environment = self._ask(self._process.environ)
-        return environment.get("TMUX_PANE") if environment else None
+        is_ours = self.tty and self.uid == os.geteuid()
+        return self.environment().get("TMUX_PANE") if is_ours else None
+
+    @cached_property
+    def program(self) -> str | None:
+        return self._ask(self._process.exe)
+
+    @property
+    def listening_ports(self) -> frozenset[int]:
+        if not self._ports:  # One that is starting has none yet.
+            sockets = self._ask(partial(self._process.net_connections, "tcp")) or ()
+            listening = (it.laddr for it in sockets if it.status == psutil.CONN_LISTEN)
+            self._ports = frozenset(address.port for address in listening if address)
+        return self._ports
+
+    def ancestors(self) -> "Iterator[SystemProcess]":
+        process = self
+        while process.parent and (parent := find_process(process.parent)):
+            yield (process := parent)
 
     @cached_property
     def start_ticks(self) -> int:

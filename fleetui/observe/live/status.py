@@ -9,6 +9,8 @@ from fleetui.observe.live.writers import Writer
 
 _LIMIT = "a rate or usage limit"
 _UNSEEN = "its writer cannot be seen from here"
+_TIME_TO_START = 8
+"""An agent that takes longer to open its session has stopped to ask something."""
 _FAILURE_OUTLASTS = 86_400
 """A turn that failed longer than this before its session was resumed is history."""
 
@@ -36,25 +38,41 @@ def status(
     has_crashed: bool,
 ) -> SessionStatus:
     """`has_crashed`: the process that took the last turn ended without being asked to."""
-    is_cut_off = has_crashed and facts.turn in ("open", "waiting")
+    is_cut_off = has_crashed and (facts.was_cut_off or facts.turn in ("open", "waiting"))
     if writer is None:
         return _failed("crash") if is_cut_off else _without_writer(facts, now)
     if writer.doubt:
         return SessionStatus("unknown", writer.doubt)
+    if writer.status in ("starting", "unregistered"):
+        return _before_its_claim(writer, now)
     if writer.status == "waiting":
         return SessionStatus("waiting", writer.waiting_for)
     # A turn that an earlier process left open is not this one's.
-    turn_is_live = not is_cut_off and (written_at or 0) >= (writer.started or 0) - 1
+    since = writer.writing_since or writer.started or 0
+    turn_is_live = not is_cut_off and (written_at or 0) >= since - 1
     if writer.status is None and turn_is_live and facts.turn == "waiting":
         return SessionStatus("waiting", facts.waiting_for)
     if writer.status == "working" or (not writer.status and turn_is_live and facts.turn == "open"):
-        stalls_at = max(written_at or 0, writer.started or 0) + stall_after
+        stalls_at = max(written_at or 0, since) + stall_after
         if now >= stalls_at:
             return SessionStatus("stalled", "its turn is open, but nothing is being written")
         return SessionStatus("working", None, stalls_at)
     if cause := "crash" if is_cut_off else _api_failure(facts, writer):
         return _failed(cause)
     return SessionStatus("limited", _LIMIT) if facts.turn == "limited" else SessionStatus("idle")
+
+
+def is_at_rest(writer: Writer, facts: Facts) -> bool:
+    """Nobody is in the session and nothing is under way, though a process has yet to close it."""
+    return writer.is_left and (writer.status == "idle" or facts.turn not in ("open", "waiting"))
+
+
+def _before_its_claim(writer: Writer, now: float) -> SessionStatus:
+    if now < (open_by := (writer.started or 0) + _TIME_TO_START):
+        return SessionStatus("working", "it is starting", open_by)
+    if writer.status == "starting":
+        return SessionStatus("waiting", "a start-up dialog")
+    return SessionStatus("unknown", f"process {writer.pid} was told to open it, and does not say")
 
 
 def _api_failure(facts: Facts, writer: Writer) -> FailureCause | None:

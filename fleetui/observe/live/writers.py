@@ -7,33 +7,44 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.confinement import is_in_a_container
 from fleetui.harnesses.layout import UUID
-from fleetui.harnesses.liveness import WriterClaim
+from fleetui.harnesses.liveness import DaemonHold, WriterClaim
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home, identity_of
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess
 from fleetui.observe.paths import on_host
 from fleetui.state.runs import Run
 
-_STARTING = "a start-up dialog"
 _SETTLING = 5
+WriterStatus = Literal["working", "waiting", "idle", "starting", "unregistered"]
+"""The last two have no claim on the session: they have yet to open it, or may have."""
 
 
 class Writer(Struct, frozen=True):
     """A process that has a session open, or may have."""
 
     pid: int | None
+    """Under a daemon, that of the terminal that shows the session, if one does."""
     started: float | None = None
-    status: Literal["working", "waiting", "idle"] | None = None
+    status: WriterStatus | None = None
     waiting_for: str | None = None
     doubt: str | None = None
     """Why it is not certain that this process is alive, or has this session."""
     cwd: str | None = None
     tty: str | None = None
     tmux_pane: str | None = None
+    home: str | None = None
+    """This and the rest are from its claim."""
+    writing_since: float | None = None
+    """When the process that writes it started, which a daemon did before its terminal."""
+    daemon: DaemonHold | None = None
+    is_left: bool = False
+    is_exclusive: bool = False
+    arguments: tuple[str, ...] | None = None
 
 
 class Suspect(Struct, frozen=True):
@@ -86,7 +97,10 @@ class Writers:
             self._take_run(run)
         accounted = {pid for process in self.processes for pid in (process.pid, process.parent)}
         for process, its in self.home_of.items():
-            if process.pid not in accounted and its in (None, *watched) and process.is_alive():
+            if process.pid in accounted or its not in (None, *watched):
+                continue
+            is_a_helper = HARNESSES[process.harness or ""].liveness.role(process.argv) == "helper"
+            if not is_a_helper and process.is_alive():
                 self._take_unclaimed(process, its)
         after = self.by_session
         return {ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)}
@@ -118,7 +132,8 @@ class Writers:
             and ((its := self.home_of.get(process)) == home.path or its not in watched)
         ]
         view = HomeProcesses(self.process_table, agents)
-        for claim in HARNESSES[home.harness].liveness.claims(home.path, view):
+        liveness = HARNESSES[home.harness].liveness
+        for claim in liveness.in_detail(home.path, list(liveness.claims(home.path, view)), view):
             ref = SessionRef(home.harness, claim.session_id)
             if process := self.process_table.get(claim.process.pid) if claim.process else None:
                 self._take_claim(ref, claim, process, home)
@@ -129,7 +144,24 @@ class Writers:
     def _take_claim(
         self, ref: SessionRef, claim: WriterClaim, process: SystemProcess, home: Home
     ) -> None:
-        self._add(ref, process, claim.status, claim.waiting_for, claim.tmux_pane)
+        if claim.is_left and ref in self.by_session:  # Another process has resumed it.
+            return
+        terminal = self.process_table.get(claim.terminal.pid) if claim.terminal else None
+        self.processes.append(process)
+        self._add(ref, terminal or process, claim.status, claim.waiting_for)
+        writer, has_terminal = self.by_session[ref], terminal or not claim.daemon
+        self.by_session[ref] = replace(
+            writer,
+            cwd=writer.cwd if has_terminal else None,
+            tty=writer.tty if has_terminal else None,
+            tmux_pane=claim.tmux_pane or writer.tmux_pane if has_terminal else None,
+            writing_since=process.started,
+            home=home.path,
+            daemon=claim.daemon,
+            is_left=claim.is_left,
+            is_exclusive=claim.is_exclusive,
+            arguments=claim.arguments,
+        )
         if claim.since is not None:
             self._once_seen[ref] = claim.since
             self.suspects.append(self._suspect(process, home.path, ref, claim.since))
@@ -138,9 +170,11 @@ class Writers:
         process = self.process_table.get(run.pid) if run.pid and run.ended_at is None else None
         if process is None or not process.started_at(run.pid_started) or run.ref is None:
             return
-        if run.attention or run.ref not in self.by_session:
-            waiting_for = run.attention or (None if run.opened else _STARTING)
-            self._add(run.ref, process, "waiting" if waiting_for else None, waiting_for)
+        claimed = self.by_session.get(run.ref)
+        if run.attention:
+            self._add(run.ref, process, "waiting", run.attention)
+        elif claimed is None or (claimed.is_left and not run.opened):
+            self._add(run.ref, process, None if run.opened else "starting")
 
     def _take_unclaimed(self, process: SystemProcess, home: str | None) -> None:
         assert process.harness is not None
@@ -151,7 +185,10 @@ class Writers:
         if named and home and liveness.FORK_FLAGS.isdisjoint(process.argv):
             ref = SessionRef(process.harness, named[0])
             if ref not in self.by_session and process.tty:
-                self._add(ref, process, "waiting", _STARTING)
+                from fleetui.observe.live.launches import asks_for_trust
+
+                is_unsure = liveness.MAY_GO_UNREGISTERED and not asks_for_trust(process, home)
+                self._add(ref, process, "unregistered" if is_unsure else "starting")
             elif ref not in self.by_session:
                 self._add(ref, process)
         self.suspects.append(self._suspect(process, home))
@@ -176,9 +213,8 @@ class Writers:
         self,
         ref: SessionRef,
         process: SystemProcess,
-        status: Literal["working", "waiting", "idle"] | None = None,
+        status: WriterStatus | None = None,
         waiting_for: str | None = None,
-        tmux_pane: str | None = None,
     ) -> None:
         self.processes.append(process)
         self.by_session[ref] = Writer(
@@ -188,5 +224,5 @@ class Writers:
             waiting_for,
             cwd=self._cwd_of(process),
             tty=process.tty,
-            tmux_pane=tmux_pane or process.tmux_pane,
+            tmux_pane=process.tmux_pane,
         )

@@ -37,13 +37,17 @@ def prepare(user_home, url):
         "model_provider": "lab",
         "check_for_update_on_startup": False,
         "analytics": {"enabled": False},
-        "features": {"daemon_auto_start": False, "plugins": False},
+        "features": {"plugins": False},
         # A sandbox that is killed leaves an empty .git in each folder that it could write to.
         "sandbox_workspace_write": {"exclude_slash_tmp": True, "exclude_tmpdir_env_var": True},
         "model_providers": {"lab": provider},
     }
     (user_home / ".codex").mkdir(exist_ok=True)
     (user_home / ".codex/config.toml").write_text(tomlkit.dumps(settings))
+    # Left to itself, the daemon copies 430 MB of program into each home.
+    package = user_home / ".codex/packages/app-server-daemon"
+    package.mkdir(parents=True, exist_ok=True)
+    (package / "current").symlink_to(program().resolve().parents[1])
 
 
 def log_out(user_home, env):
