@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fleetui.engine.loop import Engine
     from fleetui.launch.resets import Wakeup
     from fleetui.model.change import Change, Settlement
+    from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.connection import Target
     from fleetui.terminal.screen import Screen
@@ -138,17 +139,36 @@ class LocalOperator:
         self._require("attach", target)
         return attach(self._context, target)
 
-    def send(self, target: Target, text: str, submit: bool = True) -> None:
+    def send(
+        self, target: Target, text: str, submit: bool = True, *, expected: str | None = None
+    ) -> list[str]:
         from fleetui.terminal.client import send
 
         self._require("send", target)
-        send(self._context, target, text, submit)
+        return send(self._context, target, text, submit, expected)
 
-    def press(self, target: Target, keys: Sequence[str]) -> None:
+    def press(self, target: Target, keys: Sequence[str], gap: float | None = None) -> None:
         from fleetui.terminal.client import press
 
         self._require("send", target)
-        press(self._context, target, keys)
+        press(self._context, target, keys, gap)
+
+    def dialog(self, target: Target) -> AgentDialog | None:
+        from fleetui.terminal.client import dialog_of
+
+        return dialog_of(self._context, target)
+
+    def decide(self, target: Target, decision: Decision, expected: str | None) -> AgentDialog:
+        from fleetui.terminal.answering import decide
+
+        self._require(decision, target)
+        return decide(self._context, target, decision, expected)
+
+    def interrupt(self, target: Target) -> bool:
+        from fleetui.terminal.answering import interrupt
+
+        self._require("interrupt", target)
+        return interrupt(self._context, target)
 
     def stop(self, target: Target, grace: float | None = None) -> bool:
         """Returns False if nothing was running."""

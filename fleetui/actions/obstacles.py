@@ -16,7 +16,18 @@ from fleetui.state.context import Context
 
 CopyAction = Literal["repair", "sync", "restore"]
 SessionAction = Literal[
-    CopyAction, "settle", "attach", "send", "stop", "at_reset", "continue", "ack", "snooze"
+    CopyAction,
+    "settle",
+    "attach",
+    "send",
+    "approve",
+    "deny",
+    "interrupt",
+    "stop",
+    "at_reset",
+    "continue",
+    "ack",
+    "snooze",
 ]
 
 
@@ -102,16 +113,12 @@ def _stop(session: Session) -> Obstacle | None:
     return Obstacle("it is not running", is_final=False)
 
 
-def _send(session: Session) -> Obstacle | None:
-    if session.pid and not session.run:
+def _terminal(session: Session) -> Obstacle | None:
+    if session.pid and not (session.run or session.tmux_pane):
         return Obstacle(reasons.started_by_hand(session))
     if _has_no_agent(session):
         return _out_of_reach(session) or Obstacle(reasons.NOT_UNDER_FLEETUI)
     return None
-
-
-def _attach(session: Session) -> Obstacle | None:
-    return None if session.tmux_pane else _send(session)
 
 
 def _at_reset(session: Session) -> Obstacle | None:
@@ -165,8 +172,11 @@ def _acknowledge(session: Session) -> Obstacle | None:
 
 
 _OBSTACLES: dict[SessionAction, Callable[[Session], Obstacle | None]] = {
-    "attach": _attach,
-    "send": _send,
+    "attach": _terminal,
+    "send": _terminal,
+    "approve": _terminal,
+    "deny": _terminal,
+    "interrupt": _terminal,
     "stop": _stop,
     "at_reset": _at_reset,
     "continue": _continue,

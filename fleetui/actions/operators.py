@@ -6,7 +6,7 @@ command pays for what this module imports, so it imports an action only when tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, get_args
 
 from fleetui import log
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from fleetui.actions.remote_conversation import RemoteConversation
     from fleetui.engine.loop import Engine
     from fleetui.model.change import Change, Settlement
+    from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.message import View
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.screen import Screen
     from fleetui.transcripts.open_conversation import OpenConversation
 
-RoutedCommand = Literal[
-    "attach", "peek", "send", "stop", "restart", "switch", "fork", "log", "sync", "repair"
-]  # fmt: skip
+TerminalCommand = Literal["attach", "peek", "send", "approve", "deny", "interrupt", "stop"]
+RoutedCommand = Literal[TerminalCommand, "restart", "switch", "fork", "log", "sync", "repair"]
 """These go to their session's host unasked. `resume` and `restore` run where the user says."""
 ROUTED_COMMANDS: tuple[RoutedCommand, ...] = get_args(RoutedCommand)
 _FLEET_PATIENCE = 1.0
@@ -63,7 +63,22 @@ class Operator(Protocol):
     def attach(self, session: Session, /) -> str:
         """Takes over this process's terminal. Returns why that ended."""
 
-    def send(self, session: Session, text: str, /) -> None: ...
+    def send(self, session: Session, text: str, /, *, expected: str | None = None) -> list[str]:
+        """Returns notes for the sender, such as what became of a draft.
+
+        `expected` is the id of the dialog that the person saw, or `NO_DIALOG`. None accepts any.
+        """
+
+    def press(self, session: Session, keys: Sequence[str], gap: float | None = None, /) -> None:
+        """`gap` is the seconds between keys."""
+
+    def dialog(self, session: Session, /) -> AgentDialog | None: ...
+
+    def decide(self, session: Session, decision: Decision, expected: str | None, /) -> AgentDialog:
+        """Approve this once, or deny. Returns the dialog, once it has closed."""
+
+    def interrupt(self, session: Session, /) -> bool:
+        """Returns False if no turn was under way."""
 
     def stop(self, session: Session, /) -> object: ...
 
@@ -151,7 +166,7 @@ class Operators:
         here, is_about_copies = self.context.settings.host, command in ("sync", "repair")
         if not is_about_copies and self._runs_here(name):
             return Route(here)
-        if command in ("attach", "peek", "send", "stop"):
+        if command in get_args(TerminalCommand):
             return self._route_to_terminal(name, harness, progress)
         seen = snapshot(self.context, progress, may_be_named(name))
         if (session := _named(name, seen.sessions, harness)) is None:

@@ -53,6 +53,9 @@ class RemoteCall(Struct, omit_defaults=True, forbid_unknown_fields=True):
     keep: Settlement | None = None
     dry_run: bool = False
     read: bool = False
+    dialog: str | None = None
+    keys: Sequence[str] = ()
+    gap: float | None = None
 
 
 class RelayRequest(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -93,7 +96,12 @@ def serve(context: Context, call: RemoteCall) -> None:
         "plan": lambda: operator.plan(request),
         "start": lambda: operator.start(request),
         "continue_at_reset": lambda: operator.continue_at_reset(sessions),
-        "send": lambda: operator.send(sessions[0], call.text),
+        "send": lambda: operator.send(sessions[0], call.text, expected=call.dialog),
+        "press": lambda: operator.press(sessions[0], call.keys, call.gap),
+        "dialog": lambda: operator.dialog(sessions[0]),
+        "approve": lambda: operator.decide(sessions[0], "approve", call.dialog),
+        "deny": lambda: operator.decide(sessions[0], "deny", call.dialog),
+        "interrupt": lambda: operator.interrupt(sessions[0]),
         "stop": lambda: operator.stop(sessions[0]),
         "accept_loss": lambda: operator.accept_loss(sessions[0]),
         "mend": lambda: operator.change_copies(call.action, sessions[0], call.keep, call.dry_run),

@@ -14,6 +14,7 @@ import msgspec
 from fleetui.actions.relay import ANSWER, PROFILES_SINCE, VERBOSE_SINCE, RelayRequest, RemoteCall
 from fleetui.fleet.documents import is_host_name
 from fleetui.model.change import Change, Settlement
+from fleetui.model.dialogs import NO_DIALOG, AgentDialog, Decision
 from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.model.session import Session, SessionRef
@@ -38,6 +39,8 @@ _LONGEST_WORD = 120_000
 _FOLLOW_AFTER = 0.25
 """A cursor that is only passing over a row opens no connection."""
 _NOTICE_WIDTH = 72
+_NOTES: Any = list[str] | None
+_DIALOG: Any = AgentDialog | None
 
 
 class RemoteOperator:
@@ -70,8 +73,28 @@ class RemoteOperator:
             raise FleetuiError(f"`fleetui attach` failed on {self._host}, with exit code {code}")
         return f"back from {self._host}"
 
-    def send(self, session: Session, text: str) -> None:
-        self._call(object, RemoteCall("send", [session.ref], text=text))
+    def send(self, session: Session, text: str, *, expected: str | None = None) -> list[str]:
+        call = RemoteCall("send", [session.ref], text=text, dialog=expected)
+        try:
+            return self._call(_NOTES, call) or []
+        except UsageError:
+            # An older release knows no dialog's id, and has typed nothing. Its row must do.
+            if expected is None or (expected == NO_DIALOG and session.state == "waiting"):
+                raise
+            return self.send(session, text)
+
+    def press(self, session: Session, keys: Sequence[str], gap: float | None = None) -> None:
+        self._call(object, RemoteCall("press", [session.ref], keys=keys, gap=gap))
+
+    def dialog(self, session: Session) -> AgentDialog | None:
+        dialog: AgentDialog | None = self._call(_DIALOG, RemoteCall("dialog", [session.ref]))
+        return dialog
+
+    def decide(self, session: Session, decision: Decision, expected: str | None) -> AgentDialog:
+        return self._call(AgentDialog, RemoteCall(decision, [session.ref], dialog=expected))
+
+    def interrupt(self, session: Session) -> bool:
+        return self._call(bool, RemoteCall("interrupt", [session.ref]))
 
     def stop(self, session: Session) -> None:
         self._call(object, RemoteCall("stop", [session.ref]))

@@ -28,6 +28,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "attach": ("terminal:attach", "take over an agent's terminal"),
         "peek": ("terminal:peek", "print an agent's screen"),
         "send": ("terminal:send", "type a reply to an agent"),
+        "approve": ("answer:approve", "approve what an agent asks to do, this once"),
+        "deny": ("answer:deny", "refuse what an agent asks to do"),
+        "interrupt": ("answer:interrupt", "end an agent's turn, and leave it running"),
         "stop": ("terminal:stop", "end an agent's run"),
     },
     "keep": {

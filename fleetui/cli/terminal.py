@@ -47,7 +47,7 @@ def send(parser: ArgumentParser) -> None:
     add_examples(
         parser,
         'send 3f2a "run the tests again"',
-        "send 3f2a 1                      answer a dialog",
+        "send 3f2a 1                      pick a dialog's choice",
         'send 3f2a "down enter" --keys',
     )
     parser.set_defaults(run=_send)
@@ -79,7 +79,7 @@ class _TextArgument(argparse.Action):
             parser.error("TEXT is one argument; put it in quotes")
 
 
-def _find(context: Context, arguments: Namespace) -> Target:
+def find_target(context: Context, arguments: Namespace) -> Target:
     """The store is not asked, since these commands must work while it hangs."""
     name, harness = arguments.session.strip(), arguments.harness
 
@@ -102,19 +102,20 @@ def _find(context: Context, arguments: Namespace) -> Target:
 
 
 def _attach(context: Context, arguments: Namespace) -> int:
-    warn(f"fleetui: {LocalOperator(context).attach(_find(context, arguments))}")
+    warn(f"fleetui: {LocalOperator(context).attach(find_target(context, arguments))}")
     return 0
 
 
 def _peek(context: Context, arguments: Namespace) -> int:
-    screen = LocalOperator(context).peek(_find(context, arguments))
+    operator, target = LocalOperator(context), find_target(context, arguments)
+    screen = operator.peek(target)
     if screen is None:
         raise FleetuiError(
             "there is no screen: fleetui keeps those of the runs that it starts, and sees those in "
             "tmux; `fleetui log` prints the conversation"
         )
     if arguments.json:
-        print_json({"text": screen.text, **asdict(screen)})
+        print_json({"text": screen.text, **asdict(screen), "dialog": operator.dialog(target)})
         return 0
     if arguments.colour:
         print("\n".join(map(coloured, screen.lines)))
@@ -129,27 +130,31 @@ def _peek(context: Context, arguments: Namespace) -> int:
 def _send(context: Context, arguments: Namespace) -> int:
     if arguments.text is None:
         raise UsageError('send needs the TEXT to type; "" just presses Enter')
-    target = _find(context, arguments)
+    target = find_target(context, arguments)
+    operator, notes = LocalOperator(context), []
     if arguments.keys:
-        LocalOperator(context).press(target, arguments.text.split())
+        operator.press(target, arguments.text.split())
     else:
-        LocalOperator(context).send(target, arguments.text, submit=not arguments.no_enter)
+        notes = operator.send(target, arguments.text, submit=not arguments.no_enter)
     if arguments.json:
-        print_json({"ok": True, **_identity(context, target)})
+        print_json({"ok": True, **identity_of(context, target), "notes": notes})
+    else:
+        for note in notes:
+            warn(f"note: {note}")
     return 0
 
 
 def _stop(context: Context, arguments: Namespace) -> int:
-    target = _find(context, arguments)
+    target = find_target(context, arguments)
     stopped = LocalOperator(context).stop(target, arguments.timeout)
     if arguments.json:
-        print_json({"ok": True, **_identity(context, target), "stopped": stopped})
+        print_json({"ok": True, **identity_of(context, target), "stopped": stopped})
     else:
         say("stopped" if stopped else "it was not running")
     return 0
 
 
-def _identity(context: Context, target: Target) -> dict[str, object]:
+def identity_of(context: Context, target: Target) -> dict[str, object]:
     if isinstance(target, Session):
         return {"harness": target.harness, "id": target.id, "run": target.run}
     run = run_of(context, target)

@@ -19,6 +19,7 @@ _ACCENTS = ("38;5;209", "38;5;75", "38;5;141")
 _PAUSES = {"reply": 0.4, "call": 1.8, "result": 0.8}
 _STOP_KEYS = (ESCAPE, INTERRUPT, END_OF_INPUT)
 _QUIT = ("/exit", "/quit")
+_APPROVING_KEYS, _DENYING_KEYS = ("1", "y", "\r"), ("2", "n", *_STOP_KEYS)
 
 
 class SimulatedAgent:
@@ -40,9 +41,10 @@ class SimulatedAgent:
 
     def _listen(self) -> str | None:
         key = self._console.key()
+        had_draft = bool(self._console.draft)
         if key and (line := self._console.type(key)):
             self._queue.append(line)
-        return key
+        return None if key == INTERRUPT and had_draft else key
 
     def _take_turn(self, prompt: str) -> None:
         console = self._console
@@ -68,18 +70,12 @@ class SimulatedAgent:
         return True
 
     def _is_approved(self, command: str) -> bool:
-        console, answer = self._console, None
+        console, key = self._console, None
         console.question = command
-        while answer is None:
+        while key not in (*_APPROVING_KEYS, *_DENYING_KEYS):
             key = console.key()
-            if key in _STOP_KEYS:
-                answer = "n"
-            elif key in ("y", "1", "n") and not console.draft:
-                answer = key
-            elif key:
-                answer = console.type(key)
         console.question = None
-        return answer[:1].lower() in ("", "y", "1")
+        return key in _APPROVING_KEYS
 
 
 def main(name: str) -> None:
@@ -97,7 +93,8 @@ def main(name: str) -> None:
     opened = arguments.resume or arguments.session_id
     author = harness.authoring.Author(harness.home(os.environ), cwd, opened, branch=branch)
     accent = _ACCENTS[list(HARNESSES).index(name) % len(_ACCENTS)]
-    console = AgentConsole(harness.title, f"{author.model} · {cwd.parent.name}/{cwd.name}", accent)
+    subtitle = f"{author.model} · {cwd.parent.name}/{cwd.name}"
+    console = AgentConsole(harness.title, subtitle, accent, harness.screens)
     _show_history(harness, author, console)
     if arguments.fork_session:
         author = author.fork(arguments.session_id)

@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleetui.demo.story import StoryBeat
-from fleetui.model.text import one_line, printable
+from fleetui.harnesses.screens import Screens
+from fleetui.model.text import printable
 
 ESCAPE, INTERRUPT, END_OF_INPUT = "\x1b", "\x03", "\x04"
+_STASH = "\x13"
 _KEY = re.compile(r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[@-~]|(?!\x1b\[).", re.DOTALL)
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _FRAME = 0.2
@@ -27,7 +29,8 @@ _BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "31", "32", "33", "36"
 class AgentConsole:
     """Draws a simulated agent's screen, and reads its keys."""
 
-    def __init__(self, title: str, subtitle: str, accent: str) -> None:
+    def __init__(self, title: str, subtitle: str, accent: str, screens: Screens) -> None:
+        self._screens = screens
         self.draft = ""
         """What has been typed and not yet sent."""
         self.busy_since: float | None = None
@@ -36,6 +39,7 @@ class AgentConsole:
         self._beats: deque[StoryBeat] = deque(maxlen=60)
         self._drawn: list[str] = []
         self._size = (0, 0)
+        self._cursor: tuple[int, int] | None = None
         self._unread = ""
 
     @contextmanager
@@ -70,7 +74,9 @@ class AgentConsole:
         if key in "\r\n":
             line, self.draft = self.draft.strip(), ""
             return line
-        if key in "\x7f\b":
+        if key == _STASH or (key == INTERRUPT and self.draft):
+            self.draft = ""
+        elif key in "\x7f\b":
             self.draft = self.draft[:-1]
         elif key.isprintable():
             self.draft += key
@@ -88,12 +94,17 @@ class AgentConsole:
         ]
         width = max(min(columns - 4, _WIDEST), 1)
         body = [line for beat in self._beats for line in self._lines(beat, width)]
-        lines = [*head, *body, *self._footer(columns)][-rows:]
+        footer, cursor = self._footer(columns)
+        lines = [*head, *body, "", *footer][-rows:]
         for row, line in enumerate([*lines, *[""] * (len(self._drawn) - len(lines))]):
             if [line] != self._drawn[row : row + 1]:
                 sys.stdout.write(f"\x1b[{row + 1}H\x1b[K{line}")
+        if cursor != self._cursor or lines != self._drawn:
+            top = len(lines) - len(footer)
+            place = cursor and f"\x1b[{top + cursor[1] + 1};{cursor[0] + 1}H\x1b[?25h"
+            sys.stdout.write(place or "\x1b[?25l")
         sys.stdout.flush()
-        self._drawn = lines
+        self._drawn, self._cursor = lines, cursor
 
     def _lines(self, beat: StoryBeat, width: int) -> Iterator[str]:
         text = printable(beat.text).replace("**", "")
@@ -112,25 +123,17 @@ class AgentConsole:
         for number, line in enumerate(lines[:_LINES_OF_A_BEAT]):
             yield f"{' ' if number else mark} {_styled(line, style)}"
 
-    def _footer(self, columns: int) -> list[str]:
-        status = ""
-        if self.question:
-            status = _styled(f"? Run `{self.question}`  ", _BOLD, _YELLOW) + "y: yes   n: no"
-        elif self.busy_since is not None:
-            seconds = time.monotonic() - self.busy_since
-            spinner = _SPINNER[int(seconds / _FRAME) % len(_SPINNER)]
-            status = _styled(f"{spinner} Working ", self._accent)
-            status += _styled(f"({seconds:.0f}s, esc to interrupt)", _DIM)
-        typed = one_line(self.draft[-max(columns - 4, 1) :], columns)
-        if self.draft.endswith(" "):
-            typed += " "
-        cursor = _styled(" ", "7")
-        return [
-            "",
-            status,
-            _styled("─" * columns, _DIM),
-            f"{_styled('❯', self._accent)} {typed}{cursor}",
-        ]
+    def _footer(self, columns: int) -> tuple[list[str], tuple[int, int] | None]:
+        """In the harness's own manner, so that fleetui reads it as it does the real one."""
+        draft = printable(self.draft).replace("\n", " ")
+        is_working = self.busy_since is not None
+        footer, cursor = self._screens.imitate(columns, draft, self.question, is_working)
+        if self.busy_since is None or self.question:
+            return footer, cursor
+        seconds = time.monotonic() - self.busy_since
+        spinner = _SPINNER[int(seconds / _FRAME) % len(_SPINNER)]
+        status = _styled(f"{spinner} Thinking ", self._accent) + _styled(f"{seconds:.0f}s", _DIM)
+        return [status, *footer], cursor and (cursor[0], cursor[1] + 1)
 
 
 def _styled(text: str, *codes: str) -> str:

@@ -23,6 +23,7 @@ Facet = Literal[
     "mirroring",
     "recall",
     "authoring",
+    "screens",
 ]
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from fleetui.harnesses.mirroring import Mirroring
     from fleetui.harnesses.reading import Reader
     from fleetui.harnesses.recall import Recall
+    from fleetui.harnesses.screens import Screens
     from fleetui.model.settings import Profile
 
     E = TypeVar("E")
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
         mirroring: Mirroring = ...,
         authoring: Authoring = ...,
         recall: Recall = ...,
+        screens: Screens = ...,
     ) -> None:
         """Have mypy check a harness's modules against their protocols.
 
@@ -89,6 +92,10 @@ class Harness:
     def can_see_writers(self) -> bool:
         """If not, a session with no known writer may be running all the same."""
         return self.has("liveness")
+
+    @property
+    def dialogs_show_only_on_screen(self) -> bool:
+        return self.has("screens") and not self.screens.HABITS.reports_dialogs
 
     @cached_property
     def layout(self) -> Layout:
@@ -135,6 +142,11 @@ class Harness:
     def authoring(self) -> Authoring:
         authoring: Authoring = self._import_or_refuse("authoring", "write them")
         return authoring
+
+    @cached_property
+    def screens(self) -> Screens:
+        screens: Screens = self._import_or_refuse("screens", "read their screens")
+        return screens
 
     def refusal(self, wanted: str) -> Refused:
         """Why fleetui cannot do what is wanted, such as `start them`, with its sessions."""

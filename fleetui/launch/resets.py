@@ -16,6 +16,7 @@ from fleetui import log
 from fleetui.launch.detached import STARTED, hand_over, read_orders, report
 from fleetui.launch.starting import attempt
 from fleetui.model import labels
+from fleetui.model.dialogs import NO_DIALOG
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
 from fleetui.model.plan import LaunchAction, Request
 from fleetui.model.session import Session, SessionRef
@@ -137,7 +138,7 @@ def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
     if session is None or session.resets_at is None or is_handed_on(table.state, ref):
         context.events.record("run.skipped", ref, "at its reset, it had already gone on")
     elif session.state == "limited" and (run := live_run(context, ref)):
-        send(context, run.id, prompt)
+        send(context, run.id, prompt, expected=NO_DIALOG)
     else:
         # A restart keeps all of its arguments. It would also stop a live run, which a resume won't.
         action: LaunchAction = "resume" if live_run(context, ref) else "restart"

@@ -3,37 +3,37 @@
 import os
 import re
 import socket
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import msgspec
 
 from fleetui import log
-from fleetui.model.errors import FAILURES, FleetuiError
+from fleetui.harnesses.screens import AgentView
+from fleetui.model.dialogs import AgentDialog
+from fleetui.model.errors import FAILURES, FleetuiError, UsageError
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import LAST_SCREEN, run_folder
+from fleetui.terminal import input_box
+from fleetui.terminal.answering import ScreenRefusal, answer, recognise, unrecognised
 from fleetui.terminal.connection import (
     OTHER_RELEASE,
     Connection,
     Target,
     connect,
-    no_keeper,
-    ref_of,
     run_of,
 )
-from fleetui.terminal.keys import key_bytes
-from fleetui.terminal.protocol import Data, GetScreen, ScreenState
+from fleetui.terminal.keyboard import Keyboard, keyboard_of
+from fleetui.terminal.protocol import GetScreen
 from fleetui.terminal.screen import Screen
+from fleetui.terminal.views import view_of
 from fleetui.worker import Worker
 
 _TMUX_POLL = 0.5
-_ECHO_WAIT, _ENTER_WAIT, _SETTLE = 5.0, 10.0, 0.15
+_BETWEEN_KEYS = 0.15
+_SERVICE_PATIENCE = 2.0
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SAMPLE = 16
-_LOOSE_END = re.compile(r"(?<!\S)[@$:/#?]\S*$|\\$")
-"""After such a word, Enter would pick a completion or start a new line. A space closes it."""
 
 
 def peek(context: Context, target: Target) -> Screen | None:
@@ -106,101 +106,76 @@ class ScreenFollower:
                 self._connection.socket.shutdown(socket.SHUT_RDWR)
 
 
-def send(context: Context, target: Target, text: str, submit: bool = True) -> None:
-    """Type a reply, and press Enter.
+def dialog_of(context: Context, target: Target) -> AgentDialog | None:
+    """What a running agent is asking, if anything."""
+    screen, run = peek(context, target), run_of(context, target)
+    harness = target.harness if isinstance(target, Session) else run and run.harness
+    return view_of(harness, screen).dialog if harness and screen else None
 
-    At a dialog, Enter accepts whatever is selected. So it is pressed only once the text has been
-    seen on the screen, and for a waiting agent one character is a key, which needs none.
+
+def send(
+    context: Context, target: Target, text: str, submit: bool = True, expected: str | None = None
+) -> list[str]:
+    """Give an agent exactly this text, or raise. Returns what else the sender should know.
+
+    `expected` is the id of the dialog that the person saw, or `NO_DIALOG`. None accepts any.
     """
-    run = run_of(context, target)
-    waiting = (run and not run.opened) or (
-        isinstance(target, Session) and target.state == "waiting"
-    )
+    is_blank = text and submit and not _NOT_TEXT.sub("", text).strip()
+    if is_blank:
+        raise UsageError('that text is blank; "" presses Enter alone')
     text = _NOT_TEXT.sub("", re.sub(r"\r\n?", "\n", text)).rstrip("\n")
-    with _typing(context, target) as (connection, before):
-        typed = text.encode(errors="replace")
-        enter = b"\r" if submit else b""
-        if not before.bracketed_paste or not text:
-            connection.tell(Data(typed + enter))
-        elif waiting and len(text) == 1:
-            connection.tell(Data(typed))
+    with keyboard_of(context, target, "send") as keyboard:
+        if keyboard.may_be_a_service and not keyboard.state.bracketed_paste:
+            keyboard.type(text.encode(errors="replace") + (b"\r" if submit else b""))
+            return []
+        is_brief = keyboard.may_be_a_service or not (text and submit)
+        view = recognise(keyboard, expected, _SERVICE_PATIENCE if is_brief else 0)
+        if not text:
+            _press_enter(keyboard, view, submit)
+        elif view.dialog and (submit or len(text) == 1):
+            return answer(keyboard, view, view.dialog, text)
+        elif view.box and submit:
+            return input_box.submit(keyboard, view, text)
+        elif keyboard.may_be_a_service or not submit:
+            return _paste(keyboard, view, text, submit)
         else:
-            if submit and _LOOSE_END.search(text):
-                typed += b" "
-            connection.tell(Data(b"\x1b[200~%b\x1b[201~" % typed))
-            if not _appears(connection, text, before.screen):
-                raise FleetuiError(
-                    "the text did not appear, so Enter was not pressed; the agent may be showing "
-                    "a dialog: answer it with one of its keys (`send --keys`), or attach"
-                )
-            connection.tell(Data(enter))
-            if submit and not _leaves_the_cursor(connection, text):
-                raise FleetuiError(
-                    "the agent has not taken the Enter, and the text is still in its input box; "
-                    "it may be starting a session: `send ''` presses Enter again"
-                )
+            raise unrecognised()
+        return []
 
 
-def press(context: Context, target: Target, keys: Sequence[str]) -> None:
-    """Press keys by name: `escape`, `down`, `ctrl+c`, `y`."""
-    with _typing(context, target) as (connection, state):
-        for key in [key_bytes(name, state.application_arrows) for name in keys]:
-            connection.tell(Data(key))
-            time.sleep(_SETTLE)  # Escape and a letter together would be Alt and that letter.
+def _press_enter(keyboard: Keyboard, view: AgentView, submit: bool) -> None:
+    dialog = view.dialog
+    if dialog and dialog.kind == "approval" and dialog.selected and not dialog.selected.meaning:
+        raise ScreenRefusal("Enter would choose more than this once; use `approve`", dialog)
+    if submit:
+        keyboard.press("enter")
 
 
-@contextmanager
-def _typing(context: Context, target: Target) -> Iterator[tuple[Connection, ScreenState]]:
-    run = run_of(context, target)
-    with context.action("send", ref_of(target, run)):
-        if not (connection := connect(context, run)):
-            raise no_keeper(target, run)
-        with connection:
-            if not (state := connection.screen_state()):
-                raise no_keeper(target, run)
-            yield connection, state
+def _paste(keyboard: Keyboard, view: AgentView, text: str, submit: bool) -> list[str]:
+    """As a person's paste: into whatever is there. All that can be checked is that it shows."""
+    before = keyboard.state.screen.lines
+    if not keyboard.state.bracketed_paste:
+        raise unrecognised()
+    keyboard.paste(text)
+
+    def shows(now: AgentView) -> bool:
+        if view.box and now.box:
+            return now.box != view.box or text.isspace()
+        is_deaf = now.dialog and now.own_words is None and now.dialog == view.dialog
+        return not is_deaf and keyboard.state.screen.lines != before
+
+    if not keyboard.wait(shows, _BETWEEN_KEYS):
+        raise FleetuiError(
+            "the text did not appear, so Enter was not pressed; the agent may be showing "
+            "a dialog: answer it with one of its keys (`send --keys`), or attach"
+        )
+    if submit:
+        keyboard.press("enter")
+    draft = " ".join(view.box.text.split()) if view.box else ""
+    return [f"It joins the draft “{draft}”."] if draft else []
 
 
-def _appears(connection: Connection, text: str, before: Screen) -> bool:
-    """Wait until it is shown, and still is a moment later: too quick an Enter joins the paste."""
-    now = time.monotonic()
-    deadline, absent_at = now + _ECHO_WAIT, now
-    while (state := connection.screen_state()) and absent_at < deadline:
-        if not _shows(state.screen, text, before):
-            absent_at = time.monotonic()
-        elif time.monotonic() > absent_at + _SETTLE:
-            return True
-        time.sleep(0.02)
-    return False
-
-
-def _leaves_the_cursor(connection: Connection, text: str) -> bool:
-    """Wait until the cursor is no longer at the end of the text, as it is before it is submitted.
-
-    Enter is never repeated: if the first is only slow, the second could answer a dialog.
-    """
-    end, deadline = _squeezed(text)[-_SAMPLE:], time.monotonic() + _ENTER_WAIT
-    while end and (state := connection.screen_state()) and state.screen.cursor:
-        column, row = state.screen.cursor
-        line = "".join(span.text for span in state.screen.lines[row])
-        # Less than the whole line, since an emptied box shows a hint after the cursor.
-        if not _squeezed(line[:column]).endswith(end):
-            break
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
-
-
-def _shows(screen: Screen, text: str, before: Screen) -> bool:
-    """An input box may show only the end of a text, or a label in place of it."""
-    if screen.cursor and before.cursor and screen.cursor != before.cursor:
-        return True
-    shown, known = _squeezed(screen.text), _squeezed(before.text)
-    signs = _squeezed(text)[-_SAMPLE:], "[Pasted"
-    return any(shown.count(sign) > known.count(sign) for sign in signs)
-
-
-def _squeezed(text: str) -> str:
-    """Less what wrapping in a box adds: blanks and borders."""
-    return re.sub(r"[\s\u2500-\u259f]+", "", text)
+def press(context: Context, target: Target, keys: Sequence[str], gap: float | None = None) -> None:
+    """Press keys by name, whatever the screen shows: `escape`, `down`, `ctrl+c`, `y`."""
+    with keyboard_of(context, target, "send") as keyboard:
+        keyboard.press(*keys, gap=_BETWEEN_KEYS if gap is None else gap)

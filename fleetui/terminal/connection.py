@@ -10,7 +10,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, is_live, run_folder
 from fleetui.terminal import protocol
-from fleetui.terminal.protocol import GetScreen, KeeperMessage, ScreenState
+from fleetui.terminal.protocol import Data, GetScreen, KeeperMessage, ScreenState
 
 Target = Session | str
 """A session of this host, or the id of a run."""
@@ -61,6 +61,12 @@ class Connection:
     def screen_state(self) -> ScreenState | None:
         """None once the run has ended."""
         return next(self.screen_states(GetScreen()), None)
+
+    def type(self, keys: bytes) -> None:
+        self.tell(Data(keys))
+
+    def paste(self, text: bytes) -> None:
+        self.tell(Data(b"\x1b[200~%b\x1b[201~" % text))
 
     def __enter__(self) -> "Connection":
         return self

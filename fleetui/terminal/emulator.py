@@ -120,7 +120,9 @@ class Emulator:
     def screen(self, *, current: bool = True) -> Screen:
         if current:
             self._catch_up()
-        return self._grid.picture()
+        screen = self._grid.picture()
+        screen.title = self.modes.title
+        return screen
 
     def last_screen(self) -> Screen:
         """A full-screen program wipes its picture at exit. This has it, above its last words."""

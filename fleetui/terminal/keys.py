@@ -5,10 +5,15 @@ import re
 from fleetui.model.errors import UsageError
 
 _NAMED = {"enter": "\r", "escape": "\x1b", "tab": "\t", "shift+tab": "\x1b[Z", "space": " "}
-_NAMED |= {"backspace": "\x7f"}
-_ARROWS = {"up": "A", "down": "B", "right": "C", "left": "D"}
+_NAMED |= {"backspace": "\x7f", "delete": "\x1b[3~", "pageup": "\x1b[5~", "pagedown": "\x1b[6~"}
+_ARROWS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
 _CONTROL = re.compile(r"ctrl\+([a-z\\\]^_])")
 _CTRL, _CAPS_LOCK, _NUM_LOCK = 4, 64, 128
+
+
+def is_key(name: str) -> bool:
+    word = name.lower()
+    return len(name) == 1 or word in _NAMED or word in _ARROWS or bool(_CONTROL.fullmatch(word))
 
 
 def key_bytes(name: str, application_arrows: bool) -> bytes:
@@ -27,16 +32,20 @@ def key_bytes(name: str, application_arrows: bool) -> bytes:
 
 
 def detach_pattern(name: str) -> re.Pattern[bytes]:
-    """Finds the key in each form it takes once an agent has asked for richer key reports."""
     control = _CONTROL.fullmatch(name.lower())
     if not control or control[1] in "ijm":
         fix = 'write it like detach_key = "ctrl+]", with a letter (not i, j or m) or \\ ] ^ _'
         raise UsageError(f"`detach_key` cannot be {name!r}; {fix}")
-    code = ord(control[1])
+    return control_pattern(control[1])
+
+
+def control_pattern(character: str) -> re.Pattern[bytes]:
+    """Finds Ctrl and this key in each form it takes once an agent has asked for richer reports."""
+    code = ord(character)
     held = "|".join(str(1 + _CTRL + a + b) for a in (0, _CAPS_LOCK) for b in (0, _NUM_LOCK))
     kitty, xterm = rf"{code}(?::\d*)*;(?:{held})(?::1)?u", rf"27;{1 + _CTRL};{code}~"
     reports = rf"|\x1b\[(?:{kitty}|{xterm})".encode()
-    return re.compile(re.escape(_control_code(control[1])) + reports)
+    return re.compile(re.escape(_control_code(character)) + reports)
 
 
 def _control_code(character: str) -> bytes:

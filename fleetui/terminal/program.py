@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fleetui.terminal.emulator import Emulator
 from fleetui.terminal.loop import Channel, Loop
 from fleetui.terminal.screen import Size
+from fleetui.terminal.suspension import Reviver
 
 LARGEST = 1_000
 _FRAME = 0.05
@@ -49,9 +50,11 @@ class Program:
         finally:
             os.close(slave)
         self._pty = Channel(loop, master, self._take_output)
+        self._reviver = Reviver(loop, master, self.process.pid)
 
     def type(self, keys: bytes) -> None:
         self._pty.write(keys)
+        self._reviver.notice(keys)
         for listener in self.on_input:
             listener()
 

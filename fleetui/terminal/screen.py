@@ -51,6 +51,7 @@ class Screen(Struct, kw_only=True):
     """Column and row, from 0. None while it is hidden."""
     source: Literal["live", "ended", "tmux"] = "live"
     exit_code: int | None = None
+    title: str = ""
 
     @property
     def text(self) -> str:

@@ -133,10 +133,9 @@ class Client:
                 self.tell(protocol.NotUnderstood(tag))
 
     def _show(self, screen: Screen) -> None:
-        is_on = self._program.emulator.modes.is_on
-        self.tell(
-            ScreenState(screen, bool(is_on(BRACKETED_PASTE)), bool(is_on(APPLICATION_ARROWS)))
-        )
+        modes = self._program.emulator.modes
+        pastes, arrows = bool(modes.is_on(BRACKETED_PASTE)), bool(modes.is_on(APPLICATION_ARROWS))
+        self.tell(ScreenState(screen, pastes, arrows))
 
     def update(self) -> None:
         if self._followed is None:

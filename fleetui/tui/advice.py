@@ -86,7 +86,12 @@ def _about_the_agent(session: Session) -> Advice | None:
     detail = f": {session.state_detail}" if session.state_detail else ""
     pane = "Terminal" if session.pid or session.run else "Transcript"
     if session.state == "waiting":
-        return Advice(f"Waiting for you{detail}.", WARNING, ("reply", "attach", "stop"), pane)
+        return Advice(
+            f"Waiting for you{detail}.",
+            WARNING,
+            ("reply", "approve", "deny", "pass_keys", "attach"),
+            pane,
+        )
     if session.state == "failed":
         text = f"Failed{detail}. {REMEDIES.get(session.failure, '')}"
         return Advice(text, ERROR, _after_a_failure(session), pane)

@@ -13,6 +13,7 @@ from fleetui.actions.relay import RelayRequest
 from fleetui.actions.remote import RemoteOperator
 from fleetui.engine.view import past_events
 from fleetui.files import private_folder
+from fleetui.model.dialogs import NO_DIALOG
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.plan import LaunchRefused, Request
 from fleetui.model.session import Session
@@ -130,6 +131,16 @@ def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
     operator.send(session, "said from b")
     until(lambda: screens and screens[-1] and "said from b" in screens[-1].text)
     following.close()
+    operator.send(session, "APPROVE", expected=NO_DIALOG)
+    dialog = until(lambda: operator.dialog(session))
+    with pytest.raises(Refused, match="on a: another dialog"):
+        operator.decide(session, "approve", "0badc0de")
+    assert operator.decide(session, "approve", dialog.id) == dialog
+    until((a.repo / "lab-approved").exists)
+    operator.press(session, list("HANG"))
+    operator.send(session, "")
+    lab.shown("HANG")
+    assert until(lambda: operator.interrupt(session))
     operator.stop(session)
     assert operator.row(session.ref).state == "stopped"
     assert operator.change_copies("sync", session, None, True).outcome == "unchanged"

@@ -97,7 +97,7 @@ def test_the_copies_can_be_mended(demo):
 def test_a_waiting_agent_takes_an_answer_and_then_a_prompt(demo):
     wait_for_row("ticket-201", state="waiting")
     wait_for_screen("ticket-201", "SIMULATED")
-    run("send", "ticket-201", "y")
+    assert "Approved" in run("approve", "ticket-201")
     wait_for_screen("ticket-201", "Staging is migrated")
     run("send", "ticket-201", "And the [b]docs[/b]?")
     wait_for_screen("ticket-201", "nothing was changed")

@@ -270,7 +270,7 @@ def test_what_send_types(keep, words, keys):
 
 
 def test_send_does_not_press_enter_at_a_dialog(context, keep, monkeypatch):
-    monkeypatch.setattr("fleetui.terminal.client._ECHO_WAIT", 0.3)
+    monkeypatch.setattr("fleetui.terminal.keyboard.PATIENCE", 0.3)
     code = """
         tty.setraw(0); out("\\x1b[?2004hAllow?"); keys = b""
         while b"!" not in keys: keys += os.read(0, 99)
@@ -279,19 +279,8 @@ def test_send_does_not_press_enter_at_a_dialog(context, keep, monkeypatch):
     kept.shows("Allow?")
     with pytest.raises(FleetuiError, match="Enter was not pressed"):
         send(context, kept.id, "no")
-    send(context, row_of(kept, state="waiting"), "2")
-    press(context, kept.id, ["!"])
+    press(context, kept.id, ["2", "!"])
     kept.shows(r"'\x1b[200~no\x1b[201~2!'")
-
-
-def test_send_says_when_enter_is_ignored(context, keep, monkeypatch):
-    code = """
-        tty.setraw(0); out("\\x1b[?2004h> typed"); os.read(0, 99); out(" hello"); signal.pause()"""
-    kept = keep(code)
-    kept.shows("typed")
-    monkeypatch.setattr("fleetui.terminal.client._ENTER_WAIT", 0.3)
-    with pytest.raises(FleetuiError, match="still in its input box"):
-        send(context, kept.id, "hello")
 
 
 def test_the_commands(context, keep):

@@ -289,7 +289,8 @@ def test_the_frames_of_the_first_release_are_read_and_written(message, frame):
     released, written = (
         msgspec.msgpack.decode(data[4:]) for data in (frame, protocol.frame(message))
     )
-    assert released.items() <= written.items()
+    for whole, part in ((written, released), (written.get("screen"), released.pop("screen", None))):
+        assert part is None or part.items() <= whole.items()
 
 
 def raw_frame(**fields):

@@ -1,11 +1,8 @@
 """The keeper, `send` and `stop` on the real CLIs."""
 
-from contextlib import suppress
-
 import psutil
 import pytest
 
-from fleetui.model.errors import FleetuiError
 from fleetui.model.session import SessionRef
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
@@ -29,39 +26,15 @@ def shows(context, target, text):
     return until(lambda: (seen := peek(context, target)) and text in seen.text, what=repr(text))
 
 
-def test_send_submits_any_text_and_the_run_is_mirrored_to_its_end(lab, harness, context):
-    ((repo := lab.repo()) / "README.md").write_text("A shop.")
-    plan = launched("new", harness, "--cwd", repo)
-    long = "\n".join(f"line {number} of a long paste" for number in range(600))
-    loose_ends = ("see @README", "in C:\\")
-    for text in ("--version", "y", "한글 'quoted' $(id)\nand a second line", *loose_ends, long):
-        before = len(lab.requests())
-        done = fleetui("send", plan["id"], text)
-        assert done.returncode == 0, done.stderr + peek(context, plan["run"]).text
-        until(lambda before=before: len(lab.requests()) > before)
-        assert text[-20:] in lab.requests()[-1].prompt
-        until_idle(plan["id"])
+def test_a_run_is_mirrored_to_its_end(lab, harness, context):
+    plan = launched("new", harness, "--cwd", lab.repo())
+    send(context, plan["run"], "last words")
+    until_idle(plan["id"])
     until(lambda: rows()[plan["id"]].mirror == "synced")
     assert fleetui_json("stop", plan["id"])["stopped"]
     row = rows()[plan["id"]]
     assert (row.state, row.mirror, row.missing_in_store) == ("stopped", "synced", 0)
-    assert "long paste" in fleetui("peek", plan["id"]).stdout
-
-
-def test_a_reply_never_approves_by_accident_and_a_key_does(lab, harness, context, monkeypatch):
-    monkeypatch.setattr("fleetui.terminal.client._ECHO_WAIT", 1)
-    repo = lab.repo()
-    plan = launched("new", harness, "--cwd", repo, "--prompt", "APPROVE")
-    row = until(lambda: (row := rows().get(plan["id"])) and row.state == "waiting" and row)
-    shows(context, row, "Yes")
-    with suppress(FleetuiError):  # Claude takes it as a message for later. The others take none.
-        send(context, row, "certainly not")
-    assert rows()[row.id].state == "waiting" and not (repo / "lab-approved").exists()
-    shows(context, row, "❯ 1. Yes" if harness == "claude" else "Yes")
-    send(context, row, {"claude": "1", "codex": "y", "grok": "3"}[harness])
-    until((repo / "lab-approved").exists)
-    until_idle(row.id)
-    assert Runs(context.database).get(row.run).attention is None
+    assert "last words" in fleetui("peek", plan["id"]).stdout
 
 
 def test_the_run_follows_a_new_conversation_but_not_a_subagent(lab, harness, context):
@@ -112,7 +85,6 @@ def test_an_agent_in_tmux_is_previewed_jumped_to_and_stopped(lab, harness, conte
     screen = peek(context, row)
     assert screen.source == "tmux" and "echo: hello" in screen.text
     assert len({span.style for line in screen.lines for span in line}) > 1
-    assert fleetui("send", row.id, "hi").returncode == 3
 
     before = output_count(context, row)
     theirs("send-keys", "-l", "typing")

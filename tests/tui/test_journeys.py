@@ -42,7 +42,9 @@ async def rejoin_what_a_late_batch_cut_off(seat):
 async def answer_a_waiting_agent(seat):
     session = await reach(seat, "Add rate limiter", state="waiting")
     await seat.sees("i reply", "live")
-    await seat.press("i", "y", "enter")
+    await seat.press("+")
+    await seat.sees("y Approve")
+    await seat.press("y")
     await seat.row(lambda row: row.ref == session.ref and row.state in ("working", "idle"))
 
 

@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from textual.events import Paste
 
 from fleetui.state.context import Context
 from fleetui.state.search_text import FORMAT
 from tests.support.command import fleetui
-from tests.support.lab import CLIS
 from tests.support.lab.sdk import FlakyStore
 from tests.support.lab.terminal import Terminal
 from tests.support.plain_stores import plain_store
@@ -102,9 +102,39 @@ async def test_a_new_session_in_an_untrusted_folder_is_started_and_answered(
         await seat.sees("y Start")
         await seat.press("shift+tab", *"APPROVE", "enter")
         await seat.sees("1 waiting", "i reply")
-        await seat.press("i", CLIS[harness].APPROVE_KEYS[0], "enter")
+        await seat.press("i", *"No", "enter")
+        await seat.sees("Reply failed")
+        await seat.press("escape")
+        await seat.sees("Reply    No")
+        await seat.press("escape", "+")
+        await seat.sees("touch lab-approved", "y Approve")
+        await seat.press("y")
         await seat.row(lambda row: row.state == "idle")
         assert lab.requests(harness)[-1].tool_results
+
+
+@only_claude
+async def test_a_start_up_dialog_takes_passed_keys_and_a_reply_has_lines(lab, harness, monkeypatch):
+    monkeypatch.chdir(repo := lab.repo())
+    (repo / ".mcp.json").write_text('{"mcpServers": {"notes": {"command": "true"}}}')
+    async with dashboard(Context.load()) as seat:
+        await seat.press("n", *harness, "enter")
+        await seat.sees("y Start")
+        await seat.press("y")
+        await seat.is_told("waiting at a dialog")
+        await seat.sees("1 waiting")
+        await seat.press(">")
+        await seat.sees("Your keys go to", "New MCP server")
+        await seat.press("escape", "ctrl+right_square_bracket")
+        await seat.row(lambda row: row.state == "idle")
+        await seat.until(lambda: seat.board.is_active)
+        await seat.press("i")
+        await seat.sees("Reply to")
+        seat.app.post_message(Paste("one\rtwo"))
+        await seat.sees("Reply    one")
+        await seat.press("ctrl+j", *"three", "enter")
+        await seat.is_told("Sent.")
+        assert lab.shown("three").prompts == ["one\ntwo\nthree"]
 
 
 @only_claude

@@ -161,7 +161,7 @@ async def reply(seat):
     await seat.go_to("T-201")
     await seat.press("i", "1")
     await seat.sees("Reply to T-201", "Yes, proceed")
-    assert seat.app.focused.value == "1"
+    assert seat.app.focused.text == "1"
 
 
 @scene()

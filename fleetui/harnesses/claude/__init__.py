@@ -5,6 +5,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fleetui.harnesses.harness import check_facets
 
-    from . import authoring, conversation, launching, layout, liveness, mirroring, reader, recall
+    from . import (
+        authoring,
+        conversation,
+        launching,
+        layout,
+        liveness,
+        mirroring,
+        reader,
+        recall,
+        screens,
+    )
 
-    check_facets(layout, reader, liveness, conversation, launching, mirroring, authoring, recall)
+    check_facets(
+        layout,
+        reader,
+        liveness,
+        conversation,
+        launching,
+        mirroring,
+        authoring,
+        recall,
+        screens=screens,
+    )

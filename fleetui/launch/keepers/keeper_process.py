@@ -11,6 +11,7 @@ import time
 from fleetui import log
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.detached import STARTED, read_orders, report
+from fleetui.launch.keepers.dialog_watch import DialogWatch
 from fleetui.launch.keepers.recorder import Recorder
 from fleetui.launch.keepers.sidecars import Sidecars
 from fleetui.launch.keepers.start import KeeperOrders
@@ -46,6 +47,8 @@ class Keeper:
         )
         self._program.on_input.append(self._recorder.notice_input)
         self._program.on_frame.append(self._notice_output)
+        emulator, tell = self._program.emulator, self._recorder.notice_dialog
+        self._program.on_frame.append(DialogWatch(loop, emulator, run.harness, tell).notice_output)
 
     def _listen_for_signals(self) -> None:
         """The starter may have passed on ignored signals. Handlers never reach the agent."""
@@ -99,6 +102,7 @@ def main() -> None:
     context, orders = read_orders(KeeperOrders)
     for harness in HARNESSES.values():
         _ = harness.liveness, harness.layout  # These are imported on first use.
+        _ = harness.dialogs_show_only_on_screen
     if os.fork():
         os._exit(0)  # So the starter, which may live for weeks, has no child to wait for.
     try:

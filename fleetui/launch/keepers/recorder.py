@@ -43,6 +43,7 @@ class Recorder:
         self._runs.patch(run.id, pid=pid, pid_started=self.run.pid_started)
         self._finder = SessionFinder(run, pid)
         self._attention: str | None = None
+        self._dialog: str | None = None
         self._input_at = self._output_at = time.monotonic()
         self._worker = Worker(
             f"recording run {run.id}",
@@ -66,6 +67,11 @@ class Recorder:
         if self._attention != before or self._output_at > last + _AFTER_OUTPUT:
             self._worker.wake()
 
+    def notice_dialog(self, waiting_for: str | None) -> None:
+        before, self._dialog = self._dialog, waiting_for
+        if waiting_for != before:
+            self._worker.wake()
+
     def _look(self) -> float:
         """It sleeps only after a look that began well after the last input and the last output."""
         began = time.monotonic()
@@ -81,7 +87,7 @@ class Recorder:
 
     def _update(self) -> None:
         before, found = self.run, self._finder.current()
-        now = replace(before, attention=self._attention)
+        now = replace(before, attention=(self._dialog if found else None) or self._attention)
         if found:
             now.session, now.opened = found, True
             if now.launch and not now.launch.by_service:  # A wrapper may have set another home.

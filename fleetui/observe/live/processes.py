@@ -161,6 +161,9 @@ class SystemProcess:
         # A start time is counted from boot, which moves a little when the clock is set.
         return when is None or abs(self.started - when) < 2
 
+    def is_suspended(self) -> bool:
+        return self._ask(self._process.status) == psutil.STATUS_STOPPED
+
     def is_alive(self) -> bool:
         status = self._ask(self._process.status)
         return status not in (None, psutil.STATUS_ZOMBIE) and self._process.is_running()

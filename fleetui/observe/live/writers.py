@@ -15,6 +15,7 @@ from fleetui.harnesses.layout import UUID
 from fleetui.harnesses.liveness import DaemonHold, WriterClaim
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home, identity_of
+from fleetui.observe.live.panes import PaneWatch
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess
 from fleetui.observe.paths import on_host
 from fleetui.state.runs import Run
@@ -73,12 +74,13 @@ class Writers:
         self.home_of: dict[SystemProcess, str | None] = {}
         """For each agent of a user whose homes are read, its home, if that can be told."""
         self._path_map = path_map
+        self._panes = PaneWatch()
         self._once_seen: dict[SessionRef, float] = {}
         """The date of the last claim on each session whose process could be seen."""
 
     def may_have_changed(self) -> bool:
-        """Whether an agent has begun or ended, or is so new that it may not have settled."""
-        came_or_went = self.process_table.refresh(only=())
+        """Whether an agent has begun, ended or been held up, or is too new to have settled."""
+        came_or_went = self.process_table.refresh(only=()) | self._panes.look()
         settling = any(
             time.time() - process.started < _SETTLING for process in self.process_table.agents
         )
@@ -102,8 +104,22 @@ class Writers:
             is_a_helper = HARNESSES[process.harness or ""].liveness.role(process.argv) == "helper"
             if not is_a_helper and process.is_alive():
                 self._take_unclaimed(process, its)
+        self._take_panes()
         after = self.by_session
         return {ref for ref in before.keys() | after.keys() if before.get(ref) != after.get(ref)}
+
+    def _take_panes(self) -> None:
+        in_tmux = {
+            ref: process
+            for ref, writer in self.by_session.items()
+            if writer.pid and writer.tmux_pane
+            if (process := self.process_table.get(writer.pid))
+        }
+        self._panes.follow((process, ref.harness) for ref, process in in_tmux.items())
+        for ref, process in in_tmux.items():
+            if cause := self._panes.waiting_for.get(process.pid):
+                held_up = replace(self.by_session[ref], status="waiting", waiting_for=cause)
+                self.by_session[ref] = held_up
 
     def _homes_of_agents(
         self, homes: list[Home], watched: set[str]

@@ -64,30 +64,33 @@ async def a_few_at_a_time(work: Callable[[T], R], items: Iterable[T]) -> list[R]
         pool.shutdown(wait=False, cancel_futures=True)  # Quitting lets only those under way end.
 
 
-async def confirm(board: Board, verb: str, jobs: Sequence[Job]) -> None:
-    if await agreed(board, verb, jobs):
-        await carry_out(board, verb, [job for job in jobs if job.run])
+async def confirm(board: Board, verb: str, jobs: Sequence[Job], to: str = "") -> None:
+    """`to` joins the verb to a name, for a verb that needs that: " to"."""
+    if await agreed(board, verb, jobs, to):
+        await carry_out(board, verb, [job for job in jobs if job.run], to)
 
 
-async def agreed(board: Board, verb: str, jobs: Sequence[Job]) -> bool:
+async def agreed(board: Board, verb: str, jobs: Sequence[Job], to: str = "") -> bool:
     """Show what would be done, with Cancel focused."""
     possible = [job for job in jobs if job.run]
     about = jobs[0].name if len(jobs) == 1 else f"{len(possible)} of {count(len(jobs), 'session')}"
     body = _table([Outcome(job.name, job.preview, bool(job.run)) for job in jobs])
     choices = [Choice("y", verb)] if possible else []
-    return bool(await board.app.ask(Question(f"{verb} {about}", body, choices)))
+    return bool(await board.app.ask(Question(f"{verb}{to} {about}", body, choices)))
 
 
-async def carry_out(board: Board, verb: str, jobs: Sequence[Job]) -> None:
+async def carry_out(board: Board, verb: str, jobs: Sequence[Job], to: str = "") -> bool:
+    """Returns whether all went well."""
     board.set_marks(())
     about = jobs[0].name if len(jobs) == 1 else count(len(jobs), "session")
-    with board.busy(f"{verb} {about}"):
+    with board.busy(f"{verb}{to} {about}"):
         outcomes = await a_few_at_a_time(_attempt, jobs)
     if failed := sum(not outcome.ok for outcome in outcomes):
         title = f"{verb}: {failed} of {len(jobs)} failed" if len(jobs) > 1 else f"{verb} failed"
         await board.app.ask(Question(title, _table(outcomes)))
     else:
-        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"✓ {verb} {about}")
+        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"✓ {verb}{to} {about}")
+    return not failed
 
 
 def _attempt(job: Job) -> Outcome:

@@ -8,11 +8,12 @@ from typing import cast
 from fleetui.harnesses import HARNESSES
 from fleetui.model import labels
 from fleetui.model.errors import FleetuiError
-from fleetui.model.plan import LaunchAction, LaunchFailed, Request
+from fleetui.model.plan import LaunchAction, LaunchFailed, Plan, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
+from fleetui.tui.dialogs.key_relay import KeyRelay
 from fleetui.tui.dialogs.launch import LaunchDialog
 from fleetui.tui.flows.jobs import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
 from fleetui.tui.styling import short_name
@@ -142,10 +143,31 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
     return Job(name, preview, partial(_start, board, host, request, False))
 
 
+def _show_start_up_dialog(board: Board, host: str, plan: Plan, go_to_it: bool) -> str | None:
+    """An agent that asks something before it opens its session has not failed."""
+    has_a_row = plan.ref is not None
+    if not (plan.pid and plan.harness and plan.run):
+        return None
+    if not (has_a_row or (go_to_it and board.operators.is_here(host))):
+        return None
+    session = Session(harness=plan.harness, id=plan.id or plan.run, host=host, run=plan.run)
+    if not (operator := board.operators.on(host)).dialog(session):
+        return None
+    if not has_a_row:
+        relay = KeyRelay(session, operator, board.context.settings.detach_key)
+        board.call_later(board.app.push_screen, relay)
+        return f"{plan.harness} is waiting at a dialog."
+    if go_to_it:
+        board.call_later(board.go_to, session.ref)
+    return f"{plan.harness} is waiting at a dialog: {board.keymap.shown('pass_keys')} answers it."
+
+
 def _start(board: Board, host: str, request: Request, go_to_it: bool) -> str:
     try:
         plan = board.operators.on(host).start(request)
     except LaunchFailed as failure:
+        if said := _show_start_up_dialog(board, host, failure.plan, go_to_it):
+            return said
         last_words = (failure.plan.screen or "").splitlines()[-_LAST_LINES:]
         raise FleetuiError("\n".join([str(failure), *filter(str.strip, last_words)])) from failure
     if go_to_it and plan.ref:

@@ -2,11 +2,13 @@
 
 from functools import partial
 
+from fleetui.model.dialogs import AgentDialog, Decision
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
-from fleetui.model.text import count
+from fleetui.model.text import count, printable
 from fleetui.tui.board import Board
-from fleetui.tui.dialogs.reply import Reply
+from fleetui.tui.dialogs.key_relay import KeyRelay
+from fleetui.tui.dialogs.reply import Reply, ReplyText
 from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
 from fleetui.tui.styling import short_name
 
@@ -26,26 +28,78 @@ async def attach(board: Board) -> None:
 
 async def reply(board: Board) -> None:
     first, *others = sessions = board.targets()
-    if others:
-        dialog = Reply(f"Reply to {count(len(sessions), 'session')}")
-    else:
-        dialog = Reply(f"Reply to {short_name(first)}", first, board.operators.of_agent(first))
-    if (text := await board.app.ask(dialog)) is None:
+    if not others:
+        await _reply_to_one(board, first)
+        return
+    if not (said := await board.app.ask(Reply(f"Reply to {count(len(sessions), 'session')}"))):
         return
 
-    def send(session: Session) -> str:
-        board.operators.of_agent(session).send(
-            board.listing.sessions.get(session.ref, session), text
-        )
-        return "Sent."
+    def job(session: Session) -> Job:
+        if session.state == "waiting":
+            return Job(short_name(session), "Skipped: it is at a dialog, so answer it alone.")
+        send = partial(_send, board, session, said)
+        return Job(short_name(session), f"It is {session.state}.", send)
+
+    await confirm(board, "Reply", await prepare(board, "reply", sessions, job), " to")
+
+
+async def _reply_to_one(board: Board, session: Session) -> None:
+    """A reply that could not be given is offered again, so that it need not be written twice."""
+    name, operator, text = short_name(session), board.operators.of_agent(session), ""
+    while said := await board.app.ask(Reply(f"Reply to {name}", session, operator, text)):
+        job = Job(name, "", partial(_send, board, session, said))
+        if await carry_out(board, "Reply", [job], " to"):
+            return
+        session, text = _latest(board, session), said.text
+
+
+def _send(board: Board, session: Session, said: ReplyText) -> str:
+    operator = board.operators.of_agent(session)
+    notes = operator.send(_latest(board, session), said.text, expected=said.dialog)
+    return " ".join(notes) or "Sent."
+
+
+def _latest(board: Board, session: Session) -> Session:
+    return board.listing.sessions.get(session.ref, session)
+
+
+async def decide(board: Board, decision: Decision) -> None:
+    def give(session: Session, dialog: AgentDialog) -> str:
+        board.operators.of_agent(session).decide(_latest(board, session), decision, dialog.id)
+        return "Approved, this once." if decision == "approve" else "Denied."
 
     def job(session: Session) -> Job:
-        return Job(short_name(session), f"It is {session.state}.", partial(send, session))
+        name, dialog = short_name(session), board.operators.of_agent(session).dialog(session)
+        if dialog and dialog.choice_for(decision):
+            return Job(name, printable(dialog.text), partial(give, session, dialog))
+        if dialog is None:
+            return Job(name, "It is not asking for approval.")
+        if dialog.kind == "question":
+            return Job(name, f"It has a question: {board.keymap.shown('reply')} answers it.")
+        key = board.keymap.shown("pass_keys")
+        return Job(name, f"Its dialog is not an approval that fleetui knows: {key} passes keys.")
 
-    if others:
-        await confirm(board, "Reply to", await prepare(board, "reply", sessions, job))
-    else:
-        await carry_out(board, "Reply to", [job(first)])
+    jobs = await prepare(board, decision, board.targets(), job)
+    await confirm(board, decision.capitalize(), jobs)
+
+
+async def interrupt(board: Board) -> None:
+    def end_turn(session: Session) -> str:
+        had_turn = board.operators.of_agent(session).interrupt(_latest(board, session))
+        return "Its turn has ended." if had_turn else "It had no turn under way."
+
+    def job(session: Session) -> Job:
+        preview = f"It is {session.state}. End its turn, and leave it running."
+        return Job(short_name(session), preview, partial(end_turn, session))
+
+    await confirm(board, "Interrupt", await prepare(board, "interrupt", board.targets(), job))
+
+
+async def pass_keys(board: Board) -> None:
+    session, leave_key = board.selected, board.context.settings.detach_key
+    relay = KeyRelay(session, board.operators.of_agent(session), leave_key)
+    if failure := await board.app.ask(relay):
+        board.app.tell(failure, short_name(session), "error")
 
 
 async def stop(board: Board) -> None:

@@ -5,6 +5,8 @@
 | (none) | replies `echo: <prompt>` |
 | TOOL | runs `touch lab-tool-ran`, which needs no approval, then replies |
 | APPROVE | runs `touch lab-approved`, which needs a person's approval, then replies |
+| QUESTION | asks `Which database?`, Postgres or Redis, then replies. Codex may only in Plan mode |
+| PLAN | proposes a plan, which Codex in Plan mode offers to implement |
 | SUBAGENT | hands `SUBAGENT_PROMPT` to one subagent, waits for it, then replies |
 | SLOW n | replies after n seconds |
 | HANG | replies only after `Model.release()` |
@@ -80,9 +82,24 @@ def reply_to(request, cli):
         return step
     if request.says("APPROVE") and not request.tool_results:
         return cli.shell(f"touch {APPROVED_FILE}", escalated=True)
+    if request.says("QUESTION") and not request.tool_results:
+        return question(request.harness)
+    if request.says("PLAN"):
+        return "<proposed_plan>\n1. Do it\n</proposed_plan>"
     if request.says("TOOL") and not request.tool_results:
         return cli.shell(f"touch {TOOL_FILE}", escalated=False)
     return f"echo: {request.prompt[:200]}"
+
+
+def question(harness):
+    tool, own_fields = {
+        "claude": ("AskUserQuestion", {"header": "Database", "multiSelect": False}),
+        "codex": ("request_user_input", {"header": "Database", "id": "database"}),
+        "grok": ("ask_user_question", {}),
+    }[harness]
+    options = [{"label": name, "description": "It would do"} for name in ("Postgres", "Redis")]
+    asked = {"question": "Which database?", "options": options, **own_fields}
+    return Call(tool, {"questions": [asked]})
 
 
 def texts(content):
