@@ -69,3 +69,6 @@ class Recall(Protocol):
 
     def as_appends(self, held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
         """What to add to a stream that cannot be rewritten, to the same effect as `wanted`."""
+
+    def choose_by_appending(self, held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
+        """As `as_appends`, and the turns that only `held` has are left behind."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Fork, difference_of
+from fleetui.harnesses.recall import Recall
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import (
@@ -19,7 +20,7 @@ from fleetui.mirror.transfer.loaded_copies import (
 )
 from fleetui.mirror.transfer.merging import adds_to, branches, mended, merge, merge_branch
 from fleetui.mirror.transfer.to_home import FileChanges, lay_out, unpack
-from fleetui.mirror.transfer.to_store import StoreWriter, needed_writes
+from fleetui.mirror.transfer.to_store import StoreWriter, StreamWrite, needed_writes
 from fleetui.model.change import Keep, Settlement, Side
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
@@ -39,6 +40,8 @@ class BranchChoice(Struct):
     loaded: list[LoadedCopy]
     kept: Branch
     others: list[Branch]
+    appended: Streams = {}
+    """A transcript as the store has it, if the other branch could only be left behind in it."""
 
     @property
     def wanted(self) -> Streams:
@@ -49,7 +52,7 @@ class BranchChoice(Struct):
             for name, stream in merge(self.loaded).items()
             if name.id != session_id or name.is_snapshot or name.part.startswith(SUBAGENTS)
         }
-        return spare | merge_branch(self.kept, self.loaded)
+        return spare | merge_branch(self.kept, self.loaded) | self.appended
 
     def make(self, home: Home) -> None:
         """Fork first, so that however this ends, running it again finishes it and loses nothing."""
@@ -61,7 +64,8 @@ class BranchChoice(Struct):
         ]
         for store_writer in store_writers:
             for write in needed_writes(ref, store_writer.stored, wanted):
-                if write.rewrite and (obstacle := store_writer.obstacle(write)):
+                obstacle = write.rewrite and store_writer.obstacle(write)
+                if obstacle and not store_writer.can_append_instead(_recall(ref, write), write):
                     raise Refused(
                         f"the store's branch cannot be replaced: {obstacle}; keep the store's "
                         "side instead, and the local one lives on as a fork"
@@ -70,10 +74,26 @@ class BranchChoice(Struct):
             _fork(task, merge_branch(branch, self.loaded), wanted, branch[0].project, home)
         for store_writer in store_writers:
             if task.step("Back up the store's copy, and replace it with the chosen branch."):
-                _replace_stored(ref, store_writer, wanted)
-        for there in losers:
+                self._replace_stored(store_writer, wanted)
+        # A home that lacked what the store keeps would be a branch again at its next turn.
+        behind = [copy for copy in self.kept if self.appended and copy.home and copy.home.is_usable]
+        wanted |= self.appended
+        for there in dict.fromkeys((*losers, *behind)):
             if there.home and task.step(f"Back up the copy in {there.home.path}, and replace it."):
                 _replace_local(task, there, wanted)
+
+    def _replace_stored(self, store_writer: StoreWriter, wanted: Streams) -> None:
+        ref, stored = self.task.target.ref, store_writer.stored
+        for write in needed_writes(ref, stored, wanted):
+            if not write.rewrite:
+                store_writer.append(write)
+            elif (recall := _recall(ref, write)) and store_writer.obstacle(write):
+                store_writer.join_by_appending(recall, write, is_a_choice=True)
+                self.appended[write.name] = stored.streams[write.name]
+            else:
+                store_writer.rewrite(write)
+        for name in stored.streams.keys() - wanted.keys():
+            store_writer.delete(name)
 
 
 def choose(
@@ -82,6 +102,7 @@ def choose(
     """If the copies are branches, describe them, and without `keep`, refuse and say `how`."""
     found = branches(task.target.ref, loaded)
     if len(found) < 2:
+        task.change.sides = []  # An earlier try may have made the choice.
         return None
     task.change.sides = [_side(task, loaded, found, name) for name in ("local", "store")]
     if keep == "both":
@@ -152,8 +173,5 @@ def _replace_local(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None
     changes.apply(task.backup)
 
 
-def _replace_stored(ref: SessionRef, store_writer: StoreWriter, wanted: Streams) -> None:
-    for write in needed_writes(ref, store_writer.stored, wanted):
-        (store_writer.rewrite if write.rewrite else store_writer.append)(write)
-    for name in store_writer.stored.streams.keys() - wanted.keys():
-        store_writer.delete(name)
+def _recall(ref: SessionRef, write: StreamWrite) -> Recall | None:
+    return HARNESSES[ref.harness].recall if write.name == StreamName(ref.id) else None

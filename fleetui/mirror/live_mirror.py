@@ -323,7 +323,9 @@ class _StoredCopy:
     def _put_right(self, store_writer: StoreWriter, write: StreamWrite) -> bool:
         """Rewrite a stream or, where the store cannot, rejoin it by appending."""
         recall = HARNESSES[self._ref.harness].recall
-        if not store_writer.obstacle(write):
+        has_branches = recall is not None and write.name == StreamName(self._ref.id)
+        can_amend = not has_branches and store_writer.can_append_instead(None, write)
+        if can_amend or not store_writer.obstacle(write):
             store_writer.rewrite(write)
             return True
         if recall and write.rejoins:

@@ -197,13 +197,11 @@ def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, wh
     is_main = write.name == StreamName(target.ref.id)
     recall = HARNESSES[target.ref.harness].recall if is_main else None
     is_atomic = task.context.store.why_not_replace(only_inserts=False) is None
-    if obstacle and (recall is None or write.name in store_writer.stored.damaged):
+    if obstacle and not store_writer.can_append_instead(recall, write):
         task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
         return False
     # A client that stays open may never exit. If its next turn undoes the join, that is redone.
-    is_between_turns = (
-        recall and target.row and target.row.sdk and target.row.state in ("idle", "failed")
-    )
+    is_between_turns = target.row and target.row.sdk and target.row.state in ("idle", "failed")
     if target.writer and not (is_atomic or is_between_turns):
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {target.writer}")
         return False
@@ -213,6 +211,7 @@ def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, wh
             store_writer.join_by_appending(recall, write)
     else:
         how = "rewrite it with its turns rejoined" if write.rejoins else "rewrite it in order"
+        how = "put it in order by appending" if obstacle else how
         if task.step(f"Back up {what}, and {how}{adding}."):
             store_writer.rewrite(write)
     task.change.entries += write.missing

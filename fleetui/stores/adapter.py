@@ -20,8 +20,10 @@ from traceback import extract_tb
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.model.errors import quotation
 from fleetui.stores import refusals
+from fleetui.stores.amendments import amending, as_amended, is_amendment, to_repeat
 from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
@@ -35,7 +37,7 @@ from fleetui.stores.backend import (
     Unsupported,
 )
 from fleetui.stores.batches import Replacement
-from fleetui.stores.entries import decode, encode
+from fleetui.stores.entries import SdkEntry, decode, encode
 from fleetui.stores.feeds import ListingFeed, pack, unpack
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
@@ -48,6 +50,7 @@ T = TypeVar("T")
 _PATIENCE = 2 * TIMEOUT
 _SETTLED_AFTER = 2.0
 _SESSIONS_A_PAGE = 200
+_REPEATS = 3
 _FOLLOWED_FOR = 600.0
 """For this long after a session's last write, the feed also looks at its subagents."""
 _OURS = os.path.dirname(__file__)
@@ -173,6 +176,20 @@ class AdapterStore(Store):
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         raise Unsupported(_ONLY_APPENDS)
 
+    @refusals.writing()
+    def amend(self, key: Key, entries: Iterable[bytes], version: str) -> None:
+        rows = self._rows(key)
+        mtime = None if key.subpath else self._list([key.project]).get(key)
+        if version not in (_page(rows).version, _page(rows, _by_time(mtime)).version):
+            raise changed(key)
+        self._listed.pop(key, None)
+        self._call("append", key_to_sdk(key), amending(rows, _entries(entries)))
+        # A service that writes meanwhile makes it necessary again. No SDK reads other streams.
+        for _ in range(_REPEATS if key.subpath.startswith(SUBAGENTS) else 0):
+            if not (again := to_repeat(self._rows(key))):
+                break
+            self._call("append", key_to_sdk(key), again)
+
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
         def recent(cursor: str, since: float) -> ListingPage:
             return self._list_page(cursor, projects, since - _FOLLOWED_FOR)
@@ -251,8 +268,8 @@ class AdapterStore(Store):
             raise Unsupported(f"the adapter holds only the project {self.projects[0]}")
         if version == ABSENT and self._load(key).entries:
             raise changed(key)
-        entries = [entry for entry in map(decode, lines) if entry is not None]
-        self._call("append", key_to_sdk(key), entries)
+        if entries := _entries(lines):
+            self._call("append", key_to_sdk(key), entries)
         return WRITTEN
 
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -312,10 +329,11 @@ class AdapterStore(Store):
         return {key: Stamp(at, listed.get(key)) for key, at in versions.items() if at}
 
     def _load(self, key: Key, version: str = "") -> StreamPage:
-        lines = self._ask("load", key_to_sdk(key), _lines)
-        if not lines:
-            return StreamPage([], ABSENT)
-        return StreamPage(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
+        return self._ask("load", key_to_sdk(key), lambda rows: _page(_as_rows(rows), version))
+
+    def _rows(self, key: Key) -> Sequence[Any]:
+        """As the service's own adapter gives them."""
+        return self._ask("load", key_to_sdk(key), _as_rows)
 
     def _ask(self, method: str, argument: object, read: Callable[[Any], T]) -> T:
         """`read` takes the answer apart. A method that the adapter lacks answers nothing."""
@@ -361,10 +379,21 @@ def _times(sessions: Any) -> dict[str, float]:
     return {str(listed["session_id"]): float(listed["mtime"]) / 1000 for listed in sessions}
 
 
-def _lines(entries: Any) -> list[bytes]:
-    if entries is not None and not isinstance(entries, list | tuple):
+def _as_rows(answer: Any) -> Sequence[Any]:
+    if answer is not None and not isinstance(answer, list | tuple):
         raise TypeError("it is neither a list of entries nor null")
-    return [encode(entry) for entry in entries or ()]
+    return answer or ()
+
+
+def _page(rows: Sequence[Any], version: str = "") -> StreamPage:
+    if not (lines := [*map(encode, as_amended(rows))]):
+        return StreamPage([], ABSENT)
+    return StreamPage(lines, version or blake2b(b"\n".join(lines), digest_size=12).hexdigest())
+
+
+def _entries(lines: Iterable[bytes]) -> list[SdkEntry]:
+    """Without any amendment that a resume has copied to a home: it may be out of date."""
+    return [entry for entry in map(decode, lines) if entry is not None and not is_amendment(entry)]
 
 
 def _by_time(mtime: float | None) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from fleetui.state.context import Context
 from tests.stores.adapters import Folder
 from tests.stores.test_backends import KEY, entries
 from tests.stores.test_own_stores import NODE
+from tests.support.command import fleetui as run_fleetui
 from tests.support.lab.sdk import FlakyStore
 from tests.support.plain_stores import plain_call
 from tests.support.pods import traffic, typescript
@@ -74,6 +76,15 @@ def test_the_docs_example_compiles_against_the_real_sdk(service):
     typescript.compile_strictly(service, "example.ts")
 
 
+SERVE = """
+import { query } from "@anthropic-ai/claude-agent-sdk";
+const [adapter, cwd, prompt, resume] = process.argv.slice(1);
+const sessionStore = await (await import(adapter)).default();
+const options = { cwd, sessionStore, ...(resume && { resume }) };
+let session;
+for await (const message of query({ prompt, options })) session = message.session_id;
+console.log(session);
+"""
 DELETE = """
 import { guard } from "fleetui";
 const { default: open } = await import(process.argv[1]);
@@ -195,3 +206,37 @@ def test_a_small_run_of_the_benchmark(home, service, store, redis_server, outage
     )
     assert not (outcome.forgotten or outcome.shown_twice or outcome.check), outcome
     assert outcome.counts["kept in the fallback"] if outages else not outcome.pages, outcome
+
+
+@on_claude
+def test_a_typescript_service_is_repaired_through_its_own_adapter(lab, harness, service):
+    def ask(prompt, session=""):
+        command = ["node", "--input-type=module", "-e", SERVE, NODE.removeprefix("node:")]
+        done = subprocess.run(
+            [*command, str(cwd), prompt, session],
+            cwd=service,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()[-1]
+
+    def repair(*options):
+        done = run_fleetui("mirror", "repair", session, "--yes", *options, env=env)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    (folder := lab.root / "store").mkdir()
+    env = lab.env | {"STORE_FOLDER": str(folder), "FLEETUI_STORE": NODE, "FLEETUI_GRACE": "0"}
+    cwd = lab.repo()
+    session = ask("apple")
+    [file] = folder.iterdir()
+    file.write_bytes(re.sub(rb".*echo: apple.*", b"null", file.read_bytes()))
+    repair()
+    ask("served", session)
+    assert "echo: apple" in json.dumps(lab.shown("served").body)
+    lab.turn("claude", cwd, "by hand", resume=session)
+    repair("--keep", "local")
+    ask("next", session)
+    assert lab.shown("next").prompts == ["apple", "by hand", "next"]
+    assert run_fleetui("check", env=env).returncode == 0

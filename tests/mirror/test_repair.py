@@ -194,15 +194,19 @@ def test_a_store_that_cannot_delete_cannot_be_pruned(write, two_methods):
     assert fleetui("mirror", "prune", "--older-than", "0s", "--yes").returncode == 3
 
 
-def test_a_store_that_cannot_rewrite_gets_the_tail_and_says_why_not_the_rest(write, two_methods):
-    author = write("codex").turn("a").turn("b").turn("c")
+def test_a_store_that_cannot_reorder_gets_the_tail_and_says_why_not_the_rest(
+    write, s3_url, monkeypatch
+):
+    monkeypatch.setenv("FLEETUI_STORE", s3_url)
+    author, store = write("codex").turn("a").turn("b").turn("c"), Context.load().store
     act(sync, author)
-    [file] = Path.home().glob("fleetui.codex+*")
-    whole = lines(file)
-    file.write_bytes(b"\n".join([*whole[:3], *whole[4:-2], b""]))
+    [key] = (key for key in store.list_all() if not key.subpath)
+    whole = store.read(key).entries
+    store.delete(key)
+    store.append(key, (swapped := [*whole[:3], whole[4], whole[3], *whole[5:]])[:-2])
     change = act(repair, author)
     assert change.outcome == "refused" and "rewrite" in change.reason
-    assert uuids(lines(file)) == uuids([*whole[:3], *whole[4:]])
+    assert uuids(store.read(key).entries) == uuids(swapped)
     assert not act(repair, author).steps
     assert "mirror.repaired" not in event_kinds()
 

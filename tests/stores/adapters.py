@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import psycopg
@@ -47,6 +48,36 @@ class Folder:
 
 def in_home():
     return Folder(Path.home())
+
+
+class ListedFolder(Folder):
+    """It can list too, but it still cannot delete."""
+
+    def __init__(self, path=None):
+        super().__init__(path or os.environ["STORE_FOLDER"])
+
+    def _streams(self, *start):
+        named = ((file.name.split("+"), file) for file in self.path.iterdir())
+        return [(parts, file) for parts, file in named if tuple(parts[: len(start)]) == start]
+
+    async def list_sessions(self, project_key):
+        mains = ((parts, file) for parts, file in self._streams(project_key) if len(parts) == 2)
+        return [
+            {"session_id": parts[1], "mtime": file.stat().st_mtime * 1000} for parts, file in mains
+        ]
+
+    async def list_subkeys(self, key):
+        return ["/".join(parts[2:]) for parts, _ in self._streams(*key.values()) if parts[2:]]
+
+
+class Overtaken(ListedFolder):
+    """A service's write, in the file `lands first`, gets in just ahead of the first join."""
+
+    async def append(self, key, entries):
+        if (first := self.path.parent / "lands first").exists() and "fleetui.join" in str(entries):
+            await super().append(key, map(json.loads, first.read_text().splitlines()))
+            first.unlink()
+        await super().append(key, entries)
 
 
 class OneProject(InMemorySessionStore):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fleetui.harnesses.claude import checkpoints
+from fleetui.harnesses.claude.choosing import choose_by_appending as choose_by_appending
 from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.rejoining import as_appends as as_appends

@@ -20,6 +20,7 @@ from fleetui.mirror.transfer.loaded_copies import (
 )
 from fleetui.mirror.transfer.merging import content
 from fleetui.model.session import SessionRef
+from fleetui.stores.amendments import Amendable
 from fleetui.stores.backend import ABSENT, WRITTEN, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
@@ -117,6 +118,11 @@ class StoreWriter(Struct):
     def obstacle(self, write: StreamWrite) -> str | None:
         return self.store.why_not_replace(only_inserts=write.only_inserts)
 
+    def can_append_instead(self, recall: Recall | None, write: StreamWrite) -> bool:
+        """Despite the `obstacle`. `recall` is given for a transcript that has branches."""
+        is_whole = write.name not in self.stored.damaged
+        return isinstance(self.store, Amendable) or (recall is not None and is_whole)
+
     def append(self, write: StreamWrite, *, at_once: bool = False) -> None:
         key, version = self.stored.key(write.name), self._version(write.name)
         if write.name.is_snapshot:
@@ -133,7 +139,8 @@ class StoreWriter(Struct):
 
     def rewrite(self, write: StreamWrite) -> None:
         lines = (entry.text for entry in write.wanted)
-        self.store.replace(self._back_up(write.name), lines, self._version(write.name))
+        replace = self.store.amend if isinstance(self.store, Amendable) else self.store.replace
+        replace(self._back_up(write.name), lines, self._version(write.name))
         reread(self.facet, self.store, self.stored, write.name)
         read_back = self.stored.streams.get(write.name, ())
         if not difference_of(read_back, write.wanted).needs_only_appends:
@@ -142,17 +149,26 @@ class StoreWriter(Struct):
                 f"{self.backup.folder}"
             )
 
-    def join_by_appending(self, recall: Recall, write: StreamWrite) -> None:
+    def join_by_appending(
+        self, recall: Recall, write: StreamWrite, *, is_a_choice: bool = False
+    ) -> None:
         """For a store that cannot rewrite. Raises `Conflict` if a writer got in between."""
-        name, held = write.name, self.stored.streams[write.name]
-        added = recall.as_appends(held, write.wanted)
-        self._back_up(name)
+        name, held = write.name, self.stored.streams.get(write.name, [])
+        join = recall.choose_by_appending if is_a_choice else recall.as_appends
+        added = join(held, write.wanted)
+        if name in self.stored.damaged:
+            self.rewrite(StreamWrite(name=name, wanted=held))
+        else:
+            self._back_up(name)
         self.append(StreamWrite(name=name, wanted=write.wanted, tail=added), at_once=True)
         if difference_of(self.stored.streams[name], (*held, *added)).only_ours:
             raise changed(self.stored.key(name))
 
     def delete(self, name: StreamName) -> None:
-        self.store.delete(self._back_up(name))
+        if "delete" in self.store.missing:
+            self.rewrite(StreamWrite(name=name, wanted=[]))
+        else:
+            self.store.delete(self._back_up(name))
 
     def _back_up(self, name: StreamName) -> Key:
         key = self.stored.key(name)
