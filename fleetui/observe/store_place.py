@@ -11,10 +11,8 @@ from contextlib import closing, suppress
 from fleetui import log
 from fleetui.files import taking_turns
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.layout import TRANSCRIPT
-from fleetui.harnesses.reading import Facts, Reading
 from fleetui.observe.indexing.index import Index
-from fleetui.observe.indexing.store_reader import harness_of
+from fleetui.observe.indexing.store_reader import harness_of, read_sdk_transcript
 from fleetui.state.context import Context
 from fleetui.stores.backend import Backend, Key, StoreError
 from fleetui.stores.keys import is_set_apart, set_apart
@@ -33,10 +31,7 @@ def may_be_an_sdks(project: str) -> bool:
 
 def is_by_an_sdk(store: Backend, key: Key) -> bool:
     """Whether an SDK has written any of this transcript, as the store has it now."""
-    reading = Reading("", key.session, Facts())
-    lines = b"\n".join(store.read(key).entries)
-    HARNESSES[harness_of(key.project)].reader.fold(reading, TRANSCRIPT, lines)
-    return reading.facts.sdk_entries > 0
+    return read_sdk_transcript(store, key).facts.sdk_entries > 0
 
 
 class PlaceReview:

@@ -9,11 +9,9 @@ from fleetui.fleet.guards import GuardClaim, Guards, read_all
 from fleetui.fleet.peers import Peers
 from fleetui.fleet.server import FleetDown, FleetServer
 from fleetui.fleet.urls import open_server
-from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.layout import TRANSCRIPT
-from fleetui.harnesses.reading import Facts, Ledger, Reading
+from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import Session
-from fleetui.observe.indexing.store_reader import key_of
+from fleetui.observe.indexing.store_reader import key_of, read_sdk_transcript
 from fleetui.observe.live.processes import find_process
 from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
@@ -63,11 +61,9 @@ def _is_anothers(context: Context, claim: GuardClaim) -> bool:
 def _read_stored(context: Context, copies: Copies) -> Ledger | None:
     if not ((stored := fullest(copies.stored)) and stored.main):
         return None
-    reading, ref = Reading("", copies.ref.id, Facts()), copies.ref
     with suppress(StoreError):
-        entries = context.store.read(key_of(stored.main)).entries
-        HARNESSES[ref.harness].reader.fold(reading, TRANSCRIPT, b"\n".join(entries))
-    return reading.added
+        return read_sdk_transcript(context.store, key_of(stored.main)).added
+    return Ledger()
 
 
 def _fleet_saw_the_writer(context: Context, server: FleetServer, row: Session) -> bool:

@@ -72,11 +72,14 @@ def read_file(source: Source, before: Cursor | None) -> Passage:
 
 
 def read_stored(store: Backend, source: Source, before: Cursor | None) -> Passage:
-    page = store.read(key_of(source), str(before.version) if before else ABSENT)
-    offset = before.offset if before and page.continued else 0
-    chunk = b"".join(line for _, line in stored_lines(source, page.entries))
-    passage = Passage(source.path, Cursor(page.version, offset + len(chunk)), page.continued)
-    return _filled(passage, list(_speech(source, chunk, offset)))
+    said, end, continued = list[SpokenText](), before.offset if before else 0, True
+    for page in store.read_pages(key_of(source), str(before.version) if before else ABSENT):
+        if not page.continued:
+            said, end, continued = [], 0, False
+        chunk = b"".join(line for _, line in stored_lines(source, page.entries))
+        said += _speech(source, chunk, end)
+        end += len(chunk)
+    return _filled(Passage(source.path, Cursor(page.version, end), continued), said)
 
 
 def _speech(source: Source, chunk: bytes, offset: int) -> Iterable[SpokenText]:

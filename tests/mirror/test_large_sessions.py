@@ -3,7 +3,7 @@
 import json
 import shutil
 import tracemalloc
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -14,7 +14,10 @@ from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.restore import restore
 from fleetui.mirror.transfer import scratch
 from fleetui.model.errors import Refused
+from fleetui.observe.store_place import is_by_an_sdk
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
+from fleetui.transcripts.passages import read_stored
 from tests.support.looking import row
 from tests.support.mirroring import act, claude_key, lines, ref_of, session_files, uuids, verdict
 
@@ -82,6 +85,21 @@ def test_the_branch_that_is_not_kept_is_forked_in_less_memory_than_its_size(writ
     forked = lines(author.path.with_stem(fork))
     assert len(uuids(forked)) == count and b"Here" in b"".join(forked[-5:])
     assert b"In the store" in author.path.read_bytes()
+
+
+def test_a_session_that_only_the_store_has_is_searched_in_pages(write, context):
+    author = grown(write("claude", sdk=True), 48).turn("The quokka")
+    act(sync, author)
+    author.path.unlink()
+    with closing(SessionTable(context)) as table:
+        [source] = table.refresh().sources(ref_of(author))
+    with peak_under(32):
+        passage = read_stored(context.store, source, None)
+        assert is_by_an_sdk(context.store, claude_key(author))
+    assert passage.folded[0].count(b"go on") > 100 and passage.folded[0].endswith(b"the quokka")
+    assert passage.cursor.offset == sum(
+        len(line) + 1 for line in context.store.read(claude_key(author)).entries
+    )
 
 
 def test_an_adapter_takes_a_session_of_many_batches(write, monkeypatch):

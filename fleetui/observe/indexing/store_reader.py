@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder
-from fleetui.harnesses.layout import Place
+from fleetui.harnesses.layout import TRANSCRIPT, Place
 from fleetui.harnesses.reading import Facts, Ledger, Reading
 from fleetui.harnesses.wire import SNAPSHOT, Wrapped
 from fleetui.model.session import SessionRef
@@ -45,6 +45,17 @@ def keys_for(family: Collection[Source], *, with_parts: bool) -> set[Key]:
         if not (is_stored or HARNESSES[source.harness].layout.STORE_PROJECT):
             keys.add(key._replace(project=set_apart(place.project)))
     return keys
+
+
+def read_sdk_transcript(store: Backend, key: Key) -> Reading:
+    """A stream that is stored as an SDK stores it, as it is now and without the index."""
+    reading = Reading("", key.session, Facts())
+    for page in store.read_pages(key):
+        if not page.continued:
+            reading = Reading("", key.session, Facts())
+        lines = b"\n".join(page.entries)
+        HARNESSES[harness_of(key.project)].reader.fold(reading, TRANSCRIPT, lines)
+    return reading
 
 
 class StoreReader:
