@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from fleetui import system
+
 
 def private_folder(path: str) -> str:
     """Make a folder, and any missing parent, that only this user can enter."""
@@ -46,7 +48,7 @@ def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -
             file.writelines(pieces)
             if sync:
                 file.flush()
-                os.fsync(file.fileno())
+                system.flush_to_disk(file.fileno())
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
@@ -58,6 +60,6 @@ def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -
 def sync_path(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        system.flush_to_disk(descriptor)
     finally:
         os.close(descriptor)

@@ -47,3 +47,8 @@ def test_no_private_part_of_a_library_is_imported():
 def test_every_kind_of_event_is_documented():
     manual = (ROOT / "docs/command-line.md").read_text()
     assert [kind for kind in get_args(EventKind) if f"`{kind}`" not in manual] == []
+
+
+def test_only_one_module_asks_which_system_this_is():
+    asking = {"platform", "uname", "fsync", "LINUX", "MACOS", "IS_MAC"}
+    assert {name for name, node in nodes(ast.Attribute) if node.attr in asking} == {"system.py"}

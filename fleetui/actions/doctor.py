@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
-from fleetui import log
+from fleetui import log, system
 from fleetui.engine.view import Snapshot
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import BadSettings
 from fleetui.launch.probe import probe
+from fleetui.launch.self_test import self_test
 from fleetui.launch.workspace.programs import check_version, find_program, version_of
 from fleetui.launch.workspace.sites import site_for
 from fleetui.model.plan import Check, CheckName
@@ -24,7 +25,6 @@ from fleetui.state.context import Context
 from fleetui.stores.backend import StoreError
 from fleetui.stores.facts import server_facts
 
-_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _LOW_DISK = 1 << 30
 _RECENT = 86_400
 
@@ -38,6 +38,8 @@ def examine(context: Context, seen: Snapshot, *, probing: bool) -> Iterator[tupl
     servers = (*_servers(context, seen), *_store_risks(context, seen))
     for check in (*servers, *_globs(context), _state(context), *_watch(seen)):
         yield "fleetui", check
+    if probing:
+        yield from (("fleetui", check) for check in self_test(context))
     yield "fleetui", _log(context)
     for notice in seen.health.notices:
         yield "fleetui", Check("blind spot", True, notice, warning=True)
@@ -162,7 +164,7 @@ def _globs(context: Context) -> Iterator[Check]:
 
 def _state(context: Context) -> Check:
     folder = context.settings.state_dir
-    if os.stat(folder).st_mode & 0o077:
+    if _is_open_to_others(folder):
         detail = f"{folder} holds conversations, and other users can open it."
         return Check("state", False, detail, "Set its mode to 700.")
     free = shutil.disk_usage(folder).free
@@ -170,6 +172,15 @@ def _state(context: Context) -> Check:
     if free < _LOW_DISK:
         return Check("state", True, detail, "Make room: rescued transcripts go there.", True)
     return Check("state", True, detail)
+
+
+def _is_open_to_others(folder: str) -> bool:
+    """On macOS a person makes it, for the settings, with any mode. But ~/Library is private."""
+    is_behind_a_door = any(
+        status.st_uid == os.geteuid() and not status.st_mode & 0o011
+        for status in map(os.stat, Path(folder).resolve().parents)
+    )
+    return bool(os.stat(folder).st_mode & 0o077) and not is_behind_a_door
 
 
 def _log(context: Context) -> Check:
@@ -200,6 +211,6 @@ def _watch(seen: Snapshot) -> Iterator[Check]:
         yield Check("watch", True, notice, fix, warning=True)
     if not files.notices:
         detail = "Changes are heard as they happen."
-        if _WATCH_LIMIT.exists():
-            detail += f" The kernel allows {int(_WATCH_LIMIT.read_text()):,} watches, one a folder."
+        if limit := system.watch_limit():
+            detail += f" The kernel allows {limit:,} watches, one a folder."
         yield Check("watch", True, detail)

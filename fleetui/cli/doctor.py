@@ -18,7 +18,7 @@ def doctor(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--probe",
         action="store_true",
-        help="also run each CLI, offline in a scratch home, to see that it behaves as measured",
+        help="also try watching, locks and a PTY, and run each CLI offline in a scratch home",
     )
     add_json(parser)
     add_examples(parser, "doctor", "doctor --probe", "doctor --store redis://cache:6379 --json")

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fleetui import system
 from fleetui.guard.fallback import FallbackDown
 from fleetui.guard.preflight_history import check_history
 from fleetui.guard.sender import NO_SESSION
@@ -55,7 +56,7 @@ async def preflight(options: Any) -> PreflightReport:
     from claude_agent_sdk import project_key_for_directory
 
     env = {**os.environ, **options.env}
-    cwd = os.path.realpath(options.cwd or ".")
+    cwd = system.real_path(options.cwd or ".")
     home = env.get(layout.HOME_VARIABLE) or os.path.expanduser(f"~/{layout.HOME_FOLDER}")
     site = Site(os.path.realpath(home), env, cwd)
     checks = []

@@ -79,7 +79,7 @@ class ContractRow(_StrictModel):
         return [argument.format_map(values) for argument in self.arguments]
 
 
-class Scratch(_StrictModel):
+class ScratchHome(_StrictModel):
     """What makes an empty HOME start without dialogs, on a made-up login."""
 
     env: dict[str, str] = {}
@@ -109,7 +109,7 @@ class Contract(_StrictModel):
     ready: str | None = None
     """Where `since` has `ID_AT_START`: a pattern for the screen of a CLI that takes a prompt."""
     system: str
-    scratch: Scratch
+    scratch: ScratchHome
     rows: tuple[ContractRow, ...] = Field(min_length=1)
 
 

@@ -12,6 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from fleetui import system
 from fleetui.model.errors import Refused
 
 Facet = Literal[
@@ -69,12 +70,12 @@ class Harness:
         """The home that the harness would use in this environment."""
         user_home = env.get("HOME") or os.path.expanduser("~")
         named = env.get(self.layout.HOME_VARIABLE)
-        return os.path.realpath(named or os.path.join(user_home, self.layout.HOME_FOLDER))
+        return system.real_path(named or os.path.join(user_home, self.layout.HOME_FOLDER))
 
     def home_of(self, profile: Profile) -> str | None:
         """The home that a profile names, as for a second account."""
         named = profile.variables.get(self.layout.HOME_VARIABLE)
-        return os.path.realpath(os.path.expandvars(named)) if named else None
+        return system.real_path(os.path.expandvars(named)) if named else None
 
     def has(self, facet: Facet) -> bool:
         """Whether its folder has this module. Asking does not import it."""

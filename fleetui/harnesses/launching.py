@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from fleetui import system
 from fleetui.harnesses.reading import Facts
 from fleetui.model.errors import FleetuiError
 from fleetui.model.plan import Check
@@ -30,6 +31,8 @@ class Site(Struct, frozen=True):
     worktree: str | None = None
     repo: str | None = None
     extra: Sequence[str] = ()
+    spellings: Mapping[str, str] = {}
+    """How the person names a home, by its real path. A login in the keychain goes by that name."""
     lacks: frozenset[str] = frozenset()
     """What the contract's `since` lists, and the installed release does not have yet."""
 
@@ -211,6 +214,9 @@ def logged_in(how: str) -> Check:
 
 
 def in_keychain() -> Check:
+    if system.keychain_is_locked():
+        detail = "Its login is in the keychain, which is locked here, as it is over ssh."
+        return Check("login", False, detail, "Run `security unlock-keychain` in this shell first.")
     return Check("login", True, "Its login is in the keychain, and cannot be seen.", warning=True)
 
 

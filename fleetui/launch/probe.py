@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fleetui.harnesses.contract import ContractRow, Scratch, load_contract
+from fleetui import system
+from fleetui.harnesses.contract import ContractRow, ScratchHome, load_contract
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.measured import lacking
 from fleetui.model.plan import Check
@@ -18,20 +19,16 @@ from fleetui.model.text import one_line
 from fleetui.observe.sandboxes import mark_as_sandbox
 from fleetui.terminal.loop import Loop
 from fleetui.terminal.program import Program
+from fleetui.terminal.screen import Size
 
 _PATIENCE = 30
 _SIZE = (200, 50)
-_OFFLINE = (
-    ("unshare", "--net"),
-    ("unshare", "--net", "--map-current-user"),
-    ("sandbox-exec", "-p", "(version 1) (allow default) (deny network-outbound)"),
-)
 
 
 def probe(harness: Harness, program: str, version: str, path: str) -> Iterator[Check]:
     """One check for each row that an exit code can tell. `path` is all that the CLI inherits."""
     env = {"PATH": path, "LANG": "C.UTF-8", "TERM": "xterm-256color"}
-    offline = next((prefix for prefix in _OFFLINE if _works(prefix, env)), None)
+    offline = next((prefix for prefix in system.OFFLINE if _works(prefix, env)), None)
     if offline is None:
         detail = "Nothing was measured, since the CLI cannot be kept off the network here."
         yield Check("probe", False, detail, "Allow user namespaces, so that `unshare` works.")
@@ -43,7 +40,7 @@ def probe(harness: Harness, program: str, version: str, path: str) -> Iterator[C
                 cwd, own_env = _furnish(Path(root).resolve(), contract.scratch)
                 words = _arrange(harness, row, cwd, own_env)
                 argv = [*offline, program, *(word for word in words if word not in lacks)]
-                run = _in_a_terminal if row.terminal else _without_a_terminal
+                run = in_a_terminal if row.terminal else _without_a_terminal
                 code, said = run(argv, cwd, env | own_env)
             yield _compare(row, code, said, f"{harness.title} {contract.version}")
 
@@ -55,7 +52,7 @@ def _works(prefix: Sequence[str], env: Mapping[str, str]) -> bool:
         return False
 
 
-def _furnish(root: Path, scratch: Scratch) -> tuple[str, dict[str, str]]:
+def _furnish(root: Path, scratch: ScratchHome) -> tuple[str, dict[str, str]]:
     """Make a HOME and a working folder. Returns that folder and the variables to run with."""
     home, cwd = root / "home", root / "work"
     mark_as_sandbox(root)
@@ -76,9 +73,12 @@ def _arrange(harness: Harness, row: ContractRow, cwd: str, env: Mapping[str, str
     return row.argv(values)
 
 
-def _in_a_terminal(argv: list[str], cwd: str, env: Mapping[str, str]) -> tuple[int | None, str]:
+def in_a_terminal(
+    argv: list[str], cwd: str, env: Mapping[str, str], size: Size = _SIZE
+) -> tuple[int | None, str]:
+    """The exit code, or None if it had to be ended, and its last screen."""
     loop, deadline = Loop(), time.monotonic() + _PATIENCE
-    program = Program(loop, argv, env, cwd, _SIZE)
+    program = Program(loop, argv, env, cwd, size)
     try:
         while (code := program.process.poll()) is None and time.monotonic() < deadline:
             loop.turn(0.02)

@@ -21,6 +21,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleetui import system
 from fleetui.files import draft_of, private_folder, sync_path, write_atomically
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.confinement import (
@@ -322,7 +323,7 @@ def _extend(original: BinaryIO, kept: str) -> bool:
             for block in _blocks(original, size):
                 if copy.write(block) != len(block):
                     raise OSError(f"{kept}: the disk is full")
-            os.fsync(copy.fileno())
+            system.flush_to_disk(copy.fileno())
     return True
 
 

@@ -19,7 +19,8 @@ CheckName = Literal[
     # Only of `preflight`.
     "continue", "fallback", "flush", "key", "methods", "options", "resume", "store",
     # Only of `doctor`.
-    "blind spot", "entries", "fleet", "homes", "log", "logs", "probe", "program", "state", "watch",
+    "blind spot", "entries", "fleet", "homes", "locks", "log", "logs", "probe", "program", "pty",
+    "state", "watch",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

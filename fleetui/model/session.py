@@ -21,6 +21,8 @@ _STATES_BY_URGENCY: tuple[State, ...] = (
     "unknown",
     "stopped",
 )
+HIDDEN_RANK = len(_STATES_BY_URGENCY)
+"""Hidden sessions come after those in any state."""
 
 
 class SessionRef(NamedTuple):
@@ -133,6 +135,8 @@ class Session(Struct, kw_only=True, gc=False):
     temporary: bool = False
     rescued: bool = False
     expires_at: float | None = None
+    empty: bool = False
+    """Its files were read whole, and hold no conversation."""
     problems: tuple[str, ...] = ()
     """Damage, a broken chain, a missing worktree: what is wrong besides the verdict."""
 
@@ -172,6 +176,12 @@ class Session(Struct, kw_only=True, gc=False):
         return is_held_up or self.alarm is not None
 
     @property
+    def is_hidden(self) -> bool:
+        """The dashboard lists it only when asked. It is never one that is live or needs a look."""
+        is_over = self.state == "stopped" and not (self.crashed or self.backlog)
+        return self.empty and is_over and not self.needs_person
+
+    @property
     def is_in_danger(self) -> bool:
         """One outage makes every stored session unreachable, which alone endangers none."""
         if self.alarm == "unreachable":
@@ -181,8 +191,9 @@ class Session(Struct, kw_only=True, gc=False):
 
 def urgency(session: Session) -> tuple[int, int, float]:
     """Sort key: data in danger first, then agents that need a person, then the latest write."""
+    rank = _STATES_BY_URGENCY.index("stalled" if session.abandoned else session.state)
     return (
         0 if session.is_in_danger else 1,
-        _STATES_BY_URGENCY.index("stalled" if session.abandoned else session.state),
+        HIDDEN_RANK if session.is_hidden else rank,
         -(session.updated_at or 0),
     )

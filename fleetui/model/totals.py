@@ -16,6 +16,8 @@ def conditions_of(session: Session) -> list[str]:
             found.append("diverged" if session.authority == "diverged" else alarm)
     if session.lost_by_store:
         found.append("lost")
+    if session.is_hidden:
+        found.append("hidden")
     if session.cut_off:
         found.append("cut_off")
     if session.cost_usd is not None:
@@ -52,6 +54,10 @@ class Totals:
     @property
     def needing(self) -> int:
         return self.conditions["needing"]
+
+    @property
+    def hidden(self) -> int:
+        return self.conditions["hidden"]
 
     @property
     def cut_off(self) -> int:

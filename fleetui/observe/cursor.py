@@ -111,9 +111,18 @@ def chunks(
         if block:
             pieces.append(block)
             held += len(block)
+    if ".jsonl" in path:  # In a log, CR may draw a progress bar.
+        for piece in pieces:
+            refuse_cr_line_ends(piece)
     ends_whole = pieces and held <= LINE_LIMIT and pieces[-1].rstrip().endswith(b"}")
     if ends_whole and is_object(last := b"".join(pieces)):
         yield offset, last
+
+
+def refuse_cr_line_ends(unended: bytes) -> None:
+    """Such a file looks like one line that is still being written. No harness can resume it."""
+    if b"}\r{" in unended:
+        raise Unreadable(r"its lines end in CR alone: convert them, as with tr '\r' '\n'")
 
 
 def _decompressing(file: BinaryIO) -> Callable[[int], bytes]:

@@ -7,9 +7,10 @@ from concurrent.futures import Future
 
 import watchfiles
 
-from fleetui import log
+from fleetui import log, system
 from fleetui.harnesses.confinement import owner_of, real_path
 from fleetui.model.text import is_encodable, one_line
+from fleetui.observe.open_file_watch import OpenFileWatch
 from fleetui.worker import Worker
 
 _DEBOUNCE_MS = 25
@@ -27,7 +28,14 @@ class FolderWatch:
     No paths at all means that changes may have gone unheard, and that `aim` is due again.
     """
 
-    def __init__(self, on_paths: Callable[[set[str]], None], *, recursive: bool) -> None:
+    def __init__(
+        self,
+        on_paths: Callable[[set[str]], None],
+        *,
+        recursive: bool,
+        writers: Iterable[int] | None = None,
+    ) -> None:
+        self._held_open = OpenFileWatch(on_paths, writers)
         self.polling_because: str | None = None
         self._on_paths = on_paths
         self._recursive = recursive
@@ -44,6 +52,7 @@ class FolderWatch:
         linger = 2 * _POLL_MS if self.polling_because else 4 * _DEBOUNCE_MS
         superseded = [listener for listener in self._listeners if listener.worker.is_running]
         self._folders = wanted
+        self._held_open.aim(wanted if self._recursive else ())
         # watchfiles follows links. A folder that is left out for one is covered by sweeps.
         safe = [folder for folder in wanted if not (self._recursive and _leads_out(folder))]
         try:
@@ -77,6 +86,7 @@ class FolderWatch:
         self._on_paths(paths)
 
     def close(self) -> None:
+        self._held_open.close()
         for listener in self._listeners:
             listener.stop_after(0)
         for listener in self._listeners:
@@ -97,7 +107,7 @@ class _Listener:
         tell: Callable[[set[str]], None],
     ) -> None:
         # macOS reports real paths whatever it was asked to watch, so ask for those everywhere.
-        aliases = [(real_path(folder), folder) for folder in folders]
+        aliases = [(system.as_on_disk(real_path(folder)), folder) for folder in folders]
         self._real = list(dict(aliases))
         self._links = [(target, name) for target, name in aliases if target != name]
         self._recursive, self._is_polling, self._tell = recursive, is_polling, tell

@@ -4,6 +4,7 @@ import os
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from fleetui import system
 from fleetui.model.text import is_encodable, printable
 
 
@@ -35,7 +36,7 @@ def matches(cwd: str, pattern: str) -> bool:
 def describe_folder(path: str) -> Folder:
     if not (os.path.isabs(path) and os.path.isdir(path)):
         return Folder(path, exists=False)
-    real = top = os.path.realpath(path)
+    real = top = system.real_path(path)
     if not is_encodable(real):
         return Folder(printable(path), exists=True)
     # An empty .git folder, as a killed sandbox leaves, is no repository.
@@ -55,7 +56,7 @@ def _linked_repository(marker: str) -> str | None:
     common = _first_line(os.path.join(git_folder, "commondir"))
     if not common:
         return worktree  # A submodule.
-    return os.path.realpath(os.path.join(git_folder, common)).removesuffix("/.git")
+    return system.real_path(os.path.join(git_folder, common)).removesuffix("/.git")
 
 
 def _first_line(path: str) -> str:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from fleetui.model import labels
 from fleetui.model.filters import Filter, facets, fits, row_text
-from fleetui.model.session import Session, urgency
+from fleetui.model.session import HIDDEN_RANK, Session, urgency
 from fleetui.model.totals import conditions_of
 from fleetui.model.words import fold
 from fleetui.state.database import Database
 
 BY_URGENCY = "urgency, steady, -updated"
 TIE_BREAK = "id, harness"
+NOT_HIDDEN = f"urgency % 100 != {HIDDEN_RANK}"
+"""As the filter `is:!hidden`, but the index that orders the list can answer it."""
 LAST = "\U0010ffff"
 """In place of a missing title, repository or ticket, so that it sorts last."""
 

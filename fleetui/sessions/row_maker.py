@@ -92,9 +92,11 @@ class RowMaker:
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
             row.updated_at = row.updated_at or writer.started
-        row.problems += problems_of(facts, copies.fullest_local, has_writer=writer is not None)
+        trouble = problems_of(facts, copies.fullest_local, has_writer=writer is not None)
+        row.problems += trouble
         stall_after = self._context.settings.stall_after
         row.fallback_entries = entries_waiting(mirror_state)
+        row.empty &= not (trouble or row.fallback_entries)
         row.writer_unseen = writer is None and bool(continued or _is_anothers(copies, run))
         if row.writer_unseen:
             row.updated_at = last_write(mirror_state, row.updated_at)

@@ -13,6 +13,7 @@ from fleetui.observe.indexing.index import as_json
 from fleetui.sessions.row_columns import (
     BY_URGENCY,
     NAMES,
+    NOT_HIDDEN,
     Columns,
     Condition,
     admitted_by,
@@ -55,6 +56,13 @@ class ListLayout(NamedTuple):
     filter: Filter | None = None
     hits: Mapping[SessionRef, int] = {}
     """By rank, those that a search found. They come after the rows that have the filter's words."""
+    shows_hidden: bool = True
+
+    @property
+    def hides(self) -> bool:
+        """A filter looks through every session."""
+        wanted = self.filter
+        return not (self.shows_hidden or (wanted and (wanted.terms or wanted.ages or wanted.words)))
 
     def key(self, session: Session) -> tuple[Any, ...]:
         """What sorts as the list does."""
@@ -69,6 +77,8 @@ class ListLayout(NamedTuple):
         return group, 0, *values, session.id, session.harness
 
     def shows(self, session: Session) -> bool:
+        if self.hides:
+            return not session.is_hidden
         wanted = self.filter
         return not wanted or (wanted.admits if session.ref in self.hits else wanted.matches)(
             session
@@ -143,6 +153,8 @@ class RowQuery:
             sessions = totals.sessions
             if layout.grouping:
                 sessions = sum(group.sessions for group in groups.values())
+            elif layout.hides:
+                sessions -= totals.hidden
             elif layout.filter:
                 sessions = sum(self._count(part) for part in parts)
             length = sessions + len(groups)
@@ -171,6 +183,7 @@ class RowQuery:
         admitted = admitted_by(wanted, self._database) if wanted else Condition()
         matching = with_words(wanted, admitted) if wanted else admitted
         matching = matching.and_(_NO_HIT) if hits else matching
+        matching = matching.and_(NOT_HIDDEN) if layout.hides else matching
         parts = [
             _RowSource("rows it", matching.and_(_NOT_COVERED), are_hits=False),
             _RowSource("held it", matching, are_hits=False),

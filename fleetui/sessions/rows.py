@@ -65,7 +65,12 @@ class RowBuilder:
             if lead.home is None:
                 row.updated_at = lead.modified or row.updated_at
             self._count(row, lead)
-            problems += _damage(copies, facts)
+            if (damage := _damage(copies, facts)) or facts.has_conversation:
+                problems += damage
+            else:
+                problems.append(NO_CONVERSATION)
+                has_lost_its_transcript = lead.main is None and row.title is not None
+                row.empty = not (facts.unknown or has_lost_its_transcript)
         if local := copies.fullest_local:
             problems += self._describe_local(row, copies, local)
         row.problems = tuple(problems)
@@ -150,8 +155,6 @@ def _damage(copies: Copies, facts: Facts) -> list[str]:
     if facts.gaps and (cut_off := max(facts.gaps.values())):
         forgotten = entries(cut_off)
         problems.append(f"Its chain of parents is broken: a resume may forget {forgotten}.")
-    if not facts.has_conversation and not problems:
-        problems.append(NO_CONVERSATION)
     return problems
 
 

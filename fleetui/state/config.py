@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import platformdirs
 
+from fleetui import system
 from fleetui.model.errors import UsageError
 from fleetui.model.settings import Settings
 from fleetui.model.text import nearest, suggestion
@@ -68,7 +69,7 @@ def load_settings(
     values = {key: _validate(key, value, source) for key, (value, source) in given.items()}
     for key in _PATH_LISTS:
         values[key] = tuple(map(os.path.expanduser, values.get(key, ())))
-    values["host"] = values.get("host") or os.uname().nodename
+    values["host"] = values.get("host") or system.host_name()
     state_dir = values.get("state_dir") or platformdirs.user_state_dir("fleetui")
     values["state_dir"] = os.path.abspath(os.path.expanduser(state_dir))
     return LoadedSettings(Settings(**values), {key: source for key, (_, source) in given.items()})

@@ -93,6 +93,7 @@ class Database:
                 reserve.write(bytes(_RESERVE))
 
     def _begin(self) -> None:
+        self.execute("PRAGMA fullfsync=ON")  # As `system.flush_to_disk`, whenever it syncs at all.
         with self._without_fsync():
             self._use_write_ahead_log()
             self.execute(_FORMATS)

@@ -386,7 +386,7 @@ def _open(path: str) -> sqlite3.Connection:
         path, timeout=4 * TIMEOUT, isolation_level=None, check_same_thread=False
     )
     # A cascade would delete a whole stream's entries in one statement.
-    database.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=OFF")
+    database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=OFF")
     return database
 
 

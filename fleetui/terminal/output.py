@@ -6,8 +6,7 @@ import time
 from contextlib import suppress
 from functools import lru_cache
 
-import psutil
-
+from fleetui import system
 from fleetui.model.session import Session
 from fleetui.state.context import Context
 from fleetui.state.runs import run_folder
@@ -28,9 +27,8 @@ def output_count(context: Context, session: Session) -> int | None:
             leader, count = COUNT_FORMAT.unpack(file.read(COUNT_FORMAT.size))
             if session.tty and os.getsid(session.pid) == leader:
                 return int(count)
-    # Only on Linux is `tty` what the agent reads from. Elsewhere it may be its service's.
-    if session.tty and (psutil.LINUX or not session.sdk):
-        with suppress(OSError, psutil.Error):  # The process has ended, or is not ours.
+    if session.tty and (system.terminal_is_its_input() or not session.sdk):
+        with suppress(OSError):  # The process has ended, or is not ours.
             return _estimate(session.pid, session.tty).count()
     return None
 
@@ -42,16 +40,12 @@ class _OutputEstimate:
     """
 
     def __init__(self, pid: int, tty: str) -> None:
-        self._process, self._tty = psutil.Process(pid), tty
+        self._pid, self._tty = pid, tty
         self._total = 0
         self._before = self._sample()
 
     def _sample(self) -> tuple[float, int]:
-        written = 0
-        if psutil.LINUX:
-            with suppress(psutil.AccessDenied):
-                written = self._process.io_counters().write_chars
-        return os.stat(self._tty).st_mtime, written
+        return os.stat(self._tty).st_mtime, system.bytes_written(self._pid)
 
     def count(self) -> int:
         (was_changed_at, had_written), self._before = self._before, self._sample()

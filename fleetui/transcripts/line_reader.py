@@ -11,7 +11,15 @@ from fleetui.files import private_folder
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
 from fleetui.harnesses.wire import Wrapped
-from fleetui.observe.cursor import LINE_LIMIT, Cursor, Unreadable, chunks, is_compressed, open_file
+from fleetui.observe.cursor import (
+    LINE_LIMIT,
+    Cursor,
+    Unreadable,
+    chunks,
+    is_compressed,
+    open_file,
+    refuse_cr_line_ends,
+)
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.state.context import Context
@@ -113,7 +121,10 @@ class LineReader:
         size = os.fstat(self._file.fileno()).st_size
         start = self._line_start(size)
         may_be_whole = self._read(max(start, size - 16), size).rstrip().endswith(b"}")
-        return size if may_be_whole and is_object(self._line(start, size)) else start
+        if not may_be_whole:
+            return start
+        refuse_cr_line_ends(last := self._line(start, size))
+        return size if is_object(last) else start
 
     def after(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         """The lines from `start` up to `stop`, each with its offset."""

@@ -92,6 +92,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "filter": Action("/", "filter, and search turns", "viewing:filter_"),
         "group": Action("b", "group by repository, host…", "viewing:group"),
         "sort": Action("o", "sort in another order", "viewing:sort"),
+        "hidden": Action(".", "show or hide empty ones", "viewing:hidden"),
         "mark": Action("space", "mark, to act on several", "navigation:mark", needs_session=True),
         "mark_all": Action("ctrl+a", "mark all that are shown", "navigation:mark_all"),
         "copy_id": Action("y", "copy the id", "viewing:copy id", needs_session=True, many=True),

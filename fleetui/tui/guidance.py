@@ -70,6 +70,8 @@ class Guidance:
             if already_done := self._already_done(session):
                 said += styled((f"  {one_line(', '.join(already_done))}", MUTED))
             return said, possible[:1] if advice.tone != MUTED else [], possible
+        if board.listing.layout.hides and board.listing.totals.hidden:
+            return styled(("  Every session is hidden.", MUTED)), ["hidden"], ["new", "quit"]
         if board.listing.filter:
             return styled(("  No session matches.", MUTED)), ["back"], []
         return styled(), [], ["new", "quit"]

@@ -47,7 +47,7 @@ class Header(VerticalGroup):
         is_roomy = self.app.size.width >= _WHOLE_TAGS_FROM
         tags = (tag if is_roomy else tag.partition(":")[0] for tag in self._tags)
         mode = styled(*((f"{tag}  ", WARNING) for tag in tags))
-        self._summary.show(_summary(listing, health), mode + _store(health))
+        self._summary.show(_summary(listing, health, self._keymap), mode + _store(health))
         lines = notices_of(listing, health, self._keymap)
         room = min(max(self.app.size.height // _ROWS_PER_NOTICE, 1), _MOST_NOTICES)
         shown, more = lines[:room], []
@@ -59,7 +59,7 @@ class Header(VerticalGroup):
             bar.show(shown[at : at + 1], hints(more if at == len(shown) - 1 else []))
 
 
-def _summary(listing: Listing, health: Health) -> list[Content]:
+def _summary(listing: Listing, health: Health, keymap: Keymap) -> list[Content]:
     totals, conditions = listing.totals, listing.totals.conditions
     items = [styled(("fleetui", KEY))]
     for name in (*_ALARMS, *_STATES):
@@ -68,6 +68,12 @@ def _summary(listing: Listing, health: Health) -> list[Content]:
             style = tone if tone == SUCCESS else f"bold {tone}"
             items.append(styled((f"{conditions[name]:,} {name.replace('_', ' ')}", style)))
     items.append(styled(count(totals.sessions, "session")))
+    if totals.hidden and listing.layout.hides:
+        items.append(
+            styled(
+                (f"{totals.hidden:,} hidden (", MUTED), (keymap.shown("hidden"), KEY), (")", MUTED)
+            )
+        )
     if health.hosts:
         items.append(styled(count(len(health.hosts), "host")))
     if totals.tokens:

@@ -41,7 +41,7 @@ class Listing:
         self.activity: dict[SessionRef, Activity | None] = {}
         self.events: deque[Event] = deque(maxlen=EVENTS_KEPT)
         self.spans_hosts = False
-        self.layout = ListLayout()
+        self.layout = ListLayout(shows_hidden=False)
         self.matches: dict[SessionRef, Match] = {}
         """Where the filter's words were said, for the rows in view."""
         self.page = Page()
@@ -146,6 +146,9 @@ class Listing:
 
     def arrange(self, order: str, grouping: str | None) -> None:
         self.layout = self.layout._replace(order=order, grouping=grouping)
+
+    def toggle_hidden(self) -> None:
+        self.layout = self.layout._replace(shows_hidden=not self.layout.shows_hidden)
 
     def narrow(self, wanted: Filter | None, hits: Iterable[SessionRef] = ()) -> None:
         """Show the rows that match, and after them the `hits` of a search, best first."""

@@ -9,6 +9,7 @@ from threading import Event
 
 import psutil
 
+from fleetui import system
 from fleetui.observe.folder_watch import FolderWatch
 from fleetui.observe.live import processes
 from tests.support.waiting import until
@@ -63,11 +64,11 @@ def test_a_system_without_proc_still_gives_terminals_and_locks(monkeypatch, home
             preexec_fn=lambda: os.login_tty(theirs),
         )
     try:
-        monkeypatch.setattr(processes, "_LOCK_TABLE", str(home / "absent"))
+        monkeypatch.setattr(system, "_PROC", str(home / "absent"))
         table = processes.ProcessTable()
         table.refresh()
         holder = table.lock_holder(str(lock))
-        monkeypatch.setattr(psutil, "LINUX", False)
+        monkeypatch.setattr(system, "IS_MAC", True)
         assert (holder.pid, holder.tty) == (agent.pid, os.ttyname(theirs))
     finally:
         agent.kill()

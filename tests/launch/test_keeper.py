@@ -221,6 +221,7 @@ def test_a_deep_state_folder_works_and_is_private(keep, home, monkeypatch):
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
+@pytest.mark.permissions
 def test_another_user_cannot_reach_the_socket(context, keep, home):
     """Only root can try as somebody else. For others, the modes say it."""
     kept = keep("show_keys()")

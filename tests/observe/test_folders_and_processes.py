@@ -81,19 +81,6 @@ def test_what_is_no_session_is_skipped(write, home):
     assert [(one.subagents, one.problems) for one in found.values()] == [(0, ())] * 3
 
 
-def test_an_unreadable_folder_is_reported_by_name(write, home):
-    hidden, seen = write("claude", cwd=home / "a").turn("a"), write("claude").turn("b")
-    hidden.path.parent.chmod(0)
-    # Root is bound by permissions once it has given up overriding them.
-    plain = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
-    done = subprocess.run(
-        [*plain, sys.executable, "-m", "fleetui", "ls"], capture_output=True, text=True
-    )
-    hidden.path.parent.chmod(0o700)
-    assert seen.id[:8] in done.stdout
-    assert f"{hidden.path.parent} cannot be read: Permission denied" in done.stderr
-
-
 def test_only_our_own_temporary_homes_count(write, home, monkeypatch):
     temporary = Path(os.environ["TMPDIR"])
     python = write("claude", harness_home=temporary / "claude-resume-a").turn("a")

@@ -321,3 +321,15 @@ def test_no_value_in_any_field_breaks_the_listing(write, each_harness):
         assert author.id in rows(expect="*")
 
     check()
+
+
+def test_lines_that_end_in_cr_alone_are_named_as_the_cause(write, each_harness):
+    session = write(each_harness).turn("a")
+    clean = session.path.read_bytes()
+    session.path.write_bytes(clean.replace(b"\n", b"\r"))
+    assert "lines end in CR alone" in " ".join(row(session).problems)
+    for command in (["log"], ["mirror", "sync"]):
+        done = fleetui(*command, session.id)
+        assert done.returncode and "lines end in CR alone" in done.stdout + done.stderr
+    session.path.write_bytes(clean)
+    assert row(session).problems == ()

@@ -193,6 +193,21 @@ def test_what_codex_says_and_does_that_is_not_plain_text(context):
     assert (row(session).title, session.facts().unknown) == (f"/goal {TASK}", None)
 
 
+def test_what_is_said_in_a_codex_voice_session(context):
+    spoken = {"voice_transcript": {"role": "user", "text": TASK}}
+    session = CodexEntries().line("realtime_item", type="realtime_session_started")
+    session.line("realtime_item", type="frame", channels=spoken)
+    session.line("realtime_item", type="transcript_segment", role="assistant", text="On it")
+    session.line("realtime_item", type="session_input_saved", reason="chunk", input=TASK)
+    session.line("realtime_item", type="hologram")
+    assert [(kind, title) for _, kind, title in logged(context, session)] == [
+        ("prompt", TASK),
+        ("reply", "On it"),
+        ("unknown", "realtime_item/hologram"),
+    ]
+    assert (row(session).title, row(session).empty) == (TASK, False)
+
+
 def test_a_codex_subagent_that_names_its_parent_only_in_its_source(context):
     session = CodexEntries().event("user_message", message=TASK)
     session.item("function_call", name="spawn_agent", arguments='{"message":"Find them"}')

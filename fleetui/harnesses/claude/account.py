@@ -2,13 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
+from fleetui import system
 from fleetui.harnesses.claude.layout import HOME_FOLDER, HOME_VARIABLE
 from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.launching import (
@@ -37,11 +37,7 @@ _ADDRESSES = (
     *("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "ANTHROPIC_GOOGLE_CLOUD_BASE_URL"),
 )
 _KEY_SUFFIX = 20
-_MANAGED = (
-    "/Library/Application Support/ClaudeCode/managed-settings.json"
-    if sys.platform == "darwin"
-    else "/etc/claude-code/managed-settings.json"
-)
+_MANAGED = f"{system.managed_claude_folder()}/managed-settings.json"
 
 
 class _ProjectTrust(Struct, rename="camel"):
@@ -146,12 +142,12 @@ def shared_login(site: Site) -> dict[str, str]:
     """The variable with which Claude Code reads and renews another home's login in place."""
     if site.login_home == site.home or _CREDENTIALS_FOLDER in site.env:
         return {}
-    is_usual = site.login_home == _usual_home(site)
-    return {_CREDENTIALS_FOLDER: "" if is_usual else site.login_home}
+    usual = "" if site.login_home == _usual_home(site) else site.login_home
+    return {_CREDENTIALS_FOLDER: site.spellings.get(site.login_home, usual)}
 
 
 def _usual_home(site: Site) -> str:
-    return os.path.realpath(f"{site.env.get('HOME') or os.path.expanduser('~')}/{HOME_FOLDER}")
+    return system.real_path(f"{site.env.get('HOME') or os.path.expanduser('~')}/{HOME_FOLDER}")
 
 
 def _has_credentials(site: Site) -> bool:
@@ -194,7 +190,7 @@ def _other_login(site: Site, state: _ClaudeState) -> Check | None:
         return logged_in("its settings")
     if state.primary_api_key or _has_credentials(site):
         return logged_in("a saved login")
-    return in_keychain() if sys.platform == "darwin" and state.oauth_account else None
+    return in_keychain() if system.has_keychain() and state.oauth_account else None
 
 
 def set_up(site: Site) -> SetUp | None:
@@ -231,14 +227,16 @@ def accepts_bypass(site: Site) -> bool:
 def untrusted(site: Site) -> str | None:
     projects = _state(site).projects
     trusted = {path for path, project in projects.items() if project.has_trust_dialog_accepted}
-    if _is_on(site.env.get("CLAUDE_CODE_SANDBOXED")) or trusted & {site.repo, *site.ancestry()}:
+    covering = map(system.composed, filter(None, (site.repo, *site.ancestry())))
+    if _is_on(site.env.get("CLAUDE_CODE_SANDBOXED")) or trusted.intersection(covering):
         return None
     return site.repo or site.cwd
 
 
 def with_trust(text: str, folder: str) -> str:
     state = json.loads(text or "{}")
-    state.setdefault("projects", {}).setdefault(folder, {})["hasTrustDialogAccepted"] = True
+    project = state.setdefault("projects", {}).setdefault(system.composed(folder), {})
+    project["hasTrustDialogAccepted"] = True
     return _dumps(state)
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from fleetui import system
 from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.jsonl import LineDecoder, read_document
 from fleetui.harnesses.layout import SUBAGENTS, TRANSCRIPT, UUID, Place
@@ -98,7 +99,7 @@ def retention(home: str) -> float | None:
 
 def project_key(real_cwd: str) -> str:
     """The CLI's folder name for a cwd. It counts UTF-16 units, as JavaScript does."""
-    units = memoryview(real_cwd.encode("utf-16-le", "surrogatepass")).cast("H")
+    units = memoryview(system.composed(real_cwd).encode("utf-16-le", "surrogatepass")).cast("H")
     key = "".join(chr(unit) if unit < 128 and chr(unit).isalnum() else "-" for unit in units)
     if len(key) <= _KEY_LIMIT:
         return key

@@ -98,6 +98,8 @@ def _follow_chain(
     for entry in entries:
         uuid = entry.uuid
         if not uuid:
+            if entry.type in ("user", "assistant"):  # No release writes one, nor resumes it.
+                facts.note_unknown(f"{entry.type} with no uuid")
             _read_bookkeeping(reading, entry)
             _read_chain_bookkeeping(reading, carry, entry, position)
             continue

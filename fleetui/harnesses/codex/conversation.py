@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Raw, Struct
 
-from fleetui.harnesses.codex.entries import RESPONSE_ITEMS, Goal, is_context, typed, unknown_kind
+from fleetui.harnesses.codex.entries import (
+    RESPONSE_ITEMS,
+    Goal,
+    VoiceChannels,
+    is_context,
+    typed,
+    unknown_kind,
+)
 from fleetui.harnesses.conversation import (
     Action,
     Backwards,
@@ -97,6 +104,7 @@ class _ShownPayload(_ShownItem, gc=False):
     role: str | None = None
     author: str = ""
     goal: Goal | None = None
+    channels: VoiceChannels | None = None
     images: Raw = Raw()
     local_images: Raw = Raw()
     action: Raw = Raw()
@@ -150,7 +158,8 @@ def speech(line: _ShownRolloutLine) -> Message | None:
         text = text_of(line.content)
         kind = None if is_context(text) else _ROLES.get(line.role)
     elif line.type == "realtime_item":
-        kind, text = _ROLES.get(payload.role), payload.text
+        spoken = (payload.channels and payload.channels.voice_transcript) or payload
+        kind, text = _ROLES.get(spoken.role), spoken.text
     elif payload.output and _has_answers(payload.output):
         answers = (_ANSWERS.decode(text_of(payload.output).encode()) or _Answers()).answers.values()
         kind, text = "prompt", "\n".join(said for to in answers for said in to.get("answers", ()))

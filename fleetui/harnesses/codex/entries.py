@@ -31,8 +31,12 @@ ITEMS = frozenset({
 """Of `item_completed` events. Most of them repeat a response item."""
 _OTHER_LINES = frozenset({
     "compacted", "dynamic_tools_updated", "inter_agent_communication",
-    "inter_agent_communication_metadata", "realtime_item", "security_risk_score", "session_meta",
+    "inter_agent_communication_metadata", "security_risk_score", "session_meta",
     "token_usage_record", "turn_context", "world_state",
+})  # fmt: skip
+_VOICE_ITEMS = frozenset({
+    "bem_item_promoted", "frame", "realtime_session_closed", "realtime_session_started",
+    "session_end_input_saved", "session_input_saved", "transcript_segment", "turn_input_accepted",
 })  # fmt: skip
 
 _EDITORS_REQUEST = "## My request for Codex:"
@@ -53,6 +57,19 @@ class Goal(Struct, rename="camel"):
         return f"/goal {self.objective}" if self.objective and not self.tokens_used else ""
 
 
+class Spoken(Struct):
+    """What the person or the agent said aloud."""
+
+    role: str | None = None
+    text: str = ""
+
+
+class VoiceChannels(Struct):
+    """Of a `realtime_item` that is a `frame`. A `transcript_segment` has the words at its top."""
+
+    voice_transcript: Spoken | None = None
+
+
 @lru_cache(maxsize=256)
 def unknown_kind(line: str | None, payload: str | None, item: str | None) -> str | None:
     """The name of a line with these three types, if it is not known."""
@@ -61,7 +78,7 @@ def unknown_kind(line: str | None, payload: str | None, item: str | None) -> str
     elif line == "event_msg":
         is_known = item in ITEMS if payload == "item_completed" else payload in EVENTS
     else:
-        is_known = line in _OTHER_LINES
+        is_known = payload in _VOICE_ITEMS if line == "realtime_item" else line in _OTHER_LINES
     return None if is_known else "/".join(filter(None, (line, payload, item))) or "(no type)"
 
 

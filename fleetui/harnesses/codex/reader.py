@@ -10,6 +10,7 @@ from fleetui.harnesses.api_errors import cause_of
 from fleetui.harnesses.codex.entries import (
     RESPONSE_ITEMS,
     Goal,
+    VoiceChannels,
     is_context,
     typed,
     unknown_kind,
@@ -128,6 +129,9 @@ class _RolloutPayload(SessionMeta, gc=False):
     started_at: float | None = None
     thread_settings: _ThreadSettings | None = None
     goal: Goal | None = None
+    role: str | None = None
+    text: str = ""
+    channels: VoiceChannels | None = None
     forked_from_id: str | None = None
     history_base: Raw = Raw()
     item: _TypedItem | None = None
@@ -221,6 +225,10 @@ def fold(reading: Reading, kind: str, chunk: bytes) -> None:
             _read_event(facts, carry, payload, line.timestamp)
         elif line.type == "token_usage_record":
             _read_usage_record(facts, carry, payload, line.timestamp)
+        elif line.type == "realtime_item":
+            spoken = (payload.channels and payload.channels.voice_transcript) or payload
+            if spoken.role == "user" and spoken.text:
+                _read_prompt(facts, spoken.text)
         elif line.type == "turn_context":
             facts.cwd = payload.cwd or facts.cwd
             facts.model = payload.model or facts.model

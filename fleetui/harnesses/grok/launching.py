@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from glob import escape, glob
 from urllib.parse import quote
 
+from fleetui import system
 from fleetui.harnesses import launching
 from fleetui.harnesses.grok.forking import fork_into
 from fleetui.harnesses.grok.layout import group_cwd
@@ -179,7 +180,7 @@ def place(site: Site, call: LaunchCall) -> None:
 def _moves(site: Site, history: History) -> bool:
     group = history.path and os.path.dirname(os.path.dirname(history.path))
     cwd = group_cwd(group) if group else history.facts.cwd
-    return cwd is not None and os.path.realpath(cwd) != site.cwd
+    return cwd is not None and system.real_path(cwd) != site.cwd
 
 
 def _group(site: Site) -> str | None:
@@ -192,7 +193,7 @@ def _group(site: Site) -> str | None:
 
 def untrusted(site: Site) -> str | None:
     """Grok asks about a folder only if it holds something that would instruct or run an agent."""
-    unrecordable = ("/", os.path.realpath(site.env.get("HOME") or os.path.expanduser("~")))
+    unrecordable = ("/", system.real_path(site.env.get("HOME") or os.path.expanduser("~")))
     is_bare = site.repo is not None and not os.path.lexists(f"{site.repo}/.git")
     key = (site.worktree if is_bare else site.repo) or site.cwd
     key = site.cwd if key in unrecordable else key

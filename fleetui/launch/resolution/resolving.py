@@ -9,6 +9,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleetui import system
 from fleetui.fleet.server import FleetDown
 from fleetui.harnesses import HARNESSES
 from fleetui.launch.resolution.found import FoundSession, belongs_to_a_service, find
@@ -191,7 +192,7 @@ def current_folder() -> str:
 
 
 def _real(path: str | None) -> str | None:
-    return os.path.realpath(os.path.expanduser(path)) if path else None
+    return system.real_path(os.path.expanduser(path)) if path else None
 
 
 def _find_sessions(resolved: ResolvedRequest, table: SessionTable, by_service: bool) -> None:

@@ -1,9 +1,11 @@
 """The home, folder and environment that a harness is given."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from zlib import crc32
 
+from fleetui import system
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import Site
@@ -51,11 +53,24 @@ def site_for(
             del env[name]
     variable, found = harness.layout.HOME_VARIABLE, harness.home(env)
     home = home or found
+    named = env.pop(variable, None)
+    spellings = _spellings(context, harness, named)
     # Naming the usual home is not the same as leaving the variable unset: settings move with it.
-    was_named = bool(env.pop(variable, None)) and home == found
-    if was_named or home != harness.home(env):
-        env[variable] = home
-    return Site(home, env, folder.path, folder.worktree, folder.repo, extra)
+    if (named and home == found) or home != harness.home(env):
+        env[variable] = spellings.get(home, home)
+    return Site(home, env, folder.path, folder.worktree, folder.repo, extra, spellings)
+
+
+def _spellings(context: Context, harness: Harness, named: str | None) -> dict[str, str]:
+    """From the home's variable, else a profile's, else the `homes` setting."""
+    settings, variable = context.settings, harness.layout.HOME_VARIABLE
+    in_profiles = (profile.variables.get(variable, "") for profile in settings.profiles.values())
+    names = (*settings.homes, *map(os.path.expandvars, in_profiles))
+    # The usual home is not named unless the variable names it now.
+    usual = harness.home({"HOME": context.env.get("HOME", "")})
+    found = {system.real_path(name): name for name in names if os.path.isabs(name)}
+    found.pop(usual, None)
+    return found | ({system.real_path(named): named} if named and os.path.isabs(named) else {})
 
 
 def slug(ticket: str) -> str:

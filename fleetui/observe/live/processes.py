@@ -5,20 +5,16 @@ import pwd
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TypeVar
 
 import psutil
 
+from fleetui import system
 from fleetui.harnesses import HARNESSES
 from fleetui.observe.live.containers import files_open_for_writing, reach, root_of
 
 T = TypeVar("T")
-_LOCK_TABLE = "/proc/locks"
-_PAGE_OF_LOCKS = 3_900
-_START_FIELD = 19
-"""In /proc/<pid>/stat, counted from the field after the name."""
 _MAY_STILL_EXEC = 3
 """Seconds for which a new process is looked at again: a wrapper may turn into an agent."""
 
@@ -71,7 +67,7 @@ class SystemProcess:
 
     @cached_property
     def _root(self) -> str:
-        return (psutil.LINUX and self._ask(lambda: root_of(self._process))) or ""
+        return (system.has_containers() and self._ask(lambda: root_of(self._process))) or ""
 
     @property
     def home(self) -> str | None:
@@ -122,8 +118,8 @@ class SystemProcess:
     @cached_property
     def start_ticks(self) -> int:
         """Not from `started`: the boot time in that moves whenever the clock is set."""
-        status = self._ask(Path(f"/proc/{self.pid}/stat").read_bytes)
-        return int(status.rpartition(b")")[2].split()[_START_FIELD]) if status else -1
+        ticks = system.start_ticks(self.pid)
+        return -1 if ticks is None else ticks
 
     @cached_property
     def cwd(self) -> str | None:
@@ -131,14 +127,7 @@ class SystemProcess:
 
     @cached_property
     def tty(self) -> str | None:
-        """psutil's `terminal` knows only those that existed when it was first asked."""
-        if psutil.LINUX:
-            stdin = self._ask(lambda: os.readlink(f"/proc/{self.pid}/fd/0")) or ""
-            return stdin if stdin.startswith(("/dev/pts/", "/dev/tty")) else None
-        from subprocess import getoutput
-
-        name = getoutput(f"ps -o tty= -p {self.pid}").strip()
-        return f"/dev/{name}" if name.startswith(("pts/", "tty")) else None
+        return system.terminal_of(self.pid, self.started)
 
     @cached_property
     def parent(self) -> int | None:
@@ -239,23 +228,13 @@ class ProcessTable:
         return process
 
     def lock_holder(self, path: str) -> SystemProcess | None:
-        if not os.path.exists(_LOCK_TABLE):  # macOS has none, nor have some sandboxes.
-            return next((process for process in self.agents if path in process.open_files), None)
         if self._locks is None:
-            # The kernel gives it a page at a time, and skips a line if one is removed between two.
-            text = Path(_LOCK_TABLE).read_text()
-            text += Path(_LOCK_TABLE).read_text() if len(text) > _PAGE_OF_LOCKS else ""
-            rows = [row.split() for row in text.splitlines() if "->" not in row]
-            self._locks = {_lock_key(row[5]): int(row[4]) for row in rows if row[1] == "FLOCK"}
+            self._locks = system.lock_holders()
+        if self._locks is None:
+            return next((process for process in self.agents if path in process.open_files), None)
         with suppress(OSError, KeyError):  # There is no such file, or nobody has locked it.
             return self.get(self._locks[os.stat(path).st_ino])
         return None
-
-
-def _lock_key(device_and_inode: str) -> int:
-    # The device is left out: on overlay and btrfs mounts it differs from what stat reports.
-    inode = device_and_inode.rpartition(":")[2]
-    return int(inode) if inode.isdigit() else 0
 
 
 class HomeProcesses:
@@ -267,12 +246,4 @@ class HomeProcesses:
         self.lock_holder = table.lock_holder
 
     def in_namespace(self, namespace: str) -> bool:
-        return namespace == _own_namespace()
-
-
-@cache
-def _own_namespace() -> str | None:
-    try:
-        return os.readlink("/proc/self/ns/pid")
-    except OSError:
-        return None
+        return namespace == system.pid_namespace()

@@ -44,6 +44,7 @@ _LEGEND = {
         "state:": "waiting  or  working,idle",
         "mirror:": "dropped, alarm  or  !off",
         "harness:": "and host: repo: ticket:",
+        "is:": "empty, hidden",
         "age:": "<2h, >7d",
         "words": "in titles and in turns",
     },

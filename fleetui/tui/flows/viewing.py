@@ -35,6 +35,12 @@ async def sort(board: Board) -> None:
         board.rearranged()
 
 
+def hidden(board: Board) -> None:
+    board.listing.toggle_hidden()
+    board.list.sync()
+    board.sync()
+
+
 async def theme(board: Board) -> None:
     app, before = board.app, board.app.theme
     files = sorted(theme_files().items())
