@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from fleetui import launch
+from fleetui import launch, log
 from fleetui.actions.obstacles import CopyAction, SessionAction, require
-from fleetui.model.errors import Refused, UsageError
+from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.names import find_session
 from fleetui.sessions.table import SessionTable
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.connection import Target
-    from fleetui.terminal.screen import Screen
+    from fleetui.terminal.screen import Screen, Size
     from fleetui.transcripts.session_transcripts import SessionTranscripts
 
 T = TypeVar("T")
@@ -137,7 +137,25 @@ class LocalOperator:
         from fleetui.terminal.attach import attach
 
         self._require("attach", target)
-        return attach(self._context, target)
+        ended = attach(self._context, target)
+        self.mark_read(target)
+        return ended
+
+    def mark_read(self, target: Target) -> None:
+        """Someone who may only watch does not take the mark from those who act on it."""
+        from fleetui.state.looks import Looks
+        from fleetui.terminal.connection import ref_of, run_of
+
+        ref = ref_of(target, run_of(self._context, target))
+        if ref and not self._context.settings.read_only:
+            with log.tolerating("recording that a session was read", *FAILURES):
+                Looks(self._context.database).note(ref)
+
+    def fit(self, session: Session, size: Size) -> None:
+        from fleetui.terminal.client import fit
+
+        if not self._context.settings.read_only:
+            fit(self._context, session, size)
 
     def send(
         self, target: Target, text: str, submit: bool = True, *, expected: str | None = None

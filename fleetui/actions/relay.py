@@ -102,6 +102,7 @@ def serve(context: Context, call: RemoteCall) -> None:
         "approve": lambda: operator.decide(sessions[0], "approve", call.dialog),
         "deny": lambda: operator.decide(sessions[0], "deny", call.dialog),
         "interrupt": lambda: operator.interrupt(sessions[0]),
+        "mark_read": lambda: operator.mark_read(sessions[0]),
         "stop": lambda: operator.stop(sessions[0]),
         "accept_loss": lambda: operator.accept_loss(sessions[0]),
         "mend": lambda: operator.change_copies(call.action, sessions[0], call.keep, call.dry_run),

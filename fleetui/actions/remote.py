@@ -96,6 +96,9 @@ class RemoteOperator:
     def interrupt(self, session: Session) -> bool:
         return self._call(bool, RemoteCall("interrupt", [session.ref]))
 
+    def mark_read(self, session: Session) -> None:
+        self._call(object, RemoteCall("mark_read", [session.ref]))
+
     def stop(self, session: Session) -> None:
         self._call(object, RemoteCall("stop", [session.ref]))
 

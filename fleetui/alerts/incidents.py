@@ -36,7 +36,7 @@ _NEXT_COMMANDS: dict[AlertKind, str] = {
     "dropped": "mirror repair {id}",
     "at_risk": "mirror sync {id}",
     "waiting": "peek {id}",
-    "failed": "ls failure:{id}",
+    "failed": "recover --failed",
     "stalled": "restart {id}",
     "limited": "recover --limited",
     "crashed": "restart {id}",
@@ -82,7 +82,7 @@ class Incidents:
         """When each open incident of the store as a whole was first seen."""
         self._refused: set[SessionRef | None] = set()
         self._retrying: dict[SessionRef, tuple[object, float]] = {}
-        """For each agent that has gone from failed to working, its incident's subject, and when."""
+        """For each failed agent that is trying again, its incident's subject, and since when."""
 
     def take(self, update: Update) -> list[Alert]:
         """Returns the incidents that this update has ended."""
@@ -116,7 +116,7 @@ class Incidents:
         return [alert for alert in ended if alert.kind != "failed"]
 
     def _follow_retry(self, row: Session) -> None:
-        if row.state != "working":
+        if not (row.failed_turns and row.state in ("working", "idle")):
             self._retrying.pop(row.ref, None)
             return
         for alert, _ in self._open.get(row.ref, {}).values():
@@ -232,7 +232,7 @@ def _failure_alert(cause: FailureCause, who_has: str) -> Alert:
         key=_failure_key(cause),
         kind="failed",
         summary=one_line(f"{who_has} failed: {CAUSES[cause]}", 400),
-        next_command=_command(_NEXT_COMMANDS["failed"], cause),
+        next_command=_command(_NEXT_COMMANDS["failed"], ""),
     )
 
 

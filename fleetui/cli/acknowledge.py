@@ -34,9 +34,10 @@ def _run(context: Context, arguments: Namespace) -> int:
     seconds = None if arguments.snooze is None else duration(arguments.snooze)
     name = arguments.session
     # The key of an alert about a session ends with its id.
-    seen = snapshot(context, show_progress, Named(name.strip(), name.rpartition(":")[2].strip()))
+    named = Named(name.strip(), name.rpartition(":")[2].strip())
+    seen = snapshot(context, show_progress, None if name.startswith("failed:") else named)
     operators = Operators(context, seen.table)
-    keyed = [alert for alert in open_alerts(seen.sessions, seen.health) if alert.key == name]
+    keyed = [alert for alert in open_alerts(seen.sessions, seen.health) if alert.key == name][:1]
     session = None if keyed else find_session(name, seen.sessions, arguments.harness)
     if seconds is not None:
         done = snooze(operators, open_alerts([session]) if session else keyed, seconds)

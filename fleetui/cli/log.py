@@ -62,7 +62,12 @@ def _count(text: str) -> int:
 
 def _run(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, may_be_named(arguments.session))
-    ref = find_session(arguments.session, seen.sessions, arguments.harness).ref
+    session = find_session(arguments.session, seen.sessions, arguments.harness)
+    ref = session.ref
+    if session.unread and session.host == context.settings.host:
+        from fleetui.actions.local import LocalOperator
+
+        LocalOperator(context).mark_read(session)
     show = _print_json if arguments.json else _Printer(arguments.full).print
     transcripts = SessionTranscripts.of(seen.table, ref)
     with closing(OpenConversation(context, transcripts, arguments.view, arguments.side)) as opened:

@@ -1,11 +1,13 @@
-"""`recover`: restart what a crash or a reboot ended, or continue what a limit stopped."""
+"""`recover`: restart what a crash or a reboot ended, or continue what failed or is limited."""
 
 from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import replace
 
+from fleetui.actions import retrying
 from fleetui.actions.local import LocalOperator
 from fleetui.actions.obstacles import why_not
+from fleetui.actions.operators import Operators
 from fleetui.cli.output import print_json, print_table, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.cli.plans import exit_code
@@ -14,6 +16,7 @@ from fleetui.launch.resets import GAP
 from fleetui.model import labels
 from fleetui.model.errors import UsageError
 from fleetui.model.plan import Plan
+from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.names import find_session, rows_named
 from fleetui.sessions.refresh import ALARMS, Refresh
 from fleetui.sessions.table import SessionTable
@@ -28,21 +31,28 @@ def recover(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--at-once", type=int, default=AT_ONCE, metavar="N", help=f"starts at a time ({AT_ONCE})"
     )
-    parser.add_argument(
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
         "--limited", action="store_true", help="continue limited sessions at their reset instead"
     )
-    parser.add_argument(
-        "--gap", type=float, default=GAP, metavar="SECONDS", help=f"between those ({GAP:.0f})"
+    instead.add_argument(
+        "--failed", action="store_true", help="retry failed ones instead, until a login is refused"
     )
+    gaps = f"between limited ones ({GAP:.0f}) or failed ones ({retrying.GAP:.0f})"
+    parser.add_argument("--gap", type=float, metavar="SECONDS", help=gaps)
     add_json(parser)
-    add_examples(parser, "recover --dry-run", "recover", "recover --limited SHOP-101 SHOP-102")
+    add_examples(
+        parser, "recover --dry-run", "recover --failed", "recover --limited SHOP-101 SHOP-102"
+    )
     parser.set_defaults(run=_run)
 
 
 def _run(context: Context, arguments: Namespace) -> int:
-    if arguments.at_once < 1 or not 0 <= arguments.gap < float("inf") or arguments.extra:
+    if arguments.at_once < 1 or not 0 <= (arguments.gap or 0) < float("inf") or arguments.extra:
         raise UsageError("--at-once is at least 1, --gap is at least 0, and nothing follows `--`")
     Refresh(table := SessionTable(context), show_progress).all(ALARMS)
+    if arguments.failed:
+        return _retry(table, arguments)
     return (_continue_limited if arguments.limited else _restart)(table, arguments)
 
 
@@ -80,6 +90,31 @@ def _outcome(plan: Plan) -> str:
     return plan.error or "refused: " + " ".join(
         f"{check.detail} {check.fix}" for check in plan.failures
     )
+
+
+def _retry(table: SessionTable, arguments: Namespace) -> int:
+    named = [find_session(name, rows_named(table, name)) for name in arguments.sessions]
+    for session in (session for session in named if session.state != "failed"):
+        warn(f"note: {session.harness} {session.id} is left out: it is {session.state}")
+    sessions = retrying.in_order(named or table.sessions.in_memory())
+    retries = [retrying.Retry(*row.ref, "planned", row.state_detail or "") for row in sessions]
+    if sessions and not arguments.dry_run:
+
+        def look(ref: SessionRef) -> Session | None:
+            return table.refresh((), choose=lambda _: [ref]).sessions.get(ref)
+
+        gap, retries = retrying.GAP if arguments.gap is None else arguments.gap, []
+        for done in retrying.retry(Operators(table.context), sessions, look, arguments.prompt, gap):
+            retries.append(done)
+            show_progress((len(retries), len(sessions)), "retrying")
+    if arguments.json:
+        print_json(retries)
+    elif retries:
+        rows = [[it.harness, it.id, it.outcome.replace("_", " "), it.detail] for it in retries]
+        print_table(["HARNESS", "ID", "OUTCOME", "WHY"], rows, shrink=["WHY"])
+    else:
+        say("No agent has failed.")
+    return int(not all(done.ok for done in retries))
 
 
 def _continue_limited(table: SessionTable, arguments: Namespace) -> int:

@@ -114,6 +114,8 @@ def _peek(context: Context, arguments: Namespace) -> int:
             "there is no screen: fleetui keeps those of the runs that it starts, and sees those in "
             "tmux; `fleetui log` prints the conversation"
         )
+    if not isinstance(target, str) and target.unread:
+        operator.mark_read(target)
     if arguments.json:
         print_json({"text": screen.text, **asdict(screen), "dialog": operator.dialog(target)})
         return 0

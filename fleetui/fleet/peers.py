@@ -177,7 +177,8 @@ class Peers:
         )
         row = msgspec.structs.replace(row, evidence=(*row.evidence, f"{said}: this may be old."))
         if row.pid:
-            row.state, row.state_detail, row.pid, row.failure = "unknown", said, None, None
+            row.state, row.state_detail, row.pid = "unknown", said, None
+            row.failure, row.unread = None, False
         return row
 
     def _describe(self, name: str) -> Host:

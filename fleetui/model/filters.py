@@ -13,14 +13,14 @@ from fleetui.model.session import Authority, Mirror, Session, State
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _CHOICES: dict[str, tuple[str, ...]] = {
-    "state": get_args(State),
+    "state": (*get_args(State), "unread"),
     "failure": get_args(FailureCause),
     "authority": (*get_args(Authority), "neither"),
     "mirror": (*get_args(Mirror), "at_risk", "alarm"),
     "is": ("empty", "hidden"),
 }
 _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
-    "state": lambda row: (row.state,),
+    "state": lambda row: (row.state, "unread" if row.unread else None),
     "failure": lambda row: (row.failure,),
     "authority": lambda row: (row.authority, true_copy(row)),
     "mirror": lambda row: (

@@ -10,11 +10,17 @@ from fleetui.model.text import age, count
 def state_label(session: Session) -> str:
     if session.state == "limited" and session.resets_at:
         return f"limited {clock(session.resets_at)}"
+    if session.unread:
+        return "idle (unread)"
     if session.failure:
         return f"failed ({session.failure})"
     if session.state == "stopped" and session.crashed and session.exit_code:
         return f"stopped ({session.exit_code})"
     return "stopped?" if session.state == "stopped" and session.writer_unseen else session.state
+
+
+def short_state_label(session: Session) -> str:
+    return "unread" if session.unread else state_label(session).split()[0]
 
 
 def host_label(session: Session) -> str:
@@ -89,7 +95,7 @@ def mark(session: Session) -> str:
     """One character that says a row needs attention, for screens without colour."""
     if session.needs_person:
         return "!" if session.alarm else "?"
-    return "~" if session.problems else " "
+    return "~" if session.problems else "*" if session.unread else " "
 
 
 def clock(when: float, pattern: str | None = None) -> str:

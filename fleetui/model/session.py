@@ -11,11 +11,12 @@ Authority = Literal["local", "store", "both", "diverged", "unknown"]
 Mirror = Literal["synced", "pending", "behind", "dropped", "lost", "sole", "off", "unreachable"]
 
 ALARMS: tuple[Mirror, ...] = ("lost", "dropped", "unreachable")
-_STATES_BY_URGENCY: tuple[State, ...] = (
+_STATES_BY_URGENCY: tuple[State | Literal["unread"], ...] = (
     "waiting",
     "failed",
     "stalled",
     "limited",
+    "unread",
     "working",
     "idle",
     "unknown",
@@ -73,6 +74,10 @@ class Session(Struct, kw_only=True, gc=False):
     state_detail: str | None = None
     failure: FailureCause | None = None
     """Why it is `failed`."""
+    failed_turns: int = 0
+    """How many of its latest turns the API has failed, in a row."""
+    unread: bool = False
+    """It is idle, and nobody has looked at it through fleetui since it finished its turn."""
     writer_unseen: bool = False
     """Its latest entries came from a writer that `host` cannot see, which may be at work."""
     writer_host: str | None = None
@@ -191,9 +196,10 @@ class Session(Struct, kw_only=True, gc=False):
 
 def urgency(session: Session) -> tuple[int, int, float]:
     """Sort key: data in danger first, then agents that need a person, then the latest write."""
-    rank = _STATES_BY_URGENCY.index("stalled" if session.abandoned else session.state)
+    standing: State | Literal["unread"]
+    standing = "stalled" if session.abandoned else "unread" if session.unread else session.state
     return (
         0 if session.is_in_danger else 1,
-        HIDDEN_RANK if session.is_hidden else rank,
+        HIDDEN_RANK if session.is_hidden else _STATES_BY_URGENCY.index(standing),
         -(session.updated_at or 0),
     )

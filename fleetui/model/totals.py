@@ -14,6 +14,8 @@ def conditions_of(session: Session) -> list[str]:
             found.append("with_failed_writes")
         elif alarm := session.alarm:
             found.append("diverged" if session.authority == "diverged" else alarm)
+    if session.unread:
+        found.append("unread")
     if session.lost_by_store:
         found.append("lost")
     if session.is_hidden:

@@ -53,6 +53,7 @@ class RowBuilder:
             branch=None if facts.branch == "HEAD" else facts.branch or None,
             model=facts.model,
             sdk=facts.sdk,
+            failed_turns=facts.failed_turns,
             exited_cleanly=facts.exited_cleanly,
             created_at=facts.created_at or None,
             resets_at=facts.resets_at if facts.turn == "limited" else None,

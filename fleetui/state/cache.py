@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
+from fleetui.state.looks import Looks
 from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState, MirrorStates
 from fleetui.state.records import Records
 from fleetui.state.runs import Run, Runs
@@ -21,12 +22,14 @@ class StateCache:
         self.runs: dict[str, Run] = {}
         self.latest_run: dict[SessionRef, Run] = {}
         self.sightings: dict[SessionRef, Sighting] = {}
+        self.looked_at: dict[SessionRef, float] = {}
         self.tickets: dict[str, Ticket] = {}
         self.ticket_of: dict[SessionRef, str] = {}
         self.switched_from: dict[SessionRef, SessionRef] = {}
         self.switched_to: dict[SessionRef, SessionRef] = {}
         self.mirror_records = MirrorStates(database)
         self._tables = Runs(database), Tickets(database), Switches(database), Sightings(database)
+        self._looks = Looks(database)
         self._revisions: dict[Records[Any], int] = {}
         self.mirror_revision = self.mirror_records.revision()
         """`mirror_changes` goes on from here."""
@@ -71,6 +74,10 @@ class StateCache:
         for key, sighting in self._changes(sightings).items():
             touched.add(ref := SessionRef(*key.split("/", 1)))
             _assign(self.sightings, ref, sighting)
+        for key, looked_at in self._changes(self._looks).items():
+            if looked_at:
+                touched.add(SessionRef(*key.split("/", 1)))
+            _assign(self.looked_at, SessionRef(*key.split("/", 1)), looked_at)
         self._touched = set()
         return touched
 

@@ -25,8 +25,8 @@ from fleetui.terminal.connection import (
     run_of,
 )
 from fleetui.terminal.keyboard import Keyboard, keyboard_of
-from fleetui.terminal.protocol import GetScreen
-from fleetui.terminal.screen import Screen
+from fleetui.terminal.protocol import GetScreen, Resize
+from fleetui.terminal.screen import Screen, Size
 from fleetui.terminal.views import view_of
 from fleetui.worker import Worker
 
@@ -59,6 +59,14 @@ def peek(context: Context, target: Target) -> Screen | None:
 
         return pane.preview() if (pane := find_pane(target)) else None
     return None
+
+
+def fit(context: Context, target: Target, size: Size) -> None:
+    """Give a run's terminal this size, unless someone is attached to it."""
+    if connection := connect(context, run_of(context, target)):
+        with connection:
+            connection.tell(Resize(size))
+            connection.screen_state()  # By its answer, it has been done.
 
 
 class ScreenFollower:

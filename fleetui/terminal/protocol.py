@@ -40,7 +40,7 @@ class Attach(Struct, tag=True):
 
 
 class Resize(Struct, tag=True):
-    """The attached terminal has changed size."""
+    """The attached terminal has changed size or, with none attached, a pane that shows it."""
 
     size: Size
 

@@ -127,7 +127,7 @@ class Client:
                 self._start_over()
                 self._server.loop.later(_HINT_FROM, lambda: self._label(hint))
                 self._server.loop.later(_HINT_UNTIL, self._label)
-            case Resize(size) if self._server.attached is self:
+            case Resize(size) if self._server.attached in (self, None):
                 self._program.resize(size)
             case protocol.UnreadableMessage(tag):
                 self.tell(protocol.NotUnderstood(tag))

@@ -72,6 +72,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "continue": _on_one("c", "continue its folder's latest", "launching:continue_", "continue"),
         "new": Action("n", "start a new session", "launching:new", changes=True),
         "recover": Action("U", "recover what a crash ended", "launching:recover", changes=True),
+        "retry": Action("t", "try failed agents again", "retrying:retry", changes=True),
         "move": _on_one("m", "move it to another host", "fleet:move"),
     },
     "Copies and alerts": {

@@ -6,7 +6,7 @@ from fleetui.model import labels
 from fleetui.model.failures import REMEDIES
 from fleetui.model.session import Session
 from fleetui.model.text import count
-from fleetui.tui.styling import ERROR, MUTED, WARNING
+from fleetui.tui.styling import ACCENT, ERROR, MUTED, WARNING
 
 
 class Advice(NamedTuple):
@@ -40,6 +40,9 @@ def advise(session: Session) -> Advice:
     if session.problems:
         pane = "Terminal" if live else "Copies" if session.problems[1:] else "Transcript"
         return Advice(session.problems[0], WARNING, actions, pane)
+    if session.unread:
+        text = f"Finished, and not looked at yet. {session.title or ''}"
+        return Advice(text, ACCENT, ("zoom", *actions), "Terminal")
     detail = f": {session.state_detail}" if session.state_detail else ""
     # With nothing to say of its copies, there is room for the title that its row may cut short.
     is_plain = session.mirror == "off" or session.authority == "both"
@@ -78,8 +81,8 @@ def _remedies(session: Session) -> tuple[str, ...]:
 
 def _after_a_failure(session: Session) -> tuple[str, ...]:
     if session.pid:
-        return ("reply", "attach", "switch", "stop")
-    return ("recover", "resume") if session.cut_off else ("resume", "switch")
+        return ("retry", "reply", "attach", "switch", "stop")
+    return ("retry", "recover" if session.cut_off else "resume", "stop")
 
 
 def _about_the_agent(session: Session) -> Advice | None:
@@ -105,8 +108,11 @@ def _about_the_agent(session: Session) -> Advice | None:
         return Advice(f"Abandoned{detail}.", WARNING, ("acknowledge", "resume", "fork"), pane)
     if session.cut_off:
         text = "Its run was cut off, by a crash or a reboot."
-        return Advice(text, WARNING, ("recover", "resume", "acknowledge"), pane)
+        if not session.crashed:
+            text = "It was last seen running in a tmux that has since ended."
+        return Advice(text, WARNING, ("recover", "resume", "acknowledge", "stop"), pane)
     if session.crashed:
-        text = f"Its last run exited with code {session.exit_code}."
+        code = session.exit_code
+        text = f"Its last run exited with code {code}." if code else "Its agent was killed."
         return Advice(text, WARNING, ("resume", "switch", "acknowledge"), pane)
     return None

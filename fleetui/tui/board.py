@@ -24,6 +24,7 @@ from fleetui.tui.header import Header, empty_state
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.listing import Listing
 from fleetui.tui.panes.tabs import PaneTabs
+from fleetui.tui.read_marks import ReadMarks
 from fleetui.tui.session_list import SessionList
 from fleetui.tui.update_queue import UpdateQueue
 
@@ -56,6 +57,7 @@ class Board(Screen[None], inherit_bindings=False):
         self.panes = PaneTabs(self.listing, operators, self.keymap)
         self.filter_bar: FilterBar | None = None
         self._updates = updates
+        self._read_marks = ReadMarks(self)
         self._guidance = Guidance(self)
         self._empty = Static(id="empty")
         self._awaited: SessionRef | None = None
@@ -163,6 +165,7 @@ class Board(Screen[None], inherit_bindings=False):
         self.header.show(self.listing, self.health)
         self._share_the_height()
         self._guidance.sync()
+        self._read_marks.sync()
         self.panes.show(self.list.session)
 
     on_resize = on_session_list_moved = sync

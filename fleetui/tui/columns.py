@@ -18,6 +18,8 @@ BARS = {"pty": "▁▂▃▄▅▆▇", "appends": "⣀⣤⣶⣿"}
 _ROOMY = 99
 """Below this width, columns keep only their first word."""
 _PLACE_SHARE = 0.4
+_PLAIN_VERDICTS = {("both", "synced"), ("local", "off"), ("local", "pending"), ("store", "sole")}
+"""In these the mirror's word already says which copy is true."""
 _ROOM_FOR_NAMES = 26
 """With less than this for the worktree and the title, a narrow list gives up its sparkline."""
 
@@ -42,6 +44,8 @@ class Column(NamedTuple):
     shown: range = range(10_000)
     """The widths of list that have this column."""
     right: bool = False
+    is_called_for: Callable[[Session], bool] | None = None
+    """If given, the column takes no room until such a session has been seen."""
 
 
 def calm_age(session: Session, now: float) -> str:
@@ -73,6 +77,8 @@ def _activity_or_hold_up(row: RowView) -> StyledText:
 
 
 def _state(row: RowView, label: str) -> StyledText:
+    if row.session.unread:
+        return label, STATE_TONES["unread"]
     failed = row.session.state == "stopped" and row.session.crashed and row.session.exit_code
     return label, ERROR if failed else STATE_TONES.get(row.session.state, "")
 
@@ -83,7 +89,8 @@ def _authority(row: RowView, label: str) -> StyledText:
 
 
 def _title(row: RowView) -> StyledText:
-    title = row.session.title or row.session.id
+    is_new = row.session.pid and not row.session.tokens
+    title = row.session.title or ("new session" if is_new else row.session.id)
     if row.match:
         return f"{title} › {row.match.snippet}", ""
     return title, "" if row.session.title else MUTED
@@ -110,15 +117,14 @@ PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40
 TITLE = Column("TITLE", _title, 100)
 PTY = Column("PTY", _activity_or_hold_up, 8, range(70, _ROOMY))
 COLUMNS = (
-    Column(
-        "STATE", lambda row: _state(row, labels.state_label(row.session).split()[0]), 8, _NARROW
-    ),
+    Column("STATE", lambda row: _state(row, labels.short_state_label(row.session)), 8, _NARROW),
     Column("STATE", lambda row: _state(row, labels.state_label(row.session)), 17, _WIDE),
     Column(
         "TRUE COPY",
         lambda row: _authority(row, labels.true_copy(row.session)),
         9,
         range(60, _ROOMY),
+        is_called_for=lambda row: (labels.true_copy(row), row.mirror) not in _PLAIN_VERDICTS,
     ),
     Column(
         "TRUE COPY", lambda row: _authority(row, labels.authority_label(row.session)), 12, _WIDE
@@ -154,6 +160,7 @@ class ColumnLayout:
         self.widths: dict[Column, int] = {}
         self.gap = 1
         self._needs = {column: len(column.title) for column in COLUMNS}
+        self._hidden = {column for column in COLUMNS if column.is_called_for}
 
     def update(self, width: int, many_hosts: bool, new_rows: Iterable[RowView]) -> bool:
         """Returns whether any column has moved."""
@@ -166,7 +173,9 @@ class ColumnLayout:
             for column in columns:
                 need = min(cell_len(column.cell(row)[0]), column.widest)
                 self._needs[column] = max(self._needs[column], need)
-        widths = {column: self._needs[column] for column in columns}
+                if column.is_called_for and column.is_called_for(row.session):
+                    self._hidden.discard(column)
+        widths = {column: self._needs[column] for column in columns if column not in self._hidden}
         self.gap = 2 if width >= _ROOMY + 15 else 1
         if width < _ROOMY and HOST in widths:
             widths[HOST] = min(widths[HOST], 7)

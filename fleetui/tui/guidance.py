@@ -41,13 +41,18 @@ class Guidance:
         is_on_list = not board.has_class("zoomed")
         if not is_on_list:
             offered = ["back", *offered]
-        elif board.listing.totals.needing > bool(session and session.needs_person):
+        elif self._others_want_a_look(session):
             offered.insert(1, "next")
         if session and is_on_list:
             offered.append("zoom")
         always = ["filter", "commands", "help"] if is_on_list else ["commands", "help"]
         items = [self._hints([name]) for name in dict.fromkeys(offered)]
         self.footer.show(items, self._hints(always))
+
+    def _others_want_a_look(self, selected: Session | None) -> bool:
+        totals = self._board.listing.totals
+        own = selected.needs_person + selected.unread if selected else 0
+        return totals.needing + totals.conditions["unread"] > own
 
     def _about_the_selection(self) -> tuple[Content, list[str], list[str]]:
         """A sentence, the action that it calls for if any, and the actions to offer."""

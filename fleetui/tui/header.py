@@ -22,7 +22,7 @@ from fleetui.tui.styling import (
 from fleetui.tui.widgets import Bar
 
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "with_failed_writes", "unreachable")
-_STATES = ("waiting", "failed", "stalled", "abandoned", "limited", "working")
+_STATES = ("waiting", "failed", "stalled", "abandoned", "limited", "unread", "working")
 _STORE_TROUBLE = {"store.read_only": "REFUSES WRITES", "store.lost": "LOST DATA"}
 _PROGRESS_CELLS = 30
 _WHOLE_TAGS_FROM = 120
@@ -96,7 +96,7 @@ def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content
     """The most pressing first."""
     lines = [_progress("Reading sessions", *health.progress)] if health.progress else []
     lines += (styled((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
-    if runs := listing.totals.cut_off:
+    if listing.totals.cut_off and (runs := _cut_off_here(listing, health)):
         said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
         lines.append(styled(said) + hints([(keymap.shown("recover"), "recover")]))
     if health.history and not (health.progress or health.store_error):
@@ -104,6 +104,12 @@ def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content
     return lines + [
         styled(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
     ]
+
+
+def _cut_off_here(listing: Listing, health: Health) -> int:
+    """`recover` is for this host's runs alone."""
+    elsewhere = {host.name for host in health.hosts if not host.is_local}
+    return sum(row.cut_off and row.host not in elsewhere for row in listing.sessions.in_memory())
 
 
 def _progress(what: str, done: int, total: int, about: str = "") -> Content:

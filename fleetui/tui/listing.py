@@ -107,9 +107,10 @@ class Listing:
         return sorted(self.sessions.among(list(refs)), key=self.layout.key)
 
     def next_needing(self, after: Session | None, direction: int) -> Session | None:
-        """The next in the list that needs a person, going round."""
+        """The next in the list that needs a person or is unread, going round."""
         key, shows = self.layout.key, self.layout.shows
-        needing = (row for row in self.sessions.in_memory() if row.needs_person and shows(row))
+        needing = (row for row in self.sessions.in_memory() if row.needs_person or row.unread)
+        needing = (row for row in needing if shows(row))
         rows = sorted(needing, key=key)[::direction]
         if after:
             at = key(after)

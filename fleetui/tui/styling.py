@@ -18,6 +18,7 @@ STATE_TONES = {
     "stalled": WARNING,
     "abandoned": WARNING,
     "limited": WARNING,
+    "unread": ACCENT,
     "stopped": MUTED,
     "unknown": MUTED,
 }

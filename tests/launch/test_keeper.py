@@ -16,7 +16,7 @@ from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.state.locks import is_locked, lock_session
 from fleetui.state.runs import KEPT_FOR, Run, Runs, prune_runs, run_folder, settle_runs
-from fleetui.terminal.client import ScreenFollower, peek, press, send
+from fleetui.terminal.client import ScreenFollower, fit, peek, press, send
 from fleetui.terminal.connection import connect
 from fleetui.terminal.output import output_count
 from fleetui.terminal.protocol import Attach, GetScreen
@@ -299,3 +299,22 @@ def test_the_commands(context, keep):
     assert "killed by signal 15" in fleetui("peek", REF.id).stderr
     assert fleetui("send", REF.id, "private").returncode == 3
     assert "private" not in str(context.events.after())
+
+
+def test_a_terminal_that_nobody_is_attached_to_takes_the_size_of_a_pane(context, keep):
+    kept = keep("show_keys()")
+    kept.shows("ready")
+    fit(context, kept.id, (76, 40))
+    assert peek(context, kept.id).columns == 76
+
+
+def test_a_shutdown_that_reaches_the_agent_first_is_no_crash(keep):
+    kept = keep(
+        "keeper, agent = os.getppid(), os.getpid()\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_IGN)\n"
+        "if os.fork(): os._exit(143)\n"
+        "try:\n"
+        "    while True: os.kill(agent, 0)\n"
+        "except ProcessLookupError: os.kill(keeper, signal.SIGTERM)"
+    )
+    assert kept.ended().ending == "interrupted"

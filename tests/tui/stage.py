@@ -93,8 +93,14 @@ class ScriptedOperator(LocalOperator):
         on_screen(QUESTION)
         return io.StringIO()
 
-    def send(self, session, text):
+    def send(self, session, text, expected=None):
         self.stage.done.append(("send", session.id, text))
+
+    def fit(self, session, size):
+        self.stage.sizes[session.id] = size
+
+    def mark_read(self, session):
+        self.stage.done.append(("read", session.id))
 
     def stop(self, session):
         self.stage.done.append(("stop", session.id))
@@ -110,6 +116,7 @@ class Stage(Operators):
         self.health, self.events = {}, []
         self.untrusted = False
         self.profiles = []
+        self.sizes = {}
         self.done = []
         """What the scripted operator has been asked to do."""
 

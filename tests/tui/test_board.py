@@ -115,7 +115,7 @@ async def test_a_repair_is_seen_by_watching(stage):
         await seat.press("y")
         await seat.until(lambda: seat.board.selected.mirror == "synced")
         assert seat.board.selected.ticket == "T-101"
-        await seat.is_told("✓ Repair T-101", "It added 2 entries.")
+        await seat.is_told("✓ Repair T-101", "It put back 1 turn, in 2 entries.")
 
 
 async def test_a_rejoined_turn_loses_its_mark(bare_stage):

@@ -24,6 +24,8 @@ from fleetui.terminal.program import Program
 from fleetui.terminal.server import Server
 
 _GRACE = 5
+_SHUTDOWN_SPREADS_IN = 2
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 class Keeper:
@@ -89,6 +91,8 @@ class Keeper:
             # A fault in drawing or serving must not hang up on a working agent.
             with log.tolerating(f"the keeper of run {self._recorder.run.id}", Exception):
                 self._loop.turn()
+        if process.returncode in _TERMINATED:
+            self._wait_for_a_shutdown()
         process.terminate()
         deadline = time.monotonic() + _GRACE
         while process.poll() is None:
@@ -96,6 +100,15 @@ class Keeper:
             if time.monotonic() > deadline:
                 process.kill()
         return process.returncode
+
+    def _wait_for_a_shutdown(self) -> None:
+        """It signals each process in turn, and may reach the agent before its keeper."""
+        with log.tolerating(f"reading run {self._recorder.run.id}", *FAILURES):
+            if self._recorder.is_being_stopped():
+                return
+        deadline = time.monotonic() + _SHUTDOWN_SPREADS_IN
+        while not self._told_to_end and time.monotonic() < deadline:
+            self._loop.turn(0.1)
 
 
 def main() -> None:

@@ -120,6 +120,9 @@ class Recorder:
             self._lock.release()
         self._lock = lock_session(self._context, ref)
 
+    def is_being_stopped(self) -> bool:
+        return bool((self._runs.documents.get(self.run.id) or {}).get("stopping"))
+
     def stop(self) -> None:
         """The agent has gone, so whoever wants its session may wait for the lock."""
         self._worker.stop()

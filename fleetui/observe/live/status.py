@@ -6,6 +6,7 @@ from fleetui.harnesses.reading import Facts
 from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.session import State
 from fleetui.observe.live.writers import Writer
+from fleetui.state.looks import UNREAD_FOR
 
 _LIMIT = "a rate or usage limit"
 _UNSEEN = "its writer cannot be seen from here"
@@ -65,6 +66,13 @@ def status(
 def is_at_rest(writer: Writer, facts: Facts) -> bool:
     """Nobody is in the session and nothing is under way, though a process has yet to close it."""
     return writer.is_left and (writer.status == "idle" or facts.turn not in ("open", "waiting"))
+
+
+def is_unread(facts: Facts, writer: Writer, looked_at: float, now: float) -> bool:
+    """Of an idle agent. A service's answers go to its customers."""
+    opened_at = (writer.started or 0) - 1
+    is_news = (facts.active_at or 0) > max(looked_at, opened_at, now - UNREAD_FOR)
+    return is_news and facts.turn == "closed" and not facts.sdk
 
 
 def _before_its_claim(writer: Writer, now: float) -> SessionStatus:

@@ -35,6 +35,7 @@ _LEGEND = {
         "!": "a copy is in danger",
         "?": "the agent needs you",
         "~": "damaged, or folder gone",
+        "*": "finished, and unread",
         "●": "marked",
         BARS["pty"][1:6]: "terminal output",
         BARS["appends"]: "appends to a transcript",

@@ -7,12 +7,14 @@ from typing import cast
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
+from fleetui.actions.copy_map import MESSAGES_READ, CopyMap
 from fleetui.actions.obstacles import CopyAction
 from fleetui.harnesses import HARNESSES
-from fleetui.model.change import Change, Settlement
+from fleetui.model.change import Change, Settlement, Side
 from fleetui.model.errors import FleetuiError
+from fleetui.model.labels import would_forget
 from fleetui.model.session import Session
-from fleetui.model.text import entries
+from fleetui.model.text import count, entries
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.dialog import Choice, Question
 from fleetui.tui.differences import Differences, map_of
@@ -61,7 +63,7 @@ async def _choose_a_side(board: Board, verb: str, action: CopyAction, session: S
         found = await map_of(board.operators, session)
     said, choices = _describe(preview), [_MERGE] if _is_due(preview) else []
     if preview.sides:
-        sizes = (f"{side.name} has {entries(len(side.own))} of its own" for side in preview.sides)
+        sizes = (f"{side.name} has {_size_of(side, found)} of its own" for side in preview.sides)
         branches = (
             f"The conversation has branched: {', '.join(sizes)}. The side that you keep goes on "
             "under this id. The other is saved as a fork, so nothing is lost."
@@ -79,6 +81,15 @@ async def _choose_a_side(board: Board, verb: str, action: CopyAction, session: S
         await carry_out(board, verb, [Job(name, said, run)])
 
 
+def _size_of(side: Side, found: CopyMap) -> str:
+    """In turns, unless it has no prompt of its own or only some of it was read."""
+    messages = found.only[side.name]
+    turns = sum(message.kind == "prompt" for message in messages)
+    return (
+        count(turns, "turn") if turns and len(messages) < MESSAGES_READ else entries(len(side.own))
+    )
+
+
 def _is_due(preview: Change) -> bool:
     return preview.outcome in ("planned", "queued")
 
@@ -91,6 +102,8 @@ def _do(board: Board, action: CopyAction, session: Session, keep: Settlement | N
     summary = _ENDINGS[change.outcome]
     if change.entries and change.outcome == "done" and not change.forks:
         summary = f"It added {entries(change.entries)}."
+        if action == "repair" and not session.losses and (turns := would_forget(session)):
+            summary = f"It put back {count(turns, 'turn')}, in {entries(change.entries)}."
     if keep == "both" and change.outcome == "done":
         summary = "Both sides are one conversation now."
     elif change.rejoined and change.outcome == "done":

@@ -85,11 +85,16 @@ async def carry_out(board: Board, verb: str, jobs: Sequence[Job], to: str = "") 
     about = jobs[0].name if len(jobs) == 1 else count(len(jobs), "session")
     with board.busy(f"{verb}{to} {about}"):
         outcomes = await a_few_at_a_time(_attempt, jobs)
+    return await report(board, verb, f"{to} {about}".lstrip(), outcomes)
+
+
+async def report(board: Board, verb: str, about: str, outcomes: Sequence[Outcome]) -> bool:
+    """Returns whether all went well."""
     if failed := sum(not outcome.ok for outcome in outcomes):
-        title = f"{verb}: {failed} of {len(jobs)} failed" if len(jobs) > 1 else f"{verb} failed"
+        title = f"{verb}: {failed} of {len(outcomes)} failed" if outcomes[1:] else f"{verb} failed"
         await board.app.ask(Question(title, _table(outcomes)))
     else:
-        board.app.tell(outcomes[0].text if len(jobs) == 1 else "Done.", f"✓ {verb}{to} {about}")
+        board.app.tell("Done." if outcomes[1:] else outcomes[0].text, f"✓ {verb} {about}")
     return not failed
 
 

@@ -109,7 +109,9 @@ async def stop(board: Board) -> None:
 
     def job(session: Session) -> Job:
         preview = f"It is {session.state}. Ask process {session.pid} to exit, or else kill it."
-        if not session.run:
+        if not session.pid and (session.crashed or session.cut_off):
+            preview = "Its agent has gone. Leave it stopped, so that it needs nobody."
+        elif not session.run:
             preview += " fleetui did not start it."
         return Job(short_name(session), preview, partial(end, session))
 

@@ -62,7 +62,10 @@ class CopiesPane(SessionPane):
     def changed(self, session: Session | None, before: Session | None) -> None:
         if session is None:
             return
-        self.set_caption(f"true copy: {labels.authority_label(session)}")
+        which, host = labels.authority_label(session), self.operators.host_of_copies(session)
+        if which.startswith("local") and not self.operators.is_here(host):
+            which = which.replace("local", f"on {host}")
+        self.set_caption(one_line(f"true copy: {which}"))
         self._evidence.update(_evidence(session))
         if not before or before.ref != session.ref:
             self._drawn = None

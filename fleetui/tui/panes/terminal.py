@@ -1,13 +1,23 @@
 """An agent's terminal, live and in colour; or for one with none, the tail of its transcript."""
 
+from functools import partial
+
 from textual.app import ComposeResult
 from textual.message import Message
+from textual.timer import Timer
 
+from fleetui import log
 from fleetui.actions.operators import Following
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session
-from fleetui.terminal.screen import Screen
+from fleetui.terminal.screen import Screen, Size
 from fleetui.tui.panes.transcript import TranscriptPane
 from fleetui.tui.screen_view import ScreenView, fitted
+
+_FIT_AFTER = 0.4
+"""A cursor that is only passing over a row resizes nothing."""
+_FEWEST_COLUMNS, _FEWEST_ROWS = 60, 40
+"""In a shorter terminal an agent would cut its dialogs short."""
 
 
 class TerminalPane(TranscriptPane):
@@ -22,6 +32,7 @@ class TerminalPane(TranscriptPane):
 
     _following: Following | None = None
     _screen: Screen | None = None
+    _fitting: Timer | None = None
 
     def compose(self) -> ComposeResult:
         self._view = ScreenView()
@@ -36,6 +47,7 @@ class TerminalPane(TranscriptPane):
                 self._following = self.operators.of_agent(session).follow(
                     session, lambda screen: self._pass_on(terminal, screen)
                 )
+            self._fit_soon()
         if not terminal or (self.reader and self.reader.display):
             self._show_tail()
 
@@ -64,6 +76,25 @@ class TerminalPane(TranscriptPane):
     def on_resize(self) -> None:
         if self._screen:
             self._show_screen(self._screen)
+        self._fit_soon()
+
+    def _fit_soon(self) -> None:
+        if self._fitting:
+            self._fitting.stop()
+        self._fitting = self.set_timer(_FIT_AFTER, self._fit)
+
+    def _fit(self) -> None:
+        """An agent lays out its own lines better than they can be folded."""
+        session, (columns, rows) = self.session, self.scrollable_content_region.size
+        is_a_run_here = session and session.pid and self.operators.is_here(session.host)
+        if session and is_a_run_here and session.run and columns >= _FEWEST_COLUMNS:
+            self.run_worker(
+                partial(self._resize, session, (columns, max(rows, _FEWEST_ROWS))), thread=True
+            )
+
+    def _resize(self, session: Session, size: Size) -> None:
+        with log.tolerating("sizing a terminal to its pane", *FAILURES):
+            self.operators.here.fit(session, size)
 
     def _stop_following(self) -> None:
         if self._following:

@@ -20,6 +20,8 @@ class Model(ThreadingHTTPServer):
         self.requests = []
         self.limited = set()
         """Harnesses whose account is at its limit, whatever the prompt says."""
+        self.failure = None
+        """A word of `FAILURES` with which every turn is answered, whatever the prompt says."""
         self._released = threading.Event()
 
     def __enter__(self):
@@ -65,8 +67,8 @@ class _Exchange(BaseHTTPRequestHandler):
         if request.says("RATELIMIT") or request.harness in self.server.limited:
             headers, error = cli.rate_limit()
             self._send(429, {"Content-Type": "application/json", **headers}, json.dumps(error))
-        elif failing := request.says(r"FAIL (\w+)"):
-            status, kind, message = FAILURES[failing[1]]
+        elif (failing := request.says(r"FAIL (\w+)")) or self.server.failure:
+            status, kind, message = FAILURES[failing[1] if failing else self.server.failure]
             error = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
             headers = {"Content-Type": "application/json", "X-Should-Retry": "false"}
             self._send(status, headers, json.dumps(error))
