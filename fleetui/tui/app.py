@@ -112,6 +112,8 @@ class Dashboard(App[None], inherit_bindings=False):
             if opening := self.opening:
                 self.opening = None
                 await opening
+            if not self.screen_stack:  # It was typed ahead, and the dashboard has closed since.
+                return
             if self.board.is_active and (name := self.board.action_for(event)):
                 await self.action_do(name)
                 return
