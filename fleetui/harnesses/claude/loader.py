@@ -1,6 +1,7 @@
 """How Claude Code picks the one chain that a resume follows. docs/recall.md has the rules."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -121,9 +122,9 @@ class Loader:
             self._leave_out_what_it_missed(name, compaction)
 
     def _leave_out_what_it_missed(self, name: str, compaction: ChainEvent) -> None:
-        parent = self.parents[name]
-        if missed := self._summaries.missed_by(compaction, self.chain(parent), self.answers):
-            self._covered_by[name] = [one for one in self.chain(parent) if one not in missed], None
+        chain = partial(self.chain, self.parents[name])
+        if missed := self._summaries.missed_by(compaction, chain, self.answers):
+            self._covered_by[name] = [entry for entry in chain() if entry not in missed], None
 
     def tip(self) -> str | None:
         """The last entry written, if it goes on from the leaf that `last-prompt` last named."""
