@@ -65,7 +65,8 @@ def run_records(loaded: Sequence[SdkEntry], batch: Sequence[SdkEntry]) -> Batch:
         return []
     began = seconds(first.get("timestamp")) or time.time()
     run = RunRecord(first["uuid"], parent_of(first), began)
-    if run.parent == last_uuid(loaded):
+    # The last entry is not the end if it came late or twice, and others had gone on from it.
+    if run.parent == last_uuid(loaded) and run.parent not in map(parent_of, loaded):
         return [{"type": RUN, "run": to_builtins(run)}]
     loader = loaders(ledger_of(as_entries(loaded)))[0].finish()
     if run.first in loader.positions or run.parent not in set(loader.chain(loader.tip())):

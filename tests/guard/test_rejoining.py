@@ -259,6 +259,18 @@ async def test_a_rewind_is_never_rejoined_whatever_else_has_loaded_the_key(talk,
     assert [run["rewound"] for run in runs] == [False, True, False]
 
 
+async def test_a_rewind_to_a_turn_that_was_stored_twice_is_a_rewind(talk, pod, plain):
+    await talk.ask(one := pod("one", plain), "a")
+    first = await plain.load(talk.key)
+    await talk.ask(one, "b")
+    answered = max(at for at, entry in enumerate(first) if entry["type"] == "assistant")
+    await plain.append(talk.key, first[: answered + 1])
+    assert await talk.ask(one, "c") == list("ab")
+    await plain.append(talk.key, [first[answered]])
+    assert await talk.ask(one, "d", resume_session_at=talk.answers["a"]) == ["a"]
+    assert await talk.ask(one, "e") == list("ad")
+
+
 async def test_a_rewind_does_not_leave_a_turn_that_it_could_not_see(talk, pod, plain):
     one, two = pod("one", flaky := FlakyStore(plain)), pod("two", plain)
     await spool_b_while_c_and_d_run_elsewhere(talk, one, flaky, two)
