@@ -65,6 +65,7 @@ def arrange_session(lab, harness, cwd, given):
         if "running" not in given:
             writer.process.terminate()
             writer.wait_for_exit()
+            lab.end_processes()  # Codex's daemon would keep it open for another minute.
     path = sessions_saying(lab, harness, EARLIER)[session]
     if "emptied" in given:
         for lines in files_of(lab, session, "*.jsonl"):

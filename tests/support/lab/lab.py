@@ -47,6 +47,9 @@ class Lab:
     def __exit__(self, *error):
         """End every process that was started in this lab's environment, keepers included."""
         self._cleanup.close()
+        self.end_processes()
+
+    def end_processes(self):
         until(lambda: not self._kill_processes(), what="the lab's processes to end")
 
     def another(self, name="other"):
