@@ -38,6 +38,7 @@ ONLY_WATCHED = [
 DECLINED = [
     *(f"attach {ID}", f"peek {ID}", f"send {ID} yes", f"stop {ID}", f"ack {ID}", "hosts"),
     *(f"move {ID} --to build-2", f"switch {ID} --to claude --dry-run", f"mirror rm {ID} --yes"),
+    *(f"approve {ID}", f"deny {ID}", f"interrupt {ID}"),
     f"log {ID} --view resume",
 ]
 

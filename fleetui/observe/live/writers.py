@@ -112,7 +112,7 @@ class Writers:
         in_tmux = {
             ref: process
             for ref, writer in self.by_session.items()
-            if writer.pid and writer.tmux_pane
+            if writer.pid and writer.tmux_pane and not writer.is_left
             if (process := self.process_table.get(writer.pid))
         }
         self._panes.follow((process, ref.harness) for ref, process in in_tmux.items())
