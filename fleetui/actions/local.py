@@ -224,6 +224,8 @@ class LocalOperator:
         keep: Settlement | None,
         dry_run: bool,
         home: str | None = None,
+        *,
+        in_bulk: bool = False,
     ) -> Change:
         """Sync, repair or restore a session. `home` is where to restore it."""
         from fleetui.mirror.repair import repair, sync
@@ -236,6 +238,7 @@ class LocalOperator:
             return ActionTarget.of(table, session.ref)
 
         context, target = self._context, self.ask(find, session.ref)
+        target.was_named = not in_bulk
         require(context, action, target.row or session, None if dry_run else f"mirror {action}")
         if action == "sync":
             return sync(context, target, dry_run=dry_run)

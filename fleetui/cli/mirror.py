@@ -127,7 +127,8 @@ class _Batch:
 
         def change_copies(session: Session, dry_run: bool) -> Change:
             action, keep, home = arguments.action, arguments.keep, arguments.home
-            return operator.change_copies(action, session, keep, dry_run, home)
+            in_bulk = arguments.session is None
+            return operator.change_copies(action, session, keep, dry_run, home, in_bulk=in_bulk)
 
         self._act = (
             operator.remover(sessions, arguments.take_over)

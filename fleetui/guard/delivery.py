@@ -13,7 +13,7 @@ from fleetui.guard.sender import SpoolSender
 from fleetui.guard.spool import BatchQueue, Spool, StreamBacklog, Witness, spools
 from fleetui.guard.store_backlog import StoreBacklog
 from fleetui.guard.streams import Streams, ref_of
-from fleetui.guard.unnamed import Evidence, unnamed_heads
+from fleetui.guard.unnamed import Evidence, is_running, unnamed_heads
 from fleetui.state.context import Context
 from fleetui.state.incidents import StoreIncidents
 from fleetui.state.mirror_state import MirrorStates
@@ -35,10 +35,13 @@ class Delivery:
         """Under the prefix that an adapter uses, where the URL names none."""
         self._senders: dict[str, SpoolSender] = {}
         self._foreign_witnesses: list[Witness] = []
+        self._vouched_for: set[str] = set()
         self._names = StoreNames(self._known_names)
 
     def is_meant(self, spool: Spool) -> bool:
         """Whether its batches are for the store that is watched."""
+        if spool.folder in self._vouched_for:
+            return True
         if any(spool.is_for(name) for name in (self._name, self._name_as_discovered())):
             return True
         if (spool.store_name() or "") in self._names or self._recognises(spool.witness):
@@ -47,6 +50,17 @@ class Delivery:
         # A witness of the whole spool has an address too, and has had the last word.
         proofs = [] if spool.witness else [head.proof for _, head in heads]
         return any(self._recognises(Witness(set(), *proof)) for proof in proofs if proof)
+
+    def vouch_for(self, spool: Spool, session: str) -> None:
+        """A person has named this session, which settles whose an ended writer's unnamed batches
+        are, unless the store lacks what they follow. From then on, deliver only that session."""
+        heads = unnamed_heads(spool, is_for_an_adapter=True)
+        own = [head for _, head in heads if head.key.session == session]
+        if own and not any(is_running(head.store) or self._lacks_start(head) for head in own):
+            self._vouched_for.add(spool.folder)
+
+    def _lacks_start(self, head: KeptBatch) -> bool:
+        return bool(head.follows) and head.follows not in map(uuid_of, self._watched.load(head.key))
 
     def on_disk(self, session: str) -> list[tuple[Spool, list[StreamBacklog]]]:
         """One session's backlog in each spool that has some, for whichever store."""

@@ -27,6 +27,7 @@ from fleetui.state.mirror_state import (
 from fleetui.stores.backend import Key, StoreError
 
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
+_NO_NAME = "a store with no name"
 
 
 class FallbackWatch:
@@ -61,7 +62,12 @@ class FallbackWatch:
         self._context.database.eventually(lambda: self._record(owed, contents))
         self.notices = [
             f"The fallback has batches for {one_line(redact(name), 80)}, which nothing shows to be "
-            "this store. If it is, give guard this store's URL as its name."
+            "this store. If it is, "
+            + (
+                "call `flush(unnamed=True)` on a guard of this store."
+                if name == _NO_NAME
+                else "give guard this store's URL as its name."
+            )
             for name in sorted(foreign)[:3]
         ]
         if delivers and (fallback := self._delivery.fallback):
@@ -96,7 +102,7 @@ class FallbackWatch:
         for batch in sorted(ours, key=lambda batch: batch.name):
             streams.setdefault(batch.key, []).append(batch)
         foreign = {batch.store for batch in batches} - {batch.store for batch in ours}
-        return streams, {"a store with no name" if is_unnamed(name) else name for name in foreign}
+        return streams, {_NO_NAME if is_unnamed(name) else name for name in foreign}
 
     def _attend_to(self, streams: dict[Key, list[KeptBatch]], *, delivers: bool) -> bool:
         """Says whether the fallback may have changed."""

@@ -21,6 +21,15 @@ from fleetui.stores.sdk import Threads
 logger = logging.getLogger("fleetui.guard")
 
 
+def report_unclaimed(session: str) -> None:
+    logger.warning(
+        "session %s: an earlier guard left a backlog for a store with no name. If that is this "
+        "store, run `fleetui mirror repair %s`, or call `flush(unnamed=True)`",
+        session,
+        session,
+    )
+
+
 class BacklogReports:
     """A report that cannot be made is logged, and never fails a delivery."""
 

@@ -325,8 +325,11 @@ def backlog_notices(context: Context) -> list[str]:
             + ". Its service delivers it, now or when it next starts."
         )
         headers = filter(None, (queued.queue.header() for queued in overdue))
-        if any(head.store.startswith(UNNAMED) and not head.proof for head in headers):
-            notices[-1] += " A new session whose store has no name may wait until it is resumed."
+        if unnamed := [head for head in headers if (head.store or UNNAMED).startswith(UNNAMED)]:
+            session = printable(min(unnamed, key=lambda head: head.name).key.session)
+            notices[-1] += (
+                f" If not, as its store has no name, run `fleetui mirror repair {session}`."
+            )
     return notices
 
 

@@ -4,6 +4,7 @@ Nothing is read from the adapter itself. Its batches get a name that no other ad
 carries a witness. docs/guard.md has the rules.
 """
 
+import asyncio
 import os
 import re
 import socket
@@ -21,12 +22,15 @@ from fleetui.guard.spool import BatchQueue, Spool
 from fleetui.observe.live.processes import find_process
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, uuid_of
+from fleetui.stores.sdk import in_thread
 
 ASK_AGAIN_AFTER = 10.0
 _parse_name = re.compile(
     rf"{UNNAMED}\w+(?: (?P<pid>\d+) (?P<started>\d+\.\d+) (?P<host>\w+))?"
 ).fullmatch
 _names: dict[int, str] = {}
+_loops = Recent[str, asyncio.AbstractEventLoop]()
+"""For this process's names with a backlog, the event loop that retries it."""
 
 
 def name_for(adapter: object) -> str:
@@ -45,8 +49,16 @@ def is_unnamed(name: str) -> bool:
     return _parse_name(name) is not None
 
 
+def retries_on_this_loop(name: str) -> None:
+    """Some services make a loop and an adapter for each request. That writer ends with its loop."""
+    with suppress(RuntimeError):  # Under Trio there is none.
+        _loops[name] = asyncio.get_running_loop()
+
+
 def is_running(name: str) -> bool:
-    """Whether the process that made up this name is seen to be there, to deliver its own."""
+    """Whether the writer that made up this name is seen to be there, to deliver its own."""
+    if (loop := _loops.get(name)) and loop.is_closed():
+        return False
     parts = _parse_name(name)
     if not (parts and parts["host"] == _this_host()):
         return False
@@ -103,7 +115,7 @@ class Evidence:
                 continue
             if self.takes_all or await self._holds(batch.proof):
                 self._proven[batch.store,] = None
-            elif await self._is_meant_by_the_request(batch):
+            elif await self._is_meant_by_the_request(batch) or await self._has_its_session(batch):
                 self._proven[batch.store, *batch.key[:2]] = None
         return list(filter(self._is_proven, batches))
 
@@ -119,6 +131,19 @@ class Evidence:
         if batch.follows:  # Its witness may have been deleted since.
             return await self._holds(SeenEntry(batch.key, batch.follows))
         return batch.witness is None
+
+    async def _has_its_session(self, batch: KeptBatch) -> bool:
+        """A new session may get there without it: by a repair, or a run from the local copy."""
+        if batch.proof or batch.key.subpath:
+            return False
+        first = first_link(await self._load(batch.key))
+        # A running writer's session that is there from its start went to two stores side by side.
+        return first is not None and (bool(parent_of(first)) or not is_running(batch.store))
+
+    async def has_the_end_of(self, queue: BatchQueue, key: Key) -> bool:
+        batches = await in_thread(lambda: [*filter(None, map(queue.read, queue.batches()))])
+        last = [uuid for batch in batches for uuid in batch.uuids][-1:]
+        return bool(last) and last[0] in map(uuid_of, await self._load(key))
 
     async def _holds(self, entry: SeenEntry | None) -> bool:
         if entry is None or monotonic() < self._absent_until.get(entry, 0):

@@ -45,7 +45,7 @@ class Upkeep:
         if self._heads():
             with_a_backlog.add(self)
             self.retry_later()
-        if adoption.has_candidates() and not self.start(self.flush):
+        if adoption.is_undecided and not self.start(self.flush):
             with_a_backlog.add(self)
 
     def start(self, work: Callable[[], Coroutine[Any, Any, object]]) -> bool:
@@ -84,8 +84,13 @@ class Upkeep:
     async def _retry(self) -> None:
         sender, pauses = self._sender, (_FIRST_RETRY, _SLOWEST_RETRY)
         on_disk, in_fallback = Retries[str](*pauses), Retries[Key](*pauses)
-        while self._heads() or self._backlog.in_fallback or self._unrevoked:
+        adoption, asking = self._adoption, Retries[None](*pauses)
+        while (
+            self._heads() or self._backlog.in_fallback or self._unrevoked or adoption.is_undecided
+        ):
             await asyncio.sleep(_FIRST_RETRY)
+            if asking.due({None: ""} if adoption.is_undecided else {}):
+                await adoption.take_abandoned()
             with tolerating("delivering guard's backlog"):
                 await self._finish_deletions()
                 queues = [*map(BatchQueue, on_disk.due(await in_thread(self._heads)))]
@@ -115,7 +120,9 @@ class Upkeep:
         if left := await self.on_disk():  # Some may have been adopted just now.
             with_a_backlog.add(self)
             self.retry_later()
-        return not (left or keys & self._backlog.in_fallback)
+        elif self._adoption.is_undecided:
+            self.retry_later()
+        return not (left or self._adoption.is_undecided or keys & self._backlog.in_fallback)
 
     async def on_disk(self) -> list[StreamBacklog]:
         return await in_thread(lambda: waiting(self._spool.queues()))

@@ -1,7 +1,7 @@
 """Proof of which store a name stands for: an entry that was seen there, for others to read back."""
 
 from fleetui import log
-from fleetui.guard.batch import SeenEntry
+from fleetui.guard.batch import SeenEntry, covers
 from fleetui.guard.fallback import FallbackDown
 from fleetui.guard.spool import Witness
 from fleetui.guard.store_backlog import StoreBacklog
@@ -30,6 +30,11 @@ class Witnessing:
             self._latest = SeenEntry(key, uuid)
         self._has_stored |= stored_it
         return is_better and self._is_named
+
+    def forget(self, deleted: Key) -> None:
+        """A witness that is in no store would show each batch to be for some other."""
+        if self._latest and covers(deleted, self._latest.key):
+            self._latest, self._has_stored = None, False
 
     def save(self) -> None:
         if self._latest and self._is_named:

@@ -31,7 +31,7 @@ from fleetui.guard.sender import SpoolSender, locking
 from fleetui.guard.spool import Spool, waiting
 from fleetui.guard.store_backlog import StoreBacklog
 from fleetui.guard.streams import Streams, history_of, ref_of
-from fleetui.guard.unnamed import Evidence, is_unnamed, name_for
+from fleetui.guard.unnamed import Evidence, is_unnamed, name_for, retries_on_this_loop
 from fleetui.guard.upkeep import Upkeep
 from fleetui.guard.witnessing import Witnessing
 from fleetui.harnesses.claude.rejoining import ledger_of
@@ -136,6 +136,7 @@ class Guard:
                         unsent.remove(each)
         finally:
             for each in unsent:
+                retries_on_this_loop(self._name)
                 self._upkeep.was_not_stored(each.key)
                 with anyio.CancelScope(shield=True):
                     await in_thread(self._spool.queue(each.key).sync, each.name)
@@ -283,6 +284,7 @@ class Guard:
 
         if writes:
             self._upkeep.start(delete_again)
+        self._witnessing.forget(key)
         await self._store.delete(key_to_sdk(key))
         if not key.subpath:
             self._moves.forget(key)

@@ -26,6 +26,8 @@ class SessionBacklog:
 
         self._delivery = Delivery(context)
         for spool, backlog in self._delivery.on_disk(session):
+            if task.target.was_named or task.change.action == "rm":
+                self._delivery.vouch_for(spool, session)
             if self._delivery.is_meant(spool):
                 self.on_disk.append((spool, backlog))
             else:

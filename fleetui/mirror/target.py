@@ -43,6 +43,8 @@ class ActionTarget(Struct, kw_only=True):
 
     Only for actions that write to no home, or the home would lose those entries too.
     """
+    was_named: bool = False
+    """A person chose this one session, rather than all that are due."""
     store_seen_at: float = 0
     moved_to: dict[str, str] = {}
     """The project keys that it has left since it was chosen, and where it went from each."""

@@ -17,6 +17,7 @@ from fleetui.guard.spool import backlog, backlog_notices, spools
 from fleetui.state.context import Context
 from tests.guard.test_fallback import KEY, chain, uuids
 from tests.stores.adapters import Folder
+from tests.support.command import fleetui as run_fleetui
 from tests.support.lab.sdk import FlakyStore
 from tests.support.waiting import until
 
@@ -100,7 +101,7 @@ async def test_a_process_that_never_reached_its_store_is_delivered_where_it_is_r
     meant, another = stores
     refused = [(KEY, chain("a")), (KEY, chain("b", "a")), (OTHER, chain("x"))]
     dies_in_an_outage(meant, [], refused, **pod)
-    assert pod or "until it is resumed" in backlog_notices(Context.load())[0]
+    assert pod or "`fleetui mirror repair " in backlog_notices(Context.load())[0]
     await (stranger := fleetui.guard(another)).append(KEY | {"session_id": "own"}, chain("y"))
     assert await stranger.flush() and len(list(another.path.iterdir())) == 1
     store = fleetui.guard(meant)
@@ -127,6 +128,84 @@ async def test_a_deleted_witness_does_not_strand_a_session_that_is_resumed(store
     dies_in_an_outage(meant, [(KEY, chain("a")), (OTHER, chain("x"))], [(KEY, chain("b", "a"))])
     meant.file(OTHER).unlink()
     assert uuids(await fleetui.guard(meant).load(KEY)) == "ab"
+
+
+@pytest.mark.slow
+async def test_a_service_that_starts_during_the_outage_delivers_with_no_request(stores, home):
+    meant, _ = stores
+    dies_in_an_outage(meant, [(KEY, chain("a"))], [(KEY, chain("b", "a"))])
+    meant.path.rename(home / "down")
+    assert not await fleetui.guard(meant).flush()
+    (home / "down").rename(meant.path)
+    await arrives(meant, KEY, "ab")
+
+
+@pytest.mark.slow
+async def test_a_first_turn_is_reported_until_its_session_is_in_the_store(stores, context, caplog):
+    meant, _ = stores
+    dies_in_an_outage(meant, [], [(KEY, chain("a")), (KEY, chain("b", "a"))])
+    await (store := fleetui.guard(meant)).flush()
+    await store.flush()
+    assert caplog.text.count(f"`fleetui mirror repair {KEY['session_id']}`") == 1
+    await meant.append(KEY, chain("a"))
+    await store.flush()
+    await arrives(meant, KEY, "ab")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("action", ["repair", "rm"])
+def test_a_person_who_names_the_session_says_whose_it_is(context, sqlite_url, stores, action):
+    key = KEY | {"session_id": (session := "3f2a0000-0000-4000-8000-000000000000")}
+    dies_in_an_outage(stores[0], [], [(key, chain("a")), (OTHER, chain("x"))])
+    env, store = {"FLEETUI_STORE": sqlite_url}, fleetui.open_store(sqlite_url)
+    asyncio.run(store.append(KEY, chain("z")))
+    assert f"`fleetui mirror repair {session}`" in backlog_notices(context)[0]
+    run_fleetui("mirror", "repair", "--yes", env=env)
+    assert len(backlog(context)) == 2
+    done = run_fleetui("mirror", action, session, "--yes", env=env)
+    assert done.returncode == 0, done.stderr
+    assert [queued.key.session for queued in backlog(context)] == ["other"]
+    assert uuids(asyncio.run(store.load(key)) or []) == ("a" if action == "repair" else "")
+
+
+def test_a_writer_ends_with_its_event_loop():
+    async def request(entries, down=False):
+        (adapter := FlakyStore(inner)).down = down
+        store = fleetui.guard(adapter)
+        loaded = await store.load(KEY)
+        await store.append(KEY, entries)
+        return loaded
+
+    inner = InMemorySessionStore()
+    asyncio.run(request(chain("a"), down=True))
+    assert uuids(asyncio.run(request(chain("b", "a")))) == "a"
+    assert uuids(asyncio.run(inner.load(KEY))) == "ab"
+
+
+def test_a_session_that_the_writer_deleted_is_no_witness():
+    async def first_process():
+        store = fleetui.guard(adapter := FlakyStore(inner))
+        await store.append(OTHER, chain("x"))
+        await store.delete(OTHER)
+        adapter.down = True
+        await store.append(KEY, chain("a"))
+
+    inner = InMemorySessionStore()
+    asyncio.run(first_process())
+    assert uuids(asyncio.run(fleetui.guard(inner).load(KEY))) == "a"
+
+
+async def test_a_store_written_side_by_side_leaves_a_running_writer_its_backlog():
+    old, new = InMemorySessionStore(), FlakyStore(InMemorySessionStore())
+    guards = fleetui.guard(old), fleetui.guard(new)
+    for entries in (chain("a"), chain("b", "a")):
+        for store in guards:
+            await store.append(KEY, entries)
+        new.down = True
+    assert uuids(await guards[0].load(KEY)) == "ab"
+    new.down = False
+    await guards[1].flush()
+    await arrives(new, KEY, "ab")
 
 
 async def test_two_stores_of_one_running_process_keep_their_own_backlogs():
