@@ -27,6 +27,11 @@ def on_host(path: str, path_map: dict[str, str]) -> str:
     return path
 
 
+def as_recorded(path: str, path_map: dict[str, str]) -> list[str]:
+    """This path, and each that stands for it in a container."""
+    return [path, *(on_host(path, {outside: inside}) for inside, outside in path_map.items())]
+
+
 def matches(cwd: str, pattern: str) -> bool:
     """A glob covers the folders that it matches, and everything inside them."""
     pattern = pattern.removesuffix("/**").rstrip("/")

@@ -45,14 +45,16 @@ def find_session(name: str, sessions: Iterable[Session], harness: str | None = N
 class Named:
     """A `choose` for `SessionTable.refresh`, which then also searches the disk and the store.
 
-    `with_limited` adds the sessions at a limit, which a launch warns of.
+    `folder` adds the sessions that may be in it, and `with_limited` those at a limit, which a
+    launch warns of.
     """
 
-    def __init__(self, *names: str, with_limited: bool = False) -> None:
-        self.names, self.with_limited = names, with_limited
+    def __init__(self, *names: str, folder: str | None = None, with_limited: bool = False) -> None:
+        self.names, self.folder, self.with_limited = names, folder, with_limited
 
     def __call__(self, table: SessionTable) -> list[SessionRef]:
-        return [ref for name in self.names for ref in refs_named(table, name)]
+        named = [ref for name in self.names for ref in refs_named(table, name)]
+        return [*named, *(refs_in_folder(table, self.folder) if self.folder else ())]
 
 
 def may_be_named(name: str) -> Named:
@@ -70,6 +72,18 @@ def refs_named(table: SessionTable, name: str) -> list[SessionRef]:
         for harness in HARNESSES:
             refs += table.state.mirror_records.starting_with(harness, prefix, _MOST_CANDIDATES)
     return list(dict.fromkeys(refs))
+
+
+def refs_in_folder(table: SessionTable, folder: str) -> set[SessionRef]:
+    """The known sessions whose rows may have this cwd. It asks neither the disk nor the store."""
+
+    def leads_here(cwd: str | None) -> bool:
+        return bool(cwd and table.row_builder.folder(cwd).path == folder)
+
+    refs = table.index.sessions_in(leads_here, table.context.store.identity)
+    refs.update(ref for ref, run in table.state.latest_run.items() if leads_here(run.cwd))
+    refs.update(ref for ref, writer in table.writers.by_session.items() if leads_here(writer.cwd))
+    return {ref for ref in refs if ref.harness in HARNESSES}
 
 
 def rows_named(table: SessionTable, name: str) -> list[Session]:

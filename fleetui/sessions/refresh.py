@@ -16,7 +16,7 @@ from fleetui.observe.indexing.index import LOCAL
 from fleetui.observe.indexing.inventory import Progress
 from fleetui.observe.indexing.known_files import ALL_FILES, OF_NO_SESSION, Part
 from fleetui.observe.indexing.store_looks import StoreAnswer
-from fleetui.sessions.names import Named, refs_named
+from fleetui.sessions.names import Named, refs_in_folder, refs_named
 from fleetui.sessions.table import SessionTable
 from fleetui.state.erasure import URGENT
 
@@ -91,8 +91,13 @@ class Refresh:
         def work() -> None:
             table, done = self._table, set[SessionRef]()
             table.reload_state()
-            self._look_at_files(OF_NO_SESSION)
+            folder = choose.folder if isinstance(choose, Named) else None
+            # Any file that has grown may say that its session has moved to the folder.
+            self._look_at_files(ALL_FILES if folder else OF_NO_SESSION)
             self._look_at_writers()
+            if folder:
+                self._ask(table.rounds.for_folder(folder, refs_in_folder(table, folder)))
+                table.catalog.forget()
             limited = self._search_for(choose) if isinstance(choose, Named) else []
             wanted = {*refs, *limited, *(choose(table) if choose else ())}
             wanted.update(() if table.sessions.saved else table.sessions.held)

@@ -8,9 +8,15 @@ import pytest
 
 from fleetui.cli import main
 from fleetui.engine.view import snapshot
+from fleetui.harnesses.authoring import EntryStamper
+from fleetui.harnesses.claude.authoring import Author
+from fleetui.launch.resolution.resolving import refresh_for, resolve
+from fleetui.model.plan import Request
 from fleetui.sessions.names import may_be_named
 from fleetui.sessions.refresh import Scope
+from fleetui.sessions.table import SessionTable
 from tests.faults.test_store_losses import served
+from tests.support.mirroring import claude_key, claude_turns
 from tests.support.production import DAY, Production
 from tests.support.waiting import until
 
@@ -108,6 +114,22 @@ def test_a_command_about_one_session_reads_only_that(host, store, has_index):
         ]
 
     assert sent_by(host, show) < 100
+
+
+@pytest.mark.parametrize("has_index", [False, True])
+def test_continue_reads_only_its_folder_and_finds_what_only_the_store_has(host, store, has_index):
+    here, _ = served(host, "one")
+    if has_index:
+        host.rows()
+    later = Author(here.home, here.cwd, sdk=True, stamper=EntryStamper(now=time.time() + 5))
+    host.context.store.append(claude_key(later), *claude_turns(later, "two"))
+    later.path.unlink()
+    request = Request(action="continue", cwd=here.cwd)
+
+    with closing(SessionTable(host.context)) as table:
+        assert sent_by(host, lambda: refresh_for(request, table)) < OLD / 2
+        assert {ref.id for ref in table.sessions} == {here.id, later.id}
+        assert resolve(request, table).history.ref.id == later.id
 
 
 def test_a_watch_reads_its_own_then_the_recent_then_history_and_follows_writes(host, store):

@@ -49,6 +49,15 @@ def test_a_session_that_has_moved_goes_on_where_it_last_went(home):
     assert planned("continue", cwd=session.cwd).id is None
 
 
+def test_continue_finds_a_known_session_that_has_since_moved_here_by_a_link(home):
+    session = ClaudeEntries().user("Go").reply()
+    (ledger := home / "ledger").mkdir()
+    (home / "link").symlink_to(ledger)
+    assert planned("continue", cwd=ledger).id is None
+    append(session.path, {"type": "relocated", "relocatedCwd": str(home / "link")})
+    assert planned("continue", cwd=ledger).id == session.id
+
+
 def test_failed_turns_are_on_the_row_and_in_the_plan_until_one_succeeds():
     session = ClaudeEntries().user("Go").reply()
     for _ in range(3):

@@ -94,10 +94,10 @@ class _Unresolved(Exception):
 def refresh_for(request: Request, table: SessionTable) -> SessionTable:
     """Bring up to date the sessions that a request may be about, and no others."""
     request = _validated(request)
-    if request.action == "continue" and not request.session:  # The latest in its folder.
-        return table.refresh()
-    names = (request.session, request.ticket, request.id)
-    return table.refresh(choose=Named(*(name.strip() for name in names if name), with_limited=True))
+    names = (name.strip() for name in (request.session, request.ticket, request.id) if name)
+    is_latest = request.action == "continue" and not request.session
+    folder = (request.cwd or current_folder()) if is_latest else None
+    return table.refresh(choose=Named(*names, folder=folder, with_limited=True))
 
 
 def resolve(request: Request, table: SessionTable, *, by_service: bool = False) -> ResolvedRequest:

@@ -23,7 +23,7 @@ from fleetui.state.database import Database, open_cache
 from fleetui.state.erasure import URGENT
 
 T = TypeVar("T")
-FORMAT = 6
+FORMAT = 7
 """Raise it when a reader, `Source` or a row changes. Each format has files of its own."""
 LOCAL = ""
 """The scope of local files. A store's scope is its identity."""
@@ -33,7 +33,7 @@ _TABLES = f"""
         path TEXT PRIMARY KEY, scope TEXT, harness TEXT, id TEXT COLLATE NOCASE, home TEXT,
         project TEXT, version BLOB, modified REAL, read_at REAL, is_main INTEGER, parent TEXT,
         child TEXT, is_limited INTEGER, borrows INTEGER,
-        by_sdk INTEGER, sdk_since REAL, source BLOB);
+        by_sdk INTEGER, sdk_since REAL, cwd TEXT, later_cwd TEXT, source BLOB);
     CREATE INDEX sources_by_id ON sources (id);
     CREATE INDEX sources_by_parent ON sources (parent) WHERE parent IS NOT NULL;
     CREATE INDEX sources_by_child ON sources (child) WHERE child IS NOT NULL;
@@ -41,6 +41,8 @@ _TABLES = f"""
     CREATE INDEX sources_by_sdk ON sources (scope, project, sdk_since) WHERE by_sdk;
     CREATE INDEX sources_at_a_limit ON sources (scope) WHERE is_limited;
     CREATE INDEX sources_that_borrow ON sources (scope) WHERE borrows;
+    CREATE INDEX sources_by_cwd ON sources (cwd) WHERE cwd IS NOT NULL;
+    CREATE INDEX sources_by_later_cwd ON sources (later_cwd) WHERE later_cwd IS NOT NULL;
     CREATE INDEX files ON sources (path, version, home) WHERE home IS NOT NULL;
     CREATE TABLE folders (
         path TEXT PRIMARY KEY, home TEXT, id TEXT COLLATE NOCASE, stamp TEXT) WITHOUT ROWID;
@@ -133,6 +135,23 @@ class Index:
         """The owners of the saved sources of which an SQL condition holds."""
         query = f"SELECT DISTINCT harness, id FROM sources WHERE +id != '' AND {where}"
         return [SessionRef(*row) for row in self.database.query(query, *values)]
+
+    def sessions_in(self, is_wanted: Callable[[str], bool], scope: str) -> set[SessionRef]:
+        """The owners of the sources, local or in one store, that record a wanted cwd."""
+        found = {
+            source.owner
+            for source in self.unsaved_sources()
+            for cwd in (source.facts.moved_to or source.facts.cwd, source.facts.later_cwd)
+            if cwd and source.place.id and is_wanted(cwd)
+        }
+        for column in ("cwd", "later_cwd"):
+            # It steps from one cwd to the next, where DISTINCT would go through every session.
+            each = f"""WITH RECURSIVE next (name) AS (SELECT '' UNION ALL
+                SELECT (SELECT min({column}) FROM sources WHERE {column} > name)
+                FROM next WHERE name IS NOT NULL) SELECT name FROM next WHERE name != ''"""
+            for cwd in (cwd for (cwd,) in self.database.query(each) if is_wanted(cwd)):
+                found.update(self.sessions(f"{column} = ? AND +scope IN ('', ?)", cwd, scope))
+        return found
 
     def unsaved_sources(self) -> list[Source]:
         return [read.source for _, read, _ in self._unsaved.values() if read]
@@ -261,7 +280,7 @@ class Index:
             else:
                 gone.append(path)
         many("DELETE FROM sources WHERE path = ?", [(path,) for path in gone])
-        many(f"REPLACE INTO sources VALUES ({', '.join('?' * 17)})", rows)
+        many(f"REPLACE INTO sources VALUES ({', '.join('?' * 19)})", rows)
         many("INSERT OR IGNORE INTO projects VALUES (?, ?)", list(projects))
         many(_LOG_CHANGE, [(*ref, rank) for ref, rank in changed.items()])
         self._ledgers.save(reads, gone)
@@ -317,6 +336,7 @@ def _saving() -> AbstractContextManager[None]:
 
 def _row(scope: str, source: Source, read_at: float) -> tuple[object, ...]:
     facts, place, home = source.facts, source.place, source.home
+    cwd = facts.moved_to or facts.cwd
     version = source.version if home is None else None if facts.error else _encode(source.version)
     return (
         *(source.path, scope, source.harness, place.id, home and home.path, place.project),
@@ -324,7 +344,8 @@ def _row(scope: str, source: Source, read_at: float) -> tuple[object, ...]:
         source.is_transcript and not (place.part or facts.parent),
         *(facts.parent, facts.child, facts.turn == "limited", facts.borrows_history),
         facts.sdk or facts.sdk_entries > 0,
-        *((facts.sdk and facts.created_at) or None, _encode(source)),
+        (facts.sdk and facts.created_at) or None,
+        *(cwd, None if facts.later_cwd == cwd else facts.later_cwd, _encode(source)),
     )
 
 

@@ -13,14 +13,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.claude.layout import project_key
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import LOCAL, Index, stream_path
 from fleetui.observe.indexing.store_looks import StoreAnswer, StoreLooks, batches
 from fleetui.observe.indexing.store_reader import key_of, keys_for, ref_of
+from fleetui.observe.paths import as_recorded
 from fleetui.observe.store_place import PlaceReview
 from fleetui.state.context import Context
 from fleetui.state.locks import LockKey, is_locked
 from fleetui.stores.backend import Key, ListingPage, Stamp, StoreError
+from fleetui.stores.keys import set_apart
 
 Round = Iterator[StoreAnswer]
 DAY = 86_400
@@ -122,6 +125,21 @@ class StoreRounds:
             owners = {ref.harness for ref in (*refs, *map(ref_of, keys))}
             for project in filter(None, (HARNESSES[name].layout.STORE_PROJECT for name in owners)):
                 yield from self._unread_among(self._backend.sessions(project))
+
+    def for_folder(self, folder: str, known: Collection[SessionRef]) -> Round:
+        """The new sessions in the projects that a folder's sessions may be under."""
+        yield from self.begin()
+        if answer := self.whole_listing(TINY if self.coverage.listed_at else LARGE):
+            yield answer
+            return
+        if (self.coverage.size or 0) <= LARGE:  # A project that is named otherwise is found too.
+            yield from self.since_last_look()
+        projects = set(map(project_key, as_recorded(folder, self._context.settings.path_map)))
+        projects.update(source.place.project for ref in known for source in self.looks.family(ref))
+        fixed = {harness.layout.STORE_PROJECT for harness in HARNESSES.values()}
+        apart = [set_apart(project) for project in projects if project not in fixed]
+        for project in sorted({*projects, *apart, *filter(None, fixed)}):
+            yield from self._unread_among(self._backend.sessions(project))
 
     def for_command(self, since: float | None, *, audits: bool = False) -> Round:
         """The sessions written since a time; with None, all. `audits` trusts no earlier look."""
