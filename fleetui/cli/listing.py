@@ -62,7 +62,7 @@ def _run_check(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, scope=scope, probes_writes=True)
     health, (checked, unchecked) = seen.health, _coverage(seen, scope)
     alarms = sorted((row for row in seen.rows.in_memory() if row.alarm), key=listing_order)
-    total = len(alarms) + len(health.alarms)
+    total, archived = len(alarms) + len(health.alarms), seen.rows.totals().conditions["archived"]
     if arguments.json:
         print_json(
             {
@@ -73,6 +73,7 @@ def _run_check(context: Context, arguments: Namespace) -> int:
                 "failed_writes": sum(session.failed_writes for session in alarms),
                 "sessions": checked,
                 "unchecked": unchecked,
+                "archived": archived,
                 "health": health,
             }
         )
@@ -83,6 +84,8 @@ def _run_check(context: Context, arguments: Namespace) -> int:
         say(f"alarm: {alarm}")
     for notice in health.notices:
         say(f"note: {notice}")
+    if archived:
+        say(f"note: {archived:,} archived in the store, which cannot be checked until restored")
     if unchecked:
         say(
             f"note: about {unchecked:,} unchecked, which are not on this host and were not written "

@@ -71,6 +71,7 @@ class Judge:
         if state.failures and _made_good(given, verdict):
             given.failure = None
             verdict = judge(given, compared)
+        row.archived = given.archived
         self._write_into(row, verdict, state)
         row.lost_by_store = given.removed and state.awaits_the_store
         if state.partly_deleted and len(copies.stored) == 1:
@@ -142,6 +143,7 @@ class Judge:
             now=as_of,
             grace=settings.grace,
             store_error=self._store.error or unreadable,
+            archived=bool(unreadable and not self._store.error),
             seen_absent=as_of > 0 and not (row.sdk and written_at > as_of),
             expected=expected or is_inferred,
             is_inferred=is_inferred,
@@ -179,7 +181,9 @@ class Judge:
         row.evidence, row.next_step = verdict.evidence, verdict.next_step
         if state.repair_queued and verdict.mirror != "synced":
             row.repair_queued, row.next_step = True, _QUEUED
-        if verdict.mirror == "unreachable":
+        if row.archived:
+            row.last_verdict = None if state.acknowledged else state.verdict
+        elif verdict.mirror == "unreachable":
             row.evidence += (self._last_known(row, state),)
         elif (found := verdict.comparison) and verdict.mirror != "off":
             is_unsure = verdict.mirror == "lost" or verdict.authority == "unknown"

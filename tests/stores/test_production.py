@@ -1,6 +1,9 @@
 """Servers as they are run: clustered, failed over, encrypted, pooled, replicated and throttled."""
 
+import json
+import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -268,12 +271,27 @@ def test_an_archived_session_is_unknown_until_it_is_restored(s3_url, write):
         mirror(new, "new")
         for turn in ("never read", "read before"):
             mirror(old, turn)
+            os.utime(old.path, (0, time.time() - 29 * 86_400))  # Its harness is about to delete it.
             archived = 403, "InvalidObjectState"
             faults.fault = lambda _, path, error=archived: f"{old.id}/part" in path and error
             assert verdicts() == {old.id: ("unreachable", True), new.id: ("synced", False)}
+            checked = fleetui_json("check", "--store", faults.url)
+            assert (checked["ok"], checked["archived"]) == (True, 1)
             faults.fault = lambda *request: None
             assert verdicts() == {old.id: ("synced", False), new.id: ("synced", False)}
     assert not {"store.down", "store.lost"} & {*event_kinds()}
+
+
+def test_a_known_drop_stays_an_alarm_when_its_session_is_archived(s3_url, write):
+    author = write("claude", sdk=True)
+    a, _, c, d = claude_turns(author, *"abcd")
+    with S3Faults(s3_url) as faults:
+        for batch, mirror in ((a + c, "dropped"), (d, "unreachable")):
+            open_backend(s3_url).append(claude_key(author), batch)
+            checked = json.loads(run("check", "--json", "--store", faults.url).stdout)
+            assert [row["mirror"] for row in checked["alarms"]] == [mirror]
+            archived = 403, "InvalidObjectState"
+            faults.fault = lambda _, path, error=archived: f"{author.id}/part" in path and error
 
 
 def test_throttling_is_waited_out_or_named(s3_url):
