@@ -1,7 +1,7 @@
 """Batches whose store was given no name, and the evidence by which another process knows them.
 
-Nothing is read from the adapter itself. Its batches get a name that no other adapter has, and each
-carries a witness. docs/guard.md has the rules.
+Its batches get a name that no other adapter has, and each carries a witness if its store has ever
+answered. docs/guard.md has the rules.
 """
 
 import asyncio
@@ -26,17 +26,17 @@ from fleetui.stores.sdk import in_thread
 
 ASK_AGAIN_AFTER = 10.0
 _parse_name = re.compile(
-    rf"{UNNAMED}\w+(?: (?P<pid>\d+) (?P<started>\d+\.\d+) (?P<host>\w+))?"
+    rf"{UNNAMED}\w+(?:~(?P<likeness>\w+))?(?: (?P<pid>\d+) (?P<started>\d+\.\d+) (?P<host>\w+))?"
 ).fullmatch
 _names: dict[int, str] = {}
 _loops = Recent[str, asyncio.AbstractEventLoop]()
 """For this process's names with a backlog, the event loop that retries it."""
 
 
-def name_for(adapter: object) -> str:
+def name_for(adapter: object, likeness: str) -> str:
     """The same for as long as this object lives. It also says which process made it."""
     if (name := _names.get(id(adapter))) is None:
-        name = UNNAMED + os.urandom(12).hex()
+        name = f"{UNNAMED}{os.urandom(12).hex()}~{digest(likeness)}"
         if process := find_process(os.getpid()):
             name += f" {process.pid} {process.started:.3f} {_this_host()}"
         with suppress(TypeError):  # Its end cannot be heard of, so it is not remembered.
@@ -95,6 +95,7 @@ class Evidence:
     """Tells which unnamed batches are for the store that `load` reads. Raises what that does."""
 
     def __init__(self, load: Callable[[Key], Awaitable[list[SdkEntry]]]) -> None:
+        self._likeness = self._released_name = ""
         self.takes_all = False
         """A person has said that they all are."""
         self._load = load
@@ -103,6 +104,10 @@ class Evidence:
         self._proven = Recent[tuple[str, ...], None]()
         """A name, or a name and one session."""
         self._absent_until = Recent[SeenEntry, float]()
+
+    def looks_like(self, likeness: str, released: Spool) -> None:
+        """`released` is where 0.1.0 kept the backlog of an adapter with that likeness."""
+        self._likeness, self._released_name = digest(likeness), UNNAMED + digest(released.folder)
 
     def was_asked_for(self, key: Key, *, to_delete: bool = False) -> None:
         self._asked[key[:2]] = to_delete
@@ -115,12 +120,25 @@ class Evidence:
                 continue
             if self.takes_all or await self._holds(batch.proof):
                 self._proven[batch.store,] = None
-            elif await self._is_meant_by_the_request(batch) or await self._has_its_session(batch):
+            elif (
+                self._is_its_own_first_turn(batch)
+                or await self._is_meant_by_the_request(batch)
+                or await self._has_its_session(batch)
+            ):
                 self._proven[batch.store, *batch.key[:2]] = None
         return list(filter(self._is_proven, batches))
 
     def _is_proven(self, batch: KeptBatch) -> bool:
         return (batch.store,) in self._proven or (batch.store, *batch.key[:2]) in self._proven
+
+    def _is_its_own_first_turn(self, batch: KeptBatch) -> bool:
+        """Of a service that has been started again, before its store has anything to show."""
+        parts = _parse_name(batch.store)
+        is_alike = parts and parts["likeness"] == self._likeness
+        is_alike = is_alike or batch.store == self._released_name
+        return bool(is_alike) and not (
+            batch.follows or batch.key.subpath or is_running(batch.store)
+        )
 
     async def _is_meant_by_the_request(self, batch: KeptBatch) -> bool:
         """A service that asks this store for a session's id takes it to be that session's store."""

@@ -22,6 +22,7 @@ from fleetui.guard.history import (
     parent_of,
 )
 from fleetui.guard.late_writer import JOINS_IN_A_ROW
+from fleetui.guard.likeness import likeness
 from fleetui.guard.moves import Moves
 from fleetui.guard.names import StoreNames, address_in, identity_of
 from fleetui.guard.presence import presence_for
@@ -79,7 +80,8 @@ class Guard:
     def __init__(self, store: Any, identity: str | None, name: str | None, fallback: Any) -> None:
         self._store = store
         self._context = context = Context.for_service("state_dir", "host", "fallback", "fleet")
-        self._name = identity or name or identity_of(store) or name_for(store)
+        looks = "" if identity or identity_of(store) else likeness(store)
+        self._name = identity or name or identity_of(store) or name_for(store, looks)
         self.is_named = not is_unnamed(self._name)
         """Whether its store's name is stated, and so is the same in every process."""
         self._spool = Spool.of(context, self._name)
@@ -88,6 +90,8 @@ class Guard:
             self._spool.adopt(Spool.released(context, released_name))
         self._streams = Streams(context, store)
         self._evidence = Evidence(self._streams.load)
+        if looks:
+            self._evidence.looks_like(looks, Spool.released(context, looks))
         self.fallback = self._open_fallback(fallback or context.settings.fallback, name)
         self._backlog = StoreBacklog(context, self._streams, self._spool, self.fallback)
         self._sender = SpoolSender(self._backlog)

@@ -23,7 +23,9 @@ class WatchedFiles:
         """The harness of each file or folder in which live processes are registered."""
         self._parent_folders: set[str] = set()
         """Those in which a home may appear."""
-        self.rescued_folders = {context.path(OWN_HOMES["rescued"], name) for name in HARNESSES}
+        self.rescued_folders = {
+            os.path.realpath(context.path(OWN_HOMES["rescued"], name)) for name in HARNESSES
+        }
         """There may be thousands of homes in these. Whoever changes one touches its folder."""
         self.log_folders: set[str] = set()
 

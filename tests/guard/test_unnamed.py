@@ -29,7 +29,7 @@ from tests.support.lab.sdk import FlakyStore
 
 async def serve(folder, stored, refused):
     adapter = FlakyStore(Folder(folder))
-    adapter.worker = os.urandom(8).hex()
+    adapter.worker = os.environ.get("WORKER") or os.urandom(8).hex()
     store = fleetui.guard(adapter)
     for key, entries in stored:
         await store.append(key, entries)
@@ -110,6 +110,16 @@ async def test_a_process_that_never_reached_its_store_is_delivered_where_it_is_r
     assert uuids(await meant.load(KEY)) == "abc"
     await store.flush(unnamed=True)
     await arrives(meant, OTHER, "x")
+
+
+@pytest.mark.slow
+async def test_a_service_that_is_started_again_delivers_a_first_turn_unasked(stores, pod):
+    refused = [(KEY, chain("a")), (KEY, chain("b", "a"))]
+    dies_in_an_outage(stores[0], [], refused, WORKER="the same", **pod)
+    for store, expected in zip(reversed(stores), ("", "ab"), strict=True):
+        (adapter := FlakyStore(store)).worker = "the same"
+        assert await fleetui.guard(adapter).flush()
+        await arrives(store, KEY, expected)
 
 
 @pytest.mark.slow
@@ -267,6 +277,13 @@ async def test_a_released_spool_that_begins_a_session(stores, context, name):
     assert name or uuids(await store.load(KEY)) == "a"
     await store.append(KEY, chain("b", "a"))
     assert uuids(await meant.load(KEY)) == "ab" and not backlog(context)
+
+
+async def test_a_released_spool_with_a_first_turn_is_delivered_unasked(stores, context):
+    leave_a_released_spool(context, f"Folder [('path', '{stores[0].path}')]", chain("a"))
+    for store, expected in zip(reversed(stores), ("", "a"), strict=True):
+        assert await fleetui.guard(store).flush()
+        await arrives(store, KEY, expected)
 
 
 async def test_a_urls_released_spool_is_not_taken_by_a_clone_at_another(context, sqlite_url):

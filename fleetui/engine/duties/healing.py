@@ -71,10 +71,13 @@ class Healing:
     def allows(self, table: SessionTable, row: Session) -> bool:
         if table.once_held_more(row.ref):
             return False
-        was_reported = bool(table.state.mirror_state(row.ref).failures)
+        is_stored = bool(table.copies(row.ref).stored)
+        # A batch that `guard` keeps may be another store's, which only its delivery can tell.
+        failures = table.state.mirror_state(row.ref).failures
+        was_reported = any(is_stored or not failure.spool for failure in failures)
         was_seen = row.rescued or self._is_watched.get(row.ref, False)
         # With none of it stored, that it should be is only inferred.
-        is_accident = bool(table.copies(row.ref).stored) and row.authority != "diverged"
+        is_accident = is_stored and row.authority != "diverged"
         if not (was_reported or (was_seen and is_accident)):
             return False
         if not (self._is_stopped or was_reported or self._is_explained(table, row)):
