@@ -8,7 +8,9 @@ import redis
 
 from fleetui.engine.duties.healing import FLOOD
 from fleetui.harnesses.authoring import EntryStamper
-from tests.support.mirroring import claude_key, claude_turns, lines, uuids
+from fleetui.observe.failure_logs.reports import record_failure
+from fleetui.state.mirror_state import Failure
+from tests.support.mirroring import claude_key, claude_turns, lines, ref_of, uuids
 from tests.support.servers import PASSWORD
 from tests.support.waiting import until
 
@@ -74,6 +76,15 @@ def test_a_reported_failure_is_healed_however_old_and_an_inferred_one_is_not(hos
     start(host)
     until(lambda: is_whole(host, reported))
     assert is_left_alone(host, host.write(sdk=True).turn("nobody said that it failed"))
+
+
+def test_a_session_that_guard_keeps_for_another_store_is_not_healed_into_this_one(host):
+    host.store(host.write(sdk=True).turn("stored"))
+    start(host)
+    author = host.write(sdk=True).turn("for another store")
+    (spool := host.root / "its-spool").mkdir()
+    record_failure(host.context, ref_of(author), Failure(time.time(), "down", spool=str(spool)))
+    assert is_left_alone(host, author)
 
 
 def test_a_race_that_only_the_store_shows_is_rejoined(host, home):
