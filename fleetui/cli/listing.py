@@ -62,7 +62,10 @@ def _run_check(context: Context, arguments: Namespace) -> int:
     seen = snapshot(context, show_progress, scope=scope, probes_writes=True)
     health, (checked, unchecked) = seen.health, _coverage(seen, scope)
     alarms = sorted((row for row in seen.rows.in_memory() if row.alarm), key=listing_order)
-    total, archived = len(alarms) + len(health.alarms), seen.rows.totals().conditions["archived"]
+    total, archived = (
+        len(alarms) + len(health.alarms),
+        seen.rows.totals().conditions["in_cold_storage"],
+    )
     if arguments.json:
         print_json(
             {
@@ -73,7 +76,7 @@ def _run_check(context: Context, arguments: Namespace) -> int:
                 "failed_writes": sum(session.failed_writes for session in alarms),
                 "sessions": checked,
                 "unchecked": unchecked,
-                "archived": archived,
+                "in_cold_storage": archived,
                 "health": health,
             }
         )

@@ -118,7 +118,7 @@ class Session(Struct, kw_only=True, gc=False):
     """A person has accepted this session's loss, so it is no longer an alarm."""
     lost_by_store: bool = False
     """It went in the open `store.lost`, which is the one alarm for all that did."""
-    archived: bool = False
+    in_cold_storage: bool = False
     """The store answers, but has archived some of it. That alone is no alarm."""
     repair_queued: bool = False
     evidence: tuple[str, ...] = ()
@@ -174,7 +174,7 @@ class Session(Struct, kw_only=True, gc=False):
     def alarm(self) -> str | None:
         """The name of this session's worst alarm."""
         was_alarm = self.last_verdict is not None and self.last_verdict[1] in ALARMS
-        is_at_rest = self.archived and not (was_alarm or self.failed_writes or self.pid)
+        is_at_rest = self.in_cold_storage and not (was_alarm or self.failed_writes or self.pid)
         if self.mirror in ALARMS and not (self.acknowledged or self.lost_by_store or is_at_rest):
             return self.mirror
         return "at_risk" if self.at_risk else None

@@ -16,8 +16,8 @@ def conditions_of(session: Session) -> list[str]:
             found.append("diverged" if session.authority == "diverged" else alarm)
     if session.unread:
         found.append("unread")
-    if session.archived and not session.alarm:
-        found.append("archived")
+    if session.in_cold_storage and not session.alarm:
+        found.append("in_cold_storage")
     if session.lost_by_store:
         found.append("lost")
     if session.is_hidden:

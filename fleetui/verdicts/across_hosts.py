@@ -21,7 +21,7 @@ TRAIL_LENGTH = 8_192
 compared."""
 _MARK = 4
 _VERDICT = (
-    *("forgets", "failed_writes", "archived"),
+    *("forgets", "failed_writes", "in_cold_storage"),
     *("authority", "mirror", "missing_in_store", "missing_locally", "losses", "acknowledged"),
     *("evidence", "next_step", "last_verdict", "last_verdict_at", "store_entries", "repair_queued"),
 )

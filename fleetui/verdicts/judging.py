@@ -71,7 +71,7 @@ class Judge:
         if state.failures and _made_good(given, verdict):
             given.failure = None
             verdict = judge(given, compared)
-        row.archived = given.archived
+        row.in_cold_storage = given.in_cold_storage
         self._write_into(row, verdict, state)
         row.lost_by_store = given.removed and state.awaits_the_store
         if state.partly_deleted and len(copies.stored) == 1:
@@ -143,7 +143,7 @@ class Judge:
             now=as_of,
             grace=settings.grace,
             store_error=self._store.error or unreadable,
-            archived=bool(unreadable and not self._store.error),
+            in_cold_storage=bool(unreadable and not self._store.error),
             seen_absent=as_of > 0 and not (row.sdk and written_at > as_of),
             expected=expected or is_inferred,
             is_inferred=is_inferred,
@@ -181,7 +181,7 @@ class Judge:
         row.evidence, row.next_step = verdict.evidence, verdict.next_step
         if state.repair_queued and verdict.mirror != "synced":
             row.repair_queued, row.next_step = True, _QUEUED
-        if row.archived:
+        if row.in_cold_storage:
             row.last_verdict = None if state.acknowledged else state.verdict
         elif verdict.mirror == "unreachable":
             row.evidence += (self._last_known(row, state),)

@@ -18,7 +18,7 @@ class Circumstances(Struct, kw_only=True, gc=False):
     """When the store was last read: nothing is overdue before the store has been asked."""
     grace: float = 10
     store_error: str | None = None
-    archived: bool = False
+    in_cold_storage: bool = False
     """That error is of this session alone."""
     seen_absent: bool = False
     """The store last answered without it, and no mirroring writer has touched it since."""
@@ -114,7 +114,11 @@ def judge(given: Circumstances, compared: Callable[[], Comparison]) -> Verdict:
 def _first_row_that_fits(given: Circumstances, found: Comparison) -> Verdict:
     if given.store_error is not None:
         said = f"The store cannot be read: {given.store_error}"
-        step = "Restore its objects." if given.archived else "Restore the connection to the store."
+        step = (
+            "Restore its objects."
+            if given.in_cold_storage
+            else "Restore the connection to the store."
+        )
         return Verdict("unknown", "unreachable", (said,), step)
     if given.removed and given.lost_by_store:
         said = "The store once held this session, and has lost it."
@@ -238,7 +242,7 @@ def _forgets(found: Comparison) -> str:
 def _risk(given: Circumstances, found: Comparison) -> str | None:
     if found.only_temporary:
         return f"Only a temporary folder holds {entries(found.only_temporary)}: it goes at exit."
-    if given.archived:  # What the store lacks of it is not known.
+    if given.in_cold_storage:  # What the store lacks of it is not known.
         return None
     if given.expiring and (exposed := found.missing_in_store - found.only_rescued):
         return f"The harness is about to clean up the only copy of {entries(exposed)}."

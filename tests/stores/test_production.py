@@ -276,7 +276,7 @@ def test_an_archived_session_is_unknown_until_it_is_restored(s3_url, write):
             faults.fault = lambda _, path, error=archived: f"{old.id}/part" in path and error
             assert verdicts() == {old.id: ("unreachable", True), new.id: ("synced", False)}
             checked = fleetui_json("check", "--store", faults.url)
-            assert (checked["ok"], checked["archived"]) == (True, 1)
+            assert (checked["ok"], checked["in_cold_storage"]) == (True, 1)
             faults.fault = lambda *request: None
             assert verdicts() == {old.id: ("synced", False), new.id: ("synced", False)}
     assert not {"store.down", "store.lost"} & {*event_kinds()}
