@@ -50,8 +50,9 @@ class Streams:
         self._can_rewrite = is_own and not store.backend.why_not_replace(only_inserts=False)
 
     async def load(self, key: Key) -> list[SdkEntry]:
-        stored = await self.store.load(key_to_sdk(key)) or ()
-        return [_restored(entry) if EXACT in entry else entry for entry in stored]
+        """Without damaged rows, which an adapter still returns after a repair has hidden them."""
+        rows = await self.store.load(key_to_sdk(key)) or ()
+        return [_restored(row) if EXACT in row else row for row in rows if isinstance(row, dict)]
 
     async def send(self, key: Key, batch: Batch) -> None:
         """Append to a store that has just answered a load, and so may be refusing the content."""

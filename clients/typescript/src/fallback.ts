@@ -4,7 +4,14 @@ import { randomBytes } from "node:crypto";
 import { acceptedAt, type Batch, contentOf, digest, parse, streamId } from "./batch.js";
 import { isSameName, mayBeWitnessed } from "./names.js";
 import { causeOf, GuardError, type Reports } from "./reports.js";
-import { type Entry, keyOf, partsOf, type SessionKey, type SessionStore } from "./store.js";
+import {
+  type Entry,
+  entriesAmong,
+  keyOf,
+  partsOf,
+  type SessionKey,
+  type SessionStore,
+} from "./store.js";
 import { forEach, TIMED_OUT, within } from "./waiting.js";
 
 const BATCHES = "fleetui-batches-v2";
@@ -185,8 +192,8 @@ export class Fallback {
     const witnesses = await this.#load(WITNESSES, witnessesId(name), deadline);
     for (const { key, has } of witnesses.slice(-WITNESSES_TRIED).reverse()) {
       if (!Array.isArray(key) || typeof has !== "string") continue;
-      const stored = await this.#guarded.load(keyOf(key[0], key[1], key[2]));
-      if (stored?.some(({ uuid }) => uuid === has)) {
+      const stored = entriesAmong(await this.#guarded.load(keyOf(key[0], key[1], key[2])));
+      if (stored.some(({ uuid }) => uuid === has)) {
         this.#proven.add(name);
         return true;
       }
@@ -219,7 +226,7 @@ export class Fallback {
   }
 
   async #load(project: string, id: string, deadline = NEVER): Promise<Entry[]> {
-    return (await this.#call(() => this.#store.load(keyOf(project, id)), deadline)) ?? [];
+    return entriesAmong(await this.#call(() => this.#store.load(keyOf(project, id)), deadline));
   }
 
   #delete(project: string, id: string, deadline = NEVER): Promise<void> {

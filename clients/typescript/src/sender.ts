@@ -5,7 +5,14 @@ import { acceptedAt, type Batch, type Plan, plan, streamId } from "./batch.js";
 import { type Fallback, type FallbackBatch, NEVER, unlessDown } from "./fallback.js";
 import { causeOf, GuardError, type Reports } from "./reports.js";
 import type { Queue, Spool } from "./spool.js";
-import { covers, type Entry, keyOf, type SessionKey, type SessionStore } from "./store.js";
+import {
+  covers,
+  type Entry,
+  entriesAmong,
+  keyOf,
+  type SessionKey,
+  type SessionStore,
+} from "./store.js";
 import { forEach, TIMED_OUT, within } from "./waiting.js";
 
 /** After this a delivery counts as stalled. It is reported, and goes on. */
@@ -278,7 +285,7 @@ export class Sender {
   }
 
   async #load(key: SessionKey): Promise<Entry[]> {
-    return (await this.#store.load(key)) ?? [];
+    return entriesAmong(await this.#store.load(key));
   }
 }
 

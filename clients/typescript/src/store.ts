@@ -31,6 +31,13 @@ export interface SessionStore {
   listSubkeys?(key: SessionKey): Promise<string[]>;
 }
 
+/** What `load` gave, without damaged rows: a repair hides them, but cannot remove them. */
+export function entriesAmong(rows: unknown[] | null): Entry[] {
+  return (rows ?? []).filter(
+    (row): row is Entry => typeof row === "object" && row !== null && !Array.isArray(row),
+  );
+}
+
 export function keyOf(projectKey: string, sessionId: string, subpath = ""): SessionKey {
   return subpath ? { projectKey, sessionId, subpath } : { projectKey, sessionId };
 }

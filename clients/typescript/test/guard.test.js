@@ -74,6 +74,17 @@ describe("guard", { concurrency: true }, () => {
     assert.throws(() => guard(store, { name: "prod", fallback: { ...store } }), /listSessions/);
   });
 
+  test("loads and delivers past damaged rows", async () => {
+    const rows = [...entry("a"), null, '{"type":', 7, []];
+    const guarded = pod({ load: async () => rows, append: async (_, more) => rows.push(...more) });
+    guarded.link.before = refusingWrites;
+    await guarded.append(KEY, entry("b", "a"));
+    assert.deepEqual(await guarded.load(KEY), [...entry("a"), ...entry("b", "a")]);
+    guarded.link.before = () => {};
+    assert.equal(await guarded.flush(), true);
+    assert.deepEqual(rows.slice(5), entry("b", "a"));
+  });
+
   test("keeps an outage's batches, loads them, and delivers them in order by itself", async () => {
     const { store, first } = await stranded();
     await first.append(KEY, entry("c", "b"));
