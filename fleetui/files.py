@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 
 from fleetui import system
 
+_OWN_DRAFT = ".fleetui.tmp"
+
 
 def private_folder(path: str) -> str:
     """Make a folder, and any missing parent, that only this user can enter."""
@@ -30,11 +32,30 @@ def taking_turns(folder: str) -> Iterator[None]:
 
 def draft_of(path: str) -> str:
     """An unused name beside a path, which nothing takes for a session's file."""
-    return os.path.join(private_folder(os.path.dirname(path)), f".{os.urandom(6).hex()}.tmp")
+    name = f".{os.urandom(6).hex()}{_OWN_DRAFT}"
+    return os.path.join(private_folder(os.path.dirname(path)), name)
 
 
 def is_draft(name: str) -> bool:
     return name.startswith(".") and name.endswith(".tmp")
+
+
+def is_own_draft(name: str) -> bool:
+    """Whether `draft_of` gave this name. Other programs keep drafts in a harness's home too."""
+    return name.endswith(_OWN_DRAFT)
+
+
+def clear_abandoned_drafts(folder: str) -> None:
+    """Remove what `write_atomically` left in a folder when its process was killed."""
+    names = []
+    with suppress(OSError):
+        names = os.listdir(folder)
+    for path in (os.path.join(folder, name) for name in names if is_own_draft(name)):
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(OSError), open(os.open(path, flags), "wb") as draft:
+            if os.path.getsize(path):  # An empty one may be about to be locked.
+                fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(path)
 
 
 def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -> None:
@@ -45,11 +66,13 @@ def write_atomically(path: str, pieces: Iterable[bytes], *, sync: bool = True) -
     draft = draft_of(path)
     try:
         with open(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file:
+            with suppress(OSError):  # Where there are no locks, no draft is taken for abandoned.
+                fcntl.flock(file, fcntl.LOCK_EX)
             file.writelines(pieces)
+            file.flush()
             if sync:
-                file.flush()
                 system.flush_to_disk(file.fileno())
-        os.replace(draft, path)
+            os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)

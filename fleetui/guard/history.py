@@ -1,6 +1,5 @@
 """A stream as the store holds it, with what waits for it, and with its forgotten turns rejoined."""
 
-import json
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -8,6 +7,7 @@ from fleetui import log
 from fleetui.harnesses.claude import mirroring, recall
 from fleetui.harnesses.claude.loader import loaders
 from fleetui.harnesses.claude.rejoining import ledger_of
+from fleetui.harnesses.jsonl import canonical_json
 from fleetui.harnesses.mirroring import Entry
 from fleetui.stores.entries import SdkEntry, decode, encode, uuid_of
 
@@ -105,7 +105,7 @@ def _unsent(stored: Sequence[SdkEntry], batches: Iterable[Batch]) -> list[Batch]
     if not (batches := list(batches)):
         return []
     known, end, unsent = set(filter(None, map(uuid_of, stored))), last_uuid(stored), []
-    noted = {_content(entry) for entry in stored if not uuid_of(entry)}
+    noted = {canonical_json(entry) for entry in stored if not uuid_of(entry)}
     for batch in batches:
         has_landed = not known.isdisjoint(map(uuid_of, batch))
         lacking = []
@@ -116,16 +116,12 @@ def _unsent(stored: Sequence[SdkEntry], batches: Iterable[Batch]) -> list[Batch]
                 known.add(end := uuid)
             else:
                 is_stale = leaf_of(entry) in known and leaf_of(entry) != end
-                if is_stale or (has_landed and _content(entry) in noted):
+                if is_stale or (has_landed and canonical_json(entry) in noted):
                     continue
-                noted.add(_content(entry))
+                noted.add(canonical_json(entry))
             lacking.append(entry)
         unsent.append(lacking)
     return list(filter(None, unsent))
-
-
-def _content(entry: SdkEntry) -> str:
-    return json.dumps(entry, sort_keys=True)
 
 
 def _each_once(entries: Sequence[Entry]) -> list[Entry]:

@@ -33,6 +33,11 @@ def is_object(text: bytes) -> bool:
         return False
 
 
+def canonical_json(value: object) -> str:
+    """The same text for deep-equal values. Stored amendments hold digests of it: keep it as is."""
+    return json.dumps(value, sort_keys=True, default=str)
+
+
 def salvage(line: bytes) -> list[bytes]:
     """The whole entries in a damaged line: beside NUL bytes, or written after a torn one."""
     found = []

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from fleetui.files import is_own_draft
 from fleetui.harnesses.layout import Place
 from fleetui.model.difference import Difference
 
@@ -105,7 +106,7 @@ def regular_files(
         for name in sorted(names):
             path = os.path.join(parent, name)
             within = path[len(top) + 1 :]
-            is_file = within.isprintable() and os.path.isfile(path)
+            is_file = within.isprintable() and not is_own_draft(name) and os.path.isfile(path)
             if is_file and (not os.path.islink(path) or follows(path)):
                 yield within
 

@@ -9,7 +9,6 @@ from msgspec import Struct
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.layout import SUBAGENTS
 from fleetui.harnesses.mirroring import Fork, difference_of
-from fleetui.harnesses.recall import Recall
 from fleetui.mirror.live_mirror import LiveMirror
 from fleetui.mirror.task import MirrorTask
 from fleetui.mirror.transfer.loaded_copies import (
@@ -20,7 +19,7 @@ from fleetui.mirror.transfer.loaded_copies import (
 )
 from fleetui.mirror.transfer.merging import adds_to, branches, mended, merge, merge_branch
 from fleetui.mirror.transfer.to_home import FileChanges, lay_out, unpack
-from fleetui.mirror.transfer.to_store import StoreWriter, StreamWrite, needed_writes
+from fleetui.mirror.transfer.to_store import StoreWriter, needed_writes
 from fleetui.model.change import Keep, Settlement, Side
 from fleetui.model.errors import Refused
 from fleetui.model.session import SessionRef
@@ -58,14 +57,14 @@ class BranchChoice(Struct):
         """Fork first, so that however this ends, running it again finishes it and loses nothing."""
         task, wanted, ref = self.task, self.wanted, self.task.target.ref
         losers = [copy for copy in self.loaded if adds_to(copy, wanted)]
-        facet, store = task.target.facet, task.context.store
+        store = task.context.store
         store_writers = [
-            StoreWriter(facet, store, copy, task.backup) for copy in losers if not copy.home
+            StoreWriter(ref, store, copy, task.backup) for copy in losers if not copy.home
         ]
         for store_writer in store_writers:
             for write in needed_writes(ref, store_writer.stored, wanted):
-                obstacle = write.rewrite and store_writer.obstacle(write)
-                if obstacle and not store_writer.can_append_instead(_recall(ref, write), write):
+                if write.rewrite and not store_writer.remedy(write):
+                    obstacle = store_writer.obstacle(write)
                     raise Refused(
                         f"the store's branch cannot be replaced: {obstacle}; keep the store's "
                         "side instead, and the local one lives on as a fork"
@@ -87,11 +86,11 @@ class BranchChoice(Struct):
         for write in needed_writes(ref, stored, wanted):
             if not write.rewrite:
                 store_writer.append(write)
-            elif (recall := _recall(ref, write)) and store_writer.obstacle(write):
-                store_writer.join_by_appending(recall, write, is_a_choice=True)
+                continue
+            remedy = store_writer.remedy(write)
+            store_writer.put_right(write, is_a_choice=True)
+            if remedy == "join":
                 self.appended[write.name] = stored.streams[write.name]
-            else:
-                store_writer.rewrite(write)
         for name in stored.streams.keys() - wanted.keys():
             store_writer.delete(name)
 
@@ -171,7 +170,3 @@ def _replace_local(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None
     removed = [os.path.join(changes.home, path) for path in changes.remove]
     MirrorStates(task.context.database).set_aside(task.target.ref, removed)
     changes.apply(task.backup)
-
-
-def _recall(ref: SessionRef, write: StreamWrite) -> Recall | None:
-    return HARNESSES[ref.harness].recall if write.name == StreamName(ref.id) else None

@@ -28,7 +28,6 @@ from fleetui.mirror.transfer.merging import adds_to, branches, mended
 from fleetui.mirror.transfer.scratch import Scratch
 from fleetui.mirror.transfer.to_store import (
     StoreWriter,
-    StreamWrite,
     in_sending_order,
     needed_writes,
     put_snapshot,
@@ -309,31 +308,22 @@ class _StoredCopy:
         if len(branches(self._ref, [local, stored])) > 1:
             raise Refused("the store holds another branch of this session")
         wanted = mended(self._ref, [local, stored])
-        store_writer = StoreWriter(facet, store, stored, Backup(self._context, self._ref))
+        store_writer = StoreWriter(self._ref, store, stored, Backup(self._context, self._ref))
         for write in needed_writes(self._ref, stored, wanted):
             self._require_allowed()
-            if write.rewrite and self._put_right(store_writer, write):
+            # The agent goes on from its own chain, so each of its turns would take another join.
+            if (
+                write.rewrite
+                and store_writer.remedy(write)
+                and not store_writer.join_can_wait(write)
+            ):
+                store_writer.put_right(write)
                 said = f"{entries(write.missing)} added to the store"
                 said = f"its turns were rejoined, and {said}" if write.rejoins else said
                 self._context.events.record("mirror.repaired", self._ref, said)
             elif write.tail:
                 store_writer.append(write)
         self._go_on_from(local, stored)
-
-    def _put_right(self, store_writer: StoreWriter, write: StreamWrite) -> bool:
-        """Rewrite a stream or, where the store cannot, rejoin it by appending."""
-        recall = HARNESSES[self._ref.harness].recall
-        has_branches = recall is not None and write.name == StreamName(self._ref.id)
-        can_amend = not has_branches and store_writer.can_append_instead(None, write)
-        if can_amend or not store_writer.obstacle(write):
-            store_writer.rewrite(write)
-            return True
-        if recall and write.rejoins:
-            held = store_writer.stored.streams[write.name]
-            if not recall.shows_as_much([*held, *write.tail], write.wanted):
-                store_writer.join_by_appending(recall, write)
-                return True
-        return False
 
     def _go_on_from(self, local: LoadedCopy, stored: LoadedCopy) -> None:
         """Where the store is ahead, a new local entry may start a branch, so each is checked."""

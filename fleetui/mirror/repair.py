@@ -131,7 +131,7 @@ def _fill(task: MirrorTask, loaded: list[LoadedCopy]) -> None:
     in_flight = _leave_out_what_is_on_its_way(task, loaded)
     wanted, has_local = mended(target.ref, loaded), any(copy.home for copy in loaded)
     jobs = [
-        (StoreWriter(target.facet, task.context.store, stored, task.backup), write)
+        (StoreWriter(target.ref, task.context.store, stored, task.backup), write)
         for stored in loaded
         if not stored.home and (has_local or not stored.damaged)
         for write in needed_writes(target.ref, stored, wanted)
@@ -193,12 +193,12 @@ def _fill_transcript(task: MirrorTask, store_writer: StoreWriter, write: StreamW
 
 def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, what: str) -> bool:
     """Returns whether the stream is put right now."""
-    target, obstacle = task.target, store_writer.obstacle(write)
+    target, remedy = task.target, store_writer.remedy(write)
     is_main = write.name == StreamName(target.ref.id)
     recall = HARNESSES[target.ref.harness].recall if is_main else None
     is_atomic = task.context.store.why_not_replace(only_inserts=False) is None
-    if obstacle and not store_writer.can_append_instead(recall, write):
-        task.hold_back("refused", f"{what} needs a rewrite, but {obstacle}")
+    if remedy is None:
+        task.hold_back("refused", f"{what} needs a rewrite, but {store_writer.obstacle(write)}")
         return False
     # A client that stays open may never exit. If its next turn undoes the join, that is redone.
     is_between_turns = target.row and target.row.sdk and target.row.state in ("idle", "failed")
@@ -206,18 +206,17 @@ def _rewrite(task: MirrorTask, store_writer: StoreWriter, write: StreamWrite, wh
         task.hold_back("queued", f"{what} needs a rewrite, which must wait: {target.writer}")
         return False
     adding = f", adding {entries(write.missing)}" if write.missing else ""
-    if obstacle and recall:
-        if task.step(f"Back up {what}, and rejoin its turns by appending{adding}."):
-            store_writer.join_by_appending(recall, write)
-    else:
-        how = "rewrite it with its turns rejoined" if write.rejoins else "rewrite it in order"
-        how = "put it in order by appending" if obstacle else how
-        if task.step(f"Back up {what}, and {how}{adding}."):
-            store_writer.rewrite(write)
+    how = {
+        "rewrite": "rewrite it with its turns rejoined" if write.rejoins else "rewrite it in order",
+        "amend": "put it in order by appending",
+        "join": "rejoin its turns by appending",
+    }[remedy]
+    if task.step(f"Back up {what}, and {how}{adding}."):
+        store_writer.put_right(write)
     task.change.entries += write.missing
     task.change.rejoined |= write.rejoins
     # Inserting leaves a batch that was stored twice where it is, and that may cost turns too.
-    has_inserted = not (task.dry_run or obstacle or is_atomic)
+    has_inserted = remedy == "rewrite" and not (task.dry_run or is_atomic)
     now_held = store_writer.stored.streams.get(write.name, [])
     if recall and has_inserted and not recall.shows_as_much(now_held, write.wanted):
         raise Conflict("its turns are still not on one chain")

@@ -95,6 +95,8 @@ def _write_out(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None:
     change.path = os.path.join(changes.home, main)
     change.warnings += (f"Skipped {name}: it has no place in a home." for name in unpacked.skipped)
     task.warn_of_loss()
+    if not task.dry_run:
+        changes.clear_drafts(unpacked.by_path)
     if not changes:
         return
     change.entries = len(identities(wanted) - identities(there.streams))

@@ -27,7 +27,6 @@ from fleetui.stores.amendments import amending, as_amended, is_amendment, to_rep
 from fleetui.stores.backend import (
     ABSENT,
     PAGE_BYTES,
-    WRITTEN,
     Feed,
     Key,
     ListingPage,
@@ -36,19 +35,20 @@ from fleetui.stores.backend import (
     StreamPage,
     Unsupported,
 )
-from fleetui.stores.batches import Replacement
+from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.entries import SdkEntry, decode, encode
 from fleetui.stores.feeds import ListingFeed, pack, unpack
 from fleetui.stores.keys import key_to_sdk
 from fleetui.stores.methods import COSTS, missing_methods
 from fleetui.stores.places import PlaceMemory
-from fleetui.stores.store import READERS, TIMEOUT, Store, changed
+from fleetui.stores.store import READERS, TIMEOUT, WRITTEN, Store, changed
 from fleetui.worker import Worker
 
 T = TypeVar("T")
 
 _PATIENCE = 2 * TIMEOUT
 _SETTLED_AFTER = 2.0
+_BY_TIME = "at "
 _SESSIONS_A_PAGE = 200
 _REPEATS = 3
 _FOLLOWED_FOR = 600.0
@@ -183,12 +183,40 @@ class AdapterStore(Store):
         if version not in (_page(rows).version, _page(rows, _by_time(mtime)).version):
             raise changed(key)
         self._listed.pop(key, None)
-        self._call("append", key_to_sdk(key), amending(rows, _entries(entries)))
+        self._append_as_they_are(key, amending(rows, _entries(entries)))
         # A service that writes meanwhile makes it necessary again. No SDK reads other streams.
         for _ in range(_REPEATS if key.subpath.startswith(SUBAGENTS) else 0):
             if not (again := to_repeat(self._rows(key))):
                 break
-            self._call("append", key_to_sdk(key), again)
+            self._append_as_they_are(key, again)
+
+    def _append_as_they_are(self, key: Key, entries: Iterable[SdkEntry]) -> None:
+        """Repeats included, and in batches, since each call has the same time limit."""
+        for number, lines in enumerate(batches(map(encode, entries), PAGE_BYTES)):
+            if number:
+                self._require_present(key)
+            self._call("append", key_to_sdk(key), [*map(decode, lines)])
+
+    def append_batches(self, key: Key, batches: Iterable[Iterable[bytes]], version: str) -> None:
+        """Only the first is checked against the version, since that loads the whole stream."""
+        for number, batch in enumerate(batches):
+            if number:
+                self._require_present(key)
+            self.append(key, batch, None if number else version, dated=True)
+
+    def _require_present(self, key: Key) -> None:
+        """A listing costs less than a load, but an adapter may have none, or one that lags."""
+        if key.subpath:
+            is_listed = key.subpath in self.subpaths(key._replace(subpath=""))
+        else:
+            is_listed = key in self._list([key.project])
+        if not (is_listed or self._rows(key)):
+            raise changed(key)
+
+    def _is_also_at(self, key: Key, version: str) -> bool:
+        """A main transcript's digest still holds once its time has become its version."""
+        is_a_digest = version != ABSENT and not version.startswith(_BY_TIME)
+        return is_a_digest and not key.subpath and self._load(key).version == version
 
     def follow(self, position: str = "", projects: Collection[str] = ()) -> Feed:
         def recent(cursor: str, since: float) -> ListingPage:
@@ -397,4 +425,5 @@ def _entries(lines: Iterable[bytes]) -> list[SdkEntry]:
 
 
 def _by_time(mtime: float | None) -> str:
-    return f"at {mtime}" if mtime and abs(time.time() - mtime) > _SETTLED_AFTER else ABSENT
+    is_settled = mtime and abs(time.time() - mtime) > _SETTLED_AFTER
+    return f"{_BY_TIME}{mtime}" if is_settled else ABSENT

@@ -4,7 +4,6 @@ Deleting it and writing it again would lose whatever a service stored just befor
 leave no session at all after a crash. So nothing is removed: one entry says how to read the rest.
 """
 
-import json
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 import msgspec
 from msgspec import Struct
 
+from fleetui.harnesses.jsonl import canonical_json
 from fleetui.stores.backend import Key
 from fleetui.stores.entries import SdkEntry, uuid_of
 
@@ -99,6 +99,4 @@ def _name_of(row: Any) -> str:
     """Its `uuid`, or else a digest that does not depend on the order of its fields."""
     if uuid := _uuid_of(row):
         return uuid
-    return blake2b(
-        json.dumps(row, sort_keys=True, default=str).encode(), digest_size=12
-    ).hexdigest()
+    return blake2b(canonical_json(row).encode(), digest_size=12).hexdigest()

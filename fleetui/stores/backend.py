@@ -93,8 +93,6 @@ class Doubt(NamedTuple):
 
 
 ABSENT = ""
-WRITTEN = "written"
-"""What a write returns if the store tells no version. It matches none, so the stream is reread."""
 PAGE_BYTES = 4 << 20
 
 
@@ -224,6 +222,9 @@ class Backend(Protocol):
         before they write.) Over a megabyte may go in several steps, so that a failure leaves the
         first entries stored.
         """
+
+    def append_batches(self, key: Key, batches: Iterable[Iterable[bytes]], version: str) -> None:
+        """A dated `append` for each batch. Raises `Conflict` if the stream is deleted meanwhile."""
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         """What `replace` would refuse with. `only_inserts`: no `uuid` is removed or reordered."""

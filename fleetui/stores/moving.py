@@ -1,6 +1,7 @@
 """Moving a stored session to another project key, or to another place in its server."""
 
-from fleetui.stores.backend import Backend, Key, StoreError
+from fleetui.stores.backend import PAGE_BYTES, Backend, Key, StoreError
+from fleetui.stores.batches import batches
 from fleetui.stores.entries import decode, uuid_of
 from fleetui.stores.store import changed
 
@@ -21,7 +22,7 @@ def _copy(lines: list[bytes], destination: Backend, key: Key) -> None:
     if there.entries:  # Earlier bookkeeping, written again, could name an old leaf.
         lines = _from_the_first_lacking(lines, there.entries)
     if lines:
-        destination.append(key, lines, there.version, dated=True)
+        destination.append_batches(key, batches(lines, PAGE_BYTES), there.version)
         if _from_the_first_lacking(lines, destination.read(key).entries):
             raise StoreError("the store accepted entries that it does not give back")
 

@@ -4,12 +4,12 @@ The example adapters take no lock, and order a stream by a number that only grow
 numbers its rows below all the others, and whatever is appended meanwhile still comes after them.
 """
 
-import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from fleetui.harnesses.jsonl import canonical_json
 from fleetui.stores.backend import Key
 from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.entries import decode, uuid_of
@@ -208,4 +208,4 @@ def _send_others(lines: Sequence[bytes], others: OtherValues) -> Statement:
 
 def _identity(line: bytes) -> str:
     entry = decode(line)
-    return uuid_of(entry) or json.dumps(entry, sort_keys=True)
+    return uuid_of(entry) or canonical_json(entry)

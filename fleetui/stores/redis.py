@@ -276,6 +276,7 @@ class RedisStore(Store):
     @refusals.writing()
     def delete(self, key: Key) -> None:
         """The main transcript goes last, so that a delete that fails leaves the session listed."""
+        self._writer.discard_staged(key)
         streams = [key] if key.subpath else [*self._subkeys([key]), key]
         for some in _pages(streams):
             self.link.each(chain(*map(self._removal, some)), atomic=True)

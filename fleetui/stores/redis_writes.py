@@ -13,7 +13,7 @@ from fleetui import log
 from fleetui.stores.backend import ABSENT, Key, StoreError
 from fleetui.stores.batches import Replacement, batches
 from fleetui.stores.dating import LATE_WRITES_KEPT_MS, is_late, next_mtime, now_ms
-from fleetui.stores.redis_keys import EPOCHS, LATE, SESSIONS, STAGED, SUMMARIES, Keyspace
+from fleetui.stores.redis_keys import EPOCHS, LATE, SESSIONS, STAGED, SUMMARIES, Keyspace, texts
 from fleetui.stores.redis_link import RedisLink
 from fleetui.stores.store import changed
 
@@ -103,7 +103,7 @@ class ListWriter:
     def rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         self._keyspace.settle()
         mtime = lines.made_at or (0 if version else now_ms())
-        with self._staged(self._keyspace.name(*key), lines) as staged:
+        with self._staged(key, lines) as staged:
             return self._write(key, version, lines.summary, (), staged, lines.count, mtime)
 
     def _note_late_write(self, key: Key) -> None:
@@ -116,22 +116,39 @@ class ListWriter:
             ]
         )
 
-    @contextmanager
-    def _staged(self, name: str, lines: Replacement) -> Iterator[str]:
-        if lines.size > BATCH_BYTES:
-            self._require_room(name, lines.size)
-        # In a cluster, braces keep it in the slot of the list that it replaces.
+    def discard_staged(self, key: Key) -> None:
+        """Remove what any rewrite has staged for a subpath, or with a main key, for a session."""
+        index, stem = self._staging_index(key), self._staging_stem(key)
+        [names] = self._link.each([("SMEMBERS", index)])
+        for name in texts(names or ()):
+            if not key.subpath or name.rsplit(":", 2)[0] == stem:
+                self._link.in_order(("UNLINK", name), ("SREM", index, name))
+
+    def _staging_index(self, key: Key) -> str:
+        """The set of a session's staged lists, by which a delete finds them without a scan."""
+        return self._keyspace.name(key.project, key.session, STAGED)
+
+    def _staging_stem(self, key: Key) -> str:
+        """In a cluster, braces keep a staged list in the slot of the list that it replaces."""
+        name = self._keyspace.name(*key)
         is_tagged = re.match(r"[^{]*\{[^}]+\}", name)
-        start = name if is_tagged else f"{self._keyspace.prefix}{{{name}}}"
-        staged = f"{start}:{os.urandom(6).hex()}:{STAGED}"
+        return name if is_tagged else f"{self._keyspace.prefix}{{{name}}}"
+
+    @contextmanager
+    def _staged(self, key: Key, lines: Replacement) -> Iterator[str]:
+        if lines.size > BATCH_BYTES:
+            self._require_room(self._keyspace.name(*key), lines.size)
+        index = self._staging_index(key)
+        staged = f"{self._staging_stem(key)}:{os.urandom(6).hex()}:{STAGED}"
+        listing = ("SADD", index, staged), ("PEXPIRE", index, 2 * _STAGED_FOR_MS)
         try:
             for batch in batches(lines, BATCH_BYTES):
-                self._link.each([("RPUSH", staged, *batch), ("PEXPIRE", staged, _STAGED_FOR_MS)])
+                adding = ("RPUSH", staged, *batch), ("PEXPIRE", staged, _STAGED_FOR_MS)
+                self._link.each([*listing, *adding])
             yield staged
-        except BaseException:
-            with suppress(StoreError):
-                self._link.call("UNLINK", staged)
-            raise
+        finally:
+            with suppress(StoreError):  # Both expire.
+                self._link.each([("UNLINK", staged), ("SREM", index, staged)])
 
     def _require_room(self, name: str, size: int) -> None:
         memory = self._link.info(self._link.node_of(name), "memory")

@@ -4,7 +4,6 @@ A part carries the session's summary as metadata, with the version that it follo
 adds no object of its own, and an append is two requests: a look at the last part, and a put.
 """
 
-import json
 import os
 import re
 import zlib
@@ -17,6 +16,7 @@ from datetime import datetime
 from hashlib import blake2b
 from itertools import islice
 
+from fleetui.harnesses.jsonl import canonical_json
 from fleetui.stores import refusals
 from fleetui.stores.backend import (
     ABSENT,
@@ -235,7 +235,7 @@ class S3Store(Store):
                 names := _names_between(key, filled[-1:], part, len(run))
             ):
                 for batch, name in zip(batches(texts(run), PAGE_BYTES), names, strict=False):
-                    filled.append(self._bucket.put(name, _body(batch), {}))
+                    filled.append(self._put_beside(part, name, batch))
                 del before[first]
             tail = at_the_end if part == parts[-1] and not (is_later or is_long) else {}
             if tail or any(before.get(identity) for identity in identities):
@@ -247,8 +247,18 @@ class S3Store(Store):
             return self.append(key, texts(at_the_end), _version(filled), dated=True)
         if at_the_end and is_later:  # In a part of its own, whose name gives the session its time.
             name = _part_name(key, lines.made_at)
-            filled.append(self._bucket.put(name, _body(texts(at_the_end)), {}))
+            filled.append(self._put_beside(filled[-1], name, texts(at_the_end)))
         return _version(filled)
+
+    def _put_beside(self, neighbour: S3Object, name: str, lines: Iterable[bytes]) -> S3Object:
+        """Add a part, and take it back if its neighbour has gone: the session has been deleted."""
+        added = self._bucket.put(name, _body(lines), {})
+        try:
+            self._bucket.metadata(neighbour.name)
+        except Conflict:
+            self._bucket.delete([added])
+            raise
+        return added
 
     @refusals.writing()
     def supersede(self, key: Key, entry: bytes, version: str) -> str:
@@ -388,5 +398,5 @@ def _identity(line: bytes) -> str | bytes:
     """An entry's `uuid`, or for one that has none, a digest of its content."""
     if uuid := uuid_of(entry := decode(line)):
         return uuid
-    content = line if entry is None else json.dumps(entry, sort_keys=True).encode()
+    content = line if entry is None else canonical_json(entry).encode()
     return blake2b(content, digest_size=16).digest()

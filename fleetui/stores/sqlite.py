@@ -46,7 +46,8 @@ _LOGGING = [
     number INTEGER PRIMARY KEY, token INTEGER, project TEXT, session TEXT, subpath TEXT)""",
     """CREATE TABLE IF NOT EXISTS fleetui_late (
     project TEXT, session TEXT, mtime INTEGER, PRIMARY KEY (project, session))""",
-    "CREATE TABLE IF NOT EXISTS fleetui_spare (stream INTEGER PRIMARY KEY, until INTEGER)",
+    """CREATE TABLE IF NOT EXISTS fleetui_spares (
+    stream INTEGER PRIMARY KEY, until INTEGER, project TEXT, session TEXT, subpath TEXT)""",
     *(
         f"""CREATE TRIGGER IF NOT EXISTS fleetui_{event} AFTER {event} ON fleetui_streams BEGIN
         INSERT INTO fleetui_changes
@@ -57,10 +58,12 @@ _LOGGING = [
 ]
 """A log of changes for the feed. It is kept by triggers, so an earlier release's writes count.
 
-`fleetui_spare` lists the entries that are in no stream: a large rewrite's, before it swaps them in,
-and those that were replaced or deleted. Any write clears some of those whose time is up.
+`fleetui_spares` lists the entries that are in no stream: a large rewrite's, before it swaps them
+in, and those that were replaced or deleted. Any write clears some of those whose time is up.
 """
 _STAGED_FOR_MS = 120_000
+_STAGE = "INSERT INTO fleetui_spares VALUES (?, ?, ?, ?, ?)"
+_GIVE_UP = "UPDATE fleetui_spares SET until = 0 WHERE stream = ?"
 _CLEARED_AT_ONCE = 500
 _PAUSE = 0.01
 """Between the steps of a long write, since SQLite has no queue for those who wait to write."""
@@ -188,7 +191,7 @@ class SqliteStore(Store):
                     _add_entries(database, stream, staged, batch)
                     if (staged := staged + len(batch)) < lines.count:
                         until = now_ms() + _STAGED_FOR_MS
-                        database.execute("INSERT INTO fleetui_spare VALUES (?, ?)", (stream, until))
+                        database.execute(_STAGE, (stream, until, *key))
                     else:
                         _remove_streams(database, _STREAM, key)
                         mtime = max(mtime, lines.made_at) or now_ms()
@@ -196,9 +199,9 @@ class SqliteStore(Store):
                         if not _clear_some(database):
                             return version
                 time.sleep(_PAUSE)
-        except Conflict:
+        except (Conflict, KeyboardInterrupt):
             with self.transaction(writing=True) as database:
-                database.execute("UPDATE fleetui_spare SET until = 0 WHERE stream = ?", (stream,))
+                database.execute(_GIVE_UP, (stream,))
             self._clear_all()
             raise
         self._clear_all()
@@ -348,29 +351,32 @@ def _add_entries(database: sqlite3.Connection, stream: int, start: int, lines: l
 
 
 def _unstage(database: sqlite3.Connection, stream: int) -> bool:
-    """False if its time ran out, so that another writer has begun to clear it."""
-    query = "DELETE FROM fleetui_spare WHERE stream = ? AND until > 0"
+    """False if its time ran out or its stream was removed, so that it is being cleared."""
+    query = "DELETE FROM fleetui_spares WHERE stream = ? AND until > 0"
     return database.execute(query, (stream,)).rowcount > 0
 
 
 def _remove_streams(database: sqlite3.Connection, where: str, values: tuple[str, ...]) -> None:
-    spare = f"INSERT INTO fleetui_spare SELECT id, 0 FROM fleetui_streams WHERE {where}"
+    """Their entries become due for clearing, with any that a rewrite has staged for them."""
+    database.execute(f"UPDATE fleetui_spares SET until = 0 WHERE {where}", values)
+    spare = f"""INSERT INTO fleetui_spares
+        SELECT id, 0, project, session, subpath FROM fleetui_streams WHERE {where}"""
     database.execute(spare, values)
     database.execute(f"DELETE FROM fleetui_streams WHERE {where}", values)
 
 
 def _clear_some(database: sqlite3.Connection) -> bool:
     """Delete a bounded number of spare entries. Returns whether more may be due."""
-    due = f"SELECT stream FROM fleetui_spare WHERE until < ? LIMIT {_CLEARED_AT_ONCE}"
+    due = f"SELECT stream FROM fleetui_spares WHERE until < ? LIMIT {_CLEARED_AT_ONCE}"
     some = """DELETE FROM fleetui_entries
         WHERE rowid IN (SELECT rowid FROM fleetui_entries WHERE stream = ? LIMIT ?)"""
     left = _CLEARED_AT_ONCE
     for (stream,) in database.execute(due, (now_ms(),)).fetchall():
         left -= max(database.execute(some, (stream, left)).rowcount, 1)
         if not left:
-            database.execute("UPDATE fleetui_spare SET until = 0 WHERE stream = ?", (stream,))
+            database.execute(_GIVE_UP, (stream,))
             return True
-        database.execute("DELETE FROM fleetui_spare WHERE stream = ?", (stream,))
+        database.execute("DELETE FROM fleetui_spares WHERE stream = ?", (stream,))
     return False
 
 

@@ -10,6 +10,7 @@ import time
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
 from threading import Lock
 
 from msgspec import Struct
@@ -38,6 +39,8 @@ TIMEOUT = 4.0
 """Seconds of silence after which a server counts as hung."""
 READERS = 8
 """How many requests one call may have in flight."""
+WRITTEN = "written"
+"""What `_write` returns if the store tells no version. The caller is given a receipt for it."""
 _UUIDS_REMEMBERED = 300_000
 _SUMMARIES_REMEMBERED = 30_000
 _ATTEMPTS = 1_000
@@ -64,6 +67,12 @@ class _KnownStream(Struct):
                 positions.append(position)
                 uuids.add(uuid)
         return positions, uuids
+
+    @property
+    def receipt(self) -> str:
+        """Stands for a version that the store did not tell, until a `uuid` comes or goes."""
+        uuids = "\n".join(sorted(self.uuids)).encode(errors="surrogatepass")
+        return f"{WRITTEN} {blake2b(uuids, digest_size=12).hexdigest()}"
 
     @property
     def weight(self) -> int:
@@ -220,6 +229,10 @@ class Store(Backend):
                 self._keep_the_latest_on_top(key)
         return written
 
+    def append_batches(self, key: Key, batches: Iterable[Iterable[bytes]], version: str) -> None:
+        for batch in batches:
+            version = self.append(key, batch, version, dated=True)
+
     def _keep_the_latest_on_top(self, written: Key) -> None:
         times = {key: at.modified or 0 for key, at in self.sessions(written.project).items()}
         times.pop(written, None)
@@ -250,15 +263,26 @@ class Store(Backend):
             for attempt in range(_ATTEMPTS):
                 if unsure or attempt:
                     self._catch_up(key, known)
-                if at not in (None, known.version):
+                if at is not None and not self._is_at(key, known, at):
                     break
                 try:
-                    return self._add_new(key, known, lines, entries, dated)
+                    written = self._add_new(key, known, lines, entries, dated)
+                    return known.receipt if written == WRITTEN and at is not None else written
                 except Conflict:
                     time.sleep(random.uniform(0, min(attempt / 1000, _LONGEST_PAUSE)))
             raise changed(key)
         finally:
             self._cache.keep(key, known)
+
+    def _is_at(self, key: Key, known: _KnownStream, version: str) -> bool:
+        """Whether the stream, which has just been read into `known`, is still at this version."""
+        if version.startswith(WRITTEN):
+            return known.version != ABSENT and version == known.receipt
+        return version == known.version or self._is_also_at(key, version)
+
+    def _is_also_at(self, key: Key, version: str) -> bool:
+        """For a store that has two versions for the same entries."""
+        return False
 
     def _add_new(
         self,

@@ -5,23 +5,33 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from claude_agent_sdk import get_subagent_messages_from_store, project_key_for_directory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fleetui import guard
+from fleetui.harnesses import mirroring
+from fleetui.mirror import live_mirror
 from fleetui.mirror.repair import repair, sync
 from fleetui.mirror.restore import restore
+from fleetui.model.errors import Refused
+from fleetui.state.context import Context
+from fleetui.stores import adapter
 from fleetui.stores.amendments import amending, as_amended, to_repeat
 from fleetui.stores.backend import StoreError
+from fleetui.stores.jsonb import EXACT
+from fleetui.stores.keys import key_to_sdk
+from tests.mirror.test_live_mirror import follow
 from tests.mirror.test_repair import branched  # noqa: F401
 from tests.stores.adapters import Folder, ListedFolder
 from tests.stores.test_own_stores import NODE
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab import model, script
-from tests.support.looking import row, rows
-from tests.support.mirroring import act, lines, session_files, verdict
+from tests.support.looking import event_kinds, row, rows
+from tests.support.mirroring import act, claude_key, lines, session_files, uuids, verdict
 
 on_claude = pytest.mark.parametrize("harness", ["claude"])
 PYTHON = "python:tests.stores.adapters:ListedFolder"
@@ -92,6 +102,113 @@ def test_a_branch_is_chosen_for_good(folder, branched, write, each_harness, oper
     )
     write(each_harness, id=branched.id).turn("more")
     assert act(sync, branched).outcome == "done"
+
+
+def claude_file(folder, author):
+    return folder / "+".join(claude_key(author)[:2])
+
+
+@pytest.fixture
+def appends(monkeypatch):
+    """Batches are small. Gives the size of each; a callable put first is called after the next."""
+
+    async def counted(store, key, entries):
+        await append(store, key, entries)
+        if sizes and callable(sizes[0]):
+            sizes.pop(0)(store.file(key))
+        sizes.append(len(json.dumps(entries)))
+
+    sizes, append = [], Folder.append
+    monkeypatch.setattr(Folder, "append", counted)
+    monkeypatch.setattr(mirroring, "_RUN_BYTES", 10_000)
+    monkeypatch.setattr(adapter, "PAGE_BYTES", 10_000)
+    return sizes
+
+
+def with_long_turns(author):
+    for number in range(12):
+        author.turn(f"{number} " + "x" * 3_000)
+    return author
+
+
+def with_a_long_hole(author, folder):
+    act(sync, with_long_turns(author))
+    [file] = folder.glob(f"*+{author.id}")
+    whole = lines(file)
+    file.write_bytes(b"\n".join([*whole[:4], *whole[-4:], b""]))
+    return author
+
+
+def test_a_long_hole_is_sent_in_batches_and_can_be_cut_short(write, each_harness, folder, appends):
+    author = with_a_long_hole(write(each_harness), folder)
+    appends[:] = [Mock(side_effect=ConnectionError)]
+    with pytest.raises(StoreError):
+        act(repair, author)
+    assert act(repair, author).outcome == "done"
+    assert len(appends) > 1 and max(appends) < 20_000
+    assert row(author).mirror == "synced" and not row(author).forgets
+
+
+def test_a_stream_deleted_during_an_amendment_stays_deleted(write, folder, appends):
+    author = with_a_long_hole(write("codex"), folder)
+    appends[:] = [Path.unlink]
+    with pytest.raises(Refused, match="just been removed"):
+        act(repair, author)
+    assert not [*folder.glob(f"*+{author.id}")]
+
+
+def test_a_stream_deleted_during_a_sync_stays_deleted(write, folder, appends):
+    act(sync, author := write("claude").turn("a"))
+    appends[:] = [Path.unlink]
+    with pytest.raises(Refused, match="just been removed"):
+        act(sync, with_long_turns(author))
+    assert not claude_file(folder, author).exists()
+
+
+def test_an_adapter_that_cannot_list_is_left_no_headless_stream(write, appends, monkeypatch):
+    monkeypatch.setenv("FLEETUI_STORE", "python:tests.stores.adapters:in_home")
+    appends[:] = [Path.unlink]
+    act(sync, author := with_long_turns(write("claude")))
+    stored = Context.load().store.read(claude_key(author)).entries
+    assert uuids(stored) == uuids(lines(author.path))
+
+
+def test_live_mirroring_compares_again_only_after_another_writer(write, folder, monkeypatch):
+    act(sync, author := write("claude").turn("a"))
+    monkeypatch.setattr(live_mirror, "read_stored", compared := Mock(wraps=live_mirror.read_stored))
+    follower, file = follow(author), claude_file(folder, author)
+    monkeypatch.setattr(adapter, "_SETTLED_AFTER", 1e9)
+    assert follower.flush()
+    monkeypatch.setattr(adapter, "_SETTLED_AFTER", -1)
+    for prompt in "bcde":
+        author.turn(prompt)
+        assert follower.flush()
+    assert compared.call_count == 1 and uuids(lines(file)) == uuids(lines(author.path))
+    file.write_bytes(b"\n".join([*lines(file)[:3], b""]))
+    author.turn("f")
+    assert follower.flush()
+    assert compared.call_count == 2 and uuids(lines(file)) == uuids(lines(author.path))
+
+
+@pytest.mark.parametrize("damage", [b"null", json.dumps(EXACT).encode(), b"7"])
+def test_a_damaged_row_is_hidden_by_live_mirroring_and_by_guard(write, folder, damage):
+    act(sync, author := write("claude").turn("a"))
+    with claude_file(folder, author).open("ab") as file:
+        file.write(damage + b"\n")
+    assert follow(author.turn("b")).finish()
+    assert damage not in Context.load().store.read(claude_key(author)).entries
+    assert row(author).mirror == "synced"
+    loaded = asyncio.run(guard(ListedFolder()).load(key_to_sdk(claude_key(author))))
+    assert [entry["uuid"] for entry in loaded if "uuid" in entry] == uuids(lines(author.path))
+
+
+def test_live_mirroring_joins_over_a_hole_once(write, folder):
+    follower = follow(author := with_a_long_hole(write("claude"), folder))
+    for prompt in "abc":
+        author.turn(prompt)
+        assert follower.flush()
+    assert event_kinds().count("mirror.repaired") == 1
+    assert row(author).mirror == "synced" and not row(author).forgets
 
 
 class Service:

@@ -4,7 +4,10 @@ import json
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import UTC, datetime
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psycopg
 import pytest
@@ -12,6 +15,7 @@ import redis
 
 from fleetui.stores import postgres_feed, postgres_link, postgres_reads, postgres_writes, sqlite
 from fleetui.stores.backend import ABSENT, PAGE_BYTES, Conflict, Key, StoreError
+from fleetui.stores.batches import Replacement
 from fleetui.stores.entries import decode, encode
 from fleetui.stores.facts import server_facts
 from fleetui.stores.urls import open_backend
@@ -79,6 +83,56 @@ def test_what_a_killed_rewrite_left_in_sqlite_is_cleared_by_later_writes(home, m
     assert store.read(MAIN).entries == lines("ab")
     with store.transaction() as database:
         assert database.execute("SELECT count(*) FROM fleetui_entries").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("ending", [SystemExit, KeyboardInterrupt], ids=["kill", "ctrl-c"])
+def test_text_staged_in_sqlite_goes_at_ctrl_c_and_after_a_kill_with_its_session(
+    home, monkeypatch, ending
+):
+    def stored_entries():
+        with store.transaction() as database:
+            return database.execute("SELECT count(*) FROM fleetui_entries").fetchone()[0]
+
+    store = open_backend(f"sqlite://{home}/store.db")
+    version = store.append(part := MAIN._replace(subpath="subagents/agent-a"), lines("a"))
+    with monkeypatch.context() as dying, pytest.raises(ending):
+        dying.setattr(sqlite, "time", SimpleNamespace(sleep=Mock(side_effect=ending)))
+        store.replace(part, long(range(100)), version)
+    store.delete(Key("-srv-shop", "other"))
+    assert (stored_entries() > 1) == (ending is SystemExit)
+    store.delete(MAIN)
+    assert stored_entries() == 0
+
+
+def test_text_staged_in_redis_goes_with_its_session(redis_url):
+    store, client = open_backend(redis_url), redis.Redis.from_url(redis_url)
+    part = MAIN._replace(subpath="subagents/agent-a")
+    with Replacement() as replacement, ExitStack() as never_finished:
+        replacement.add(lines("ab"))
+        main, sub = (
+            never_finished.enter_context(store._writer._staged(key, replacement))
+            for key in (MAIN, part)
+        )
+        store.delete(part)
+        assert (client.llen(main), client.llen(sub)) == (2, 0)
+        store.delete(MAIN)
+        assert client.keys() == []
+
+
+@pytest.mark.parametrize("hole", ["long", "at the end"])
+def test_a_session_deleted_during_a_rewrite_in_s3_stays_deleted(s3_url, monkeypatch, hole):
+    def put_after_a_delete(*arguments):
+        open_backend(s3_url).delete(MAIN)
+        return put(*arguments)
+
+    store = open_backend(s3_url)
+    version, put = store.append(MAIN, long([100])), store._bucket.put
+    later = encode({"uuid": "later", "timestamp": datetime.now(UTC).isoformat()})
+    monkeypatch.setattr(store._bucket, "put", put_after_a_delete)
+    monkeypatch.setattr("fleetui.stores.s3._mtime", lambda part: 1)
+    with pytest.raises(Conflict):
+        store.replace(MAIN, long(range(101)) if hole == "long" else [*long([100]), later], version)
+    assert not store.list_all()
 
 
 def test_s3_fills_long_holes_with_parts_of_the_usual_size(s3_url):

@@ -12,6 +12,7 @@ from fleetui.harnesses.claude.entries import JOIN, JoinRecord
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.mirroring import compact_json
 from fleetui.harnesses.claude.rejoining import as_appends, ledger_of, shows_as_much
+from fleetui.harnesses.jsonl import canonical_json
 from fleetui.harnesses.mirroring import Entry
 from fleetui.model.errors import Refused
 
@@ -67,4 +68,4 @@ def _bookkeeping(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
 
 
 def _content(entry: Entry) -> str:
-    return json.dumps(json.loads(entry.text), sort_keys=True)
+    return canonical_json(json.loads(entry.text))

@@ -4,25 +4,15 @@ import os
 import time
 from collections.abc import Iterable
 from functools import partial
-from urllib.parse import quote
 
 from fleetui.files import write_atomically
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import CHUNK, open_file
 from fleetui.state.context import Context
+from fleetui.state.folders import backups_of, path_part
 from fleetui.stores.backend import Key
 
-_ROOT = "backups"
 _FORMAT = b'{"format": 1}\n'
-
-
-def backups_of(context: Context, ref: SessionRef) -> str:
-    return context.path(_ROOT, ref.harness, _plain(ref.id))
-
-
-def _plain(name: str) -> str:
-    """A name from a store as one harmless part of a path."""
-    return quote(name, safe="").replace(".", "%2E")[:240]
 
 
 class Backup:
@@ -33,8 +23,8 @@ class Backup:
         self._parent = backups_of(context, ref)
 
     def keep_stream(self, key: Key, lines: Iterable[bytes]) -> None:
-        name = _plain(f"{key.session}/{key.subpath}".rstrip("/")) + ".jsonl"
-        self._keep(f"store/{_plain(key.project)}/{name}", (line + b"\n" for line in lines))
+        name = path_part(f"{key.session}/{key.subpath}".rstrip("/")) + ".jsonl"
+        self._keep(f"store/{path_part(key.project)}/{name}", (line + b"\n" for line in lines))
 
     def keep_file(self, path: str) -> None:
         with open_file(path) as file:

@@ -9,7 +9,7 @@ from itertools import starmap
 from msgspec.structs import replace
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.jsonl import UNREADABLE
+from fleetui.harnesses.jsonl import UNREADABLE, canonical_json
 from fleetui.harnesses.mirroring import Entry, Mirroring, difference_of
 from fleetui.mirror.transfer.loaded_copies import (
     LoadedCopy,
@@ -151,7 +151,7 @@ def content(entry: Entry) -> bytes:
     """A digest that is the same for deep-equal entries: a store need not keep their bytes."""
     text = entry.text
     with suppress(*UNREADABLE):
-        text = json.dumps(json.loads(text), sort_keys=True).encode()
+        text = canonical_json(json.loads(text)).encode()
     return blake2b(text, digest_size=16).digest()
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from fleetui.files import write_atomically
+from fleetui.files import clear_abandoned_drafts, write_atomically
 from fleetui.harnesses.confinement import owner_of
 from fleetui.harnesses.layout import Place
 from fleetui.harnesses.mirroring import Content, Entry, Mirroring, in_one_piece
@@ -114,7 +114,13 @@ class FileChanges(Struct):
         paths = (os.path.join(self.home, path) for path in (*self.write, *self.remove))
         return list(filter(os.path.isfile, paths))
 
+    def clear_drafts(self, paths: Iterable[str]) -> None:
+        """Those beside these files of the home. A killed write leaves one, with its text."""
+        for folder in set(map(os.path.dirname, paths)):
+            clear_abandoned_drafts(os.path.join(self.home, folder))
+
     def apply(self, backup: Backup) -> None:
+        self.clear_drafts(self.write)
         for path in self.replaces:
             backup.keep_file(path)
         for path, data in self.write.items():

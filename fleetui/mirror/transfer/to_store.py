@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import takewhile
+from typing import Literal
 
 from msgspec import Struct
 
@@ -21,9 +22,11 @@ from fleetui.mirror.transfer.loaded_copies import (
 from fleetui.mirror.transfer.merging import content
 from fleetui.model.session import SessionRef
 from fleetui.stores.amendments import Amendable
-from fleetui.stores.backend import ABSENT, WRITTEN, Backend, Key, StoreError
+from fleetui.stores.backend import ABSENT, Backend, Key, StoreError
 from fleetui.stores.store import changed
 
+Remedy = Literal["rewrite", "amend", "join"]
+"""Replacing a stream; appending an entry that reorders it; appending its turns as one chain."""
 _SNAPSHOTS_KEPT = 4
 
 
@@ -46,12 +49,17 @@ def needed_writes(ref: SessionRef, stored: LoadedCopy, wanted: Streams) -> list[
     """Transcripts come last, so that one is never in the store ahead of the files it needs."""
     writes = [_need(stored, name, entries) for name, entries in wanted.items()]
     for write in writes:
-        if write.name == StreamName(ref.id) and (recall := HARNESSES[ref.harness].recall):
+        if recall := _recall_of(ref, write.name):
             _check_the_chain(recall, stored.streams.get(write.name, []), write)
     return sorted(
         (write for write in writes if write.tail or write.rewrite),
         key=lambda write: in_sending_order(write.name),
     )
+
+
+def _recall_of(ref: SessionRef, name: StreamName) -> Recall | None:
+    """None unless the stream is a main transcript whose turns are on a chain."""
+    return HARNESSES[ref.harness].recall if name == StreamName(ref.id) else None
 
 
 def in_sending_order(name: StreamName) -> tuple[bool, bool]:
@@ -110,34 +118,54 @@ def _tail(held: list[Entry], wanted: list[Entry]) -> list[Entry]:
 class StoreWriter(Struct):
     """Writes to one stored copy. A write fails unless its stream is still as `stored` has it."""
 
-    facet: Mirroring
+    ref: SessionRef
     store: Backend
     stored: LoadedCopy
     backup: Backup
 
+    @property
+    def facet(self) -> Mirroring:
+        return HARNESSES[self.ref.harness].mirroring
+
     def obstacle(self, write: StreamWrite) -> str | None:
         return self.store.why_not_replace(only_inserts=write.only_inserts)
 
-    def can_append_instead(self, recall: Recall | None, write: StreamWrite) -> bool:
-        """Despite the `obstacle`. `recall` is given for a transcript that has branches."""
-        is_whole = write.name not in self.stored.damaged
-        return isinstance(self.store, Amendable) or (recall is not None and is_whole)
+    def remedy(self, write: StreamWrite) -> Remedy | None:
+        """How this store can take a write that needs a rewrite. If None, `obstacle` says why."""
+        if not self.obstacle(write):
+            return "rewrite"
+        can_amend = isinstance(self.store, Amendable)
+        # A resume follows the chain and not an amendment. But only that can hide a damaged row.
+        if _recall_of(self.ref, write.name) and (can_amend or not self._is_damaged(write)):
+            return "join"
+        return "amend" if can_amend else None
 
-    def append(self, write: StreamWrite, *, at_once: bool = False) -> None:
+    def put_right(self, write: StreamWrite, *, is_a_choice: bool = False) -> None:
+        """Apply the `remedy`. With `is_a_choice`, turns that are not wanted are left behind."""
+        if self.remedy(write) == "join" and (recall := _recall_of(self.ref, write.name)):
+            self._join_by_appending(recall, write, is_a_choice=is_a_choice)
+        else:
+            self._rewrite(write)
+
+    def join_can_wait(self, write: StreamWrite) -> bool:
+        """Whether its remedy is a join, but with only its tail a resume would show every turn."""
+        recall, held = _recall_of(self.ref, write.name), self.stored.streams.get(write.name, [])
+        if recall is None or self.remedy(write) != "join" or self._is_damaged(write):
+            return False
+        return recall.shows_as_much([*held, *write.tail], write.wanted)
+
+    def append(self, write: StreamWrite) -> None:
         key, version = self.stored.key(write.name), self._version(write.name)
         if write.name.is_snapshot:
             held = len(self.stored.streams.get(write.name, ()))
             put_snapshot(self.store, key, write.tail[-1], version, held)
         else:
-            whole = [(entry.text for entry in write.tail)]
-            for batch in whole if at_once else texts_in_runs(write.tail):
-                expected = None if version == WRITTEN else version
-                version = self.store.append(key, batch, expected, dated=True)
+            self.store.append_batches(key, texts_in_runs(write.tail), version)
         reread(self.facet, self.store, self.stored, write.name)
         if difference_of(write.tail, self.stored.streams.get(write.name, ())).only_ours:
             raise StoreError("the store accepted entries that it does not give back")
 
-    def rewrite(self, write: StreamWrite) -> None:
+    def _rewrite(self, write: StreamWrite) -> None:
         lines = (entry.text for entry in write.wanted)
         replace = self.store.amend if isinstance(self.store, Amendable) else self.store.replace
         replace(self._back_up(write.name), lines, self._version(write.name))
@@ -149,24 +177,22 @@ class StoreWriter(Struct):
                 f"{self.backup.folder}"
             )
 
-    def join_by_appending(
-        self, recall: Recall, write: StreamWrite, *, is_a_choice: bool = False
-    ) -> None:
+    def _join_by_appending(self, recall: Recall, write: StreamWrite, *, is_a_choice: bool) -> None:
         """For a store that cannot rewrite. Raises `Conflict` if a writer got in between."""
         name, held = write.name, self.stored.streams.get(write.name, [])
         join = recall.choose_by_appending if is_a_choice else recall.as_appends
         added = join(held, write.wanted)
-        if name in self.stored.damaged:
-            self.rewrite(StreamWrite(name=name, wanted=held))
+        if self._is_damaged(write):
+            self._rewrite(StreamWrite(name=name, wanted=held))
         else:
             self._back_up(name)
-        self.append(StreamWrite(name=name, wanted=write.wanted, tail=added), at_once=True)
+        self.append(StreamWrite(name=name, wanted=write.wanted, tail=added))
         if difference_of(self.stored.streams[name], (*held, *added)).only_ours:
             raise changed(self.stored.key(name))
 
     def delete(self, name: StreamName) -> None:
         if "delete" in self.store.missing:
-            self.rewrite(StreamWrite(name=name, wanted=[]))
+            self._rewrite(StreamWrite(name=name, wanted=[]))
         else:
             self.store.delete(self._back_up(name))
 
@@ -177,6 +203,9 @@ class StoreWriter(Struct):
             raise changed(key)
         self.backup.keep_stream(key, (row.text for row in found.rows))
         return key
+
+    def _is_damaged(self, write: StreamWrite) -> bool:
+        return write.name in self.stored.damaged
 
     def _version(self, name: StreamName) -> str:
         return self.stored.versions.get(name, ABSENT)
