@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
+from fleetui import log
 from fleetui.alerts.records import AlertRecord, AlertRecords, puts_for
 from fleetui.fleet.server import FleetDown
 from fleetui.fleet.urls import open_server
@@ -22,6 +23,18 @@ def acknowledge(context: Context, alerts: Sequence[Alert]) -> None:
 def snooze(context: Context, alerts: Sequence[Alert], seconds: float) -> None:
     """They sound again after this time, if they are still open."""
     _silence(context, f"ack --for {age(seconds)}", alerts, time.time() + seconds)
+
+
+def marked(context: Context, alerts: Sequence[Alert]) -> list[Alert]:
+    """The alerts, each saying whether it is silenced. For a command, which has no live watch."""
+    (records := AlertRecords(context)).read_local()
+    if alerts and context.settings.fleet:
+        with (
+            log.tolerating("reading which alerts are silenced", FleetDown),
+            closing(open_server(context.settings.fleet)) as server,
+        ):
+            records.read_shared(server.changes(["alerts"]))
+    return [*map(records.marked, alerts)]
 
 
 def _silence(context: Context, command: str, alerts: Sequence[Alert], until: float | None) -> None:

@@ -1,30 +1,42 @@
 """`ack`: accept a loss, or quieten an alert."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
-from fleetui.actions.acknowledge import acknowledge, acknowledge_session, open_alerts, snooze
+from fleetui.actions.acknowledge import (
+    Acknowledged,
+    acknowledge,
+    acknowledge_session,
+    open_alerts,
+    snooze,
+)
+from fleetui.actions.obstacles import require, why_not
 from fleetui.actions.operators import Operators
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json
-from fleetui.engine.view import snapshot
+from fleetui.engine.view import Snapshot, snapshot
 from fleetui.harnesses import HARNESSES
-from fleetui.model.filters import duration
+from fleetui.model.errors import Refused
+from fleetui.model.filters import Filter, duration
+from fleetui.model.session import Session
 from fleetui.model.text import count
+from fleetui.model.update import Alert
 from fleetui.sessions.names import Named, find_session
+from fleetui.sessions.refresh import ALARMS
 from fleetui.state.context import Context
 
 
 def ack(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "session", metavar="S|KEY", help="a session, or the key in an alert's square brackets"
-    )
+    summary = "sessions, keys from alerts' square brackets, or the terms of a filter"
+    parser.add_argument("names", nargs="+", metavar="S|KEY|FILTER", help=summary)
     parser.add_argument("--harness", choices=HARNESSES, help="the harness that S belongs to")
     parser.add_argument("--for", dest="snooze", metavar="TIME", help="only snooze it: 30m, 2h")
     add_json(parser)
     add_examples(
         parser,
         "ack 3f2a                 accept its loss, and quieten its alerts",
-        "ack 3f2a --for 2h",
+        "ack 3f2a 9c01 --for 2h",
+        "ack mirror:lost repo:shop",
         "ack host.silent:build-7",
     )
     parser.set_defaults(run=_run)
@@ -32,27 +44,53 @@ def ack(parser: ArgumentParser) -> None:
 
 def _run(context: Context, arguments: Namespace) -> int:
     seconds = None if arguments.snooze is None else duration(arguments.snooze)
-    name = arguments.session
-    # The key of an alert about a session ends with its id.
-    named = Named(name.strip(), name.rpartition(":")[2].strip())
-    seen = snapshot(context, show_progress, None if name.startswith("failed:") else named)
+    seen, keyed, sessions = _chosen(context, arguments.names, arguments.harness)
     operators = Operators(context, seen.table)
-    keyed = [alert for alert in open_alerts(seen.sessions, seen.health) if alert.key == name][:1]
-    session = None if keyed else find_session(name, seen.sessions, arguments.harness)
+    for session in sessions:  # So that one mistake among several does nothing at all.
+        require(context, "ack" if seconds is None else "snooze", session, audited_as="ack")
     if seconds is not None:
-        done = snooze(operators, open_alerts([session]) if session else keyed, seconds)
-    elif session:
-        done = acknowledge_session(operators, session)
+        steps = [partial(snooze, operators, [*keyed, *open_alerts(sessions)], seconds)]
     else:
-        done = acknowledge(operators, keyed)
-    alerts, losses, dismissed = done
+        steps = [partial(acknowledge, operators, keyed)] if keyed else []
+        steps += (partial(acknowledge_session, operators, session) for session in sessions)
+    done = []
+    for step in steps:
+        done.append(step())
+        if not arguments.json:
+            _say_done(done[-1], "acknowledged" if seconds is None else "snoozed")
     if arguments.json:
-        print_json({"ok": True, "losses": losses, "alerts": [alert.key for alert in alerts]})
-        return 0
-    if losses:
-        say(f"accepted {count(losses, 'loss', 'losses')}")
-    if dismissed:
-        say(f"gave up on what the service on {dismissed} left unfinished")
-    for alert in alerts:
-        say(f"{'acknowledged' if seconds is None else 'snoozed'}: {alert.summary}")
+        keys = [alert.key for step in done for alert in step.alerts]
+        print_json({"ok": True, "losses": sum(step.losses for step in done), "alerts": keys})
     return 0
+
+
+def _chosen(
+    context: Context, names: list[str], harness: str | None
+) -> tuple[Snapshot, list[Alert], list[Session]]:
+    """The alerts that are named by their keys, and the sessions that are named or that match."""
+    wanted = Filter.parse(names)
+    if wanted.terms or wanted.ages:
+        seen = snapshot(context, show_progress, scope=ALARMS)
+        rows = (row for row in seen.rows.in_memory() if harness in (None, row.harness))
+        sessions = [row for row in rows if wanted.matches(row) and not why_not("ack", row)]
+        if not sessions:
+            raise Refused("no session that matches has a loss or an alert")
+        return seen, [], sessions
+    # The key of an alert about a session ends with its id.
+    ids = (part.strip() for name in names for part in (name, name.rpartition(":")[2]))
+    is_shared = any(name.startswith("failed:") for name in names)
+    seen = snapshot(context, show_progress, None if is_shared else Named(*ids), scope=ALARMS)
+    alerting = seen.rows.in_memory() if is_shared else seen.sessions
+    by_key = {alert.key: alert for alert in open_alerts(alerting, seen.health)}
+    named = (find_session(name, seen.sessions, harness) for name in names if name not in by_key)
+    keyed = [by_key[name] for name in dict.fromkeys(names) if name in by_key]
+    return seen, keyed, list({session.ref: session for session in named}.values())
+
+
+def _say_done(done: Acknowledged, verb: str) -> None:
+    if done.losses:
+        say(f"accepted {count(done.losses, 'loss', 'losses')}")
+    if done.dismissed:
+        say(f"gave up on what the service on {done.dismissed} left unfinished")
+    for alert in done.alerts:
+        say(f"{verb}: {alert.summary}")

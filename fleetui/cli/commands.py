@@ -11,6 +11,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "log": ("log:log", "print a conversation"),
         "search": ("search:search", "find sessions by what was said in them"),
         "events": ("events:events", "mirror failures, runs and actions, oldest first"),
+        "report": ("report:report", "an incident report: outages, sessions hit, what is open"),
+        "wait": ("wait:wait", "block until a session is in a state"),
         "check": ("listing:check", "exit 1 if there is any alarm"),
         "hosts": ("hosts:hosts", "the hosts of the fleet"),
     },

@@ -72,9 +72,9 @@ def _review_writes(table: SessionTable, always: bool) -> None:
             review_writes(table.context, must_be_primary=has_drops)
 
 
-def past_events(context: Context) -> list[Event]:
-    """Every event that is kept, oldest first. Only this host's, if the fleet's server is down."""
-    events = context.events.after()
+def past_events(context: Context, own_since: float = 0) -> list[Event]:
+    """The events that are kept, oldest first. Only this host's, if the fleet's server is down."""
+    events = context.events.since(own_since)
     if not context.settings.fleet:
         return events
     from fleetui.engine.one_shot import fleet_events

@@ -11,6 +11,7 @@ from fleetui.guard.causes import cause_of
 from fleetui.guard.spool import BatchQueue
 from fleetui.guard.streams import ref_of
 from fleetui.harnesses.claude.failures import IN_FALLBACK, ON_DISK, UNDELIVERED
+from fleetui.model.event import EventKind
 from fleetui.model.text import entries, one_line
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.state.context import Context
@@ -79,15 +80,16 @@ class BacklogReports:
             with self._context.database.transaction():
                 MirrorStates(self._context.database).backlog_delivered(ref_of(key), key.subpath)
                 detail = f"{entries(count)} from guard's backlog"
-                self._context.events.record("mirror.delivered", ref_of(key), detail)
+                self._record_repair("mirror.delivered", key, detail)
 
         await self._report(record)
 
     async def rejoined(self, key: Key) -> None:
         detail = "guard rejoined its turns"
-        await self._report(
-            lambda: self._context.events.record("mirror.repaired", ref_of(key), detail)
-        )
+        await self._report(lambda: self._record_repair("mirror.repaired", key, detail))
+
+    def _record_repair(self, kind: EventKind, key: Key, detail: str) -> None:
+        self._context.events.record(kind, ref_of(key), detail, actor=self._context.actor)
 
     def withheld(self, key: Key, batches: Sequence[str]) -> None:
         if batches:

@@ -320,7 +320,8 @@ class _StoredCopy:
                 store_writer.put_right(write)
                 said = f"{entries(write.missing)} added to the store"
                 said = f"its turns were rejoined, and {said}" if write.rejoins else said
-                self._context.events.record("mirror.repaired", self._ref, said)
+                keeper = f"keeper on {self._context.settings.host}"
+                self._context.events.record("mirror.repaired", self._ref, said, actor=keeper)
             elif write.tail:
                 store_writer.append(write)
         self._go_on_from(local, stored)

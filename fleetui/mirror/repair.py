@@ -253,4 +253,4 @@ def _remember(task: MirrorTask) -> None:
             )
         if change.forks:
             said = f"a branch was chosen; the other is now {', '.join(change.forks)}"
-        context.events.record("mirror.repaired", target.ref, said)
+        context.events.record("mirror.repaired", target.ref, said, actor=context.actor)

@@ -1,10 +1,13 @@
 """Something that happened, kept across restarts."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec import Struct
 
+from fleetui.model.errors import UsageError
 from fleetui.model.session import SessionRef
+from fleetui.model.text import suggestion
 
 EventKind = Literal[
     "mirror.error", "mirror.dropped", "mirror.lost", "mirror.healed", "mirror.removed",
@@ -24,6 +27,14 @@ else:
     _ReceivedKind = str  # A newer release may record kinds that this one does not know.
 
 
+class Turn(Struct, frozen=True, order=True):
+    """An answered turn of a conversation, without its words."""
+
+    answered_at: float
+    number: int
+    """Its place in the conversation, from 1."""
+
+
 class Event(Struct, kw_only=True, frozen=True):
     """One thing that happened. It never holds a prompt, a title or a password: it is published."""
 
@@ -33,9 +44,30 @@ class Event(Struct, kw_only=True, frozen=True):
     id: str | None = None
     host: str
     detail: str = ""
+    actor: str | None = None
+    """Who made a repair or a delivery."""
+    turns: tuple[Turn, ...] = ()
+    """Those that an alarm about a session's copies is about."""
     seq: int = 0
     """The event's position in its host's log."""
 
     @property
+    def identity(self) -> tuple[str, int, float]:
+        return self.host, self.seq, self.time
+
+    @property
     def ref(self) -> SessionRef | None:
         return SessionRef(self.harness, self.id) if self.harness and self.id else None
+
+
+def kinds_named(names: Iterable[str]) -> set[str]:
+    """A family such as `mirror` stands for all its kinds, and `a,b` for both."""
+    known: tuple[str, ...] = get_args(EventKind)
+    kinds: set[str] = set()
+    for name in filter(None, (name.strip().lower() for name in ",".join(names).split(","))):
+        family = name.removesuffix("*").removesuffix(".") + "."
+        if not (found := [kind for kind in known if kind == name or kind.startswith(family)]):
+            hint = suggestion(name, known) or f"choose from {', '.join(known)}"
+            raise UsageError(f"there is no kind of event {name!r}; {hint}")
+        kinds.update(found)
+    return kinds

@@ -46,6 +46,18 @@ def duration(text: str) -> float:
     return float(found[1]) * _UNITS[found[2]]
 
 
+def moment(text: str) -> float:
+    """Unix seconds from how long ago it was (`2h`), or from a date and time, local by default."""
+    from datetime import datetime
+
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        if not re.search(r"[:-]", text):
+            return time.time() - duration(text)
+    raise UsageError(f"{text!r} is not a time; write it like 2h or '2027-01-04 22:00'")
+
+
 class Term(NamedTuple):
     """One of a session's `facets` has to fit one of the patterns."""
 
@@ -84,6 +96,10 @@ class Filter:
             elif value:
                 terms.append(Term(_patterns(key, value.casefold()), is_negated))
         return cls(terms, ages, words)
+
+    @classmethod
+    def of_ticket(cls, name: str) -> "Filter":
+        return cls([Term((f"ticket:{name.casefold()}",), False)], [], [])
 
     @property
     def oldest(self) -> float | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -40,6 +40,8 @@ class Context:
     def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
         self.settings = settings
         self.env = env
+        self.role: Literal["node", "guard"] | None = None
+        """Set where what this process does is no person's doing."""
         log.keep_in(settings.state_dir)
 
     @classmethod
@@ -53,7 +55,9 @@ class Context:
     def for_service(cls, *keys: str) -> "Context":
         """Inside a user's service, which only a mistake in one of these settings may stop."""
         env = dict(os.environ)
-        return cls(load_settings(env, only=keys).settings, env)
+        context = cls(load_settings(env, only=keys).settings, env)
+        context.role = "guard"
+        return context
 
     def path(self, *names: str) -> str:
         return os.path.join(self.settings.state_dir, *names)
@@ -101,6 +105,8 @@ class Context:
 
     @property
     def actor(self) -> str:
+        if self.role:
+            return f"{self.role} on {self.settings.host}"
         user = self.env.get("SUDO_USER") or self.env.get("USER") or f"uid {os.getuid()}"
         origin = self.env.get("SSH_CONNECTION", "").partition(" ")[0]
         asker = self.env.get(ASKED_BY)

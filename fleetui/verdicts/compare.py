@@ -9,6 +9,7 @@ from msgspec import Struct
 from fleetui.harnesses.reading import Facts, Ledger
 from fleetui.harnesses.recall import RecallReport
 from fleetui.model.difference import Difference, union
+from fleetui.model.event import Turn
 
 CopyKind = Literal["lasting", "temporary", "rescued", "store"]
 
@@ -59,11 +60,17 @@ class Comparison(Struct, kw_only=True):
     """For a harness whose transcript is a tree, unless the copies are plainly one chain."""
     store_is_rejoined: bool = False
     """The store's copy has been through a join that no local one has."""
-    finished_turns_missing: int = 0
+    finished_turns_missing: list[Turn] = []
+
+    @property
+    def forgotten(self) -> list[Turn]:
+        if self.recall is None:
+            return self.finished_turns_missing
+        return [Turn(turn.answered_at, turn.number) for turn in self.recall.forgotten]
 
     @property
     def forgets(self) -> int:
-        return len(self.recall.forgotten) if self.recall else self.finished_turns_missing
+        return len(self.recall.forgotten if self.recall else self.finished_turns_missing)
 
     @property
     def is_off_the_chain(self) -> bool:
@@ -82,8 +89,12 @@ def compare(
     abandoned = recall.abandoned if recall else set()
     result.overdue_since, result.missing_turns = _compare_stream(main, result, abandoned)
     if result.overdue_since is not None:
-        turns_ended = max(len(copy.ledger().turn_ends) for copy in main.local)
-        result.finished_turns_missing = sum(turn <= turns_ended for turn in result.missing_turns)
+        ends = max((copy.ledger().turn_ends for copy in main.local), key=len)
+        result.finished_turns_missing = [
+            Turn(ends[number - 1][1], number)
+            for number in result.missing_turns
+            if number <= len(ends)
+        ]
     lacks_only_abandoned = bool(abandoned) and not result.missing_in_store
     for stream in others:
         if lacks_only_abandoned and not stream.stored:
@@ -91,8 +102,8 @@ def compare(
         finished, _ = _compare_stream(stream, result)
         if finished is not None:
             # A subagent's entries are sent with those of the parent's turn.
-            ends = [time for copy in main.local for _, time in copy.ledger().turn_ends]
-            due = [time for time in (*ends, result.overdue_since) if time is not None]
+            times = [time for copy in main.local for _, time in copy.ledger().turn_ends]
+            due = [time for time in (*times, result.overdue_since) if time is not None]
             result.overdue_since = min(
                 (time for time in due if time >= finished or time == result.overdue_since),
                 default=None,

@@ -7,7 +7,7 @@ from functools import partial
 
 from fleetui.harnesses.reading import Ledger
 from fleetui.model import labels
-from fleetui.model.event import EventKind
+from fleetui.model.event import EventKind, Turn
 from fleetui.model.session import ALARMS, Session, SessionRef
 from fleetui.model.text import age
 from fleetui.observe.homes import is_temporary
@@ -51,6 +51,7 @@ class Judge:
         self._abandoned: list[tuple[SessionRef, str]] = []
         self._reported: set[tuple[SessionRef, str]] = set()
         self._unsaved: list[tuple[SessionRef, MirrorState, MirrorState, str]] = []
+        self._forgotten: dict[SessionRef, list[Turn]] = {}
 
     def verdict(self, row: Session, copies: Copies, state: MirrorState, run: Run | None) -> Verdict:
         """Judge a session, and write the verdict into its row."""
@@ -86,6 +87,8 @@ class Judge:
         is_current = given.store_error is None and not self._store.is_outdated(copies.ref)
         if is_current and (given.expected or state is not NOTHING_KNOWN):
             state = self._after(verdict, copies, state, given, cut)
+        if is_current and row.forgets and verdict.mirror in _ALARM_EVENTS and verdict.comparison:
+            self._forgotten[row.ref] = verdict.comparison.forgotten
         if state != saved:
             self._unsaved.append((row.ref, saved, state, verdict.evidence[0]))
         return verdict
@@ -236,6 +239,12 @@ class Judge:
         unsaved, self._unsaved = self._unsaved, []
         abandoned, self._abandoned = set(self._abandoned) - self._reported, []
         self._reported |= abandoned
+        forgotten, self._forgotten = self._forgotten, {}
+        if not (unsaved or abandoned or forgotten):
+            return
+        events = self._context.events
+        # Most alarms are judged again with nothing new to say, which must cost no write.
+        growing = [ref for ref, turns in forgotten.items() if events.lacks_turns(ref, turns)]
 
         def write() -> None:
             states = MirrorStates(self._context.database)
@@ -245,12 +254,15 @@ class Judge:
                     # The newest entries may be on their way, which is not what has healed.
                     is_whole = after.verdict and after.verdict[1] in ("synced", "sole")
                     said = _NOT_OVERDUE if kind == "mirror.healed" and not is_whole else reason
-                    self._context.events.record(kind, ref, said)
+                    earlier = events.open_alarm(ref)
+                    events.record(kind, ref, said, turns=earlier.turns if earlier else ())
+            for ref, turns in forgotten.items():
+                events.add_turns(ref, turns)
             for ref, call in abandoned:
                 once = f"abandoned:{ref.id}:{call}"
-                self._context.events.record("turn.abandoned", ref, _ABANDONED, once=once)
+                events.record("turn.abandoned", ref, _ABANDONED, once=once)
 
-        if unsaved or abandoned:
+        if unsaved or abandoned or growing:
             self._context.database.eventually(write)
 
 

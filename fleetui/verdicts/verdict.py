@@ -233,9 +233,7 @@ def _store_falls_short(given: Circumstances, found: Comparison) -> Verdict:
 
 
 def _forgets(found: Comparison) -> str:
-    turns = found.missing_turns[: found.finished_turns_missing]
-    if found.recall:
-        turns = [turn.number for turn in found.recall.forgotten]
+    turns = [turn.number for turn in found.forgotten]
     return f"A resume from the store would forget {_turns(turns)}."
 
 

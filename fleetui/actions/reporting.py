@@ -1,0 +1,86 @@
+"""Gathering what an incident report needs, from this host and the others."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from fleetui.actions.acknowledge import open_alerts
+from fleetui.actions.operators import Operators
+from fleetui.alerts import silencing
+from fleetui.engine.view import past_events, snapshot
+from fleetui.model.errors import FAILURES, explain
+from fleetui.model.session import SessionRef
+from fleetui.reports import incident
+from fleetui.reports.incident import HitSession, IncidentReport
+from fleetui.sessions.refresh import Scope
+from fleetui.state.context import Context
+from fleetui.transcripts.open_conversation import OpenConversation
+
+_EARLIER_EVENTS = 200
+"""Of each session, to find when a drop that reaches into the period began."""
+_QUOTED = 500
+
+
+def incident_report(
+    context: Context,
+    since: float,
+    *,
+    with_text: bool = False,
+    progress: Callable[[tuple[int, int]], None] | None = None,
+) -> IncidentReport:
+    seen = snapshot(context, progress, scope=Scope(since, own=True))
+    health, log, host = seen.health, context.events, context.settings.host
+    everywhere = past_events(context, own_since=since)
+    alerts = list({one.key: one for one in open_alerts(seen.rows.in_memory(), health)}.values())
+    recent = (event for event in everywhere if event.time >= since)
+    refs = {event.ref for event in recent if event.kind in incident.SESSION_EVENTS}
+    refs |= {alert.ref for alert in alerts if alert.kind in ("dropped", "lost")}
+    histories = {ref: log.latest(_EARLIER_EVENTS, ref) for ref in refs if ref}
+    for event in everywhere:
+        if event.ref and event.ref in histories and event.host != host:
+            histories[event.ref].append(event)
+    for events in histories.values():
+        events.sort(key=lambda event: event.time)
+    rows = {row.ref: row for row in seen.rows.among(histories)}
+    earlier = log.last_before(since, incident.OUTAGE_EVENTS)
+    timeline = sorted((*earlier, *everywhere), key=lambda event: event.time)
+    report = IncidentReport(
+        since=since,
+        until=time.time(),
+        outages=incident.outages(timeline, since, health),
+        incidents=incident.fleet_incidents(timeline, since),
+        sessions=incident.hit_sessions(histories, rows, since),
+        open=silencing.marked(context, alerts),
+        notes=[*health.notices],
+    )
+    if health.fleet_error:
+        report.notes.append("The fleet's server is down, so only this host's events are here.")
+    operators = Operators(context, seen.table)
+    for hit in (hit for hit in report.sessions if with_text and hit.ref in rows):
+        hit.title = rows[hit.ref].title
+        try:
+            _quote(operators, hit)
+        except FAILURES as error:
+            report.notes.append(f"The turns of {hit.id} cannot be quoted: {explain(error)}")
+    return report
+
+
+def _quote(operators: Operators, hit: HitSession) -> None:
+    """A turn's words are the latest reply up to the time of its answer, and its prompt."""
+    turns = [turn for drop in hit.drops for turn in drop.turns]
+    if not turns:
+        return
+    quoted_at: dict[float, float] = {}
+    transcripts = operators.here.transcripts(SessionRef(hit.harness, hit.id))
+    with closing(OpenConversation(operators.context, transcripts)) as conversation:
+        prompt = ""
+        for message in conversation.transcript().messages():
+            if message.by_subagent:
+                continue
+            if message.kind == "prompt":
+                prompt = message.text
+            elif message.kind == "reply" and message.time:
+                for turn in (turn for turn in turns if message.time <= turn.answered_at):
+                    if message.time >= quoted_at.get(turn.answered_at, 0):
+                        quoted_at[turn.answered_at] = message.time
+                        turn.prompt, turn.reply = prompt[:_QUOTED], message.text[:_QUOTED]
