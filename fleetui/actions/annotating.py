@@ -8,7 +8,7 @@ from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.state.annotations import Annotations
 from fleetui.state.context import Context
-from fleetui.state.tickets import Tickets
+from fleetui.state.tickets import Tickets, ticket_name
 
 
 def rename(context: Context, session: Session, title: str) -> None:
@@ -20,8 +20,7 @@ def rename(context: Context, session: Session, title: str) -> None:
 
 def assign(context: Context, session: Session, ticket: str) -> None:
     """It becomes the ticket's current session."""
-    if not (ticket := ticket.strip()) or ticket != one_line(ticket):
-        raise UsageError("a ticket's name is one line of at most 200 characters")
+    ticket = ticket_name(ticket)
     with context.action("assign", session.ref):
         if not session.cwd:
             raise Refused("its folder is not known, and a ticket needs one")

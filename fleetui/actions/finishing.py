@@ -2,12 +2,11 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 
 import psutil
 
-from fleetui.actions.local import LocalOperator
 from fleetui.launch.workspace.changes import read_changes, unseen_by_git
 from fleetui.launch.workspace.git import git
 from fleetui.launch.workspace.sites import slug
@@ -31,13 +30,13 @@ def plan_finish(context: Context, session: Session) -> FinishPlan:
     return _checked(session, _rows_of_its_work(context, session))
 
 
-def finish(context: Context, session: Session, agreed: Collection[str] | None) -> FinishPlan:
+def finish(context: Context, session: Session, agreed: Collection[str] | None, stop: Callable[[Session], object]) -> FinishPlan:
     """`agreed` are the ignored files that a person has seen and given up. None gives up all."""
     with context.action("finish", session.ref) as audit, ExitStack() as held:
         rows = _rows_of_its_work(context, session)
         plan = _checked(session, rows, agreed)
         for row in (row for row in rows if row.pid):
-            LocalOperator(context).stop(row)
+            stop(row)
         tickets: list[LockKey] = [("ticket", slug(session.ticket))] if session.ticket else []
         for key in (*tickets, *plan.sessions):
             if not (lock := take_lock(context, key)):
@@ -136,7 +135,7 @@ def _users_of(worktree: str, agents: Sequence[Session]) -> Iterator[str]:
 
 
 def _keep_conversation(context: Context, row: Session) -> None:
-    """A harness cleans up old transcripts. A copy on this host outlasts that, and uploads nothing."""
+    """A harness cleans up old transcripts. A copy here outlasts that, and uploads nothing."""
     if row.home and row.mirror != "synced" and not row.temporary:
         with closing(Rescue(context, Home(row.harness, row.home, "extra"), only=row.id)) as rescue:
             rescue.hold()

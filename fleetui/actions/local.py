@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from fleetui import launch, log
+from fleetui.actions import annotating
 from fleetui.actions.obstacles import CopyAction, SessionAction, require
 from fleetui.model.errors import FAILURES, Refused, UsageError
 from fleetui.model.session import Session, SessionRef
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.plan import Plan, Request
     from fleetui.terminal.connection import Target
+    from fleetui.model.worktree import FinishPlan, WorktreeChanges
     from fleetui.terminal.screen import Screen, Size
     from fleetui.transcripts.session_transcripts import SessionTranscripts
 
@@ -198,6 +200,34 @@ class LocalOperator:
     def _require(self, action: SessionAction, target: Target) -> None:
         if isinstance(target, Session):
             require(self._context, action, target, audited_as=action)
+
+    # Closing work out
+
+    def worktree_changes(self, session: Session, with_commits: bool) -> WorktreeChanges:
+        from fleetui.launch.workspace.changes import read_changes
+
+        if not (session.worktree and session.repo):
+            raise Refused("its folder is not in a git repository")
+        return read_changes(session.worktree, with_commits=with_commits)
+
+    def plan_finish(self, session: Session) -> FinishPlan:
+        from fleetui.actions.finishing import plan_finish
+
+        return plan_finish(self._context, session)
+
+    def finish(self, session: Session, agreed: Sequence[str] | None) -> FinishPlan:
+        from fleetui.actions.finishing import finish
+
+        return finish(self._context, session, agreed, self.stop)
+
+    def archive(self, session: Session, undo: bool) -> None:
+        annotating.archive(self._context, session, undo=undo)
+
+    def rename(self, session: Session, title: str) -> None:
+        annotating.rename(self._context, session, title)
+
+    def assign(self, session: Session, ticket: str) -> None:
+        annotating.assign(self._context, session, ticket)
 
     # Copies
 

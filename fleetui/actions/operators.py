@@ -28,11 +28,15 @@ if TYPE_CHECKING:
     from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.message import View
     from fleetui.model.plan import Plan, Request
+    from fleetui.model.worktree import FinishPlan, WorktreeChanges
     from fleetui.terminal.screen import Screen
     from fleetui.transcripts.open_conversation import OpenConversation
 
 TerminalCommand = Literal["attach", "peek", "send", "approve", "deny", "interrupt", "stop"]
-RoutedCommand = Literal[TerminalCommand, "restart", "switch", "fork", "log", "sync", "repair"]
+RoutedCommand = Literal[
+    TerminalCommand, "restart", "switch", "fork", "log", "sync", "repair",
+    "finish", "archive", "rename", "assign",
+]  # fmt: skip
 """These go to their session's host unasked. `resume` and `restore` run where the user says."""
 ROUTED_COMMANDS: tuple[RoutedCommand, ...] = get_args(RoutedCommand)
 _FLEET_PATIENCE = 1.0
@@ -83,6 +87,19 @@ class Operator(Protocol):
     def mark_read(self, session: Session, /) -> None: ...
 
     def stop(self, session: Session, /) -> object: ...
+
+    def worktree_changes(self, session: Session, with_commits: bool) -> WorktreeChanges: ...
+
+    def plan_finish(self, session: Session) -> FinishPlan: ...
+
+    def finish(self, session: Session, agreed: Sequence[str] | None) -> FinishPlan:
+        """`agreed` are the ignored files that a person has given up. None gives up all."""
+
+    def archive(self, session: Session, undo: bool) -> None: ...
+
+    def rename(self, session: Session, title: str) -> None: ...
+
+    def assign(self, session: Session, ticket: str) -> None: ...
 
     def copy_map(self, session: Session, read: bool) -> CopyMap: ...
 

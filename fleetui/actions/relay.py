@@ -56,6 +56,7 @@ class RemoteCall(Struct, omit_defaults=True, forbid_unknown_fields=True):
     dialog: str | None = None
     keys: Sequence[str] = ()
     gap: float | None = None
+    agreed: Sequence[str] | None = ()
 
 
 class RelayRequest(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -104,6 +105,13 @@ def serve(context: Context, call: RemoteCall) -> None:
         "interrupt": lambda: operator.interrupt(sessions[0]),
         "mark_read": lambda: operator.mark_read(sessions[0]),
         "stop": lambda: operator.stop(sessions[0]),
+        "changes": lambda: operator.worktree_changes(sessions[0], call.read),
+        "plan_finish": lambda: operator.plan_finish(sessions[0]),
+        "finish": lambda: operator.finish(sessions[0], call.agreed),
+        "archive": lambda: operator.archive(sessions[0], undo=False),
+        "unarchive": lambda: operator.archive(sessions[0], undo=True),
+        "rename": lambda: operator.rename(sessions[0], call.text),
+        "assign": lambda: operator.assign(sessions[0], call.text),
         "accept_loss": lambda: operator.accept_loss(sessions[0]),
         "mend": lambda: operator.change_copies(call.action, sessions[0], call.keep, call.dry_run),
         "copy_map": lambda: operator.copy_map(sessions[0], call.read),

@@ -22,6 +22,7 @@ from fleetui.model.text import one_line
 from fleetui.state.context import Context
 from fleetui.terminal.screen import Screen, Span
 from fleetui.worker import Backoff, Worker
+from fleetui.model.worktree import FinishPlan, WorktreeChanges
 
 if TYPE_CHECKING:
     from fleetui.actions.copy_map import CopyMap
@@ -101,6 +102,24 @@ class RemoteOperator:
 
     def stop(self, session: Session) -> None:
         self._call(object, RemoteCall("stop", [session.ref]))
+
+    def worktree_changes(self, session: Session, with_commits: bool) -> WorktreeChanges:
+        return self._call(WorktreeChanges, RemoteCall("changes", [session.ref], read=with_commits))
+
+    def plan_finish(self, session: Session) -> FinishPlan:
+        return self._call(FinishPlan, RemoteCall("plan_finish", [session.ref]))
+
+    def finish(self, session: Session, agreed: Sequence[str] | None) -> FinishPlan:
+        return self._call(FinishPlan, RemoteCall("finish", [session.ref], agreed=agreed))
+
+    def archive(self, session: Session, undo: bool) -> None:
+        self._call(object, RemoteCall("unarchive" if undo else "archive", [session.ref]))
+
+    def rename(self, session: Session, title: str) -> None:
+        self._call(object, RemoteCall("rename", [session.ref], text=title))
+
+    def assign(self, session: Session, ticket: str) -> None:
+        self._call(object, RemoteCall("assign", [session.ref], text=ticket))
 
     def accept_loss(self, session: Session) -> None:
         self._call(object, RemoteCall("accept_loss", [session.ref]))

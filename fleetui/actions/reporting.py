@@ -1,5 +1,8 @@
 """Gathering what an incident report needs, from this host and the others."""
 
+from fleetui.reports.markdown import as_markdown
+from fleetui.model import labels
+from fleetui.files import write_atomically
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -63,6 +66,14 @@ def incident_report(
         except FAILURES as error:
             report.notes.append(f"The turns of {hit.id} cannot be quoted: {explain(error)}")
     return report
+
+
+def save_report(context: Context, since: float) -> tuple[str, str]:
+    """Returns the file that it was written to, and its Markdown."""
+    report = incident_report(context, since)
+    path = context.path("reports", labels.clock(report.until, "%Y-%m-%d-%H%M%S.md"))
+    write_atomically(path, [(text := as_markdown(report)).encode()])
+    return path, text
 
 
 def _quote(operators: Operators, hit: HitSession) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec import to_builtins
 
-from fleetui.actions import annotating
+from fleetui.actions.local import LocalOperator
 from fleetui.cli.output import confirm, print_json, say, show_progress, warn
 from fleetui.cli.parser import add_examples, add_json, add_session
 from fleetui.engine.view import snapshot
@@ -25,19 +25,17 @@ def finish(parser: ArgumentParser) -> None:
 
 
 def _run_finish(context: Context, arguments: Namespace) -> int:
-    from fleetui.actions.finishing import finish, plan_finish
-
-    session = _session(context, arguments)
+    here, session = _find(context, arguments)
     if not arguments.dry_run:
         context.require_writable()
-    plan = plan_finish(context, session)
+    plan = here.plan_finish(session)
     if plan.ignored:
         warn("These are ignored by git, and go with the worktree:")
         warn("\n".join(f"  {one_line(name, 4_096)}" for name in plan.ignored))
     if not arguments.dry_run:
         if plan.ignored and not arguments.yes:
             confirm(f"Delete {count(len(plan.ignored), 'file or folder', 'files and folders')}?")
-        plan = finish(context, session, None if arguments.yes else plan.ignored)
+        plan = here.finish(session, None if arguments.yes else plan.ignored)
     if arguments.json:
         print_json({"ok": True, "dry_run": arguments.dry_run, **to_builtins(plan)})
     else:
@@ -53,7 +51,8 @@ def archive(parser: ArgumentParser) -> None:
 
 
 def _run_archive(context: Context, arguments: Namespace) -> int:
-    annotating.archive(context, _session(context, arguments), undo=arguments.undo)
+    here, session = _find(context, arguments)
+    here.archive(session, arguments.undo)
     return 0
 
 
@@ -65,7 +64,8 @@ def rename(parser: ArgumentParser) -> None:
 
 
 def _run_rename(context: Context, arguments: Namespace) -> int:
-    annotating.rename(context, _session(context, arguments), arguments.title)
+    here, session = _find(context, arguments)
+    here.rename(session, arguments.title)
     return 0
 
 
@@ -77,10 +77,12 @@ def assign(parser: ArgumentParser) -> None:
 
 
 def _run_assign(context: Context, arguments: Namespace) -> int:
-    annotating.assign(context, _session(context, arguments), arguments.ticket)
+    here, session = _find(context, arguments)
+    here.assign(session, arguments.ticket)
     return 0
 
 
-def _session(context: Context, arguments: Namespace) -> Session:
+def _find(context: Context, arguments: Namespace) -> tuple[LocalOperator, Session]:
     seen = snapshot(context, show_progress, may_be_named(arguments.session))
-    return find_session(arguments.session, seen.table.sessions.values(), arguments.harness)
+    session = find_session(arguments.session, seen.table.sessions.values(), arguments.harness)
+    return LocalOperator(context, seen.table), session

@@ -35,6 +35,12 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "interrupt": ("answer:interrupt", "end an agent's turn, and leave it running"),
         "stop": ("terminal:stop", "end an agent's run"),
     },
+    "close": {
+        "finish": ("closing:finish", "stop a ticket's agent, remove its worktree, archive it"),
+        "archive": ("closing:archive", "put a session's row away"),
+        "rename": ("closing:rename", "give a session a title"),
+        "assign": ("closing:assign", "give a session a ticket"),
+    },
     "keep": {
         "mirror": ("mirror:mirror", "sync, repair, restore, rm and prune stored copies"),
         "ack": ("acknowledge:ack", "accept a loss or an alert, so that it stops sounding"),

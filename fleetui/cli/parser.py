@@ -62,6 +62,7 @@ class Parser(ArgumentParser):
 
 def _may_run_elsewhere(prog: str) -> bool:
     remote = {"show", "log", "mirror", "ack", "doctor", *COMMANDS["launch"], *COMMANDS["terminal"]}
+    remote |= COMMANDS["close"].keys()
     return not (remote - {"move"}).isdisjoint(prog.split()[1:2])
 
 

@@ -1,12 +1,20 @@
 """Every setting, with its default. docs/settings.md describes them."""
 
 import os
+import re
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from fleetui.model.text import nearest
+
 Seconds = Annotated[float, Meta(ge=0)]
 NO_PROFILE = "none"
+COMMAND_FIELDS = (
+    "id", "harness", "host", "writer_host", "title", "ticket", "cwd", "worktree", "repo", "branch",
+    "path", "pid", "model", "state",
+)  # fmt: skip
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 
 
 class Service(Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,11 +41,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
     @property
     def command_words(self) -> tuple[str, ...]:
-        if isinstance(self.command, tuple):
-            return self.command
-        import shlex
-
-        return tuple(shlex.split(self.command))
+        return _words(self.command)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -45,6 +49,41 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
             name: os.path.expanduser(value) if isinstance(value, str) else str(value).lower()
             for name, value in self.env.items()
         }
+
+
+class Command(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One of the user's own programs, which a key runs on the session at the cursor."""
+
+    run: tuple[str, ...] | str
+    """Text is split as a shell would split it, before any `{field}` is filled in."""
+    key: str = ""
+    pause: bool = False
+    """Wait for Enter afterwards, so that what it printed can be read."""
+
+    def __post_init__(self) -> None:
+        if not (words := self.words) or any("\0" in word for word in words):
+            raise ValueError("`run` names a program, and has no NUL")
+        scripts = [words[0]]
+        for at in (at for at, word in enumerate(words) if os.path.basename(word) in _SHELLS):
+            scripts += [word for word in words[at + 1 :] if not word.startswith("-")][:1]
+        for word in words:
+            for name in re.findall(r"(?<![{$])\{(\w+)\}", word):
+                if name in COMMAND_FIELDS and word in scripts:
+                    raise ValueError(f"{{{name}}} would be run as code; pass it as an argument")
+                if name not in COMMAND_FIELDS and (meant := nearest(name, COMMAND_FIELDS)):
+                    raise ValueError(f"there is no field {{{name}}}; did you mean {{{meant}}}?")
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return _words(self.run)
+
+
+def _words(command: tuple[str, ...] | str) -> tuple[str, ...]:
+    if isinstance(command, tuple):
+        return command
+    import shlex
+
+    return tuple(shlex.split(command))
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -88,6 +127,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     theme: str = "dark"
     keys: dict[str, str] = {}
+    commands: dict[Annotated[str, Meta(pattern=r"^[\w-]+$")], Command] = {}
     state_dir: str = ""
 
     def __post_init__(self) -> None:

@@ -1,11 +1,21 @@
 """Tickets: a name for a piece of work, whichever session is doing it."""
 
+from fleetui.model.errors import UsageError
 from msgspec import Struct
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import PatchableRecords, Records
 from fleetui.state.runs import Run
+
+
+_NAME_LIMIT = 200
+
+
+def ticket_name(typed: str) -> str:
+    if not (typed.isprintable() and 0 < len(typed.strip()) <= _NAME_LIMIT):
+        raise UsageError(f"a ticket's name is one line of at most {_NAME_LIMIT} characters")
+    return typed.strip()
 
 
 class Ticket(Struct, kw_only=True, omit_defaults=True):

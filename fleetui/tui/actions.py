@@ -1,5 +1,7 @@
 """Everything that a key can do. The keys, the footer, the palette and the help all read this."""
 
+from fleetui.model.settings import Command
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleetui.actions.obstacles import SessionAction
@@ -75,6 +77,13 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "retry": Action("t", "try failed agents again", "retrying:retry", changes=True),
         "move": _on_one("m", "move it to another host", "fleet:move"),
     },
+    "Work": {
+        "finish": _on_marked("F", "finish: remove its worktree", "closing:finish"),
+        "archive": _on_marked("X", "archive it, or bring it back", "closing:archive"),
+        "rename": _on_one("f2", "rename it", "closing:rename"),
+        "assign": _on_one("#", "give it a ticket", "closing:assign"),
+        "report": Action("E", "write an incident report", "closing:report"),
+    },
     "Copies and alerts": {
         "repair": _on_marked(
             "p", "repair the store's holes", "copies:change_copies repair", "repair"
@@ -130,6 +139,14 @@ SECTIONS: dict[str, dict[str, Action]] = {
     "In an open transcript": IN_TRANSCRIPT,
 }
 ACTIONS = {name: action for section in SECTIONS.values() for name, action in section.items()}
+
+
+def own_actions(commands: Mapping[str, Command]) -> dict[str, Action]:
+    """The `commands` setting's. Their names are apart from fleetui's own."""
+    return {
+        f"run_{name}": _on_one(command.key, name, f"own_commands:run {name}")
+        for name, command in commands.items()
+    }
 
 
 def label(name: str) -> str:

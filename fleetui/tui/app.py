@@ -123,7 +123,7 @@ class Dashboard(App[None], inherit_bindings=False):
         if reason := self.board.why_not(name):
             self._tell_why_not(name, reason)
             return
-        action = ACTIONS[name]
+        action = self.board.keymap.actions[name]
         if action.in_pane and (pane := self.board.open_pane) and name not in IN_TRANSCRIPT:
             await pane.run_action(action.in_pane)
             return

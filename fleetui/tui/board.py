@@ -49,7 +49,7 @@ class Board(Screen[None], inherit_bindings=False):
     def __init__(self, updates: UpdateQueue, operators: Operators, label: str) -> None:
         super().__init__()
         self.context, self.operators = operators.context, operators
-        self.keymap = Keymap(self.context.settings.keys)
+        self.keymap = Keymap(self.context.settings.keys, self.context.settings.commands)
         self.health = Health(store=self.context.store.label, store_answered=False)
         self.listing = Listing()
         self.header = Header(self.keymap, label, self.context.settings.read_only)
@@ -120,7 +120,7 @@ class Board(Screen[None], inherit_bindings=False):
         return None if focused and focused.has_class("typing") else name
 
     def why_not(self, name: str) -> str | None:
-        action = ACTIONS[name]
+        action = self.keymap.actions[name]
         if action.changes and (reason := why_read_only(self.context)):
             return reason
         # The preview says which of the marked sessions are skipped, and why.

@@ -1,13 +1,14 @@
 """The keys in force: the defaults, and the `keys` setting over them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from textual.binding import Binding
 
 from fleetui.model.errors import UsageError
 from fleetui.model.text import suggestion
-from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
+from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, SECTIONS, own_actions
+from fleetui.model.settings import Command
 
 _NAMED = (
     "escape|enter|tab|space|backspace|delete|insert|up|down|left|right|home|end|pageup|pagedown"
@@ -19,9 +20,15 @@ _SHOWN = {"escape": "esc", "pagedown": "pgdn", "pageup": "pgup", "up": "↑", "d
 class Keymap:
     """A key that the setting gives to one action is taken from whichever had it by default."""
 
-    def __init__(self, setting: Mapping[str, str]) -> None:
-        _validate(setting)
-        on_board = _assign([name for name in ACTIONS if name not in IN_TRANSCRIPT], setting)
+    def __init__(
+        self, setting: Mapping[str, str], commands: Mapping[str, Command] | None = None
+    ) -> None:
+        own = own_actions(commands or {})
+        self.actions = ACTIONS | own
+        self.sections = SECTIONS | ({"Your commands": own} if own else {})
+        setting = {**{name: action.keys for name, action in own.items()}, **setting}
+        _validate(setting, self.actions)
+        on_board = _assign([name for name in self.actions if name not in IN_TRANSCRIPT], setting)
         in_transcript = _assign(list(IN_TRANSCRIPT), setting)
         self.keys = on_board | in_transcript
         self.on_board = _by_key(on_board)
@@ -40,7 +47,7 @@ def _assign(names: list[str], setting: Mapping[str, str]) -> dict[str, list[str]
         for key in setting.get(name, "").split():
             if (owner := owners.setdefault(key, name)) != name:
                 raise UsageError(f"`keys.{name}`: {key!r} is also given to `{owner}`; pick one")
-    wanted = {name: setting.get(name, ACTIONS[name].keys).split() for name in names}
+    wanted = {name: (setting[name] if name in setting else ACTIONS[name].keys).split() for name in names}
     return {name: [key for key in wanted[name] if owners.get(key, name) == name] for name in names}
 
 
@@ -50,10 +57,10 @@ def _by_key(keys: dict[str, list[str]]) -> dict[str, str]:
     return {binding.key: binding.action for binding in Binding.make_bindings(pairs)}
 
 
-def _validate(setting: Mapping[str, str]) -> None:
+def _validate(setting: Mapping[str, str], actions: Collection[str]) -> None:
     for name, keys in setting.items():
-        if name not in ACTIONS:
-            fix = suggestion(name, ACTIONS) or f"choose from {', '.join(ACTIONS)}"
+        if name not in actions:
+            fix = suggestion(name, actions) or f"choose from {', '.join(actions)}"
             raise UsageError(f"`keys`: there is no action {name!r}; {fix}")
         for key in keys.split():
             if not _KEY.fullmatch(key):

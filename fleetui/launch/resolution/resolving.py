@@ -24,10 +24,9 @@ from fleetui.sessions.names import Named, NoSuchSession, find_session, rows_name
 from fleetui.sessions.peer_rows import fuller_copy
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
-from fleetui.state.tickets import Ticket
+from fleetui.state.tickets import Ticket, ticket_name
 from fleetui.transcripts.session_transcripts import SessionTranscripts
 
-_TICKET_LIMIT = 200
 _ONLY_FOR = {
     "to": ("switch",),
     "back": ("switch",),
@@ -161,10 +160,7 @@ def _validated(request: Request) -> Request:
         raise UsageError("a worktree is named after its ticket or branch: add --ticket or --branch")
     if request.isolate and request.home:
         raise UsageError("--isolate makes a home, so it cannot go with --home")
-    if ticket is not None and not (
-        ticket.isprintable() and 0 < len(ticket.strip()) <= _TICKET_LIMIT
-    ):
-        raise UsageError(f"a ticket's name is one line of at most {_TICKET_LIMIT} characters")
+    ticket = None if ticket is None else ticket_name(ticket)
     cwd, home = (path and os.fspath(path) for path in (request.cwd, request.home))
     texts = (request.session, request.prompt, cwd, home, request.id, *request.extra)
     texts += (request.base, request.branch, request.profile)
@@ -177,7 +173,7 @@ def _validated(request: Request) -> Request:
         extra=tuple(request.extra),
         worktree=worktree,
         profile=request.profile or None,
-        ticket=ticket and ticket.strip(),
+        ticket=ticket,
         id=request.id and request.id.lower(),
         prompt=request.prompt if request.prompt and request.prompt.strip() else None,
     )

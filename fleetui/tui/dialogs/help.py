@@ -69,7 +69,7 @@ class Help(Dialog[None]):
                 self._keymap.shown(name, 2 if title == "Move" else 1): action.summary
                 for name, action in section.items()
             }
-            for title, section in SECTIONS.items()
+            for title, section in self._keymap.sections.items()
         }
         count = max(min(self.app.size.width // _COLUMN, _MOST_COLUMNS), 1)
         columns, heights = [list[Widget]() for _ in range(count)], [0] * count

@@ -66,7 +66,7 @@ def copy(board: Board, what: str) -> None:
 
 async def commands(board: Board) -> None:
     items = []
-    for name, action in ACTIONS.items():
+    for name, action in board.keymap.actions.items():
         reason, keys = board.why_not(name), board.keymap.keys[name]
         key = board.keymap.shown(name) if keys else ""
         items.append(
@@ -74,7 +74,7 @@ async def commands(board: Board) -> None:
         )
     items.sort(key=lambda item: item.dimmed)
     if chosen := await board.app.ask(Chooser("Commands", items)):
-        await board.app.action_do(next(name for name in ACTIONS if label(name) == chosen))
+        await board.app.action_do(next(name for name in board.keymap.actions if label(name) == chosen))
 
 
 async def help_(board: Board) -> None:
