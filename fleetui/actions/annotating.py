@@ -3,7 +3,7 @@
 import time
 
 from fleetui.harnesses.reading import TITLE_LIMIT
-from fleetui.model.errors import Refused, UsageError
+from fleetui.model.errors import Refused
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.state.annotations import Annotations

@@ -10,7 +10,7 @@ import psutil
 from fleetui.launch.workspace.changes import read_changes, unseen_by_git
 from fleetui.launch.workspace.git import git
 from fleetui.launch.workspace.sites import slug
-from fleetui.mirror.rescue import Rescue
+from fleetui.mirror.rescue import keep_copy
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count, one_line
@@ -30,7 +30,12 @@ def plan_finish(context: Context, session: Session) -> FinishPlan:
     return _checked(session, _rows_of_its_work(context, session))
 
 
-def finish(context: Context, session: Session, agreed: Collection[str] | None, stop: Callable[[Session], object]) -> FinishPlan:
+def finish(
+    context: Context,
+    session: Session,
+    agreed: Collection[str] | None,
+    stop: Callable[[Session], object],
+) -> FinishPlan:
     """`agreed` are the ignored files that a person has seen and given up. None gives up all."""
     with context.action("finish", session.ref) as audit, ExitStack() as held:
         rows = _rows_of_its_work(context, session)
@@ -137,8 +142,7 @@ def _users_of(worktree: str, agents: Sequence[Session]) -> Iterator[str]:
 def _keep_conversation(context: Context, row: Session) -> None:
     """A harness cleans up old transcripts. A copy here outlasts that, and uploads nothing."""
     if row.home and row.mirror != "synced" and not row.temporary:
-        with closing(Rescue(context, Home(row.harness, row.home, "extra"), only=row.id)) as rescue:
-            rescue.hold()
+        keep_copy(context, Home(row.harness, row.home, "extra"), row.id)
 
 
 def _remove_worktree(session: Session) -> None:

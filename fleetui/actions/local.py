@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from fleetui.model.change import Change, Settlement
     from fleetui.model.dialogs import AgentDialog, Decision
     from fleetui.model.plan import Plan, Request
-    from fleetui.terminal.connection import Target
     from fleetui.model.worktree import FinishPlan, WorktreeChanges
+    from fleetui.terminal.connection import Target
     from fleetui.terminal.screen import Screen, Size
     from fleetui.transcripts.session_transcripts import SessionTranscripts
 

@@ -19,10 +19,10 @@ from fleetui.model.errors import FAILURES, FleetuiError, Refused, UsageError
 from fleetui.model.plan import LaunchFailed, LaunchRefused, Plan, Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import one_line
+from fleetui.model.worktree import FinishPlan, WorktreeChanges
 from fleetui.state.context import Context
 from fleetui.terminal.screen import Screen, Span
 from fleetui.worker import Backoff, Worker
-from fleetui.model.worktree import FinishPlan, WorktreeChanges
 
 if TYPE_CHECKING:
     from fleetui.actions.copy_map import CopyMap

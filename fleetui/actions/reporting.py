@@ -1,8 +1,5 @@
 """Gathering what an incident report needs, from this host and the others."""
 
-from fleetui.reports.markdown import as_markdown
-from fleetui.model import labels
-from fleetui.files import write_atomically
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -11,10 +8,13 @@ from fleetui.actions.acknowledge import open_alerts
 from fleetui.actions.operators import Operators
 from fleetui.alerts import silencing
 from fleetui.engine.view import past_events, snapshot
+from fleetui.files import write_atomically
+from fleetui.model import labels
 from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import SessionRef
 from fleetui.reports import incident
 from fleetui.reports.incident import HitSession, IncidentReport
+from fleetui.reports.markdown import as_markdown
 from fleetui.sessions.refresh import Scope
 from fleetui.state.context import Context
 from fleetui.transcripts.open_conversation import OpenConversation

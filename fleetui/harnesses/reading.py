@@ -76,6 +76,7 @@ class Facts(Struct, omit_defaults=True, gc=False):
     branch: str | None = None
     model: str | None = None
     given_title: str | None = None
+    pull_request: str | None = None
     generated_title: str | None = None
     first_prompt: str | None = None
     titles: dict[str, str] | None = None

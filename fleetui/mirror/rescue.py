@@ -44,6 +44,7 @@ from fleetui.state.folders import tell_watchers
 
 _FORMAT = 1
 _RECORD = "rescue.json"
+_KEPT = "+kept-"
 _MOST_OPEN = 1_024
 _SETTLING = 0.5
 
@@ -61,7 +62,7 @@ def copy_name(origin: str) -> str:
 
 
 def origin_of(rescued: str) -> str | None:
-    """The temporary home that a rescued one was taken from."""
+    """The temporary home that a rescued one was taken from. None for one that is kept for good."""
     path = os.path.join(rescued, _RECORD)
     record = read_document(path, _RescueRecord) or _RescueRecord()
     if record.format > _FORMAT:
@@ -69,6 +70,24 @@ def origin_of(rescued: str) -> str | None:
             f"{path} is from a newer fleetui, and was left untouched; upgrade fleetui"
         )
     return record.origin or None
+
+
+def keep_copy(context: Context, home: Home, session: str) -> None:
+    """Keep one session of a lasting home past its harness's clean-up. It is never released."""
+    facet = HARNESSES[home.harness].mirroring
+    folder = context.path(OWN_HOMES["rescued"], home.harness, _KEPT + copy_name(home.path))
+    write_atomically(os.path.join(folder, _RECORD), [msgspec.json.encode(_RescueRecord(_FORMAT))])
+    for transcript in facet.transcripts(home.path, session):
+        for file in facet.files(home.path, transcript):
+            path, kept = (os.path.join(top, file.path) for top in (home.path, folder))
+            if not file.place.part.startswith(SNAPSHOTS):
+                with open_file(path) as original:
+                    write_atomically(kept, _blocks(original, 0))
+    tell_watchers(folder)
+
+
+def is_kept_for_good(rescued: Home) -> bool:
+    return os.path.basename(rescued.path).startswith(_KEPT)
 
 
 def discard(rescued: Home, files: Iterable[File]) -> None:

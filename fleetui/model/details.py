@@ -32,6 +32,8 @@ def session_fields(session: Session) -> dict[str, str | None]:
         "repository": session.repo,
         "branch": session.branch,
         "ticket": session.ticket,
+        "review": session.pull_request,
+        "archived": "yes" if session.archived else None,
         "took over": " ".join(session.switched_from or ()),
         "handed to": " ".join(session.switched_to or ()),
         "model": session.model,

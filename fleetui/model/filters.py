@@ -17,7 +17,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "failure": get_args(FailureCause),
     "authority": (*get_args(Authority), "neither"),
     "mirror": (*get_args(Mirror), "at_risk", "alarm"),
-    "is": ("empty", "hidden"),
+    "is": ("empty", "hidden", "archived"),
 }
 _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
     "state": lambda row: (row.state, "unread" if row.unread else None),
@@ -29,7 +29,11 @@ _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
         "at_risk" if row.at_risk else None,
         row.alarm and "alarm",
     ),
-    "is": lambda row: ("empty" if row.empty else None, "hidden" if row.is_hidden else None),
+    "is": lambda row: (
+        "empty" if row.empty else None,
+        "archived" if row.archived else None,
+        "hidden" if row.is_hidden else None,
+    ),
     "harness": lambda row: (row.harness,),
     "host": lambda row: (row.writer_host or row.host,),
     "repo": lambda row: ((row.repo or row.cwd or "").rpartition("/")[2],),

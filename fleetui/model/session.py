@@ -142,6 +142,8 @@ class Session(Struct, kw_only=True, gc=False):
     temporary: bool = False
     rescued: bool = False
     expires_at: float | None = None
+    archived: bool = False
+    """A person has put it away, and it has had no turn since."""
     empty: bool = False
     """Its files were read whole, and hold no conversation."""
     problems: tuple[str, ...] = ()
@@ -151,6 +153,7 @@ class Session(Struct, kw_only=True, gc=False):
     """The main checkout that the worktree belongs to."""
     worktree: str | None = None
     branch: str | None = None
+    pull_request: str | None = None
     model: str | None = None
     sdk: bool = False
     """An SDK service wrote the latest turn."""
@@ -188,7 +191,7 @@ class Session(Struct, kw_only=True, gc=False):
     def is_hidden(self) -> bool:
         """The dashboard lists it only when asked. It is never one that is live or needs a look."""
         is_over = self.state == "stopped" and not (self.crashed or self.backlog)
-        return self.empty and is_over and not self.needs_person
+        return (self.empty or self.archived) and is_over and not self.needs_person
 
     @property
     def is_in_danger(self) -> bool:

@@ -25,6 +25,10 @@ class WorktreeChanges(Struct):
     committed: list[ChangedFile] = []
 
     @property
+    def mark(self) -> str:
+        return ("*" if self.uncommitted else "") + (f"↑{self.ahead}" if self.ahead else "")
+
+    @property
     def summary(self) -> str:
         dirty = f"{count(len(self.uncommitted), 'file')} not committed" if self.uncommitted else ""
         ahead = f"{count(self.ahead, 'commit')} ahead of {self.base}" if self.ahead else ""

@@ -28,7 +28,7 @@ class _About(Struct, frozen=True, array_like=True):
     project: str | None
     """An SDK's session is expected in the store once another of this project is there."""
     id: str | None
-    """Given for a session that has a run, a ticket or a switch."""
+    """Given for a session that has a run, a ticket, a switch or an annotation."""
 
 
 _unpack_about = msgspec.msgpack.Decoder(_About).decode
@@ -115,5 +115,6 @@ class Bases:
         state = self._state
         ticket = state.tickets.get(state.ticket_of.get(ref, ""))
         switches = state.switched_from.get(ref), state.switched_to.get(ref)
+        said = state.annotations.get(ref)
         agents = state.latest_run.get(ref), state.sightings.get(ref)
-        return *agents, ticket and (ticket.name, ticket.current), *switches
+        return *agents, ticket and (ticket.name, ticket.current), *switches, said

@@ -55,7 +55,7 @@ class News:
         marked = state.refresh()
         if self._rows.saved is None:
             marked |= {*state.latest_run, *state.ticket_of, *state.switched_from}
-            marked.update(state.switched_to, state.sightings)
+            marked.update(state.switched_to, state.sightings, state.annotations)
             self._take_up(self._rows_path(price_edition))
         self.hear_sources(put_off=True)
         self.hear_states(put_off=True)

@@ -12,7 +12,7 @@ from fleetui.observe.live.status import is_at_rest, is_unread, status, status_fr
 from fleetui.sessions.basis import Bases
 from fleetui.sessions.endings import has_work, last_crash
 from fleetui.sessions.problems import problems_of
-from fleetui.sessions.rows import NO_CONVERSATION, RowBuilder, title_of
+from fleetui.sessions.rows import FOLDER_IS_GONE, NO_CONVERSATION, RowBuilder, title_of
 from fleetui.sessions.saved_rows import FinishedRow
 from fleetui.sessions.session_copies import SessionCopies
 from fleetui.sessions.session_writers import SessionWriters
@@ -79,6 +79,12 @@ class RowMaker:
             row.problems = tuple(problem for problem in row.problems if problem != NO_CONVERSATION)
         if ticket := state.ticket_of.get(ref):
             row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
+        if annotation := state.annotations.get(ref):
+            row.title = annotation.title or row.title
+            # Work that is taken up again is no longer put away.
+            row.archived = not writer and (annotation.archived_at or 0) > (facts.active_at or 0)
+        if row.archived:
+            row.problems = tuple(problem for problem in row.problems if problem != FOLDER_IS_GONE)
         row.switched_from, row.switched_to = (
             state.switched_from.get(ref),
             state.switched_to.get(ref),

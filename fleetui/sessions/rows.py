@@ -16,6 +16,7 @@ from fleetui.state.context import Context
 from fleetui.verdicts.copies import Copies, Copy
 
 NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
+FOLDER_IS_GONE = "Its folder no longer exists."
 _FOLDERS_KEPT = 20_000
 
 
@@ -52,6 +53,7 @@ class RowBuilder:
             title=title_of(facts, title),
             branch=None if facts.branch == "HEAD" else facts.branch or None,
             model=facts.model,
+            pull_request=facts.pull_request,
             sdk=facts.sdk,
             failed_turns=facts.failed_turns,
             exited_cleanly=facts.exited_cleanly,
@@ -85,7 +87,7 @@ class RowBuilder:
             folder = self.folder(later_cwd)
         row.cwd, _, row.worktree, row.repo = folder
         if not folder.exists:
-            return ["Its folder no longer exists."]
+            return [FOLDER_IS_GONE]
         return ["Its folder is no longer a git worktree."] if row.worktree and not row.repo else []
 
     def _count(self, row: Session, lead: Copy) -> None:

@@ -23,8 +23,8 @@ class Annotations(Records[Annotation]):
         super().__init__(database, "annotations", Annotation)
 
     def change(self, ref: SessionRef, **fields: str | float | None) -> None:
-        self.update(" ".join(ref), lambda kept: replace(kept or Annotation(ref), **fields))
+        self.update("/".join(ref), lambda kept: replace(kept or Annotation(ref), **fields))
 
     def forget(self, ref: SessionRef) -> None:
-        if self.get(" ".join(ref)):
+        if self.get("/".join(ref)):
             self.change(ref, title=None, archived_at=None)

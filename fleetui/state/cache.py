@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from fleetui.model.session import SessionRef
+from fleetui.state.annotations import Annotation, Annotations
 from fleetui.state.database import Database
 from fleetui.state.looks import Looks
 from fleetui.state.mirror_state import NOTHING_KNOWN, MirrorState, MirrorStates
@@ -23,13 +24,14 @@ class StateCache:
         self.latest_run: dict[SessionRef, Run] = {}
         self.sightings: dict[SessionRef, Sighting] = {}
         self.looked_at: dict[SessionRef, float] = {}
+        self.annotations: dict[SessionRef, Annotation] = {}
         self.tickets: dict[str, Ticket] = {}
         self.ticket_of: dict[SessionRef, str] = {}
         self.switched_from: dict[SessionRef, SessionRef] = {}
         self.switched_to: dict[SessionRef, SessionRef] = {}
         self.mirror_records = MirrorStates(database)
         self._tables = Runs(database), Tickets(database), Switches(database), Sightings(database)
-        self._looks = Looks(database)
+        self._looks, self._annotations = Looks(database), Annotations(database)
         self._revisions: dict[Records[Any], int] = {}
         self.mirror_revision = self.mirror_records.revision()
         """`mirror_changes` goes on from here."""
@@ -78,6 +80,9 @@ class StateCache:
             if looked_at:
                 touched.add(SessionRef(*key.split("/", 1)))
             _assign(self.looked_at, SessionRef(*key.split("/", 1)), looked_at)
+        for annotation in filter(None, self._changes(self._annotations).values()):
+            touched.add(annotation.ref)
+            self.annotations[annotation.ref] = annotation
         self._touched = set()
         return touched
 

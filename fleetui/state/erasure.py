@@ -10,6 +10,7 @@ from glob import escape, glob
 from fleetui.files import taking_turns
 from fleetui.harnesses import HARNESSES
 from fleetui.model.session import SessionRef
+from fleetui.state.annotations import Annotations
 from fleetui.state.context import Context
 from fleetui.state.database import Database, discard_cache, remove_database
 from fleetui.state.folders import RESCUED, backups_of, search_lock, tell_watchers
@@ -54,6 +55,7 @@ def erase_copies(context: Context, refs: Collection[SessionRef]) -> None:
         homes = glob(escape(context.path(RESCUED, ref.harness)) + "/*")
         _erase_rescued(ref, homes if HARNESSES[ref.harness].can_mirror else [])
         LaunchRecords(context.database).forget(ref)
+        Annotations(context.database).forget(ref)
     for run in Runs(context.database).all().values():
         names = [HANDOFF, LAST_SCREEN] if run.ref in refs else []
         names += [HANDOFF] if run.switched_from in refs else []

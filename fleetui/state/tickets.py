@@ -1,13 +1,12 @@
 """Tickets: a name for a piece of work, whichever session is doing it."""
 
-from fleetui.model.errors import UsageError
 from msgspec import Struct
 
+from fleetui.model.errors import UsageError
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import PatchableRecords, Records
 from fleetui.state.runs import Run
-
 
 _NAME_LIMIT = 200
 

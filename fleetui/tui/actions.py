@@ -1,10 +1,10 @@
 """Everything that a key can do. The keys, the footer, the palette and the help all read this."""
 
-from fleetui.model.settings import Command
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleetui.actions.obstacles import SessionAction
+from fleetui.model.settings import Command
 
 
 class Action(NamedTuple):
@@ -102,7 +102,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "filter": Action("/", "filter, and search turns", "viewing:filter_"),
         "group": Action("b", "group by repository, host…", "viewing:group"),
         "sort": Action("o", "sort in another order", "viewing:sort"),
-        "hidden": Action(".", "show or hide empty ones", "viewing:hidden"),
+        "hidden": Action(".", "show archived and empty ones", "viewing:hidden"),
         "mark": Action("space", "mark, to act on several", "navigation:mark", needs_session=True),
         "mark_all": Action("ctrl+a", "mark all that are shown", "navigation:mark_all"),
         "copy_id": Action("y", "copy the id", "viewing:copy id", needs_session=True, many=True),
@@ -114,7 +114,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "copies": Action("1", "copies, with their holes", "navigation:pane Copies"),
         "terminal": Action("2", "terminal, live", "navigation:pane Terminal"),
         "transcript": Action("3", "transcript", "navigation:pane Transcript"),
-        "usage": Action("4", "usage, cost and details", "navigation:pane Usage"),
+        "usage": Action("4", "usage, details, changed files", "navigation:pane Usage"),
         "events": Action("5", "events", "navigation:pane Events"),
         "next_pane": Action("tab", "the next pane", "navigation:next_pane"),
         "zoom": Action("enter", "open the pane in full", "navigation:zoom"),

@@ -21,7 +21,7 @@ from fleetui.model.errors import FAILURES, Refused, UsageError, explain
 from fleetui.model.text import one_line, printable, redact
 from fleetui.model.update import Alert
 from fleetui.observe.folder_watch import FolderWatch
-from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, label
+from fleetui.tui.actions import IN_TRANSCRIPT, label
 from fleetui.tui.board import Board
 from fleetui.tui.styling import sentence
 from fleetui.tui.themes import load_theme, theme_files, user_folder

@@ -18,7 +18,6 @@ from fleetui.actions.operators import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import printable
 from fleetui.model.update import Health
-from fleetui.tui.actions import ACTIONS
 from fleetui.tui.guidance import Guidance
 from fleetui.tui.header import Header, empty_state
 from fleetui.tui.keymap import Keymap
@@ -53,7 +52,7 @@ class Board(Screen[None], inherit_bindings=False):
         self.health = Health(store=self.context.store.label, store_answered=False)
         self.listing = Listing()
         self.header = Header(self.keymap, label, self.context.settings.read_only)
-        self.list = SessionList(self.listing, self._on_page)
+        self.list = SessionList(self.listing, operators, self._on_page)
         self.panes = PaneTabs(self.listing, operators, self.keymap)
         self.filter_bar: FilterBar | None = None
         self._updates = updates

@@ -33,6 +33,7 @@ class RowView(NamedTuple):
     match: Match | None
     marked: bool
     is_cursor: bool
+    worktree_mark: str = ""
 
 
 class Column(NamedTuple):
@@ -113,7 +114,12 @@ def _from(width: int) -> range:
 
 _NARROW, _WIDE = range(_ROOMY), _from(_ROOMY)
 HOST = Column("HOST", lambda row: (labels.host_label(row.session), ""), 16)
-PLACE = Column("WORKTREE", lambda row: (labels.place_label(row.session), ""), 40, _from(70))
+PLACE = Column(
+    "WORKTREE",
+    lambda row: (f"{labels.place_label(row.session)} {row.worktree_mark}".rstrip(), ""),
+    40,
+    _from(70),
+)
 TITLE = Column("TITLE", _title, 100)
 PTY = Column("PTY", _activity_or_hold_up, 8, range(70, _ROOMY))
 COLUMNS = (

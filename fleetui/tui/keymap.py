@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from textual.binding import Binding
 
 from fleetui.model.errors import UsageError
+from fleetui.model.settings import Command
 from fleetui.model.text import suggestion
 from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT, SECTIONS, own_actions
-from fleetui.model.settings import Command
 
 _NAMED = (
     "escape|enter|tab|space|backspace|delete|insert|up|down|left|right|home|end|pageup|pagedown"
@@ -47,7 +47,9 @@ def _assign(names: list[str], setting: Mapping[str, str]) -> dict[str, list[str]
         for key in setting.get(name, "").split():
             if (owner := owners.setdefault(key, name)) != name:
                 raise UsageError(f"`keys.{name}`: {key!r} is also given to `{owner}`; pick one")
-    wanted = {name: (setting[name] if name in setting else ACTIONS[name].keys).split() for name in names}
+    wanted = {
+        name: (setting[name] if name in setting else ACTIONS[name].keys).split() for name in names
+    }
     return {name: [key for key in wanted[name] if owners.get(key, name) == name] for name in names}
 
 

@@ -14,6 +14,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from fleetui.actions.operators import Operators
 from fleetui.model import labels
 from fleetui.model.message import Match
 from fleetui.model.session import Session, SessionRef
@@ -24,6 +25,7 @@ from fleetui.sessions.row_query import Line, Page
 from fleetui.tui.columns import AGE_STEP, GUTTER, PLACE, TITLE, ColumnLayout, RowView, calm_age
 from fleetui.tui.listing import Listing
 from fleetui.tui.styling import ACCENT, ERROR, MUTED, TONES, WARNING, StyledText, compact, fit
+from fleetui.tui.worktree_marks import WorktreeMarks
 
 _MARK_TONES = {"!": ERROR, "?": WARNING}
 _TITLE_BESIDE_FROM = 36
@@ -75,6 +77,8 @@ class LinePainter:
             text, tone = column.cell(line)
             if column is PLACE and cell_len(text) > size:
                 text = text.rpartition("/")[2]
+                if line.worktree_mark and cell_len(text) > size:  # It is the name that is cut.
+                    text = fit(text, max(size - len(line.worktree_mark), 0)) + line.worktree_mark
             spans.append((fit(text, size, right=column.right) + gap, tone))
         return self._strip(spans, width, line.is_cursor)
 
@@ -112,7 +116,9 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
     class Moved(Message):
         """A person has put the cursor on another session."""
 
-    def __init__(self, listing: Listing, on_page: Callable[[], object]) -> None:
+    def __init__(
+        self, listing: Listing, operators: Operators, on_page: Callable[[], object]
+    ) -> None:
         """`on_page` is called once the listing has been read again."""
         super().__init__()
         self._on_page = on_page
@@ -124,6 +130,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         """Whether a person has moved the cursor yet."""
         self.marked: dict[SessionRef, None] = {}
         """In the order in which they were marked."""
+        self.worktrees = WorktreeMarks(operators, self.repaint)
         self._position = 0
         self._columns = ColumnLayout()
         self._in_view: list[RowView | Heading | None] = []
@@ -226,6 +233,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     def move_to(self, position: int, direction: int = 1) -> None:
         self.was_moved, self._direction = True, direction
+        self.worktrees.look_at(self.in_view, by_a_person=True)
         self._place_cursor(position)
         if self.cursor is None and self.listing.page.length:
             self._must_reveal = True
@@ -266,6 +274,8 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         if self._columns.update(width, self.listing.spans_hosts, rows):
             self._strips.clear()
             self.refresh()
+        if changed:
+            self.worktrees.look_at(self.in_view)
         for y in changed:
             self._strips.pop(y, None)
             self.refresh(Region(0, y + 1, width, 1))
@@ -278,7 +288,8 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
             return None
         age, activity = calm_age(session, now), listing.activity.get(ref)
         match = listing.matches.get(ref)
-        return RowView(session, age, activity, match, ref in self.marked, ref == self.cursor)
+        is_marked, mark = ref in self.marked, self.worktrees.of(session)
+        return RowView(session, age, activity, match, is_marked, ref == self.cursor, mark)
 
     def render_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
@@ -306,6 +317,7 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
 
     def on_unmount(self) -> None:
         self.listing.close()
+        self.worktrees.close()
 
     def on_click(self, event: events.Click) -> None:
         position = self.scroll_offset.y + event.y - 1

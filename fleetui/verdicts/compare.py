@@ -54,6 +54,8 @@ class Comparison(Struct, kw_only=True):
     """Entries that nothing but a temporary copy holds."""
     only_rescued: int = 0
     """Entries that neither the store nor a lasting copy holds, but a rescued one does."""
+    in_rescued: int = 0
+    """Entries that the store lacks and a rescued copy holds, whatever else does."""
     lasting: int = 0
     """Entries in the local copies that last."""
     recall: RecallReport | None = None
@@ -150,6 +152,7 @@ def _compare_stream(
         result.disordered |= Difference(written_order, stored).is_reordered
     result.has_hole |= difference.has_hole
     result.only_temporary += len(missing - lasting - rescued)
+    result.in_rescued += len(missing & rescued)
     result.only_rescued += len((missing - lasting) & rescued)
     return _date_the_missing(stream, missing, result) if missing else (None, [])
 

@@ -242,7 +242,7 @@ def _risk(given: Circumstances, found: Comparison) -> str | None:
         return f"Only a temporary folder holds {entries(found.only_temporary)}: it goes at exit."
     if given.in_cold_storage:  # What the store lacks of it is not known.
         return None
-    if given.expiring and (exposed := found.missing_in_store - found.only_rescued):
+    if given.expiring and (exposed := found.missing_in_store - found.in_rescued):
         return f"The harness is about to clean up the only copy of {entries(exposed)}."
     return None
 

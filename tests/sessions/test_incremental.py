@@ -17,6 +17,7 @@ from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.observe.indexing import known_files
 from fleetui.sessions.names import may_be_named
 from fleetui.sessions.table import SessionTable
+from fleetui.state.annotations import Annotations
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import Failure
 from fleetui.state.tickets import Switch, Switches, Tickets
@@ -135,6 +136,12 @@ class World:
 
     def bind_a_ticket(self):
         Tickets(self.context.database).bind(self._chance.choice("TU"), ref_of(self._some()), "/")
+
+    def annotate(self):
+        said = self._chance.choice(
+            [{"title": "renamed"}, {"archived_at": time.time()}, {"title": None}]
+        )
+        Annotations(self.context.database).change(ref_of(self._some()), **said)
 
     def switch(self):
         source, target = ref_of(self._some("claude")), ref_of(self.begin("codex"))

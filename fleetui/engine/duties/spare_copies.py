@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetui import log
 from fleetui.mirror.releasing import survivor
-from fleetui.mirror.rescue import origin_of
+from fleetui.mirror.rescue import is_kept_for_good, origin_of
 from fleetui.model.errors import FleetuiError
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.homes import Home
@@ -42,7 +42,8 @@ class SpareCopies:
             return SpareHomes([])
         kept = survivor(copies := table.copies(row.ref))
         homes = (copy.home for copy in copies.local if copy is not kept)
-        if not (rescued := [home for home in homes if home and home.kind == "rescued"]):
+        rescued = [home for home in homes if home and home.kind == "rescued"]
+        if not (rescued := [home for home in rescued if not is_kept_for_good(home)]):
             return SpareHomes([])
         now, in_use = time.monotonic(), {*table.writers.home_of.values(), *(h.path for h in held)}
         gone = {home: earlier.get(home, now) for home in rescued if _has_gone(home, in_use)}

@@ -121,6 +121,7 @@ class ClaudeEntry(Struct, gc=False, rename="camel"):
     ai_title: str | None = None
     summary: str | None = None
     relocated_cwd: str | None = None
+    pr_url: str | None = None
     total_cost: float | None = field(default=None, name="totalCostUSD")
     has_unknown_model_cost: bool | None = None
     logical_parent_uuid: str | None = None

@@ -264,6 +264,8 @@ def _read_bookkeeping(reading: Reading, entry: ClaudeEntry) -> None:
     elif entry.type == "cost-state":
         facts.exited_cleanly = True
         facts.cost = None if entry.has_unknown_model_cost else entry.total_cost
+    elif entry.pr_url:
+        facts.pull_request = entry.pr_url[:TITLE_LIMIT]
     elif entry.relocated_cwd:
         facts.moved_to = entry.relocated_cwd
     # Old versions named sessions with summaries, and wrote them in other sessions' files too.

@@ -32,7 +32,13 @@ def unseen_by_git(worktree: str) -> list[str]:
 
 def _status(worktree: str, *options: str) -> list[ChangedFile]:
     # The options overrule settings that would hide changes.
-    always = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    always = (
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=none",
+    )
     lines = _output(worktree, "-c", "core.fsmonitor=false", "status", *always, *options)
     return [ChangedFile(line[:2].strip(), line[3:]) for line in lines.split("\0") if line]
 

@@ -7,7 +7,6 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widget import Widget
 from textual.widgets import Static
 
-from fleetui.tui.actions import SECTIONS
 from fleetui.tui.columns import BARS
 from fleetui.tui.dialogs.dialog import CLOSE, Dialog
 from fleetui.tui.keymap import Keymap
@@ -37,6 +36,7 @@ _LEGEND = {
         "~": "damaged, or folder gone",
         "*": "finished, and unread",
         "●": "marked",
+        "*↑2": "uncommitted; commits ahead",
         BARS["pty"][1:6]: "terminal output",
         BARS["appends"]: "appends to a transcript",
         "~$": "an estimated cost",
@@ -45,7 +45,7 @@ _LEGEND = {
         "state:": "waiting  or  working,idle",
         "mirror:": "dropped, alarm  or  !off",
         "harness:": "and host: repo: ticket:",
-        "is:": "empty, hidden",
+        "is:": "archived, empty",
         "age:": "<2h, >7d",
         "words": "in titles and in turns",
     },

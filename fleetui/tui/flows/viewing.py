@@ -4,7 +4,7 @@ import shlex
 
 from fleetui.model.text import count, one_line
 from fleetui.sessions.row_query import GROUPINGS, ORDERS
-from fleetui.tui.actions import ACTIONS, label
+from fleetui.tui.actions import label
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
 from fleetui.tui.dialogs.help import Help
@@ -74,7 +74,9 @@ async def commands(board: Board) -> None:
         )
     items.sort(key=lambda item: item.dimmed)
     if chosen := await board.app.ask(Chooser("Commands", items)):
-        await board.app.action_do(next(name for name in board.keymap.actions if label(name) == chosen))
+        await board.app.action_do(
+            next(name for name in board.keymap.actions if label(name) == chosen)
+        )
 
 
 async def help_(board: Board) -> None:

@@ -1,4 +1,6 @@
-"""Tokens, context and cost, and where a session lives."""
+"""Tokens, context and cost, where a session lives, and what has changed there."""
+
+import asyncio
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -6,6 +8,7 @@ from textual.widgets import Static
 
 from fleetui.model import labels
 from fleetui.model.details import session_fields
+from fleetui.model.errors import FAILURES, explain
 from fleetui.model.session import Session
 from fleetui.model.text import count, one_line
 from fleetui.model.totals import Totals
@@ -14,18 +17,27 @@ from fleetui.tui.styling import ACCENT, MUTED, WARNING, compact, stack, styled
 
 _GAUGE_CELLS = 16
 _NEARLY_FULL = 0.8
+_FILES_LISTED = 200
+_ASK_AFTER = 0.15
+"""A cursor that is only passing over a row runs no git."""
 
 
 class UsagePane(SessionPane):
     """The session's figures and fields, with its group's and the fleet's totals."""
 
     def compose(self) -> ComposeResult:
-        self._text = Static()
-        yield self._text
+        self._text, self._files = Static(), Static()
+        yield from (self._text, self._files)
 
     def changed(self, session: Session | None, before: Session | None) -> None:
         if not session:
             return
+        if not before or _version(before) != _version(session):
+            if not before or before.ref != session.ref:
+                self._files.update()
+                self.set_caption("")
+            if session.repo:
+                self.run_worker(self._list_changes(session), group="changes", exclusive=True)
         fields = _usage(session)
         if (group := self.listing.group_of(session)) is not None:
             fields["its group"] = _sum(group)
@@ -36,6 +48,28 @@ class UsagePane(SessionPane):
         self._text.update(
             stack(styled((f"{name:<11}", MUTED)) + content for name, content in fields.items())
         )
+
+    async def _list_changes(self, session: Session) -> None:
+        await asyncio.sleep(_ASK_AFTER)
+        operator = self.operators.of_agent(session)
+        try:
+            changes = await asyncio.to_thread(operator.worktree_changes, session, True)
+        except FAILURES as error:
+            said, files = one_line(explain(error)), []
+        else:
+            said, files = changes.summary, [*changes.uncommitted, *changes.committed]
+        if self.session and self.session.ref == session.ref:
+            lines = [
+                styled(f"{'':11}{how:<3}{one_line(path)}") for how, path in files[:_FILES_LISTED]
+            ]
+            more = [styled((f"{'':11}and {len(files) - _FILES_LISTED:,} more", MUTED))]
+            head = styled((f"{'changes':<11}", MUTED), said)
+            self._files.update(stack([head, *lines, *(more if len(files) > _FILES_LISTED else ())]))
+            self.set_caption(said)
+
+
+def _version(session: Session) -> object:
+    return session.ref, session.repo, session.state
 
 
 def _usage(session: Session) -> dict[str, Content]:
