@@ -68,7 +68,7 @@ def _rows_of_its_work(context: Context, session: Session) -> list[Session]:
     """As of now: the session's own, and those of its ticket's other sessions in that worktree."""
 
     def refs(table: SessionTable) -> list[SessionRef]:
-        return [session.ref, *refs_named(table, session.ticket or "")]
+        return list({session.ref, *refs_named(table, session.ticket or "")})
 
     with closing(SessionTable(context)) as table:
         rows = table.refresh(choose=refs).sessions.among(refs(table))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from os.path import basename
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -63,12 +64,12 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def __post_init__(self) -> None:
         if not (words := self.words) or any("\0" in word for word in words):
             raise ValueError("`run` names a program, and has no NUL")
-        scripts = [words[0]]
-        for at in (at for at, word in enumerate(words) if os.path.basename(word) in _SHELLS):
-            scripts += [word for word in words[at + 1 :] if not word.startswith("-")][:1]
-        for word in words:
+        shell = next((at for at, word in enumerate(words) if basename(word) in _SHELLS), len(words))
+        after = (at for at in range(shell + 1, len(words)) if not words[at].startswith("-"))
+        code = 0, next(after, 0)
+        for at, word in enumerate(words):
             for name in re.findall(r"(?<![{$])\{(\w+)\}", word):
-                if name in COMMAND_FIELDS and word in scripts:
+                if name in COMMAND_FIELDS and at in code:
                     raise ValueError(f"{{{name}}} would be run as code; pass it as an argument")
                 if name not in COMMAND_FIELDS and (meant := nearest(name, COMMAND_FIELDS)):
                     raise ValueError(f"there is no field {{{name}}}; did you mean {{{meant}}}?")

@@ -113,6 +113,8 @@ def _example(key: str) -> str:
         return 'write [[services]] with cwd = "glob" and command = ["program", "{id}"]'
     if key == "profiles":
         return 'write [profiles.NAME] with command = "program", args = ["-x"] or env.NAME = "value"'
+    if key == "commands":
+        return 'write [commands.NAME] with key = "ctrl+g" and run = ["program", "{worktree}"]'
     if key == "auto_repair":
         return "write it like auto_repair = true, or leave it out"
     if isinstance(default, bool | int | float):

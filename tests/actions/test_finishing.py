@@ -14,21 +14,12 @@ from fleetui.model.session import Session
 from fleetui.state.context import Context
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import row
-
-
-def git(folder, *words):
-    who = ("-c", "user.name=test", "-c", "user.email=test@example.com")
-    command = ["git", *who, "-C", folder, *words]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+from tests.support.repositories import git, repository
 
 
 @pytest.fixture
 def repo(home):
-    git(home, "init", "-b", "main", "shop")
-    (home / "shop/.gitignore").write_text(".env\n")
-    git(home / "shop", "add", ".")
-    git(home / "shop", "commit", "-m", "Begin")
-    return home / "shop"
+    return repository(home)
 
 
 @pytest.fixture
@@ -91,9 +82,11 @@ def test_finish_refuses_a_main_checkout_and_a_worktree_in_use(write, repo, workt
     with pytest.raises(Refused, match="main checkout"):
         finish(context, row(write("claude", cwd=repo).turn("a")), None, stop=None)
     author = write("claude", cwd=worktree).turn("a")
-    with subprocess.Popen(["cat"], cwd=worktree, stdin=subprocess.PIPE) as user:
-        with pytest.raises(Refused, match=f"pid {user.pid}"):
-            finish(context, row(author), None, stop=None)
+    with (
+        subprocess.Popen(["cat"], cwd=worktree, stdin=subprocess.PIPE) as user,
+        pytest.raises(Refused, match=f"pid {user.pid}"),
+    ):
+        finish(context, row(author), None, stop=None)
     git(worktree, "update-index", "--assume-unchanged", ".gitignore")
     with pytest.raises(Refused, match=r"agreed to: \.gitignore"):
         finish(context, row(author), [], stop=None)

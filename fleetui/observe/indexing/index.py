@@ -23,7 +23,7 @@ from fleetui.state.database import Database, open_cache
 from fleetui.state.erasure import URGENT
 
 T = TypeVar("T")
-FORMAT = 7
+FORMAT = 8
 """Raise it when a reader, `Source` or a row changes. Each format has files of its own."""
 LOCAL = ""
 """The scope of local files. A store's scope is its identity."""

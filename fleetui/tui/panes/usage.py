@@ -17,7 +17,7 @@ from fleetui.tui.styling import ACCENT, MUTED, WARNING, compact, stack, styled
 
 _GAUGE_CELLS = 16
 _NEARLY_FULL = 0.8
-_FILES_LISTED = 200
+_FILES_LISTED = 30
 _ASK_AFTER = 0.15
 """A cursor that is only passing over a row runs no git."""
 
@@ -27,15 +27,15 @@ class UsagePane(SessionPane):
 
     def compose(self) -> ComposeResult:
         self._text, self._files = Static(), Static()
-        yield from (self._text, self._files)
+        self._files.display = False
+        yield from (self._files, self._text)
 
     def changed(self, session: Session | None, before: Session | None) -> None:
         if not session:
             return
         if not before or _version(before) != _version(session):
             if not before or before.ref != session.ref:
-                self._files.update()
-                self.set_caption("")
+                self._files.display = False
             if session.repo:
                 self.run_worker(self._list_changes(session), group="changes", exclusive=True)
         fields = _usage(session)
@@ -65,7 +65,7 @@ class UsagePane(SessionPane):
             more = [styled((f"{'':11}and {len(files) - _FILES_LISTED:,} more", MUTED))]
             head = styled((f"{'changes':<11}", MUTED), said)
             self._files.update(stack([head, *lines, *(more if len(files) > _FILES_LISTED else ())]))
-            self.set_caption(said)
+            self._files.display = True
 
 
 def _version(session: Session) -> object:
