@@ -184,7 +184,7 @@ def test_a_program_is_asked_to_repaint_after_a_flood(keep):
         width = lambda: os.get_terminal_size().columns
         signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"painted %d " % width()))
         out("x" * 20_000_000)
-        while True: signal.pause()"""
+        while True: time.sleep(0.05)"""
     kept = keep(code)
     kept.shows("painted 80")
 
