@@ -37,7 +37,7 @@ class Program:
         self.on_frame: list[Callable[[], None]] = []
         self.on_input: list[Callable[[], None]] = []
         self._loop = loop
-        self._drawing = self._has_asked_again = False
+        self._drawing = False
         self._output_at = self._asked_at = 0.0
         master, slave = os.openpty()
         termios.tcsetwinsize(master, size[::-1])
@@ -102,10 +102,8 @@ class Program:
             self._draw_soon()
             return
         self.emulator.skipped_at = None
-        # A flood so soon after a request may be the repaint itself, or may only have paused.
-        is_a_new_flood = skipped_at > self._asked_at + _REPAINT_TAKES
-        if is_a_new_flood or not self._has_asked_again:
-            self._asked_at, self._has_asked_again = time.monotonic(), not is_a_new_flood
+        if skipped_at > self._asked_at + _REPAINT_TAKES:  # Or the repaint was the flood.
+            self._asked_at = time.monotonic()
             self._ask_for_repaint()
 
     def _ask_for_repaint(self) -> None:

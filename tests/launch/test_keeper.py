@@ -179,13 +179,15 @@ def test_clients_that_never_read_or_talk_nonsense_do_not_hold_up_a_flood(context
     assert kept.keeper.memory_info().rss < 40e6
 
 
-def test_a_program_is_asked_to_repaint_after_a_flood(keep):
+def test_a_program_is_asked_to_repaint_after_a_flood(context, keep):
     code = """
         width = lambda: os.get_terminal_size().columns
-        signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"painted %d " % width()))
+        signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"\\npainted %d" % width()))
         out("x" * 20_000_000)
-        while True: time.sleep(0.05)"""
+        while True: signal.pause()"""
     kept = keep(code)
+    # A look has the keeper draw all that waits, and then none of the flood would be skipped.
+    until(lambda: (output_count(context, row_of(kept, tty="/dev/null")) or 0) >= 20_000_000)
     kept.shows("painted 80")
 
 
