@@ -80,7 +80,9 @@ def _restart(table: SessionTable, arguments: Namespace) -> int:
         ]
         print_table(["HARNESS", "ID", "FOLDER", "OUTCOME"], rows, shrink=["FOLDER"])
     else:
-        say("No run was ended by a crash or a reboot.")
+        say("No run was cut off by a shutdown or a reboot.")
+        if any(row.failure == "crash" for row in table.sessions.in_memory()):
+            say("`fleetui recover --failed` retries the agents that crashed in mid-turn.")
     return max(map(exit_code, plans), default=0)
 
 

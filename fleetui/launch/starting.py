@@ -31,8 +31,12 @@ from fleetui.state.context import Context
 from fleetui.state.locks import Lock, lock_session, take_lock
 from fleetui.state.runs import Run, Runs, describe_exit, is_live
 from fleetui.state.tickets import Tickets
-from fleetui.terminal.client import send
+from fleetui.terminal.client import dialog_of, send
 from fleetui.terminal.stop import stop
+
+
+class _AtADialog(FleetuiError):
+    """The agent is well, but will not open its session until a person has answered it."""
 
 
 def start(request: Request, context: Context | None = None) -> Plan:
@@ -285,6 +289,8 @@ def _see_it_open(spec: LaunchSpec, plan: Plan) -> None:
         fix += f"; it has yet to be given {spec.handoff_path}"
     elif spec.resolved.request.prompt and not spec.call.prompt:
         fix += "; it has yet to be given the prompt"
+    if dialog_of(context, run.id):
+        raise _AtADialog(f"{name} is waiting at a start-up dialog; {fix}")
     raise FleetuiError(f"{name} is running, but has not opened the session; {fix}")
 
 
@@ -319,7 +325,8 @@ def _reporting_failure(spec: LaunchSpec, plan: Plan) -> Iterator[None]:
             raise
         plan.ok, plan.error = False, "; ".join(filter(None, (str(error), way_back())))
         failure = LaunchFailed(plan, spec.program)
-        context.events.record("run.failed", ref, failure.recorded)
+        is_well = isinstance(error, _AtADialog)
+        context.events.record("run.started" if is_well else "run.failed", ref, failure.recorded)
         raise failure from error
 
 

@@ -15,6 +15,12 @@ WAITING_FOR: dict[DialogKind, str] = {
     "other": "a dialog",
 }
 """For a row. Rows reach other hosts, so they never quote the dialog."""
+START_UP_DIALOG = "a start-up dialog"
+KIND_WAITED_FOR: dict[str | None, DialogKind] = {
+    **{words: kind for kind, words in WAITING_FOR.items()},
+    START_UP_DIALOG: "other",
+}
+"""By a waiting row's `state_detail`. A harness may also give a reason that is not here."""
 
 
 class DialogChoice(Struct, frozen=True, omit_defaults=True):

@@ -89,11 +89,12 @@ class StateCache:
     def _take_run(self, run_id: str, run: Run | None) -> set[SessionRef]:
         before = self.runs.get(run_id)
         _assign(self.runs, run_id, run)
-        if before and before.ref and self.latest_run.get(before.ref) is before:
-            del self.latest_run[before.ref]
-        if run and run.ref and run.started_at >= self.latest_run.get(run.ref, run).started_at:
-            self.latest_run[run.ref] = run
-        return {version.ref for version in (before, run) if version and version.ref}
+        old, new = (version.row_ref if version else None for version in (before, run))
+        if old and self.latest_run.get(old) is before:
+            del self.latest_run[old]
+        if run and new and run.started_at >= self.latest_run.get(new, run).started_at:
+            self.latest_run[new] = run
+        return {ref for ref in (old, new) if ref}
 
     def _changes(self, table: Records[T]) -> dict[str, T | None]:
         changed, self._revisions[table] = table.changes(self._revisions.get(table, 0))

@@ -75,6 +75,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return SessionRef(self.harness, self.session) if self.session else None
 
     @property
+    def row_ref(self) -> SessionRef | None:
+        """A run that asks something before it has a session is listed under its own id."""
+        return self.ref or (SessionRef(self.harness, self.id) if self.attention else None)
+
+    @property
     def has_stopped_mirroring(self) -> bool:
         """A keeper of 0.1.0 cannot start its sidecar once fleetui has been upgraded."""
         return self.keeper_format == 0 and self.opened

@@ -3,10 +3,18 @@
 from typing import NamedTuple
 
 from fleetui.model import labels
+from fleetui.model.dialogs import KIND_WAITED_FOR, DialogKind
 from fleetui.model.failures import REMEDIES
 from fleetui.model.session import Session
 from fleetui.model.text import count
 from fleetui.tui.styling import ACCENT, ERROR, MUTED, WARNING
+
+_ANSWERS: dict[DialogKind | None, tuple[str, ...]] = {
+    "approval": ("approve", "deny", "pass_keys"),
+    "question": ("reply", "pass_keys"),
+    "other": ("pass_keys",),
+    None: ("reply", "approve", "deny", "pass_keys"),
+}
 
 
 class Advice(NamedTuple):
@@ -89,12 +97,8 @@ def _about_the_agent(session: Session) -> Advice | None:
     detail = f": {session.state_detail}" if session.state_detail else ""
     pane = "Terminal" if session.pid or session.run else "Transcript"
     if session.state == "waiting":
-        return Advice(
-            f"Waiting for you{detail}.",
-            WARNING,
-            ("reply", "approve", "deny", "pass_keys", "attach"),
-            pane,
-        )
+        answers = _ANSWERS[KIND_WAITED_FOR.get(session.state_detail)]
+        return Advice(f"Waiting for you{detail}.", WARNING, (*answers, "attach"), pane)
     if session.state == "failed":
         text = f"Failed{detail}. {REMEDIES.get(session.failure, '')}"
         return Advice(text, ERROR, _after_a_failure(session), pane)

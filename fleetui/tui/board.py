@@ -17,7 +17,7 @@ from fleetui.actions.obstacles import why_not, why_read_only
 from fleetui.actions.operators import Operators
 from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import printable
-from fleetui.model.update import Health
+from fleetui.model.update import Health, Update
 from fleetui.tui.guidance import Guidance
 from fleetui.tui.header import Header, empty_state
 from fleetui.tui.keymap import Keymap
@@ -61,6 +61,8 @@ class Board(Screen[None], inherit_bindings=False):
         self._empty = Static(id="empty")
         self._awaited: SessionRef | None = None
         """A session that has just been started, to go to once it is listed."""
+        self._agent: Session | None = None
+        """The row at the cursor, as it was when it last had a process."""
 
     def compose(self) -> ComposeResult:
         yield from (self.header, self._empty, self.list)
@@ -77,8 +79,12 @@ class Board(Screen[None], inherit_bindings=False):
             return
         # Until the first read is over, the most urgent session may be yet to come.
         is_settling = bool(self.health.progress) or not self.health.store_answered
+        if update.health.store_answered and not self.health.store_answered:
+            self.list.measure_afresh()  # Rows that could not wait for it said `unreachable`.
         self.health, revision = update.health, self.listing.revision
+        self._note_the_agent()
         self.listing.take(update)
+        self._follow_the_agent(update)
         for ref in update.removed:
             self.list.marked.pop(ref, None)
         if is_settling or not self.list.session:
@@ -94,6 +100,24 @@ class Board(Screen[None], inherit_bindings=False):
         if self._awaited:
             self.go_to(self._awaited)
         self.sync()
+
+    def _note_the_agent(self) -> None:
+        session = self.list.session
+        if session and session.pid:
+            self._agent = session
+        elif self._agent and self._agent.ref != self.list.cursor:
+            self._agent = None
+
+    def _follow_the_agent(self, update: Update) -> None:
+        """After a `/clear` or a start-up dialog, the same process has another row."""
+        agent, sessions = self._agent, self.listing.sessions
+        if not agent or ((own := sessions.get(agent.ref)) and own.pid):
+            return
+        has_just_left = agent.ref in (*update.removed, *(row.ref for row in update.changed))
+        for row in sessions.in_memory() if has_just_left else update.changed:
+            if (row.host, row.pid) == (agent.host, agent.pid):
+                self._awaited, self._agent = row.ref, None
+                return
 
     @property
     def selected(self) -> Session:

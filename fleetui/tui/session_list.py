@@ -265,6 +265,10 @@ class SessionList(ScrollView, can_focus=True, inherit_bindings=False):
         if top != self.scroll_offset.y and self.size.height:
             self.scroll_to(y=top, animate=False, force=True, immediate=True)
 
+    def measure_afresh(self) -> None:
+        """Give back the room that rows have needed so far."""
+        self._columns, self._in_view = ColumnLayout(), []
+
     def repaint(self) -> None:
         top, now, width = self.scroll_offset.y, time.time(), self.scrollable_content_region.width
         before, lines = self._in_view, map(self.listing.line, range(top, top + self.page))

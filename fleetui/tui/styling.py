@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rich.cells import cell_len, set_cell_size
 from textual.content import Content
 
+from fleetui.model import labels
 from fleetui.model.session import Session
 from fleetui.model.text import one_line, printable
 
@@ -65,7 +66,9 @@ def compact(number: int) -> str:
 
 def short_name(session: Session) -> str:
     """What a person calls a session where there is no room for its row."""
-    return one_line(session.ticket or session.title or session.id[:8], 40)
+    place = labels.place_label(session)
+    unnamed = f"{session.harness} in {place}" if place else session.id[:8]
+    return one_line(session.ticket or session.title or unnamed, 40)
 
 
 def mirror_tone(session: Session) -> str:

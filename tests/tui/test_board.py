@@ -36,6 +36,33 @@ async def test_the_cursor_stays_on_its_session_when_rows_move(stage):
         assert seat.board.listing.page.position(session.ref) == before + 1
 
 
+@pytest.mark.parametrize("order", [("T-202", "T-302"), ("T-302", "T-202")])
+async def test_the_cursor_goes_with_an_agent_that_changes_session(stage, order):
+    changes = {"T-202": {"pid": None, "state": "stopped"}, "T-302": {"pid": 88, "state": "idle"}}
+    async with stage.dashboard() as seat:
+        await seat.go_to("T-202")
+        for name in order:
+            author, state = stage.authors[name], changes[name]["state"]
+            stage.looks[author.id] |= changes[name]
+            author.prompt("Once more")
+            await seat.row(lambda row, wanted=(name, state): (row.ticket, row.state) == wanted)
+        await seat.until(lambda: seat.board.selected.ticket == "T-302")
+
+
+async def test_a_slow_first_answer_from_the_store_leaves_no_column_behind(bare_stage):
+    stage = bare_stage
+    author = stage.add("shop/T-1", "claude", "Totals", 4, authority="unknown", mirror="unreachable")
+    stage.turn(author, "Fix them", "Done.")
+    async with stage.dashboard() as seat:
+        stage.health = {"store_answered": False}
+        author.prompt("Once more")
+        await seat.sees("TRUE COPY", "sqlite …")
+        stage.health = {}
+        stage.looks[author.id] |= {"authority": "both", "mirror": "synced"}
+        author.prompt("And again")
+        await seat.sees("STATE   MIRROR HARNESS")
+
+
 async def test_next_goes_round_the_sessions_that_need_a_person(stage):
     async with stage.dashboard() as seat:
         visited = []

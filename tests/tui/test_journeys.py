@@ -41,7 +41,7 @@ async def rejoin_what_a_late_batch_cut_off(seat):
 
 async def answer_a_waiting_agent(seat):
     session = await reach(seat, "Add rate limiter", state="waiting")
-    await seat.sees("i reply", "live")
+    await seat.sees("+ approve", "live")
     await seat.press("+")
     await seat.sees("y Approve")
     await seat.press("y")

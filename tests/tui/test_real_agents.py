@@ -101,7 +101,7 @@ async def test_a_new_session_in_an_untrusted_folder_is_started_and_answered(
         await seat.press("t")
         await seat.sees("y Start")
         await seat.press("shift+tab", *"APPROVE", "enter")
-        await seat.sees("1 waiting", "i reply")
+        await seat.sees("1 waiting", "+ approve")
         await seat.press("i", *"No", "enter")
         await seat.sees("Reply failed")
         await seat.press("escape")
@@ -122,7 +122,7 @@ async def test_a_start_up_dialog_takes_passed_keys_and_a_reply_has_lines(lab, ha
         await seat.sees("y Start")
         await seat.press("y")
         await seat.is_told("waiting at a dialog")
-        await seat.sees("1 waiting")
+        await seat.sees("1 waiting", "> pass keys")
         await seat.press(">")
         await seat.sees("Your keys go to", "New MCP server")
         await seat.press("escape", "ctrl+right_square_bracket")
@@ -135,6 +135,22 @@ async def test_a_start_up_dialog_takes_passed_keys_and_a_reply_has_lines(lab, ha
         await seat.press("ctrl+j", *"three", "enter")
         await seat.is_told("Sent.")
         assert lab.shown("three").prompts == ["one\ntwo\nthree"]
+
+
+@pytest.mark.parametrize("harness", ["codex"])
+async def test_an_agent_that_asks_before_it_has_a_session_has_a_row(lab, harness):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "true"}]}]}
+    (lab.home / ".codex/hooks.json").write_text(json.dumps({"hooks": hooks}))
+    done = fleetui("new", harness, "--cwd", lab.repo(), "--prompt", "first", "--detach")
+    assert "waiting at a start-up dialog" in done.stderr
+    assert "run.failed" not in fleetui("events").stdout
+    async with dashboard(Context.load(), (80, 24)) as seat:
+        await seat.sees("1 waiting", "a start-up dialog", "> pass keys")
+        await seat.press(">")
+        await seat.sees("Your keys go to", "Hooks need review")
+        await seat.press("3", "ctrl+right_square_bracket")
+        await seat.sees("echo: first", "1 session ")
+        assert lab.shown("first").prompts == ["first"]
 
 
 @only_claude

@@ -18,6 +18,7 @@ from fleetui.harnesses.liveness import (
     WriterClaim,
     arguments_of,
 )
+from fleetui.model.dialogs import WAITING_FOR
 
 CONTINUE_FLAGS = frozenset({"--continue", "-c"})
 FORK_FLAGS = frozenset({"--fork-session"})
@@ -31,6 +32,11 @@ _STATUSES: dict[str | None, Literal["working", "waiting", "idle"]] = {
     "busy": "working",
     "waiting": "waiting",
     "idle": "idle",
+}
+_REASONS: dict[str | None, str] = {
+    "permission prompt": WAITING_FOR["approval"],
+    "input needed": WAITING_FOR["question"],
+    "dialog open": WAITING_FOR["other"],
 }
 _CLOCK_SLACK = 2
 _SETTLED_AFTER = 1
@@ -97,7 +103,7 @@ def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
                 record.session_id,
                 process,
                 _STATUSES.get(record.status),
-                record.waiting_for,
+                _REASONS.get(record.waiting_for, record.waiting_for),
                 since=(record.updated_at or record.started_at or 0) / 1000,
                 tmux_pane=mark + pane if mark else None,
                 loading=record.status is None and record.entrypoint == "cli",

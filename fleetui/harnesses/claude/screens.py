@@ -37,7 +37,7 @@ _RULES = ("──", "▔▔")
 _CUT = re.compile(r"[↑↓] \d+ more")
 _SPINNER = re.compile(r"[·✢✳✶✻✽*] \S[^…]*…")
 _KEY_HINT = re.compile(r"(?i)\b(?:esc|enter) to (?!interrupt)\w+")
-_PLAIN_HINT = re.compile(r'Try ".*|Press up to edit queued messages')
+_PLAIN_HINT = re.compile(r'Try ".*|Press up to edit queued messages|Once fixed, send a message')
 """Hints that must be known by their words where there are no styles, as with NO_COLOR."""
 _HELD_BACK = "Send or clear your message to answer"
 _OWN_WORDS = "Type something"

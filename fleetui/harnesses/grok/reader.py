@@ -18,6 +18,7 @@ from fleetui.harnesses.reading import (
     seconds,
     size_step,
 )
+from fleetui.model.dialogs import WAITING_FOR
 from fleetui.model.session import Tokens
 
 REPLACED = frozenset({SUMMARY, SIGNALS, SUBAGENT})
@@ -151,9 +152,9 @@ def _read_event(facts: Facts, event: _GrokEvent) -> None:
     """The transcript knows better how a turn ended, but older releases write its start late."""
     asks = event.tool_name == "ask_user_question"
     if event.type == "permission_requested":
-        facts.turn, facts.waiting_for = "waiting", "approval"
+        facts.turn, facts.waiting_for = "waiting", WAITING_FOR["approval"]
     elif asks and event.type != "tool_completed":
-        facts.turn, facts.waiting_for = "waiting", "question"
+        facts.turn, facts.waiting_for = "waiting", WAITING_FOR["question"]
     elif event.type == "turn_ended":
         facts.turn = facts.waiting_for = facts.active_at = None
     elif event.type == "turn_started":

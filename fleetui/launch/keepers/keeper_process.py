@@ -49,8 +49,8 @@ class Keeper:
         )
         self._program.on_input.append(self._recorder.notice_input)
         self._program.on_frame.append(self._notice_output)
-        emulator, tell = self._program.emulator, self._recorder.notice_dialog
-        self._program.on_frame.append(DialogWatch(loop, emulator, run.harness, tell).notice_output)
+        dialogs = DialogWatch(loop, self._program.emulator, self._recorder)
+        self._program.on_frame.append(dialogs.notice_output)
 
     def _listen_for_signals(self) -> None:
         """The starter may have passed on ignored signals. Handlers never reach the agent."""

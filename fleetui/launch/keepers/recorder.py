@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleetui import log
 from fleetui.harnesses import HARNESSES
+from fleetui.model.dialogs import START_UP_DIALOG
 from fleetui.model.errors import FAILURES, FleetuiError
 from fleetui.model.session import SessionRef
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess, find_process
@@ -23,6 +24,7 @@ _ATTENTION = "an approval or an answer"
 _AT_FIRST, _AFTER_INPUT, _AFTER_OUTPUT = 0.05, 0.25, 5.0
 """Seconds between looks at which session is open. It seldom changes unless something was typed."""
 _INPUT_LASTS, _QUICK_START, _SLOWEST_START = 3.0, 3.0, 90.0
+_DIALOG_SETTLES = 0.7
 
 
 class Recorder:
@@ -44,6 +46,7 @@ class Recorder:
         self._finder = SessionFinder(run, pid)
         self._attention: str | None = None
         self._dialog: str | None = None
+        self._dialog_since = 0.0
         self._input_at = self._output_at = time.monotonic()
         self._worker = Worker(
             f"recording run {run.id}",
@@ -68,8 +71,8 @@ class Recorder:
             self._worker.wake()
 
     def notice_dialog(self, waiting_for: str | None) -> None:
-        before, self._dialog = self._dialog, waiting_for
-        if waiting_for != before:
+        if waiting_for != self._dialog:
+            self._dialog_since, self._dialog = time.monotonic(), waiting_for
             self._worker.wake()
 
     def _look(self) -> float:
@@ -85,9 +88,17 @@ class Recorder:
             return _AFTER_OUTPUT
         return UNTIL_WOKEN
 
+    def _dialog_shown(self, is_open: bool) -> str | None:
+        """A screen that is only passed through on the way up needs nobody."""
+        if is_open or self.run.opened:
+            is_ours_to_tell = HARNESSES[self.run.harness].dialogs_show_only_on_screen
+            return self._dialog if is_open and is_ours_to_tell else None
+        has_lasted = self._dialog and time.monotonic() > self._dialog_since + _DIALOG_SETTLES
+        return START_UP_DIALOG if has_lasted else None
+
     def _update(self) -> None:
         before, found = self.run, self._finder.current()
-        now = replace(before, attention=(self._dialog if found else None) or self._attention)
+        now = replace(before, attention=self._dialog_shown(bool(found)) or self._attention)
         if found:
             now.session, now.opened = found, True
             if now.launch and not now.launch.by_service:  # A wrapper may have set another home.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fleetui.harnesses.reading import Facts
+from fleetui.model.dialogs import START_UP_DIALOG
 from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.session import State
 from fleetui.observe.live.writers import Writer
@@ -79,7 +80,7 @@ def _before_its_claim(writer: Writer, now: float) -> SessionStatus:
     if now < (open_by := (writer.started or 0) + _TIME_TO_START):
         return SessionStatus("working", "it is starting", open_by)
     if writer.status == "starting":
-        return SessionStatus("waiting", "a start-up dialog")
+        return SessionStatus("waiting", START_UP_DIALOG)
     return SessionStatus("unknown", f"process {writer.pid} was told to open it, and does not say")
 
 

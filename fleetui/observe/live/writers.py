@@ -184,13 +184,13 @@ class Writers:
 
     def _take_run(self, run: Run) -> None:
         process = self.process_table.get(run.pid) if run.pid and run.ended_at is None else None
-        if process is None or not process.started_at(run.pid_started) or run.ref is None:
+        if process is None or not process.started_at(run.pid_started) or not (ref := run.row_ref):
             return
-        claimed = self.by_session.get(run.ref)
+        claimed = self.by_session.get(ref)
         if run.attention:
-            self._add(run.ref, process, "waiting", run.attention)
+            self._add(ref, process, "waiting", run.attention)
         elif claimed is None or (claimed.is_left and not run.opened):
-            self._add(run.ref, process, None if run.opened else "starting")
+            self._add(ref, process, None if run.opened else "starting")
 
     def _take_unclaimed(self, process: SystemProcess, home: str | None) -> None:
         assert process.harness is not None

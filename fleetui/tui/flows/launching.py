@@ -13,7 +13,6 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.model.text import count
 from fleetui.tui.board import Board
 from fleetui.tui.dialogs.chooser import Chooser, Item
-from fleetui.tui.dialogs.key_relay import KeyRelay
 from fleetui.tui.dialogs.launch import LaunchDialog
 from fleetui.tui.flows.jobs import Job, a_few_at_a_time, agreed, carry_out, confirm, prepare
 from fleetui.tui.styling import short_name
@@ -90,7 +89,11 @@ async def new(board: Board) -> None:
 async def recover(board: Board) -> None:
     requests = await asyncio.to_thread(board.operators.here.interrupted)
     if not requests:
-        board.app.tell("No run on this host was ended by a crash or a reboot.")
+        retry, resume = map(board.keymap.shown, ("retry", "resume"))
+        board.app.tell(
+            "No run on this host was cut off by a shutdown or a reboot. "
+            f"For an agent that crashed alone, {retry} retries its turn and {resume} resumes it."
+        )
         return
     refs = [SessionRef(request.harness or "", request.session or "") for request in requests]
     names = {session.id: short_name(session) for session in board.listing.sessions.among(refs)}
@@ -145,18 +148,11 @@ def _job(board: Board, name: str, host: str, request: Request) -> Job:
 
 def _show_start_up_dialog(board: Board, host: str, plan: Plan, go_to_it: bool) -> str | None:
     """An agent that asks something before it opens its session has not failed."""
-    has_a_row = plan.ref is not None
     if not (plan.pid and plan.harness and plan.run):
         return None
-    if not (has_a_row or (go_to_it and board.operators.is_here(host))):
-        return None
     session = Session(harness=plan.harness, id=plan.id or plan.run, host=host, run=plan.run)
-    if not (operator := board.operators.on(host)).dialog(session):
+    if not board.operators.on(host).dialog(session):
         return None
-    if not has_a_row:
-        relay = KeyRelay(session, operator, board.context.settings.detach_key)
-        board.call_later(board.app.push_screen, relay)
-        return f"{plan.harness} is waiting at a dialog."
     if go_to_it:
         board.call_later(board.go_to, session.ref)
     return f"{plan.harness} is waiting at a dialog: {board.keymap.shown('pass_keys')} answers it."
