@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 
 import psutil
 
+from fleetui.harnesses import HARNESSES
 from fleetui.launch.workspace.changes import read_changes, unseen_by_git
 from fleetui.launch.workspace.git import git
 from fleetui.launch.workspace.sites import slug
@@ -141,7 +142,8 @@ def _users_of(worktree: str, agents: Sequence[Session]) -> Iterator[str]:
 
 def _keep_conversation(context: Context, row: Session) -> None:
     """A harness cleans up old transcripts. A copy here outlasts that, and uploads nothing."""
-    if row.home and row.mirror != "synced" and not row.temporary:
+    is_unstored = row.mirror != "synced" and not row.temporary
+    if row.home and is_unstored and HARNESSES[row.harness].can_mirror:
         keep_copy(context, Home(row.harness, row.home, "extra"), row.id)
 
 

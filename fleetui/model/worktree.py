@@ -26,7 +26,7 @@ class WorktreeChanges(Struct):
 
     @property
     def mark(self) -> str:
-        return ("*" if self.uncommitted else "") + (f"↑{self.ahead}" if self.ahead else "")
+        return ("±" if self.uncommitted else "") + (f"↑{self.ahead}" if self.ahead else "")
 
     @property
     def summary(self) -> str:

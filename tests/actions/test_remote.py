@@ -120,7 +120,11 @@ def test_the_commands_follow_a_session_to_its_host(labs, lab, sshd, harness):
 @pytest.mark.parametrize("harness", ["codex"])
 def test_the_dashboards_operator_works_on_another_host(labs, lab, harness):
     a, b = labs
-    session_id = lab.turn(harness, a.repo, "said first")
+    # A session of `codex exec` would never ask for approval.
+    session_id = a.json("new", harness, "--cwd", a.repo, "--detach", "--prompt", "said first")["id"]
+    lab.shown("said first")
+    b.row(session_id, state="idle")
+    a.json("stop", session_id)
     operator, request = RemoteOperator(b.context, "a"), Request(action="resume", session=session_id)
     assert operator.plan(request).ok and operator.start(request).host == "a"
     with pytest.raises(LaunchRefused, match="already running"):
@@ -164,7 +168,7 @@ def test_the_dashboards_keys_work_on_another_hosts_rows(labs, lab, sshd, harness
         for awaited, keys in (
             ("p repair", "p"),
             ("y Repair", "y"),
-            ("stopped  both", "g2"),
+            ("Both copies hold", "g2"),
             ("echo: said on a", "a"),
         ):
             dashboard.wait_for(awaited)

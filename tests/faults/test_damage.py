@@ -93,6 +93,7 @@ async def test_a_file_is_cut_replaced_and_emptied_under_the_cursor(context, writ
         draft.replace(author.path)
         await seat.row(lambda row: row.tokens == USAGE + USAGE)
         await seat.sees("late reply")
+        await seat.press(".")  # With no conversation left, it would be hidden.
         os.truncate(author.path, 0)
         await seat.sees("cannot be resumed")
 

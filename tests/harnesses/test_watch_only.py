@@ -29,6 +29,7 @@ WORKING = [
     ),
     *("doctor", "doctor --probe", "config", "completion bash", "recover", "demo ls"),
     *("mirror sync --yes", "mirror repair --yes", "mirror prune --older-than 0s --yes"),
+    *("report", f"wait {ID} --until unknown", f"archive {ID}", f"rename {ID} x", f"assign {ID} T"),
 ]
 ONLY_WATCHED = [
     *("new jotter", f"resume {ID}", "continue --harness jotter", f"fork {ID}", f"restart {ID}"),
@@ -39,7 +40,7 @@ DECLINED = [
     *(f"attach {ID}", f"peek {ID}", f"send {ID} yes", f"stop {ID}", f"ack {ID}", "hosts"),
     *(f"move {ID} --to build-2", f"switch {ID} --to claude --dry-run", f"mirror rm {ID} --yes"),
     *(f"approve {ID}", f"deny {ID}", f"interrupt {ID}"),
-    f"log {ID} --view resume",
+    *(f"log {ID} --view resume", f"finish {ID}"),
 ]
 
 

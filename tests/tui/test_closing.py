@@ -17,7 +17,7 @@ async def test_a_ticket_is_named_shown_with_its_changes_and_finished(context, ho
         await seat.go_to("Round the totals")
         await seat.press("#", *"T-1", "enter")
         await seat.until(lambda: Tickets(context.database).get("T-1"))
-        await seat.sees("T-1 *")
+        await seat.sees("T-1 ±")
         await seat.press("f2", *"Mine", "enter")
         await seat.until(lambda: seat.board.selected.title == "Mine")
         await seat.press("4")

@@ -36,7 +36,7 @@ _LEGEND = {
         "~": "damaged, or folder gone",
         "*": "finished, and unread",
         "●": "marked",
-        "*↑2": "uncommitted; commits ahead",
+        "±↑2": "uncommitted; commits ahead",
         BARS["pty"][1:6]: "terminal output",
         BARS["appends"]: "appends to a transcript",
         "~$": "an estimated cost",
