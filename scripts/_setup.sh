@@ -61,6 +61,26 @@ install_releases() {
     (cd "$root" && "$venv/bin/python" -m tests.support.releases "$@")
 }
 
+install_from_conda() {
+    micromamba create --yes --quiet --channel conda-forge --prefix "$tools/$1" "$2"
+}
+
+# Install into .tools the CLIs and servers that the tests run, as far as they can be had.
+install_real_parts() {
+    if have npm; then
+        install_releases oldest pinned >/dev/null || note "The CLIs could not be installed."
+        set_up_typescript || note "The TypeScript SDK could not be installed."
+    fi
+    if [ -z "${WEED_BIN:-}" ] && [ ! -x "$tools/seaweedfs/bin/weed" ] && have micromamba; then
+        note "Installing SeaweedFS into $tools."
+        install_from_conda seaweedfs seaweedfs >&2 || note "SeaweedFS could not be installed."
+    fi
+    if [ ! -x "$tools/redis/bin/redis-server" ] && have micromamba; then
+        note "Installing a Redis newer than Debian's into $tools."
+        install_from_conda redis 'redis-server>=7.2' >&2 || note "It could not be installed."
+    fi
+}
+
 pip_install() {
     interpreter=$1
     shift
