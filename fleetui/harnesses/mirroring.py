@@ -71,7 +71,10 @@ class Mirroring(Protocol):
         """Find a session's own transcripts, and those of subagents with ids of their own."""
 
     def files(self, home: str, transcript: str) -> list[File]:
-        """One such transcript and all that goes with it. Never a login, nor a link to one."""
+        """One such transcript and all that goes with it. Never a login, nor a link to one.
+
+        If the transcript is gone, another file that the layout places in its session is given.
+        """
 
     def pack(self, file: File, content: bytes, position: int) -> list[Entry]:
         """The entries for a replaced file, or for whole lines that follow `position` others."""

@@ -45,7 +45,9 @@ def was_removed(table: SessionTable, row: Session) -> bool:
 
 
 def needs_sync(table: SessionTable, row: Session) -> bool:
-    never_stored = row.mirror == "off" and bool(row.entries) and not was_removed(table, row)
+    has_lost_its_transcript = bool(row.home) and row.entries is None and not (row.empty or row.pid)
+    has_something = bool(row.entries) or has_lost_its_transcript
+    never_stored = row.mirror == "off" and has_something and not was_removed(table, row)
     return HARNESSES[row.harness].can_mirror and (never_stored or needs_repair(row))
 
 

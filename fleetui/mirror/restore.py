@@ -90,7 +90,11 @@ def _copy_in(home: Home, loaded: list[LoadedCopy], session_id: str) -> LoadedCop
 def _write_out(task: MirrorTask, there: LoadedCopy, wanted: Streams) -> None:
     ref, change = task.target.ref, task.change
     changes, unpacked = lay_out(task.target.facet, ref.id, there, wanted)
-    if (main := unpacked.main_path(ref.id)) is None:
+    main, lead = unpacked.main_path(ref.id), task.target.copies.fullest
+    if lead and lead.main is None:  # Its harness may resume from what lay beside the transcript.
+        folders = (folder for folder in map(os.path.dirname, unpacked.by_path) if ref.id in folder)
+        main = main or min(folders, default=None)
+    if main is None:
         raise Refused("no copy of this session has a transcript that belongs in a harness's home")
     change.path = os.path.join(changes.home, main)
     change.warnings += (f"Skipped {name}: it has no place in a home." for name in unpacked.skipped)

@@ -124,9 +124,10 @@ def needed_parent(copies: Copies) -> SessionRef | None:
 
 
 def _transcripts(copy: Copy) -> list[str]:
+    """Where there is none, a file that lay beside one stands for it."""
     assert copy.home is not None
     return [
         os.path.relpath(source.path, copy.home.path)
-        for source in copy.streams.values()
+        for source in copy.streams.values() or copy.sources[:1]
         if not source.place.part.startswith(SUBAGENTS)
     ]

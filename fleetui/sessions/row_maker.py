@@ -12,7 +12,13 @@ from fleetui.observe.live.status import is_at_rest, is_unread, status, status_fr
 from fleetui.sessions.basis import Bases
 from fleetui.sessions.endings import has_work, last_crash
 from fleetui.sessions.problems import problems_of
-from fleetui.sessions.rows import FOLDER_IS_GONE, NO_CONVERSATION, RowBuilder, title_of
+from fleetui.sessions.rows import (
+    FOLDER_IS_GONE,
+    NO_CONVERSATION,
+    NO_TRANSCRIPT,
+    RowBuilder,
+    title_of,
+)
 from fleetui.sessions.saved_rows import FinishedRow
 from fleetui.sessions.session_copies import SessionCopies
 from fleetui.sessions.session_writers import SessionWriters
@@ -76,7 +82,8 @@ class RowMaker:
             cwd = (writer and writer.cwd) or mirror_state.cwd
         row = self._builder.describe(copies, lead, facts, title, cwd)
         if writer and writer.pid:  # It has only not been given its first prompt yet.
-            row.problems = tuple(problem for problem in row.problems if problem != NO_CONVERSATION)
+            too_soon = (NO_CONVERSATION, NO_TRANSCRIPT)
+            row.problems = tuple(problem for problem in row.problems if problem not in too_soon)
         if ticket := state.ticket_of.get(ref):
             row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
         if annotation := state.annotations.get(ref):

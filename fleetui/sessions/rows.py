@@ -17,6 +17,7 @@ from fleetui.verdicts.copies import Copies, Copy
 
 NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 FOLDER_IS_GONE = "Its folder no longer exists."
+NO_TRANSCRIPT = "Its transcript is gone, so no turn can be shown. A resume may still have them."
 _FOLDERS_KEPT = 20_000
 
 
@@ -70,10 +71,11 @@ class RowBuilder:
             self._count(row, lead)
             if (damage := _damage(copies, facts)) or facts.has_conversation:
                 problems += damage
+            elif lead.main is None and row.title is not None:
+                problems.append(NO_TRANSCRIPT)
             else:
                 problems.append(NO_CONVERSATION)
-                has_lost_its_transcript = lead.main is None and row.title is not None
-                row.empty = not (facts.unknown or has_lost_its_transcript)
+                row.empty = not facts.unknown
         if local := copies.fullest_local:
             problems += self._describe_local(row, copies, local)
         row.problems = tuple(problems)

@@ -141,6 +141,8 @@ class SessionTranscripts(Struct):
         copy = copy or self.copy(view=view)
         source = self.source(copy, subagent)
         if source is None:
+            if subagent is None and self.row and not (self.row.empty or self.row.pid):
+                raise NoTranscript("its transcript is gone, and only the files beside it are left")
             raise NoTranscript("nothing has been said in this session yet")
         arrangement = self.arrange(context, view, copy, source, alone=alone)
         with ExitStack() as opened:

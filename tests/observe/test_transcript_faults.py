@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from fleetui.harnesses.authoring import USAGE
 from fleetui.model.session import Tokens
 from fleetui.observe import cursor
+from fleetui.sessions.rows import NO_TRANSCRIPT
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import row, rows
 
@@ -333,3 +334,24 @@ def test_lines_that_end_in_cr_alone_are_named_as_the_cause(write, each_harness):
         assert done.returncode and "lines end in CR alone" in done.stdout + done.stderr
     session.path.write_bytes(clean)
     assert row(session).problems == ()
+
+
+@pytest.mark.parametrize("key", ["type", "role"])
+def test_a_grok_session_without_its_transcript_is_stored_and_can_be_resumed(write, key):
+    session = write("grok").turn("Round the totals")
+    session.path.unlink()
+    folder = session.path.parent
+    (folder / "summary.json").write_text(json.dumps({"generated_title": "Rounding"}))
+    said = [{key: "user", "content": "Round the totals"}, {key: "assistant", "content": "Done"}]
+    (folder / "chat_history.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in said))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    (row,) = fleetui_json("ls")
+    assert row["problems"] == [NO_TRANSCRIPT]
+    assert "its transcript is gone" in fleetui("log", session.id).stderr
+
+    assert fleetui("mirror", "sync", "--yes").returncode == 0
+    shutil.rmtree(folder.parent)
+    assert fleetui("mirror", "restore", session.id, "--yes").returncode == 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    plan = json.loads(fleetui("resume", session.id, "--dry-run", "--json").stdout)
+    assert [check["ok"] for check in plan["checks"] if check["name"] == "session"] == [True]

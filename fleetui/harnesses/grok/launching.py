@@ -67,6 +67,8 @@ _BELONGINGS = (
 )
 _LONGEST_NAME = 255
 _FIRST_TURN_WITHIN = 4 << 20
+# The first format of the chat history has `role` for `type`. Not every prompt is wrapped.
+_PROMPT_OR_REPLY = rb'</user_query>|"(?:type|role)": ?"assistant"'
 _LOGIN_VARIABLES = (
     *("XAI_API_KEY", "GROK_CODE_XAI_API_KEY"),
     *("GROK_AUTH", "GROK_AUTH_PATH", "GROK_AUTH_PROVIDER_COMMAND"),
@@ -161,7 +163,7 @@ def remembers(history: History) -> bool:
     if not os.path.isfile(shown):
         return False
     with open(shown, "rb") as file:
-        return b"</user_query>" in file.read(_FIRST_TURN_WITHIN)
+        return re.search(_PROMPT_OR_REPLY, file.read(_FIRST_TURN_WITHIN)) is not None
 
 
 def place(site: Site, call: LaunchCall) -> None:

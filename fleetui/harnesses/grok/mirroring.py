@@ -34,7 +34,9 @@ def transcripts(home: str, session_id: str) -> list[str]:
 
 
 def files(home: str, transcript: str) -> list[File]:
-    place, beside = layout.place(transcript.split("/")), os.path.dirname(transcript)
+    beside = "/".join(transcript.split("/")[:3])
+    transcript = f"{beside}/{_UPDATES}"
+    place = layout.place(transcript.split("/"))
     assert place is not None
     paths = {
         name: f"{beside}/{name}"

@@ -47,7 +47,7 @@ def unpack(
     unpacked, project = Unpacked(), in_a_home(project)
     for name in sorted(streams, key=lambda name: (*in_sending_order(name), name.id == moved[0])):
         folder = moved[1] if name.id == moved[0] else None
-        folder = folder or facet.folder(project, streams.get(StreamName(name.id), ()))
+        folder = folder or facet.folder(project, streams.get(StreamName(name.id), streams[name]))
         files = facet.unpack(Place(project, *name), streams[name], folder)
         if files and all(map(_stays_inside, files)):
             unpacked.files[name] = files
