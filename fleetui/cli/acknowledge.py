@@ -29,7 +29,7 @@ from fleetui.state.context import Context
 def ack(parser: ArgumentParser) -> None:
     summary = "sessions, keys from alerts' square brackets, or the terms of a filter"
     parser.add_argument("names", nargs="+", metavar="S|KEY|FILTER", help=summary)
-    parser.add_argument("--harness", choices=HARNESSES, help="the harness that S belongs to")
+    parser.add_argument("--harness", choices=[*HARNESSES], help="the harness that S belongs to")
     parser.add_argument("--for", dest="snooze", metavar="TIME", help="only snooze it: 30m, 2h")
     add_json(parser)
     add_examples(

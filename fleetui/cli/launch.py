@@ -17,7 +17,9 @@ from fleetui.state.runs import Runs
 
 
 def new(parser: ArgumentParser) -> None:
-    parser.add_argument("harness", metavar="HARNESS", choices=HARNESSES, help=", ".join(HARNESSES))
+    parser.add_argument(
+        "harness", metavar="HARNESS", choices=[*HARNESSES], help=", ".join(HARNESSES)
+    )
     _add_options(parser, "new")
     add_examples(
         parser,
@@ -35,7 +37,7 @@ def resume(parser: ArgumentParser) -> None:
 
 
 def continue_(parser: ArgumentParser) -> None:
-    parser.add_argument("--harness", choices=HARNESSES, help="take only this harness's sessions")
+    parser.add_argument("--harness", choices=[*HARNESSES], help="take only this harness's sessions")
     _add_options(parser, "continue")
     add_examples(parser, "continue", "continue --cwd ~/shop --harness codex --detach")
 
@@ -58,7 +60,7 @@ def restart(parser: ArgumentParser) -> None:
 
 def switch(parser: ArgumentParser) -> None:
     add_session(parser, optional=True)
-    parser.add_argument("--to", choices=HARNESSES, help="the harness that takes over")
+    parser.add_argument("--to", choices=[*HARNESSES], help="the harness that takes over")
     parser.add_argument("--back", action="store_true", help="go back to the work's earlier session")
     _add_options(parser, "switch")
     add_examples(parser, "switch SHOP-101 --to codex", "switch SHOP-101 --back")

@@ -156,7 +156,7 @@ def add_session(parser: ArgumentParser, *, optional: bool = False) -> None:
         nargs="?" if optional else None,
         help="a session's id, a unique prefix of it, or a ticket",
     )
-    parser.add_argument("--harness", choices=HARNESSES, help="the harness that S belongs to")
+    parser.add_argument("--harness", choices=[*HARNESSES], help="the harness that S belongs to")
 
 
 def add_examples(parser: ArgumentParser, *examples: str) -> None:

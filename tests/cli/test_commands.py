@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import shtab
 
 from fleetui import log
 from fleetui.cli import run_here
@@ -88,6 +89,13 @@ def test_verbose_goes_on_with_what_this_process_logs(context, capsys, monkeypatc
 def test_completion_knows_every_command():
     script = fleetui("completion", "bash").stdout
     assert all(f"_shtab_fleetui_{name}_" in script for name in NAMES)
+
+
+@pytest.mark.parametrize("shell", shtab.SUPPORTED_SHELLS)
+def test_completion_is_made_for_each_shell_that_is_offered(shell):
+    """shtab fails on choices that are given as a dict."""
+    done = fleetui("completion", shell)
+    assert (done.stderr, "resume" in done.stdout) == ("", True)
 
 
 def test_looking_changes_nothing_in_a_home(write, each_harness):
