@@ -13,7 +13,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.measured import lacking, measured_version, read_contract
 from tests.support import releases
 from tests.support.command import fleetui, fleetui_json
-from tests.support.lab import USAGE
+from tests.support.lab import USAGE, codex
 from tests.support.launching import launched, until_idle
 from tests.support.looking import rows
 from tests.support.waiting import until
@@ -34,6 +34,8 @@ def machine(lab, harness, version):
             pytest.skip(f"{harness} {version} is missing: scripts/test, with npm on PATH")
         (lab.bin / harness).unlink()
         (lab.bin / harness).symlink_to(program)
+        if harness == "codex":
+            codex.run_daemon_from(lab.home, program)
     assert version in lab.run(harness, lab.home, "--version").stdout
     return lab
 
@@ -60,8 +62,12 @@ def test_listing_and_state_of_an_agent_started_by_hand(machine, harness, version
     terminal.wait_for("echo: second")
     only_row("idle")
     terminal.submit("APPROVE")
-    only_row("waiting")
+    session = only_row("waiting").id
     terminal.process.kill()
+    if harness == "codex" and "--no-daemon" not in lacking(harness, version):
+        # Its daemon keeps the turn when the terminal has gone.
+        until(lambda: rows()[session].pid not in (None, terminal.pid), what="the daemon to hold it")
+        assert fleetui_json("stop", session)["stopped"]
     until(lambda: not any(row.pid for row in rows().values()), what="its end to be seen")
 
     (row,) = fleetui_json("ls")

@@ -44,10 +44,15 @@ def prepare(user_home, url):
     }
     (user_home / ".codex").mkdir(exist_ok=True)
     (user_home / ".codex/config.toml").write_text(tomlkit.dumps(settings))
-    # Left to itself, the daemon copies 430 MB of program into each home.
+    run_daemon_from(user_home, program())
+
+
+def run_daemon_from(user_home, release):
+    """Left to itself, the daemon copies 430 MB of program into each home."""
     package = user_home / ".codex/packages/app-server-daemon"
     package.mkdir(parents=True, exist_ok=True)
-    (package / "current").symlink_to(program().resolve().parents[1])
+    (package / "current").unlink(missing_ok=True)
+    (package / "current").symlink_to(release.resolve().parents[1])
 
 
 def log_out(user_home, env):
