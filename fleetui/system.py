@@ -170,6 +170,30 @@ def pid_namespace() -> str | None:
     return _proc_link("self/ns/pid")
 
 
+def may_be_confined(pid: int) -> bool:
+    """Whether a process shows any sign of a sandbox that this one is not in, or cannot be asked."""
+    if not IS_MAC:
+        return _confinement(str(pid)) != _confinement("self")
+    import ctypes
+
+    try:
+        # With no operation named, it says whether the process has a sandbox at all.
+        return bool(ctypes.CDLL(None).sandbox_check(pid, None, 0))
+    except (OSError, AttributeError):
+        return True
+
+
+def _confinement(pid: str) -> list[str | None]:
+    """Namespaces show bwrap and firejail. Landlock and seccomp need `NoNewPrivs`."""
+    links = ("root", "ns/mnt", "ns/net", "ns/pid", "ns/user")
+    status = (_read_proc(f"{pid}/status") or "").splitlines()
+    return [
+        *(_proc_link(f"{pid}/{link}") for link in links),
+        *(line for line in status if line.startswith(("NoNewPrivs", "Seccomp", "CapBnd"))),
+        _read_proc(f"{pid}/attr/current"),
+    ]
+
+
 def lock_holders() -> dict[int, int] | None:
     """The pid that has each `flock`, by inode. macOS does not say, nor do some sandboxes."""
     if (text := _read_proc("locks")) is None:

@@ -79,9 +79,9 @@ def retry(
 
 def _tell_to_go_on(operators: Operators, session: Session, prompt: str) -> None:
     operator = operators.of_agent(session)
-    if session.pid and (session.run or session.tmux_pane):
+    if session.goes_on_by == "send":
         operator.send(session, prompt, expected=NO_DIALOG)
-    else:  # It has no process, or none that can be typed to.
+    else:
         harness, session_id = session.ref
         operator.start(
             Request(action="restart", session=session_id, harness=harness, prompt=prompt)

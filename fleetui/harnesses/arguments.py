@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from fleetui.harnesses.launching import Flags
+from fleetui.harnesses.logins import holds_a_login
 
 WITHHELD = "<a login, not remembered>"
+MAYBE_A_PROMPT = "<maybe a prompt, not remembered>"
 _FLAG = re.compile(r"--[\w-]+(?==|$)|-[A-Za-z]")
 
 
@@ -78,16 +81,37 @@ def _replaces(new: Argument, old: Argument, flags: Flags) -> bool:
         return pair <= flags.modes and not pair.isdisjoint(flags.switches)
     if new.flag in flags.keyed:
         return new.value.partition("=")[0].strip() == old.value.partition("=")[0].strip()
-    return new.words == old.words if new.flag is None or new.flag in flags.adding else True
+    is_added = new.flag is None or (new.flag in flags.adding and WITHHELD not in old.value)
+    return new.words == old.words if is_added else True
 
 
 def to_remember(arguments: Iterable[Argument], flags: Flags) -> tuple[str, ...]:
     """Less those that are for one start only. One that holds a login leaves only its name."""
     return words_of(
-        _withheld(argument, flags) if re.search(flags.logins, argument.value) else argument
+        _withheld(argument, flags) if holds_a_login(" ".join(argument.words)) else argument
         for argument in arguments
         if argument.flag not in flags.once
     )
+
+
+def less_its_prompt(words: Sequence[str], flags: Flags) -> list[Argument]:
+    """The flags of a command line that a person typed, less those that are refused.
+
+    An unknown flag may be a switch, and the word after it the prompt. So that word is withheld
+    if it is the last or has a space in it, unless the prompt comes after `--`.
+    """
+    before = list(takewhile("--".__ne__, words))
+    arguments, has_its_prompt = parse(before, flags), len(words) > len(before) + 1
+    kept = []
+    for argument in arguments:
+        if argument.flag is None or argument.flag in flags.refused:
+            continue
+        is_unsure = not (has_its_prompt or flags.knows(argument.flag)) and len(argument.words) > 1
+        if is_unsure and (argument is arguments[-1] or re.search(r"\s", argument.value)):
+            kept.append(Argument(argument.flag, (argument.flag, MAYBE_A_PROMPT)))
+        else:
+            kept.append(argument)
+    return kept
 
 
 def _withheld(argument: Argument, flags: Flags) -> Argument:

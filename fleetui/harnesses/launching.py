@@ -88,6 +88,8 @@ class Flags(Struct, frozen=True):
     """Each with what it does."""
     switches: frozenset[str]
     """Those that take no value."""
+    valued: frozenset[str] = frozenset()
+    """Those that take a value, and that no other field names."""
     lists: frozenset[str] = frozenset()
     """Those that take several."""
     aliases: Mapping[str, str] = {}
@@ -102,8 +104,11 @@ class Flags(Struct, frozen=True):
     """Those that can bypass permissions, each with a pattern for the values that do."""
     modes: frozenset[str] = frozenset()
     """Those that choose when the harness asks for permission."""
-    logins: str = "(?!)"
-    """A pattern that finds a login in a value."""
+
+    def knows(self, flag: str) -> bool:
+        """If not, whether it takes a value is a guess."""
+        tables = (self.refused, self.switches, self.valued, self.lists, self.adding, self.keyed)
+        return any(flag in table for table in (*tables, self.once, self.bypassing))
 
 
 class SetUp(Struct, frozen=True):

@@ -80,6 +80,8 @@ class WriterClaim(Struct, frozen=True):
     """Under a daemon, the process that shows the session to a person."""
     is_left: bool = False
     """It is still open, but its terminal has closed or has gone on to another, as by `/clear`."""
+    doubt: str | None = None
+    """Why it cannot be told whether its terminal shows this session or another."""
     is_exclusive: bool = False
     """While this lasts, the harness lets no other process open the session."""
     arguments: tuple[str, ...] | None = None

@@ -48,7 +48,9 @@ class Invocation:
         if self.is_chosen:
             kept = left_by(of_profile, kept, flags)
         is_a_restart = request.action == "restart" or resolved.replaces
-        self.is_restrained = self.last is not None and not is_a_restart
+        self.is_restrained = self.last is not None and (
+            not is_a_restart or last.may_have_been_confined
+        )
         """No inherited argument may bypass permissions."""
         self.is_profile_restrained = not self.is_chosen and (
             self.is_restrained or last.is_profile_restrained
@@ -104,6 +106,8 @@ class Invocation:
         if self.dropped and self.is_restrained:
             shown = shlex.join(arguments.words_of(self.dropped))
             detail = f"It was launched with {shown}, which only a restart inherits."
+            if self.last and self.last.may_have_been_confined:
+                detail = f"{shown} is left out: it may have had a sandbox, and will now have none."
             yield Check(
                 "permissions", True, detail, "To keep that, give it again after `--`.", True
             )
@@ -137,6 +141,10 @@ class Invocation:
         if lost := [str(kept.flag) for kept in self.kept if arguments.WITHHELD in kept.value]:
             detail = f"It was launched with a login in {', '.join(lost)}, and none is remembered."
             fix = "Give that again after `--`, put it in a profile, or use --reset-args."
+            return Check("arguments", False, detail, fix)
+        if unsure := [str(it.flag) for it in self.kept if arguments.MAYBE_A_PROMPT in it.value]:
+            detail = f"What followed {', '.join(unsure)} may have been its prompt, so is not kept."
+            fix = "Give that flag again after `--`, with its value if any, or use --reset-args."
             return Check("arguments", False, detail, fix)
         if self.kept:
             shown = shlex.join(arguments.words_of(self.kept))

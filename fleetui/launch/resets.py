@@ -18,13 +18,12 @@ from fleetui.launch.starting import attempt
 from fleetui.model import labels
 from fleetui.model.dialogs import NO_DIALOG
 from fleetui.model.errors import FAILURES, FleetuiError, Refused
-from fleetui.model.plan import LaunchAction, Request
+from fleetui.model.plan import Request
 from fleetui.model.session import Session, SessionRef
 from fleetui.sessions.endings import is_handed_on
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.locks import take_lock
-from fleetui.state.runs import live_run
 from fleetui.terminal.client import send
 from fleetui.worker import Backoff
 
@@ -137,12 +136,10 @@ def _wake(context: Context, ref: SessionRef, prompt: str) -> None:
         session = table.refresh(only=[ref]).sessions.get(ref)
     if session is None or session.resets_at is None or is_handed_on(table.state, ref):
         context.events.record("run.skipped", ref, "at its reset, it had already gone on")
-    elif session.state == "limited" and (run := live_run(context, ref)):
-        send(context, run.id, prompt, expected=NO_DIALOG)
-    else:
-        # A restart keeps all of its arguments. It would also stop a live run, which a resume won't.
-        action: LaunchAction = "resume" if live_run(context, ref) else "restart"
-        request = Request(action=action, session=ref.id, harness=ref.harness, prompt=prompt)
+    elif session.goes_on_by == "send":
+        send(context, session, prompt, expected=NO_DIALOG)
+    else:  # A restart, unlike a resume, keeps all of its arguments.
+        request = Request(action="restart", session=ref.id, harness=ref.harness, prompt=prompt)
         if not (plan := attempt(request, context)).ok:  # Which has left an event.
             cause = plan.error or " ".join(check.detail for check in plan.failures)
             log.failure(f"continuing {ref.harness} {ref.id} at its reset", cause)

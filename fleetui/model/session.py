@@ -174,6 +174,11 @@ class Session(Struct, kw_only=True, gc=False):
         return SessionRef(self.harness, self.id)
 
     @property
+    def goes_on_by(self) -> Literal["send", "restart"]:
+        """How it is told to go on. A live agent is never ended for that, even if out of reach."""
+        return "send" if self.pid else "restart"
+
+    @property
     def alarm(self) -> str | None:
         """The name of this session's worst alarm."""
         was_alarm = self.last_verdict is not None and self.last_verdict[1] in ALARMS

@@ -35,8 +35,11 @@ def last_crash(
     """None if the session has had a turn or another ending since."""
     run, sighting = _last_ended_run(context, state, ref), state.sightings.get(ref)
     if sighting and sighting.ending and sighting.agent.started > (run.started_at if run else 0):
-        is_certain = sighting.ending != "vanished" or facts.turn in ("open", "waiting")
-        is_cut_off = sighting.ending != "crashed"
+        is_in_mid_turn = facts.was_cut_off or facts.turn in ("open", "waiting")
+        if sighting.ending == "killed_or_closed" and not is_in_mid_turn:
+            return None
+        is_certain = sighting.ending != "vanished" or is_in_mid_turn
+        is_cut_off = sighting.ending in ("interrupted", "vanished")
         crash = Crash(sighting.agent.started, sighting.ended_at, None, is_cut_off, is_certain)
     elif run and run.ending in ("crashed", "interrupted"):
         crash = Crash(run.started_at, run.ended_at, run.exit_code, run.ending == "interrupted")

@@ -36,6 +36,8 @@ class LaunchRecord(Struct, kw_only=True, frozen=True, omit_defaults=True):
     by_service: bool | None = None
     is_profile_restrained: bool = False
     """The profile's arguments that bypass permissions were left out."""
+    may_have_been_confined: bool = False
+    """A person started it, perhaps in a sandbox, which no later launch would have."""
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):

@@ -8,8 +8,11 @@ from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
 from fleetui.state.records import Records
 
-SightingEnd = Literal["crashed", "interrupted", "vanished"]
-"""`vanished` went, unwatched, no later than its tmux: by a shutdown, or by a person before it."""
+SightingEnd = Literal["crashed", "interrupted", "vanished", "killed_or_closed"]
+"""`vanished` went, unwatched, no later than its tmux: by a shutdown, or by a person before it.
+
+`killed_or_closed` went with its pane and did not tidy up, which a person closing that also causes.
+"""
 
 
 class ProcessId(NamedTuple):
@@ -28,6 +31,8 @@ class Sighting(Struct, kw_only=True, frozen=True, omit_defaults=True):
     tmux: ProcessId | None = None
     pane: ProcessId | None = None
     """The first process of its pane, which may be the agent."""
+    ends_its_pane: bool = False
+    """No shell waits behind it, as after `tmux new claude`."""
     is_in_background: bool = False
     stopping: bool = False
     """A person has asked for its end."""

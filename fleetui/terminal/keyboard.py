@@ -13,11 +13,12 @@ from fleetui.model.session import Session
 from fleetui.observe.live.processes import SystemProcess, find_process
 from fleetui.state.context import Context
 from fleetui.state.locks import Lock, take_lock
-from fleetui.state.runs import Run
+from fleetui.state.runs import Run, Runs
 from fleetui.terminal.connection import Target, connect, no_keeper, ref_of, run_of
 from fleetui.terminal.keys import key_bytes
 from fleetui.terminal.protocol import ScreenState
 from fleetui.terminal.views import view_of
+from fleetui.terminal.writers import certain_writer, front_of, moved_on, writers_now
 
 PATIENCE = 15.0
 """Seconds that an agent is given to show what was typed. Only a failure takes that long."""
@@ -112,16 +113,32 @@ def keyboard_of(context: Context, target: Target, command: str) -> Iterator[Keyb
         line: TerminalLine | None = None
         if run and (connection := connect(context, run)):
             line, harness, terminal = stack.enter_context(connection), run.harness, run.id
-            process = find_process(run.pid, run.pid_started)
         elif run is None and isinstance(target, Session):
             from fleetui.terminal.tmux import find_pane
 
-            harness, terminal, process = target.harness, target.tty or "", find_process(target.pid)
-            line = find_pane(target) if process else None
+            line, harness, terminal = find_pane(target), target.harness, target.tty or ""
         if line is None:
             raise no_keeper(target, run)
         stack.enter_context(_take_turn(context, terminal))
-        yield Keyboard(line, harness, process, run)
+        # Only now: the sender before this one may have typed `/clear`.
+        yield Keyboard(line, harness, _agent_showing(context, target, run), run)
+
+
+def _agent_showing(context: Context, target: Target, run: Run | None) -> SystemProcess | None:
+    """Refuses if the terminal has gone on to another session than the one that was meant."""
+    if run:
+        front = (Runs(context.database).get(run.id) or run).ref
+        if isinstance(target, Session) and front not in (None, target.ref):
+            raise moved_on(run.pid, front)
+        return find_process(run.pid, run.pid_started)
+    assert isinstance(target, Session)
+    writers = writers_now(context)
+    writer = certain_writer(writers, target.ref)
+    if writer is None or writer.is_left or writer.pid != target.pid:
+        raise moved_on(target.pid, front_of(writers, target.pid))
+    if (process := find_process(writer.pid, writer.started)) is None:
+        raise AgentEnded
+    return process
 
 
 def _take_turn(context: Context, terminal: str) -> Lock:

@@ -12,14 +12,14 @@ from fleetui.harnesses import HARNESSES
 from fleetui.model import reasons
 from fleetui.model.errors import FleetuiError, Refused
 from fleetui.model.session import Session, SessionRef
-from fleetui.observe.discovery import HomeFinder
-from fleetui.observe.live.processes import ProcessTable, SystemProcess, find_process
-from fleetui.observe.live.writers import Writer, Writers
+from fleetui.observe.live.processes import SystemProcess, find_process
+from fleetui.observe.live.writers import Writer
 from fleetui.state.context import Context
 from fleetui.state.locks import is_locked
 from fleetui.state.runs import Run, Runs, end_run, is_live, settle_runs
 from fleetui.state.sightings import Sightings
 from fleetui.terminal.connection import Target, ref_of, run_of
+from fleetui.terminal.writers import certain_writer, front_of, moved_on, writers_now
 
 GRACE = 5.0
 _DYING, _TIDYING = 5.0, 15.0
@@ -52,14 +52,11 @@ def _stop_run(context: Context, run: Run, grace: float) -> bool:
 
 
 def _stop_by_hand(context: Context, session: Session, grace: float) -> bool:
-    """Its writer is looked for anew: a row may be minutes old, and its pid another's by now."""
-    writers = _writers(context)
-    if (writer := writers.get(session.ref)) is None:
+    writers = writers_now(context)
+    if (writer := certain_writer(writers, session.ref)) is None:
         if session.state == "unknown":
             raise Refused(reasons.NO_CERTAIN_WRITER)
         return False
-    if writer.doubt:
-        raise Refused(f"it cannot be stopped from here: {writer.doubt}")
     if (process := find_process(writer.pid, writer.started)) is None:
         return False
     if writer.daemon:
@@ -70,8 +67,7 @@ def _stop_by_hand(context: Context, session: Session, grace: float) -> bool:
     if others and not process.tty:
         raise Refused(f"pid {process.pid} serves other sessions too; end this one in its terminal")
     if writer.is_left:
-        front = next((ref.id for ref in others if not writers[ref].is_left), "another")
-        raise Refused(f"pid {process.pid} has moved on to session {front}; stop that one")
+        raise moved_on(process.pid, front_of(writers, process.pid))
     _expect_its_end(context, session.ref)
     _end(process, grace)
     return True
@@ -91,13 +87,6 @@ def _dismiss_crashes(context: Context, ref: SessionRef) -> None:
         sightings.keep(ref, None)
 
 
-def _writers(context: Context) -> dict[SessionRef, Writer]:
-    (processes := ProcessTable()).refresh()
-    writers = Writers(context.settings.path_map, processes)
-    writers.refresh(HomeFinder(context, processes, remembers=False).find(), ())
-    return writers.by_session
-
-
 def _stop_under_daemon(context: Context, session: Session, writer: Writer, grace: float) -> None:
     """The daemon and its other sessions go on. The terminal goes first, as it holds it open."""
     assert writer.daemon
@@ -110,9 +99,9 @@ def _stop_under_daemon(context: Context, session: Session, writer: Writer, grace
         try:
             HARNESSES[ref.harness].liveness.release(writer.daemon, holder)
         except FleetuiError:
-            if ref in _writers(context):  # If not, it has just let go by itself.
+            if ref in writers_now(context):  # If not, it has just let go by itself.
                 raise
-    if not _wait(lambda: ref not in _writers(context), _TIDYING, every=0.1):
+    if not _wait(lambda: ref not in writers_now(context), _TIDYING, every=0.1):
         raise FleetuiError("its daemon still has it open, as for another terminal; close that")
 
 

@@ -79,4 +79,5 @@ class TmuxPane(NamedTuple):
 
 
 def find_pane(session: Session) -> TmuxPane | None:
-    return TmuxPane(*place) if (place := locate(session.pid, session.tty)) else None
+    place = locate(session.pid, session.tty) if session.tmux_pane else None
+    return TmuxPane(*place) if place else None

@@ -1,14 +1,15 @@
 """Real agents that a person started, with each CLI's defaults: found, stopped and recovered."""
 
 import subprocess
+import time
 
 import psutil
 import pytest
 
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab import CLIS
-from tests.support.launching import launched, until_idle, until_ready
-from tests.support.looking import rows
+from tests.support.launching import launched, runs, until_idle, until_ready
+from tests.support.looking import event_kinds, rows
 from tests.support.terminals import is_alive
 from tests.support.waiting import until
 
@@ -98,6 +99,47 @@ def test_one_that_a_person_quits_is_stopped_and_can_be_resumed_at_once(lab, harn
     assert (after.state, after.crashed, after.cut_off) == ("stopped", False, False)
     launched("resume", row.id, "--prompt", "second")
     assert lab.shown("second").prompts == ["first", "second"]
+
+
+def test_quitting_the_only_program_of_a_tmux_server_raises_nothing(lab, harness, tmux):
+    server = tmux()
+    server("respawn-pane", "-k", "-c", lab.repo(), harness, "--", "first")
+    lab.shown("first")
+    row, ending = row_where(state="idle"), psutil.Process(int(server.ask("#{pid}")))
+    until(lambda: "echo: first" in server.text and "esc to interrupt" not in server.text)
+    submit(server, "/exit")
+    until(lambda: not is_alive(ending))
+    after = row_where(id=row.id, state="stopped")
+    assert (after.crashed, after.cut_off) == (False, False)
+
+
+@only("grok")
+@pytest.mark.parametrize("wrapper", ["", "timeout --foreground 600"])
+def test_a_bypass_is_restarted_only_if_nothing_wrapped_it(lab, harness, tmux, wrapper):
+    tmux().enter(f"cd {lab.repo()}; {wrapper} grok --yolo --no-memory 'fix it'")
+    lab.shown("fix it")
+    argv = fleetui_json("restart", row_where(state="idle").id, "--dry-run")["argv"]
+    assert argv[-1] == "--no-memory" and ("--yolo" in argv) == (not wrapper)
+
+
+@only("codex")
+@pytest.mark.parametrize("in_tmux", [True, False])
+def test_a_reset_never_ends_a_live_agent(lab, harness, tmux, write, in_tmux):
+    session = write(harness, repo := lab.repo())
+    session.prompt("work")
+    session.limit(time.time() + 1)
+    if in_tmux:
+        tmux().enter(f"cd {repo}; codex resume --no-daemon {session.id}")
+    else:
+        lab.terminal(harness, repo, "resume", "--no-daemon", session.id)
+    until(lambda: (found := rows()[session.id]).pid and found.state == "limited")
+    agent = psutil.Process(rows()[session.id].pid)
+    fleetui_json("recover", "--limited", session.id, "--gap", "0.2", "--prompt", "go on")
+    if in_tmux:
+        assert lab.shown("go on").prompts == ["work", "go on"]
+    else:
+        until(lambda: "run.failed" in event_kinds())
+    assert is_alive(agent) and not runs()
 
 
 @pytest.mark.parametrize("by_hand", [True, False])

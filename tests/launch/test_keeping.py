@@ -8,7 +8,7 @@ import pytest
 
 from fleetui import launch
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.arguments import parse, to_remember
+from fleetui.harnesses.arguments import MAYBE_A_PROMPT, parse, to_remember
 from fleetui.launch import Request
 from fleetui.state.runs import LaunchRecord, LaunchRecords, Runs
 from tests.support.command import fleetui, fleetui_json
@@ -68,6 +68,7 @@ def tools(request):
         ("codex", "resume", "-anever -c 'sandbox_mode=\"danger-full-access\"' -i a.png", "", ""),
         ("codex", "restart", "-a untrusted --search", "--yolo", "--search --yolo"),
         ("grok", "fork", "--yolo --deny Bash --restore-code", "", "--deny Bash"),
+        ("grok", "resume", f"{SKIP} --trust-folder --no-memory", "", "--no-memory"),
     ],
 )
 def test_which_arguments_are_inherited(replan, action, kept, given, wanted):
@@ -94,13 +95,34 @@ def test_a_bypass_in_a_profile_or_in_settings_is_not_inherited_either(replan, co
     assert plan.argv[-4:] == ["--settings", settings, "--permission-mode", "default"]
 
 
+@pytest.mark.parametrize("harness", ["grok"])
+def test_a_restart_leaves_out_a_bypass_that_may_have_had_a_sandbox(replan):
+    plan = replan("restart", LaunchRecord(extra=(SKIP, "--no-plan"), may_have_been_confined=True))
+    assert plan.ok and SKIP not in plan.argv and "--no-plan" in plan.argv
+    assert any(check.warning and "sandbox" in check.detail for check in plan.checks)
+
+
+@pytest.mark.parametrize("harness", ["grok"])
+def test_a_word_that_may_have_been_the_prompt_is_asked_for(replan):
+    record = LaunchRecord(extra=("--agent", "a", "--brand-new", MAYBE_A_PROMPT))
+    assert "--brand-new" in failures(replan("restart", record))["arguments"].detail
+    plan = replan("restart", record, extra=("--brand-new",))
+    assert plan.ok and plan.argv[-3:] == ["--agent", "a", "--brand-new"]
+
+
 @pytest.mark.parametrize("harness", ["claude"])
-def test_a_login_in_an_argument_is_not_remembered(replan):
+@pytest.mark.parametrize(
+    "given",
+    [
+        ("--settings", '{"env": {"ANTHROPIC_AUTH_TOKEN": "made-up"}}'),
+        ("--mcp-config", '{"mcpServers": {"g": {"headers": {"Authorization": "Bearer made-up"}}}}'),
+    ],
+)
+def test_a_login_in_an_argument_is_not_remembered(replan, given):
     flags = HARNESSES["claude"].launching.FLAGS
-    given = ("--settings", '{"env": {"ANTHROPIC_AUTH_TOKEN": "made-up"}}')
     record = LaunchRecord(extra=to_remember(parse(given, flags), flags))
     assert "made-up" not in repr(record)
-    assert "--settings" in failures(replan("resume", record))["arguments"].detail
+    assert given[0] in failures(replan("resume", record))["arguments"].detail
     assert replan("resume", record, extra=given).ok
 
 

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import pytest
 
 from fleetui.model.dialogs import NO_DIALOG
+from fleetui.model.errors import Refused
 from tests.support.driving import DrivenAgent
 from tests.support.lab.script import APPROVED_FILE
+from tests.support.looking import rows
 from tests.support.waiting import until
 
 EVERY = ("claude", "codex", "grok")
@@ -167,12 +169,20 @@ def suspend(agent):
 
 
 def clear(agent):
-    left_behind = agent.row.id
+    left_behind = agent.row
     agent.send("/clear")
     until(lambda: "echo:" not in agent.screen.text, every=0.1)
+
+    def is_the_new_one(row):
+        return row.pid and row.id != left_behind.id and row.run == left_behind.run
+
+    until(lambda: any(map(is_the_new_one, rows().values())), every=0.25)
+    agent.becomes("idle")
+    for method, *arguments in (("send", "stale"), ("decide", "approve", None), ("interrupt",)):
+        with pytest.raises(Refused, match=f"moved on to session {agent.row.id}"):
+            getattr(agent.operator, method)(left_behind, *arguments)
     agent.send("afresh")
     assert agent.lab.shown("afresh").prompts == ["afresh"]
-    until(lambda: agent.becomes("idle") or agent.row.id != left_behind)
 
 
 def refuse_everything(agent):

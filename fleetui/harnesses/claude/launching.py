@@ -37,6 +37,17 @@ FLAGS = Flags(
     switches=frozenset(
         {_BYPASS, _MAY_BYPASS, "--bare", "--brief", "--chrome", "--ide", "--disable-slash-commands"}
         | {"--no-chrome", "--restricted", "--safe-mode", "--strict-mcp-config", "--verbose"}
+        | {"--allow-account-switch", "--ax-screen-reader", "--forward-subagent-text"}
+        | {"--exclude-dynamic-system-prompt-sections", "--include-hook-events"}
+        | {"--include-partial-messages", "--init", "--maintenance", "--replay-user-messages"}
+    ),
+    valued=frozenset(
+        {"--agent", "--agents", "--append-system-prompt", "--append-system-prompt-file"}
+        | {"--autocompact", "--debug", "--debug-file", "--effort", "--fallback-model"}
+        | {"--max-budget-usd", "--max-turns", "--model", "--permission-prompts", "--plugin-url"}
+        | {"--prompt-suggestions", "--remote-control", "--remote-control-session-name-prefix"}
+        | {"--setting-sources", "--settings", "--system-prompt", "--system-prompt-file"}
+        | {"--system-prompt-snapshot"}
     ),
     lists=frozenset(
         {"--add-dir", "--allowedTools", "--betas", "--file", "--tools"}
@@ -45,13 +56,13 @@ FLAGS = Flags(
     aliases={
         "--allowed-tools": "--allowedTools",
         "--disallowed-tools": "--disallowedTools",
+        "-d": "--debug",
         "-n": "--name",
     },
     adding=frozenset({"--add-dir", "--disallowedTools", "--mcp-config", "--plugin-dir"}),
     once=frozenset({"--file", "--init", "--maintenance", "--name", "--prefill"}),
     bypassing={_BYPASS: "", _MAY_BYPASS: "", "--permission-mode": "bypassPermissions"},
     modes=frozenset({_BYPASS, "--permission-mode"}),
-    logins=r'"(ANTHROPIC_(\w*API_KEY|AUTH_TOKEN|CUSTOM_HEADERS)|CLAUDE_CODE_OAUTH_TOKEN)"\s*:',
 )
 PARENT_VARIABLES = frozenset(
     {"AI_AGENT", "CLAUDECODE", "CLAUDE_AGENT_SDK_VERSION", "CLAUDE_ENV_FILE", "CLAUDE_JOB_DIR"}

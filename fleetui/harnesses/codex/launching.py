@@ -43,6 +43,7 @@ FLAGS = Flags(
     switches=_BYPASS
     | {_NO_DAEMON, "--approve-for-me", "--dangerously-bypass-hook-trust", "--no-alt-screen"}
     | {"--oss", "--search", "--strict-config"},
+    valued=frozenset({"--local-provider", "--model", "--profile", "--remote-auth-token-env"}),
     lists=frozenset({"--image"}),
     aliases={
         "-a": _APPROVAL,
@@ -63,7 +64,6 @@ FLAGS = Flags(
         "--config": rf"(approval_policy|sandbox_mode)\s*=\W*({_NEVER}|{_FULL_ACCESS})\W*",
     },
     modes=_BYPASS | {_APPROVAL, _SANDBOX, "--approve-for-me"},
-    logins=r"(?i)bearer_token\s*=|^model_providers\..*(?<!env_)http_headers",
 )
 PARENT_VARIABLES = frozenset(
     f"CODEX_{name}"

@@ -104,4 +104,5 @@ def left_a_trace(home: str, session_id: str, pid: int) -> bool:
 
 
 def foreground(home: str, process: Process, among: Sequence[str]) -> str | None:
-    return terminals.in_front(home, process, among)
+    fronts = terminals.may_be_in_front(home, process, among)
+    return fronts[0] if len(fronts) == 1 else None

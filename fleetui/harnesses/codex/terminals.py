@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from fleetui import log
 from fleetui.harnesses.codex.layout import FIRST_LINE_LIMIT, LOCKS, OPENED, place, session_meta
+from fleetui.harnesses.codex.prompt_times import last_prompt_at
 from fleetui.harnesses.confinement import confined_open
 from fleetui.harnesses.liveness import DaemonHold, Process, WriterClaim
 from fleetui.model.errors import FleetuiError
 
 _ASK_AGAIN_AFTER = 10
+_WHICH_IS_SHOWN = "its terminal has several sessions open, and may be showing another"
 _failed_at: dict[int, float] = {}
 """When each daemon, by pid, last could not be asked."""
 
@@ -29,10 +31,11 @@ def of_process(
     """The claims of one process in detail. `terminals` are those that hold no session."""
     if not is_daemon(holder.argv):
         ids = [claim.session_id for claim in claims]
-        front = in_front(home, holder, ids) if holder.tty and len(ids) > 1 else None
+        fronts = may_be_in_front(home, holder, ids) if holder.tty and len(ids) > 1 else []
         for claim in claims:
-            is_left = front not in (None, claim.session_id)
-            yield replace(claim, is_left=is_left, is_exclusive=True)
+            is_left = bool(fronts) and claim.session_id not in fronts
+            doubt = _WHICH_IS_SHOWN if len(fronts) > 1 and not is_left else None
+            yield replace(claim, is_left=is_left, doubt=doubt, is_exclusive=True)
         return
     shown = _shown_in(home, holder, [claim.session_id for claim in claims], terminals)
     # One whose session is not known may have picked any of those that seem to have none.
@@ -44,6 +47,7 @@ def of_process(
             terminal=terminal,
             daemon=DaemonHold(home, claim.session_id, holder.pid),
             is_left=is_certain and terminal is None,
+            doubt=_WHICH_IS_SHOWN if sum(it is terminal for it in shown.values()) > 1 else None,
             is_exclusive=True,
         )
 
@@ -57,7 +61,7 @@ def _shown_in(
         own = [it for it in ids if ports[it] and ports[it] in terminal.listening_ports]
         # A terminal that joins a turn in progress does not become the session's.
         own = own or [it for it in ids if it in terminal.argv and "fork" not in terminal.argv]
-        if front := own[0] if len(own) == 1 else in_front(home, daemon, own):
+        for front in own if len(own) == 1 else may_be_in_front(home, daemon, own):
             shown.setdefault(front, terminal)
     return shown
 
@@ -82,9 +86,13 @@ def _ask_for_port(home: str, session_id: str, opened: tuple[int, int]) -> int | 
     return terminal_port(home, session_id)
 
 
-def in_front(home: str, holder: Process, ids: Sequence[str]) -> str | None:
-    """The one that was last opened or written. A session has no file until its first prompt."""
-    latest = {it: at for it in ids if (at := _opened_at(home, it))}
+def may_be_in_front(home: str, holder: Process, ids: Sequence[str]) -> list[str]:
+    """The one that a person last opened or prompted, or several if that does not settle it.
+
+    Other writes say nothing, since a turn goes on after its terminal has left it.
+    """
+    # A session has no file until its first prompt.
+    opened, prompted = {it: at for it in ids if (at := _opened_at(home, it))}, {}
     for path in holder.open_files:
         found = place(os.path.relpath(path, home).split(os.sep))
         if found and found.id in ids:
@@ -92,10 +100,20 @@ def in_front(home: str, holder: Process, ids: Sequence[str]) -> str | None:
             with suppress(OSError), open(path, "rb", opener=confined_open) as rollout:
                 meta = session_meta(rollout.readline(FIRST_LINE_LIMIT))
                 if meta and meta.parent:
-                    latest.pop(found.id, None)
+                    opened.pop(found.id, None)
                 elif meta:
-                    latest[found.id] = max(_changed(path), latest.get(found.id, 0))
-    return max(latest, key=latest.__getitem__, default=None)
+                    prompted[found.id] = int(last_prompt_at(path) * 1e9)
+    used = {it: max(opened.get(it, 0), prompted.get(it, 0)) for it in opened | prompted}
+    # A prompt that was typed in mid-turn is written later, perhaps after the terminal has left.
+    fronts = {*_latest(used), *_latest(opened)}
+    if not opened:  # Older releases leave no mark, so one that was resumed may have been just now.
+        fronts.update(it for it, at in prompted.items() if at < holder.started * 1e9)
+    return sorted(fronts)
+
+
+def _latest(times: Mapping[str, int]) -> list[str]:
+    latest = max(times.values(), default=0)
+    return [it for it, at in times.items() if at == latest]
 
 
 def _opened_at(home: str, session_id: str) -> int:

@@ -29,31 +29,45 @@ from fleetui.model.plan import Check
 PROGRAM = "grok"
 INSTALL = "npm install -g @xai-official/grok"
 TAKES_ID = True
-_NO_APPROVALS = frozenset({"--always-approve", "--yolo"})
+_NO_APPROVALS = frozenset({"--always-approve", "--yolo", "--dangerously-skip-permissions"})
+_TRUSTS = frozenset({"--trust", "--trust-folder"})
 _NO_LEADER = "--no-leader"
 FLAGS = Flags(
     refused={
         **dict.fromkeys(("--resume", "-r", "--continue", "-c"), launching.SELECTS),
-        **dict.fromkeys(("--session-id", "-s", "--fork-session"), launching.SELECTS),
-        **dict.fromkeys(("--cwd", "--worktree", "-w"), launching.MOVES),
+        **dict.fromkeys(("--session-id", "-s", "--fork-session", "--load"), launching.SELECTS),
+        **dict.fromkeys(("--cwd", "--worktree", "-w", "--worktree-ref", "--ref"), launching.MOVES),
         **dict.fromkeys(("--single", "-p", "--prompt-file", "--prompt-json"), launching.HEADLESS),
+        "--print": launching.HEADLESS,
         "--leader": launching.ELSEWHERE,
         **dict.fromkeys(("--help", "-h", "--version", "-v"), launching.EXITS),
     },
     switches=_NO_APPROVALS
     | {_NO_LEADER, "--debug", "--disable-web-search", "--fullscreen", "--minimal", "--trust"}
     | {"--no-alt-screen", "--no-plan", "--no-subagents", "--verbatim"}
-    | {"--oauth", "--restore-code"},
+    | {"--oauth", "--restore-code", "--include-partial-messages"}
+    # These are not in its --help.
+    | {"--experimental-memory", "--force-login", "--fs-read", "--fs-write", "--log-sampling"}
+    | {"--memory-flush", "--no-ask-user", "--no-auto-update", "--no-memory", "--terminal"}
+    | {"--no-wait-for-background", "--todo-gate"},
+    valued=frozenset(
+        {"--agent", "--agents", "--allow", "--compaction-detail", "--compaction-mode"}
+        | {"--debug-file", "--disallowed-tools", "--hunk-tracker-mode", "--leader-socket"}
+        | {"--max-turns", "--model", "--reasoning-effort", "--rules", "--sandbox"}
+        | {"--storage-mode", "--system-prompt-override", "--tools"}
+    ),
     aliases={
         "--allowedTools": "--allow",
         "--disallowedTools": "--deny",
         "-m": "--model",
         "--effort": "--reasoning-effort",
         "--system-prompt": "--system-prompt-override",
-        "--yolo": "--always-approve",
+        "--append-system-prompt": "--rules",
+        **dict.fromkeys(_TRUSTS, "--trust"),
+        **dict.fromkeys(_NO_APPROVALS, "--always-approve"),
     },
     adding=frozenset({"--deny"}),
-    once=frozenset({"--oauth", "--restore-code", "--trust"}),
+    once=frozenset({"--force-login", "--oauth", "--restore-code", "--trust"}),
     bypassing={"--always-approve": "", "--permission-mode": "bypassPermissions"},
     modes=frozenset({"--always-approve", "--permission-mode"}),
 )
@@ -199,7 +213,7 @@ def untrusted(site: Site) -> str | None:
     is_bare = site.repo is not None and not os.path.lexists(f"{site.repo}/.git")
     key = (site.worktree if is_bare else site.repo) or site.cwd
     key = site.cwd if key in unrecordable else key
-    if key in unrecordable or not _trust_is_enabled(site) or "--trust" in site.extra:
+    if key in unrecordable or not _trust_is_enabled(site) or _TRUSTS.intersection(site.extra):
         return None
     if lookup(launching.read_toml(trust_file(site)), "folders", key, "trusted"):
         return None

@@ -25,7 +25,7 @@ ASKING_TITLE: str | None = r"⚠\ufe0f? Action Required"
 MAY_GO_UNREGISTERED = False
 
 _NO_SESSION = frozenset({"login", "sessions", "export", "usage", "trace", "update", "--version"})
-_HEADLESS = frozenset({"--single", "-p", "--prompt-file", "--prompt-json", "agent"})
+_HEADLESS = frozenset({"--single", "--print", "-p", "--prompt-file", "--prompt-json", "agent"})
 _CLOCK_SLACK = 2
 
 

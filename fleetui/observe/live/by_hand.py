@@ -11,6 +11,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.confinement import is_in_a_container
 from fleetui.model.session import SessionRef
 from fleetui.observe.live.processes import SystemProcess, find_process
+from fleetui.observe.live.shells import is_at_a_prompt
 from fleetui.observe.live.writers import Writer
 from fleetui.state.database import Database
 from fleetui.state.runs import KEPT_FOR, LaunchRecords
@@ -72,11 +73,12 @@ class HandStarted:
             home=writer.home,
             tmux=_identity(line[-1]) if is_in_tmux else None,
             pane=_identity(line[-2]) if is_in_tmux else None,
+            ends_its_pane=is_in_tmux and not any(is_at_a_prompt(it.argv) for it in line[1:-1]),
             is_in_background=not writer.tty,
         )
         from fleetui.observe.live.launches import launch_of
 
-        launch = launch_of(harness, process, writer.home, writer.arguments)
+        launch = launch_of(harness, process, writer.home, writer)
         with self._database.transaction():
             self._sightings.keep(ref, sighting)
             # A daemon's own command line says nothing of how a session was launched.
@@ -90,7 +92,8 @@ class HandStarted:
             # With no writer, this look may only be older than the record.
             return writer is not None and self._replace(sighting, None)
         ending = None if sighting.stopping or writer else _ending_of(sighting)
-        if ending is None and sighting.ref in self._missed_at and not sighting.stopping:
+        may_be_a_shutdown = ending in (None, "killed_or_closed") and sighting.ref in self._missed_at
+        if may_be_a_shutdown and not sighting.stopping:
             return False
         ended = ending and replace(sighting, ending=ending, ended_at=time.time())
         return self._replace(sighting, ended or None)
@@ -116,14 +119,19 @@ def _ending_of(sighting: Sighting) -> SightingEnd | None:
     """None if all the signs are that a person ended it."""
     (harness, session_id), agent = sighting.ref, sighting.agent
     was_killed = HARNESSES[harness].liveness.left_a_trace(sighting.home, session_id, agent.pid)
-    if sighting.tmux and not find_process(*sighting.tmux):
-        return "interrupted" if was_killed else "vanished"
     has_rebooted = agent.started < psutil.boot_time()
-    if was_killed and (has_rebooted or sighting.is_in_background):
+    # A server ends with its last pane, so there its end may only follow from the agent's.
+    says_something = has_rebooted or not sighting.ends_its_pane
+    if sighting.tmux and says_something and not find_process(*sighting.tmux):
+        return "interrupted" if was_killed else "vanished"
+    if not was_killed:
+        return None
+    if has_rebooted or sighting.is_in_background:
         return "interrupted"
+    if sighting.pane and find_process(*sighting.pane):
+        return "crashed"
     # Closing a terminal kills some agents before they can tidy up.
-    has_its_pane = sighting.pane and (sighting.pane == agent or find_process(*sighting.pane))
-    return "crashed" if was_killed and has_its_pane else None
+    return "killed_or_closed" if sighting.ends_its_pane else None
 
 
 def _identity(process: SystemProcess) -> ProcessId:

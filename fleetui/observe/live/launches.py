@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from itertools import takewhile
 
+from fleetui import system
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.arguments import parse, to_remember
+from fleetui.harnesses.arguments import less_its_prompt, to_remember
 from fleetui.harnesses.endpoints import endpoint_of
 from fleetui.harnesses.harness import Harness
 from fleetui.harnesses.launching import BadSettings, Site
 from fleetui.harnesses.liveness import arguments_of
 from fleetui.observe.live.processes import SystemProcess
+from fleetui.observe.live.shells import is_a_plain_parent
+from fleetui.observe.live.writers import Writer
 from fleetui.observe.paths import describe_folder
 from fleetui.state.runs import LaunchRecord
 
@@ -23,16 +25,14 @@ def asks_for_trust(process: SystemProcess, home: str) -> bool:
         return False
 
 
-def launch_of(
-    harness: Harness, process: SystemProcess, home: str, words: Sequence[str] | None
-) -> LaunchRecord:
-    """Less its prompt, its logins, and whatever chose its session. `words` replace its own."""
+def launch_of(harness: Harness, process: SystemProcess, home: str, writer: Writer) -> LaunchRecord:
+    """Less its prompt, its logins, and whatever chose its session."""
     flags, name = harness.launching.FLAGS, harness.launching.PROGRAM
+    words: Sequence[str] | None = writer.arguments
     if words is None:
         own = arguments_of(name, process.argv)
         words = process.argv[1:] if own is None else own
-    given = parse(list(takewhile("--".__ne__, words)), flags)
-    extra = to_remember((it for it in given if it.flag and it.flag not in flags.refused), flags)
+    extra = to_remember(less_its_prompt(words, flags), flags)
     site = _site(process, home, extra)
     try:
         endpoint = endpoint_of(harness, site) if site.env else None
@@ -42,7 +42,21 @@ def launch_of(
     is_named_in_full = os.path.isabs(command) and os.path.basename(command) == name
     # npm's package starts its program by a full path that the next upgrade takes away.
     program = command if is_named_in_full and "/node_modules/" not in command else None
-    return LaunchRecord(program=program, extra=extra, endpoint=endpoint, by_service=False)
+    return LaunchRecord(
+        program=program,
+        extra=extra,
+        endpoint=endpoint,
+        by_service=False,
+        may_have_been_confined=_may_be_confined(process, writer),
+    )
+
+
+def _may_be_confined(process: SystemProcess, writer: Writer) -> bool:
+    """Its command line shows nothing of a `bwrap` or a `sandbox-exec` that came before it."""
+    # npm's package puts a launcher of the harness's own between the shell and the program.
+    parent = next((it for it in process.ancestors() if it.harness != process.harness), None)
+    pids = {process.pid, writer.daemon.pid if writer.daemon else process.pid}
+    return not (parent and is_a_plain_parent(parent.argv)) or any(map(system.may_be_confined, pids))
 
 
 def _site(process: SystemProcess, home: str, extra: Sequence[str] = ()) -> Site:

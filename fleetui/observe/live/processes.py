@@ -93,10 +93,16 @@ class SystemProcess:
         return self._ask(self._process.environ) or {}
 
     @cached_property
+    def is_interactive(self) -> bool:
+        """A headless child has its parent's `$TMUX_PANE`, and on macOS its terminal too."""
+        # A helper is given a session only as the viewer that shows it, such as `claude attach`.
+        return bool(self.harness and HARNESSES[self.harness].liveness.role(self.argv) != "headless")
+
+    @cached_property
     def tmux_pane(self) -> str | None:
         """Only our own agents' panes can be attached to."""
         is_ours = self.tty and self.uid == os.geteuid()
-        return self.environment().get("TMUX_PANE") if is_ours else None
+        return self.environment().get("TMUX_PANE") if is_ours and self.is_interactive else None
 
     @cached_property
     def program(self) -> str | None:

@@ -166,11 +166,13 @@ class Writers:
         self.processes.append(process)
         self._add(ref, terminal or process, claim.status, claim.waiting_for)
         writer, has_terminal = self.by_session[ref], terminal or not claim.daemon
+        has_a_pane = has_terminal and (terminal or process).is_interactive
         self.by_session[ref] = replace(
             writer,
+            doubt=claim.doubt,
             cwd=writer.cwd if has_terminal else None,
             tty=writer.tty if has_terminal else None,
-            tmux_pane=claim.tmux_pane or writer.tmux_pane if has_terminal else None,
+            tmux_pane=claim.tmux_pane or writer.tmux_pane if has_a_pane else None,
             writing_since=process.started,
             home=home.path,
             daemon=claim.daemon,

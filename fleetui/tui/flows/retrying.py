@@ -60,8 +60,9 @@ def _meant(board: Board) -> list[Session]:
 
 
 def _preview(session: Session) -> str:
-    can_be_told = session.pid and (session.run or session.tmux_pane)
-    step = "Tell it to go on" if can_be_told else "Restart it, and tell it to go on"
+    step = (
+        "Tell it to go on" if session.goes_on_by == "send" else "Restart it, and tell it to go on"
+    )
     return f"{step}: {session.state_detail}."
 
 
