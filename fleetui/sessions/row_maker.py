@@ -86,6 +86,8 @@ class RowMaker:
             row.problems = tuple(problem for problem in row.problems if problem not in too_soon)
         if ticket := state.ticket_of.get(ref):
             row.ticket, row.ticket_current = ticket, state.tickets[ticket].current == ref
+        elif run and writer and not run.opened:  # It takes the ticket over once it has opened.
+            row.ticket = run.ticket
         if annotation := state.annotations.get(ref):
             row.title = annotation.title or row.title
             # Work that is taken up again is no longer put away.

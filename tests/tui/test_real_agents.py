@@ -141,13 +141,13 @@ async def test_a_start_up_dialog_takes_passed_keys_and_a_reply_has_lines(lab, ha
 async def test_an_agent_that_asks_before_it_has_a_session_has_a_row(lab, harness):
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "true"}]}]}
     (lab.home / ".codex/hooks.json").write_text(json.dumps({"hooks": hooks}))
-    done = fleetui("new", harness, "--cwd", lab.repo(), "--prompt", "first", "--detach")
+    done = fleetui("new", harness, "--cwd", lab.repo(), "--prompt", "first", "--ticket", "T-1")
     assert "waiting at a start-up dialog" in done.stderr
     assert "run.failed" not in fleetui("events").stdout
     async with dashboard(Context.load(), (80, 24)) as seat:
         await seat.sees("1 waiting", "a start-up dialog", "> pass keys")
         await seat.press(">")
-        await seat.sees("Your keys go to", "Hooks need review")
+        await seat.sees("Your keys go to T-1", "Hooks need review")
         await seat.press("3", "ctrl+right_square_bracket")
         await seat.sees("echo: first", "1 session ")
         assert lab.shown("first").prompts == ["first"]
