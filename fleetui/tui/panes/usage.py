@@ -6,12 +6,14 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
+from fleetui import log
 from fleetui.model import labels
 from fleetui.model.details import session_fields
-from fleetui.model.errors import FAILURES, explain
+from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session
 from fleetui.model.text import count, one_line
 from fleetui.model.totals import Totals
+from fleetui.model.worktree import WorktreeChanges
 from fleetui.tui.panes.pane import SessionPane
 from fleetui.tui.styling import ACCENT, MUTED, WARNING, compact, stack, styled
 
@@ -52,20 +54,20 @@ class UsagePane(SessionPane):
     async def _list_changes(self, session: Session) -> None:
         await asyncio.sleep(_ASK_AFTER)
         operator = self.operators.of_agent(session)
-        try:
+        with log.tolerating("asking git about a worktree", *FAILURES):
             changes = await asyncio.to_thread(operator.worktree_changes, session, True)
-        except FAILURES as error:
-            said, files = one_line(explain(error)), []
-        else:
-            said, files = changes.summary, [*changes.uncommitted, *changes.committed]
-        if self.session and self.session.ref == session.ref:
-            lines = [
-                styled(f"{'':11}{how:<3}{one_line(path)}") for how, path in files[:_FILES_LISTED]
-            ]
-            more = [styled((f"{'':11}and {len(files) - _FILES_LISTED:,} more", MUTED))]
-            head = styled((f"{'changes':<11}", MUTED), said)
-            self._files.update(stack([head, *lines, *(more if len(files) > _FILES_LISTED else ())]))
-            self._files.display = True
+            if self.session and self.session.ref == session.ref:
+                self._files.update(_changes(changes))
+                self._files.display = True
+
+
+def _changes(changes: WorktreeChanges) -> Content:
+    files = [*changes.uncommitted, *changes.committed]
+    lines = [styled((f"{'changes':<11}", MUTED), changes.summary)]
+    lines += (styled(f"{'':11}{how:<3}{one_line(path)}") for how, path in files[:_FILES_LISTED])
+    if len(files) > _FILES_LISTED:
+        lines.append(styled((f"{'':11}and {len(files) - _FILES_LISTED:,} more", MUTED)))
+    return stack(lines)
 
 
 def _version(session: Session) -> object:
