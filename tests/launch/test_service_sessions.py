@@ -60,6 +60,7 @@ def test_a_services_continue_never_takes_an_engineers_session(lab, customer, act
 
 def test_the_plan_says_that_the_services_model_will_see_it(lab, customer):
     launched("resume", customer.id, "--prompt", "the engineer's")
+    lab.shown("the engineer's")  # Until it takes the prompt, it is idle after the customer's turn.
     until_mirrored(customer.id)
     check = warnings("resume", customer.id)["service"]  # Though the CLI wrote the latest turn.
     assert "service's model will see" in check["detail"] and check["offers_fork"]
