@@ -134,14 +134,12 @@ class World:
     def report_a_failure(self):
         record_failure(self.context, ref_of(self._some("claude")), Failure(time.time(), "refused"))
 
-    def bind_a_ticket(self):
-        Tickets(self.context.database).bind(self._chance.choice("TU"), ref_of(self._some()), "/")
-
-    def annotate(self):
-        said = self._chance.choice(
-            [{"title": "renamed"}, {"archived_at": time.time()}, {"title": None}]
-        )
-        Annotations(self.context.database).change(ref_of(self._some()), **said)
+    def bind_a_ticket_or_annotate(self):
+        name, ref = self._chance.choice("TU"), ref_of(self._some())
+        if name == "T":
+            Tickets(self.context.database).bind(name, ref, "/")
+        else:
+            Annotations(self.context.database).change(ref, title="new", archived_at=time.time())
 
     def switch(self):
         source, target = ref_of(self._some("claude")), ref_of(self.begin("codex"))

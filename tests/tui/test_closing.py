@@ -1,9 +1,15 @@
 """Closing work out, from the dashboard."""
 
+import os
+import sys
+from contextlib import closing
+
 from fleetui.state.context import Context
 from fleetui.state.tickets import Tickets
+from tests.support.lab.terminal import Terminal
 from tests.support.mirroring import ref_of
 from tests.support.repositories import git, repository
+from tests.support.waiting import until
 from tests.tui.seat import dashboard
 
 
@@ -44,3 +50,19 @@ async def test_a_report_is_copied_and_read_only_covers_the_users_commands(write,
         await seat.press("E", "enter")
         await seat.until(lambda: "0 alerts still open" in seat.board.app.clipboard)
     assert not (home / "ran").exists()
+
+
+def test_a_command_of_the_users_has_the_terminal_and_the_sessions_fields(write, home):
+    author = write("claude").turn("It's $(a title)")
+    run = '["printf", "<%s>\\\\n", "{title}", "{id}"]'
+    (settings := home / "own.toml").write_text(
+        f'[commands.say]\nkey = "M"\npause = true\nrun = {run}'
+    )
+    env = os.environ | {"FLEETUI_CONFIG": str(settings)}
+    with closing(Terminal([sys.executable, "-m", "fleetui"], home, env)) as terminal:
+        terminal.wait_for("$(a title)")
+        terminal.press("M")
+        terminal.wait_for("Press Enter")
+        assert "<It's $(a title)>" in terminal.text and f"<{author.id}>" in terminal.text
+        terminal.press("\r")
+        until(lambda: "Press Enter" not in terminal.text)
