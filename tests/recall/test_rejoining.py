@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from fleetui.harnesses.claude import checkpoints, mirroring, recall, rejoining
+from fleetui.harnesses.claude import checkpoints, mirroring, recall
 from fleetui.harnesses.claude.intent import Intent
 from fleetui.harnesses.claude.loader import loaders
 from fleetui.harnesses.claude.rejoining import ledger_of
@@ -42,7 +42,7 @@ class Service:
         self.answered, self.rewound, self.either_way = set(), set(), set()
         self.summarised = {}
         """The answers that each compaction's run had before it."""
-        monkeypatch.setattr(rejoining.time, "time", lambda: self.now)
+        monkeypatch.setattr("time.time", lambda: self.now)
 
     def link(self, kind, parent, **fields):
         self.now += 0.1

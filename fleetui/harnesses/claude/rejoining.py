@@ -6,14 +6,11 @@ decided, and a `last-prompt` entry names the new leaf.
 
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 from uuid import UUID
-
-import msgspec
 
 from fleetui.harnesses.claude import reader
 from fleetui.harnesses.claude.entries import (
@@ -21,10 +18,10 @@ from fleetui.harnesses.claude.entries import (
     ENTRIES,
     JOIN,
     ClaudeEntry,
-    JoinRecord,
     is_request,
 )
 from fleetui.harnesses.claude.intent import Intent
+from fleetui.harnesses.claude.join_records import entry_of, join_record
 from fleetui.harnesses.claude.loader import Loader, loaders
 from fleetui.harnesses.claude.mirroring import compact_json
 from fleetui.harnesses.layout import TRANSCRIPT
@@ -73,10 +70,10 @@ def rejoin(
     original, merged = merged, _without_stale_compactions(merged, intent)
     alone = Intent([ledger_of(merged)], [])
     loader, before = alone.stored[0][0], [view for copy in intent.stored for view in copy]
-    marker = _join_record(before, loader, intent, relinked=False)
+    marker = join_record(before, loader, intent, relinked=False)
     fills_a_hole = marker.restored or marker.unseen_by
     if fills_a_hole:  # A summary may have been made without those turns.
-        loader = _loaded([*merged, _entry_of(marker)])[0]
+        loader = _loaded([*merged, entry_of(marker)])[0]
     if merged is original and intent.wanted | alone.wanted <= loader.shown_answers():
         # A run that loaded before these turns were stored must not pass for a rewind of them.
         is_late = any(
@@ -85,15 +82,15 @@ def rejoin(
             for entry, answer in intent.answers.items()
         )
         is_news = fills_a_hole or marker.earlier_tips != [loader.tip()]
-        return [*merged, _entry_of(marker)] if is_late and is_news else merged
+        return [*merged, entry_of(marker)] if is_late and is_news else merged
     joined, bridged = merged, list[str]()
     for _ in range(_PASSES):
         chain = _Relinking(joined, loader, intent)
         joined, bridged = chain.entries(), bridged + chain.bridged
         leaf = [*_naming_the_leaf(joined, chain.tip)]
         loader = _loaded([*joined, *leaf])[0]
-        join = _join_record(before, loader, intent, relinked=True, missing=bridged)
-        result = [*joined, _entry_of(join), *leaf]
+        join = join_record(before, loader, intent, relinked=True, missing=bridged)
+        result = [*joined, entry_of(join), *leaf]
         loader = _loaded(result)[0]
         if intent.wanted <= loader.shown_answers():
             return result
@@ -256,57 +253,6 @@ class _Relinking:
         return staying + sorted(moving, key=lambda entry: moved[entry.id or ""])
 
 
-def _join_record(
-    before: Sequence[Loader],
-    after: Loader,
-    intent: Intent,
-    *,
-    relinked: bool,
-    missing: Sequence[str] = (),
-) -> JoinRecord:
-    is_by_sdk = any(answer.by_sdk for answer in intent.answers.values())
-    return JoinRecord(
-        at=time.time(),
-        relinked=relinked,
-        earlier_tips=sorted(filter(None, {view.tip() for view in before})),
-        left=intent.left,
-        missing=[*missing],
-        restored=_restored(before, after, intent) if is_by_sdk else [],
-        unseen_by=_unseen_by(before, after, intent) if is_by_sdk else {},
-    )
-
-
-def _restored(before: Sequence[Loader], after: Loader, intent: Intent) -> list[str]:
-    """The answers that a join puts before a stored summary, or before the end of a stored copy."""
-    restored: set[str | None] = set()
-    latest_copies = {compaction.time: name for name, compaction in after.compactions.items()}
-    for view in before:
-        restored |= after.answers_up_to(view.tip()) - view.shown_answers()
-        for name, compaction in view.compactions.items():
-            covered = after.answers_up_to(latest_copies.get(compaction.time))
-            restored |= covered - view.answers_up_to(name)
-    for copy, *_ in intent.local:
-        # Where a copy shows that a stored summary has these turns, the store lost them later.
-        for name in copy.compactions:
-            if any(name in view.shown_entries() for view in before):
-                restored -= copy.answers_up_to(name)
-    return sorted(filter(None, restored))
-
-
-def _unseen_by(before: Sequence[Loader], after: Loader, intent: Intent) -> dict[str, list[str]]:
-    """A client that stays open goes on from its own copy, whatever the store has become."""
-    unseen = {}
-    for copy, *_ in intent.local:
-        had = (view.answers_up_to(copy.tip()) for view in (copy, *before))
-        if (tip := copy.tip()) and (names := after.answers_up_to(tip).difference(*had)):
-            unseen[tip] = sorted(filter(None, names))
-    return unseen
-
-
-def _entry_of(join: JoinRecord) -> Entry:
-    return Entry(msgspec.json.encode({"type": JOIN, "join": join}))
-
-
 def _naming_the_leaf(entries: Sequence[Entry], leaf: str | None) -> Iterator[Entry]:
     """A `last-prompt` entry like the latest, or like any entry if there is none."""
     loader = _loaded(entries)[0]
@@ -337,11 +283,11 @@ def as_appends(held: Sequence[Entry], wanted: Sequence[Entry]) -> list[Entry]:
         added += more
         leaf = [*_naming_the_leaf([*held, *added], tip)]
         views = _loaded([*held, *added, *leaf])
-        join = _join_record(_loaded(held), views[0], intent, relinked=True, missing=missing)
+        join = join_record(_loaded(held), views[0], intent, relinked=True, missing=missing)
         for insertion in planned:  # Those knew the local copies too.
             join.restored = sorted({*join.restored, *insertion.restored})
             join.unseen_by |= insertion.unseen_by
-        result = [*held, *added, _entry_of(join), *leaf]
+        result = [*held, *added, entry_of(join), *leaf]
         lacking = [view for view in _loaded(result) if intent.wanted - view.shown_answers()]
         if not lacking:
             return result[len(held) :]
