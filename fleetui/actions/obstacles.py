@@ -121,6 +121,10 @@ def _terminal(session: Session) -> Obstacle | None:
     return None
 
 
+def _typing(session: Session) -> Obstacle | None:
+    return None if session.in_background else _terminal(session)
+
+
 def _at_reset(session: Session) -> Obstacle | None:
     if session.resets_at:
         return None
@@ -173,10 +177,10 @@ def _acknowledge(session: Session) -> Obstacle | None:
 
 _OBSTACLES: dict[SessionAction, Callable[[Session], Obstacle | None]] = {
     "attach": _terminal,
-    "send": _terminal,
-    "approve": _terminal,
-    "deny": _terminal,
-    "interrupt": _terminal,
+    "send": _typing,
+    "approve": _typing,
+    "deny": _typing,
+    "interrupt": _typing,
     "stop": _stop,
     "at_reset": _at_reset,
     "continue": _continue,

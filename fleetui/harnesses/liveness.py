@@ -59,6 +59,8 @@ class DaemonHold(Struct, frozen=True):
     """What the daemon calls the session."""
     pid: int
     """The process that writes it."""
+    viewer: tuple[str, ...] = ()
+    """A command that shows the session in a terminal, and whose end leaves it running."""
 
 
 class WriterClaim(Struct, frozen=True):

@@ -91,6 +91,8 @@ class Session(Struct, kw_only=True, gc=False):
     pid: int | None = None
     tty: str | None = None
     tmux_pane: str | None = None
+    in_background: bool = False
+    """A daemon runs it, through which it can be typed to without a terminal of its own."""
     run: str | None = None
     """The latest run that fleetui started for this session, live or ended."""
     exit_code: int | None = None

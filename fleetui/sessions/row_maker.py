@@ -106,6 +106,7 @@ class RowMaker:
             row.cut_off = crash.is_cut_off and has_work(lead)
         if writer:
             row.pid, row.tty, row.tmux_pane = writer.pid, writer.tty, writer.tmux_pane
+            row.in_background = bool(writer.daemon and writer.daemon.viewer)
             row.updated_at = row.updated_at or writer.started
         trouble = problems_of(facts, copies.fullest_local, has_writer=writer is not None)
         row.problems += trouble

@@ -117,6 +117,10 @@ class ScreenFollower:
 def dialog_of(context: Context, target: Target) -> AgentDialog | None:
     """What a running agent is asking, if anything."""
     screen, run = peek(context, target), run_of(context, target)
+    is_unwatched = isinstance(target, Session) and target.in_background and screen is None
+    if isinstance(target, Session) and is_unwatched and target.state == "waiting":
+        with keyboard_of(context, target, "look at its dialog") as keyboard:
+            return keyboard.look().dialog
     harness = target.harness if isinstance(target, Session) else run and run.harness
     return view_of(harness, screen).dialog if harness and screen else None
 

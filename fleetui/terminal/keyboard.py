@@ -117,11 +117,19 @@ def keyboard_of(context: Context, target: Target, command: str) -> Iterator[Keyb
             from fleetui.terminal.tmux import find_pane
 
             line, harness, terminal = find_pane(target), target.harness, target.tty or ""
-        if line is None:
+            terminal = target.id if target.in_background else terminal
+        is_unwatched = line is None and isinstance(target, Session) and target.in_background
+        if line is None and not is_unwatched:
             raise no_keeper(target, run)
         stack.enter_context(_take_turn(context, terminal))
         # Only now: the sender before this one may have typed `/clear`.
-        yield Keyboard(line, harness, _agent_showing(context, target, run), run)
+        process = _agent_showing(context, target, run)
+        if line is None:
+            from fleetui.terminal.viewer import viewer_of
+
+            assert isinstance(target, Session)
+            line = stack.enter_context(viewer_of(context, target))
+        yield Keyboard(line, harness, process, run)
 
 
 def _agent_showing(context: Context, target: Target, run: Run | None) -> SystemProcess | None:

@@ -193,11 +193,20 @@ def test_a_turn_on_the_daemon_outlives_its_terminal(lab, harness, tmux):
 
 
 @only("claude")
-def test_a_background_claude_is_stopped_through_its_daemon(lab, harness, tmux):
+def test_a_background_claude_is_answered_and_stopped_through_its_daemon(lab, harness, tmux):
     repo, server = lab.repo(), tmux()
-    assert lab.run(harness, repo, "--bg", "--disallowedTools=Bash", "first").returncode == 0
+    assert lab.run(harness, repo, "--bg", "--disallowedTools=Write", "first").returncode == 0
     lab.shown("first")
     row = row_where(state="idle", tty=None)
+    assert fleetui("send", row.id, "APPROVE\nin two lines").returncode == 0
+    row_where(state="waiting", tty=None)
+    assert "touch" in fleetui("approve", row.id).stdout
+    until((repo / "lab-approved").exists)
+    row_where(state="idle", tty=None)
+    assert fleetui("send", row.id, "HANG").returncode == 0
+    lab.shown("HANG")
+    assert fleetui("interrupt", row.id).returncode == 0
+    row_where(state="idle", tty=None, pid=row.pid)
     server.enter(f"claude attach {row.id[:8]}")
     row_where(state="idle", tty=server.ask("#{pane_tty}"))
 
@@ -205,8 +214,8 @@ def test_a_background_claude_is_stopped_through_its_daemon(lab, harness, tmux):
     assert '"stopped"' in (lab.home / f".claude/jobs/{row.id[:8]}/state.json").read_text()
     plan = launched("resume", row.id, "--prompt", "second")
     asked = lab.shown("second")
-    assert asked.prompts == ["first", "second"]
-    assert "Bash" not in [tool["name"] for tool in asked.body["tools"]]
+    assert asked.prompts[:2] == ["first", "APPROVE\nin two lines"]
+    assert "Write" not in [tool["name"] for tool in asked.body["tools"]]
     assert [found.pid for found in live_rows()] == [plan["pid"]]
 
 

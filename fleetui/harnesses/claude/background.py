@@ -11,10 +11,9 @@ from fleetui.model.text import one_line
 _PATIENCE = 30
 
 
-def stop_job(job: str, agent: Process) -> None:
+def stop_job(program: str, job: str, agent: Process) -> None:
     """With the agent's own program and home, which lead to its daemon."""
-    program = agent.program if agent.program and "claude" in agent.program else None
-    argv = [shutil.which(program or "claude") or "claude", "stop", job]
+    argv = [shutil.which(program) or "claude", "stop", job]
     env = {"PATH": os.environ.get("PATH", os.defpath), **(agent.variables or {})}
     try:
         done = subprocess.run(

@@ -107,13 +107,15 @@ def claims(home: str, processes: Processes) -> Iterator[WriterClaim]:
                 since=(record.updated_at or record.started_at or 0) / 1000,
                 tmux_pane=mark + pane if mark else None,
                 loading=record.status is None and record.entrypoint == "cli",
-                daemon=_hold(home, record) if process else None,
+                daemon=_hold(home, record, process) if process else None,
             )
 
 
-def _hold(home: str, record: _Registration) -> DaemonHold | None:
-    is_a_job = record.kind == "bg" and record.job_id and record.job_id.isalnum()
-    return DaemonHold(home, record.job_id or "", record.pid) if is_a_job else None
+def _hold(home: str, record: _Registration, agent: Process) -> DaemonHold | None:
+    if not (record.kind == "bg" and (job := record.job_id) and job.isalnum()):
+        return None
+    program = agent.program if agent.program and "claude" in agent.program else "claude"
+    return DaemonHold(home, job, record.pid, (program, "attach", job))
 
 
 def in_detail(
@@ -139,7 +141,7 @@ def _is_attached(process: Process, session_id: str) -> bool:
 def release(hold: DaemonHold, writer: Process) -> None:
     from fleetui.harnesses.claude.background import stop_job
 
-    stop_job(hold.name, writer)
+    stop_job(hold.viewer[0], hold.name, writer)
 
 
 def left_a_trace(home: str, session_id: str, pid: int) -> bool:

@@ -49,6 +49,8 @@ def read(capture: Capture) -> AgentView:
     if capture.title.endswith("claude agents"):  # Its box would start another session.
         return AgentView(dialog=AgentDialog.of("other", "The list of Claude's agents"))
     if len(rules) < 2 or not (box := _box(capture, *rules[-2:])):
+        if rules and not any(rows[rules[-1] + 1 :]):  # A session's name is in a rule of its own.
+            rows = rows[: rules[-1]]
         return _dialog(rows) if _KEY_HINT.search(passage(rows).rpartition("\n")[2]) else AgentView()
     above, below = rows[: rules[-2]], " ".join(rows[rules[-1] :])
     for at in range(max(len(above) - 4, 0), len(above)):
