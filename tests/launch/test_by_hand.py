@@ -95,8 +95,10 @@ def test_one_that_a_person_quits_is_stopped_and_can_be_resumed_at_once(lab, harn
     until(lambda: "esc to interrupt" not in server.text)
     submit(server, "/exit")
     until(lambda: not is_alive(agent))
+    # It may read as idle for a moment as it exits. Codex's daemon would hold it for a minute.
+    until(lambda: rows()[row.id].state == "stopped", timeout=30)
     after = rows()[row.id]
-    assert (after.state, after.crashed, after.cut_off) == ("stopped", False, False)
+    assert (after.crashed, after.cut_off) == (False, False)
     launched("resume", row.id, "--prompt", "second")
     assert lab.shown("second").prompts == ["first", "second"]
 
