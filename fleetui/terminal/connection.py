@@ -10,6 +10,7 @@ from fleetui.model.session import Session, SessionRef
 from fleetui.state.context import Context
 from fleetui.state.runs import Run, Runs, is_live, run_folder
 from fleetui.terminal import protocol
+from fleetui.terminal.keys import as_paste
 from fleetui.terminal.protocol import Data, GetScreen, KeeperMessage, ScreenState
 
 Target = Session | str
@@ -66,7 +67,7 @@ class Connection:
         self.tell(Data(keys))
 
     def paste(self, text: bytes) -> None:
-        self.tell(Data(b"\x1b[200~%b\x1b[201~" % text))
+        self.tell(Data(as_paste(text)))
 
     def __enter__(self) -> "Connection":
         return self

@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from fleetui.terminal.grid import Grid
-from fleetui.terminal.modes import CURSOR, Modes
+from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE, CURSOR, Modes
 from fleetui.terminal.painter import paint_in_steps
 from fleetui.terminal.pens import style_of
+from fleetui.terminal.protocol import ScreenState
 from fleetui.terminal.screen import Screen, Size, Span, coloured
 from fleetui.terminal.sequences import Splitter, number
 
@@ -123,6 +124,11 @@ class Emulator:
         screen = self._grid.picture()
         screen.title = self.modes.title
         return screen
+
+    def with_modes(self, screen: Screen) -> ScreenState:
+        """All that a sender needs to know before it types."""
+        is_on = self.modes.is_on
+        return ScreenState(screen, bool(is_on(BRACKETED_PASTE)), bool(is_on(APPLICATION_ARROWS)))
 
     def last_screen(self) -> Screen:
         """A full-screen program wipes its picture at exit. This has it, above its last words."""

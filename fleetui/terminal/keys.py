@@ -50,3 +50,7 @@ def control_pattern(character: str) -> re.Pattern[bytes]:
 
 def _control_code(character: str) -> bytes:
     return bytes([ord(character) & 0x1F])
+
+
+def as_paste(text: bytes) -> bytes:
+    return b"\x1b[200~%b\x1b[201~" % text

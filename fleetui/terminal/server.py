@@ -11,7 +11,6 @@ from fleetui.files import write_atomically
 from fleetui.state.runs import LAST_SCREEN
 from fleetui.terminal import protocol
 from fleetui.terminal.loop import Channel, Loop
-from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE
 from fleetui.terminal.program import Program
 from fleetui.terminal.protocol import (
     Attach,
@@ -21,7 +20,6 @@ from fleetui.terminal.protocol import (
     KeeperMessage,
     Redraw,
     Resize,
-    ScreenState,
 )
 from fleetui.terminal.screen import Screen
 
@@ -133,9 +131,7 @@ class Client:
                 self.tell(protocol.NotUnderstood(tag))
 
     def _show(self, screen: Screen) -> None:
-        modes = self._program.emulator.modes
-        pastes, arrows = bool(modes.is_on(BRACKETED_PASTE)), bool(modes.is_on(APPLICATION_ARROWS))
-        self.tell(ScreenState(screen, pastes, arrows))
+        self.tell(self._program.emulator.with_modes(screen))
 
     def update(self) -> None:
         if self._followed is None:

@@ -13,7 +13,7 @@ from fleetui.model.session import Session
 from fleetui.observe.live.processes import find_process
 from fleetui.state.context import Context
 from fleetui.terminal.emulator import Emulator
-from fleetui.terminal.modes import APPLICATION_ARROWS, BRACKETED_PASTE
+from fleetui.terminal.keys import as_paste
 from fleetui.terminal.protocol import ScreenState
 from fleetui.terminal.views import view_of
 from fleetui.terminal.writers import certain_writer, moved_on, writers_now
@@ -34,9 +34,7 @@ class Viewer:
 
     def screen_state(self) -> ScreenState | None:
         self.exchange()
-        is_on = self._emulator.modes.is_on
-        modes = bool(is_on(BRACKETED_PASTE)), bool(is_on(APPLICATION_ARROWS))
-        return ScreenState(self._emulator.screen(), *modes) if self._is_open else None
+        return self._emulator.with_modes(self._emulator.screen()) if self._is_open else None
 
     def type(self, keys: bytes) -> None:
         self._unsent += keys
@@ -47,7 +45,7 @@ class Viewer:
             self.exchange(_TICK)
 
     def paste(self, text: bytes) -> None:
-        self.type(b"\x1b[200~" + text + b"\x1b[201~")
+        self.type(as_paste(text))
 
     def exchange(self, wait: float = 0) -> None:
         """Both ways at once: a program that cannot write stops reading."""
