@@ -47,7 +47,7 @@ class Sandbox:
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
-        self.user_home, self.work = self.root / "home", self.root / "work"
+        self.user_home, self.work = self.root / "home", self.root / "code"
         self.away = self.root / "away"
         """Holds the homes of other machines, which nothing watches."""
         self.store = self.root / "store.db"
@@ -96,7 +96,7 @@ class Sandbox:
     def build(self, places: list[str]) -> None:
         from fleetui.harnesses.contract import load_contract
 
-        for name in ("bin", "home", "logs", "tmp", "work"):
+        for name in ("bin", "home", "logs", "tmp", "code"):
             (self.root / name).mkdir()
         mark_as_sandbox(self.root)
         self.log.touch()
