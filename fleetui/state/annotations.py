@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database
+from fleetui.state.mirror_state import key_of_session
 from fleetui.state.records import Records
 
 
@@ -23,8 +24,8 @@ class Annotations(Records[Annotation]):
         super().__init__(database, "annotations", Annotation)
 
     def change(self, ref: SessionRef, **fields: str | float | None) -> None:
-        self.update("/".join(ref), lambda kept: replace(kept or Annotation(ref), **fields))
+        self.update(key_of_session(ref), lambda kept: replace(kept or Annotation(ref), **fields))
 
     def forget(self, ref: SessionRef) -> None:
-        if self.get("/".join(ref)):
+        if self.get(key_of_session(ref)):
             self.change(ref, title=None, archived_at=None)
