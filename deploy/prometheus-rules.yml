@@ -17,6 +17,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} agents on {{ $labels.instance }}: {{ $labels.kind }}"}
+      - alert: FleetuiAgentsRunningAway
+        expr: sum by (instance, kind) (fleetui_incidents{kind=~"loop|budget|quota"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} agents on {{ $labels.instance }}: {{ $labels.kind }}"}
+      - alert: FleetuiOverHourlyBudget
+        expr: max(fleetui_over_hourly_budget) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "The fleet has spent more in the last hour than its budget"}
       - alert: FleetuiStoreDown
         expr: count(fleetui_store_up == 0) > 0
         for: 1m

@@ -1,4 +1,4 @@
-"""Gathering what an incident report needs, from this host and the others."""
+"""Gathering what an incident report and the view of a shift need, from this host and the others."""
 
 import time
 from collections.abc import Callable
@@ -7,15 +7,24 @@ from contextlib import closing
 from fleetui.actions.acknowledge import open_alerts
 from fleetui.actions.operators import Operators
 from fleetui.alerts import silencing
+from fleetui.alerts.incidents import folded
 from fleetui.engine.view import past_events, snapshot
 from fleetui.files import write_atomically
 from fleetui.model import labels
 from fleetui.model.errors import FAILURES, explain
-from fleetui.model.session import SessionRef
+from fleetui.model.event import Event
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.shift import Moment
+from fleetui.model.update import Health
+from fleetui.observe.indexing.index import Index
+from fleetui.observe.indexing.prices import Prices
 from fleetui.reports import incident
 from fleetui.reports.incident import HitSession, IncidentReport
 from fleetui.reports.markdown import as_markdown
+from fleetui.reports.shift import with_events
+from fleetui.sessions.moments import moments
 from fleetui.sessions.refresh import Scope
+from fleetui.sessions.row_set import RowSet
 from fleetui.state.context import Context
 from fleetui.transcripts.open_conversation import OpenConversation
 
@@ -45,15 +54,14 @@ def incident_report(
     for events in histories.values():
         events.sort(key=lambda event: event.time)
     rows = {row.ref: row for row in seen.rows.among(histories)}
-    earlier = log.last_before(since, incident.OUTAGE_EVENTS)
-    timeline = sorted((*earlier, *everywhere), key=lambda event: event.time)
+    timeline = _with_open_outages(context, everywhere, since)
     report = IncidentReport(
         since=since,
         until=time.time(),
         outages=incident.outages(timeline, since, health),
         incidents=incident.fleet_incidents(timeline, since),
         sessions=incident.hit_sessions(histories, rows, since),
-        open=silencing.marked(context, alerts),
+        open=folded(silencing.marked(context, alerts), lambda alert: bool(alert.hushed)),
         notes=[*health.notices],
     )
     if health.fleet_error:
@@ -66,6 +74,33 @@ def incident_report(
         except FAILURES as error:
             report.notes.append(f"The turns of {hit.id} cannot be quoted: {explain(error)}")
     return report
+
+
+def _with_open_outages(context: Context, events: list[Event], since: float) -> list[Event]:
+    earlier = context.events.last_before(since, incident.OUTAGE_EVENTS)
+    return sorted((*earlier, *events), key=lambda event: event.time)
+
+
+def shift(
+    context: Context,
+    seconds: int,
+    health: Health,
+    rows: RowSet,
+    wanted: Callable[[Session], bool] | None,
+) -> list[Moment]:
+    """From the index as a live watch keeps it. `rows` are those that `wanted` chooses among."""
+    with closing(Index(context.path("cache"))) as index:
+        found = moments(context, index, Prices(index), seconds)
+    since = found[0].start
+    events = _with_open_outages(context, past_events(context, own_since=since), since)
+    outages = incident.outages(events, since, health)
+    if wanted is None:
+        return with_events(found, events, outages, None)
+    whole = Moment.of(found)
+    refs = {*whole.working, *whole.waiting, *whole.failed, *whole.spent}
+    refs.update(event.ref for event in events if event.ref)
+    matching = {row.ref for row in rows.among(refs) if wanted(row)}
+    return with_events(found, events, outages, matching.__contains__)
 
 
 def save_report(context: Context, since: float) -> tuple[str, str]:

@@ -3,8 +3,10 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.labels import whereabouts
@@ -14,7 +16,9 @@ from fleetui.model.update import Alert, AlertKind, Health, Update
 
 COPY_KINDS: tuple[AlertKind, ...] = ("lost", "diverged", "dropped", "at_risk")
 STATE_KINDS: tuple[AlertKind, ...] = ("waiting", "failed", "stalled", "limited", "crashed")
+RUNAWAY_KINDS: tuple[AlertKind, ...] = ("loop", "budget", "quota")
 _MISSING_KINDS: tuple[AlertKind, ...] = ("lost", "dropped", "at_risk")
+_SHARED_KINDS: tuple[AlertKind, ...] = ("failed", "quota")
 _SESSION_PATIENCE = 2.0
 """Trouble that ends within this time, by a rescue or a late batch, alerts nobody."""
 _TIME_TO_RECONNECT = 15.0
@@ -29,6 +33,7 @@ _TIME_TO_DELIVER = 40.0
 """For a backlog on another host. It is longer than `guard`'s longest pause between tries."""
 _TIME_TO_RETRY = 300.0
 """An agent may try a failing API for minutes, so being at work again does not yet end a failure."""
+HOURLY_BUDGET = "budget:hour"
 _SHOW = "show {id}"
 _NEXT_COMMANDS: dict[AlertKind, str] = {
     "lost": _SHOW,
@@ -40,6 +45,9 @@ _NEXT_COMMANDS: dict[AlertKind, str] = {
     "stalled": "restart {id}",
     "limited": "recover --limited",
     "crashed": "restart {id}",
+    "loop": "interrupt {id}",
+    "budget": "interrupt {id}",
+    "quota": "ls runaway:quota",
     "store.down": "check",
     "fleet.down": "doctor",
     "host.silent": "ls host:{id}",
@@ -84,6 +92,10 @@ class Incidents:
         self._retrying: dict[SessionRef, tuple[object, float]] = {}
         """For each failed agent that is trying again, its incident's subject, and since when."""
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._open)
+
     def take(self, update: Update) -> list[Alert]:
         """Returns the incidents that this update has ended."""
         ended = []
@@ -112,8 +124,8 @@ class Incidents:
             self._store_is_tried_by = time.monotonic() + _TIME_TO_RECONNECT
         elif (now := time.monotonic()) < self._store_is_tried_by:
             self._put_off(None, self._store_is_tried_by, now, kinds=("store.down",))
-        # A failure is shared, so only the situation can tell when the last of it is over.
-        return [alert for alert in ended if alert.kind != "failed"]
+        # Of a shared one, only the situation can tell when the last of it is over.
+        return [alert for alert in ended if alert.kind not in _SHARED_KINDS]
 
     def _follow_retry(self, row: Session) -> None:
         if not (row.failed_turns and row.state in ("working", "idle")):
@@ -160,7 +172,7 @@ class Incidents:
         by_key |= young
         return bool(young)
 
-    def situation(self) -> Situation:
+    def situation(self, is_hushed: Callable[[Alert], bool]) -> Situation:
         now, opened = (
             time.monotonic(),
             [incident for by_key in self._open.values() for incident in by_key.values()],
@@ -171,7 +183,9 @@ class Incidents:
         unsettled.update(
             about for about, at in self._retrying.values() if now < at + _TIME_TO_RETRY
         )
-        sounding = {alert.key: alert for alert, due in opened if due <= now}
+        unsettled.update(map(subject, folded((alert for alert, _ in opened), is_hushed)))
+        due = folded((alert for alert, due in opened if due <= now), is_hushed)
+        sounding = {alert.key: alert for alert in due}
         sharing = Counter(alert.key for alert, _ in opened if alert.kind == "failed")
         for cause in CAUSES:
             if (key := _failure_key(cause)) in sounding and sharing[key] > 1:
@@ -199,8 +213,12 @@ class Incidents:
 
 
 def session_alerts(row: Session) -> Iterator[Alert]:
-    """At most one about its copies, and one about its run."""
-    for trouble, judged_on in ((_copy_trouble(row), row.judged_on), (_run_trouble(row), None)):
+    """At most one about its copies, one about its run, and one for each way that it runs away."""
+    troubles = [(_copy_trouble(row), row.judged_on), (_run_trouble(row), None)]
+    for kind in ("loop", "budget"):
+        if evidence := row.runaways.get(kind):
+            troubles.append(((kind, f"is running away: {evidence}"), None))
+    for trouble, judged_on in troubles:
         if not trouble:
             continue
         kind, what = trouble
@@ -217,9 +235,31 @@ def session_alerts(row: Session) -> Iterator[Alert]:
             next_command=_command(
                 _NEXT_COMMANDS[kind] if _is_in_reach(kind, row) else _SHOW, row.id
             ),
+            part_of=_failure_key("crash") if kind == "crashed" and row.failure else None,
         )
+    if evidence := row.runaways.get("quota"):  # It is the account's, which its agents share.
+        summary = one_line(f"{row.harness} is near its limit: {evidence}", 400)
+        command = _command(_NEXT_COMMANDS["quota"], "")
+        yield Alert(key=f"quota:{row.harness}", kind="quota", summary=summary, next_command=command)
     if row.failure and row.failure != "crash":
         yield _failure_alert(row.failure, f"{row.harness} {row.id} on {whereabouts(row)} has")
+
+
+def folded(alerts: Iterable[Alert], is_hushed: Callable[[Alert], bool]) -> list[Alert]:
+    """With one incident in place of the crashes in mid-turn.
+
+    Each is silenced by itself, so that one which a person has accepted hides no later one.
+    """
+    kept, crashes = list[Alert](), list[Alert]()
+    for alert in alerts:
+        (crashes if alert.part_of and not is_hushed(alert) else kept).append(alert)
+    if not crashes:
+        return kept
+    first, *others = crashes
+    hosts = {alert.host for alert in crashes}
+    whole = _failure_alert("crash", f"{len(crashes):,} agents have")
+    summary = whole.summary if others else f"{first.summary} in mid-turn"
+    return [*kept, replace(whole, summary=summary, host=None if len(hosts) > 1 else first.host)]
 
 
 def _failure_key(cause: FailureCause) -> str:
@@ -240,6 +280,8 @@ def _is_in_reach(kind: AlertKind, row: Session) -> bool:
     """Whether fleetui can reach the copy or the terminal that this kind's command needs."""
     if kind in ("waiting", "stalled"):
         return row.run is not None
+    if kind in RUNAWAY_KINDS:
+        return row.pid is not None
     return kind != "dropped" or row.authority != "unknown"
 
 
@@ -256,6 +298,9 @@ def _fleet_alert(
 
 
 def fleet_alerts(health: Health) -> Iterator[Alert]:
+    if over := health.overspend:
+        command = _command(_NEXT_COMMANDS["budget"], over.biggest_spender.id)
+        yield Alert(key=HOURLY_BUDGET, kind="budget", summary=over.summary, next_command=command)
     if health.fleet_error:
         # The two may be one server, whose outage is one incident.
         also = f", nor does the {health.store} store" if health.store_error else ""
@@ -296,7 +341,7 @@ def _run_trouble(row: Session) -> tuple[AlertKind, str] | None:
     if row.crashed:
         return "crashed", "has crashed" + (f" (exit code {row.exit_code})" if row.exit_code else "")
     if row.failure == "crash":
-        return "crashed", "is running again, but has not gone on with the turn that was cut off"
+        return "crashed", "is running again, but has not gone on since it was cut off"
     said: dict[AlertKind, str] = {
         "waiting": "is waiting for a person",
         "stalled": "has stalled in mid-turn",

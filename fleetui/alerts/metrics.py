@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import get_args
 
 from fleetui import __version__
-from fleetui.alerts.incidents import COPY_KINDS, STATE_KINDS, session_alerts
+from fleetui.alerts.incidents import COPY_KINDS, RUNAWAY_KINDS, STATE_KINDS, session_alerts
 from fleetui.harnesses import HARNESSES
 from fleetui.model.errors import FleetuiError, UsageError
 from fleetui.model.session import Mirror, SessionRef, State
@@ -29,7 +29,11 @@ Series = tuple[str, str, str]
 _BY_SESSION: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "sessions": ("Sessions by state", "state", get_args(State)),
     "verdicts": ("Sessions by the verdict on their mirror", "mirror", get_args(Mirror)),
-    "incidents": ("Sessions that need a person", "kind", (*COPY_KINDS, *STATE_KINDS)),
+    "incidents": (
+        "Sessions that need a person",
+        "kind",
+        (*COPY_KINDS, *STATE_KINDS, *RUNAWAY_KINDS),
+    ),
 }
 
 
@@ -98,6 +102,8 @@ class Metrics(Collector):
             open_kinds = {incident.kind for incident in health.incidents}
             samples = {(kind,): kind in open_kinds for kind in get_args(StoreIncidentKind)}
             yield _gauge("store_incidents", "Trouble with a store that answers", samples, "kind")
+            is_over = health.overspend is not None
+            yield _gauge("over_hourly_budget", "The fleet's last hour cost more", {(): is_over})
             yield _gauge("notices", "Blind spots and trouble", {(): len(health.notices)})
         if health and health.fleet:
             yield _gauge("fleet_up", "Whether its server answers", {(): not health.fleet_error})

@@ -39,12 +39,12 @@ class AlertMonitor:
     def take(self, update: Update, covers_fleet: bool, silences: Mapping[str, Event]) -> Update:
         """The update, with the alerts that are open and those that it has raised."""
         ended = self._incidents.take(update)
-        situation = self._incidents.situation()
-        if self._pager and update.health.progress is None and update.health.store_answered:
-            self._pager.take(AlertInput(situation, covers_fleet, silences, time.monotonic()), ended)
-        if situation.due:
+        if self._incidents.has_any:
             with log.tolerating("reading which alerts are silenced", *FAILURES):
                 self.records.read_local()
+        situation = self._incidents.situation(lambda one: bool(self.records.marked(one).hushed))
+        if self._pager and update.health.progress is None and update.health.store_answered:
+            self._pager.take(AlertInput(situation, covers_fleet, silences, time.monotonic()), ended)
         alerts = tuple(map(self.records.marked, situation.due.values()))
         for kind in ENDED_BY_ACK:
             if any(alert.kind == kind and alert.hushed == "acknowledged" for alert in alerts):

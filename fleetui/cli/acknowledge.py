@@ -12,6 +12,7 @@ from fleetui.actions.acknowledge import (
 )
 from fleetui.actions.obstacles import require, why_not
 from fleetui.actions.operators import Operators
+from fleetui.alerts.incidents import HOURLY_BUDGET
 from fleetui.cli.output import print_json, say, show_progress
 from fleetui.cli.parser import add_examples, add_json
 from fleetui.engine.view import Snapshot, snapshot
@@ -78,12 +79,13 @@ def _chosen(
         return seen, [], sessions
     # The key of an alert about a session ends with its id.
     ids = (part.strip() for name in names for part in (name, name.rpartition(":")[2]))
-    is_shared = any(name.startswith("failed:") for name in names)
+    is_shared = any(name.startswith(("failed:", "quota:", HOURLY_BUDGET)) for name in names)
     seen = snapshot(context, show_progress, None if is_shared else Named(*ids), scope=ALARMS)
     alerting = seen.rows.in_memory() if is_shared else seen.sessions
-    by_key = {alert.key: alert for alert in open_alerts(alerting, seen.health)}
-    named = (find_session(name, seen.sessions, harness) for name in names if name not in by_key)
-    keyed = [by_key[name] for name in dict.fromkeys(names) if name in by_key]
+    alerts = {alert.key: alert for alert in open_alerts(alerting, seen.health)}.values()
+    keyed = [alert for alert in alerts if not {alert.key, alert.part_of}.isdisjoint(names)]
+    keys = {key for alert in keyed for key in (alert.key, alert.part_of)}
+    named = (find_session(name, seen.sessions, harness) for name in names if name not in keys)
     return seen, keyed, list({session.ref: session for session in named}.values())
 
 

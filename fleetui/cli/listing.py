@@ -87,6 +87,8 @@ def _run_check(context: Context, arguments: Namespace) -> int:
         say(f"alarm: {alarm}")
     for notice in health.notices:
         say(f"note: {notice}")
+    if health.overspend:
+        say(f"note: {health.overspend.summary}")
     if archived:
         say(f"note: {archived:,} archived in the store, which cannot be checked until restored")
     if unchecked:

@@ -15,11 +15,11 @@ from fleetui.model.session import SessionRef
 from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Run, Runs, new_run_id
 
-_STEP_SECONDS = 2
 
 
 def write_history(sandbox: Sandbox, session: SessionStory) -> None:
-    stamper = EntryStamper(now=time.time() - session.hours_ago * 3_600 - 60, step=_STEP_SECONDS)
+    began = time.time() - session.hours_ago * 3_600 - 60
+    stamper = EntryStamper(now=began, step=session.seconds_a_step)
     away = session.fate in ("stored", "lost", "late")
     author = sandbox.author(session, stamper, sandbox.away / "first" if away else None)
     mirror = SdkMirror(sandbox, author, session.harness)

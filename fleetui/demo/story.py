@@ -38,6 +38,7 @@ class StoryStep(Struct, forbid_unknown_fields=True):
     gives: str
     saying: str = ""
     asks: bool = False
+    fails: bool = False
 
 
 class StoryTurn(Struct, forbid_unknown_fields=True):
@@ -59,6 +60,8 @@ class SessionStory(Struct, forbid_unknown_fields=True):
     hours_ago: float
     turns: list[StoryTurn]
     live: list[StoryTurn] = []
+    seconds_a_step: float = 2
+    """Of its `turns`, which begin `hours_ago`."""
 
     @property
     def id(self) -> str:
@@ -131,7 +134,7 @@ def _act_step(author: Author, step: StoryStep) -> Generator[StoryBeat, None, Non
         if step.asks:
             yield StoryBeat("question", step.on)
         yield StoryBeat("call", f"{step.tool.title()} {step.on}")
-        author.result(call, step.gives)
+        author.result(call, step.gives, failed=step.fails)
     yield StoryBeat("result", step.gives)
 
 

@@ -38,6 +38,7 @@ def health(
         looked_in=(*watched, temporary_folder(context)),
         notices=(*trouble, *table.log_notices, *notices),
         progress=progress,
+        overspend=table.hourly_budget.overspend(),
         history=None if store.listed_at else table.rounds.coverage.progress,
     )
 

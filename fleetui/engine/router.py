@@ -15,6 +15,7 @@ from fleetui.sessions.table import SessionTable
 if TYPE_CHECKING:
     from fleetui.alerts.monitor import AlertMonitor
     from fleetui.engine.fleet_rows import FleetRows
+    from fleetui.engine.shift_log import ShiftLog
 
 
 class Duty(Protocol):
@@ -44,12 +45,14 @@ class UpdateRouter:
         *,
         fleet_rows: FleetRows | None = None,
         alerts: AlertMonitor | None = None,
+        shift_log: ShiftLog | None = None,
         notices: Sequence[Callable[[], str | None]] = (),
     ) -> None:
         self.health: Health | None = None
         """What the listener was last told."""
         self._listener, self._duties = listener, duties
         self._fleet_rows, self._alerts, self._notices = fleet_rows, alerts, notices
+        self._shift_log = shift_log
         self._unjoined, self._unshown = PendingUpdate(), PendingUpdate()
         self._owed = [(duty, PendingUpdate()) for duty in duties]
 
@@ -75,6 +78,8 @@ class UpdateRouter:
         fleet_rows = self._fleet_rows
         if fleet_rows:
             update = fleet_rows.merge(table, update)
+        if self._shift_log:
+            self._shift_log.take(table.index.slots, update)
         if self._alerts and fleet_rows:
             update = self._alerts.take(update, fleet_rows.has_rows, fleet_rows.silences)
         elif self._alerts:

@@ -105,6 +105,7 @@ def watch(
     from fleetui.engine.fleet_rows import FleetRows
     from fleetui.engine.loop import Engine
     from fleetui.engine.router import Duty, UpdateRouter
+    from fleetui.engine.shift_log import ShiftLog
     from fleetui.fleet.subscriber import Subscriber
 
     settings = context.settings
@@ -133,7 +134,14 @@ def watch(
         notices.append(repairer.notice)
     duties.append(backlog := Backlog(context, on_duty=on_duty))
     notices.append(backlog.notice)
-    router = UpdateRouter(listener, duties, fleet_rows=fleet_rows, alerts=alerts, notices=notices)
+    router = UpdateRouter(
+        listener,
+        duties,
+        fleet_rows=fleet_rows,
+        alerts=alerts,
+        shift_log=ShiftLog(settings.host) if on_duty else None,
+        notices=notices,
+    )
     # In a fleet, one node follows the whole store for all: the one that alerts.
     engine = Engine(context, router, lambda: subscriber is None or subscriber.wants_rows)
     if fleet_rows:

@@ -40,6 +40,8 @@ class Layout(Protocol):
     STORE_PROJECT: str | None
     """The one project key for all its sessions, such as `fleetui.codex`. None is for Claude Code
     alone, whose SDK has a key for each cwd."""
+    SPARE_TRANSCRIPT: str | None
+    """A file beside a session's others, which is read in place of a transcript that has gone."""
 
     def is_home(self, folder: str) -> bool:
         """Whether this folder is a home of this harness rather than of another."""

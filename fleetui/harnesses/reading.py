@@ -103,6 +103,8 @@ class Facts(Struct, omit_defaults=True, gc=False):
     """The last turn that ended was closed by a later process, which found it left open."""
     exited_cleanly: bool = False
     resets_at: float | None = None
+    quota_used: float | None = None
+    """The percentage that is used of the account's fullest limit, which lifts at `resets_at`."""
     sdk: bool = False
     """An SDK, which may have been mirroring, wrote the latest entry."""
     sdk_entries: int = 0

@@ -25,6 +25,7 @@ def session_fields(session: Session) -> dict[str, str | None]:
         "title": session.title,
         "session": f"{session.harness} {session.id} on {labels.whereabouts(session)}",
         "state": ", ".join(filter(None, (labels.state_label(session), session.state_detail, pid))),
+        **session.runaways,
         "true copy": labels.authority_label(session),
         "mirror": labels.mirror_label(session),
         "forgets": count(forgets, "turn") if forgets else None,

@@ -9,12 +9,13 @@ from typing import NamedTuple, get_args
 from fleetui.model.errors import UsageError
 from fleetui.model.failures import FailureCause
 from fleetui.model.labels import true_copy
-from fleetui.model.session import Authority, Mirror, Session, State
+from fleetui.model.session import Authority, Mirror, RunawayKind, Session, State
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _CHOICES: dict[str, tuple[str, ...]] = {
     "state": (*get_args(State), "unread"),
     "failure": get_args(FailureCause),
+    "runaway": get_args(RunawayKind),
     "authority": (*get_args(Authority), "neither"),
     "mirror": (*get_args(Mirror), "at_risk", "alarm"),
     "is": ("empty", "hidden", "archived"),
@@ -22,6 +23,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
 _VALUES: dict[str, Callable[[Session], tuple[str | None, ...]]] = {
     "state": lambda row: (row.state, "unread" if row.unread else None),
     "failure": lambda row: (row.failure,),
+    "runaway": lambda row: tuple(row.runaways),
     "authority": lambda row: (row.authority, true_copy(row)),
     "mirror": lambda row: (
         row.mirror,

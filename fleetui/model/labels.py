@@ -10,16 +10,20 @@ from fleetui.model.text import age, count
 def state_label(session: Session) -> str:
     if session.state == "limited" and session.resets_at:
         return f"limited {clock(session.resets_at)}"
-    if session.unread:
-        return "idle (unread)"
     if session.failure:
         return f"failed ({session.failure})"
+    if session.runaway:
+        return f"{session.state} ({session.runaway})"
+    if session.unread:
+        return "idle (unread)"
     if session.state == "stopped" and session.crashed and session.exit_code:
         return f"stopped ({session.exit_code})"
     return "stopped?" if session.state == "stopped" and session.writer_unseen else session.state
 
 
 def short_state_label(session: Session) -> str:
+    if session.runaway and session.state not in ("waiting", "failed"):
+        return session.runaway
     return "unread" if session.unread else state_label(session).split()[0]
 
 
@@ -107,11 +111,15 @@ def clock(when: float, pattern: str | None = None) -> str:
         return "?"
 
 
+def dollars(amount: float) -> str:
+    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
 def cost_label(session: Session) -> str:
     """`$1.20` from the harness, `~$1.20` for an estimate."""
     if session.cost_usd is None:
         return "unknown"
-    figure = "<$0.01" if 0 < session.cost_usd < 0.005 else f"${session.cost_usd:,.2f}"
+    figure = dollars(session.cost_usd)
     return f"~{figure}" if session.cost_estimated else figure
 
 

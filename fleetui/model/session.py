@@ -10,6 +10,8 @@ State = Literal["working", "waiting", "idle", "stalled", "limited", "failed", "s
 Authority = Literal["local", "store", "both", "diverged", "unknown"]
 Mirror = Literal["synced", "pending", "behind", "dropped", "lost", "sole", "off", "unreachable"]
 
+RunawayKind = Literal["loop", "budget", "quota"]
+
 ALARMS: tuple[Mirror, ...] = ("lost", "dropped", "unreachable")
 _STATES_BY_URGENCY: tuple[State | Literal["unread"], ...] = (
     "waiting",
@@ -49,6 +51,9 @@ class Tokens(Struct, frozen=True, gc=False):
             self.cache_write + other.cache_write,
         )
 
+    def __sub__(self, other: "Tokens") -> "Tokens":
+        return self + Tokens(-other.input, -other.output, -other.cache_read, -other.cache_write)
+
     @property
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
@@ -78,6 +83,8 @@ class Session(Struct, kw_only=True, gc=False):
     """How many of its latest turns the API has failed, in a row."""
     unread: bool = False
     """It is idle, and nobody has looked at it through fleetui since it finished its turn."""
+    runaways: dict[str, str] = {}
+    """For each `RunawayKind` that holds, the evidence. That has no text of the conversation."""
     writer_unseen: bool = False
     """Its latest entries came from a writer that `host` cannot see, which may be at work."""
     writer_host: str | None = None
@@ -192,7 +199,12 @@ class Session(Struct, kw_only=True, gc=False):
     @property
     def needs_person(self) -> bool:
         is_held_up = self.abandoned or self.state in ("waiting", "failed", "stalled", "limited")
-        return is_held_up or self.alarm is not None
+        return is_held_up or self.runaway is not None or self.alarm is not None
+
+    @property
+    def runaway(self) -> str | None:
+        """How it is running away by its own doing. A quota is the whole account's."""
+        return next((kind for kind in self.runaways if kind != "quota"), None)
 
     @property
     def is_hidden(self) -> bool:
@@ -211,7 +223,9 @@ class Session(Struct, kw_only=True, gc=False):
 def urgency(session: Session) -> tuple[int, int, float]:
     """Sort key: data in danger first, then agents that need a person, then the latest write."""
     standing: State | Literal["unread"]
-    standing = "stalled" if session.abandoned else "unread" if session.unread else session.state
+    standing = "unread" if session.unread else session.state
+    if session.abandoned or (session.runaway and standing not in ("waiting", "failed")):
+        standing = "stalled"
     return (
         0 if session.is_in_danger else 1,
         HIDDEN_RANK if session.is_hidden else _STATES_BY_URGENCY.index(standing),

@@ -18,6 +18,14 @@ COMMAND_FIELDS = (
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 
 
+class Budget(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The dollars past which spending is an incident."""
+
+    session: Annotated[float, Meta(gt=0)] | None = None
+    hour: Annotated[float, Meta(gt=0)] | None = None
+    """For all sessions together."""
+
+
 class Service(Struct, frozen=True, forbid_unknown_fields=True):
     """A command that starts the sessions under `cwd` in place of the harness's own CLI."""
 
@@ -111,6 +119,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     logs: tuple[str, ...] = ()
     log_commands: tuple[str, ...] = ()
     stall_after: Seconds = 600
+    budget: Budget = Budget()
 
     services: tuple[Service, ...] = ()
     profiles: dict[str, Profile] = {}

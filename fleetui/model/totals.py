@@ -14,6 +14,8 @@ def conditions_of(session: Session) -> list[str]:
             found.append("with_failed_writes")
         elif alarm := session.alarm:
             found.append("diverged" if session.authority == "diverged" else alarm)
+    if session.runaway:
+        found.append("running_away")
     if session.unread:
         found.append("unread")
     if session.in_cold_storage and not session.alarm:

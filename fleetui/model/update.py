@@ -11,7 +11,7 @@ from fleetui.model.text import age
 
 AlertKind = Literal[
     "lost", "diverged", "dropped", "at_risk",
-    "waiting", "failed", "stalled", "limited", "crashed",
+    "waiting", "failed", "stalled", "limited", "crashed", "loop", "budget", "quota",
     "store.down", "fleet.down", "host.silent", "store.lost", "store.read_only", "repair.flood",
 ]  # fmt: skip
 StoreIncidentKind = Literal["store.lost", "store.read_only", "repair.flood"]
@@ -70,7 +70,16 @@ class Alert(Struct, frozen=True, kw_only=True):
     summary: str
     """One printable line."""
     next_command: str | None = None
+    part_of: str | None = None
+    """The key of the one incident that sounds for this and its like, while they are not hushed."""
     hushed: Literal["acknowledged", "snoozed"] | None = None
+
+
+class Overspend(Struct, frozen=True):
+    """The fleet has spent more in the last hour than `budget` allows."""
+
+    summary: str
+    biggest_spender: SessionRef
 
 
 class Health(Struct, frozen=True, kw_only=True):
@@ -97,6 +106,7 @@ class Health(Struct, frozen=True, kw_only=True):
     """How old the other hosts' rows are meanwhile, in seconds, if there are any."""
     hosts: tuple[Host, ...] = ()
     """By name, this one included. Empty without a fleet."""
+    overspend: Overspend | None = None
     alerts: tuple[Alert, ...] = ()
     """The incidents that are open. Only a live watch has them."""
 

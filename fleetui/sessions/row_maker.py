@@ -1,7 +1,6 @@
 """Making one session's whole row: its description, its run, its state and its verdict."""
 
 import time
-from math import inf
 
 from fleetui import log
 from fleetui.harnesses.reading import Facts
@@ -19,6 +18,7 @@ from fleetui.sessions.rows import (
     RowBuilder,
     title_of,
 )
+from fleetui.sessions.runaways import flag_runaways
 from fleetui.sessions.saved_rows import FinishedRow
 from fleetui.sessions.session_copies import SessionCopies
 from fleetui.sessions.session_writers import SessionWriters
@@ -34,7 +34,6 @@ STORE_ONLY = "store_only"
 """Starts the condition under which a saved row that is not this host's own is counted."""
 _JUDGED_AGAIN_AFTER = 60
 _NO_FACTS = Facts()
-_NEVER = inf
 
 
 class RowMaker:
@@ -126,6 +125,7 @@ class RowMaker:
         if row.switched_to and writer is None:
             row.state, row.state_detail = "stopped", f"{row.switched_to.harness} has taken over"
             row.failure = None
+        calm_at = flag_runaways(row, lead, self._context.settings.budget, now) if lead else None
         try:
             overdue_at = self._judge.verdict(row, copies, mirror_state, run).review_at
         except StoreError as error:
@@ -138,8 +138,8 @@ class RowMaker:
             said = f"A fault in fleetui keeps it from being judged: {log.cause(bug)}"
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (said,)
             overdue_at = now + _JUDGED_AGAIN_AFTER
-        if review_at or overdue_at:
-            self.reviews[ref] = min(review_at or _NEVER, overdue_at or _NEVER)
+        if times := [*filter(None, (review_at, overdue_at, calm_at))]:
+            self.reviews[ref] = min(times)
         return row if exists or row.mirror != "off" else None  # What was deleted is no loss.
 
     def finished(self, row: Session, copies: Copies) -> FinishedRow:

@@ -17,7 +17,7 @@ from fleetui.verdicts.copies import Copies, Copy
 
 NO_CONVERSATION = "It holds no conversation, so it cannot be resumed."
 FOLDER_IS_GONE = "Its folder no longer exists."
-NO_TRANSCRIPT = "Its transcript is gone, so no turn can be shown. A resume may still have them."
+NO_TRANSCRIPT = "Its transcript is gone. Only what the model was last sent may be left."
 _FOLDERS_KEPT = 20_000
 
 

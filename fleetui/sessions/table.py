@@ -25,6 +25,7 @@ from fleetui.observe.indexing.store_rounds import DAY, StoreRounds
 from fleetui.observe.live.by_hand import HandStarted
 from fleetui.observe.live.writers import Writers
 from fleetui.sessions.basis import Bases
+from fleetui.sessions.moments import HourlyBudget
 from fleetui.sessions.news import BATCH, News
 from fleetui.sessions.row_keeper import RowKeeper
 from fleetui.sessions.row_maker import RowMaker
@@ -62,6 +63,7 @@ class SessionTable:
         self.writers = Writers(context.settings.path_map)
         self.writers.process_table = self.inventory.processes
         self.row_builder = RowBuilder(context, self.index)
+        self.hourly_budget = HourlyBudget(context, self.index, self.row_builder.prices)
         self.keeper = RowKeeper()
         self.sessions = self.keeper.rows
         self._bases = Bases(context, self.index, self.state, self.row_builder)

@@ -10,7 +10,7 @@ import platformdirs
 
 from fleetui import system
 from fleetui.model.errors import UsageError
-from fleetui.model.settings import Settings
+from fleetui.model.settings import Budget, Settings
 from fleetui.model.text import nearest, suggestion
 
 _DEFAULTS = msgspec.structs.asdict(Settings())
@@ -83,7 +83,7 @@ def _meant_as(key: str) -> str | None:
 def _from_text(key: str, text: str, variable: str) -> object:
     """A variable holds plain text, or for a list or a table, its TOML form."""
     default = _DEFAULTS[key]
-    if isinstance(default, tuple | dict) and text[0] in "[{":
+    if isinstance(default, tuple | dict | Budget) and text[0] in "[{":
         try:
             return tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError as error:
@@ -115,6 +115,8 @@ def _example(key: str) -> str:
         return 'write [profiles.NAME] with command = "program", args = ["-x"] or env.NAME = "value"'
     if key == "commands":
         return 'write [commands.NAME] with key = "ctrl+g" and run = ["program", "{worktree}"]'
+    if key == "budget":
+        return "write it in dollars, like budget = { session = 20, hour = 100 }"
     if key == "auto_repair":
         return "write it like auto_repair = true, or leave it out"
     if isinstance(default, bool | int | float):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fleetui.model.session import SessionRef
 from fleetui.state.database import Database, discard_cache, remove_database
 
-FORMAT = 3
+FORMAT = 4
 """Raise it when what is indexed changes. Each format has a file of its own."""
 
 _TABLES = """

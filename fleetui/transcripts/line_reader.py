@@ -7,6 +7,8 @@ from itertools import accumulate
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from fleetui.files import private_folder
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.jsonl import LineDecoder, is_object
@@ -23,7 +25,7 @@ from fleetui.observe.cursor import (
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import key_of
 from fleetui.state.context import Context
-from fleetui.stores.backend import ABSENT
+from fleetui.stores.backend import ABSENT, Backend, StreamPage
 from fleetui.transcripts.abridging import LONG_LINE, abridged
 
 _TOO_LONG = b"a line that is too long to read"
@@ -33,12 +35,21 @@ _STRING_LIMIT = 100_000
 _WRAPPED = LineDecoder(Wrapped)
 
 
+def stored_pages(store: Backend, source: Source, version: str) -> Iterator[StreamPage]:
+    """What has been stored since a version. Of a file's snapshots, only the last counts."""
+    if source.is_transcript:
+        yield from store.read_pages(key_of(source), version)
+        return
+    page = store.read(key_of(source), version)
+    yield replace(page, entries=page.entries[-1:], continued=page.continued and not page.entries)
+
+
 def stored_lines(source: Source, entries: list[bytes]) -> Iterator[tuple[str | None, bytes]]:
     """A store's entries as the lines of a file, each with its identity."""
     is_wrapped = HARNESSES[source.harness].layout.STORE_PROJECT is not None
     for entry in entries:
         wrapped = _WRAPPED.decode(entry) or Wrapped()
-        line = wrapped.content if is_wrapped and wrapped.uuid else entry
+        line = wrapped.content if is_wrapped and (wrapped.uuid or wrapped.path) else entry
         yield wrapped.uuid, line if line.endswith(b"\n") else line + b"\n"
 
 
@@ -93,18 +104,20 @@ class LineReader:
         return before == self._version or self._cursor.fits(self._file)
 
     def _follow_store(self) -> bool:
-        page = self._context.store.read(key_of(self.source), str(self._version or ABSENT))
-        self._version = page.version
-        if not page.continued:
-            self._file.truncate(0)
-            self._stored.clear()
-        with open(self._file.fileno(), "ab", closefd=False) as file:
-            for identity, line in stored_lines(self.source, page.entries):
-                # A batch that was delivered twice is blanked, so that offsets stay the store's.
-                file.write(b"\n".rjust(len(line)) if identity in self._stored else line)
-                if identity:
-                    self._stored.add(identity)
-        return page.continued or self._cursor.fits(self._file)
+        continued = True
+        for page in stored_pages(self._context.store, self.source, str(self._version or ABSENT)):
+            self._version = page.version
+            if not page.continued:
+                continued = False
+                self._file.truncate(0)
+                self._stored.clear()
+            with open(self._file.fileno(), "ab", closefd=False) as file:
+                for identity, line in stored_lines(self.source, page.entries):
+                    # A batch that was delivered twice is blanked, so that offsets stay the store's.
+                    file.write(b"\n".rjust(len(line)) if identity in self._stored else line)
+                    if identity:
+                        self._stored.add(identity)
+        return continued or self._cursor.fits(self._file)
 
     def _expand(self) -> bool:
         """A compressed file never grows: to resume it is to replace it with a plain one."""

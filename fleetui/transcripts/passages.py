@@ -19,11 +19,10 @@ from fleetui.observe.cursor import (
     version_of,
 )
 from fleetui.observe.indexing.source import Source
-from fleetui.observe.indexing.store_reader import key_of
 from fleetui.state.search_text import Folded
 from fleetui.stores.backend import ABSENT, Backend
 from fleetui.transcripts.abridging import LONG_LINE, abridged
-from fleetui.transcripts.line_reader import split, stored_lines
+from fleetui.transcripts.line_reader import split, stored_lines, stored_pages
 
 SpokenText = tuple[int, str, str]
 """An entry's offset, `prompt`, `reply`, `command` or `file`, and its text."""
@@ -63,7 +62,7 @@ def read_file(source: Source, before: Cursor | None) -> Passage:
                 length += sum(len(text) for _, _, text in heard)
                 end = offset + len(chunk)
             passage.cursor = Cursor.at(file, end, version)
-    except Unreadable:
+    except (Unreadable, FileNotFoundError):
         pass  # Its version is recorded, so it is not tried again until it changes.
     except OSError as error:
         log.failure(f"indexing {source.path} for search", error)
@@ -73,7 +72,7 @@ def read_file(source: Source, before: Cursor | None) -> Passage:
 
 def read_stored(store: Backend, source: Source, before: Cursor | None) -> Passage:
     said, end, continued = list[SpokenText](), before.offset if before else 0, True
-    for page in store.read_pages(key_of(source), str(before.version) if before else ABSENT):
+    for page in stored_pages(store, source, str(before.version) if before else ABSENT):
         if not page.continued:
             said, end, continued = [], 0, False
         chunk = b"".join(line for _, line in stored_lines(source, page.entries))

@@ -50,6 +50,8 @@ def searchable(table: SessionTable, refs: Iterable[SessionRef]) -> dict[str, Sea
     found = {}
     for ref in set(map(table.catalog.root, refs)):
         sources = [source for source in table.sources(ref) if source.is_transcript]
+        if not sources and (copy := table.copies(ref).fullest) and copy.spare:
+            found[copy.spare.path] = Searchable(ref, copy.spare, None)
         local = [source for source in sources if source.home]
         if local and not _store_has_more(table, ref, sources):
             sources = local

@@ -1,5 +1,6 @@
 """The transcripts of one session, local or stored, and how to open them."""
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -23,6 +24,7 @@ from fleetui.observe.indexing.index import Index
 from fleetui.observe.indexing.source import Source
 from fleetui.observe.indexing.store_reader import StoreReader, key_of
 from fleetui.sessions.problems import cut_short
+from fleetui.sessions.rows import NO_TRANSCRIPT
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.transcripts.arrangement import (
@@ -109,9 +111,14 @@ class SessionTranscripts(Struct):
     def source(self, copy: Copy, subagent: str | None) -> Source | None:
         """A subagent of a turn that only another copy holds is there too."""
         if subagent is None:
-            return copy.main
+            return copy.main or self._spare(copy)
         holders = (holder.streams.get(subagent) for holder in (copy, *self._others(copy)))
         return next(filter(None, holders), None)
+
+    def _spare(self, copy: Copy) -> Source | None:
+        """An agent that has only not been given its first prompt has no need of one."""
+        spare = copy.spare if self.row and NO_TRANSCRIPT in self.row.problems else None
+        return spare if spare and (not spare.home or os.path.isfile(spare.path)) else None
 
     def subagents(self, copy: Copy) -> dict[str, Message]:
         """A message that stands for each subagent, the earliest first."""
@@ -168,6 +175,8 @@ class SessionTranscripts(Struct):
 
     def _notes(self, view: View, copy: Copy) -> Iterator[str]:
         stored = self.copies.stored
+        if copy.spare:
+            yield "Its transcript is gone. This is what the model was last sent."
         if self.store_is_down and any(other.entries > copy.entries for other in stored):
             yield "The store holds more of it, but does not answer."
         if self.row and self.row.fallback_entries and self.row.writer_unseen:

@@ -82,7 +82,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "archive": _on_marked("X", "archive it, or bring it back", "closing:archive"),
         "rename": _on_one("f2", "rename it", "closing:rename"),
         "assign": _on_one("#", "give it a ticket", "closing:assign"),
-        "report": Action("E", "write an incident report", "closing:report"),
+        "report": Action("E", "write an incident report", "looking_back:report"),
     },
     "Copies and alerts": {
         "repair": _on_marked(
@@ -118,6 +118,7 @@ SECTIONS: dict[str, dict[str, Action]] = {
         "events": Action("5", "events", "navigation:pane Events"),
         "next_pane": Action("tab", "the next pane", "navigation:next_pane"),
         "zoom": Action("enter", "open the pane in full", "navigation:zoom"),
+        "shift": Action("W", "the shift at a glance", "looking_back:shift"),
         "hosts": Action("H", "hosts of the fleet", "fleet:hosts"),
         "notices": Action("B", "notices and blind spots", "fleet:notices"),
         "theme": Action("T", "theme", "viewing:theme"),

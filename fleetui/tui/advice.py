@@ -7,7 +7,7 @@ from fleetui.model.dialogs import KIND_WAITED_FOR, DialogKind
 from fleetui.model.failures import REMEDIES
 from fleetui.model.session import Session
 from fleetui.model.text import count
-from fleetui.tui.styling import ACCENT, ERROR, MUTED, WARNING
+from fleetui.tui.styling import ACCENT, ERROR, MUTED, WARNING, sentence
 
 _ANSWERS: dict[DialogKind | None, tuple[str, ...]] = {
     "approval": ("approve", "deny", "pass_keys"),
@@ -48,6 +48,8 @@ def advise(session: Session) -> Advice:
     if session.problems:
         pane = "Terminal" if live else "Copies" if session.problems[1:] else "Transcript"
         return Advice(session.problems[0], WARNING, actions, pane)
+    if quota := session.runaways.get("quota"):
+        return Advice(sentence(quota), WARNING, ("interrupt", *actions), "Terminal")
     if session.unread:
         text = f"Finished, and not looked at yet. {session.title or ''}"
         return Advice(text, ACCENT, ("zoom", *actions), "Terminal")
@@ -102,6 +104,10 @@ def _about_the_agent(session: Session) -> Advice | None:
     if session.state == "failed":
         text = f"Failed{detail}. {REMEDIES.get(session.failure, '')}"
         return Advice(text, ERROR, _after_a_failure(session), pane)
+    if kind := session.runaway:
+        first = ("interrupt",) if session.state == "working" else ()
+        actions = (*first, "acknowledge", "stop", "reply")
+        return Advice(sentence(session.runaways[kind]), WARNING, actions, "Transcript")
     if session.state == "stalled":
         return Advice(f"Stalled{detail}.", WARNING, ("restart", "attach", "stop"), pane)
     if session.state == "limited":

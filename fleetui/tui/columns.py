@@ -78,6 +78,8 @@ def _activity_or_hold_up(row: RowView) -> StyledText:
 
 
 def _state(row: RowView, label: str) -> StyledText:
+    if row.session.runaway and not row.session.failure:
+        return label, STATE_TONES["running_away"]
     if row.session.unread:
         return label, STATE_TONES["unread"]
     failed = row.session.state == "stopped" and row.session.crashed and row.session.exit_code

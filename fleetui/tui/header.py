@@ -4,8 +4,9 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.content import Content
 
+from fleetui.alerts.incidents import RUNAWAY_KINDS
 from fleetui.model.text import count, one_line
-from fleetui.model.update import Health
+from fleetui.model.update import Alert, Health
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.listing import Listing
 from fleetui.tui.styling import (
@@ -17,12 +18,16 @@ from fleetui.tui.styling import (
     SUCCESS,
     WARNING,
     hints,
+    sentence,
     styled,
 )
 from fleetui.tui.widgets import Bar
 
 _ALARMS = ("lost", "diverged", "dropped", "at_risk", "with_failed_writes", "unreachable")
-_STATES = ("waiting", "failed", "stalled", "abandoned", "limited", "unread", "working")
+_STATES = (
+    *("waiting", "failed", "running_away", "stalled", "abandoned", "limited"),
+    *("unread", "working"),
+)
 _STORE_TROUBLE = {"store.read_only": "REFUSES WRITES", "store.lost": "LOST DATA"}
 _PROGRESS_CELLS = 30
 _WHOLE_TAGS_FROM = 120
@@ -54,6 +59,8 @@ class Header(VerticalGroup):
         if len(lines) > room or any(line.cell_length > self.app.size.width - 2 for line in shown):
             rest = f"{len(lines) - room} more" if len(lines) > room else "in full"
             more = [(self._keymap.shown("notices"), rest)]
+        elif shared_runaways(health):
+            more = [(self._keymap.shown("notices"), "act")]
         for at, bar in enumerate(self._notices):
             bar.display = at < len(shown)
             bar.show(shown[at : at + 1], hints(more if at == len(shown) - 1 else []))
@@ -96,6 +103,9 @@ def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content
     """The most pressing first."""
     lines = [_progress("Reading sessions", *health.progress)] if health.progress else []
     lines += (styled((f"! {one_line(alarm, 500)}", f"bold {ERROR}")) for alarm in health.alarms)
+    lines += (
+        styled((f"△ {sentence(alert.summary)}", WARNING)) for alert in shared_runaways(health)
+    )
     if listing.totals.cut_off and (runs := _cut_off_here(listing, health)):
         said = (f"△ A crash or a reboot cut off {count(runs, 'run')}.  ", WARNING)
         lines.append(styled(said) + hints([(keymap.shown("recover"), "recover")]))
@@ -104,6 +114,11 @@ def notices_of(listing: Listing, health: Health, keymap: Keymap) -> list[Content
     return lines + [
         styled(("△ ", WARNING), (one_line(notice, 500), MUTED)) for notice in health.notices
     ]
+
+
+def shared_runaways(health: Health) -> list[Alert]:
+    """A quota that is nearly used and an hour over budget, which no one row stands for."""
+    return [alert for alert in health.alerts if alert.kind in RUNAWAY_KINDS and not alert.ref]
 
 
 def _cut_off_here(listing: Listing, health: Health) -> int:

@@ -16,6 +16,7 @@ STATE_TONES = {
     "working": SUCCESS,
     "waiting": WARNING,
     "failed": ERROR,
+    "running_away": WARNING,
     "stalled": WARNING,
     "abandoned": WARNING,
     "limited": WARNING,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.layout import SUBAGENTS
+from fleetui.harnesses.layout import SNAPSHOTS, SUBAGENTS, Place
 from fleetui.harnesses.reading import Facts, Ledger
 from fleetui.harnesses.recall import RecallReport
 from fleetui.model.difference import Difference
@@ -22,6 +22,7 @@ _CLOCK_SLACK = 2
 _LATEST_WINS = (
     *("cwd", "branch", "model", "generated_title", "permissions", "resets_at"),
     *("context_tokens", "context_window", "forked_from", "sandbox", "provider", "active_at"),
+    "quota_used",
 )
 
 
@@ -58,6 +59,17 @@ class Copy(Struct, gc=False):
             name: source for name, source in self.streams.items() if not name.startswith(SUBAGENTS)
         }
         return own[max(own)] if own else None
+
+    @property
+    def spare(self) -> Source | None:
+        """Without a transcript, the file to read in its place. It may not be there either."""
+        name = HARNESSES[self.ref.harness].layout.SPARE_TRANSCRIPT
+        if not name or self.main or not self.own_sources:
+            return None
+        beside = self.own_sources[0]
+        folder = beside.path.removesuffix(beside.place.part.removeprefix(SNAPSHOTS))
+        place = Place(self.project, self.ref.id, SNAPSHOTS + name, kind=name)
+        return msgspec.structs.replace(beside, path=folder + name, place=place, facts=Facts())
 
     @property
     def entries(self) -> int:

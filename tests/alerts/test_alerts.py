@@ -14,6 +14,7 @@ from fleetui.engine.view import past_events
 from fleetui.fleet import election, peers
 from fleetui.fleet.server import Put
 from fleetui.model.session import Session
+from fleetui.state.runs import Run, Runs, new_run_id
 from tests.support.hosts import Webhook
 from tests.support.waiting import until
 
@@ -145,6 +146,34 @@ def test_what_is_an_alert(fields, kinds):
     row = Session(harness="grok", id="one", host="a", title="secret", **fields)
     assert [alert.kind for alert in session_alerts(row)] == kinds
     assert "secret" not in str(list(session_alerts(row)))
+
+
+def crash_in_mid_turn(host):
+    author = host.write()
+    author.prompt("tidy up")
+    where = {"harness": "claude", "session": author.id, "cwd": author.cwd, "home": str(author.home)}
+    times = {"started_at": time.time() - 1, "ended_at": time.time() + 1}
+    run = Run(id=new_run_id(), opened=True, ending="crashed", exit_code=-9, **where, **times)
+    Runs(host.context.database).put(run.id, run)
+    return author
+
+
+def test_crashes_are_one_incident_and_accepting_them_hides_no_later_one(alone, webhook):
+    first = crash_in_mid_turn(alone)
+    screen = alone.watch(is_node=True)
+    [message] = until(lambda: webhook.messages)
+    assert message["incident"] == "failed:crash" and first.id in message["message"]
+    crash_in_mid_turn(alone), crash_in_mid_turn(alone)
+    until(lambda: ["3 agents" in alert.summary for alert in screen.health.alerts] == [True])
+    assert [alert["key"] for alert in alone.json("report")["open"]] == ["failed:crash"]
+    alone.json("ack", first.id)
+    until(lambda: any("2 agents" in alert.summary for alert in screen.health.alerts))
+    assert len(alone.json("ack", "failed:crash")["alerts"]) == 3
+    until(lambda: len(webhook.messages) == 2)
+    later = crash_in_mid_turn(alone)
+    until(lambda: len(webhook.messages) == 3)
+    assert webhook.titles == ["failed on a", "cleared: failed on a", "failed on a"]
+    assert later.id in webhook.messages[2]["message"]
 
 
 def test_a_fleet_sends_one_alert_and_an_acknowledgement_reaches_every_screen(fleet, webhook):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 import zstandard
@@ -10,9 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetui.harnesses.authoring import USAGE
-from fleetui.model.session import Tokens
+from fleetui.model.session import SessionRef, Tokens
 from fleetui.observe import cursor
 from fleetui.sessions.rows import NO_TRANSCRIPT
+from fleetui.sessions.table import SessionTable
+from fleetui.transcripts.recap import recap
+from fleetui.transcripts.session_transcripts import SessionTranscripts
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import row, rows
 
@@ -336,21 +340,60 @@ def test_lines_that_end_in_cr_alone_are_named_as_the_cause(write, each_harness):
     assert row(session).problems == ()
 
 
-@pytest.mark.parametrize("key", ["type", "role"])
-def test_a_grok_session_without_its_transcript_is_stored_and_can_be_resumed(write, key):
+_READ = {"name": "run_terminal_command", "arguments": '{"command": "pytest -k quokka"}'}
+CHAT_HISTORIES = {
+    "role": [
+        {"role": "system", "content": "You are an agent"},
+        {"role": "user", "content": "Round the totals"},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": "c", "function": _READ}]},
+        {"role": "tool", "content": "1 passed", "tool_call_id": "c"},
+        {"role": "assistant", "content": "Rounded"},
+    ],
+    "type": [
+        {"type": "system", "content": "You are an agent"},
+        {"type": "user", "content": [{"type": "text", "text": "<user_info>Linux</user_info>"}]},
+        {"type": "user", "content": "House rules", "synthetic_reason": "project_instructions"},
+        {"type": "user", "content": "<user_query>\nRound the totals\n</user_query>"},
+        {"type": "assistant", "content": "", "tool_calls": [{"id": "c", **_READ}]},
+        {"type": "tool_result", "content": "1 passed", "tool_call_id": "c"},
+        {"type": "assistant", "content": "Rounded"},
+    ],
+}
+
+
+@pytest.mark.parametrize("said", CHAT_HISTORIES.values(), ids=CHAT_HISTORIES)
+def test_a_grok_session_without_its_transcript_is_read_stored_and_can_be_resumed(
+    write, context, said
+):
+    def is_read_whole():
+        messages = map(json.loads, fleetui("log", session.id, "--json").stdout.splitlines())
+        assert [(one["kind"], one.get("title") or one["text"]) for one in messages] == [
+            ("prompt", "Round the totals"),
+            ("call", "pytest -k quokka"),
+            ("result", "1 passed"),
+            ("reply", "Rounded"),
+        ]
+        assert [hit["match"]["kind"] for hit in fleetui_json("search", "quokka")] == ["command"]
+        with closing(SessionTable(context)) as table:
+            transcripts = SessionTranscripts.of(table.refresh(), SessionRef("grok", session.id))
+        assert [one.text for one in recap(context, transcripts).recent] == [
+            *("Round the totals", "Rounded")
+        ]
+
     session = write("grok").turn("Round the totals")
     session.path.unlink()
     folder = session.path.parent
     (folder / "summary.json").write_text(json.dumps({"generated_title": "Rounding"}))
-    said = [{key: "user", "content": "Round the totals"}, {key: "assistant", "content": "Done"}]
+    assert "its transcript is gone" in fleetui("log", session.id).stderr
     (folder / "chat_history.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in said))
     before = {path: path.read_bytes() for path in folder.iterdir()}
     (row,) = fleetui_json("ls")
     assert row["problems"] == [NO_TRANSCRIPT]
-    assert "its transcript is gone" in fleetui("log", session.id).stderr
+    is_read_whole()
 
     assert fleetui("mirror", "sync", "--yes").returncode == 0
     shutil.rmtree(folder.parent)
+    is_read_whole()
     assert fleetui("mirror", "restore", session.id, "--yes").returncode == 0
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
     plan = json.loads(fleetui("resume", session.id, "--dry-run", "--json").stdout)

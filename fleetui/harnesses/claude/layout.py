@@ -20,6 +20,7 @@ TEMPORARY_HOMES: tuple[str, ...] = ("claude-resume-*", "claude-resume-*/.claude/
 FOLDERS: tuple[str, ...] = ("projects",)
 REGISTRIES: tuple[str, ...] = ("sessions",)
 STORE_PROJECT: str | None = None
+SPARE_TRANSCRIPT: str | None = None
 FLAT = SUBAGENTS + "flat/"
 """Starts the `part` of a subagent's file that lies beside its session's, as old versions put it."""
 

@@ -19,6 +19,7 @@ OPENED = "tui-thread-reference-capabilities"
 REGISTRIES: tuple[str, ...] = (LOCKS, OPENED)
 _PROJECT = "fleetui.codex"
 STORE_PROJECT: str | None = _PROJECT
+SPARE_TRANSCRIPT: str | None = None
 
 TITLES = "titles"
 TITLES_FILE = "session_index.jsonl"

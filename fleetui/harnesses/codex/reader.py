@@ -365,7 +365,8 @@ def _read_token_count(
             short.used_percent,
             short.resets_at or 0,
         )
-        facts.resets_at = (long if is_long else short).resets_at
+        fullest = long if is_long else short
+        facts.resets_at, facts.quota_used = fullest.resets_at, fullest.used_percent
     if event.info is None:
         return
     total, last, before = event.info.total_token_usage, event.info.last_token_usage, carry.total

@@ -12,11 +12,11 @@ from fleetui.harnesses.conversation import (
     text_of,
     tool_call,
 )
-from fleetui.harnesses.grok.entries import KINDS, UpdateMeta, typed
+from fleetui.harnesses.grok import chat_history
+from fleetui.harnesses.grok.entries import EDITORS, KINDS, UpdateMeta, typed
 from fleetui.harnesses.jsonl import LineDecoder, numbered_lines
 from fleetui.model.message import Message
 
-_EDITORS = ("search_replace", "write", "edit")
 _EDITING_KINDS = ("edit", "write", "delete", "move")
 _ENDINGS = ("cancelled", "interrupted")
 _COMPACTED = "auto_compact_completed"
@@ -31,6 +31,12 @@ class _RawInput(Struct, gc=False):
     path: str | None = None
 
 
+class _RawOutput(Struct, gc=False):
+    """A command that fails is a call that has `completed`, with its exit code here."""
+
+    exit_code: int | None = None
+
+
 class _ShownUpdate(Struct, gc=False):
     """The fields that are shown, of an update of any kind."""
 
@@ -39,6 +45,7 @@ class _ShownUpdate(Struct, gc=False):
     call: str | None = field(default=None, name="toolCallId")
     title: str = ""
     arguments: Raw = field(default=Raw(), name="rawInput")
+    output: _RawOutput | None = field(default=None, name="rawOutput")
     status: str | None = None
     stop_reason: str | None = None
     reason: str | None = None
@@ -54,7 +61,7 @@ class _ShownUpdate(Struct, gc=False):
     @property
     def edits(self) -> bool:
         tool = self.meta.tool if self.meta else None
-        return self.title in _EDITORS or (tool is not None and tool.kind in _EDITING_KINDS)
+        return self.title in EDITORS or (tool is not None and tool.kind in _EDITING_KINDS)
 
 
 class _ShownParams(Struct, gc=False):
@@ -63,10 +70,11 @@ class _ShownParams(Struct, gc=False):
     update: _ShownUpdate | None = None
 
 
-class _ShownUpdateLine(_ShownParams, gc=False):
-    """One line of `updates.jsonl`, decoded to show it. The first releases had no `params`."""
+class _ShownUpdateLine(chat_history.ChatItem, gc=False):
+    """One line of `updates.jsonl`, or of the chat history. The first releases had no `params`."""
 
     timestamp: float | None = None
+    update: _ShownUpdate | None = None
     params: _ShownParams | None = None
 
 
@@ -80,6 +88,8 @@ def _update(line: _ShownUpdateLine) -> _ShownUpdate:
 
 
 def speech(line: _ShownUpdateLine) -> Message | None:
+    if line.speaker:
+        return chat_history.speech(line)
     update = _update(line)
     if update.kind == "user_message_chunk" and (text := typed(update.content, update.meta)):
         return Message("prompt", text)
@@ -89,9 +99,15 @@ def speech(line: _ShownUpdateLine) -> Message | None:
 
 
 def actions(line: _ShownUpdateLine) -> Iterator[Action]:
-    update = _update(line)
-    if update.kind == "tool_call" and (given := _ARGUMENTS.decode(update.arguments)):
-        if update.edits and (path := given.file_path or given.target_file or given.path):
+    if (update := _update(line)).kind == "tool_call":
+        yield from _effects(update.arguments, update.edits)
+    for tool, _, arguments in chat_history.calls(line):
+        yield from _effects(arguments, tool in EDITORS)
+
+
+def _effects(arguments: Raw | bytes, edits: bool) -> Iterator[Action]:
+    if given := _ARGUMENTS.decode(arguments):
+        if edits and (path := given.file_path or given.target_file or given.path):
             yield "file", path
         elif given.command:
             yield "command", given.command
@@ -99,7 +115,9 @@ def actions(line: _ShownUpdateLine) -> Iterator[Action]:
 
 def activity(line: _ShownUpdateLine) -> Iterator[Message]:
     update = _update(line)
-    if update.kind not in KINDS:
+    if line.speaker:
+        yield from chat_history.activity(line)
+    elif update.kind not in KINDS:
         yield Message("unknown", title=update.kind or "")
     elif update.kind == "agent_thought_chunk":
         yield Message("thinking", text_of(update.content))
@@ -107,7 +125,7 @@ def activity(line: _ShownUpdateLine) -> Iterator[Message]:
         arguments = arguments_of(update.arguments)
         yield tool_call(update.title, update.call, arguments, update.edits)
     elif update.kind == "tool_call_update" and update.status in ("completed", "failed"):
-        failed = update.status == "failed"
+        failed = update.status == "failed" or bool(update.output and update.output.exit_code)
         yield Message("result", text_of(update.content), call=update.call, failed=failed)
     elif update.kind == "subagent_spawned":
         task = update.description
@@ -135,7 +153,7 @@ def started_by(path: str) -> str | None:
 
 
 def label(line: _ShownUpdateLine) -> str:
-    return _update(line).kind or ""
+    return line.speaker or _update(line).kind or ""
 
 
 def time_of(line: _ShownUpdateLine) -> float | None:

@@ -25,6 +25,7 @@ KINDS = frozenset({
     "subagent_finished", "subagent_progress", "subagent_spawned", "task_backgrounded",
     "task_completed", "tool_call_delta_chunk", "turn_completed", "workflow_updated",
 })  # fmt: skip
+EDITORS = ("search_replace", "write", "edit")
 _NOT_TYPED = ("<system-reminder>", "<monitor-event")
 
 

@@ -16,6 +16,7 @@ LOG = f"{_LOGS}/unified.jsonl"
 REGISTRIES: tuple[str, ...] = (ACTIVE_SESSIONS, _LOGS)
 _PROJECT = "fleetui.grok"
 STORE_PROJECT: str | None = _PROJECT
+SPARE_TRANSCRIPT: str | None = "chat_history.jsonl"
 
 SUMMARY, EVENTS, SIGNALS, SUBAGENT = "summary", "events", "signals", "subagent"
 _KINDS = {"summary.json": SUMMARY, "events.jsonl": EVENTS, "signals.json": SIGNALS}

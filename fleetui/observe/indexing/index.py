@@ -17,13 +17,13 @@ import msgspec
 from fleetui import log
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.session import SessionRef
-from fleetui.observe.indexing import ledgers
+from fleetui.observe.indexing import ledgers, slots
 from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.state.database import Database, open_cache
 from fleetui.state.erasure import URGENT
 
 T = TypeVar("T")
-FORMAT = 8
+FORMAT = 9
 """Raise it when a reader, `Source` or a row changes. Each format has files of its own."""
 LOCAL = ""
 """The scope of local files. A store's scope is its identity."""
@@ -53,7 +53,8 @@ _TABLES = f"""
         UNIQUE (id, harness));
     CREATE TABLE memos (name TEXT PRIMARY KEY, value BLOB);
     CREATE TABLE epoch AS SELECT hex(randomblob(8)) AS epoch;
-    {ledgers.TABLES}"""
+    {ledgers.TABLES};
+    {slots.TABLES}"""
 _LOG_CHANGE = """REPLACE INTO changes VALUES (NULL, ?1, ?2,
     max(?3, coalesce((SELECT rank FROM changes WHERE harness = ?1 AND id = ?2), 0)))"""
 _PAGE = 1_000
@@ -85,6 +86,7 @@ class Index:
         )
         self.epoch: str = self.database.query("SELECT epoch FROM epoch")[0][0]
         """It differs each time the index is made, so revisions compare only within one."""
+        self.slots = slots.Slots(self.database)
         self._ledgers = ledgers.Ledgers(self.database)
         self._unsaved: dict[str, _UnsavedRead] = {}
         """Replaced and never changed, since other threads read it."""
@@ -274,7 +276,7 @@ class Index:
                 continue
             changed |= _changed(packed and _decode_source(packed), unsaved[path].source)
             if read:
-                reads.append(read)
+                reads.append((scope, read))
                 rows.append(_row(scope, read.source, read_at))
                 projects.add((scope, read.source.place.project))
             else:
@@ -283,7 +285,8 @@ class Index:
         many(f"REPLACE INTO sources VALUES ({', '.join('?' * 19)})", rows)
         many("INSERT OR IGNORE INTO projects VALUES (?, ?)", list(projects))
         many(_LOG_CHANGE, [(*ref, rank) for ref, rank in changed.items()])
-        self._ledgers.save(reads, gone)
+        self._ledgers.save([read for _, read in reads], gone)
+        self.slots.save(reads)
 
     def put_out_of_reach(self, sources: list[Source]) -> None:
         """These files cannot be seen, which says nothing of whether they are there."""

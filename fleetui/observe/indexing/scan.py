@@ -23,6 +23,7 @@ from fleetui.observe.cursor import (
     version_of,
 )
 from fleetui.observe.homes import Home
+from fleetui.observe.indexing.pace import Pacer, SlotUse
 from fleetui.observe.indexing.source import Source, SourceRead
 
 NOT_UTF_8 = "is skipped: its name is not UTF-8"
@@ -122,16 +123,17 @@ def read(
     path, home, place, version = found.path, found.home, found.place, found.version
     source = Source(path, home.harness, home, place, Facts(), version, version[2] / 1e9)
     reading = Reading(path, place.id, source.facts)
-    continued = False
+    continued, slots = False, []
     try:
         with open_file(path) as file:
             if before and (continued := _can_go_on(file, before)):
                 source.facts, source.offset = copy_facts(before.facts), before.offset
+                source.pace = before.pace
                 reading = Reading(path, place.id, source.facts, lambda: earlier_ids(before))
-            _fold(file, source, reading)
+            slots = _fold(file, source, reading)
     except OSError as error:
         source.facts.error = error.strerror or str(error)
-    return SourceRead.of(source, reading.added, continued)
+    return SourceRead.of(source, reading.added, continued, slots)
 
 
 def read_again(source: Source) -> SourceRead:
@@ -151,17 +153,19 @@ def _can_go_on(file: BinaryIO, before: Source) -> bool:
     return before.cursor.can_go_on_in(file, before.path)
 
 
-def _fold(file: BinaryIO, source: Source, reading: Reading) -> None:
+def _fold(file: BinaryIO, source: Source, reading: Reading) -> list[SlotUse]:
     reader, kind = HARNESSES[source.harness].reader, source.place.kind
     if kind in reader.REPLACED:
         reader.fold(reading, kind, file.read(min(int(source.version[1]) + 4096, LINE_LIMIT)))
-        return
+        return []
+    pacer = Pacer(source)
 
     def on_long_line(offset: int) -> None:
         reading.note_damage(offset - reading.offset)
 
     for reading.offset, chunk in chunks(file, source.path, source.offset, on_long_line):
-        reader.fold(reading, kind, chunk)
+        pacer.fold(reading, chunk)
         source.offset = reading.offset + len(chunk)
     if not is_compressed(source.path):
         source.anchor = Cursor.at(file, source.offset).anchor
+    return pacer.finish()

@@ -1,5 +1,6 @@
 """A source is one file, or one stream in the store, with what has been read from it."""
 
+from collections.abc import Iterable
 from zlib import crc32
 
 import msgspec
@@ -10,6 +11,7 @@ from fleetui.harnesses.reading import ChainEvent, Facts, Ledger
 from fleetui.model.session import SessionRef
 from fleetui.observe.cursor import Cursor, FileVersion
 from fleetui.observe.homes import Home
+from fleetui.observe.indexing.pace import Pace, SlotUse
 
 
 class Source(Struct, gc=False, array_like=True):
@@ -32,6 +34,8 @@ class Source(Struct, gc=False, array_like=True):
     """Of a stream, where the store's next read starts."""
     is_in_reach: bool = True
     """False for a file that can no longer be looked at, and is kept in case it turns out gone."""
+    pace: Pace | None = None
+    """Of a transcript that had entries of the last day when it was read."""
 
     @property
     def cursor(self) -> Cursor:
@@ -58,16 +62,19 @@ class SourceRead(Struct, array_like=True):
     chain: bytes
     """The new chain events, packed."""
     chain_start: int
+    slots: list[SlotUse] = []
 
     @classmethod
-    def of(cls, source: Source, added: Ledger, continued: bool) -> "SourceRead":
+    def of(
+        cls, source: Source, added: Ledger, continued: bool, slots: Iterable[SlotUse] = ()
+    ) -> "SourceRead":
         """Finish a reading, which brings the source's digests up to date."""
         ids = pack_ids(added.ids)
         source.facts.digest = crc32(ids, source.facts.digest)
         chain, chain_start = pack_chain(added.chain), source.facts.chain_events
         source.facts.chain_events += len(added.chain)
         source.facts.chain_digest = crc32(chain, source.facts.chain_digest)
-        return cls(source, continued, ids, added.turn_ends, chain, chain_start)
+        return cls(source, continued, ids, added.turn_ends, chain, chain_start, list(slots))
 
     @property
     def ledger(self) -> Ledger:

@@ -12,6 +12,7 @@ from fleetui.harnesses.reading import Facts, Ledger, Reading
 from fleetui.harnesses.wire import SNAPSHOT, Wrapped
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import Index, stream_path
+from fleetui.observe.indexing.pace import Pacer
 from fleetui.observe.indexing.scan import copy_facts
 from fleetui.observe.indexing.source import Source, SourceRead
 from fleetui.stores.backend import ABSENT, Backend, Key, StoreError, StreamUnreadable
@@ -108,15 +109,19 @@ class StoreReader:
             source.facts, source.position = copy_facts(before.facts), before.position
             source.offset, source.anchor = before.offset, before.anchor
             known, continued, source.facts.error = list(earlier.ids), True, None
+            source.pace = before.pace
+        pacer = Pacer(source)
         for page in self._backend.read_pages(key_of(source), source.position):
             if not page.continued:
                 source.facts, source.offset, source.anchor = Facts(), 0, 0
                 known, added, continued, old_text = [], Ledger(), False, 0
+                source.pace = None
+                pacer = Pacer(source)
             if before and not continued:
                 old_text = _checksum(
                     page.entries[: max(before.offset - source.offset, 0)], old_text
                 )
-            new = _fold(source, page.entries, known)
+            new = _fold(source, pacer, page.entries, known)
             known += new.ids
             added.ids += new.ids
             added.turn_ends += new.turn_ends
@@ -125,7 +130,7 @@ class StoreReader:
         is_reread = before and before.is_transcript and not continued
         if on_edit and before and is_reread and old_text != before.anchor:
             on_edit(before.owner)
-        return SourceRead.of(source, added, continued)
+        return SourceRead.of(source, added, continued, pacer.finish())
 
     def ledger(self, source: Source) -> Ledger:
         """A stream's entries. Raises `StoreError` if the index lacks them and the store is down."""
@@ -139,19 +144,20 @@ class StoreReader:
             self.error = str(error)
             raise
         assert again is not None
-        if again.source == source:  # Anything else is news, for whoever looks at the store next.
+        # Anything else is news, for whoever looks at the store next.
+        if replace(again.source, pace=source.pace) == source:
             self._index.save_ledger(again)
         return again.ledger
 
 
-def _fold(source: Source, entries: list[bytes], known: Iterable[str]) -> Ledger:
+def _fold(source: Source, pacer: Pacer, entries: list[bytes], known: Iterable[str]) -> Ledger:
     """Take a page into a source, and return what it adds to the ledger."""
     harness, kind = HARNESSES[source.harness], source.place.kind
     reading = Reading(source.path, source.place.id, source.facts, lambda: known)
     if harness.layout.STORE_PROJECT is None:
-        harness.reader.fold(reading, kind, b"\n".join(entries))
+        pacer.fold(reading, b"\n".join((*entries, b"")))
     else:
-        reading = _fold_wrapped(harness.name, kind, reading, entries)
+        reading = _fold_wrapped(harness.name, kind, pacer, reading, entries)
     source.facts = reading.facts
     source.offset, source.anchor = source.offset + len(entries), _checksum(entries, source.anchor)
     return reading.added
@@ -163,7 +169,9 @@ def _checksum(entries: list[bytes], start: int = 0) -> int:
     return start
 
 
-def _fold_wrapped(harness: str, kind: str, reading: Reading, entries: list[bytes]) -> Reading:
+def _fold_wrapped(
+    harness: str, kind: str, pacer: Pacer, reading: Reading, entries: list[bytes]
+) -> Reading:
     """Fold lines by the identities that they were stored with, or else the last snapshot."""
     reader = HARNESSES[harness].reader
     wrapped = _WRAPPED.entries(b"\n".join(entries), reading.note_damage)
@@ -173,6 +181,6 @@ def _fold_wrapped(harness: str, kind: str, reading: Reading, entries: list[bytes
         return reading
     lines = {line.uuid: line for line in wrapped if line.uuid and not reading.knows(line.uuid)}
     count = reading.facts.entries + len(lines)
-    reader.fold(reading, kind, b"\n".join(line.content for line in lines.values()))
+    pacer.fold(reading, b"\n".join((*(line.content for line in lines.values()), b"")))
     reading.added.ids, reading.facts.entries = list(lines), count
     return reading

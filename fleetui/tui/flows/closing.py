@@ -1,21 +1,14 @@
-"""Closing work out, naming it, and reporting on a shift."""
+"""Closing work out, and naming it."""
 
-import asyncio
-import time
 from functools import partial
 
-from fleetui.actions.reporting import save_report
-from fleetui.model.filters import duration
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.model.worktree import FinishPlan
 from fleetui.tui.board import Board
-from fleetui.tui.dialogs.chooser import Chooser, Item
 from fleetui.tui.dialogs.line import AskLine
 from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
 from fleetui.tui.styling import short_name
-
-_PERIODS = ("2h", "8h", "12h", "1d", "7d")
 
 
 async def finish(board: Board) -> None:
@@ -70,12 +63,3 @@ async def assign(board: Board) -> None:
             return f"It is now {ticket}."
 
         await carry_out(board, "Assign", [Job(short_name(session), "", run)])
-
-
-async def report(board: Board) -> None:
-    if period := await board.app.ask(Chooser("Report on the last", [*map(Item, _PERIODS)])):
-        with board.busy("Writing the report"):
-            since = time.time() - duration(period)
-            path, text = await asyncio.to_thread(save_report, board.context, since)
-        board.app.copy_to_clipboard(text)
-        board.app.tell(f"It is also in {path}", "The report is copied")

@@ -17,7 +17,7 @@ from fleetui.tui.dialogs.dialog import Choice, Question
 from fleetui.tui.dialogs.hosts import Hosts
 from fleetui.tui.dialogs.move import Move
 from fleetui.tui.flows.jobs import Job, carry_out, confirm, prepare
-from fleetui.tui.header import notices_of
+from fleetui.tui.header import notices_of, shared_runaways
 from fleetui.tui.styling import sentence, short_name, styled
 from fleetui.tui.widgets import LabelledLines
 
@@ -55,12 +55,16 @@ async def snooze(board: Board) -> None:
 async def notices(board: Board) -> None:
     """Alerts that are about no session are silenced from here."""
     lines = notices_of(board.listing, board.health, board.keymap)
-    alerts = [] if why_read_only(board.context) else open_alerts(health=board.health)
+    runaways = shared_runaways(board.health)
+    about_no_session = {one.key: one for one in (*open_alerts(health=board.health), *runaways)}
+    alerts = [] if why_read_only(board.context) else list(about_no_session.values())
     rows = LabelledLines((line[:1], line[2:]) for line in lines)
     body = rows if lines else styled("The watch has no blind spot that it knows of.")
     recover = Choice(board.keymap.shown("recover"), "Recover")
     choices = [recover] if board.listing.totals.cut_off else []
+    interrupt = Choice(board.keymap.shown("interrupt"), "Interrupt")
     if alerts:
+        choices += [interrupt] if runaways else []
         choices += (_ACKNOWLEDGE, _SNOOZE)
 
     def run() -> str:
@@ -70,10 +74,23 @@ async def notices(board: Board) -> None:
     choice = await board.app.ask(Question("Notices", body, choices))
     if choice == recover:
         await board.app.action_do("recover")
+    elif choice == interrupt:
+        await _interrupt_spenders(board)
     elif choice == _SNOOZE:
         await _snooze(board, alerts)
     elif choice:
         await carry_out(board, "Acknowledge", [Job(count(len(alerts), "alert"), "", run)])
+
+
+async def _interrupt_spenders(board: Board) -> None:
+    """All that are at work on a nearly used quota, or in an hour that is over budget."""
+    working = (row for row in board.listing.sessions.in_memory() if row.state == "working")
+    refs = [row.ref for row in working if board.health.overspend or "quota" in row.runaways]
+    if not refs:
+        board.app.tell("No agent is at work.")
+        return
+    board.set_marks(refs)
+    await board.app.action_do("interrupt")
 
 
 async def _snooze(board: Board, alerts: list[Alert]) -> None:

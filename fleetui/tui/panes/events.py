@@ -8,6 +8,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from fleetui.model import labels
+from fleetui.model.event import Event
 from fleetui.model.session import Session
 from fleetui.model.text import one_line
 from fleetui.tui.listing import Listing
@@ -60,7 +61,12 @@ class EventsPane(SessionPane):
 
 def _rows(listing: Listing, most: int | None, *, brief: bool) -> list[LabelledLine]:
     wanted = (event for event in reversed(listing.events) if not most or event.kind != "audit")
-    events = list(islice(wanted, most))
+    rows = event_rows(listing, list(islice(wanted, most)), brief=brief)
+    return rows or [(styled(("Nothing yet.", MUTED)), styled())]
+
+
+def event_rows(listing: Listing, events: list[Event], *, brief: bool) -> list[LabelledLine]:
+    """Each one's time, kind and session, and then its detail."""
     kinds = [
         event.kind.removeprefix("mirror.").removeprefix("run.") if brief else event.kind
         for event in events
@@ -77,7 +83,7 @@ def _rows(listing: Listing, most: int | None, *, brief: bool) -> list[LabelledLi
             (when, MUTED), (f" {one_line(kind, 20):<{width}} ", tone), one_line(about, 24)
         )
         rows.append((head, styled((one_line(event.detail, 1_000), MUTED))))
-    return rows or [(styled(("Nothing yet.", MUTED)), styled())]
+    return rows
 
 
 def _moment(when: float) -> str:

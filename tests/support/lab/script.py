@@ -4,6 +4,7 @@
 |---|---|
 | (none) | replies `echo: <prompt>` |
 | TOOL | runs `touch lab-tool-ran`, which needs no approval, then replies |
+| LOOP | runs a command that fails, again and again |
 | APPROVE | runs `touch lab-approved`, which needs a person's approval, then replies |
 | QUESTION | asks `Which database?`, Postgres or Redis, then replies. Codex may only in Plan mode |
 | PLAN | proposes a plan, which Codex in Plan mode offers to implement |
@@ -86,6 +87,8 @@ def reply_to(request, cli):
         return question(request.harness)
     if request.says("PLAN"):
         return "<proposed_plan>\n1. Do it\n</proposed_plan>"
+    if request.says("LOOP"):
+        return cli.shell("ls lab-missing", escalated=False)
     if request.says("TOOL") and not request.tool_results:
         return cli.shell(f"touch {TOOL_FILE}", escalated=False)
     return f"echo: {request.prompt[:200]}"

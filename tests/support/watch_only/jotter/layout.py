@@ -12,6 +12,7 @@ FOLDERS: tuple[str, ...] = ("jottings",)
 REGISTRIES: tuple[str, ...] = ()
 _PROJECT = "fleetui.jotter"
 STORE_PROJECT: str | None = _PROJECT
+SPARE_TRANSCRIPT: str | None = None
 
 
 def is_home(folder: str) -> bool:
