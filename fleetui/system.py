@@ -166,6 +166,11 @@ def start_ticks(pid: int) -> int | None:
     return int(status.rpartition(")")[2].split()[_START_FIELD]) if status else None
 
 
+def last_pid() -> str | None:
+    """It differs once any process or thread has started. Only Linux says."""
+    return _read_proc("sys/kernel/ns_last_pid")
+
+
 def pid_namespace() -> str | None:
     return _proc_link("self/ns/pid")
 

@@ -16,6 +16,7 @@ SHOTS = (
     ("terminal", "Add rate limiter", "", "─ live ─"),
     ("resume", "Speed up product search", "r", "y Resume"),
     ("settle", "Design the refund flow", "d", "l Keep local"),
+    ("shift", "Publish the client", "W", "worked"),
     ("search", "Fix checkout totals", "/thundering herd", "› "),
 )
 ACTIVITY_BUILDS_UP = 8
@@ -32,7 +33,7 @@ def save(seat, name):
 
 async def shoot(demo):
     async with dashboard(demo.context(), SIZE, LABEL) as seat:
-        await seat.sees("waiting", "limited", "dropped")
+        await seat.sees("waiting", "limited", "dropped", "(loop)")
         await asyncio.sleep(ACTIVITY_BUILDS_UP)
         for name, title, keys, sign in SHOTS:
             await seat.go_to(title)

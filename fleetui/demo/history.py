@@ -16,7 +16,6 @@ from fleetui.state.mirror_state import MirrorStates
 from fleetui.state.runs import Run, Runs, new_run_id
 
 
-
 def write_history(sandbox: Sandbox, session: SessionStory) -> None:
     began = time.time() - session.hours_ago * 3_600 - 60
     stamper = EntryStamper(now=began, step=session.seconds_a_step)

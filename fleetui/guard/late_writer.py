@@ -37,8 +37,8 @@ class LateWriter:
             backlog.fallback,
         )
 
-    async def send(self, queue: BatchQueue | None, key: Key, fresh: KeptBatch | None) -> int:
-        """Send what a load shows to be missing, and return how many entries that was.
+    async def send(self, queue: BatchQueue | None, key: Key, fresh: KeptBatch | None) -> Batch:
+        """Send what a load shows to be missing, and return those entries.
 
         `queue` is given if its lock is held. Without it, only the fallback's batches are sent.
         """
@@ -109,14 +109,14 @@ class LateWriter:
         if not pending.fallback_error:
             self._backlog.in_fallback.discard(key)
 
-    async def _write(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> int:
+    async def _write(self, key: Key, stored: list[SdkEntry], batches: list[Batch]) -> Batch:
         history = await history_of(key, stored, batches)
         if await self._streams.write(key, history):
             self.joins_left[key] = self.joins_left.get(key, JOINS_IN_A_ROW) - 1
             await self._reports.rejoined(key)
         else:
             self.joins_left.pop(key, None)
-        return sum(map(len, history.unsent))
+        return [entry for batch in history.unsent for entry in batch]
 
     async def _copy_subagents(self, source: Key, key: Key) -> None:
         backlog = await in_thread(lambda: waiting(self._spool.queues()))

@@ -15,16 +15,14 @@ from fleetui.fleet.guards import GuardedSession
 from fleetui.guard.history import first_link, last_uuid, parent_of
 from fleetui.guard.recent import Recent
 from fleetui.guard.spool import Spool, StreamBacklog, waiting
-from fleetui.guard.streams import ref_of
+from fleetui.guard.streams import read_entries, ref_of
 from fleetui.harnesses import HARNESSES
-from fleetui.harnesses.layout import TRANSCRIPT
 from fleetui.harnesses.liveness import WriterClaim
-from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.session import SessionRef
 from fleetui.model.text import redact
 from fleetui.observe.live.processes import HomeProcesses, ProcessTable, SystemProcess
 from fleetui.stores.backend import Key
-from fleetui.stores.entries import SdkEntry, encode
+from fleetui.stores.entries import SdkEntry
 
 _OPEN_WITHOUT_AN_AGENT_FOR = 600
 """With a transport of its own the agent is no child, and nothing says that a turn was given up."""
@@ -54,7 +52,7 @@ class OpenSessions:
         self._progress[ref] = replace(progress, after=last_uuid(entries))
 
     def appended(self, stream: Key, entries: Sequence[SdkEntry], at: float) -> None:
-        reading = _read(ref := ref_of(stream), entries)
+        reading = read_entries(ref := ref_of(stream), entries)
         if ends := reading.added.turn_ends:
             self._progress[ref] = _Progress(reading.added.ids[ends[-1][0] - 1], at)
         if reading.facts.turn == "open":
@@ -133,7 +131,7 @@ def _describe(queued: StreamBacklog) -> GuardedSession:
     ref, queue = ref_of(queued.key), queued.queue
     batches = filter(None, map(queue.read, queue.batches()))
     entries = [entry for batch in batches for entry in batch.entries]
-    ledger, first = _read(ref, entries).added, first_link(entries)
+    ledger, first = read_entries(ref, entries).added, first_link(entries)
     after = parent_of(first) if first else None
     answers = {event.name: event.position for event in ledger.chain if event.kind == "answer"}
     return GuardedSession(
@@ -144,9 +142,3 @@ def _describe(queued: StreamBacklog) -> GuardedSession:
         answers=tuple(ledger.ids[position] for position in answers.values()),
         was_stored=after is not None,
     )
-
-
-def _read(ref: SessionRef, entries: Sequence[SdkEntry]) -> Reading:
-    reading = Reading("", ref.id, Facts())
-    HARNESSES[ref.harness].reader.fold(reading, TRANSCRIPT, b"\n".join(map(encode, entries)))
-    return reading

@@ -1,7 +1,7 @@
 """Telling the dashboard, and the service's own log, what has become of `guard`'s batches."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from threading import Lock
 from time import time
 
@@ -9,14 +9,15 @@ from fleetui import log
 from fleetui.guard.batch import KeptBatch
 from fleetui.guard.causes import cause_of
 from fleetui.guard.spool import BatchQueue
-from fleetui.guard.streams import ref_of
+from fleetui.guard.streams import read_entries, ref_of
 from fleetui.harnesses.claude.failures import IN_FALLBACK, ON_DISK, UNDELIVERED
-from fleetui.model.event import EventKind
+from fleetui.model.event import EventKind, Turn
 from fleetui.model.text import entries, one_line
 from fleetui.observe.failure_logs.reports import record_failure
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import FALLBACK, Failure, MirrorStates
 from fleetui.stores.backend import Key
+from fleetui.stores.entries import SdkEntry
 from fleetui.stores.sdk import Threads
 
 logger = logging.getLogger("fleetui.guard")
@@ -73,14 +74,16 @@ class BacklogReports:
         finally:
             logger.warning("session %s: %s", key.session, said)
 
-    async def delivered(self, key: Key, count: int) -> None:
+    async def delivered(self, key: Key, sent: Sequence[SdkEntry]) -> None:
         """Nothing was lost, so the failure is no longer held against the session."""
 
         def record() -> None:
+            chain = () if key.subpath else read_entries(ref_of(key), sent).added.chain
+            answered = {event.name: event.time for event in chain if event.kind == "answer"}
             with self._context.database.transaction():
                 MirrorStates(self._context.database).backlog_delivered(ref_of(key), key.subpath)
-                detail = f"{entries(count)} from guard's backlog"
-                self._record_repair("mirror.delivered", key, detail)
+                detail = f"{entries(len(sent))} from guard's backlog"
+                self._record_repair("mirror.delivered", key, detail, map(Turn, answered.values()))
 
         await self._report(record)
 
@@ -88,8 +91,11 @@ class BacklogReports:
         detail = "guard rejoined its turns"
         await self._report(lambda: self._record_repair("mirror.repaired", key, detail))
 
-    def _record_repair(self, kind: EventKind, key: Key, detail: str) -> None:
-        self._context.events.record(kind, ref_of(key), detail, actor=self._context.actor)
+    def _record_repair(
+        self, kind: EventKind, key: Key, detail: str, turns: Iterable[Turn] = ()
+    ) -> None:
+        context = self._context
+        context.events.record(kind, ref_of(key), detail, actor=context.actor, turns=turns)
 
     def withheld(self, key: Key, batches: Sequence[str]) -> None:
         if batches:

@@ -175,13 +175,13 @@ class SpoolSender:
     async def _empty(self, queue: BatchQueue, key: Key, fresh: KeptBatch | None) -> None:
         is_first_try = fresh is not None and queue.error is None
         pauses = list(_QUICK_RETRIES if is_first_try else ())
-        is_direct, delivered = is_first_try, 0
+        is_direct, delivered = is_first_try, []
         while True:
             try:
                 if is_direct and fresh and await self._send_alone(queue, key, fresh):
                     if key not in self._stalled:
                         return
-                    delivered = len(fresh.entries)
+                    delivered = list(fresh.entries)
                 delivered += await self.late.send(queue, key, fresh)
                 break
             except Exception as error:

@@ -11,6 +11,9 @@ from fleetui import log
 from fleetui.files import write_atomically
 from fleetui.guard.causes import tolerating
 from fleetui.guard.history import Batch, StreamHistory, is_one_chain
+from fleetui.harnesses import HARNESSES
+from fleetui.harnesses.layout import TRANSCRIPT
+from fleetui.harnesses.reading import Facts, Reading
 from fleetui.model.session import SessionRef
 from fleetui.model.text import one_line
 from fleetui.observe.indexing.store_reader import harness_of
@@ -147,3 +150,9 @@ def _for_jsonb(entry: SdkEntry) -> SdkEntry:
 
 def _restored(entry: SdkEntry) -> SdkEntry:
     return decode(from_jsonb(encode(entry))) or entry
+
+
+def read_entries(ref: SessionRef, entries: Sequence[SdkEntry]) -> Reading:
+    reading = Reading("", ref.id, Facts())
+    HARNESSES[ref.harness].reader.fold(reading, TRANSCRIPT, b"\n".join(map(encode, entries)))
+    return reading

@@ -248,6 +248,7 @@ def _start_keeper(spec: LaunchSpec, plan: Plan, lock: Lock | None) -> None:
         ticket=plan.ticket,
         switched_from=plan.source if plan.action == "switch" else None,
         started_at=time.time(),
+        prompted=bool(spec.call.prompt and not spec.call.prompt.startswith("/")),
     )
     env = launching.environment(site, spec.call)
     env = without_secrets(env) if spec.uses_cli else env

@@ -14,7 +14,7 @@ EventKind = Literal[
     "mirror.rescued", "mirror.repaired", "mirror.restored", "mirror.delivered",
     "rescue.failed", "repair.failed", "turn.abandoned",
     "store.down", "store.up", "fleet.down", "fleet.up",
-    "store.lost", "store.read_only", "repair.flood",
+    "store.lost", "store.read_only", "store.writable", "repair.flood",
     "run.started", "run.refused", "run.failed", "run.exited", "run.scheduled", "run.skipped",
     "host.silent", "lease.seized", "lease.lost",
     "alert.sent", "audit", "demo",
@@ -31,8 +31,8 @@ class Turn(Struct, frozen=True, order=True):
     """An answered turn of a conversation, without its words."""
 
     answered_at: float
-    number: int
-    """Its place in the conversation, from 1."""
+    number: int = 0
+    """Its place in the conversation, from 1. It is 0 where only its own batch was seen."""
 
 
 class Event(Struct, kw_only=True, frozen=True):
@@ -47,7 +47,7 @@ class Event(Struct, kw_only=True, frozen=True):
     actor: str | None = None
     """Who made a repair or a delivery."""
     turns: tuple[Turn, ...] = ()
-    """Those that an alarm about a session's copies is about."""
+    """Those that an alarm about a session's copies is about, or that were delivered."""
     seq: int = 0
     """The event's position in its host's log."""
 

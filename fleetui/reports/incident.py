@@ -9,17 +9,21 @@ from fleetui.model.event import Event, EventKind
 from fleetui.model.session import Mirror, Session, SessionRef
 from fleetui.model.update import Alert, Health
 
-OutageKind = Literal["store", "fleet"]
-OUTAGE_EVENTS: tuple[EventKind, ...] = ("store.down", "store.up", "fleet.down", "fleet.up")
-_OUTAGE_KINDS: tuple[OutageKind, ...] = ("store", "fleet")
-_OF_THE_FLEET = ("store.lost", "store.read_only", "repair.flood", "host.silent", "rescue.failed")
+OutageKind = Literal["store", "writes", "fleet"]
+_BEGINS_AND_ENDS: dict[OutageKind, tuple[EventKind, EventKind]] = {
+    "store": ("store.down", "store.up"),
+    "writes": ("store.read_only", "store.writable"),
+    "fleet": ("fleet.down", "fleet.up"),
+}
+OUTAGE_EVENTS = [kind for pair in _BEGINS_AND_ENDS.values() for kind in pair]
+_OF_THE_FLEET = ("store.lost", "repair.flood", "host.silent", "rescue.failed")
 HITS = ("mirror.error", "mirror.dropped", "mirror.lost")
 _REPAIRS = ("mirror.repaired", "mirror.delivered")
 SESSION_EVENTS = (*HITS, *_REPAIRS, "mirror.healed")
 
 
 class Outage(Struct, kw_only=True):
-    """A time in which some host could not reach the store, or the fleet's server."""
+    """A time in which some host could not read or write the store, or reach the fleet's server."""
 
     of: OutageKind
     began: float
@@ -32,7 +36,7 @@ class Outage(Struct, kw_only=True):
 class HitTurn(Struct, kw_only=True):
     """A turn that a resume would have forgotten. Its words are there only if asked for."""
 
-    number: int
+    number: int | None
     answered_at: float
     prompt: str | None = None
     reply: str | None = None
@@ -89,16 +93,17 @@ def outages(events: Sequence[Event], since: float, health: Health) -> list[Outag
     """`events` may begin before `since`. What several hosts saw at once is one outage."""
     is_down = {"store": bool(health.store_error), "fleet": bool(health.fleet_error)}
     is_down["store"] |= any(host.store_error for host in health.hosts if host.status == "up")
+    is_down["writes"] = any(one.kind == "store.read_only" for one in health.all_incidents)
     found = []
-    for kind in _OUTAGE_KINDS:
+    for kind, (begins, ends) in _BEGINS_AND_ENDS.items():
         spells: list[Outage] = []
         open_on: dict[str, Outage] = {}
         last_up = None
         for event in events:
-            if event.kind == f"{kind}.down" and event.host not in open_on:
+            if event.kind == begins and event.host not in open_on:
                 spell = Outage(of=kind, began=event.time, cause=event.detail, hosts=[event.host])
                 spells.append(open_on.setdefault(event.host, spell))
-            elif event.kind == f"{kind}.up" and event.host in open_on:
+            elif event.kind == ends and event.host in open_on:
                 open_on.pop(event.host).ended = last_up = event.time
         for spell in () if is_down[kind] else open_on.values():  # Its host has since gone.
             spell.ended = max(spell.began, last_up or 0)
@@ -159,7 +164,7 @@ def _drops(events: Iterable[Event]) -> list[Drop]:
         drop.is_lost |= event.kind == "mirror.lost"
         known = {turn.answered_at for turn in drop.turns}
         drop.turns += (
-            HitTurn(number=turn.number, answered_at=turn.answered_at)
+            HitTurn(number=turn.number or None, answered_at=turn.answered_at)
             for turn in event.turns
             if turn.answered_at not in known
         )

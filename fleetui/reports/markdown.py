@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fleetui.model import labels
 from fleetui.model.text import age, count, one_line
-from fleetui.reports.incident import Drop, HitSession, IncidentReport
+from fleetui.reports.incident import Drop, HitSession, HitTurn, IncidentReport
 
 _CELL_LIMIT = 500
-_SERVERS = {"store": "The store", "fleet": "The fleet's server"}
+_SERVERS = {"store": "The store", "writes": "Writes to the store", "fleet": "The fleet's server"}
 
 
 def as_markdown(report: IncidentReport) -> str:
@@ -68,7 +68,7 @@ def _row(hit: HitSession, drop: Drop) -> tuple[str | None, ...]:
     return (
         f"{hit.harness} {hit.id}" + (f" ({hit.ticket})" if hit.ticket else ""),
         hit.host,
-        ", ".join(str(turn.number) for turn in drop.turns) or "not known",
+        ", ".join(map(_name, drop.turns)) or "not known",
         _time(drop.dropped_at),
         _time(drop.healed_at) if drop.healed_at else "not yet",
         drop.healed_by or ("its writer" if drop.healed_at else None),
@@ -82,8 +82,12 @@ def _conversation(hit: HitSession) -> Iterator[str]:
     if turns or hit.title:
         yield f"### {_text(hit.id)}: {_text(hit.title or 'no title')}"
     if turns:
-        rows = ((str(turn.number), turn.prompt, turn.reply) for turn in turns)
+        rows = ((_name(turn), turn.prompt, turn.reply) for turn in turns)
         yield _table(("Turn", "Prompt", "Reply"), rows)
+
+
+def _name(turn: HitTurn) -> str:
+    return str(turn.number or f"answered {labels.clock(turn.answered_at, '%H:%M:%S')}")
 
 
 def _time(when: float) -> str:

@@ -7,7 +7,13 @@ from fleetui.harnesses.reading import Facts
 from fleetui.model.errors import FAILURES
 from fleetui.model.session import Session, SessionRef
 from fleetui.observe.indexing.catalog import Catalog
-from fleetui.observe.live.status import is_at_rest, is_unread, status, status_from_the_store
+from fleetui.observe.live.status import (
+    before_its_prompt,
+    is_at_rest,
+    is_unread,
+    status,
+    status_from_the_store,
+)
 from fleetui.sessions.basis import Bases
 from fleetui.sessions.endings import has_work, last_crash
 from fleetui.sessions.problems import problems_of
@@ -120,6 +126,8 @@ class RowMaker:
             if row.writer_unseen
             else status(facts, row.updated_at, writer, now, stall_after, has_crashed=bool(crash))
         )
+        if run and row.state == "idle" and (starting := before_its_prompt(facts, run, now)):
+            row.state, row.state_detail, review_at, _ = starting
         if writer and row.state == "idle":
             row.unread = is_unread(facts, writer, state.looked_at.get(ref, 0), now)
         if row.switched_to and writer is None:

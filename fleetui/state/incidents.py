@@ -39,6 +39,8 @@ class StoreIncidents:
 
     def close(self, kind: StoreIncidentKind) -> None:
         def write() -> None:
+            if kind == "store.read_only" and self.is_open(kind):
+                self._context.events.record("store.writable")
             self._records.put(self._key(kind), None)
             if kind == "store.lost":  # Or a later one could never be made good.
                 MirrorStates(self._context.database).write_off_what_the_store_lost()

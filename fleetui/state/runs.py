@@ -60,6 +60,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     pid: int | None = None
     pid_started: float | None = None
     """With `pid`, this identifies the harness's process: pids are reused."""
+    prompted: bool = False
+    """It was started with a prompt for the model."""
     opened: bool = False
     """The harness has opened the session."""
     attention: str | None = None

@@ -1,6 +1,6 @@
 """Drawing a shift: a row of bars for each figure, over one axis of time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fleetui.model.shift import Moment
 from fleetui.reports.shift import dropped_in
 from fleetui.tui.styling import ACCENT, ERROR, KEY, MUTED, SUCCESS, WARNING, StyledText, styled
 
-LABEL_WIDTH, PEAK_WIDTH = 8, 7
+LABEL_WIDTH, PEAK_WIDTH = 9, 7
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _UNWATCHED = ("·", MUTED)
 _TICK_HOURS = (1, 2, 3, 4, 6, 12)
@@ -37,23 +37,21 @@ _SERIES = (
 )
 
 
-def chart(moments: Sequence[Moment], chosen: int, cells: int, height: int) -> list[Content]:
-    """Each moment is `cells` wide. `height` is the lines for each of the two main figures."""
+def chart(columns: Sequence[Moment], chosen: Moment, height: int) -> list[Content]:
+    """A moment may have several columns. The two main figures each have `height` lines."""
     lines: list[Content] = []
     for series in _SERIES:
-        lines += _bars(series, moments, cells, height if series.is_tall else 1)
+        lines += _bars(series, columns, height if series.is_tall else 1)
     outages = (
         ("█", ERROR) if moment.has_outage else (" ", "") if moment.was_watched else _UNWATCHED
-        for moment in moments
+        for moment in columns
     )
-    lines.append(_line("outages", outages, cells))
-    indent = " " * LABEL_WIDTH
-    axis = ("─" * chosen * cells, MUTED), ("▲" * cells, KEY)
-    lines.append(styled(indent, *axis, ("─" * (len(moments) - chosen - 1) * cells, MUTED)))
-    return [*lines, styled(indent, (_hours(moments, cells), MUTED))]
+    axis = (("▲", KEY) if moment is chosen else ("─", MUTED) for moment in columns)
+    hours = [(_hours(columns), MUTED)]
+    return [*lines, _line("outages", outages), _line("", axis), _line("", hours)]
 
 
-def _bars(series: _Series, moments: Sequence[Moment], cells: int, height: int) -> Iterator[Content]:
+def _bars(series: _Series, moments: Sequence[Moment], height: int) -> Iterator[Content]:
     values, steps = [series.value(moment) for moment in moments], len(_BLOCKS) - 1
     peak = max(values)
     # Rounded up, so that a little is never drawn as nothing.
@@ -65,23 +63,22 @@ def _bars(series: _Series, moments: Sequence[Moment], cells: int, height: int) -
             else (_BLOCKS[min(max(level - row * steps, 0), steps)], series.tone)
             for level, moment in zip(levels, moments, strict=True)
         )
-        line = _line("" if row else series.name, bars, cells)
+        line = _line("" if row else series.name, bars)
         said = f"${peak:,.{0 if peak >= 100 else 2}f}" if series.name == "spend" else f"{peak:,.0f}"
         yield line + styled((f" {said}" if row == height - 1 and peak else "", MUTED))
 
 
-def _line(name: str, bars: Iterator[StyledText], cells: int) -> Content:
-    wide = ((bar.ljust(cells) if bar == "·" else bar * cells, tone) for bar, tone in bars)
-    return styled((f"{name:<{LABEL_WIDTH}}", MUTED), *wide)
+def _line(name: str, cells: Iterable[StyledText]) -> Content:
+    return styled((f"{name:<{LABEL_WIDTH}}", MUTED), *cells)
 
 
-def _hours(moments: Sequence[Moment], cells: int) -> str:
-    cells_an_hour = 3_600 / (moments[0].end - moments[0].start) * cells
-    every = next((hours for hours in _TICK_HOURS if hours * cells_an_hour >= _TICK_WIDTH), 24)
-    text, before = "", labels.clock(moments[0].start - 1, "%H")
-    for at, moment in enumerate(moments):
+def _hours(columns: Sequence[Moment]) -> str:
+    columns_an_hour = len(columns) * 3_600 / (columns[-1].end - columns[0].start)
+    every = next((hours for hours in _TICK_HOURS if hours * columns_an_hour >= _TICK_WIDTH), 24)
+    text, before = "", labels.clock(columns[0].start - 1, "%H")
+    for at, moment in enumerate(columns):
         hour = labels.clock(moment.end - 1, "%H")
         if hour != before and int(hour) % every == 0:
-            text = f"{text:<{at * cells}}{hour}:00"
+            text = f"{text:<{at}}{hour}:00"
         before = hour
     return text

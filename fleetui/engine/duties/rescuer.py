@@ -71,7 +71,7 @@ class Rescuer:
         if is_sweep := now >= self._sweep_at or not all(heard):
             self._sweep_at = now + _SWEEP_EVERY
             self._processes.review_programs()
-        must_search = self._agents_have_moved(now) or is_sweep or now < self._search_until
+        must_search = self._agents_have_moved(now, is_sweep) or is_sweep or now < self._search_until
         if must_search and self._search():
             self._search_until = now + _SETTLING
         paths = set[str]().union(*heard)
@@ -81,10 +81,12 @@ class Rescuer:
                 self._hold(home, None if is_sweep else changed)
         return 0 if self._unfinished else _GLANCE
 
-    def _agents_have_moved(self, now: float) -> bool:
-        if now < self._processes_at:
+    def _agents_have_moved(self, now: float, is_sweep: bool) -> bool:
+        if now < self._processes_at and not is_sweep:
             return False
         self._processes_at = now + _PROCESSES_EVERY
+        if not (self._processes.may_have_grown() or self.holds or is_sweep):
+            return False
         return self._processes.refresh(only=()) or self._finder.may_have_changed()
 
     def _finish(self) -> None:

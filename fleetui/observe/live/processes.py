@@ -181,6 +181,8 @@ class ProcessTable:
         self._seen_alive: set[SystemProcess] = set()
         self._locks: dict[int, int] | None = None
         self.agents: list[SystemProcess] = []
+        self._last_pid: str | None = None
+        self._last_start = 0.0
 
     def refresh(self, only: Container[str] | None = None) -> bool:
         """Follow processes that began or ended, and say whether an agent is among them.
@@ -206,6 +208,13 @@ class ProcessTable:
         before, self._known = self.agents, known
         self.agents = [process for process in known.values() if process.harness]
         return self.agents != before
+
+    def may_have_grown(self) -> bool:
+        """Whether any process has started lately. It costs far less than a `refresh`."""
+        before, self._last_pid = self._last_pid, system.last_pid()
+        if self._last_pid is None or self._last_pid != before:
+            self._last_start = time.monotonic()
+        return time.monotonic() < self._last_start + _MAY_STILL_EXEC
 
     def review_programs(self) -> None:
         """Have `refresh` look again at any that may have turned into an agent late.

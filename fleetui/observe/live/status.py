@@ -8,11 +8,13 @@ from fleetui.model.failures import CAUSES, FailureCause
 from fleetui.model.session import State
 from fleetui.observe.live.writers import Writer
 from fleetui.state.looks import UNREAD_FOR
+from fleetui.state.runs import Run
 
 _LIMIT = "a rate or usage limit"
 _UNSEEN = "its writer cannot be seen from here"
 _TIME_TO_START = 8
 """An agent that takes longer to open its session has stopped to ask something."""
+_TIME_TO_TAKE_A_PROMPT = 30
 _FAILURE_OUTLASTS = 86_400
 """A turn that failed longer than this before its session was resumed is history."""
 
@@ -62,6 +64,15 @@ def status(
     if cause := "crash" if is_cut_off else _api_failure(facts, writer):
         return _failed(cause)
     return SessionStatus("limited", _LIMIT) if facts.turn == "limited" else SessionStatus("idle")
+
+
+def before_its_prompt(facts: Facts, run: Run, now: float) -> SessionStatus | None:
+    """An agent that was started with a prompt is idle for a moment, before it takes that up."""
+    taken_by = run.started_at + _TIME_TO_TAKE_A_PROMPT
+    is_untaken = (facts.active_at or 0) < int(run.started_at)  # Grok's times are whole seconds.
+    if run.prompted and not run.ending and is_untaken and now < taken_by:
+        return SessionStatus("working", "it is starting", taken_by)
+    return None
 
 
 def is_at_rest(writer: Writer, facts: Facts) -> bool:

@@ -22,7 +22,7 @@ from fleetui.tui.shift_chart import LABEL_WIDTH, PEAK_WIDTH, chart
 from fleetui.tui.styling import ERROR, KEY, MUTED, WARNING, hints, short_name, stack, styled
 from fleetui.tui.widgets import Bar, LabelledLine, LabelledLines
 
-_HOURS = (4, 12, 24, 1)
+_HOURS = (5, 12, 24, 1)
 _READ_EVERY = 10
 _NAMED, _EVENTS_SHOWN = 5, 200
 _LINES_FOR_ONE_OF_BARS = 11
@@ -51,7 +51,8 @@ class ShiftView(Modal[None]):
         self._hours = _HOURS[0]
         self._slots: list[Moment] = []
         self._moments: list[Moment] = []
-        self._cells = 1
+        self._columns: list[int] = []
+        """For each column of the chart, which of the moments it shows."""
         self._chosen_time: int | None = None
         """None follows the present."""
         self._title, self._chart = Bar(id="header"), Static(id="chart")
@@ -63,7 +64,7 @@ class ShiftView(Modal[None]):
 
     def on_mount(self) -> None:
         self._title.show([styled(("Reading the shift…", MUTED))])
-        self._footer.show([hints([pair]) for pair in _KEYS])
+        self._footer.show([hints([pair]) for pair in _KEYS], styled(("· not watched", MUTED)))
         self._read_again()
         self.set_interval(_READ_EVERY, self._read_again)
 
@@ -89,7 +90,7 @@ class ShiftView(Modal[None]):
             return [Moment.of(slots[end - each : end]) for end in ends], Moment.of(slots)
 
         self._moments, whole = await asyncio.to_thread(fitted)
-        self._cells = room // len(self._moments)
+        self._columns = [column * len(self._moments) // room for column in range(room)]
         span = "hour" if self._hours == 1 else f"{self._hours} hours"
         title = [
             styled((f"The last {span}", KEY)),
@@ -106,7 +107,8 @@ class ShiftView(Modal[None]):
 
     def _draw(self) -> None:
         moment, height = self._moments[self._chosen], self.size.height // _LINES_FOR_ONE_OF_BARS
-        self._chart.update(stack(chart(self._moments, self._chosen, self._cells, max(height, 1))))
+        columns = [self._moments[at] for at in self._columns]
+        self._chart.update(stack(chart(columns, moment, max(height, 1))))
         span = "–".join(labels.clock(when, "%H:%M") for when in (moment.start, moment.end))
         self._scroller.border_title = styled(f"{span}  {', '.join(_figures(moment))}")
         self._details.update(self._about(moment))
@@ -162,8 +164,9 @@ class ShiftView(Modal[None]):
         self._read_again()
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self._chart:
-            self._choose((event.screen_x - 1 - LABEL_WIDTH) // self._cells)
+        column = event.screen_x - self._chart.content_region.x - LABEL_WIDTH
+        if event.widget is self._chart and 0 <= column < len(self._columns):
+            self._choose(self._columns[column])
 
 
 def _figures(moment: Moment) -> list[str]:
