@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from benchmarks.bench import FLEETUI, Run, forget, medians, ms, scratch_home, table
 from benchmarks.corpus import make_corpus
+from fleetui.harnesses import HARNESSES
+from tests.support.repositories import git, repository
 from tests.support.servers import PostgresServer, RedisServer, S3Server
 
 SIZES = (20, 2_000, 20_000)
@@ -33,10 +35,15 @@ def peak_megabytes(*argv):
     return int(Run(sys.executable, "-c", PEAK, *argv).output) / 1000
 
 
+def session_in_a_worktree(home):
+    git(repository(home), "worktree", "add", "-b", "T-1", worktree := home / "T-1")
+    return HARNESSES["claude"].authoring.Author(home / ".claude", worktree).turn("Hello").id
+
+
 def at_size(sessions, seed):
     with scratch_home() as home:
         truth = make_corpus(home, sessions, seed=seed + sessions, mean_bytes=MEAN_BYTES)
-        one = truth.sessions[0].id
+        one, in_a_worktree = truth.sessions[0].id, session_in_a_worktree(home)
 
         def cold():
             forget(home / ".local/state")
@@ -47,8 +54,11 @@ def at_size(sessions, seed):
             *("ls --json", "ls", "show S", "log S", "search WORD", "check", "events"),
             *("resume S --dry-run", "peek S", "mirror sync S --dry-run", "config"),
             *("new claude --dry-run", "ack S", "hosts", "recover --dry-run", "doctor"),
+            *("report --since 2h", "events --since 2h --kind mirror", "wait S --until stopped"),
+            *("rename S Mine", "archive S", "finish TICKET --dry-run"),
         ):
-            words = [{"S": one, "WORD": truth.marker}.get(word, word) for word in command.split()]
+            names = {"S": one, "WORD": truth.marker, "TICKET": in_a_worktree}
+            words = [names.get(word, word) for word in command.split()]
             figures[f"`{command}`"] = timed(FLEETUI, *words)
         figures["Python: `launch.plan`, with its import"] = timed(
             sys.executable, "-c", PLAN.format(id=one)

@@ -54,7 +54,8 @@ def live_rows(home):
                 failure = latency(screen, lambda word: report_failure(log, watched, word))
                 yield f"A logged failure reaches the screen, {label}", f"p95 {ms(failure)}"
                 if label != "quiet":
-                    yield f"CPU, {label}", f"{screen.cpu_share(5):.0%}"
+                    yield f"CPU, {label}", f"{screen.cpu_share(10):.0%}"
+                    yield f"The shift, 5 and 24 hours, {label}", shift(screen)
 
 
 def key_rows(sessions):
@@ -71,10 +72,24 @@ def key_rows(sessions):
             f"A key press, {sessions:,} sessions",
             f"p95 {ms(p95(samples))}, {screen.megabytes:.0f} MB",
         )
-        yield f"Idle CPU, {sessions:,} sessions", f"{screen.cpu_share(60):.2%}"
+        screen.run_for(5)
+        yield f"Idle CPU, {sessions:,} sessions", f"{screen.cpu_share(30):.2%}"
+        yield f"The shift, 5 and 24 hours, {sessions:,} sessions", shift(screen)
         yield f"A key in the filter, {sessions:,} sessions", f"p95 {ms(filter_keys(screen))}"
         if sessions >= 2_000:
             yield f"The list narrows, {sessions:,} sessions", f"p95 {ms(narrowing(screen))}"
+
+
+def shift(screen):
+    times = []
+    for key, title in (("W", "last 5 hours"), ("s", "last 12 hours"), ("s", "last 24 hours")):
+        began = time.perf_counter()
+        screen.press(key)
+        times.append(ms(screen.shows(title, since=began)))
+        screen.run_for(0.5)
+    screen.press("q")
+    screen.run_for(0.5)
+    return ", ".join(times[::2])
 
 
 def filter_keys(screen):

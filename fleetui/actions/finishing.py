@@ -8,7 +8,11 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 
 from fleetui.harnesses import HARNESSES
-from fleetui.launch.workspace.changes import read_changes, unseen_by_git
+from fleetui.launch.workspace.changes import (
+    filled_submodules,
+    uncommitted_in,
+    unseen_by_git,
+)
 from fleetui.launch.workspace.git import git
 from fleetui.launch.workspace.sites import slug
 from fleetui.mirror.rescue import keep_copy
@@ -93,7 +97,7 @@ def _checked(
         raise Refused("it has no worktree; `fleetui archive` only puts its row away")
     if worktree == session.repo:
         raise Refused(f"{worktree} is a main checkout; `fleetui archive` only puts its row away")
-    if uncommitted := read_changes(worktree).uncommitted:
+    if uncommitted := uncommitted_in(worktree):
         what = _some([file.path for file in uncommitted])
         raise Refused(f"{worktree} has files that are not committed: {what}; commit or delete them")
     branch = git(worktree, "symbolic-ref", "--quiet", "--short", "HEAD").stdout.strip() or None
@@ -123,8 +127,8 @@ def _require_removable(worktree: str, *, has_branch: bool) -> None:
             raise Refused(f"{worktree} is locked; see `git worktree unlock`")
         if path.startswith(f"{worktree}/") and os.path.isdir(path):
             raise Refused(f"another worktree, {path}, is inside it; finish that one first")
-    if any(line[:1] != "-" for line in git(worktree, "submodule", "status").stdout.splitlines()):
-        raise Refused(f"{worktree} has submodules, whose commits git would not keep")
+    if filled := filled_submodules(worktree):
+        raise Refused(f"{worktree} has submodules, whose work git would not keep: {_some(filled)}")
 
 
 def _users_of(worktree: str, agents: Sequence[Session]) -> Iterator[str]:

@@ -43,7 +43,7 @@ def incident_report(
     seen = snapshot(context, progress, scope=Scope(since, own=True))
     health, log, host = seen.health, context.events, context.settings.host
     everywhere = past_events(context, own_since=since)
-    alerts = list({one.key: one for one in open_alerts(seen.rows.in_memory(), health)}.values())
+    alerts = open_alerts(seen.rows.in_memory(), health)
     recent = (event for event in everywhere if event.time >= since)
     refs = {event.ref for event in recent if event.kind in incident.SESSION_EVENTS}
     refs |= {alert.ref for alert in alerts if alert.kind in ("dropped", "lost")}

@@ -185,12 +185,7 @@ class Incidents:
         )
         unsettled.update(map(subject, folded((alert for alert, _ in opened), is_hushed)))
         due = folded((alert for alert, due in opened if due <= now), is_hushed)
-        sounding = {alert.key: alert for alert in due}
-        sharing = Counter(alert.key for alert, _ in opened if alert.kind == "failed")
-        for cause in CAUSES:
-            if (key := _failure_key(cause)) in sounding and sharing[key] > 1:
-                sounding[key] = _failure_alert(cause, f"{sharing[key]:,} agents have")
-        return Situation(sounding, unsettled)
+        return Situation({alert.key: alert for alert in due}, unsettled)
 
     def _replace(
         self, ref: SessionRef | None, alerts: list[Alert], kept: tuple[str, ...], patience: float
@@ -246,13 +241,18 @@ def session_alerts(row: Session) -> Iterator[Alert]:
 
 
 def folded(alerts: Iterable[Alert], is_hushed: Callable[[Alert], bool]) -> list[Alert]:
-    """With one incident in place of the crashes in mid-turn.
+    """One incident for each cause of failure.
 
-    Each is silenced by itself, so that one which a person has accepted hides no later one.
+    Each crash is silenced by itself, so that one which a person has accepted hides no later one.
     """
-    kept, crashes = list[Alert](), list[Alert]()
+    listed, crashes = list[Alert](), list[Alert]()
     for alert in alerts:
-        (crashes if alert.part_of and not is_hushed(alert) else kept).append(alert)
+        (crashes if alert.part_of and not is_hushed(alert) else listed).append(alert)
+    by_key, sharing = {alert.key: alert for alert in listed}, Counter(one.key for one in listed)
+    for cause in CAUSES:
+        if sharing[key := _failure_key(cause)] > 1:
+            by_key[key] = _failure_alert(cause, f"{sharing[key]:,} agents have")
+    kept = list(by_key.values())
     if not crashes:
         return kept
     first, *others = crashes

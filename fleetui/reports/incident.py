@@ -19,6 +19,7 @@ OUTAGE_EVENTS = [kind for pair in _BEGINS_AND_ENDS.values() for kind in pair]
 _OF_THE_FLEET = ("store.lost", "repair.flood", "host.silent", "rescue.failed")
 HITS = ("mirror.error", "mirror.dropped", "mirror.lost")
 _REPAIRS = ("mirror.repaired", "mirror.delivered")
+_RECORDED_WITHIN = 60
 SESSION_EVENTS = (*HITS, *_REPAIRS, "mirror.healed")
 
 
@@ -156,7 +157,8 @@ def _drops(events: Iterable[Event]) -> list[Drop]:
         is_open = bool(drops) and drops[-1].healed_at is None
         if event.kind not in SESSION_EVENTS:
             continue
-        if not drops or (event.kind in HITS and not is_open):
+        is_apart = not drops or event.time > (drops[-1].healed_at or 0) + _RECORDED_WITHIN
+        if not is_open and (event.kind in HITS or is_apart):
             if event.kind == "mirror.healed":
                 continue
             drops.append(Drop(dropped_at=event.time, cause=event.detail))
@@ -169,6 +171,7 @@ def _drops(events: Iterable[Event]) -> list[Drop]:
             if turn.answered_at not in known
         )
         if event.kind not in HITS:
-            drop.healed_at = drop.healed_at or event.time
+            if event.kind == "mirror.healed" or not drop.is_lost:  # A repair may leave a loss.
+                drop.healed_at = drop.healed_at or event.time
             drop.healed_by = drop.healed_by or event.actor
     return drops

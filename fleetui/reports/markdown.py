@@ -70,8 +70,8 @@ def _row(hit: HitSession, drop: Drop) -> tuple[str | None, ...]:
         hit.host,
         ", ".join(map(_name, drop.turns)) or "not known",
         _time(drop.dropped_at),
-        _time(drop.healed_at) if drop.healed_at else "not yet",
-        drop.healed_by or ("its writer" if drop.healed_at else None),
+        _time(drop.healed_at) if drop.healed_at else "lost" if drop.is_lost else "not yet",
+        (drop.healed_by or "its writer") if drop.healed_at else None,
         now,
         drop.cause,
     )

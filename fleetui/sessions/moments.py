@@ -16,6 +16,8 @@ _HOUR = 3_600
 _REVIEW_EVERY = 5.0
 _ENDS_BELOW = 0.9
 """Of the budget. Spending that hovers around it must not page again and again."""
+_Costs = dict[int, float]
+"""By the start of each slot."""
 
 
 def moments(context: Context, index: Index, prices: Prices, seconds: int) -> list[Moment]:
@@ -23,10 +25,10 @@ def moments(context: Context, index: Index, prices: Prices, seconds: int) -> lis
     now, patience = time.time(), context.settings.stall_after
     first = slot_of(now) + SLOT - seconds
     found = {start: Moment(start, start + SLOT) for start in range(first, int(now) + 1, SLOT)}
-    spent: dict[tuple[int, SessionRef, tuple[str, str]], float] = {}
+    costs: dict[SessionRef, dict[tuple[str, str] | None, list[_Costs]]] = {}
     saved = index.slots.since(int(first - patience), context.store.identity)
     for _, group in groupby(saved, lambda slot: slot.path):
-        slots = list(group)
+        slots, its_costs = list(group), _Costs()
         for slot, following in zip(slots, [*slots[1:], None], strict=True):
             if slot.usage is not None and slot.doing == "working":
                 # It writes nothing while a long call runs.
@@ -34,12 +36,24 @@ def moments(context: Context, index: Index, prices: Prices, seconds: int) -> lis
                 for start in range(max(slot.start, first), int(min(until, now)), SLOT):
                     found[start].working.add(slot.ref)
             if (moment := found.get(slot.start)) and (cost := _take(moment, slot, prices)):
-                # Each copy of a transcript has the same turns.
-                key = slot.start, slot.ref, slot.stream
-                spent[key] = max(spent.get(key, 0), cost)
-    for (start, ref, _), cost in spent.items():
-        found[start].spent[ref] = found[start].spent.get(ref, 0) + cost
+                its_costs[slot.start] = cost
+        stream = None if slot.usage is None else slot.stream
+        costs.setdefault(slot.ref, {}).setdefault(stream, []).append(its_costs)
+    for ref, by_stream in costs.items():
+        for start, cost in _counted_once(by_stream):
+            found[start].spent[ref] = found[start].spent.get(ref, 0) + cost
     return list(found.values())
+
+
+def _counted_once(
+    by_stream: dict[tuple[str, str] | None, list[_Costs]],
+) -> list[tuple[int, float]]:
+    """Of each transcript, one copy. What was only seen in a row counts after those end."""
+    seen = [pair for costs in by_stream.pop(None, ()) for pair in costs.items()]
+    fullest = (max(copies, key=lambda costs: sum(costs.values())) for copies in by_stream.values())
+    read = [pair for costs in fullest for pair in costs.items()]
+    read_to = max((start for start, _ in read), default=0)
+    return read + [(start, cost) for start, cost in seen if start > read_to]
 
 
 def _take(moment: Moment, slot: SavedSlot, prices: Prices) -> float | None:

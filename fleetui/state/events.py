@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from math import inf
 
 import msgspec
 
@@ -119,6 +120,9 @@ class EventLog:
         """Of each kind, the latest that is older than this."""
         clause = "WHERE kind = ? AND time < ? ORDER BY seq DESC LIMIT 1"
         return [event for kind in kinds for event in self._select(clause, kind, when)]
+
+    def last_of(self, *kinds: EventKind) -> Event | None:
+        return max(self.last_before(inf, kinds), key=lambda event: event.seq, default=None)
 
     def latest(self, limit: int, ref: SessionRef | None = None) -> list[Event]:
         """The last events of one session, or of all, oldest first."""

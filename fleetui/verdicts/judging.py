@@ -291,6 +291,8 @@ def _event_for(before: MirrorState, after: MirrorState) -> EventKind | None:
     if after.removed and not before.removed:
         return None if after.lost_by_store else "mirror.removed"  # `store.lost` speaks for those.
     was, now = (state.verdict[1] if state.verdict else "" for state in (before, after))
+    if before.failures and not (after.failures or after.removed or now in _ALARM_EVENTS):
+        return "mirror.healed"  # Also where the batch had landed before anybody looked.
     if was == now:
         return None
     return _ALARM_EVENTS.get(now) or ("mirror.healed" if was in _ALARM_EVENTS else None)

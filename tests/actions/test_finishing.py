@@ -60,7 +60,15 @@ def commit_on_no_branch(worktree):
     git(worktree, "commit", "--allow-empty", "-m", "Adrift")
 
 
+def write_in_an_empty_submodule(worktree):
+    (worktree / "vendor").mkdir()
+    git(worktree, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    git(worktree, "commit", "-m", "Add a submodule")
+    (worktree / "vendor/patch.c").write_text("")
+
+
 OBSTACLES = {
+    "submodules.*vendor": write_in_an_empty_submodule,
     ".gitignore": lambda worktree: (worktree / ".gitignore").write_text("changed"),
     "notes.txt": hide_an_untracked_file,
     "no branch": commit_on_no_branch,

@@ -31,7 +31,7 @@ def after(monkeypatch):
     def take(*changed):
         ended = incidents.take(Update(health=Health(store="sqlite"), changed=list(changed)))
         clock[0] += 60
-        return incidents.situation(), ended
+        return incidents.situation(lambda alert: False), ended
 
     return take
 

@@ -12,7 +12,9 @@ from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.event import Event
 from fleetui.model.session import SessionRef
 from fleetui.model.update import Health
-from fleetui.reports.incident import outages
+from fleetui.observe.failure_logs.reports import record_failure
+from fleetui.reports.incident import hit_sessions, outages
+from fleetui.state.mirror_state import Failure
 from tests.support.command import fleetui, fleetui_json
 from tests.support.mirroring import claude_key, claude_turns, ref_of
 from tests.support.waiting import until
@@ -77,6 +79,29 @@ def test_what_several_hosts_saw_at_once_is_one_outage():
     del timeline[4]
     found = outages(timeline, 0, Health(store="redis", store_error="refused"))
     assert [(one.began, one.ended) for one in found] == [(1, 2), (10, 21), (30, None)]
+
+
+@pytest.mark.parametrize(
+    ("seen", "healed_at"),
+    [
+        ([(1, "lost"), (5, "repaired")], [None]),
+        ([(1, "lost"), (5, "repaired"), (6, "healed")], [6]),
+        ([(1, "dropped"), (5, "healed"), (6, "repaired"), (900, "repaired")], [5, 900]),
+    ],
+)
+def test_what_ends_a_drop(seen, healed_at):
+    ref = SessionRef("claude", "one")
+    history = [Event(time=at, kind=f"mirror.{what}", host="a") for at, what in seen]
+    [hit] = hit_sessions({ref: history}, {}, 0)
+    assert [drop.healed_at for drop in hit.drops] == healed_at
+
+
+def test_a_failed_batch_that_had_landed_after_all_is_healed(context, write):
+    author = write("claude", sdk=True)
+    context.store.append(claude_key(author), claude_turns(author, "one")[0])
+    record_failure(context, ref_of(author), Failure(time.time(), "timed out", ""))
+    [session] = fleetui_json("report")["sessions"]
+    assert session["drops"][0]["healed_at"]
 
 
 def test_events_are_filtered_by_time_kind_and_session(context, write):

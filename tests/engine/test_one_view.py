@@ -115,6 +115,13 @@ def test_a_node_catches_up_with_no_event_lost_or_doubled(fleet, proxy, fault):
     assert details(screen.events) == details(past_events(b.context)) == ["before", *during]
 
 
+def test_an_outage_that_an_earlier_process_saw_begin_is_ended(fleet):
+    events = (a := fleet.host("a")).context.events
+    events.record("fleet.down", None, "it was closed meanwhile")
+    a.watch()
+    until(lambda: events.last_of("fleet.down", "fleet.up").kind == "fleet.up")
+
+
 def test_a_server_that_lost_its_data_is_filled_again(fleet):
     a, b = fleet.host("a"), fleet.host("b")
     author, gone = a.write().turn("hello", "hi"), a.write().turn("hello", "hi")

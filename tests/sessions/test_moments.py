@@ -14,6 +14,7 @@ from fleetui.sessions.moments import moments
 from fleetui.sessions.table import SessionTable
 from tests.support.command import fleetui
 from tests.support.looking import row
+from tests.support.mirroring import claude_key, claude_turns
 
 USED = Tokens(input=10_000, output=5_000)
 
@@ -94,3 +95,24 @@ def test_a_watch_notes_who_waits_and_what_other_hosts_spend(context, slots):
     whole = Moment.of(list(slots().values()))
     assert (whole.waiting, whole.working) == ({waiting.ref}, {far(0).ref})
     assert whole.spent == {far(0).ref: 2.5} and whole.was_watched
+
+
+def test_what_was_seen_is_not_counted_again_when_its_transcript_arrives(
+    context, slots, write, home
+):
+    author = write("claude", harness_home=home / "elsewhere")
+    far = Session(harness="claude", id=author.id, host="b", cost_usd=9, created_at=time.time() + 9)
+    with closing(SessionTable(context)) as table:
+        ShiftLog("a").take(table.index.slots, Update(health=Health(store="x"), changed=[far]))
+    assert Moment.of(list(slots().values())).total_spent == 9
+    author.turn("a", tokens=USED)
+    context.store.append(claude_key(author), author.path.read_bytes().splitlines())
+    whole = Moment.of(list(slots().values()))
+    assert whole.total_spent == pytest.approx(row(author).cost_usd)
+
+
+def test_a_batch_that_was_stored_late_is_counted_once(context, slots, write):
+    author = write("claude", stamper=EntryStamper(now=time.time() - 7_200, step=SLOT), sdk=True)
+    first, late, last = claude_turns(author, "one", "two", "three")
+    context.store.append(claude_key(author), [*first, *last, *late])
+    assert Moment.of(list(slots().values())).total_spent == pytest.approx(row(author).cost_usd)

@@ -65,6 +65,10 @@ def test_ordinary_work_is_no_loop(working):
     for _ in range(3 * REPEATS):
         fail(working, "flaky")
         working.result(working.call("run", "flaky"), "ok")
+    for _ in range(3 * REPEATS):
+        working.result(working.call("run", "sleep 30"), "")
+        fail(working, "gh pr checks")
+    fail(working, "sleep 30 && gh pr checks", times=REPEATS)
     assert (row(working).state, row(working).runaways) == ("working", {})
 
 

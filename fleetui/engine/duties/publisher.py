@@ -34,6 +34,7 @@ class Publisher:
 
     def __init__(self, context: Context, *, is_node: bool) -> None:
         self._error: Exception | None = None
+        self._recorded: EventKind | None = None
         self._context = context
         self._server = open_server(context.settings.fleet or "")
         self._publication = Publication(context, self._server, is_node=is_node)
@@ -100,7 +101,7 @@ class Publisher:
         publication.take(changes)
         # A heartbeat vouches for the rows, so a watch that is stuck must fall silent.
         if not self._turn.is_mine() or time.monotonic() > self._stepped_at + STUCK_AFTER:
-            self._error = None
+            self._error = self._recorded = None
             return
         beat = publication.beat
         if (beat.store_error, beat.incidents) != (self._store_error, self._incidents):
@@ -111,12 +112,17 @@ class Publisher:
         self._record_outcome(None)
 
     def _record_outcome(self, error: Exception | None) -> None:
-        before, self._error = self._error, error
-        if bool(before) != bool(error):
-            detail = error.cause if isinstance(error, FleetDown) else str(error or "answers again")
-            with log.tolerating("recording an outage of the fleet", *FAILURES):
-                kind: EventKind = "fleet.down" if error else "fleet.up"
-                self._context.events.record(kind, None, f"{self._server.label}: {detail}")
+        """An outage may have begun under an earlier process."""
+        self._error, events = error, self._context.events
+        kind: EventKind = "fleet.down" if error else "fleet.up"
+        if kind == self._recorded:
+            return
+        detail = error.cause if isinstance(error, FleetDown) else str(error or "answers again")
+        with log.tolerating("recording an outage of the fleet", *FAILURES):
+            last = events.last_of("fleet.down", "fleet.up")
+            if kind != (last.kind if last else "fleet.up"):
+                events.record(kind, None, f"{self._server.label}: {detail}")
+            self._recorded = kind
 
     def _learn_versions(self) -> None:
         self._publication.beat.harnesses = {

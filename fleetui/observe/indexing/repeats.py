@@ -10,6 +10,8 @@ from fleetui.model.message import Message
 _KEPT = 32
 _REMARK = re.compile(r"(?m)^(?:description|justification): .*$")
 """A model words these afresh for each try."""
+_SLEEP = re.compile(r"(?:^|[;&|]\s*)sleep \d")
+"""An agent that sleeps between tries is waiting for something, such as CI."""
 
 
 class CallCounts(Struct, array_like=True):
@@ -23,6 +25,9 @@ class CallCounts(Struct, array_like=True):
 
     def take(self, message: Message) -> None:
         if message.kind == "call" and message.call:
+            if _SLEEP.search(message.title):
+                self.failed = {}
+                return
             text = f"{message.tool}\n{_REMARK.sub('', message.text)}"
             checksum = crc32(text.encode(errors="replace"))
             self.awaited[message.call] = checksum, message.tool or ""

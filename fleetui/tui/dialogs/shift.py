@@ -24,7 +24,7 @@ from fleetui.tui.widgets import Bar, LabelledLine, LabelledLines
 
 _HOURS = (5, 12, 24, 1)
 _READ_EVERY = 10
-_NAMED, _EVENTS_SHOWN = 5, 200
+_NAMED, _EVENTS_SHOWN = 5, 100
 _LINES_FOR_ONE_OF_BARS = 11
 _KEYS = (("←→", "moment"), ("[ ]", "trouble"), ("↑↓", "scroll"), ("s", "span"), ("esc", "close"))
 
@@ -66,10 +66,14 @@ class ShiftView(Modal[None]):
         self._title.show([styled(("Reading the shift…", MUTED))])
         self._footer.show([hints([pair]) for pair in _KEYS], styled(("· not watched", MUTED)))
         self._read_again()
-        self.set_interval(_READ_EVERY, self._read_again)
+        self.set_interval(_READ_EVERY, self._keep_current)
+
+    def _keep_current(self) -> None:
+        if self._reading.is_finished:
+            self._read_again()
 
     def _read_again(self) -> None:
-        self.run_worker(self._take_slots(), exclusive=True)
+        self._reading = self.run_worker(self._take_slots(), exclusive=True)
 
     async def _take_slots(self) -> None:
         try:

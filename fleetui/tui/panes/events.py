@@ -72,8 +72,10 @@ def event_rows(listing: Listing, events: list[Event], *, brief: bool) -> list[La
         for event in events
     ]
     width, rows = min(max(map(len, kinds), default=0), 7 if brief else 20), []
+    refs = {event.ref for event in events if event.ref}
+    sessions = {row.ref: row for row in listing.sessions.among(refs)}
     for event, kind in zip(events, kinds, strict=True):
-        session = listing.sessions.get(event.ref) if event.ref else None
+        session = sessions.get(event.ref) if event.ref else None
         about = short_name(session) if session else (event.id or "")[:8]
         if listing.spans_hosts and not (brief and about):
             about = f"{event.host} {about}"
