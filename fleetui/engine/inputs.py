@@ -60,6 +60,7 @@ class Inputs:
             LogCommand(context, command, lambda: post(lambda: None))
             for command in context.settings.log_commands
         ]
+        self._has_read_everything = False
         self._tick_at = self._registries_at = 0.0
         self._changed_paths: set[str] = set()
         self._writers_are_stale = self._homes_are_stale = self._runs_are_unsettled = False
@@ -87,12 +88,12 @@ class Inputs:
         table.stop_waiting()
         if not self._context.store.enumerable:  # It can only be asked about sessions by name.
             self._follower.start()
-        self._homes_are_stale = True
+        self._homes_are_stale = self._has_read_everything = True
 
     def ask_the_store(self) -> None:
         """About the sessions whose rows need it."""
         questions = self._table.news.take_questions()
-        self._follower.ask(questions)
+        self._follower.ask(questions, is_last_of_own=self._has_read_everything)
 
     def close(self) -> None:
         for command in self._commands:

@@ -75,6 +75,11 @@ class Feed(Protocol):
     listing is still needed. After a `StoreError` it can be asked again, and loses nothing.
     """
 
+    @property
+    def complete_to(self) -> float:
+        """A feed that goes round the store has named only what was written before this time."""
+        return float("inf")
+
     def changes(self, wait: float = 0) -> Changes:
         """Return when there is a change, or after about `wait` seconds with none.
 
@@ -138,8 +143,11 @@ class Backend(Protocol):
     """The commands a second that background work, all told, should stay under."""
 
     @property
-    def sent(self) -> int:
-        """How many commands, statements or requests it has sent so far, its feeds' included."""
+    def sent(self) -> float:
+        """How many commands, statements or requests it has sent so far, its feeds' included.
+
+        Where their prices differ, a cheaper one counts as a fraction of the dearest.
+        """
 
     @property
     def rivals(self) -> Sequence[str]:

@@ -85,6 +85,10 @@ class ListingFeed(PollingFeed):
         self._named: dict[Key, str] = {}
         self._named_this_lap: dict[Key, str] = {}
 
+    @property
+    def complete_to(self) -> float:
+        return self._since or 0
+
     def _poll(self) -> Changes:
         if self._since is None:
             self._since = time.time()

@@ -105,6 +105,10 @@ class RedisFeed(PollingFeed):
         """Whether it has had to fall back on the scores."""
         return self._is_refused
 
+    @property
+    def complete_to(self) -> float:
+        return self._since or 0 if self._is_refused else float("inf")
+
     def changes(self, wait: float = 0) -> Changes:
         was_listening = bool(self._listeners)
         try:

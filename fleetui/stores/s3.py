@@ -79,7 +79,7 @@ class S3Store(Store):
         """Those seen so far in the listing that is under way."""
 
     @property
-    def sent(self) -> int:
+    def sent(self) -> float:
         return self._bucket.sent
 
     @property

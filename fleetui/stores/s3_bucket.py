@@ -24,6 +24,8 @@ _RACES = ("NoSuchKey", "404", "PreconditionFailed", "ConditionalRequestConflict"
 _THROTTLED = ("SlowDown", "503", "429", "TooManyRequests", "RequestLimitExceeded", "Throttling")
 _THROTTLED_TRIES = 3
 _DELETES_AT_ONCE = 1_000
+_READ_PRICE = 0.08
+"""As a share of that of a listing or a write."""
 
 
 class S3Object(NamedTuple):
@@ -61,7 +63,7 @@ class Bucket:
         self._client: Any = None
         self._backoff = Backoff(0.2, TIMEOUT)
         self._quiet_until = 0.0
-        self.sent = 0
+        self.sent = 0.0
 
     def list_page(
         self, folder: str, *, deep: bool = True, after: str = "", token: str = ""
@@ -184,8 +186,8 @@ class Bucket:
         self._backoff.reset()
         return reply
 
-    def _count(self, **request: object) -> None:
-        self.sent += 1
+    def _count(self, event_name: str, **request: object) -> None:
+        self.sent += _READ_PRICE if event_name.endswith((".GetObject", ".HeadObject")) else 1
 
     def _connect(self) -> Any:
         import boto3

@@ -15,7 +15,7 @@ from fleetui.alerts.incidents import fleet_alerts, session_alerts
 from fleetui.alerts.records import AlertRecords
 from fleetui.alerts.sender import AlertSender, compose
 from fleetui.model.session import Session
-from fleetui.model.update import AlertKind, Health, Host, StoreIncident
+from fleetui.model.update import AlertKind, Health, Host, Overspend, StoreIncident
 from tests.alerts.test_alerts import drop_a_batch, repair
 from tests.support.command import fleetui
 from tests.support.waiting import until
@@ -179,12 +179,14 @@ def test_every_kind_of_page_carries_a_command_that_fleetui_takes():
         *(row(mirror="lost"), row(authority="diverged"), row(authority="local")),
         row(mirror="off", state="failed", failure="login"),
         *(row(mirror="off", at_risk=True, crashed=True), row(mirror="off", state="limited")),
+        row(mirror="off", pid=7, runaways=dict.fromkeys(("loop", "budget", "quota"), "so")),
         *(row(mirror="off", state=state, run="r") for state in ("waiting", "stalled")),
     ]
     kinds = ("store.lost", "store.read_only", "repair.flood")
     health = Health(
         store="redis",
         store_error="refused",
+        overspend=Overspend("too much", rows[0].ref),
         incidents=tuple(StoreIncident(kind, kind) for kind in kinds),
         hosts=(Host(name="b", status="silent"),),
     )

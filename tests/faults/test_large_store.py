@@ -1,13 +1,15 @@
 """A store too large to list: what is asked of it, and what is still noticed."""
 
 import json
+import sqlite3
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from fleetui.cli import main
-from fleetui.engine.view import snapshot
+from fleetui.engine.view import snapshot, watch
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.harnesses.claude.authoring import Author
 from fleetui.launch.resolution.resolving import refresh_for, resolve
@@ -15,6 +17,7 @@ from fleetui.model.plan import Request
 from fleetui.sessions.names import may_be_named
 from fleetui.sessions.refresh import Scope
 from fleetui.sessions.table import SessionTable
+from fleetui.stores.backend import Changes, Key
 from tests.faults.test_store_losses import served
 from tests.support.mirroring import claude_key, claude_turns
 from tests.support.production import DAY, Production
@@ -189,3 +192,58 @@ def test_only_the_node_that_leads_follows_the_store(fleet_at, store, postgres_se
     until(lambda: new in leader.rows)
     assert row_count(node) == 1
     assert other.context.store.sent < 100
+
+
+def test_one_codex_session_is_read_with_its_subagent_and_without_older_ones(fleet_at, monkeypatch):
+    fleet = fleet_at(None)
+    store = f"sqlite:///{(far := fleet.host('far')).context.path('shared.db')}"
+    for _ in range(5):
+        far.write("codex", stamper=EntryStamper(now=time.time() - 9 * DAY)).turn("old")
+    (wanted := far.write("codex")).prompt("Look")
+    with wanted.subagent("Search") as helper:
+        helper.reply("Found")
+    wanted.reply("Done")
+    assert far.run("mirror", "sync", "--yes", "--store", store).returncode == 0
+    with closing(sqlite3.connect(far.context.path("shared.db"), isolation_level=None)) as database:
+        backdate = "UPDATE fleetui_streams SET mtime = 1000 WHERE session NOT IN (?, ?)"
+        database.execute(backdate, (wanted.id, helper.id))
+    monkeypatch.setattr("fleetui.observe.indexing.store_rounds.TINY", 2)
+    seen = snapshot(fleet.host("near", store=store).context, None, may_be_named(wanted.id))
+    assert [(row.id, row.subagents) for row in seen.sessions] == [(wanted.id, 1)]
+    assert {ref.id for ref in seen.table.index.sessions("TRUE")} == {wanted.id, helper.id}
+
+
+def test_an_audit_does_not_outdate_what_a_command_is_reading(context, write, monkeypatch):
+    author = write("claude", sdk=True, stamper=EntryStamper(now=time.time() - 100))
+    context.store.append(claude_key(author), *claude_turns(author, "one"))
+    command, node = SessionTable(context), SessionTable(context).refresh()
+    context.store.append(claude_key(author), *claude_turns(author, "two"))
+    read = command.rounds.looks.reader.read
+
+    def while_the_audit_lists(*arguments, **options):
+        monkeypatch.setattr(node.rounds.looks, "at_listed", lambda *_: None)
+        list(node.rounds._unread_among(context.store.list_page().stamps))
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(command.rounds.looks.reader, "read", while_the_audit_lists)
+    assert [row.mirror for row in command.refresh().sessions.values()] == ["synced"]
+
+
+def test_busy_writers_hold_up_neither_history_nor_questions(context, write, monkeypatch):
+    """The feed always has more than one step can take, as on S3 with many agents."""
+    monkeypatch.setattr(
+        "fleetui.observe.indexing.store_rounds.StoreRounds.whole_listing", lambda *_: None
+    )
+    monkeypatch.setattr(context.store, "pace", 50)
+    author = write("claude", sdk=True, harness_home=context.path("far"))
+    context.store.append(claude_key(author), *claude_turns(author, "old"))
+    busy = {Key("-busy", str(number)) for number in range(100_000)}
+    feed = SimpleNamespace(complete_to=0, close=lambda: None)
+    feed.changes = lambda wait: Changes(keys=set(busy), position="1")
+    monkeypatch.setattr(context.store, "follow", lambda *_: feed)
+    seen = {}
+    engine = watch(context, lambda update: seen.update((row.id, row) for row in update.changed))
+    try:
+        until(lambda: author.id in seen)
+    finally:
+        engine.stop()

@@ -282,6 +282,19 @@ def test_an_archived_session_is_unknown_until_it_is_restored(s3_url, write):
     assert not {"store.down", "store.lost"} & {*event_kinds()}
 
 
+def test_only_a_few_archived_sessions_are_tried_again_at_each_look(s3_url):
+    for number in range(20):
+        open_backend(s3_url).append(MAIN._replace(session=f"old-{number}"), lines("a"))
+    with S3Faults(s3_url) as faults:
+        tried = []
+        archived = 403, "InvalidObjectState"
+        faults.fault = lambda _, path: "/part" in path and (tried.append(path) or archived)
+        for most in (20, 5):
+            tried.clear()
+            assert fleetui_json("check", "--store", faults.url)["in_cold_storage"] == 20
+            assert len(tried) == most
+
+
 def test_a_known_drop_stays_an_alarm_when_its_session_is_archived(s3_url, write):
     author = write("claude", sdk=True)
     a, _, c, d = claude_turns(author, *"abcd")

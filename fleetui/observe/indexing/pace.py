@@ -7,7 +7,6 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cache
-from io import BytesIO
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -74,7 +73,7 @@ class Pacer:
         reading.offset = offset
         if self._pace and ended:
             self._pace.turn_ended_at = float(ended[-1][1])
-        self._tail += chunk
+        self._tail += chunk[-_TAIL - 1 :]
         if len(self._tail) > _TAIL:
             self._tail, self._tail_is_whole = self._tail[-_TAIL:].partition(b"\n")[2], False
 
@@ -89,23 +88,28 @@ class Pacer:
 
     def _stretches(self, chunk: bytes) -> Iterator[tuple[int, bytes]]:
         """Times mostly rise, so few lines need be decoded to find where a slot ends."""
-        conversation, lines = self._harness.conversation, BytesIO(chunk).readlines()
+        conversation, bounds = self._harness.conversation, [0]
+        while bounds[-1] < len(chunk):
+            bounds.append(chunk.find(b"\n", bounds[-1]) + 1 or len(chunk))
 
         @cache
         def slot_at(line: int) -> int:
-            """A line that has no time goes with the one before."""
-            for text in reversed(lines[max(line - _UNTIMED_LINES, 0) : line + 1]):
-                entry = conversation.ENTRIES.decode(text)
+            """A line that has no time, or is very long, goes with the one before."""
+            for at in range(line, max(line - _UNTIMED_LINES, -1), -1):
+                begin, end = bounds[at], bounds[at + 1]
+                entry = (
+                    conversation.ENTRIES.decode(chunk[begin:end]) if end - begin < _TAIL else None
+                )
                 if entry is not None and (when := conversation.time_of(entry)):
                     return slot_of(min(max(when, self._oldest), self._newest))
             return self._oldest
 
         start, slot = 0, self._pace.slot.start if self._pace else self._oldest
-        while start < len(lines):
-            slot, end = max(slot, slot_at(start)), len(lines)
+        while start < (end := len(bounds) - 1):
+            slot = max(slot, slot_at(start))
             if slot < self._newest and slot < slot_at(end - 1):
                 end = bisect_right(range(end), slot, start + 1, key=slot_at)
-            yield slot, b"".join(lines[start:end])
+            yield slot, chunk[bounds[start] : bounds[end]]
             start = end
 
     def _note(

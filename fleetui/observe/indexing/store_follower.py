@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from fleetui import log
 from fleetui.model.session import SessionRef
 from fleetui.observe.indexing.index import Index
-from fleetui.observe.indexing.store_looks import StoreAnswer, batches
+from fleetui.observe.indexing.store_looks import StoreAnswer
 from fleetui.observe.indexing.store_reader import ref_of
 from fleetui.observe.indexing.store_rounds import DAY, LARGE, TINY, Round, StoreRounds
 from fleetui.state.context import Context
@@ -66,9 +66,12 @@ class StoreFollower:
     ) -> None:
         self.active: Collection[SessionRef] = ()
         """This host's sessions that matter most, for when there is no feed to name them."""
+        self._knows_own = self._may_read_history = False
+        """This host's files have been read, and asked about. Until then, no history is."""
         self._context, self._backend, self._index = context, context.store, index
         self._rounds, self._on_answer, self._follows_all = rounds, on_answer, follows_all
         rounds.step = int(min(_STEP, max(self._backend.pace, 1)))
+        self._at_once = int(min(_ASKED_AT_ONCE, self._backend.pace))
         self._wanted: dict[SessionRef, None] = {}
         self._wanted_lock = ThreadLock()
         self._heard: deque[tuple[Changes, float]] = deque()
@@ -93,7 +96,7 @@ class StoreFollower:
         rounds, follows_all, now = self._rounds, self._follows_all, time.monotonic()
 
         def leads() -> bool:
-            return self._lock is not None
+            return self._lock is not None and self._may_read_history
 
         def lacks_history() -> bool:
             return not self._listed_at
@@ -135,11 +138,12 @@ class StoreFollower:
         self._worker.stop()
         self._listener.stop()
 
-    def ask(self, refs: Collection[SessionRef]) -> None:
+    def ask(self, refs: Collection[SessionRef], *, is_last_of_own: bool = False) -> None:
         """Look at these sessions soon, ahead of all else."""
-        if refs:
+        if refs or (is_last_of_own and not self._knows_own):
             with self._wanted_lock:
                 self._wanted |= dict.fromkeys(refs)
+                self._knows_own |= is_last_of_own
             self._worker.wake()
 
     # The feed's thread
@@ -166,7 +170,9 @@ class StoreFollower:
         # Commands rely on a large store's follower only while it says so each second.
         is_due = time.time() > self._noted_at + (0.9 if self._is_large else 30)
         if changes.keys or changes.missed or changes.flushed or (is_due and self._lock):
-            self._heard.append((changes, began if changes.keys else time.time()))
+            changes.keys = {key._replace(subpath="") for key in changes.keys}
+            heard_at = began if changes.keys else time.time()
+            self._heard.append((changes, min(heard_at, self._feed.complete_to)))
             self._worker.wake()
         return (self._backend.sent - sent) / self._backend.pace if changes.more else 0
 
@@ -184,8 +190,9 @@ class StoreFollower:
             self._listener.wake()
         self._review_the_lead()
         began, sent = time.monotonic(), self._backend.sent
+        self._may_read_history = self._knows_own
         self._answer_questions()
-        if self._heard:
+        if self._heard and self._take_some_keys(self._heard[0][0]):
             self._take_changes(*self._heard[0])
             self._heard.popleft()
             self._listener.wake()
@@ -255,7 +262,7 @@ class StoreFollower:
 
     def _answer_questions(self) -> None:
         with self._wanted_lock:
-            refs = list(islice(self._wanted, int(min(_ASKED_AT_ONCE, self._backend.pace))))
+            refs = list(islice(self._wanted, self._at_once))
             for ref in refs:
                 del self._wanted[ref]
         try:
@@ -264,17 +271,21 @@ class StoreFollower:
             self.ask(refs)
             raise
 
-    def _take_changes(self, changes: Changes, heard_at: float) -> None:
-        looks = self._rounds.looks
+    def _take_some_keys(self, changes: Changes) -> bool:
+        """A few at a time, so that busy writers hold up nothing else. True once none is left."""
 
         def steps() -> Round:
-            if changes.missed or changes.flushed:
-                yield looks.at_a_few()
-            for keys in batches({key._replace(subpath="") for key in changes.keys}, _ASKED_AT_ONCE):
-                yield looks.at(list(map(ref_of, keys)), keys)
+            if keys := list(islice(changes.keys, self._at_once)):
+                yield self._rounds.looks.at(list(map(ref_of, keys)), keys)
+                changes.keys.difference_update(keys)
 
         self._run(steps())
+        return not changes.keys
+
+    def _take_changes(self, changes: Changes, heard_at: float) -> None:
+        """All but their keys."""
         if changes.missed or changes.flushed:
+            self._run(self._probe())
             self._has_gap, self._recent.due, self._recent.steps = True, 0, None
             self._listing.due = 0
             if self._is_large:

@@ -18,7 +18,7 @@ from fleetui.observe.indexing.catalog import Catalog
 from fleetui.observe.indexing.index import Index, stream_path
 from fleetui.observe.indexing.source import Source, SourceRead, pack_ids
 from fleetui.observe.indexing.store_memory import MANY, GoneStream, StoreMemory
-from fleetui.observe.indexing.store_reader import StoreReader, key_of, keys_for, ref_of
+from fleetui.observe.indexing.store_reader import UNREAD, StoreReader, key_of, keys_for, ref_of
 from fleetui.observe.store_place import may_be_an_sdks
 from fleetui.state.context import Context
 from fleetui.stores.backend import ABSENT, Key, Stamp
@@ -32,6 +32,7 @@ _COMPARED_WITH = 100
 """How many of the latest sessions are asked about at a time, while losses keep turning up."""
 _JUDGED_AT_ONCE = 10_000
 _PROJECTS_A_COMMAND = 10
+_TRIED_AGAIN = 5
 
 
 class StoreAnswer(Struct):
@@ -98,12 +99,29 @@ class StoreLooks:
     def at_all(self, stamps: Mapping[Key, Stamp], listed_at: float) -> StoreAnswer:
         """At a whole listing."""
         with self._looking(None, listed_at) as answer:
-            self._read_changed(stamps)
+            self._read_changed(wanted := self.worth_reading(stamps))
+            self._kept |= {self._path(key): None for key in stamps if key not in wanted}
             unseen = self._index.unseen_since(self._scope, listed_at)
             absent = (self._index.source(path) for path in unseen if path not in self._kept)
             for self._gone in batches(filter(None, absent), _JUDGED_AT_ONCE):
                 self._judge()
         return answer
+
+    def worth_reading(self, stamps: Mapping[Key, Stamp]) -> dict[Key, Stamp]:
+        """Of a listing, what has changed, and by chance a few that could not be read before.
+
+        A lifecycle rule may have archived thousands, and each try is paid for.
+        """
+        paths = {key: self._path(key) for key in stamps}
+        versions = self._index.versions(paths.values())
+        changed = {key: at for key, at in stamps.items() if versions.get(paths[key]) != at.version}
+        unreadable = [key for key in changed if versions.get(paths[key]) == UNREAD]
+        if len(unreadable) > _TRIED_AGAIN:
+            from random import sample
+
+            for key in sample(unreadable, len(unreadable) - _TRIED_AGAIN):
+                del changed[key]
+        return changed
 
     def search(self, ids: Iterable[str], *, everywhere: bool) -> set[Key]:
         """The main keys of sessions of which nothing tells the project."""

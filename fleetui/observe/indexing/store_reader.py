@@ -19,8 +19,8 @@ from fleetui.stores.backend import ABSENT, Backend, Key, StoreError, StreamUnrea
 from fleetui.stores.keys import set_apart
 
 _WRAPPED = LineDecoder(Wrapped)
-_UNREAD = "unread"
-"""A version that no stream has, so that one which could not be read is tried at each look."""
+UNREAD = "unread"
+"""A version that no stream has, so that one which could not be read is tried again."""
 
 
 def harness_of(project: str) -> str:
@@ -93,7 +93,7 @@ class StoreReader:
             # What was known of it stands, so that nothing is taken for lost.
             known = before or blank
             facts = replace(copy_facts(known.facts), error=str(error))
-            source = replace(known, facts=facts, version=_UNREAD)
+            source = replace(known, facts=facts, version=UNREAD)
             return SourceRead.of(source, Ledger(), continued=before is not None)
 
     def _read_pages(

@@ -120,11 +120,29 @@ class StoreRounds:
             keys = self.looks.search([prefix], everywhere=True)
         changed = list(self.sessions(refs, keys))
         yield from changed
-        # Where a subagent has an id of its own, only a listing finds a new one.
         if any(answer.has_news for answer in changed):
-            owners = {ref.harness for ref in (*refs, *map(ref_of, keys))}
-            for project in filter(None, (HARNESSES[name].layout.STORE_PROJECT for name in owners)):
-                yield from self._unread_among(self._backend.sessions(project))
+            yield from self._subagents({*refs, *map(ref_of, keys)})
+
+    def _subagents(self, refs: Collection[SessionRef]) -> Round:
+        """Where a subagent has an id of its own, only a listing finds a new one.
+
+        It was last written during its session or soon after, so no others are read.
+        """
+        spans: dict[str, list[tuple[float, float]]] = {}
+        for ref in refs:
+            project, family = HARNESSES[ref.harness].layout.STORE_PROJECT, self.looks.family(ref)
+            if project and family:
+                began = min(filter(None, (s.facts.created_at for s in family)), default=0)
+                ended = max(source.modified or time.time() for source in family)
+                spans.setdefault(project, []).append((began - _CLOCKS_DIFFER_BY, ended + DAY))
+        for project, times in spans.items():
+            yield from self._unread_among(
+                {
+                    key: stamp
+                    for key, stamp in self._backend.sessions(project).items()
+                    if any(first <= (stamp.modified or first) <= last for first, last in times)
+                }
+            )
 
     def for_folder(self, folder: str, known: Collection[SessionRef]) -> Round:
         """The new sessions in the projects that a folder's sessions may be under."""
@@ -284,10 +302,10 @@ class StoreRounds:
     def _unread_among(self, stamps: dict[Key, Stamp], listed_at: float = 0) -> Round:
         """Those that need no reading take one step, and the others a step for each few."""
         listed_at = listed_at or time.time()
-        paths = {key: stream_path(self._scope, *key) for key in stamps}
-        versions = self._index.versions(paths.values())
-        unread = {key: at for key, at in stamps.items() if versions.get(paths[key]) != at.version}
-        self._index.mark_seen(versions, listed_at)
+        unread = self.looks.worth_reading(stamps)
+        # Marking a changed one would make another process's reading of it look outdated.
+        seen = [stream_path(self._scope, *key) for key in stamps if key not in unread]
+        self._index.mark_seen(seen, listed_at)
         for keys in batches(unread, self.step):
             yield self.looks.at_listed({key: unread[key] for key in keys}, listed_at)
 
