@@ -10,6 +10,7 @@ from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.contract import load_contract
 from tests.support.command import fleetui, fleetui_json
 from tests.support.offline import can_unshare
+from tests.support.servers import RedisServer
 
 probes = pytest.mark.skipif(not can_unshare(), reason="allow user namespaces, for `unshare`")
 
@@ -125,3 +126,11 @@ def test_every_problem_is_listed_with_its_fix(only_on_path, home):
     ]
     assert all(check["fix"] for check in failed)
     assert checks(report, "logs")[0]["warning"]
+
+
+def test_a_redis_that_evicts_only_what_expires_is_a_warning(redis_server, request):
+    with RedisServer("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru") as server:
+        request.getfixturevalue("only_on_path")  # Not before the server's program has been found.
+        report = fleetui_json("doctor", "--store", server.url())
+    [check] = [check for check in checks(report, "store") if "volatile-lru" in check["detail"]]
+    assert check["ok"] and check["warning"] and "noeviction" in check["fix"]

@@ -100,6 +100,14 @@ def test_finish_refuses_a_main_checkout_and_a_worktree_in_use(write, repo, workt
         finish(context, row(author), [], stop=None)
 
 
+def test_finish_lists_a_file_whose_changes_git_was_told_to_skip(write, worktree):
+    author = write("claude", cwd=worktree).turn("a")
+    git(worktree, "update-index", "--skip-worktree", ".gitignore")
+    (worktree / ".gitignore").write_text("changed")
+    assert fleetui_json("finish", author.id, "--dry-run")["ignored"] == [".gitignore"]
+    assert fleetui("finish", author.id).returncode == 3 and worktree.exists()
+
+
 @pytest.mark.parametrize("harness", ["claude"])
 def test_a_ticket_goes_from_new_to_finish(lab, harness):
     options = ("--cwd", lab.repo(), "--ticket", "T", "--worktree", "--trust", "--detach")
@@ -128,6 +136,13 @@ def test_a_row_is_renamed_and_comes_back_from_the_archive_when_it_goes_on(write)
     author.turn("more")
     fleetui("rename", author.id, "")
     assert (row(author).title, row(author).archived) == ("its own title", False)
+
+
+def test_archiving_can_be_undone(write):
+    author = write("claude").turn("a")
+    assert fleetui("archive", author.id).returncode == 0 and row(author).is_hidden
+    assert fleetui("archive", author.id, "--undo").returncode == 0
+    assert (row(author).archived, row(author).is_hidden) == (False, False)
 
 
 def command(run):

@@ -8,6 +8,8 @@ import time
 import psutil
 import pytest
 
+from fleetui.cli import main
+from fleetui.engine.view import watch
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model.event import Event
 from fleetui.model.session import SessionRef
@@ -145,6 +147,23 @@ def test_wait_has_an_exit_code_for_each_outcome(write):
     assert fleetui_json("wait", author.id, "--until", "idle", code=1)["outcome"] == "ended"
     assert fleetui("wait", author.id, "--until", "working", "--timeout", "0.1").returncode == 124
     assert fleetui("wait", author.id, "--until", "done").returncode == 2
+
+
+def test_wait_ends_when_its_session_is_removed(write, monkeypatch, capfd):
+    author = write("claude").turn("a")
+
+    def watch_and_remove(context, tell, **options):
+        def hear(update):
+            tell(update)
+            if update.changed:
+                author.path.unlink(missing_ok=True)
+
+        return watch(context, hear, **options)
+
+    monkeypatch.setattr("fleetui.engine.waiting.watch", watch_and_remove)
+    assert main(["wait", author.id, "--until", "working", "--json"]) == 1
+    said = json.loads(capfd.readouterr().out)
+    assert (said["ok"], said["outcome"], said["session"]["id"]) == (False, "removed", author.id)
 
 
 @pytest.mark.parametrize("harness", ["claude"])

@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import psutil
@@ -15,11 +17,13 @@ import pytest
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
+from fleetui.alerts import metrics
 from fleetui.alerts.silencing import acknowledge
 from fleetui.fleet.leases import Lease
 from fleetui.fleet.server import FleetDown, Put
-from fleetui.model.session import SessionRef
-from fleetui.model.update import Alert
+from fleetui.model.session import Session, SessionRef
+from fleetui.model.update import Alert, Health, Overspend, Update
+from fleetui.sessions.table import SessionTable
 from tests.support.servers import free_ports
 from tests.support.waiting import until
 
@@ -58,6 +62,56 @@ def test_metrics_are_on_loopback_follow_the_host_and_cover_the_rules(fleet_at, r
     assert {name for name, *_ in scrape(port).keys() - before.keys()} == {"fleetui_events_total"}
     rules = (ROOT / "deploy/prometheus-rules.yml").read_text()
     assert set(re.findall(r"fleetui_\w+", rules)) <= {name for name, *_ in before}
+
+
+def test_metrics_tell_of_a_loop_the_hourly_budget_and_a_watch_that_is_stuck(context, monkeypatch):
+    now, health, [port] = 100, Health(store="sqlite"), free_ports()
+    monkeypatch.setattr(metrics, "time", SimpleNamespace(time=lambda: now, monotonic=lambda: now))
+    looping = Session(harness="claude", id="s", host="h", state="working", runaways={"loop": "it"})
+
+    def figures():
+        found = scrape(port)
+        return (
+            found["fleetui_incidents", "claude", "loop"],
+            found["fleetui_over_hourly_budget",],
+            found["fleetui_watch_age_seconds",],
+        )
+
+    with (
+        closing(SessionTable(context)) as table,
+        closing(metrics.Metrics(str(port), lambda: health)) as served,
+    ):
+        now += 40
+        assert figures() == (0, 0, 40)
+        health = Health(store="sqlite", overspend=Overspend("too much", looping.ref))
+        served.step(table, Update(health=health, changed=[looping]))
+        assert figures() == (1, 1, 0)
+
+
+PATIENT_NODE = """
+import signal, sys
+from fleetui.actions import leaving
+from fleetui.cli import main
+from fleetui.engine.duties import publisher
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be running under nohup.
+leaving._DELIVER_FOR = leaving._LEAVE_WITHIN = publisher._STOP_WITHIN = 60
+sys.exit(main(["node", "--ephemeral"]))
+"""
+
+
+def test_an_ephemeral_node_leaves_the_fleet_at_sighup(fleet_at, redis_url):
+    fleet = fleet_at(redis_url)
+    host, server = fleet.host("a"), fleet.server()
+
+    def members():
+        return [record.key for record in server.changes(["hosts"]).records if record.value]
+
+    node = fleet.enter_context(subprocess.Popen([sys.executable, "-c", PATIENT_NODE], env=host.env))
+    fleet.callback(node.kill)
+    until(members)
+    node.send_signal(signal.SIGHUP)
+    assert (node.wait(), members()) == (0, [])
 
 
 @pytest.mark.parametrize(

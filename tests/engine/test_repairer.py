@@ -4,8 +4,9 @@ import errno
 import json
 import os
 import shutil
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from fleetui.mirror.rescue import Rescue
 from fleetui.mirror.retention import remove
 from fleetui.model.session import SessionRef
 from fleetui.observe.homes import Home
+from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.database import NewerFormat
 from fleetui.state.locks import take_lock
@@ -204,6 +206,15 @@ def test_a_rescued_copy_stays_while_its_home_does_and_then_goes(node, resumed):
     shows(rows, goes, mirror="sole")
 
 
+def test_rescue_can_be_turned_off(node, resumed):
+    author = resumed()
+    rows = node(rescue=False)
+    shows(rows, author, mirror="synced")
+    author.turn("dropped")
+    shows(rows, author, mirror="dropped")
+    assert rescued_files() == [] and not rows[author.id].rescued
+
+
 def test_a_containers_temporary_home_is_rescued(node, resumed, home):
     node(homes=[f"{home}/volumes/*/tmp/claude-resume-*"])
     author = resumed(under=home / "volumes/new/tmp")
@@ -230,6 +241,24 @@ def test_a_queued_repair_runs_when_the_writer_exits(node, holed, context, monkey
         rows = node()
         shows(rows, holed, mirror="dropped", repair_queued=True)
     shows(rows, holed, mirror="synced", repair_queued=False)
+
+
+def test_a_join_by_appending_waits_for_a_pause_and_is_tried_five_times_in_ten_minutes(
+    holed, monkeypatch
+):
+    context = Context.load({"auto_repair": True, "rescue": False, "grace": 0})
+    monkeypatch.setattr(context.store, "why_not_replace", lambda **_: "it can only append")
+    with closing(SessionTable(context)) as table, closing(Repairer(context)) as repairer:
+        found = table.refresh().sessions[ref_of(holed)]
+        written = table.copies(found.ref).last_write
+
+        def is_tried(after):
+            clock = SimpleNamespace(time=lambda: written + after, monotonic=lambda: after)
+            monkeypatch.setattr("fleetui.engine.duties.repairer.time", clock)
+            return repairer._job(table, found) is not None
+
+        moments = (1, 3, 10, 20, 30, 40, 50, 602, 604, 605, 611)
+        assert list(filter(is_tried, moments)) == [3, 10, 20, 30, 40, 604, 611]
 
 
 def test_several_nodes_repair_a_hole_once_between_them(node, holed):

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from math import inf
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,7 @@ from fleetui.harnesses.authoring import EntryStamper
 from fleetui.harnesses.claude.authoring import Author
 from fleetui.launch.resolution.resolving import refresh_for, resolve
 from fleetui.model.plan import Request
+from fleetui.observe.indexing import store_follower
 from fleetui.sessions.names import may_be_named
 from fleetui.sessions.refresh import Scope
 from fleetui.sessions.table import SessionTable
@@ -247,3 +249,55 @@ def test_busy_writers_hold_up_neither_history_nor_questions(context, write, monk
         until(lambda: author.id in seen)
     finally:
         engine.stop()
+
+
+def test_older_sessions_keep_their_verdict_while_the_store_is_down(fleet_at, store, proxy):
+    link = proxy(store.url)
+    host = fleet_at(None, store=link.url).host("a")
+    own, _ = served(host, "one")
+    assert {host.rows()[id].mirror for _, id in (store.old[0], store.recent[0])} == {"sole"}
+    link.cut()
+    seen = snapshot(host.context)
+    assert seen.health.store_error
+    assert {row.id: row.mirror for row in seen.sessions} == {
+        own.id: "unreachable",
+        **{id: "unreachable" for _, id in store.recent},
+        **{id: "sole" for _, id in store.old},
+    }
+
+
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+def test_history_keeps_to_the_budget_and_the_audit_to_its_rate(host, monkeypatch):
+    """The clock moves only when the follower rests, as if the store answered in no time."""
+    backend, now = host.context.store, 1_000.0
+
+    def rest(seconds):
+        nonlocal now
+        now += max(seconds, 1e-6)
+
+    def assert_keeps_under(rate, is_over):
+        """Before each step that sends something, all that was sent earlier has been paid for."""
+        began, first = now, backend.sent
+        while not is_over():
+            before = backend.sent
+            pause = follower._step()
+            assert backend.sent == before or before - first <= rate * (now - began) + 1
+            rest(pause)
+        return backend.sent - first
+
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: now)
+    monkeypatch.setattr(store_follower, "time", clock)
+    for other_work in ("_PROBE_EVERY", "_EDITS_EVERY"):
+        monkeypatch.setattr(store_follower, other_work, inf)
+    with closing(SessionTable(host.context)) as table:
+        rounds = table.rounds
+        follower = store_follower.StoreFollower(
+            host.context, table.index, rounds, lambda answer: None, lambda: True
+        )
+        host.fleet.callback(follower._let_go)
+        monkeypatch.setattr(follower._worker, "sleep", rest)
+        follower.ask((), is_last_of_own=True)
+        follower._step()  # It learns the store's size.
+        assert assert_keeps_under(900, lambda: rounds.coverage.listed_at) > OLD
+        ends = now + 300
+        assert assert_keeps_under(10, lambda: now > ends) > OLD

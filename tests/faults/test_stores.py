@@ -6,10 +6,12 @@ import pytest
 
 from fleetui.state.context import Context
 from fleetui.stores.backend import Key
+from fleetui.worker import Backoff
 from tests.stores.adapters import TwoMethods
 from tests.support.command import fleetui, fleetui_json
 from tests.support.looking import event_kinds
 from tests.support.mirroring import claude_key, lines
+from tests.support.waiting import until
 from tests.tui.seat import dashboard
 
 
@@ -76,3 +78,35 @@ def test_a_command_that_needs_no_store_does_not_declare_it_well(write, redis_url
     fleetui("ls", "--store", line.url)
     fleetui("peek", author.id, "--store", line.url)
     assert event_kinds() == ["store.down"]
+
+
+def test_a_statement_timeout_is_an_outage_and_is_tried_less_and_less_often(
+    fleet_at, postgres_url, monkeypatch
+):
+    import psycopg
+
+    pauses = []
+
+    class NotedBackoff(Backoff):
+        def grow(self):
+            pauses.append(super().grow())
+            return 0.01
+
+    monkeypatch.setattr("fleetui.observe.indexing.store_follower.Backoff", NotedBackoff)
+    fleet = fleet_at(None, store=postgres_url)
+    before = fleet.host("a")
+    before.store(author := before.write(sdk=True).turn("mirrored"))
+    assert before.rows()[author.id].mirror == "synced"
+    with psycopg.connect(postgres_url) as owner:
+        owner.execute(f"ALTER DATABASE {owner.info.dbname} SET statement_timeout = '100ms'")
+        owner.commit()
+        owner.execute("LOCK claude_session_store")  # So every read of it runs out of time.
+        screen = fleet.host("a").watch()
+        until(lambda: "statement timeout" in (screen.health.store_error or ""))
+        until(lambda: author.id in screen.rows and screen.rows[author.id].mirror == "unreachable")
+        until(lambda: len(pauses) >= 6 and "store.down" in [event.kind for event in screen.events])
+        assert pauses[:6] == [0.5, 1, 2, 4, 8, 8]
+        owner.execute(f"ALTER DATABASE {owner.info.dbname} RESET statement_timeout")
+    until(lambda: screen.rows[author.id].mirror == "synced")
+    kinds = {event.kind for event in screen.events}
+    assert not kinds & {"store.lost", "mirror.dropped", "mirror.removed"}

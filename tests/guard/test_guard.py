@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextvars import ContextVar
 from pathlib import Path
 
+import anyio
 import pytest
 from claude_agent_sdk import InMemorySessionStore
 from claude_agent_sdk.testing import run_session_store_conformance
@@ -137,6 +139,62 @@ async def test_a_stalled_write_does_not_bring_back_a_deleted_session(monkeypatch
     hung.flowing.set()
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
     assert await hung.load(KEY) is None
+
+
+class GoesSilent(InMemorySessionStore):
+    """Its first append never ends. `pass_time` is given the seconds that the call is allowed."""
+
+    def __init__(self, pass_time):
+        super().__init__()
+        self._pass_time, self.allowed = pass_time, None
+
+    async def append(self, key, batch):
+        if self.allowed is None:
+            self.allowed = anyio.current_effective_deadline() - anyio.current_time()
+            self._pass_time(self.allowed + 1)
+            await anyio.sleep_forever()
+        await super().append(key, batch)
+
+
+async def test_a_connection_that_is_silent_for_three_minutes_is_given_up(monkeypatch):
+    loop, now = asyncio.get_running_loop(), time.monotonic()
+
+    def pass_time(seconds):
+        lead = now + seconds - time.monotonic()
+        monkeypatch.setattr(loop, "time", lambda: time.monotonic() + lead)
+
+    monkeypatch.setattr(loop, "time", lambda: now)
+    store = fleetui.guard(silent := GoesSilent(pass_time))
+    await store.append(KEY, entries("a"))
+    assert silent.allowed == pytest.approx(180)
+    while not await store.flush():
+        await asyncio.sleep(0.02)
+    assert await silent.load(KEY) == entries("a")
+
+
+def test_under_trio_a_call_is_given_up_and_its_batch_waits_for_the_next_append_or_a_flush(context):
+    import trio.testing
+
+    clock = trio.testing.MockClock()
+
+    def pass_time(seconds):
+        clock.jump(seconds)
+        clock.rate = 1
+
+    async def serve():
+        store = fleetui.guard(flaky := FlakyStore(silent := GoesSilent(pass_time)))
+        await store.append(KEY, entries("a"))
+        assert silent.allowed == pytest.approx(45)
+        assert backlog(context) and await silent.load(KEY) is None
+        await store.append(KEY, entries("b"))
+        assert await silent.load(KEY) == entries("ab")
+        flaky.down = True
+        await store.append(KEY, entries("c"))
+        assert await store.load(KEY) == entries("abc")
+        flaky.down = False
+        assert await store.flush() and await silent.load(KEY) == entries("abc")
+
+    trio.run(serve, clock=clock)
 
 
 async def test_a_session_that_the_store_refuses_is_not_tried_in_anothers_request():

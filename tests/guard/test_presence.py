@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
@@ -13,6 +14,7 @@ from fleetui.alerts import incidents
 from fleetui.fleet import guards
 from fleetui.fleet.guards import GuardClaim, GuardedSession, GuardRecord
 from fleetui.fleet.server import Put
+from fleetui.guard.open_sessions import OpenSessions
 from fleetui.harnesses.reading import Ledger
 from fleetui.model.plan import Request
 from fleetui.verdicts.guarded import describe, outstanding
@@ -181,6 +183,19 @@ def test_a_pod_that_ends_cleanly_leaves_nothing(fleet):
     assert [record.key for record in held] == ["laptop/"]
     until(lambda: screen.rows[author.id].writer_host is None)
     assert not screen.rows[author.id].needs_person
+
+
+def test_with_a_transport_of_its_own_the_writes_alone_show_a_turn(write):
+    author, sessions = write("claude", sdk=True), OpenSessions()
+    [turn] = claude_turns(author, "one")
+    answered = next(at for at, line in enumerate(turn) if b'"assistant"' in line)
+
+    def in_turn_after(lines):
+        sessions.appended(claude_key(author), [*map(json.loads, lines)], time.time())
+        return [session.in_turn for session in sessions.now([]) if session.id == author.id]
+
+    assert in_turn_after(turn[:answered]) == [True]
+    assert in_turn_after(turn[answered:]) == []
 
 
 def test_reading_a_session_is_not_writing_it(pods):

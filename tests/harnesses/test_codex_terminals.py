@@ -1,11 +1,16 @@
-"""Which of its open sessions a Codex terminal shows."""
+"""Which of its open sessions a Codex terminal shows, and what its daemon is told."""
 
+import json
 import os
+from threading import Thread
 from types import SimpleNamespace
 
 import pytest
+from websockets.sync.server import unix_serve
 
+from fleetui import __version__
 from fleetui.harnesses.authoring import EntryStamper
+from fleetui.harnesses.codex.daemon import unload
 from fleetui.harnesses.codex.layout import OPENED
 from fleetui.harnesses.codex.terminals import of_process
 from fleetui.harnesses.liveness import WriterClaim
@@ -42,3 +47,20 @@ def test_only_what_a_person_does_brings_a_session_to_the_front(write, history, o
     found = of_process(str(home), process, claims, [])
     told = ["doubt" if it.doubt else "left" if it.is_left else "shown" for it in found]
     assert told == [of_a, of_b]
+
+
+def test_fleetui_gives_the_daemon_its_own_name(home):
+    asked = {}
+
+    def answer(connection):
+        for request in map(json.loads, connection):
+            if "id" in request:
+                asked[request["method"]] = request["params"]
+                idle = {"thread": {"status": {"type": "idle"}}}
+                connection.send(json.dumps({"id": request["id"], "result": idle}))
+
+    (folder := home / "app-server-control").mkdir()
+    with unix_serve(answer, str(folder / "app-server-control.sock")) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        unload(str(home), "one")
+    assert asked["initialize"]["clientInfo"] == {"name": "fleetui", "version": __version__}

@@ -252,6 +252,15 @@ def test_old_ended_runs_are_pruned(context, keep):
     assert not os.path.exists(run_folder(context, old.id))
 
 
+def test_only_the_thousand_runs_that_ended_last_are_kept(context):
+    runs, now = Runs(context.database), time.time()
+    for ago in range(1_002):
+        run = Run(id=str(ago), harness="claude", cwd="/", home="/", started_at=ago)
+        runs.put(run.id, replace(run, ended_at=now - ago))
+    prune_runs(context)
+    assert runs.all().keys() == set(map(str, range(1_000)))
+
+
 @pytest.mark.parametrize(
     ("words", "keys"),
     [

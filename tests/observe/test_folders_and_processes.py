@@ -8,10 +8,15 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fleetui.harnesses.authoring import EntryStamper
+from fleetui.harnesses.reading import Facts
+from fleetui.observe.live import processes
+from fleetui.observe.live.status import is_unread
+from fleetui.observe.live.writers import Writer
 from tests.support.command import fleetui
 from tests.support.looking import row, rows
 
@@ -194,3 +199,25 @@ def test_the_only_copy_shows_when_it_will_be_cleaned_up(write):
     assert fleetui("check", "--expect", author.cwd).returncode == 1
     (author.home / "settings.json").write_text('{"cleanupPeriodDays": 90}')
     assert not row(author, expect=author.cwd).at_risk
+
+
+@pytest.mark.parametrize(("days", "expected"), [(6.99, True), (7.01, False)])
+def test_an_answer_is_unread_for_seven_days(days, expected):
+    facts, writer = Facts(turn="closed", active_at=1e9), Writer(7, started=1e9 - 60)
+    assert is_unread(facts, writer, looked_at=0, now=1e9 + days * 86_400) is expected
+
+
+def test_the_process_table_may_have_grown_for_a_moment_after_a_new_pid(monkeypatch):
+    table = processes.ProcessTable()
+
+    def may_have_grown(at, last_pid):
+        monkeypatch.setattr(processes, "time", SimpleNamespace(monotonic=lambda: at))
+        monkeypatch.setattr("fleetui.system.last_pid", lambda: last_pid)
+        return table.may_have_grown()
+
+    assert may_have_grown(100, "7")
+    assert may_have_grown(102, "7"), "the new process may still turn into an agent"
+    assert not may_have_grown(104, "7")
+    assert may_have_grown(105, "8")
+    assert not may_have_grown(200, "8")
+    assert may_have_grown(300, None) and may_have_grown(400, None), "the system does not say"

@@ -173,6 +173,19 @@ def test_sentinel_is_followed_through_a_failover(redis_server):
             assert replica.list_all().keys() == {MAIN, OTHER}
 
 
+@pytest.mark.parametrize(("user", "option"), [("default", ""), ("app", "&sentinel_username=app")])
+def test_sentinels_may_have_a_login_of_their_own(redis_server, user, option):
+    with RedisServer() as primary, installed(RedisSentinel, primary) as sentinel:
+        open_backend(primary.url()).append(MAIN, lines("a"))
+        sentinel.call("ACL", "SETUSER", "app", "on", ">for/app", "+@all")
+        sentinel.call("ACL", "SETUSER", "default", ">for/default")
+        url = f"{sentinel.url()}?sentinel_password=for%2F{user}{option}"
+        assert open_backend(url).list_all().keys() == {MAIN}
+        for refused in (sentinel.url(), url.replace("for%2F", "not")):
+            with pytest.raises(StoreError):
+                open_backend(refused).list_all()
+
+
 def test_a_replica_that_has_copied_nothing_is_not_an_empty_store(redis_server):
     with replica_of(*free_ports()) as replica, pytest.raises(StoreError, match="empty replica"):
         open_backend(replica.url()).list_all()

@@ -97,13 +97,13 @@ class Seat:
     def _regions(self):
         return [widget.region for widget in self.app.screen.walk_children()]
 
-    async def click(self, phrase, column=None):
+    async def click(self, phrase, column=None, times=1):
         """Click the first place that shows this, or that column of its line."""
         await self.sees(phrase)
         await self.settle()
         y, line = next(pair for pair in enumerate(self.text.splitlines()) if phrase in pair[1])
         x = cell_len(line[: line.index(phrase)]) if column is None else column
-        await self.pilot.click(offset=(x, y))
+        await self.pilot.click(offset=(x, y), times=times)
 
     async def until(self, condition, timeout=60):
         deadline = time.monotonic() + timeout

@@ -17,6 +17,7 @@ from fleetui.tui.actions import ACTIONS, IN_TRANSCRIPT
 from fleetui.tui.keymap import Keymap
 from fleetui.tui.styling import sentence
 from tests.support.command import fleetui_json
+from tests.support.entries import append
 from tests.support.mirroring import claude_key, claude_turns
 from tests.support.reading import read, said
 from tests.tui.seat import dashboard
@@ -328,6 +329,25 @@ async def test_the_mouse_picks_a_row_a_mark_and_a_pane(stage):
         await seat.sees("1 marked", "Yes, proceed")
         await seat.click("Usage")
         await seat.sees("cache read")
+
+
+async def test_a_double_click_opens_a_rows_pane(stage):
+    async with stage.dashboard() as seat:
+        assert not seat.board.has_class("zoomed")
+        await seat.click("Add rate limiter", times=2)
+        await seat.until(lambda: seat.board.has_class("zoomed"))
+        assert seat.board.selected.ticket == "T-201"
+
+
+async def test_the_usage_pane_has_the_pull_request_that_claude_code_recorded(write, context):
+    author, url = write("claude").turn("Open one"), "https://example.com/a/shop/pull/7"
+    link = {"prNumber": 7, "prUrl": url, "prRepository": "a/shop"}
+    append(author.path, {"type": "pr-link", "sessionId": author.id, **link})
+    assert fleetui_json("show", author.id)["pull_request"] == url
+    async with dashboard(context, size=(160, 50)) as seat:
+        await seat.sees("Open one")
+        await seat.press("4")
+        await seat.sees(url)
 
 
 async def test_the_palette_runs_an_action_by_name(stage):
