@@ -18,12 +18,14 @@ def rename(context: Context, session: Session, title: str) -> None:
         Annotations(context.database).change(session.ref, title=title or None)
 
 
-def assign(context: Context, session: Session, ticket: str) -> None:
-    """It becomes the ticket's current session."""
+def assign(context: Context, session: Session, ticket: str, holder: Session | None) -> None:
+    """It becomes the ticket's current session. `holder` is the one that is now."""
     ticket = ticket_name(ticket)
     with context.action("assign", session.ref):
         if not session.cwd:
             raise Refused("its folder is not known, and a ticket needs one")
+        if holder and holder.pid and holder.ref != session.ref:
+            raise Refused(f"{ticket} has an agent running, {holder.id}; stop that one first")
         Tickets(context.database).bind(ticket, session.ref, session.cwd)
 
 

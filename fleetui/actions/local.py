@@ -16,6 +16,7 @@ from fleetui.sessions.names import find_session
 from fleetui.sessions.table import SessionTable
 from fleetui.state.context import Context
 from fleetui.state.mirror_state import MirrorStates
+from fleetui.state.tickets import Tickets, ticket_name
 from fleetui.stores.backend import StoreError
 
 if TYPE_CHECKING:
@@ -227,7 +228,11 @@ class LocalOperator:
         annotating.rename(self._context, session, title)
 
     def assign(self, session: Session, ticket: str) -> None:
-        annotating.assign(self._context, session, ticket)
+        held = Tickets(self._context.database).get(ticket_name(ticket))
+        refs = [held.current] if held and held.current else []
+        table = SessionTable(self._context).refresh((), choose=lambda _: refs)
+        holder = next(iter(table.sessions.among(refs)), None)
+        annotating.assign(self._context, session, ticket, holder)
 
     # Copies
 

@@ -59,7 +59,7 @@ def incident_report(
         since=since,
         until=time.time(),
         outages=incident.outages(timeline, since, health),
-        incidents=incident.fleet_incidents(timeline, since),
+        incidents=incident.other_incidents(timeline, since),
         sessions=incident.hit_sessions(histories, rows, since),
         open=folded(silencing.marked(context, alerts), lambda alert: bool(alert.hushed)),
         notes=[*health.notices],

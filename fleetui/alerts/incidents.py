@@ -33,7 +33,7 @@ _TIME_TO_DELIVER = 40.0
 """For a backlog on another host. It is longer than `guard`'s longest pause between tries."""
 _TIME_TO_RETRY = 300.0
 """An agent may try a failing API for minutes, so being at work again does not yet end a failure."""
-HOURLY_BUDGET = "budget:hour"
+HOURLY_BUDGET, CRASHES = "budget:hour", "failed:crash"
 _SHOW = "show {id}"
 _NEXT_COMMANDS: dict[AlertKind, str] = {
     "lost": _SHOW,
@@ -230,7 +230,7 @@ def session_alerts(row: Session) -> Iterator[Alert]:
             next_command=_command(
                 _NEXT_COMMANDS[kind] if _is_in_reach(kind, row) else _SHOW, row.id
             ),
-            part_of=_failure_key("crash") if kind == "crashed" and row.failure else None,
+            part_of=CRASHES if kind == "crashed" and row.failure else None,
         )
     if evidence := row.runaways.get("quota"):  # It is the account's, which its agents share.
         summary = one_line(f"{row.harness} is near its limit: {evidence}", 400)
@@ -257,8 +257,10 @@ def folded(alerts: Iterable[Alert], is_hushed: Callable[[Alert], bool]) -> list[
         return kept
     first, *others = crashes
     hosts = {alert.host for alert in crashes}
-    whole = _failure_alert("crash", f"{len(crashes):,} agents have")
-    summary = whole.summary if others else f"{first.summary} in mid-turn"
+    whole, summary = _failure_alert("crash", ""), f"{first.summary} in mid-turn"
+    if others:
+        names = ", ".join(" ".join(alert.ref or ()) for alert in crashes)
+        summary = one_line(f"{len(crashes):,} agents have crashed in mid-turn: {names}", 400)
     return [*kept, replace(whole, summary=summary, host=None if len(hosts) > 1 else first.host)]
 
 
@@ -281,7 +283,7 @@ def _is_in_reach(kind: AlertKind, row: Session) -> bool:
     if kind in ("waiting", "stalled"):
         return row.run is not None
     if kind in RUNAWAY_KINDS:
-        return row.pid is not None
+        return row.pid is not None and row.state == "working"
     return kind != "dropped" or row.authority != "unknown"
 
 

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from fleetui.alerts.incidents import CRASHES
 from fleetui.model.errors import UsageError
 from fleetui.model.text import count
 from fleetui.model.update import Alert
@@ -53,7 +54,7 @@ def _headline(alert: Alert) -> str:
 def _line(alert: Alert, *, clears: bool) -> str:
     said = f"{alert.summary} [{alert.key}]"
     if clears:
-        return f"No longer: {said}"
+        return f"{'Recovered or acknowledged' if alert.key == CRASHES else 'No longer'}: {said}"
     return f"{said} Next: {alert.next_command}" if alert.next_command else said
 
 

@@ -83,6 +83,8 @@ def keep_copy(context: Context, home: Home, session: str) -> None:
             if not file.place.part.startswith(SNAPSHOTS):
                 with open_file(path) as original:
                     write_atomically(kept, _blocks(original, 0))
+                    written = os.fstat(original.fileno()).st_mtime_ns
+                os.utime(kept, ns=(written, written))  # Or its row would seem to have had a turn.
     tell_watchers(folder)
 
 

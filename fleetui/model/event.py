@@ -16,6 +16,7 @@ EventKind = Literal[
     "store.down", "store.up", "fleet.down", "fleet.up",
     "store.lost", "store.read_only", "store.writable", "repair.flood",
     "run.started", "run.refused", "run.failed", "run.exited", "run.scheduled", "run.skipped",
+    "agent.failed", "agent.runaway",
     "host.silent", "lease.seized", "lease.lost",
     "alert.sent", "audit", "demo",
 ]  # fmt: skip

@@ -53,15 +53,19 @@ def duration(text: str) -> float:
 
 
 def moment(text: str) -> float:
-    """Unix seconds from how long ago it was (`2h`), or from a date and time, local by default."""
-    from datetime import datetime
+    """Unix seconds from how long ago it was (`2h`), a time of the last day, or a date and time."""
+    from datetime import datetime, timedelta
 
     try:
+        if clock := re.fullmatch(r"(\d\d?):(\d\d)", text.strip()):
+            now = datetime.now()
+            then = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
+            return (then if then <= now else then - timedelta(days=1)).timestamp()
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):
         if not re.search(r"[:-]", text):
             return time.time() - duration(text)
-    raise UsageError(f"{text!r} is not a time; write it like 2h or '2027-01-04 22:00'")
+    raise UsageError(f"{text!r} is not a time; write it like 2h, 22:00 or '2027-01-04 22:00'")
 
 
 class Term(NamedTuple):

@@ -16,7 +16,10 @@ _BEGINS_AND_ENDS: dict[OutageKind, tuple[EventKind, EventKind]] = {
     "fleet": ("fleet.down", "fleet.up"),
 }
 OUTAGE_EVENTS = [kind for pair in _BEGINS_AND_ENDS.values() for kind in pair]
-_OF_THE_FLEET = ("store.lost", "repair.flood", "host.silent", "rescue.failed")
+_OTHER_INCIDENTS = (
+    *("store.lost", "repair.flood", "host.silent", "rescue.failed"),
+    *("agent.failed", "agent.runaway"),
+)
 HITS = ("mirror.error", "mirror.dropped", "mirror.lost")
 _REPAIRS = ("mirror.repaired", "mirror.delivered")
 _RECORDED_WITHIN = 60
@@ -83,7 +86,7 @@ class IncidentReport(Struct, kw_only=True):
     until: float
     outages: list[Outage]
     incidents: list[Event]
-    """Trouble that is about no one session."""
+    """Trouble other than outages and drops."""
     sessions: list[HitSession]
     open: list[Alert]
     notes: list[str]
@@ -123,8 +126,8 @@ def _merged(spells: Sequence[Outage]) -> list[Outage]:
     return merged
 
 
-def fleet_incidents(events: Iterable[Event], since: float) -> list[Event]:
-    return [event for event in events if event.kind in _OF_THE_FLEET and event.time >= since]
+def other_incidents(events: Iterable[Event], since: float) -> list[Event]:
+    return [event for event in events if event.kind in _OTHER_INCIDENTS and event.time >= since]
 
 
 def hit_sessions(

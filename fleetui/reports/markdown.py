@@ -8,6 +8,7 @@ from fleetui.model.text import age, count, one_line
 from fleetui.reports.incident import Drop, HitSession, HitTurn, IncidentReport
 
 _CELL_LIMIT = 500
+_TURNS_NAMED = 10
 _SERVERS = {"store": "The store", "writes": "Writes to the store", "fleet": "The fleet's server"}
 
 
@@ -60,6 +61,8 @@ def _summary(report: IncidentReport) -> str:
     if turns := sum(len(drop.turns) for drop in drops):
         healed = sum(len(drop.turns) for drop in drops if drop.healed_at)
         said += f": {count(turns, 'turn')} dropped, {healed:,} healed"
+    if report.incidents:
+        said += f". {count(len(report.incidents), 'other incident')}"
     return f"{said}. {count(len(report.open), 'alert')} still open."
 
 
@@ -68,7 +71,7 @@ def _row(hit: HitSession, drop: Drop) -> tuple[str | None, ...]:
     return (
         f"{hit.harness} {hit.id}" + (f" ({hit.ticket})" if hit.ticket else ""),
         hit.host,
-        ", ".join(map(_name, drop.turns)) or "not known",
+        _which(drop.turns),
         _time(drop.dropped_at),
         _time(drop.healed_at) if drop.healed_at else "lost" if drop.is_lost else "not yet",
         (drop.healed_by or "its writer") if drop.healed_at else None,
@@ -86,8 +89,14 @@ def _conversation(hit: HitSession) -> Iterator[str]:
         yield _table(("Turn", "Prompt", "Reply"), rows)
 
 
+def _which(turns: Sequence[HitTurn]) -> str:
+    """`2 turns: no. 3, no. 7`."""
+    names = ", ".join(map(_name, turns[:_TURNS_NAMED])) + (", …" if turns[_TURNS_NAMED:] else "")
+    return f"{count(len(turns), 'turn')}: {names}" if turns else "not known"
+
+
 def _name(turn: HitTurn) -> str:
-    return str(turn.number or f"answered {labels.clock(turn.answered_at, '%H:%M:%S')}")
+    return f"no. {turn.number}" if turn.number else labels.clock(turn.answered_at, "at %H:%M:%S")
 
 
 def _time(when: float) -> str:

@@ -7,7 +7,7 @@ from fleetui.model.session import SessionRef
 from fleetui.model.shift import Moment, slot_of
 from fleetui.reports.incident import HITS, Outage
 
-_FAILURES = ("run.failed", "repair.failed", "rescue.failed", "turn.abandoned")
+_FAILURES = ("run.failed", "agent.failed", "turn.abandoned")
 
 
 def with_events(

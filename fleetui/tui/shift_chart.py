@@ -64,7 +64,9 @@ def _bars(series: _Series, moments: Sequence[Moment], height: int) -> Iterator[C
             for level, moment in zip(levels, moments, strict=True)
         )
         line = _line("" if row else series.name, bars)
-        said = f"${peak:,.{0 if peak >= 100 else 2}f}" if series.name == "spend" else f"{peak:,.0f}"
+        said = f"{peak:,.0f}"
+        if series.name == "spend":
+            said = f"${said}" if peak >= 100 else labels.dollars(peak)
         yield line + styled((f" {said}" if row == height - 1 and peak else "", MUTED))
 
 

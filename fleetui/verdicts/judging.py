@@ -88,10 +88,20 @@ class Judge:
         if is_current and (given.expected or state is not NOTHING_KNOWN):
             state = self._after(verdict, copies, state, given, cut)
         if is_current and row.forgets and verdict.mirror in _ALARM_EVENTS and verdict.comparison:
-            self._forgotten[row.ref] = verdict.comparison.forgotten
+            self._forgotten[row.ref] = self._overdue(verdict.comparison.forgotten, copies, state)
         if state != saved:
             self._unsaved.append((row.ref, saved, state, verdict.evidence[0]))
         return verdict
+
+    def _overdue(self, turns: list[Turn], copies: Copies, state: MirrorState) -> list[Turn]:
+        """Without those that are merely on their way to the store."""
+        due_by = max(
+            self._store.as_of(copies.ref) - self._context.settings.grace,
+            *(failure.time for failure in state.failures),
+            *(copy.modified for copy in copies.stored),
+            0,
+        )
+        return [turn for turn in turns if turn.answered_at <= due_by]
 
     def _not_yet_stored(self, copies: Copies, failures: list[Failure]) -> list[Failure]:
         """Without those that name an entry which the store now has."""

@@ -35,12 +35,13 @@ def test_finish_keeps_the_branch_and_the_conversation_and_uploads_nothing(
     author = write(each_harness, cwd=worktree).turn("the quince problem")
     assert fleetui("assign", author.id, "T-1").returncode == 0
     (worktree / ".env").write_text("KEY=1")
-    asked = fleetui("finish", "T-1")
+    asked, written_by = fleetui("finish", "T-1"), time.time()
     assert asked.returncode == 3 and ".env" in asked.stderr and worktree.exists()
 
     assert fleetui_json("finish", "T-1", "--yes")["ignored"] == [".env"]
 
     assert not worktree.exists() and "Work" in git(repo, "log", "T-1")
+    assert row(author).updated_at <= written_by
     os.utime(author.path, (long_ago := time.time() - 29 * 86_400, long_ago))
     done = row(author)
     assert done.is_hidden and not done.problems and not done.alarm and done.mirror == "off"
@@ -48,6 +49,15 @@ def test_finish_keeps_the_branch_and_the_conversation_and_uploads_nothing(
     author.path.unlink()  # As the harness does, in time.
     assert "the quince problem" in fleetui("log", "T-1").stdout
     assert context.store.list_all() == {}
+
+
+def test_a_ticket_is_not_taken_from_a_running_agent(write):
+    holder, other = write("claude").turn("a"), write("claude").turn("b")
+    assert fleetui("assign", holder.id, "T-1").returncode == 0
+    with holder.alive():
+        refused = fleetui("assign", other.id, "T-1")
+    assert refused.returncode == 3 and holder.id in refused.stderr
+    assert fleetui("assign", other.id, "T-1").returncode == 0
 
 
 def hide_an_untracked_file(worktree):

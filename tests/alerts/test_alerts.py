@@ -173,6 +173,8 @@ def test_crashes_are_one_incident_and_accepting_them_hides_no_later_one(alone, w
     later = crash_in_mid_turn(alone)
     until(lambda: len(webhook.messages) == 3)
     assert webhook.titles == ["failed on a", "cleared: failed on a", "failed on a"]
+    assert "Recovered or acknowledged" in webhook.messages[1]["message"]
+    until(lambda: any(later.id in one["detail"] for one in alone.json("report")["incidents"]))
     assert later.id in webhook.messages[2]["message"]
 
 

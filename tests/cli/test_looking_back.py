@@ -11,7 +11,9 @@ import pytest
 from fleetui.cli import main
 from fleetui.engine.view import watch
 from fleetui.harnesses.authoring import EntryStamper
+from fleetui.model import labels
 from fleetui.model.event import Event
+from fleetui.model.filters import moment
 from fleetui.model.session import SessionRef
 from fleetui.model.update import Health
 from fleetui.observe.failure_logs.reports import record_failure
@@ -59,7 +61,7 @@ def test_a_report_says_which_turns_were_dropped_and_who_healed_them(dropped):
     plain, quoted = fleetui("report").stdout, fleetui("report", "--with-text").stdout
     assert "2 sessions hit: 3 turns dropped, 2 healed. 1 alert still open." in plain
     assert "secret" not in plain + json.dumps(report) and "first" not in plain
-    assert r"| 2 | a secret \| \[x\](y) |" in quoted and "| 3 | dropped as well |" in quoted
+    assert r"| no. 2 | a secret \| \[x\](y) |" in quoted and "| no. 3 | dropped as well |" in quoted
 
 
 def test_a_drop_from_before_the_period_is_reported_only_while_it_is_open(dropped):
@@ -70,6 +72,21 @@ def test_a_drop_from_before_the_period_is_reported_only_while_it_is_open(dropped
     report = fleetui_json("report", "--since", "0s")
     assert [session["id"] for session in report["sessions"]] == [still_open.id]
     assert [alert["hushed"] for alert in report["open"]] == ["acknowledged"]
+
+
+def test_a_turn_that_is_on_its_way_is_not_reported_as_dropped(dropped):
+    author = dropped("never stored")
+    assert fleetui("check").returncode == 1
+    author.stamper.now = time.time() + 60
+    author.turn("on its way")
+    [session] = fleetui_json("report")["sessions"]
+    assert [turn["number"] for turn in session["drops"][0]["turns"]] == [2]
+
+
+def test_a_time_of_day_is_within_the_last_day():
+    now = time.time()
+    for ago in (120, 80_000):
+        assert now - ago - 60 < moment(labels.clock(now - ago, "%H:%M")) <= now - ago
 
 
 def test_what_several_hosts_saw_at_once_is_one_outage():

@@ -27,14 +27,14 @@ async def test_a_moment_shows_its_events_for_the_fleet_or_the_filter(context, wr
     async with dashboard(context, (80, 24)) as seat:
         await seat.sees("2 sessions")
         await seat.press("W")
-        await seat.sees("The last 5 hours", "2 worked", "~$3.00", "1 dropped")
+        await seat.sees("The last 5 hours", "2 worked", "$3.00", "1 dropped")
         await seat.press("[")
         await seat.sees(f"{labels.clock(then)}–", "an outage", "Round the cart $1.00")
         await seat.sees("Connection refused", "forget [bold]turn 2", "No dashboard or node")
         await seat.press("s")
         await seat.sees("The last 12 hours", "Connection refused")
         await seat.press("escape", "/", *"menu", "enter", "W")
-        await seat.sees("filtered", "1 worked", "~$2.00")
+        await seat.sees("filtered", "1 worked", "$2.00")
         assert "1 dropped" not in seat.text
 
 

@@ -35,7 +35,11 @@ _PASSES = 3
 
 
 def ledger_of(entries: Iterable[Entry]) -> Ledger:
-    return _read(entries).added
+    """It shares the entries' own ids: a repair of a long session holds several ledgers at once."""
+    ledger = _read(entries := list(entries)).added
+    own = {entry.id: entry.id for entry in entries}
+    ledger.ids = [own.get(name) or name for name in ledger.ids]
+    return ledger
 
 
 def _read(entries: Iterable[Entry]) -> Reading:

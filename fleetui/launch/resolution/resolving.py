@@ -247,7 +247,10 @@ def _named(table: SessionTable, name: str, harness: str | None) -> Session:
         other = find_session(name, rows_named(table, name))
     except NoSuchSession:
         detail = f"No session or ticket matches {one_line(name)!r}.{_store_caveat(table)}"
-        raise _Unresolved("session", detail, "`fleetui ls` lists them.") from None
+        fix = "`fleetui ls` lists them."
+        if table.context.settings.fleet:
+            fix += " If it is on another host and in no store, add `--on HOST`."
+        raise _Unresolved("session", detail, fix) from None
     detail = f"{other.id} is a {other.harness} session, which {harness} cannot open."
     fix = f"Leave out --harness, or hand the work over with `fleetui switch --to {harness}`."
     raise _Unresolved("harness", detail, fix)

@@ -154,9 +154,11 @@ class ShiftView(Modal[None]):
         self._choose(self._chosen + step)
 
     def action_trouble(self, step: int) -> None:
-        """To the next moment that has a drop, a failure or an outage."""
+        """To the next moment that has a drop, a failure, a runaway or an outage."""
         for at in range(self._chosen + step, len(self._moments) if step > 0 else -1, step):
-            if (it := self._moments[at]).failed or it.has_outage or dropped_in(it):
+            it = self._moments[at]
+            has_runaway = any(event.kind == "agent.runaway" for event in it.events)
+            if it.failed or it.has_outage or dropped_in(it) or has_runaway:
                 self._choose(at)
                 return
 
@@ -179,7 +181,7 @@ def _figures(moment: Moment) -> list[str]:
         (dropped_in(moment), "dropped"),
         (moment.failed, "failed"),
     ]
-    spent = f"~{labels.dollars(moment.total_spent)}{' (partial)' if moment.has_unpriced else ''}"
+    spent = labels.dollars(moment.total_spent) + (" (partial)" if moment.has_unpriced else "")
     figures = [f"{len(moment.working):,} worked", spent]
     figures += (f"{len(refs):,} {word}" for refs, word in counted if refs)
     return [*figures, "an outage"] if moment.has_outage else figures

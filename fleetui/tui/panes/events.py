@@ -18,7 +18,7 @@ from fleetui.tui.widgets import LabelledLine, LabelledLines
 
 _TONES = {
     **dict.fromkeys(("error", "dropped", "lost", "down", "silent", "failed"), ERROR),
-    **dict.fromkeys(("refused", "removed", "skipped", "seized"), WARNING),
+    **dict.fromkeys(("runaway", "refused", "removed", "skipped", "seized"), WARNING),
     **dict.fromkeys(
         ("rescued", "repaired", "restored", "delivered", "healed", "up", "started"), SUCCESS
     ),
