@@ -34,7 +34,7 @@ class Entry(Struct, gc=False, eq=False):
 
 Content = Callable[[], Iterable[bytes]]
 """Gives a file's bytes in pieces, as often as it is called. No piece ends within a line."""
-_RUN_BYTES = 4 << 20
+_RUN_BYTES = 1 << 20
 
 
 class File(Struct, frozen=True):
@@ -119,7 +119,7 @@ def in_one_piece(content: bytes) -> Content:
 
 
 def texts_in_runs(entries: Iterable[Entry]) -> Iterator[list[bytes]]:
-    """A few megabytes at a time."""
+    """About a megabyte at a time."""
     run, size = [], 0
     for entry in entries:
         run.append(text := entry.text)
