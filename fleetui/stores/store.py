@@ -219,9 +219,9 @@ class Store(Backend):
         self.recall_place()
         dated, latest = dated and not key.subpath, 0
         with self._writing[hash(key) % _LOCKS]:
-            for lines in batches(entries, self.batch_bytes):
+            for number, lines in enumerate(batches(entries, self.batch_bytes)):
                 decoded = [decode(line) for line in lines]
-                written = self._append(key, lines, decoded, version, dated)
+                written = self._append(key, lines, decoded, version, dated, goes_on=number > 0)
                 version = None if version is None else written
                 latest = max(latest, made_at(decoded) if dated and not self.takes_a_time else 0)
         if latest and is_late(latest):
@@ -255,11 +255,18 @@ class Store(Backend):
         entries: Sequence[SdkEntry | None],
         at: str | None,
         dated: bool,
+        *,
+        goes_on: bool = False,
     ) -> str:
+        """One that `goes_on` from its own last batch leaves the check to the write itself.
+
+        Reading first may cost as much as the stream is long.
+        """
         known = self._cache.take(key)
         try:
             # Read again before skipping a remembered uuid: the stream may have been deleted.
-            unsure = at is not None or not known.uuids.isdisjoint(map(uuid_of, entries))
+            unsure = at is not None and not (goes_on and at == known.version)
+            unsure |= not known.uuids.isdisjoint(map(uuid_of, entries))
             for attempt in range(_ATTEMPTS):
                 if unsure or attempt:
                     self._catch_up(key, known)
