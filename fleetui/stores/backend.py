@@ -232,7 +232,7 @@ class Backend(Protocol):
         """
 
     def append_batches(self, key: Key, batches: Iterable[Iterable[bytes]], version: str) -> None:
-        """A dated `append` for each batch. Raises `Conflict` if the stream is deleted meanwhile."""
+        """A long dated `append`. Raises `Conflict` if the stream is deleted meanwhile."""
 
     def why_not_replace(self, *, only_inserts: bool) -> str | None:
         """What `replace` would refuse with. `only_inserts`: no `uuid` is removed or reordered."""

@@ -55,6 +55,7 @@ class PostgresStore(Store):
         self._discovery = Discovery(memory or PlaceMemory(), self.identity, option, PYTHON_TABLE)
         self.discovery = self._discovery if memory and not layout.name else None
         self._table: PostgresTable | None = None
+        self._last_dated: dict[tuple[Key, str], int] = {}
         self._is_table_made = False
         self._referring_table = cache(partial(postgres_catalog.referring_table, link))
 
@@ -156,8 +157,14 @@ class PostgresStore(Store):
     ) -> str:
         with self._writer(key) as writer:
             # No row is older than the one before it, or a retention job would leave a hole.
-            mtime = None if at is None else max(at, _milliseconds(self.stamps([key]).get(key)))
-            return writer.append(key, lines, version, summary, mtime)
+            mtime = None if at is None else max(at, self._latest_time(key, version))
+            written = writer.append(key, lines, version, summary, mtime)
+            self._last_dated = {(key, written): mtime} if mtime else {}
+            return written
+
+    def _latest_time(self, key: Key, version: str) -> int:
+        """Asking goes through all the stream's rows, which a long sync cannot do for each batch."""
+        return self._last_dated.get((key, version)) or _milliseconds(self.stamps([key]).get(key))
 
     def _rewrite(self, key: Key, lines: Replacement, version: str) -> str:
         with self._writer(key) as writer:

@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
+from itertools import chain
 from threading import Lock
 
 from msgspec import Struct
@@ -230,8 +231,7 @@ class Store(Backend):
         return written
 
     def append_batches(self, key: Key, batches: Iterable[Iterable[bytes]], version: str) -> None:
-        for batch in batches:
-            version = self.append(key, batch, version, dated=True)
+        self.append(key, chain.from_iterable(batches), version, dated=True)
 
     def _keep_the_latest_on_top(self, written: Key) -> None:
         times = {key: at.modified or 0 for key, at in self.sessions(written.project).items()}

@@ -7,42 +7,20 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import Struct
 
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.reading import Facts, Reading, Tariff
 from fleetui.model.session import Tokens
 from fleetui.model.shift import KEPT_FOR, SLOT, Doing, slot_of
 from fleetui.observe.indexing.repeats import CallCounts
-
-if TYPE_CHECKING:
-    from fleetui.observe.indexing.source import Source
+from fleetui.observe.indexing.source import Pace, SlotUse, Source
 
 _TAIL = 512 << 10
 """Bytes. Of a long reading, only so much is looked at for repeated calls."""
 _UNTIMED_LINES = 50
 _NOTHING = Tokens()
-
-
-class SlotUse(Struct, array_like=True):
-    """What one transcript used in one slot, and how its turn stood at the end."""
-
-    start: int
-    doing: Doing | None = None
-    usage: dict[Tariff, Tokens] = {}
-    cost: float | None = None
-    """The harness's own figure, if it gives one for each turn."""
-
-
-class Pace(Struct, array_like=True):
-    """What the next reading of a transcript goes on from."""
-
-    slot: SlotUse
-    calls: CallCounts | None = None
-    turn_ended_at: float = 0.0
 
 
 _decode_pace: Callable[[bytes], Pace | None] = msgspec.msgpack.Decoder(Pace | None).decode
@@ -51,7 +29,7 @@ _decode_pace: Callable[[bytes], Pace | None] = msgspec.msgpack.Decoder(Pace | No
 class Pacer:
     """Folds one reading of a source. An old transcript, or any other file, costs no more."""
 
-    def __init__(self, source: "Source") -> None:
+    def __init__(self, source: Source) -> None:
         self.slots: dict[int, SlotUse] = {}
         self._source, self._harness, now = source, HARNESSES[source.harness], time.time()
         self._oldest, self._newest = slot_of(now - KEPT_FOR) - SLOT, slot_of(now)

@@ -23,8 +23,8 @@ from fleetui.observe.cursor import (
     version_of,
 )
 from fleetui.observe.homes import Home
-from fleetui.observe.indexing.pace import Pacer, SlotUse
-from fleetui.observe.indexing.source import Source, SourceRead
+from fleetui.observe.indexing.pace import Pacer
+from fleetui.observe.indexing.source import SlotUse, Source, SourceRead
 
 NOT_UTF_8 = "is skipped: its name is not UTF-8"
 _DEPTH_LIMIT = 10

@@ -7,11 +7,30 @@ import msgspec
 from msgspec import Struct
 
 from fleetui.harnesses.layout import TRANSCRIPT, Place
-from fleetui.harnesses.reading import ChainEvent, Facts, Ledger
-from fleetui.model.session import SessionRef
+from fleetui.harnesses.reading import ChainEvent, Facts, Ledger, Tariff
+from fleetui.model.session import SessionRef, Tokens
+from fleetui.model.shift import Doing
 from fleetui.observe.cursor import Cursor, FileVersion
 from fleetui.observe.homes import Home
-from fleetui.observe.indexing.pace import Pace, SlotUse
+from fleetui.observe.indexing.repeats import CallCounts
+
+
+class SlotUse(Struct, array_like=True):
+    """What one transcript used in one slot, and how its turn stood at the end."""
+
+    start: int
+    doing: Doing | None = None
+    usage: dict[Tariff, Tokens] = {}
+    cost: float | None = None
+    """The harness's own figure, if it gives one for each turn."""
+
+
+class Pace(Struct, array_like=True):
+    """What the next reading of a transcript goes on from."""
+
+    slot: SlotUse
+    calls: CallCounts | None = None
+    turn_ended_at: float = 0.0
 
 
 class Source(Struct, gc=False, array_like=True):
