@@ -9,7 +9,7 @@ from fleetui.harnesses.mirroring import Entry
 from fleetui.model.errors import Refused
 from fleetui.state.context import Context
 
-KEPT_IN_MEMORY = 16 << 20
+KEPT_IN_MEMORY = 4 << 20
 _ROOM_LEFT = 256 << 20
 """For the agents, which would lose turns on a full disk."""
 _ROOM_CHECKED_EVERY = 16 << 20
