@@ -63,9 +63,9 @@ def key_rows(sessions):
         screen.shows("stopped")
         screen.settle()
         samples = []
-        for _ in range(SAMPLES):
+        for key in ("j" * 10 + "k" * 10) * (SAMPLES // 20):
             began = time.perf_counter()
-            screen.press("j")
+            screen.press(key)
             samples.append(screen.shows("stopped", since=began))
             screen.run_for(uniform(0.05, 0.25))
         yield (
