@@ -16,6 +16,8 @@ SIZES = (20, 2_000, 20_000)
 MEAN_BYTES = 30_000
 STORED_SESSIONS = 2_000
 RUNS = 3
+PLACES = {RedisServer: "?prefix=", PostgresServer: "?table=claude_session_store"}
+"""A service's session goes into an empty store only if the URL says where the service reads."""
 PLAN = "from fleetui import launch; launch.plan(launch.Request(action='resume', session={id!r}))"
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL); "
@@ -73,7 +75,7 @@ def store(server_type):
         yield
         return
     with server_type() as server:
-        os.environ["FLEETUI_STORE"] = server.fresh_url()
+        os.environ["FLEETUI_STORE"] = server.fresh_url() + PLACES.get(server_type, "")
         yield
 
 
@@ -91,10 +93,12 @@ def on_store(server_type):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
-    columns = [at_size(sessions, seed) for sessions in SIZES]
-    rows = [(work, *(column[work] for column in columns)) for work in columns[0]]
-    table(("Command", *(f"{sessions:,} sessions" for sessions in SIZES)), rows)
+    parser.add_argument("--only-stores", action="store_true")
+    options = parser.parse_args()
+    if not options.only_stores:
+        columns = [at_size(sessions, options.seed) for sessions in SIZES]
+        rows = [(work, *(column[work] for column in columns)) for work in columns[0]]
+        table(("Command", *(f"{sessions:,} sessions" for sessions in SIZES)), rows)
     servers = {"SQLite": None, "Redis": RedisServer, "Postgres": PostgresServer, "S3": S3Server}
     header = ("Store", "`mirror sync` of all", "`ls --json`, no index", "`ls --json`", "`show S`")
     table(header, ((name, *on_store(server)) for name, server in servers.items()))

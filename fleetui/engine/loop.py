@@ -34,15 +34,23 @@ _FIRST_ROWS = 200
 """Enough to fill a screen, which then need not wait for the rest."""
 _ANNOUNCED_AT_ONCE = 2_000
 _BACKLOG_REST = 0.02
+_PRICES_AFTER = 0.5
+"""With no index, importing the price list would hold up the screen for a quarter of its start."""
 
 
 class Engine:
     """Keeps a session table current on a thread of its own. Other threads use `ask`."""
 
     def __init__(
-        self, context: Context, router: UpdateRouter, follows_all: Callable[[], bool] = lambda: True
+        self,
+        context: Context,
+        router: UpdateRouter,
+        follows_all: Callable[[], bool] = lambda: True,
+        *,
+        rows_first: bool = False,
     ) -> None:
-        """`follows_all` is as for `StoreFollower`."""
+        """`follows_all` is as for `StoreFollower`. With `rows_first`, prices come later."""
+        self._prices_at = time.time() + _PRICES_AFTER if rows_first else 0
         self.finished: Future[None] = Future()
         """Done when the engine has stopped, with the error if one stopped it."""
         self._context = context
@@ -145,6 +153,7 @@ class Engine:
         if not self._has_table:
             self._resources.callback(self._router.close)
             self._table = SessionTable(self._context)
+            self._table.row_builder.prices.put_off_until = self._prices_at
         self._inputs = Inputs(self._table, self._inbox.put, self._follows_all)
         self._has_table = True
         self._resources.callback(self._inputs.close)

@@ -93,6 +93,7 @@ def watch(
     *,
     on_duty: bool = True,
     is_node: bool = False,
+    rows_first: bool = False,
 ) -> Engine:
     """Start a live engine. One that is `on_duty` also rescues, repairs, publishes and alerts.
 
@@ -143,7 +144,9 @@ def watch(
         notices=notices,
     )
     # In a fleet, one node follows the whole store for all: the one that alerts.
-    engine = Engine(context, router, lambda: subscriber is None or subscriber.wants_rows)
+    engine = Engine(
+        context, router, lambda: subscriber is None or subscriber.wants_rows, rows_first=rows_first
+    )
     if fleet_rows:
         fleet_rows.start(engine.wake)
     alerts.start()

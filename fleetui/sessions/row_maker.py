@@ -146,7 +146,9 @@ class RowMaker:
             said = f"A fault in fleetui keeps it from being judged: {log.cause(bug)}"
             row.authority, row.mirror, row.evidence = "unknown", "unreachable", (said,)
             overdue_at = now + _JUDGED_AGAIN_AFTER
-        if times := [*filter(None, (review_at, overdue_at, calm_at))]:
+        priced_at = self._builder.prices.put_off_until if row.cost_usd is None else 0
+        priced_at = priced_at if row.tokens and priced_at > now else 0
+        if times := [*filter(None, (review_at, overdue_at, calm_at, priced_at))]:
             self.reviews[ref] = min(times)
         return row if exists or row.mirror != "off" else None  # What was deleted is no loss.
 

@@ -17,7 +17,7 @@ def run_dashboard(context: Context, label: str = "", *, verbose: bool = False) -
     updates = UpdateQueue()
     if verbose:
         log.listeners.append(updates.put_log_line)
-    engine = watch(context, updates.put)
+    engine = watch(context, updates.put, rows_first=True)
     try:
         # Textual takes a while to import, and the engine reads the sessions meanwhile.
         from fleetui.actions.operators import Operators

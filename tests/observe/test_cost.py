@@ -1,8 +1,12 @@
 """Each token is counted once, and priced as it was billed or not at all."""
 
+import time
+from contextlib import closing
+
 import pytest
 
 from fleetui.model.session import Tokens
+from fleetui.sessions.table import SessionTable
 from tests.support.entries import START, ClaudeEntries, CodexEntries, GrokEntries
 from tests.support.looking import row
 
@@ -115,3 +119,12 @@ def test_a_large_grok_turn_with_no_cost_of_its_own_cannot_be_priced():
 
     assert row(turn(150_000)).cost_usd > 0
     assert row(turn(450_000)).cost_usd is None
+
+
+def test_a_price_that_was_put_off_for_the_first_rows_follows_them(context, write):
+    author = write("claude").turn("a")
+    with closing(SessionTable(context)) as table:
+        table.row_builder.prices.put_off_until = until = time.time() + 60
+        [unpriced] = table.refresh().sessions.values()
+        assert (unpriced.cost_usd, table.reviews) == (None, {unpriced.ref: until})
+    assert row(author).cost_usd, "a row with no price must not have been saved"

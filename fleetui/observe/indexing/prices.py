@@ -3,6 +3,7 @@ to import."""
 
 import os
 import re
+import time
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -32,6 +33,8 @@ class Prices:
         installed_at = os.stat(spec.origin).st_mtime_ns if spec and spec.origin else 0
         self._memo = f"schedules-{installed_at}"
         self.edition = installed_at
+        self.put_off_until = 0.0
+        """Until this time, a price that would need the library is not known."""
         self._index = index
         self._schedules = index.memo(self._memo, dict[tuple[str, str], Schedule]) or {}
 
@@ -56,6 +59,8 @@ class Prices:
 
     def _schedule(self, model: str, variant: str) -> Schedule:
         if (model, variant) not in self._schedules:
+            if time.time() < self.put_off_until:
+                return []
             self._schedules[model, variant] = _look_up(model, variant) if model else []
             self._index.remember(self._memo, self._schedules)
         return self._schedules[model, variant]
