@@ -39,8 +39,10 @@ def _loop(lead: Copy) -> str | None:
     main = lead.main
     turn_ended_at = main.pace.turn_ended_at if main and main.pace else 0
     for source in lead.sources:
+        # A file's time is coarser than its entries', and can be earlier than theirs.
+        written_at = max(source.modified or 0, source.facts.active_at or 0)
         # A subagent that was interrupted may have no end of its own.
-        if source.pace and source.pace.calls and (source.modified or 0) >= turn_ended_at:
+        if source.pace and source.pace.calls and written_at >= turn_ended_at:
             times, tool = source.pace.calls.most_failed()
             if times >= REPEATS:
                 whose = "the same" if source is main else "a subagent's same"

@@ -1,6 +1,7 @@
 """Loops, budgets and quotas: when a row is flagged, and when it must not be."""
 
 import json
+import os
 import time
 
 import pytest
@@ -72,9 +73,11 @@ def test_ordinary_work_is_no_loop(working):
     assert (row(working).state, row(working).runaways) == ("working", {})
 
 
-def test_a_subagent_can_loop(working):
+@pytest.mark.parametrize("file_clock_lags", [0, 2])
+def test_a_subagent_can_loop(working, file_clock_lags):
     with working.subagent("Find the host") as helper:
         fail(helper, times=REPEATS)
+        os.utime(helper.path, (time.time() - file_clock_lags,) * 2)
         assert "subagent" in row(working).runaways["loop"]
     working.interrupt()
     assert not row(working).runaways
