@@ -116,8 +116,11 @@ class Liveness(Protocol):
     ) -> Iterable[WriterClaim]:
         """The same claims, with what costs more to learn: daemons, terminals, what was left."""
 
-    def release(self, hold: DaemonHold, writer: Process) -> None:
-        """Have the daemon end the session, and only that. Raises `FleetuiError`."""
+    def release(self, hold: DaemonHold, writer: Process) -> float:
+        """Have the daemon end the session, and only that. Raises `FleetuiError`.
+
+        Returns 0, or for how many seconds it will keep a session that it cannot be made to let go.
+        """
 
     def left_a_trace(self, home: str, session_id: str, pid: int) -> bool:
         """Whether a process that has gone left its claim behind, as it does when it is killed."""
@@ -151,8 +154,9 @@ class NoLiveness:
     ) -> Iterable[WriterClaim]:
         return claims
 
-    def release(self, hold: DaemonHold, writer: Process) -> None:
+    def release(self, hold: DaemonHold, writer: Process) -> float:
         """It has no daemon."""
+        return 0
 
     def left_a_trace(self, home: str, session_id: str, pid: int) -> bool:
         return False

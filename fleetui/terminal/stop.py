@@ -23,6 +23,7 @@ from fleetui.terminal.writers import certain_writer, front_of, moved_on, writers
 
 GRACE = 5.0
 _DYING, _TIDYING = 5.0, 15.0
+_ATTEMPTS = 5
 
 
 def stop(context: Context, target: Target, grace: float = GRACE) -> bool:
@@ -94,15 +95,24 @@ def _stop_under_daemon(context: Context, session: Session, writer: Writer, grace
         _end(terminal, grace)
         if not session.path:  # It has had no prompt, so there is nothing to end or to resume.
             return
-    ref = session.ref
-    if holder := find_process(writer.daemon.pid, writer.writing_since):
+
+    def is_free() -> bool:
+        return session.ref not in writers_now(context)
+
+    # A daemon ignores the request until it has seen the terminal go and the turn end.
+    for attempt in range(_ATTEMPTS):
+        lingers = 0.0
         try:
-            HARNESSES[ref.harness].liveness.release(writer.daemon, holder)
+            if holder := find_process(writer.daemon.pid, writer.writing_since):
+                lingers = HARNESSES[session.harness].liveness.release(writer.daemon, holder)
         except FleetuiError:
-            if ref in writers_now(context):  # If not, it has just let go by itself.
+            if not (attempt or is_free()):  # Otherwise it is letting go already.
                 raise
-    if not _wait(lambda: ref not in writers_now(context), _TIDYING, every=0.1):
-        raise FleetuiError("its daemon still has it open, as for another terminal; close that")
+        if _wait(is_free, lingers + _TIDYING if lingers else _TIDYING / _ATTEMPTS, every=0.1):
+            return
+        if lingers:
+            break
+    raise FleetuiError("its daemon still has it open, as for another terminal; close that")
 
 
 def _end(process: SystemProcess, grace: float) -> None:

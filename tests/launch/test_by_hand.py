@@ -2,10 +2,13 @@
 
 import subprocess
 import time
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
+from fleetui.harnesses.codex import daemon
+from fleetui.terminal.stop import stop
 from tests.support.command import fleetui, fleetui_json
 from tests.support.lab import CLIS
 from tests.support.launching import launched, runs, until_idle, until_ready
@@ -251,3 +254,29 @@ def test_a_scripts_headless_turn_is_not_replaced_by_a_restart(lab, harness):
         finally:
             lab.model.release()
     assert script.returncode == 0
+
+
+@only("codex")
+def test_a_stop_outlasts_a_daemon_that_is_slow_to_see_the_terminal_go(
+    lab, harness, tmux, context, monkeypatch
+):
+    row = start(tmux(), lab, harness, lab.repo(), "first")
+    with ExitStack() as lingering:
+        ask = lingering.enter_context(daemon._connected(str(lab.home / ".codex"), 20))
+        ask("thread/resume", threadId=row.id, excludeTurns=True)
+
+        def unload_then_leave(*arguments, unload=daemon.unload):
+            with lingering:
+                return unload(*arguments)
+
+        monkeypatch.setattr(daemon, "unload", unload_then_leave)
+        assert stop(context, row)
+    launched("resume", row.id, "--prompt", "second")
+    assert lab.shown("second").prompts == ["first", "second"]
+
+
+@only("codex")
+def test_one_whose_turn_failed_can_be_restarted(lab, harness, tmux):
+    row = start(tmux(), lab, harness, lab.repo(), "first FAIL 400", "failed")
+    launched("restart", row.id, "--prompt", "second")
+    assert lab.shown("second").prompts == ["first FAIL 400", "second"]

@@ -138,10 +138,11 @@ def _is_attached(process: Process, session_id: str) -> bool:
     return False
 
 
-def release(hold: DaemonHold, writer: Process) -> None:
+def release(hold: DaemonHold, writer: Process) -> float:
     from fleetui.harnesses.claude.background import stop_job
 
     stop_job(hold.viewer[0], hold.name, writer)
+    return 0
 
 
 def left_a_trace(home: str, session_id: str, pid: int) -> bool:

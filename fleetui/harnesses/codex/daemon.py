@@ -17,6 +17,7 @@ from fleetui.model.errors import FleetuiError
 _SOCKET = "app-server-control/app-server-control.sock"
 _TERMINALS_TOOLS = "codex_tui"
 _TO_LOOK, _TO_ACT = 2.0, 20.0
+_LINGERS = 60.0
 Ask = Callable[..., Any]
 
 
@@ -33,16 +34,20 @@ def terminal_port(home: str, session_id: str) -> int | None:
         return next((urlsplit(origin).port for origin in origins if origin), None)
 
 
-def unload(home: str, session_id: str) -> None:
-    """End its turn and its commands. It is let go once no terminal has it open."""
+def unload(home: str, session_id: str) -> float:
+    """End its turn and its commands. Returns how long it will stay, if no terminal has it open."""
     with _connected(home, _TO_ACT) as ask:
-        if ask("thread/read", threadId=session_id)["thread"]["status"]["type"] == "active":
+        status = ask("thread/read", threadId=session_id)["thread"]["status"]["type"]
+        if status == "systemError":  # After a failed turn, opening it only starts the minute again.
+            return _LINGERS
+        if status == "active":
             turns = ask("thread/turns/list", threadId=session_id, limit=1, itemsView="notLoaded")
             ask("turn/interrupt", threadId=session_id, turnId=turns["data"][0]["id"])
         # No request unloads a session. Opened with this setting, it does not linger for a minute.
         at_once = {"thread_unload_delay_secs": 0}
         ask("thread/resume", threadId=session_id, excludeTurns=True, config=at_once)
         ask("thread/unsubscribe", threadId=session_id)
+    return 0
 
 
 @contextmanager

@@ -93,10 +93,10 @@ def _may_use_the_daemon(process: Process) -> bool:
     return bool(is_a_terminal) and "--no-daemon" not in process.argv
 
 
-def release(hold: DaemonHold, writer: Process) -> None:
+def release(hold: DaemonHold, writer: Process) -> float:
     from fleetui.harnesses.codex.daemon import unload
 
-    unload(hold.home, hold.name)
+    return unload(hold.home, hold.name)
 
 
 def left_a_trace(home: str, session_id: str, pid: int) -> bool:

@@ -72,8 +72,9 @@ def in_detail(
         yield replace(claim, is_left=is_left, status="idle" if is_idle else None)
 
 
-def release(hold: DaemonHold, writer: Process) -> None:
+def release(hold: DaemonHold, writer: Process) -> float:
     """No claim names a daemon."""
+    return 0
 
 
 def left_a_trace(home: str, session_id: str, pid: int) -> bool:
