@@ -61,7 +61,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     pid_started: float | None = None
     """With `pid`, this identifies the harness's process: pids are reused."""
     prompted: bool = False
-    """It was started with a prompt for the model."""
+    """It was started with a prompt for the model, in the session that it still has."""
     opened: bool = False
     """The harness has opened the session."""
     attention: str | None = None

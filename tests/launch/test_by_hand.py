@@ -167,6 +167,7 @@ def test_after_a_clear_there_is_one_live_row_and_it_can_be_restarted(lab, harnes
 
     (new,) = until(lambda: len(live := live_rows()) == 1 and is_the_new_one(live[0]) and live)
     assert (new.pid, new.problems) == (old.pid, ())
+    assert not any(run.prompted for run in runs()), "it would read as starting for 30 s"
     plan = launched("restart", new.id, "--prompt", "second")
     assert ARGUMENTS[harness] in plan["argv"] and plan["cwd"] == str(repo)
     assert lab.shown("second").prompts[-1:] == ["second"]

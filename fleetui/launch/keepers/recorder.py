@@ -101,6 +101,8 @@ class Recorder:
         now = replace(before, attention=self._dialog_shown(bool(found)) or self._attention)
         if found:
             now.session, now.opened = found, True
+            if before.opened and found != before.session:
+                now.prompted = False
             if now.launch and not now.launch.by_service:  # A wrapper may have set another home.
                 now.home = self._finder.home
         if now.ref and (now.ref != before.ref or not self._lock):
@@ -113,6 +115,7 @@ class Recorder:
                 now.id,
                 session=now.session,
                 opened=now.opened,
+                prompted=now.prompted,
                 attention=now.attention,
                 home=now.home,
             )
