@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from fleetui.harnesses.authoring import EntryStamper
 from fleetui.model import labels
 from fleetui.model.session import Tokens
@@ -48,7 +50,9 @@ async def test_an_hour_over_budget_is_a_key_from_an_interrupt(write):
 
 
 async def test_a_real_agent_that_loops_is_flagged_and_interrupted(lab, harness, context):
-    session = launched("new", harness, "--cwd", str(lab.repo()), "--prompt", "LOOP")["id"]
+    # Grok soon ends an endless loop itself, and writes each result only with the next update.
+    prompt = f"LOOP {REPEATS + 1}" if harness == "grok" else "LOOP"
+    session = launched("new", harness, "--cwd", str(lab.repo()), "--prompt", prompt)["id"]
     async with dashboard(context, (80, 24)) as seat:
         await seat.sees("1 running away", "call has failed", "I interrupt")
         assert max(len(request.tool_results) for request in lab.model.requests) >= REPEATS - 1
@@ -57,3 +61,11 @@ async def test_a_real_agent_that_loops_is_flagged_and_interrupted(lab, harness, 
         await seat.press("y")
         await seat.until(lambda: "running away" not in seat.text)
     assert rows()[session].state == "idle"
+
+
+@pytest.mark.parametrize("harness", ["grok"])
+async def test_a_loop_that_grok_ends_itself_is_explained(lab, harness, context):
+    launched("new", harness, "--cwd", str(lab.repo()), "--prompt", "LOOP")
+    async with dashboard(context, (80, 24)) as seat:
+        await seat.sees("1 unread", "Grok ended the turn")
+        assert "running away" not in seat.text

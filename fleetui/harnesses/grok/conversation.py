@@ -64,10 +64,17 @@ class _ShownUpdate(Struct, gc=False):
         return self.title in EDITORS or (tool is not None and tool.kind in _EDITING_KINDS)
 
 
+class _Ending(Struct, gc=False):
+    """A turn that Grok cuts short still ends with `end_turn`. Only this tells it apart."""
+
+    category: str | None = field(default=None, name="cancellationCategory")
+
+
 class _ShownParams(Struct, gc=False):
     """The `params` of a line, which wrap its update."""
 
     update: _ShownUpdate | None = None
+    ending: _Ending | None = field(default=None, name="_meta")
 
 
 class _ShownUpdateLine(chat_history.ChatItem, gc=False):
@@ -81,6 +88,7 @@ class _ShownUpdateLine(chat_history.ChatItem, gc=False):
 ENTRIES = LineDecoder(_ShownUpdateLine)
 identities = numbered_lines
 _ARGUMENTS = LineDecoder(_RawInput)
+_REPEATING = _Ending("action_stationarity")
 
 
 def _update(line: _ShownUpdateLine) -> _ShownUpdate:
@@ -144,6 +152,8 @@ def activity(line: _ShownUpdateLine) -> Iterator[Message]:
         yield Message("notice", update.summary)
     elif update.kind == "rewind_marker":
         yield Message("notice", "Rewound")
+    elif line.params and line.params.ending == _REPEATING:
+        yield Message("notice", "Grok ended the turn, since the agent kept repeating one call")
     elif update.stop_reason in _ENDINGS:
         yield Message("notice", "Interrupted")
 

@@ -42,7 +42,7 @@ class Model(ThreadingHTTPServer):
         """Record a request, and hold it for as long as its prompt asks."""
         released = self._released
         self.requests.append(request)
-        if request.says("HANG"):
+        if request.says("HANG") or request.says(f"LOOP {len(request.tool_results)}"):
             released.wait()
         elif slow := request.says(r"SLOW ([\d.]+)"):
             released.wait(float(slow[1]))

@@ -5,6 +5,7 @@
 | (none) | replies `echo: <prompt>` |
 | TOOL | runs `touch lab-tool-ran`, which needs no approval, then replies |
 | LOOP | runs a command that fails, again and again |
+| LOOP n | does that n times, and then hangs |
 | APPROVE | runs `touch lab-approved`, which needs a person's approval, then replies |
 | QUESTION | asks `Which database?`, Postgres or Redis, then replies. Codex may only in Plan mode |
 | PLAN | proposes a plan, which Codex in Plan mode offers to implement |
