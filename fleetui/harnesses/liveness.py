@@ -61,6 +61,8 @@ class DaemonHold(Struct, frozen=True):
     """The process that writes it."""
     viewer: tuple[str, ...] = ()
     """A command that shows the session in a terminal, and whose end leaves it running."""
+    lingers_after_failure: bool = False
+    """After a turn that failed or met a limit, the daemon cannot be made to let go at once."""
 
 
 class WriterClaim(Struct, frozen=True):

@@ -318,10 +318,11 @@ def steps(spec: LaunchSpec) -> Iterator[Step]:
     if run := spec.outgoing_run:
         yield Step("stop", f"Stop the running {run.harness}, process {run.pid}.")
     for other in spec.others_to_stop:
+        delay = " Its last turn failed, so that can take a minute." if other.is_slow_to_stop else ""
         if pid := other.session.pid:
-            yield Step("stop", f"Stop process {pid}, which was started by hand.")
+            yield Step("stop", f"Stop process {pid}, which was started by hand.{delay}")
         else:
-            yield Step("stop", f"Have the daemon let go of {other.ref.id}.")
+            yield Step("stop", f"Have the daemon let go of {other.ref.id}.{delay}")
     if spec.worktree and not spec.folder.exists:
         patterns = include_file(spec.base_folder)
         text = f"Make the worktree {site.cwd}"

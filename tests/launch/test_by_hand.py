@@ -279,5 +279,16 @@ def test_a_stop_outlasts_a_daemon_that_is_slow_to_see_the_terminal_go(
 @only("codex")
 def test_one_whose_turn_failed_can_be_restarted(lab, harness, tmux):
     row = start(tmux(), lab, harness, lab.repo(), "first FAIL 400", "failed")
+    assert "can take a minute" in fleetui("restart", row.id, "--dry-run").stdout
     launched("restart", row.id, "--prompt", "second")
     assert lab.shown("second").prompts == ["first FAIL 400", "second"]
+
+
+@only("codex")
+@pytest.mark.parametrize(
+    ("prompt", "state", "is_slow"), [("hello", "idle", False), ("RATELIMIT", "waiting", True)]
+)
+def test_the_plan_says_when_a_stop_will_be_slow(lab, harness, tmux, prompt, state, is_slow):
+    row = start(tmux(), lab, harness, lab.repo(), prompt, state)
+    until(lambda: rows()[row.id].state == state and (rows()[row.id].resets_at or not is_slow))
+    assert ("can take a minute" in fleetui("restart", row.id, "--dry-run").stdout) == is_slow

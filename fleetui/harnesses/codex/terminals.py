@@ -45,7 +45,7 @@ def of_process(
         yield replace(
             claim,
             terminal=terminal,
-            daemon=DaemonHold(home, claim.session_id, holder.pid),
+            daemon=DaemonHold(home, claim.session_id, holder.pid, lingers_after_failure=True),
             is_left=is_certain and terminal is None,
             doubt=_WHICH_IS_SHOWN if sum(it is terminal for it in shown.values()) > 1 else None,
             is_exclusive=True,

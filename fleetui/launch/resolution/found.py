@@ -55,6 +55,12 @@ class FoundSession(Struct, kw_only=True):
         return bool(self.writer and self.writer.is_left and not self.session.pid)
 
     @property
+    def is_slow_to_stop(self) -> bool:
+        hold, copy = self.writer and self.writer.daemon, self.fullest
+        has_failed = copy and (copy.facts.failure or copy.facts.turn == "limited")
+        return bool(hold and hold.lingers_after_failure and has_failed)
+
+    @property
     def ancestors(self) -> Iterator[ActionTarget]:
         """The sessions in whose files a fork's history starts."""
         target = self.target
