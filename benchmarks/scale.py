@@ -14,10 +14,11 @@ from contextlib import closing
 from random import Random
 from secrets import token_hex
 from statistics import median
+from unittest.mock import patch
 
 import psutil
 
-from benchmarks.bench import FLEETUI, Run, Screen, forget, ms, p95, scratch_home, table
+from benchmarks.bench import FLEETUI, Run, Screen, medians, ms, p95, scratch_home, table
 from benchmarks.commands import PLAN, peak_megabytes
 from fleetui.harnesses import HARNESSES
 from fleetui.harnesses.authoring import EntryStamper
@@ -26,14 +27,15 @@ from tests.support.servers import PostgresServer, RedisServer
 
 SERVERS = {"redis": RedisServer, "postgres": PostgresServer}
 NARROW = ("show S", "log S", "resume S --dry-run", "new claude --dry-run", "events")
-RUNS, WRITES = 5, 40
+RUNS, PAIRS, WRITES = 5, 11, 40
 WRITTEN = "zq"
 """Starts the title of each session that is written during the trial."""
 
 
 class Trial:
-    def __init__(self, home, store, idle_seconds):
-        self.home, self.store, self.idle_seconds = home, store, idle_seconds
+    def __init__(self, home, store, empty_store, idle_seconds):
+        self.store, self.idle_seconds = store, idle_seconds
+        self.empty = {"FLEETUI_STORE": empty_store.url, "XDG_STATE_HOME": str(home / "empty")}
         self.figures = {}
         (cwd := home / "work").mkdir()
         stamper = EntryStamper(now=time.time() - 600)
@@ -45,7 +47,10 @@ class Trial:
         lines = [
             line for line in self.author.path.read_text().splitlines() if "dropped" not in line
         ]
-        store.write([(self.author.path.parent.name, self.author.id, int(time.time() * 1e3), lines)])
+        for each in (store, empty_store):
+            each.write(
+                [(self.author.path.parent.name, self.author.id, time.time_ns() // 10**6, lines)]
+            )
 
     def note(self, work, figure):
         self.figures[work] = figure
@@ -68,11 +73,15 @@ class Trial:
         )
         return median(run.seconds for run in runs), work
 
-    def with_an_empty_store(self):
-        commands = (*NARROW, "Python")
-        times = {name: self.measure(*self.argv(name, self.author.id)) for name in commands}
-        forget(self.home / ".local/state")
-        return times
+    def against_an_empty_store(self, command, stored_id):
+        def seconds(session, **env):
+            with patch.dict(os.environ, env):
+                return Run(*self.argv(command, session), codes=(0, 1, 3)).seconds
+
+        full, empty = medians(
+            lambda: seconds(stored_id), lambda: seconds(self.author.id, **self.empty), runs=PAIRS
+        )
+        return f"{ms(full)}, {full / empty:.2f} of an empty store's"
 
     def load(self, screen, seconds):
         sent, cpu = self.store.commands(), self.store.cpu_seconds()
@@ -103,12 +112,11 @@ class Trial:
         self.note("`check --all`, for the rest of history", ms(time.perf_counter() - began))
         return json.loads(done.output)["sessions"]
 
-    def commands(self, empty, stored_id):
-        for name, (before, its_work) in empty.items():
-            seconds, work = self.measure(*self.argv(name, stored_id))
+    def commands(self, stored_id):
+        for name in (*NARROW, "Python"):
+            _, work = self.measure(*self.argv(name, stored_id))
             label = "Python: `launch.plan`" if name == "Python" else f"`{name}`"
-            self.note(f"{label}, with an empty store", f"{ms(before)}; {its_work}")
-            self.note(label, f"{ms(seconds)}, {seconds / before:.2f} of an empty store's; {work}")
+            self.note(label, f"{self.against_an_empty_store(name, stored_id)}; {work}")
         self.recent_commands("")
         self.note("`check`, peak memory", f"{peak_megabytes(FLEETUI, 'check'):.0f} MB")
 
@@ -150,13 +158,14 @@ def run(name, sessions, options):
         scratch_home() as home,
         SERVERS[name]() as server,
         closing(Production(server, server.fresh_url(), options.seed)) as store,
+        SERVERS[name]() as other,
+        closing(Production(other, other.fresh_url(), options.seed)) as empty_store,
     ):
         os.environ.update(FLEETUI_STORE=store.url, FLEETUI_AUTO_REPAIR="false")
-        trial = Trial(home, store, options.idle)
-        empty = trial.with_an_empty_store()
+        trial = Trial(home, store, empty_store, options.idle)
         stored_id = store.fill(sessions)[sessions // 2][1]
         assert trial.with_no_index() == sessions + WRITES + 1
-        trial.commands(empty, stored_id)
+        trial.commands(stored_id)
         trial.with_an_index()
         return trial.figures
 
