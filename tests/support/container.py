@@ -15,11 +15,14 @@ import pytest
 _UID = 54_321
 _AS_ROOT = os.geteuid() == 0
 UNSHARE = ("unshare", *(() if _AS_ROOT else ("-Ur",)), "-mpf", "--mount-proc", "--kill-child")
-# The interpreter and the CLI may be in folders that only root can enter.
-_OTHER_USER = (
-    *("setpriv", f"--reuid={_UID}", f"--regid={_UID}", "--clear-groups", "--pdeathsig=keep"),
-    *("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"),
-)
+
+
+def as_user(uid):
+    """It may read anything: the interpreter and the checkout may be closed to all but root."""
+    ids = (f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
+    reading = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
+    # Or access(2), with which Node looks for a file, would ignore that capability.
+    return ("setpriv", *ids, *reading, "--securebits=+no_setuid_fixup")
 
 
 class Container:
@@ -42,8 +45,9 @@ class Container:
         mount = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
         service = (sys.executable, "-B", "-m", __name__, store_url, self.inside / "work", resume)
         command = (*UNSHARE, "sh", "-c", mount, "sh", self.volume, self.inside)
+        user = (*as_user(_UID), "--pdeathsig=keep") if _AS_ROOT else ()
         self._process = subprocess.Popen(
-            [*command, *(_OTHER_USER if _AS_ROOT else ()), *service],
+            [*command, *user, *service],
             cwd=Path(__file__).parents[2],
             env=self._env,
             stdin=subprocess.PIPE,

@@ -17,18 +17,13 @@ import psutil
 import pytest
 
 from fleetui.observe.sandboxes import MARK
+from tests.support.container import as_user
 from tests.support.lab import Lab
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 _PAUSE = "import signal as s; s.signal(s.SIGCHLD, s.SIG_IGN); print(flush=True); input()"
 _OWN_DISK = 'mount -t tmpfs tmpfs "$0" && cp -a "$0.image/." "$0" && exec "$@"'
-
-
-def as_user(uid):
-    """It may read anything, since the interpreter may be in a folder that only root can enter."""
-    ids = (f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
-    return ("setpriv", *ids, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
 
 
 class Pod(ExitStack):
